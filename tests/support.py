@@ -1,0 +1,39 @@
+"""Helpers that tests share."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+# Public corpora and recorded answers. The tests that read them are skipped where they are absent.
+REFERENCE = Path(os.environ.get("GRIDKIT_REFERENCE") or ROOT.parent / "shared")
+
+
+def command_line(name, *args):
+    return [sys.executable, str(ROOT / "bin" / name), *map(str, args)]
+
+
+def run_command(name, *args, stdin="", status=0, **options):
+    """Run a command as its user would, and check its exit status (any, if `status` is None)."""
+    done = subprocess.run(
+        command_line(name, *args),
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=60,
+        check=False,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+    return done
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
