@@ -50,12 +50,8 @@ def evaluate(
     budget: Budget | None = None,
 ) -> Value:
     """The value of `expr` in `my`. Evaluations that are given one `budget` share its limit."""
-    evaluation = Evaluation(ClassAd.from_entries({}) if my is None else my, other, budget)
-    try:
-        return evaluation.value(expr, evaluation.my)
-    except RecursionError:
-        # The depth limit leaves room, unless the caller is itself deep in the stack.
-        raise LimitExceeded(_TOO_DEEP) from None
+    evaluation = Evaluation(my, other, budget)
+    return evaluation.run(expr, evaluation.my)
 
 
 def outermost(ad: ClassAd) -> ClassAd:
@@ -67,17 +63,27 @@ def outermost(ad: ClassAd) -> ClassAd:
 class Evaluation:
     """The state of one evaluation. Lazy functions are handed it."""
 
-    __slots__ = ("_active", "_depth", "_nested", "budget", "gang", "my", "other")
+    __slots__ = ("_active", "_depth", "_nested", "budget", "context", "gang", "my", "other")
 
-    def __init__(self, my: ClassAd, other: ClassAd | None, budget: Budget | None) -> None:
-        self.my = my
+    def __init__(self, my: ClassAd | None, other: ClassAd | None, budget: Budget | None) -> None:
+        self.my = ClassAd.from_entries({}) if my is None else my
         self.other = other
         self.budget = budget or Budget()
         # Inside anyMatch and its kin: the ad that asks, and the ad that `target` means to it.
         self.gang: tuple[ClassAd, ClassAd] | None = None
+        # Inside evalInEachContext: the nested ad whose bare names may fall through to the match.
+        self.context: ClassAd | None = None
         self._depth = 0
         self._active: set[tuple[int, str]] = set()
         self._nested: dict[tuple[int, int], tuple[Record, ClassAd]] = {}
+
+    def run(self, expr: Expr, scope: ClassAd) -> Value:
+        """The outermost call of `value`."""
+        try:
+            return self.value(expr, scope)
+        except RecursionError:
+            # The depth limit leaves room, unless the caller is itself deep in the stack.
+            raise LimitExceeded(_TOO_DEEP) from None
 
     def value(self, expr: Expr, scope: ClassAd) -> Value:
         """Evaluate `expr` as if it were written in `scope`."""
@@ -108,7 +114,8 @@ class Evaluation:
                 return ad
             ad = ad.parent
         # As in HTCondor, a bare name inside a nested ad does not fall through to the match.
-        if bare and key not in SCOPE_NAMES and (scope is self.my or scope is self.other):
+        falls_through = scope is self.my or scope is self.other or scope is self.context
+        if bare and falls_through and key not in SCOPE_NAMES:
             ad = self.counterpart(scope)
             if ad is not None:
                 return self.holder(key, ad, False)

@@ -10,6 +10,7 @@ MAX_EVALUATION_DEPTH = 250
 MAX_STEPS = 500_000
 MAX_STRING_SIZE = 1 << 20
 MAX_PATTERN_SIZE = 20_000
+MAX_PATTERN_NESTING = 30
 
 # Copying or comparing this many characters takes no longer than evaluating one node.
 CHARACTERS_PER_STEP = 64

@@ -12,6 +12,7 @@ from gridkit.classad.values import (
     AbsTime,
     RelTime,
     fold_case,
+    refusal,
     to_bytes,
     truncate,
     wrap,
@@ -46,13 +47,6 @@ def truth(value: Value) -> Value:
     return UNDEFINED if value is UNDEFINED else ERROR
 
 
-def _mismatch(left: Value, right: Value = None) -> Value:
-    """The result for operands that an operator has no meaning for."""
-    if (left is UNDEFINED and right is not ERROR) or (right is UNDEFINED and left is not ERROR):
-        return UNDEFINED
-    return ERROR
-
-
 def _connective(decisive: bool) -> BinaryOperator:
     def connect(left: Value, right: Value) -> Value:
         left = truth(left)
@@ -78,7 +72,7 @@ def _comparison(holds: BinaryOperator) -> BinaryOperator:
                 return holds(left.seconds, right.seconds)
         elif kind in NUMBER_TYPES and type(right) in NUMBER_TYPES:
             return holds(float(left), float(right))
-        return _mismatch(left, right)
+        return refusal(left, right)
 
     return compare
 
@@ -141,7 +135,7 @@ def _add_times(left: Value, right: Value) -> Value:
             return AbsTime(wrap(left.seconds + truncate(right.seconds)), left.offset)
         if type(left) is RelTime:
             return RelTime(left.seconds + right.seconds)
-    return _mismatch(left, right)
+    return refusal(left, right)
 
 
 def _subtract_times(left: Value, right: Value) -> Value:
@@ -149,7 +143,7 @@ def _subtract_times(left: Value, right: Value) -> Value:
         return RelTime(left.seconds - right.seconds)
     if type(right) is RelTime:
         return _add_times(left, RelTime(-right.seconds))
-    return _mismatch(left, right)
+    return refusal(left, right)
 
 
 def _multiply_times(left: Value, right: Value) -> Value:
@@ -157,20 +151,20 @@ def _multiply_times(left: Value, right: Value) -> Value:
         left, right = right, left
     if type(left) is RelTime and type(right) in (int, float):
         return RelTime(left.seconds * right)
-    return _mismatch(left, right)
+    return refusal(left, right)
 
 
 def _divide_times(left: Value, right: Value) -> Value:
     if type(left) is RelTime and type(right) in (int, float):
         return RelTime(_divide_reals(left.seconds, right))
-    return _mismatch(left, right)
+    return refusal(left, right)
 
 
 def _bitwise(combine: Callable[[int, int], int]) -> BinaryOperator:
     def calculate(left: Value, right: Value) -> Value:
         if type(left) is int and type(right) is int:
             return wrap(combine(left, right))
-        return _mismatch(left, right)
+        return refusal(left, right)
 
     return calculate
 
@@ -194,14 +188,14 @@ def _negate(value: Value) -> Value:
         return wrap(-value)
     if kind is float:
         return -value
-    return RelTime(-value.seconds) if kind is RelTime else _mismatch(value)
+    return RelTime(-value.seconds) if kind is RelTime else refusal(value)
 
 
 UNARY: dict[str, Callable[[Value], Value]] = {
     "!": logical_not,
     "-": _negate,
-    "+": lambda value: value if type(value) in (int, float, RelTime) else _mismatch(value),
-    "~": lambda value: ~value if type(value) is int else _mismatch(value),
+    "+": lambda value: value if type(value) in (int, float, RelTime) else refusal(value),
+    "~": lambda value: ~value if type(value) is int else refusal(value),
 }
 
 # The evaluator skips the right operand of `&&`, `||` and `?:` when the left one decides.
@@ -221,7 +215,7 @@ BINARY: dict[str, BinaryOperator] = {
     "-": _arithmetic(operator.sub, operator.sub, _subtract_times),
     "*": _arithmetic(operator.mul, operator.mul, _multiply_times),
     "/": _arithmetic(divide_integers, _divide_reals, _divide_times),
-    "%": _arithmetic(_remainder, _mismatch, _mismatch),
+    "%": _arithmetic(_remainder, refusal, refusal),
     "&": _bitwise(operator.and_),
     "|": _bitwise(operator.or_),
     "^": _bitwise(operator.xor),
@@ -235,4 +229,4 @@ def list_item(items: Value, position: Value) -> Value:
     """`items[position]`, except for an ad and a name, which takes an evaluation."""
     if type(items) is list and type(position) is int and 0 <= position < len(items):
         return items[position]
-    return _mismatch(items, position)
+    return refusal(items, position)

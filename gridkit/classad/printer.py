@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gridkit.classad.ad import to_expression
 from gridkit.classad.lexer import ESCAPES, is_number, is_plain_name
+from gridkit.classad.limits import MAX_AD_SIZE, LimitExceeded
 from gridkit.classad.operators import POSTFIX_PRECEDENCE, PRECEDENCE, UNARY_PRECEDENCE
 from gridkit.classad.tree import (
     Binary,
@@ -23,6 +24,8 @@ from gridkit.classad.values import to_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gridkit.classad.values import Value
 
 _ESCAPED = {char: "\\" + letter for letter, char in ESCAPES.items()}
@@ -30,7 +33,7 @@ _ESCAPED = {char: "\\" + letter for letter, char in ESCAPES.items()}
 
 def unparse(thing: Value) -> str:
     """An expression, an ad or a value, on one line."""
-    return _PRINTER.text(to_expression(thing))
+    return _PRINTER.value(thing)
 
 
 def escape(char: str) -> str:
@@ -54,6 +57,21 @@ class Printer:
     ad_brackets = ("[", "]")
     before_unary = ""
 
+    def value(self, value: Value) -> str:
+        if type(value) is not list:
+            return self.text(to_expression(value))
+        # A list that took few steps to make may hold one large ad many times over.
+        items = []
+        size = 0
+        for item in value:
+            items.append(self.value(item))
+            size += len(items[-1])
+            if size > MAX_AD_SIZE:
+                raise LimitExceeded(
+                    f"a list prints longer than the limit of {MAX_AD_SIZE:,} characters"
+                )
+        return self.comma.join(items).join(self.list_brackets)
+
     def text(self, expr: Expr, least: float = 0) -> str:
         """`expr`, in parentheses if it binds less tightly than `least`."""
         if type(expr) is Literal:
@@ -66,6 +84,9 @@ class Printer:
 
     def literal(self, expr: Literal) -> str:
         return expr.spelling or self.quote(expr.value, '"')
+
+    def pairs(self, expr: Record) -> Sequence[tuple[str, Expr]]:
+        return expr.pairs
 
     def quote(self, text: str, mark: str) -> str:
         text = text.replace("\\", "\\\\").replace(mark, "\\" + mark)
@@ -92,7 +113,7 @@ class Printer:
         if type(expr) is List:
             return self.comma.join(map(self.text, expr.items)).join(self.list_brackets)
         if type(expr) is Record:
-            pairs = [f"{self._name(name)} = {self.text(item)}" for name, item in expr.pairs]
+            pairs = [f"{self._name(name)} = {self.text(item)}" for name, item in self.pairs(expr)]
             return "; ".join(pairs).join(self.ad_brackets)
         if type(expr) is Subscript:
             return f"{self.text(expr.base, level)}[{self.text(expr.position)}]"

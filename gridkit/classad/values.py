@@ -77,6 +77,11 @@ class RelTime:
         return f"RelTime({self.seconds})"
 
 
+def refusal(*arguments: Value) -> Value:
+    """The result for arguments of the wrong type: UNDEFINED if one is and none is ERROR."""
+    return UNDEFINED if UNDEFINED in arguments and ERROR not in arguments else ERROR
+
+
 def wrap(number: int) -> int:
     """An integer as 64 bits hold it."""
     return number if INT_MIN <= number <= INT_MAX else (number - INT_MIN) % 2**64 + INT_MIN

@@ -16,6 +16,21 @@ if TYPE_CHECKING:
 
 _FAMILIES = {
     "lists": "member identicalMember size sum avg min max anyCompare allCompare",
+    "conversion": "isUndefined isError isString isInteger isReal isBoolean isList isClassAd"
+    " isAbsTime isRelTime int real bool string",
+    "numbers": "floor ceiling ceil round pow quantize random",
+    "strings": "strcat join toLower toUpper substr strcmp stricmp split splitUserName splitSlotName"
+    " versioncmp versionLT versionLE versionEQ versionGE versionGT version_in_range",
+    "stringlists": "stringListSize stringListSum stringListAvg stringListMin stringListMax"
+    " stringListMember stringListIMember stringListSubsetMatch stringListISubsetMatch"
+    " stringListsIntersect",
+    "patterns": "regexp regexpMember stringList_regexpMember regexps replace replaceAll",
+    "times": "time currentTime timeZoneOffset dayTime absTime relTime getYear getMonth getDayOfYear"
+    " getDayOfMonth getDayOfWeek getDays getHours getMinutes getSeconds splitTime formatTime"
+    " interval",
+    "commandlines": "argsToList listToArgs envV1ToV2 mergeEnvironment",
+    "control": "ifThenElse debug eval unparse unresolved evalInEachContext countMatches",
+    "glite": "anyMatch allMatch whichMatch fqanMember",
 }
 FUNCTION_NAMES = [name for names in _FAMILIES.values() for name in names.split()]
 _FAMILY_OF = {key: family for family, names in _FAMILIES.items() for key in names.lower().split()}
