@@ -1,0 +1,77 @@
+"""Which CEs admit a VO, by their GlueCEAccessControlBaseRule, and through which of their views."""
+
+from __future__ import annotations
+
+from gridkit.broker.resources import RULES
+from gridkit.classad.values import fold_case
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.broker.resources import Resources
+
+
+class Access:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._rules = rules = resources.attribute(RULES)
+        # A lone string counts as a list of one.
+        self._lone_codes = {rules.values[code]: code for code in range(*rules.ends[:2])}
+        # The rules, under the VO that they name. Those with a wildcard there are under "*".
+        self._allowing: dict[str, list[str]] = {}
+        self._denying: dict[str, list[str]] = {}
+        for rule in {*rules.postings, *self._lone_codes}:
+            scheme, _, subject = fold_case(rule).partition(":")
+            if scheme in ("vo", "voms", "deny"):
+                vo = subject.removeprefix("vo:").removeprefix("voms:").lstrip("/").split("/")[0]
+                by_vo = self._denying if scheme == "deny" else self._allowing
+                by_vo.setdefault("*" if "*" in vo else vo, []).append(rule)
+
+    def rows(self, vo: str, fqan: str) -> tuple[int, int]:
+        """The row that stands for each CE, and those that admit the job. `vo` may be empty."""
+        resources = self._resources
+        allowed = self._covered(self._allowing, vo, fqan)
+        if not vo:
+            allowed |= self._rules.missing_rows
+        admitted = allowed & ~self._covered(self._denying, vo, fqan)
+        shown = resources.one_row_each(admitted)
+        # A CE's own rules count only where no view claims the job.
+        claimed = (resources.everything ^ resources.view_rows) & ~resources.one_row_each(allowed)
+        return shown, shown & admitted & ~claimed
+
+    def _covered(self, by_vo: dict[str, list[str]], vo: str, fqan: str) -> int:
+        candidates = by_vo.get(fold_case(vo), []) + by_vo.get("*", [])
+        found = [rule for rule in candidates if _covers(rule, vo, fqan)]
+        rows = self._rules.listing(found)
+        for rule in self._lone_codes.keys() & found:
+            rows |= self._rules.between(self._lone_codes[rule], self._lone_codes[rule] + 1)
+        return rows
+
+
+def _covers(rule: str, vo: str, fqan: str) -> bool:
+    scheme, _, subject = rule.partition(":")
+    if scheme.lower() == "vo":
+        return subject == "*" or (bool(vo) and fold_case(subject) == fold_case(vo))
+    if scheme.lower() == "deny" and subject.lower().startswith(("vo:", "voms:")):
+        return _covers(subject, vo, fqan)
+    if not subject.startswith(("/", "*")):
+        return scheme.lower() == "deny" and _covers(f"VO:{subject}", vo, fqan)
+    return bool(fqan) and all(map(_fits, _group_and_role(subject), _group_and_role(fqan)))
+
+
+def _group_and_role(fqan: str) -> tuple[str, str]:
+    group, _, role = fqan.partition("/Capability=")[0].partition("/Role=")
+    return group.rstrip("/"), role or "NULL"
+
+
+def _fits(pattern: str, text: str) -> bool:
+    """Whether `text` fits a pattern in which `*` stands for any text."""
+    if "*" not in pattern:
+        return pattern == text
+    first, *middle, last = pattern.split("*")
+    at = len(first)
+    for part in middle:
+        at = text.find(part, at)
+        if at < 0:
+            return False
+        at += len(part)
+    return text.startswith(first) and text[at:].endswith(last)

@@ -1,0 +1,50 @@
+"""A set of rows is one integer, in which bit n stands for row n."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+ONE = ord("1")
+# Up to this many rows, handling them one by one beats a pass over the whole integer.
+_FEW = 6
+
+
+def from_digits(digits: bytes | bytearray) -> int:
+    """The set for one `0` or `1` a row."""
+    return int(digits[::-1] or b"0", 2)
+
+
+def to_digits(rows: int, size: int) -> str:
+    return bin(rows)[:1:-1].ljust(size, "0")
+
+
+def from_rows(rows: Iterable[int], size: int) -> int:
+    digits = bytearray(b"0" * size)
+    for row in rows:
+        digits[row] = ONE
+    return from_digits(digits)
+
+
+def to_rows(rows: int) -> list[int]:
+    """The rows of a set, in rising order."""
+    last = []
+    for _ in range(_FEW):
+        if not rows:
+            break
+        row = rows.bit_length() - 1
+        last.append(row)
+        rows ^= 1 << row
+    last.reverse()
+    if not rows:
+        return last
+    # With each 1 made a line end, a line's length is the distance from one row to the next.
+    lines = bin(rows)[:1:-1].encode().replace(b"1", b"\n").splitlines(True)
+    return [*accumulate(map(len, lines), initial=-1), *last][1:]
+
+
+def count(rows: int) -> int:
+    return bin(rows).count("1")

@@ -1,0 +1,73 @@
+"""Jobs from standard input, each handed on as soon as it has arrived."""
+
+from __future__ import annotations
+
+import os
+from itertools import islice
+
+from gridkit.base.errors import BadInput, SourceError
+from gridkit.base.text import STDIN_NAME, decode
+from gridkit.classad import MAX_AD_SIZE, find_ad_end, parse_ad, parse_ads
+from gridkit.classad.lexer import END, Span
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from gridkit.classad import ClassAd
+
+_CHUNK = 1 << 18
+# Stands for the ads already handed on, so that what follows must be a bracketed ad too.
+_EARLIER = "[]"
+
+
+def read_job_batches() -> Iterator[Iterable[ClassAd]]:
+    """Bracketed jobs, or one job in any form. Between batches, this may wait for input."""
+    undecoded, text, line, skipped = b"", "", 1, 0
+    while True:
+        chunk = _read()
+        undecoded += chunk
+        # No character and no line end is split after a bracket.
+        whole = undecoded.rfind(b"]") + 1 if chunk else len(undecoded)
+        text += _decode(undecoded[:whole], line + text.count("\n"))
+        undecoded = undecoded[whole:]
+        if not chunk:
+            break
+        end = _end_of_ads(text) if whole and (skipped or _first_token(text) == "[") else 0
+        if end:
+            yield islice(parse_ads(text[:end], STDIN_NAME, line), skipped, None)
+            line += text.count("\n", 0, end)
+            text, skipped = _EARLIER + text[end:], 1
+        if len(text) + len(undecoded) > MAX_AD_SIZE:
+            raise BadInput(f"{STDIN_NAME}:{line}: a job is longer than {MAX_AD_SIZE:,} characters")
+    if skipped:
+        yield islice(parse_ads(text, STDIN_NAME, line), skipped, None)
+    elif _first_token(text) != END:
+        yield [parse_ad(text, STDIN_NAME)]
+
+
+def _read() -> bytes:
+    try:
+        return os.read(0, _CHUNK)
+    except OSError as error:
+        raise BadInput(f"{STDIN_NAME}: {error.strerror}") from None
+
+
+def _decode(data: bytes, line: int) -> str:
+    try:
+        return decode(data, STDIN_NAME)
+    except SourceError:
+        # Again, with the lines before it, for the message's sake.
+        return decode(b"\n" * (line - 1) + data, STDIN_NAME)
+
+
+def _first_token(text: str) -> str:
+    head = Span(text, STDIN_NAME, 1, 0, len(text))
+    return next((text[start:end] for start, end in head.places()), END)
+
+
+def _end_of_ads(text: str) -> int:
+    end = 0
+    while following := find_ad_end(text, end):
+        end = following
+    return end
