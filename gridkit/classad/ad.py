@@ -126,21 +126,19 @@ def to_expression(value: Value) -> Expr:
         return Call("real", [Literal("NaN" if value != value else str(value).upper())])
     if isinstance(value, (list, tuple)):
         return List(map(to_expression, value))
-    if isinstance(value, (AbsTime, RelTime)):
-        return _time_expression(value)
+    if type(value) is AbsTime:
+        return _moment_expression(value)
+    if type(value) is RelTime:
+        return Call("relTime", [to_expression(value.seconds)])
     if isinstance(value, Mapping):
         return Record((value if type(value) is ClassAd else ClassAd(value)).entries.values())
     return Literal(value)
 
 
-def _time_expression(value: AbsTime | RelTime) -> Expr:
-    """A time as text where that loses nothing, and otherwise as numbers."""
-    from gridkit.classad.timetext import parse_duration, parse_moment, time_text
+def _moment_expression(moment: AbsTime) -> Expr:
+    """A moment as text where that loses nothing, and otherwise as numbers."""
+    from gridkit.classad.timetext import parse_moment, time_text
 
-    text = time_text(value)
-    numbers: list[float]
-    if isinstance(value, AbsTime):
-        name, parse, numbers = "absTime", parse_moment, [value.seconds, value.offset]
-    else:
-        name, parse, numbers = "relTime", parse_duration, [value.seconds]
-    return Call(name, map(to_expression, [text] if text and parse(text) == value else numbers))
+    text = time_text(moment)
+    exact = text and parse_moment(text) == moment
+    return Call("absTime", map(Literal, [text] if exact else [moment.seconds, moment.offset]))

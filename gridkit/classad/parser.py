@@ -87,7 +87,7 @@ def read_attributes(tokens: list[str], at: int, closer: str, calls: int = 0) -> 
 def read_expression(tokens: list[str], start: int) -> tuple[Expr, int]:
     """An outermost expression."""
     expr, at = _expression(tokens, start, 0, 1)
-    # Chains such as a + b + c grow deep without recursion here, but not without many tokens.
+    # Only now is the exact depth known. A token adds two levels at most, as `a.b` does.
     if at - start > MAX_NESTING // 2 and depth(expr) > MAX_NESTING:
         raise TooDeep(start)
     return expr, at
@@ -118,7 +118,11 @@ def _expression(tokens: list[str], at: int, floor: int, calls: int) -> tuple[Exp
             left = _new(Call, (Call, left[1], left[2], args))
             token = tokens[at]
 
+    chained = 0
     while token not in _CLOSERS:
+        chained += 1
+        if chained > MAX_NESTING:
+            raise TooDeep(at)
         infix = _INFIX.get(token)
         if infix:
             op, level = infix

@@ -17,7 +17,7 @@ from gridkit.classad.lexer import (
     SourceLimitExceeded,
     Span,
 )
-from gridkit.classad.limits import MAX_AD_SIZE, MAX_NESTING
+from gridkit.classad.limits import MAX_AD_SIZE, MAX_NESTING, LimitExceeded
 from gridkit.classad.parser import TooDeep, Unexpected, read_attributes, read_expression
 
 TYPE_CHECKING = False
@@ -49,8 +49,8 @@ def parse_ad(text: str, filename: str = "<ad>", first_line: int = 1) -> ClassAd:
     span = Span(text, filename, first_line, 0, len(text))
     try:
         return _parse_span(span)
-    except SourceError:
-        paragraphs = _line_form(span) if len(text) <= MAX_AD_SIZE else None
+    except SourceError as error:
+        paragraphs = [] if isinstance(error, LimitExceeded) else _line_form(span)
         if not paragraphs:
             raise
     return _parse_lines([line for paragraph in paragraphs for line in paragraph])
@@ -140,28 +140,37 @@ def _parse_span(span: Span) -> ClassAd:
     return ClassAd.from_entries(entries, sources=(span,))
 
 
-def _line_form(whole: Span) -> list[list[Span]] | None:
-    """The lines of each paragraph, if every line is `name = ...` and no `;` ends an attribute."""
-    paragraphs: list[list[Span]] = [[]]
-    for match in re.finditer(r"(?m)^.*$", whole.text):
+def _line_form(whole: Span) -> list[list[Span]]:
+    """The lines of each paragraph; none unless the text is in the line form.
+
+    That form has several lines that start `name =`, and no `;` after any attribute. So a JDL file
+    that lacks only some of its semicolons is never taken for it.
+    """
+    paragraphs: list[list[Span]] = []
+    attributes = end = 0
+    for match in re.finditer(r"(?m)^[ \t]*[^\s#].*", whole.text):
         line = whole.part(*match.span(), line_form=True)
         tokens = _tokens(line)
-        if tokens[0] != END:
-            if tokens[1] != "=" or not _is_one_attribute(tokens):
-                return None
-            paragraphs[-1].append(line)
-        elif paragraphs[-1] and not match[0].strip():
+        if tokens[0] == END:
+            continue
+        if tokens[0] == "[" or _has_semicolon(tokens):
+            return []
+        attributes += tokens[1] == "="
+        if not paragraphs or re.search(r"\n[ \t\r]*\n", whole.text[end : line.start]):
             paragraphs.append([])
-    return [paragraph for paragraph in paragraphs if paragraph]
+        paragraphs[-1].append(line)
+        end = line.end
+    return paragraphs if attributes > 1 else []
 
 
-def _is_one_attribute(tokens: list[str]) -> bool:
+def _has_semicolon(tokens: list[str]) -> bool:
+    """Whether there is one outside all brackets."""
     level = 0
     for token in tokens:
         level += (token in ("[", "(")) - (token in ("]", ")"))
         if token == ";" and level <= 0:
-            return False
-    return "[" not in tokens or level == 0
+            return True
+    return False
 
 
 def _parse_lines(lines: list[Span]) -> ClassAd:
@@ -195,7 +204,10 @@ def _explain(
     if failure.wanted in _SEPARATORS and "\n" in span.text[after:offset]:
         # The place to mend is the end of the earlier line.
         offset = after
-    return span.error(f"expected {failure.wanted} before {_describe(token)}", offset)
+    cause = f"expected {failure.wanted} before {_describe(token)}"
+    if span.line_form:
+        cause += "; in a file without ';', each line is one attribute"
+    return span.error(cause, offset)
 
 
 def _describe(token: str) -> str:

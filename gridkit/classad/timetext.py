@@ -15,7 +15,8 @@ _LONGEST_TEXT = 100
 _ZONE = r"(?:[zZ]\s*|([-+])(\d\d):?(\d\d))\Z"
 _DATE = r"\D*(\d{4})" + r"(?:\D*(\d\d)" * 5 + ")?" * 5 + r"\D*"
 _DURATION = (
-    r"(-?)(?:(\d*)[dD+])?(?:(\d*)[hH:](?=.*[mM:])|(\d*)[hH])?(?:(\d*)[mM:])?(\d*\.?\d*)(?<!\.)[sS]?"
+    r"(-?)(?:(\d*)[dD+])?(?:(\d*)[hH:](?=.*[mM:])|(\d*)[hH])?(?:(\d*)[mM:])?"
+    r"(\d*\.?\d*)(?:[sS]|(?<!\.))"
 )
 
 
@@ -89,12 +90,12 @@ def parse_moment(text: str) -> Value:
 
 
 def parse_duration(text: str) -> Value:
-    """`[-][days+][[hh:]mm:]ss`, or `1d 2h 3m 4.5s` with any parts left out."""
+    """The seconds in `[-][days+][[hh:]mm:]ss`, or `1d 2h 3m 4.5s` with any parts left out."""
     if len(text) > _LONGEST_TEXT or re.search(r"[\d.]\s+[\d.]", text):
         return ERROR
     match = re.fullmatch(_DURATION, "".join(text.split()), re.A)
     if not match:
         return ERROR
     days, hours, minutes = (int(part or 0) for part in (match[2], match[3] or match[4], match[5]))
-    seconds = days * 86400 + hours * 3600 + minutes * 60 + float(match[6] or 0)
-    return RelTime(-seconds if match[1] else seconds)
+    seconds = days * 86400 + hours * 3600 + minutes * 60 + float("0" + match[6])
+    return -seconds if match[1] else seconds

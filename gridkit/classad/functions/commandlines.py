@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gridkit.classad.values import Value
 
 _SPACES = " \t\n\r"
+# A version 1 environment may begin with one of these, to be used in place of the semicolon.
+_SEPARATORS = "!#$%&*+,-/:;<>?@^`|~"
 
 
 def _words(budget: Budget, text: str) -> list[str] | None:
@@ -77,7 +79,10 @@ def environment_to_version_2(budget: Budget, text: Value) -> Value:
     if type(text) is not str:
         return refusal(text)
     budget.spend(len(text) // 2)
-    settings = [setting.lstrip(_SPACES) for setting in re.split("[;\n]", text)]
+    separator = text[0] if text and text[0] in _SEPARATORS else ";"
+    settings = [
+        setting.lstrip(_SPACES) for setting in text.replace("\n", separator).split(separator)
+    ]
     return _environment(budget, [setting for setting in settings if setting])
 
 

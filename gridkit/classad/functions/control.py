@@ -11,7 +11,7 @@ from gridkit.classad.limits import LimitExceeded
 from gridkit.classad.operators import truth
 from gridkit.classad.reading import parse_expression
 from gridkit.classad.tree import Conditional, Reference, Select
-from gridkit.classad.values import ERROR, UNDEFINED, refusal
+from gridkit.classad.values import ERROR, UNDEFINED, fold_case, refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,20 +94,28 @@ def _missing_names(evaluation: Evaluation, expr: Expr, ad: ClassAd) -> list[str]
     pending = [expr]
     while pending:
         node = pending.pop()
-        prefix = node.base.key if type(node) is Select and type(node.base) is Reference else None
-        if type(node) is Select and prefix in ("other", "target"):
-            missing.setdefault(node.key, node.name)
-        elif type(node) is Reference or (type(node) is Select and prefix in ("my", "self")):
-            holder = evaluation.holder(node.key, ad, bare=False)
-            if holder is None and node.key not in SCOPE_NAMES:
-                missing.setdefault(node.key, node.name)
-            elif holder is not None and node.key not in followed:
-                followed.add(node.key)
-                pending.append(holder[node.key])
+        if type(node) is Reference:
+            name = shown = node.name
+        elif type(node) is Select and type(node.base) is Reference:
+            if node.base.key in ("other", "target"):
+                if node.key not in (evaluation.counterpart(ad) or ()):
+                    missing.setdefault(node.key, node.name)
+                continue
+            own = node.base.key in ("my", "self")
+            name = node.name if own else node.base.name
+            shown = name if own else f"{name}.{node.name}"
         else:
             children = node.children()
             evaluation.budget.spend(2 * len(children))
             pending += reversed(children)
+            continue
+        key = fold_case(name)
+        holder = evaluation.holder(key, ad, bare=False)
+        if holder is None and key not in SCOPE_NAMES:
+            missing.setdefault(fold_case(shown), shown)
+        elif holder is not None and key not in followed:
+            followed.add(key)
+            pending.append(holder[key])
     return [missing[key] for key in sorted(missing)]
 
 

@@ -75,7 +75,7 @@ def absolute_time(value: Value = None, offset: Value = None) -> Value:
 @builtin("relTime")
 def relative_time(value: Value) -> Value:
     if type(value) is str:
-        return parse_duration(value)
+        return parse_duration(value)  # a real, not a duration: so it is in HTCondor 25
     if type(value) in (AbsTime, RelTime):
         return RelTime(value.seconds)
     return RelTime(value) if type(value) in (int, float) else refusal(value)

@@ -11,7 +11,7 @@ import re
 
 from gridkit.classad.limits import MAX_PATTERN_SIZE, LimitExceeded
 from gridkit.classad.regex.charsets import in_re_syntax
-from gridkit.classad.regex.syntax import START, UNBOUNDED, BadPattern, Syntax, widths
+from gridkit.classad.regex.syntax import START, UNBOUNDED, BadPattern, Syntax
 from gridkit.classad.values import from_bytes, to_bytes
 
 TYPE_CHECKING = False
@@ -22,10 +22,25 @@ if TYPE_CHECKING:
 
 _RE_MOVES_PER_STEP = 256
 _STEPS_PER_PATTERN_CHARACTER = 16
-_MOST_CACHED = 256
+_MOVES_PER_GROUP_ROUND = 8
+_MOST_CACHED_LENGTHS = 256
+_MOST_CACHED_WEIGHT = 30_000
 _HOPELESS = 2**62
 
-_cache: dict[tuple[str, str, bool], Pattern | None] = {}
+
+class _Cache(dict[tuple[str, str, bool], "Pattern | None"]):
+    """Starts afresh when its patterns' characters and instructions add up to too many."""
+
+    weight = 0
+
+    def make_room(self, weight: int) -> None:
+        self.weight += weight
+        if self.weight > _MOST_CACHED_WEIGHT:
+            self.clear()
+            self.weight = weight
+
+
+_cache = _Cache()
 
 
 def as_subject(text: str) -> str:
@@ -55,8 +70,7 @@ def compile_pattern(
         pattern = Pattern(Syntax(as_subject(text), key[1]), places)
     except BadPattern:
         pattern = None
-    if len(_cache) >= _MOST_CACHED:
-        _cache.clear()
+    _cache.make_room(len(text))
     _cache[key] = pattern
     return pattern
 
@@ -99,17 +113,18 @@ class Pattern:
             from gridkit.classad.regex.backtracking import Program
 
             self._program = Program(self._syntax, self._tree, budget)
+            _cache.make_room(len(self._program) // 8)
         marks = self._program.match(subject, start, least_end, budget)
         return marks and marks[: 2 * self._syntax.groups + 2]
 
     def _worst_steps(self, length: int, budget: Budget) -> int:
-        moves, ways = _worst_case(self._tree, length, budget)
+        moves, ways, _ = _worst_case(self._tree, length, budget)
         # At each choice, `re` may save every group.
         moves = (moves + ways) * (1 + self._syntax.groups // 8)
         steps = (
             1 + (moves + length if self._anchored else moves * (length + 1)) // _RE_MOVES_PER_STEP
         )
-        if len(self._steps_by_length) < _MOST_CACHED:
+        if len(self._steps_by_length) < _MOST_CACHED_LENGTHS:
             self._steps_by_length[length] = steps
         return steps
 
@@ -126,35 +141,36 @@ def _without_padding(tree: Node) -> Node:
     return ("sequence", tree[1][needed[0] : needed[-1] + 1] if needed else [])
 
 
-def _worst_case(node: Node, length: int, budget: Budget) -> tuple[int, int]:
-    """The most moves that trying a node in every way can take, and the most ways that it matches.
+def _worst_case(node: Node, length: int, budget: Budget) -> tuple[int, int, bool]:
+    """The most moves to try a node in every way, the most ways to match, and if one is empty.
 
-    The result is hopeless for all that `re` lacks or does differently, too.
+    The figures are hopeless for all that `re` lacks or does differently, too.
     """
     budget.spend(1)
     kind = node[0]
-    moves = ways = _HOPELESS
+    moves, ways, empty = _HOPELESS, _HOPELESS, True
     if kind in ("set", "anchor"):
-        moves = ways = 1
+        moves, ways, empty = 1, 1, kind == "anchor"
     elif kind == "group":
-        moves, ways = _worst_case(node[2], length, budget)
+        moves, ways, empty = _worst_case(node[2], length, budget)
         moves += 2 * ways
     elif kind == "choice":
-        cases = [_worst_case(branch, length, budget) for branch in node[1]]
-        moves, ways = (sum(figures) for figures in zip(*cases))
-        moves += ways
+        all_moves, all_ways, empties = zip(*[_worst_case(each, length, budget) for each in node[1]])
+        moves, ways, empty = sum(all_moves + all_ways), sum(all_ways), any(empties)
     elif kind == "sequence":
         moves, ways = 0, 1
         for item in node[1]:
-            item_moves, item_ways = _worst_case(item, length, budget)
+            item_moves, item_ways, item_empty = _worst_case(item, length, budget)
             moves, ways = moves + ways * item_moves, min(ways * item_ways, _HOPELESS)
-    elif kind == "repeat" and widths(node[1])[0]:
-        body_moves, body_ways = _worst_case(node[1], length, budget)
-        rounds = min(node[3], length + 1)
-        if body_ways == 1 or rounds <= 1:
-            moves = rounds * body_moves * (1 if node[1][0] == "set" else 8) or body_moves
-            ways = max(1, rounds - node[2] + 1) * body_ways
-    return min(moves, _HOPELESS), min(ways, _HOPELESS)
+            empty &= item_empty
+    elif kind == "repeat":
+        _, body, least, most, _ = node
+        body_moves, body_ways, body_empty = _worst_case(body, length, budget)
+        rounds = max(1, min(most, length + 1))
+        if not body_empty and (body_ways == 1 or rounds == 1):
+            moves = rounds * body_moves * (1 if body[0] == "set" else _MOVES_PER_GROUP_ROUND)
+            ways, empty = max(1, rounds - least + 1) * body_ways, least == 0
+    return min(moves, _HOPELESS), min(ways, _HOPELESS), empty
 
 
 def _in_re_syntax(node: Node) -> str:

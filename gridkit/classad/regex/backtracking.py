@@ -6,7 +6,7 @@ import re
 
 from gridkit.classad.limits import CHARACTERS_PER_STEP
 from gridkit.classad.regex.charsets import in_re_syntax
-from gridkit.classad.regex.syntax import UNBOUNDED, widths
+from gridkit.classad.regex.syntax import UNBOUNDED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,11 +30,14 @@ class Program:
         self._emit(tree, budget)
         self._code.append(("done",))
 
+    def __len__(self) -> int:
+        return len(self._code)
+
     def match(self, text: str, start: int, least_end: int, budget: Budget) -> Marks | None:
         """The first match that begins at `start`, and ends at `least_end` or later."""
         budget.spend(self._mark_count // CHARACTERS_PER_STEP)
         blank = (-1,) * self._mark_count
-        found = self._run(0, text, start, blank, range(least_end, len(text) + 1), budget)
+        found = self._run(0, text, start, blank, least_end, budget)
         return None if found is None else (start, found[0], *found[1][2:])
 
     def _scratch_mark(self) -> int:
@@ -69,10 +72,7 @@ class Program:
             head = self._reserve()
             self._emit(node[1], budget)
             code.append(("done",))
-            if kind == "atomic":
-                code[head] = (kind, len(code))
-            else:
-                code[head] = (kind, len(code), widths(node[1]) if node[2] else None, node[3])
+            code[head] = (kind, len(code), *node[2:])
 
     def _reserve(self) -> int:
         self._code.append(())
@@ -116,9 +116,9 @@ class Program:
             code[fork] = ("fork", fork + 1, len(code)) if greedy else ("fork", len(code), fork + 1)
 
     def _run(
-        self, step: int, text: str, at: int, marks: Marks, ends: range, budget: Budget
+        self, step: int, text: str, at: int, marks: Marks, least_end: int, budget: Budget
     ) -> tuple[int, Marks] | None:
-        """Follows the code from `step` to a "done" within `ends`: that place, and the marks."""
+        """Follows the code from `step` to a "done" at `least_end` or later: the place and marks."""
         code = self._code
         cost = 1 + len(marks) // CHARACTERS_PER_STEP
         # Each choice not yet taken: its step and marks, and the range of places to resume at.
@@ -145,7 +145,7 @@ class Program:
                 step = instruction[1]
                 continue
             elif kind == "done":
-                if at in ends:
+                if at >= least_end:
                     return at, marks
             elif moved := self._rare(instruction, step, text, at, marks, budget):
                 step, at, marks = moved
@@ -175,14 +175,11 @@ class Program:
             budget.spend(len(wanted) // CHARACTERS_PER_STEP)
             same = here.lower() == wanted.lower() if instruction[2] else here == wanted
             return (step, at + len(wanted), marks) if same and marks[operand] >= 0 else None
-        anywhere = range(len(text) + 1)
         if kind == "atomic":
-            found = self._run(step, text, at, marks, anywhere, budget)
+            found = self._run(step, text, at, marks, 0, budget)
             return None if found is None else (operand, *found)
-        behind, negated = instruction[2:]
-        least, most = behind or (0, 0)
-        for start in range(max(0, at - most), at - least + 1):
-            ends = range(at, at + 1) if behind else anywhere
-            if found := self._run(step, text, start, marks, ends, budget):
-                return None if negated else (operand, at, found[1])
-        return (operand, at, marks) if negated else None
+        back, negated = instruction[2:]
+        found = self._run(step, text, at - back, marks, 0, budget) if at >= back else None
+        if found is None:
+            return (operand, at, marks) if negated else None
+        return None if negated else (operand, at, found[1])

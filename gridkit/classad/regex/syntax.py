@@ -4,7 +4,7 @@ A node is a tuple whose first item names its kind:
 
     ("set", characters)                     ("group", number, body)
     ("sequence", nodes)                     ("atomic", body)
-    ("choice", nodes)                       ("look", body, behind, negated)
+    ("choice", nodes)                       ("look", body, how far back, negated)
     ("repeat", body, least, most, greedy)   ("anchor", the same in re's syntax)
     ("backreference", number or name, ignore_case)
 
@@ -38,17 +38,17 @@ class BadPattern(Exception):
     """The pattern is malformed, or uses a part of PCRE that is not supported."""
 
 
-def widths(node: Node) -> tuple[int, int]:
+def _widths(node: Node) -> tuple[int, int]:
     """The fewest and the most characters that a node can match."""
     kind = node[0]
     if kind in ("sequence", "choice"):
-        least, most = zip(*map(widths, node[1])) if node[1] else ((0,), (0,))
+        least, most = zip(*map(_widths, node[1])) if node[1] else ((0,), (0,))
         return (sum(least), sum(most)) if kind == "sequence" else (min(least), max(most))
     if kind == "repeat":
-        shortest, longest = widths(node[1])
+        shortest, longest = _widths(node[1])
         return shortest * node[2], longest * node[3]
     if kind in ("group", "atomic"):
-        return widths(node[-1])
+        return _widths(node[-1])
     return {"set": (1, 1), "backreference": (0, UNBOUNDED)}.get(kind, (0, 0))
 
 
@@ -120,10 +120,10 @@ class Syntax:
     def _quantifier(self) -> tuple[int, int] | None:
         if self._peek() in _QUANTIFIERS:
             return _QUANTIFIERS[self._next()]
-        match = self._match(r"\{(?=,?\d)(\d{0,9})(,?)(\d{0,9})\}") if self._peek() == "{" else None
+        match = self._match(r"\{(\d{1,9})(,?)(\d{0,9})\}") if self._peek() == "{" else None
         if not match:
             return None
-        least = int(match[1] or 0)
+        least = int(match[1])
         most = int(match[3]) if match[3] else UNBOUNDED if match[2] else least
         if not least <= most or least > _MOST_REPEATS or _MOST_REPEATS < most < UNBOUNDED:
             raise BadPattern
@@ -169,10 +169,8 @@ class Syntax:
             return None
         if match := self._match(r"(<?)([=!])"):
             body = self._body(level, self._options)
-            least, most = widths(body)
-            if match[1] and most > (255 if least < most else _MOST_REPEATS):
-                raise BadPattern
-            return ("look", body, bool(match[1]), match[2] == "!")
+            negated = match[2] == "!"
+            return _look_behind(body, negated) if match[1] else ("look", body, 0, negated)
         if self._take(">"):
             return ("atomic", self._body(level, self._options))
         if match := self._match(rf"P={_NAME}\)"):
@@ -263,6 +261,17 @@ class Syntax:
         if self._peek() in ESCAPED_SETS and self._peek() != "N":
             return ESCAPED_SETS[self._next()]
         return "\b" if self._take("b") else self._escaped_character()
+
+
+def _look_behind(body: Node, negated: bool) -> Node:
+    """Each branch has a fixed width, and so is a look from that far back."""
+    looks = []
+    for branch in body[1] if body[0] == "choice" else [body]:
+        least, most = _widths(branch)
+        if least != most:
+            raise BadPattern
+        looks.append(("look", branch, least, negated))
+    return ("sequence", looks) if negated else ("atomic", ("choice", looks))
 
 
 def _without_quoting(match: re.Match[str]) -> str:
