@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gridkit.broker.resources import RULES
+from gridkit.classad.fqan import fqan_matches
 from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
@@ -55,23 +56,4 @@ def _covers(rule: str, vo: str, fqan: str) -> bool:
         return _covers(subject, vo, fqan)
     if not subject.startswith(("/", "*")):
         return scheme.lower() == "deny" and _covers(f"VO:{subject}", vo, fqan)
-    return bool(fqan) and all(map(_fits, _group_and_role(subject), _group_and_role(fqan)))
-
-
-def _group_and_role(fqan: str) -> tuple[str, str]:
-    group, _, role = fqan.partition("/Capability=")[0].partition("/Role=")
-    return group.rstrip("/"), role or "NULL"
-
-
-def _fits(pattern: str, text: str) -> bool:
-    """Whether `text` fits a pattern in which `*` stands for any text."""
-    if "*" not in pattern:
-        return pattern == text
-    first, *middle, last = pattern.split("*")
-    at = len(first)
-    for part in middle:
-        at = text.find(part, at)
-        if at < 0:
-            return False
-        at += len(part)
-    return text.startswith(first) and text[at:].endswith(last)
+    return bool(fqan) and fqan_matches(fqan, subject)

@@ -137,8 +137,8 @@ class Column:
 
     @cached_property
     def undefined_rows(self) -> int:
-        start = self.ends[2]
-        return self.where([False] * start + [value is UNDEFINED for value in self.values[start:]])
+        rest = enumerate(self.values[self.ends[2] :], self.ends[2])
+        return sum(self.between(code, code + 1) for code, value in rest if value is UNDEFINED)
 
     @cached_property
     def all_numbers_in_order(self) -> bool:

@@ -96,8 +96,9 @@ class Matcher:
         request = Request(job, vo)
         shown, admitted = self._access.rows(request.vo, request.fqan)
         who = request.vo if request.fqan == f"/{request.vo}" else request.fqan
+        who = f"the VO {who}" if who else "a job without a VirtualOrganisation"
         clauses = [
-            Clause(f"admits the VO {who}" if who else "admits a job that names no VO", admitted),
+            Clause(f"admits {who}", admitted),
             Clause(unparse(_IN_PRODUCTION), shown & self._in_production, _IN_PRODUCTION),
             Clause("has room for a job (GlueCEPolicyMaxTotalJobs)", shown & self._not_full),
         ]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gridkit.broker.arithmetic import Kernel
     from gridkit.broker.column import Verdict
     from gridkit.broker.terms import Work
+    from gridkit.classad.functions import Function
     from gridkit.classad.values import Value
 
 _MIRRORED = {"<": ">", "<=": ">=", "==": "==", "!=": "!=", ">=": "<=", ">": "<"}
@@ -26,32 +27,42 @@ _MIRRORED = {"<": ">", "<=": ">=", "==": "==", "!=": "!=", ">=": "<=", ">": "<"}
 class Application(Term):
     """A function of its operands' values."""
 
-    _kernel: Kernel | None = None
-
     def __init__(self, function: Callable[..., Value], operands: Sequence[Term]) -> None:
         super().__init__(operands)
         self._function = function
 
     def _compute(self, batch: Batch) -> Sequence[Value]:
-        if self._kernel and batch.regular:
-            return self._kernel(*[operand.values(batch) for operand in self.operands])
-        sources = {operand.source for operand in self.operands if type(operand) is not Constant}
-        self.source = source = sources.pop() if len(sources) == 1 and not self.volatile else None
-        if source is None or len(source.values) > len(batch.rows):
+        source = self.source
+        if source is None or len(source.values) > 2 * len(batch.rows):
             return self._apply(batch)
+        # One row stands for all that have the same value in the source.
         codes = batch.pick(source.codes)
         sample = dict(zip(codes, batch.rows))
         results = self._apply(Batch(list(sample.values()), batch.regular, batch.work))
         return list(map(dict(zip(sample, results)).__getitem__, codes))
 
     def _apply(self, batch: Batch) -> list[Value]:
-        if not self.operands:
-            return [self._function() for _ in batch.rows]
         return list(map(self._function, *[operand.values(batch) for operand in self.operands]))
+
+
+class Builtin(Application):
+    """A call of one of the language's functions, other than a lazy one."""
+
+    def __init__(self, function: Function, operands: Sequence[Term]) -> None:
+        super().__init__(function.apply, operands)
+        if not function.pure:
+            self.volatile = True
+
+    def _apply(self, batch: Batch) -> list[Value]:
+        columns = [operand.values(batch) for operand in self.operands]
+        arguments = zip(*columns) if columns else [()] * len(batch.rows)
+        return batch.work.limited(self._function, arguments)
 
 
 class Operation(Application):
     """An operator with one or two operands."""
+
+    _kernel: Kernel | None = None
 
     def __init__(self, op: str, operands: Sequence[Term], work: Work) -> None:
         if operands[0].logical or operands[-1].logical:
@@ -62,6 +73,11 @@ class Operation(Application):
             if op == "/" and type(operands[1]) is Published:
                 # Otherwise one CE that publishes a zero would slow down the whole batch.
                 self.irregular |= operands[1].verdict(work.everything, work)[1]
+
+    def _compute(self, batch: Batch) -> Sequence[Value]:
+        if self._kernel and batch.regular:
+            return self._kernel(*[operand.values(batch) for operand in self.operands])
+        return super()._compute(batch)
 
 
 class Comparison(Operation):
@@ -82,7 +98,7 @@ class Comparison(Operation):
         return super()._look_up(work)
 
 
-class Membership(Application):
+class Membership(Builtin):
     """`member`, with its arguments in either order."""
 
     logical = True

@@ -8,6 +8,7 @@ from gridkit.broker.attribute import field
 from gridkit.broker.column import OUTCOMES
 from gridkit.broker.operations import (
     Application,
+    Builtin,
     Choice,
     Comparison,
     Connective,
@@ -15,8 +16,16 @@ from gridkit.broker.operations import (
     Negation,
     Operation,
 )
-from gridkit.broker.placeholders import placeholder_rows
-from gridkit.broker.terms import CACHE_BYTES, Batch, Constant, Known, Opaque, Published, Work
+from gridkit.broker.terms import (
+    ALL_ROWS,
+    CACHE_BYTES,
+    Batch,
+    Constant,
+    Known,
+    Opaque,
+    Published,
+    Work,
+)
 from gridkit.classad import ERROR, UNDEFINED, ClassAd, LimitExceeded
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.functions import find_function
@@ -41,7 +50,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
     from typing import Any
 
-    from gridkit.broker.attribute import Attribute
     from gridkit.broker.resources import Resources
     from gridkit.broker.terms import Term
     from gridkit.classad import Expr
@@ -71,8 +79,10 @@ class Planner:
     def __init__(self, resources: Resources) -> None:
         self.work = Work(resources.size)
         self._resources = resources
+        self._bytes_per_term = _BYTES_PER_TERM + resources.size // 4
         self._job = ClassAd()
-        self._forget()
+        self._for_any_job: tuple[dict[Expr, Term], dict[Expr, Term]] = ({}, {})
+        self._made: dict[Hashable, Term] = {}
         # The terms of the attributes that this job has led to. One in the making is opaque, which
         # leaves a cycle to the plain evaluator.
         self._named: dict[tuple[str, bool], Term] = {}
@@ -82,15 +92,26 @@ class Planner:
         self._scopes_redefined = False
         self._ce_scopes_redefined = not SCOPE_NAMES.isdisjoint(resources.names)
 
-    def _forget(self) -> None:
-        self._for_any_job: tuple[dict[Expr, Term], dict[Expr, Term]] = ({}, {})
-        self._made: dict[Hashable, Term] = {}
-        self._attributes: dict[Term, Attribute] = {}
-        self.work.room = CACHE_BYTES
+    def _evict(self) -> None:
+        """Keep only terms that have settled or are on their way, and only if they leave room."""
+        settled = [term for term in self._made.values() if term.column]
+        settling = [term for term in self._made.values() if term.visits > 0 and not term.kind]
+        caches: list[dict[Any, Term]] = [self._made, *self._for_any_job]
+        for worth_keeping in (settled + settling, settled, []):
+            kept = _with_operands(worth_keeping)
+            entries = [term for cache in caches for term in cache.values() if term in kept]
+            size = sum(map(_entry_bytes, entries))
+            size += sum(term.column_bytes + self.work.size for term in kept)
+            if size <= CACHE_BYTES // 2:
+                break
+        for cache in caches:
+            for key in [key for key, term in cache.items() if term not in kept]:
+                del cache[key]
+        self.work.room = CACHE_BYTES - size
 
     def start_job(self, job: ClassAd) -> None:
         if self.work.room <= 0:
-            self._forget()
+            self._evict()
         self.work.start_job()
         self._job = job
         self._named = {}
@@ -118,14 +139,14 @@ class Planner:
         self._depth -= 1
         if reads == self._job_reads:
             self._for_any_job[in_ce][expr] = term
-            self.work.room -= _BYTES_PER_TERM + term.steps * CHARACTERS_PER_STEP
+            self.work.take_room(_entry_bytes(term))
         return term
 
     def _keep(self, key: Hashable, term: Term) -> Term:
         if term.depth > _MAX_DEPTH or term.steps > MAX_STEPS:
             term = Opaque([term])
         self._made[key] = term
-        self.work.room -= _BYTES_PER_TERM + self.work.size // 4
+        self.work.take_room(self._bytes_per_term)
         return term
 
     def _fold(self, term: Term) -> Term:
@@ -136,12 +157,13 @@ class Planner:
         if term.volatile or term.steps > MAX_STEPS:
             return term
         try:
-            constant = Constant(term.values(Batch([0], False, self.work))[0], term.steps)
+            value = term.values(Batch([0], False, self.work))[0]
         except LimitExceeded:
             # It may stand in a branch that is never taken.
             return _OPAQUE
-        self.work.room -= constant.steps * CHARACTERS_PER_STEP
-        return constant
+        if type(value) is str or type(value) is list:
+            self.work.take_room(len(value) * (1 if type(value) is str else CHARACTERS_PER_STEP))
+        return Constant(value, term.steps)
 
     def _literal(self, expr: Literal, in_ce: bool) -> Term:
         return Constant(expr.value)
@@ -157,7 +179,7 @@ class Planner:
         return self._application(_list_of, expr, in_ce)
 
     def _subscript(self, expr: Subscript, in_ce: bool) -> Term:
-        return self._application(list_item, expr, in_ce)
+        return self._application(_item, expr, in_ce)
 
     def _application(self, function: Callable[..., Any], expr: Expr, in_ce: bool) -> Term:
         operands = [self._plan(child, in_ce) for child in expr.children()]
@@ -215,14 +237,8 @@ class Planner:
         if function.lazy:
             return Opaque(operands)
         key = (function, *operands)
-        if key in self._made:
-            return self._made[key]
-        limited = self.work.limited
-        kind = Membership if expr.key == "member" else Application
-        term = kind(lambda *values: limited(function.apply, values), operands)
-        if not function.pure:
-            term.volatile = True
-        return self._keep(key, self._fold(term))
+        kind = Membership if expr.key == "member" else Builtin
+        return self._made.get(key) or self._keep(key, self._fold(kind(function, operands)))
 
     def _reference(self, expr: Reference, in_ce: bool) -> Term:
         key = expr.key
@@ -245,11 +261,13 @@ class Planner:
         outer = self._plan(base, in_ce)
         if type(outer) is _Nested and (inner := field(outer.record, key)):
             return self._plan(inner, in_ce)
-        if outer not in self._attributes:
+        if type(outer) is not Published:
             return Opaque([outer])
-        return self._made.get((outer, key)) or self._published(
-            (outer, key), self._attributes[outer].select(key)
-        )
+        if (outer, key) not in self._made:
+            nested = Published(outer.column.select(key), self.work)
+            nested.hold(nested.column, self.work)
+            self._keep((outer, key), nested)
+        return self._made[outer, key]
 
     def _is_inherited(self, key: str) -> bool:
         ad = self._job.parent
@@ -272,7 +290,7 @@ class Planner:
         if key not in self._resources.names:
             return self._plan(_UNDEFINED, False)
         attribute = self._resources.attribute(key)
-        term = self._made.get(key) or self._published(key, attribute)
+        term = self._made.get(key) or self._keep(key, Published(attribute, self.work))
         if not attribute.formulas or self._ce_scopes_redefined:
             return term
         name = (key, True)
@@ -281,22 +299,38 @@ class Planner:
             return self._named[name]
         self._named[name] = _OPAQUE
         for code, formula in islice(attribute.formulas.items(), _MOST_FORMULAS):
-            case = self._plan(formula, True)
-            if not isinstance(case, Opaque):
+            case = _OPAQUE if type(formula) is Record else self._plan(formula, True)
+            if case.hard != ALL_ROWS:
                 term = self._in_rows(attribute.between(code, code + 1), case, term)
         self._named[name] = term
         return term
-
-    def _published(self, key: Hashable, attribute: Attribute) -> Term:
-        term = Published(attribute, attribute.formula_rows, placeholder_rows(attribute), self.work)
-        self._attributes[term] = attribute
-        self.work.room -= self.work.size * 16
-        return self._keep(key, term)
 
     def _in_rows(self, rows: int, inside: Term, outside: Term) -> Term:
         verdict = (rows, self.work.everything ^ rows, 0)
         test = self._made.get(verdict) or self._keep(verdict, Known(verdict, self.work))
         return self._choice(test, inside, outside)
+
+
+def _with_operands(terms: list[Term]) -> set[Term]:
+    found: set[Term] = set()
+    pending = terms.copy()
+    while pending:
+        term = pending.pop()
+        if term not in found:
+            found.add(term)
+            pending += term.operands
+    return found
+
+
+def _entry_bytes(term: Term) -> int:
+    return _BYTES_PER_TERM + term.steps * CHARACTERS_PER_STEP
+
+
+def _item(base: Any, position: Any) -> Any:
+    # The only ads among a term's values are those that functions return, which hold no names.
+    if type(base) is ClassAd and type(position) is str:
+        return base.evaluate(position)
+    return list_item(base, position)
 
 
 def _list_of(*items: Any) -> list[Any]:

@@ -102,8 +102,9 @@ class Search:
         # Reached through its attribute, the expression meets any cycle just where it would have.
         job = self._job.copy()
         job[name] = expr
-        start, limited, listed = Reference(name), self._work.limited, to_rows(rows)
-        return listed, [limited(evaluate, start, job, self._resources.ad(row)) for row in listed]
+        start, listed = Reference(name), to_rows(rows)
+        ces = map(self._resources.ad, listed)
+        return listed, self._work.limited(lambda ce, budget: evaluate(start, job, ce, budget), ces)
 
 
 def _finite_numbers(rows: list[int], values: Sequence[Value]) -> tuple[list[int], list[float]]:

@@ -66,6 +66,7 @@ def _parse_and_save(text: str, filename: str, location: str) -> Resources:
 def _save(resources: Resources, text: str, location: str) -> None:
     from gridkit.base.files import make_folder, write_atomically
 
+    make_folder(home_folder(), 0o700)
     make_folder(os.path.dirname(location), 0o700)
     parts = {key: marshal.dumps(resources.attribute(key).store()) for key in resources.names}
     places = []

@@ -6,10 +6,12 @@ A term that is visited often enough settles: it is evaluated for all rows and be
 
 from __future__ import annotations
 
+from functools import cached_property
 from itertools import compress
 from operator import itemgetter
 
 from gridkit.broker.column import Column, is_exact_number
+from gridkit.broker.placeholders import placeholder_rows
 from gridkit.broker.rowsets import from_rows, to_digits, to_rows
 from gridkit.classad import ERROR, UNDEFINED, Budget, LimitExceeded
 from gridkit.classad.limits import CHARACTERS_PER_STEP, MAX_STEPS
@@ -19,17 +21,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
+    from gridkit.broker.attribute import Attribute
     from gridkit.broker.column import Verdict
     from gridkit.classad.values import Value
 
 ALL_ROWS = -1
 # Matching one job may take MAX_STEPS, and this many more for each row.
-STEPS_PER_ROW = 1000
+STEPS_PER_ROW = 2000
 CACHE_BYTES = 96 << 20
 
 # Setting up a batch takes about as long as visiting this many rows.
 _BATCH_OVERHEAD = 150
 _ROWS_PER_STEP = 4
+# A batch holds all its results at once, so a long string costs more than its making.
+_KEPT_CHARACTERS_PER_STEP = 2
 _BYTES_PER_SETTLED_ROW = 24
 _BYTES_PER_SETTLED_VALUE = 80
 
@@ -48,16 +53,28 @@ class Work:
     def start_job(self) -> None:
         self.budget.left = self.spare.left = self.budget.allowed
 
-    def limited(self, evaluation: Callable[..., Value], *arguments: Value) -> Value:
-        """Make one evaluation under the language's limit, and charge it to the job."""
-        own = Budget()
-        try:
-            value = evaluation(*arguments, own)
-        finally:
-            self.budget.left -= own.allowed - own.left
-        # A batch holds all its results at once, so long strings cost more than their making.
-        self.budget.spend(len(value) // 8 if type(value) is str else 1)
-        return value
+    def take_room(self, size: int) -> None:
+        """Count some bytes as kept. The planner empties full caches, but only between jobs."""
+        self.room -= size
+        if self.room < -CACHE_BYTES:
+            raise LimitExceeded(f"matching takes more than the limit of {CACHE_BYTES >> 20} MiB")
+
+    def limited(
+        self, evaluation: Callable[[Value, Budget], Value], inputs: Iterable[Value]
+    ) -> list[Value]:
+        """Evaluate each input under the language's own limit, and charge the job for all."""
+        own, spend = Budget(), self.budget.spend
+        values = []
+        for each in inputs:
+            own.left = MAX_STEPS
+            try:
+                value = evaluation(each, own)
+            finally:
+                spend(MAX_STEPS - own.left)
+            if type(value) is str:
+                spend(len(value) // _KEPT_CHARACTERS_PER_STEP)
+            values.append(value)
+        return values
 
 
 class Batch:
@@ -96,8 +113,6 @@ class Term:
     irregular = 0
     # Rows in which the term reads a placeholder.
     placeholders = 0
-    # The only column that the term reads, if there is just one.
-    source: Column | None = None
     # Whether the value may differ from one evaluation to the next.
     volatile = False
     # Whether each value is true, false, undefined or error.
@@ -106,9 +121,11 @@ class Term:
     depth = 1
     steps = 1
 
+    operands: Sequence[Term] = ()
     column: Column | None = None
+    column_bytes = 0
     known: Verdict | None = None
-    _visits = 0
+    visits = 0
 
     def __init__(self, operands: Sequence[Term]) -> None:
         self.operands = operands
@@ -128,6 +145,12 @@ class Term:
         self.depth = depth + 1
         self.steps = steps
 
+    @cached_property
+    def source(self) -> Column | None:
+        """The one column that the value depends on, if there is just one."""
+        sources = {operand.source for operand in self.operands if type(operand) is not Constant}
+        return sources.pop() if len(sources) == 1 and not self.volatile else None
+
     def _compute(self, batch: Batch) -> Sequence[Value]:
         raise NotImplementedError
 
@@ -139,7 +162,7 @@ class Term:
                 return batch.spread(known)
             if column := self.settled(work):
                 return batch.pick(column.per_row)
-        self._visits += _BATCH_OVERHEAD + len(batch.rows)
+        self.visits += _BATCH_OVERHEAD + len(batch.rows)
         return self._compute(batch)
 
     def scan(self, rows: int, work: Work) -> Iterable[tuple[Batch, Sequence[Value]]]:
@@ -157,14 +180,14 @@ class Term:
 
     def settled(self, work: Work) -> Column | None:
         """This term as a column, once visiting its rows has cost as much as making one."""
-        if self.column is None and self._visits:
+        if self.column is None and self.visits:
             passes = 6 if self.kind else 1
-            if self._visits > passes * (work.size + 2 * _BATCH_OVERHEAD) and not self.volatile:
+            if self.visits > passes * (work.size + 2 * _BATCH_OVERHEAD) and not self.volatile:
                 self._settle(work)
         return self.column
 
     def _settle(self, work: Work) -> None:
-        self._visits = -(2**62)  # one try is enough
+        self.visits = -(2**62)  # one try is enough
         values = [UNDEFINED] * work.size
         budget, work.budget = work.budget, work.spare
         try:
@@ -176,21 +199,26 @@ class Term:
         finally:
             work.budget = budget
         if list not in map(type, values) and work.room > 0:
-            self.column = column = Column.of_values(values)
-            work.room -= (
-                _BYTES_PER_SETTLED_ROW * work.size
-                + _BYTES_PER_SETTLED_VALUE * len(column.values)
-                + 2 * sum(map(len, column.values[column.ends[0] : column.ends[1]]))
-            )
+            self.hold(Column.of_values(values), work)
+
+    def hold(self, column: Column, work: Work) -> None:
+        """Keep a column that was made for this term alone."""
+        self.column = column
+        self.column_bytes = (
+            _BYTES_PER_SETTLED_ROW * work.size
+            + _BYTES_PER_SETTLED_VALUE * len(column.values)
+            + 2 * sum(map(len, column.values[column.ends[0] : column.ends[1]]))
+        )
+        work.room -= self.column_bytes
 
     def lookup(self, work: Work) -> Verdict | None:
         """The verdict for all rows, if it can be had without visiting them."""
         known = self.known
         if known is None:
             known = self._look_up(work)
-            if known and work.room > 0:
+            if known:
+                work.take_room(work.size // 2)
                 self.known = known
-                work.room -= work.size // 2
         return known
 
     def _look_up(self, work: Work) -> Verdict | None:
@@ -252,12 +280,12 @@ class Constant(Term):
 class Published(Term):
     """The values that the CEs give one attribute."""
 
-    column: Column
+    column: Attribute
 
-    def __init__(self, column: Column, hard: int, placeholders: int, work: Work) -> None:
+    def __init__(self, column: Attribute, work: Work) -> None:
         self.column = self.source = column
-        self.hard = hard
-        self.placeholders = placeholders
+        self.hard = column.formula_rows
+        self.placeholders = placeholder_rows(column)
         numbers = column.values[: column.ends[0]]
         if numbers:
             kinds = list(map(type, numbers))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import gc
+import random
 import sys
-from random import Random
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput
 from gridkit.base.text import display_name, read_text
@@ -22,16 +22,20 @@ if TYPE_CHECKING:
     from gridkit.broker.resources import Resources
     from gridkit.classad import ClassAd
 
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
+
 
 def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
     # Ads and terms are millions of small objects in no cycles, which the collector would only walk.
-    gc.disable()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    random.seed(args.seed)  # for random() in a job
     files = {path: _read_job(path) for path in args.jdl if path != "-"}
     report = _Report(Matcher(_resources(args.resources)), args)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
             report.add(batch, path)
+    gc.freeze()  # spares the interpreter a last collection
     return EXIT_OK if report.jobs and not report.unmatched else EXIT_NO
 
 
@@ -70,7 +74,7 @@ class _Report:
     def __init__(self, matcher: Matcher, args: Namespace) -> None:
         self._matcher = matcher
         self._args = args
-        self._rng = Random(args.seed)
+        self._rng = random.Random(args.seed)
         self._lines: list[str] = []
         self.jobs = self.unmatched = 0
 
