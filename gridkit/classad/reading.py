@@ -126,6 +126,8 @@ def _check_size(span: Span, end: int) -> None:
 
 def _parse_span(span: Span) -> ClassAd:
     tokens = _tokens(span)
+    if tokens[0] == END:
+        raise span.error("there is no ad here; the text is empty, or all comments", span.start)
     try:
         if tokens[0] != "[":
             entries, _ = read_attributes(tokens, 0, END)
