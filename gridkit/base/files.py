@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
+_MOST_SEPARATE_SYNCS = 32
+
 
 def write_atomically(path: str, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
     """Replace `path` by rename. Unless `durable` is false, it also survives a power cut."""
@@ -32,6 +34,18 @@ def sync(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_all(paths: list[str]) -> None:
+    """Flush files and folders that share a file system."""
+    if len(paths) > _MOST_SEPARATE_SYNCS:
+        # One flush of everything costs a tenth of a flush for each.
+        from gridkit.base.libc import sync_file_system
+
+        if sync_file_system(paths[0]):
+            return
+    for path in paths:
+        sync(path)
 
 
 def make_folder(path: str, mode: int = 0o777) -> None:

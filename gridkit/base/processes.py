@@ -1,0 +1,42 @@
+"""Ending processes, and saying how they ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from gridkit.base.files import list_folder
+
+
+def signal_group(leader: int, number: int) -> None:
+    try:
+        os.killpg(leader, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def end_marked(name: str, value: str) -> bool:
+    """Kill the process group of each process that was started with this environment variable.
+
+    This finds what a dead parent left behind without trusting a process id, which may have been
+    used again. Returns whether there were any.
+    """
+    mark = os.fsencode(f"{name}={value}")
+    found = False
+    for pid in filter(str.isdigit, list_folder("/proc")):
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                marked = mark in file.read().split(b"\0")
+            if marked and (group := os.getpgid(int(pid))) != os.getpgrp():
+                signal_group(group, signal.SIGKILL)
+                found = True
+        except OSError:
+            continue
+    return found
+
+
+def describe_exit(status: int) -> str:
+    """Words for an exit status, which is negative for a signal."""
+    if status >= 0:
+        return f"exit status {status}"
+    return f"killed by signal {-status} ({signal.strsignal(-status)})"

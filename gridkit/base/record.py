@@ -1,0 +1,17 @@
+"""Plain records that travel as JSON. Importing dataclasses would cost each command 15 ms."""
+
+from __future__ import annotations
+
+
+class Record:
+    """A subclass declares its fields, with any defaults, as class attributes.
+
+    `vars(record)` holds only the fields that were set, and that is what gets stored. So a stored
+    record's defaults are part of its format.
+    """
+
+    def __init__(self, **fields: object) -> None:
+        self.__dict__ = fields
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"

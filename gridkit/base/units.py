@@ -1,0 +1,23 @@
+"""Durations and sizes as people type them."""
+
+from __future__ import annotations
+
+import re
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_duration(text: str) -> int:
+    """Seconds, from `90`, `15m` or `1h30m`. Raises ValueError."""
+    compact = text.lower().replace(" ", "")
+    if not re.fullmatch(r"\d{1,12}|(\d{1,9}[smhd]){1,4}", compact, re.ASCII):
+        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 1h30m or 2d")
+    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d+)(\D?)", compact))
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from `500`, `20M` or `1.5GB`, in powers of 1024. Raises ValueError."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])I?)?B?", text.strip().upper(), re.ASCII)
+    if not found:
+        raise ValueError(f"{text!r} is not a size such as 500M or 2G")
+    return min(int(float(found[1]) * (1 << 10 * " KMGT".index(found[2] or " "))), 2**62)
