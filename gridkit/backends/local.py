@@ -1,0 +1,135 @@
+"""The back end for this machine's own cores."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import gridkit
+from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend
+from gridkit.backends.local_queue import Queue
+from gridkit.base.bells import ring
+from gridkit.base.errors import TryLater
+from gridkit.base.files import list_folder, remove_tree
+from gridkit.base.locks import is_locked
+from gridkit.bundle.folder import MARK, BundleFolder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import subprocess
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+_STARTER = "gridkit.backends.local_starter"
+
+
+class LocalBackend(Backend):
+    def __init__(self, folder: str, bells: str, options: Mapping[str, Any]) -> None:
+        self.slots = options.get("slots") or _cores()
+        self._scratch_root = options.get("scratch") or ""
+        self._queue = Queue(folder)
+        self._bells = bells
+        self._starter: subprocess.Popen[bytes] | None = None
+
+    def describe(self, *, idle: bool = False) -> dict[str, object]:
+        system = os.uname()
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        meminfo = _settings_in("/proc/meminfo", ":")
+        release = _settings_in("/etc/os-release", "=")
+
+        def megabytes(name: str, default: int) -> int:
+            return int(meminfo[name].split()[0]) >> 10 if name in meminfo else default
+
+        loads = (0.0, 0.0, 0.0) if idle else os.getloadavg()
+        return {
+            "GlueCEInfoHostName": system.nodename,
+            "GlueCEInfoLRMSType": "local",
+            "GlueSubClusterLogicalCPUs": _cores(),
+            "GlueHostArchitectureSMPSize": self.slots,
+            "GlueHostArchitecturePlatformType": system.machine,
+            "GlueHostOperatingSystemName": release.get("ID", system.sysname),
+            "GlueHostOperatingSystemRelease": release.get("VERSION_ID", system.release),
+            "GlueHostMainMemoryRAMSize": memory,
+            "GlueHostMainMemoryRAMAvailable": memory if idle else megabytes("MemAvailable", memory),
+            "GlueHostMainMemoryVirtualSize": memory + megabytes("SwapTotal", 0),
+            **{
+                f"GlueHostProcessorLoadLast{minutes}Min": round(load * 100)
+                for minutes, load in zip((1, 5, 15), loads)
+            },
+        }
+
+    def submit(self, bundle: BundleFolder, cpus: int, *, urgent: bool) -> None:
+        self._queue.add(bundle.path, cpus, self.slots, urgent=urgent)
+        self._wake_starter()
+
+    def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
+        # The starter locks a bundle before it takes the ticket, so look in this order.
+        queued = self._queue.waiting_names()
+        if queued and not is_locked(self._queue.lock):
+            self._wake_starter()
+        return [
+            QUEUED
+            if os.path.basename(bundle.path) in queued
+            else RUNNING
+            if is_locked(bundle.lock)
+            else GONE
+            for bundle in bundles
+        ]
+
+    def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
+        self._queue.withdraw({os.path.basename(bundle.path) for bundle in bundles})
+
+    def clean_up(self, bundle: BundleFolder) -> None:
+        from gridkit.base.processes import end_marked
+        from gridkit.node.runner import scratch_folder
+
+        end_marked(MARK, bundle.path)
+        remove_tree(scratch_folder(bundle, self._scratch_root))
+        self._queue.forget(os.path.basename(bundle.path))
+
+    def close(self) -> None:
+        if self._starter and self._starter.stdin:
+            self._starter.stdin.close()
+            if not self._queue.waiting_names() and not list_folder(self._queue.running):
+                import subprocess
+
+                try:
+                    self._starter.wait(0.5)
+                except subprocess.TimeoutExpired:
+                    pass  # another dispatcher has given it work
+
+    def _wake_starter(self) -> None:
+        if is_locked(self._queue.lock) or (self._starter and self._starter.poll() is None):
+            ring(self._queue.bells)
+            return
+        import subprocess
+
+        if self._starter and self._starter.stdin:
+            self._starter.stdin.close()
+            status, self._starter = self._starter.returncode, None
+            if status > 0:
+                raise TryLater(f"runners cannot be started; see {self._queue.log}")
+        with open(self._queue.log, "ab") as log:
+            self._starter = subprocess.Popen(
+                [sys.executable, "-ESm", _STARTER, self._queue.folder, self._bells],
+                cwd=os.path.dirname(os.path.dirname(gridkit.__file__)),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _settings_in(path: str, separator: str) -> dict[str, str]:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            pairs = (line.partition(separator) for line in file)
+            return {name: value.strip().strip('"') for name, _, value in pairs}
+    except OSError:
+        return {}

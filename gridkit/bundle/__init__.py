@@ -1,0 +1,1 @@
+"""What a runner is given and what it hands back. See gridkit-home(5)."""

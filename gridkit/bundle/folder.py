@@ -1,0 +1,123 @@
+"""A bundle on disk: the only thing that a runner and a dispatcher share."""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+
+from gridkit.base.files import list_folder, remove_file, write_atomically
+from gridkit.bundle.records import VERDICTS, Manifest, Outcome, Report
+
+MARK = "GRIDKIT_BUNDLE"  # in the environment of every process that a bundle starts
+
+_MAX_REPORT_BYTES = 16 << 20
+_MAX_TEXT = 4000
+_COUNT_FORMAT = b"%9d\n"
+
+
+class BundleFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.results = f"{path}/results"
+        self.lock = f"{path}/lock"
+        self.counter = f"{path}/started"
+        self._manifest = f"{path}/manifest.json"
+        # Both are withdrawn by removal, which works on a full disk too.
+        self._may_run = f"{path}/may-run"
+        self._may_start = f"{path}/may-start"
+
+    def create(self, manifest: Manifest) -> None:
+        os.mkdir(self.path)
+        os.mkdir(self.results)
+        for path, data in (
+            (self._manifest, json.dumps(vars(manifest)).encode()),
+            (self.counter, _COUNT_FORMAT % 0),
+            (self.lock, b""),
+            (self._may_run, b""),
+            (self._may_start, b""),
+        ):
+            with open(path, "xb") as file:
+                file.write(data)
+
+    def manifest(self) -> Manifest:
+        with open(self._manifest, "rb") as file:
+            return Manifest(**json.load(file))
+
+    def cancel(self) -> None:
+        """Have the runner end its workunit and hand back the rest."""
+        self.recall()
+        remove_file(self._may_run)
+
+    def recall(self) -> None:
+        """Have the runner finish its workunit and hand back the rest."""
+        remove_file(self._may_start)
+
+    def is_cancelled(self) -> bool:
+        return not os.path.exists(self._may_run)
+
+    def is_recalled(self) -> bool:
+        return not os.path.exists(self._may_start)
+
+    @staticmethod
+    def count_start(counter: int, started: int) -> None:
+        os.pwrite(counter, _COUNT_FORMAT % started, 0)
+
+    def started(self) -> int:
+        """How many of the tasks the runner has started."""
+        try:
+            return max(0, int(_read_plain_file(self.counter, 20)))
+        except (OSError, ValueError):
+            return 0
+
+    def publish(self, number: int, report: Report) -> None:
+        fields = {"outcomes": list(map(vars, report.outcomes)), "returned": report.returned}
+        # The collector syncs what it keeps.
+        write_atomically(
+            f"{self.path}/report.{number:07}", json.dumps(fields).encode(), durable=False
+        )
+
+    def report_paths(self) -> list[str]:
+        names = sorted(name for name in list_folder(self.path) if name.startswith("report."))
+        return [f"{self.path}/{name}" for name in names]
+
+
+def read_report(path: str) -> Report:
+    """A runner's report. One that is damaged says nothing, so its workunits count as lost."""
+    try:
+        fields = json.loads(_read_plain_file(path, _MAX_REPORT_BYTES))
+        outcomes = [Outcome(**each) for each in fields["outcomes"]]
+        if all(map(_is_sound, outcomes)) and all(type(each) is int for each in fields["returned"]):
+            return Report(outcomes=outcomes, returned=fields["returned"])
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        pass
+    return Report(outcomes=[], returned=[])
+
+
+def _is_sound(outcome: Outcome) -> bool:
+    text = outcome.cause + outcome.detail + outcome.wish
+    return (
+        type(outcome.index) is int
+        and 0 <= outcome.started < 1e11
+        and 0 <= outcome.seconds < 1e9
+        and outcome.verdict in VERDICTS
+        and (outcome.status is None or outcome.status in range(-128, 256))
+        and len(text.encode()) <= 4 * _MAX_TEXT
+    )
+
+
+def as_detail(text: str) -> str:
+    """The end of a text, in a form that a report may carry."""
+    return text[-_MAX_TEXT // 2 :].encode(errors="replace").decode()
+
+
+def _read_plain_file(path: str, limit: int) -> bytes:
+    # A job can plant a link or a pipe wherever its runner can write.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        found = os.fstat(descriptor)
+        return (
+            os.read(descriptor, min(found.st_size, limit)) if stat.S_ISREG(found.st_mode) else b""
+        )
+    finally:
+        os.close(descriptor)

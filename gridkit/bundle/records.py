@@ -1,0 +1,76 @@
+"""The records in a bundle: the manifest of its tasks, and the outcome of each."""
+
+from __future__ import annotations
+
+from gridkit.base.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+DONE = "done"
+FAILED = "failed"  # the program itself said no
+SHALLOW = "shallow"  # a fault before the program started
+DEEP = "deep"  # a fault after it started
+LOST = "lost"  # a fault of the machine, which says nothing about the workunit
+SPOILED = "spoiled"  # an input that workunits share was changed
+CANCELLED = "cancelled"
+VERDICTS = (DONE, FAILED, SHALLOW, DEEP, LOST, SPOILED, CANCELLED)
+
+# What a workunit of a job in waves may ask for, by creating a file named with a dot before it.
+FINISHED = "finished"
+CONTINUE = "continue"
+
+STREAMS = ("stdout", "stderr")
+
+
+class Task(Record):
+    """All that it takes to run one workunit."""
+
+    index: int
+    command: Sequence[str]
+    prologue: Sequence[str] = ()
+    epilogue: Sequence[str] = ()
+    variables: Mapping[str, str] = {}  # set as they are
+    environment: Sequence[str] = ()  # NAME=value, with $NAME expanded, in order
+    stdin: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    inputs: Sequence[str] = ()  # paths in the manifest's input folder
+    carried: Sequence[str] = ()  # earlier results, by absolute path; they replace inputs
+    outputs: Sequence[str] = ()  # patterns
+    deadline: float = 0  # seconds; 0 for none
+    in_waves: bool = False
+
+
+class Manifest(Record):
+    """Workunits of one job, to be run one after another."""
+
+    shared: Mapping[str, Any]  # the fields that all tasks have in common
+    tasks: Sequence[Mapping[str, Any]]  # each one's own fields
+    variables: Mapping[str, str]
+    input_folder: str
+    input_stamp: int  # the modification time of every input that nobody has changed
+    patience: float  # seconds after which the workunits not yet started are handed back
+    broker_info: str = ""
+    scratch_root: str = ""
+    bells: str = ""  # a folder to ring when there is a report
+
+
+class Outcome(Record):
+    """How one attempt ended."""
+
+    index: int
+    started: float
+    seconds: float
+    verdict: str = DONE
+    status: int | None = 0  # the program's exit status; negative for a signal
+    cause: str = ""  # few distinct texts, so that failures group; on success, a warning
+    detail: str = ""
+    wish: str = ""
+
+
+class Report(Record):
+    outcomes: list[Outcome]
+    returned: list[int]  # indexes that this bundle will not run

@@ -1,0 +1,1 @@
+"""The worker node's side. Nothing here opens the store."""

@@ -1,0 +1,161 @@
+"""A workunit's scratch folder: inputs in, outputs out. It is the current directory meanwhile."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import stat
+
+from gridkit.base.files import remove_tree
+from gridkit.bundle.records import STREAMS, Manifest, Task
+
+BROKER_INFO = ".BrokerInfo"
+
+
+class SpoiledInput(Exception):
+    """An input is no longer what was sent."""
+
+
+class Sandbox:
+    def __init__(self, path: str, results: str, manifest: Manifest) -> None:
+        self.path = path
+        self._results = results
+        self._manifest = manifest
+        self._kept: set[str] | None = None
+        self._links: list[str] = []
+        self._shared_inputs: list[str] = []
+        self._given: set[str] = set()
+
+    def enter(self, task: Task, broker_info: str) -> None:
+        os.mkdir(self.path, 0o700)
+        os.chdir(self.path)
+        if broker_info:
+            self._link(broker_info, BROKER_INFO)
+        for source in task.carried:
+            _copy(source, os.path.basename(source))
+        for relative in task.inputs:
+            name = os.path.basename(relative)
+            if task.carried and os.path.lexists(name):
+                continue
+            source = f"{self._manifest.input_folder}/{relative}"
+            self._given.add(name)
+            # An input that only this workunit uses is stored writable, and is its own to change.
+            if self._unspoiled(source).st_mode & stat.S_IWUSR:
+                _copy(source, name)
+            else:
+                self._link(source, name)
+                self._shared_inputs.append(source)
+
+    def check_inputs(self) -> None:
+        """Permissions do not stop root, or an owner who changes them."""
+        for source in self._shared_inputs:
+            self._unspoiled(source)
+
+    def leave(self) -> None:
+        os.chdir("/")
+        try:
+            for name in self._links:
+                os.unlink(f"{self.path}/{name}")
+            os.rmdir(self.path)
+        except OSError:
+            remove_tree(self.path)
+
+    def keep_outputs(self, patterns: list[str], stream_files: set[str]) -> list[str]:
+        """Put the files that match among the results. Returns the names that gave nothing."""
+        missing = []
+        seen = {name for name in STREAMS if name in stream_files}
+        for pattern in patterns:
+            exact = os.path.lexists(pattern)
+            paths = [pattern] if exact else sorted(glob.glob(pattern))
+            if not paths and pattern not in STREAMS and pattern != "*":
+                missing.append(pattern)
+            for path in map(os.path.normpath, paths):
+                if path in seen or (not exact and self._is_untouched_input(path)):
+                    continue
+                seen.add(path)
+                missing += self._keep(path, self._free_name(os.path.basename(path)))
+        return missing
+
+    def keep_stream(self, source: str, name: str) -> None:
+        target = self._in_results(name)
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copyfile(source, target)
+
+    def _keep(self, path: str, target: str) -> list[str]:
+        """Keep a file or folder. Returns what is neither, or leads outside the job."""
+        try:
+            found = os.stat(path)
+        except OSError:
+            return [path]
+        plain = "/" not in path and not os.path.islink(path)
+        if not plain and not self._is_inside(path):
+            return [path]
+        if stat.S_ISREG(found.st_mode):
+            if not found.st_mode & stat.S_IRUSR:
+                os.chmod(path, found.st_mode | stat.S_IRUSR)
+            if found.st_nlink == 1 and (plain or os.path.realpath(path) == os.path.abspath(path)):
+                self.keep_stream(path, target)
+            else:
+                shutil.copy(path, self._in_results(target))
+            return []
+        if not stat.S_ISDIR(found.st_mode) or ("/" in target and os.path.islink(path)):
+            return [path]
+        os.mkdir(self._in_results(target))
+        return [
+            refused
+            for name in os.listdir(path)
+            for refused in self._keep(f"{path}/{name}", f"{target}/{name}")
+        ]
+
+    def _is_inside(self, path: str) -> bool:
+        manifest = self._manifest
+        real = os.path.realpath(path)
+        if path == BROKER_INFO and BROKER_INFO in self._links:
+            return os.path.basename(real) == BROKER_INFO
+        roots = (os.path.realpath(root) + "/" for root in (self.path, manifest.input_folder))
+        return real.startswith(tuple(roots))
+
+    def _is_untouched_input(self, path: str) -> bool:
+        try:
+            return path in self._given and os.stat(path).st_mtime == self._manifest.input_stamp
+        except OSError:
+            return False
+
+    def _free_name(self, name: str) -> str:
+        """Results land flat, so a second file of the same name gets a number."""
+        kept = self._kept or ()
+        free, number = name, 1
+        while free in kept or free in STREAMS:
+            number += 1
+            free = f"{name}.{number}"
+        return free
+
+    def _in_results(self, name: str) -> str:
+        if self._kept is None:
+            os.mkdir(self._results)
+            self._kept = set()
+        self._kept.add(name)
+        return f"{self._results}/{name}"
+
+    def _link(self, source: str, name: str) -> None:
+        os.symlink(source, name)
+        self._links.append(name)
+
+    def _unspoiled(self, source: str) -> os.stat_result:
+        try:
+            found = os.stat(source)
+        except FileNotFoundError:
+            raise SpoiledInput(os.path.basename(source)) from None
+        if found.st_mtime != self._manifest.input_stamp:
+            raise SpoiledInput(os.path.basename(source))
+        return found
+
+
+def _copy(source: str, name: str) -> None:
+    if os.path.isdir(source):
+        shutil.copytree(source, name)
+    else:
+        shutil.copy2(source, name)

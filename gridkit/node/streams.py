@@ -1,0 +1,94 @@
+"""A workunit's standard input, output and error."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.files import remove_file
+from gridkit.bundle.records import STREAMS, Task
+from gridkit.node.sandbox import Sandbox
+
+_TAIL_BYTES = 1000
+_APPEND = os.O_RDWR | os.O_CREAT | os.O_APPEND
+
+
+class Captures:
+    """The files that catch output which the job gives no name. An empty one is used again."""
+
+    def __init__(self, folder: str) -> None:
+        self.null = os.open(os.devnull, os.O_RDWR)
+        self._folder = folder
+        self._open: dict[str, int] = {}
+
+    def descriptor(self, stream: str) -> int:
+        if stream not in self._open:
+            self._open[stream] = os.open(self.path(stream), _APPEND | os.O_EXCL, 0o666)
+        return self._open[stream]
+
+    def path(self, stream: str) -> str:
+        return f"{self._folder}/{stream}"
+
+    def discard_used(self) -> None:
+        for stream, descriptor in list(self._open.items()):
+            if _size(descriptor):
+                os.close(self._open.pop(stream))
+                remove_file(self.path(stream))
+
+
+class Streams:
+    def __init__(self, captures: Captures) -> None:
+        self.descriptors = [captures.null] * 3
+        self._captures = captures
+        self._named: dict[str, int] = {}
+        self._files: dict[str, tuple[str, int]] = {}
+
+    def open_outputs(self, task: Task) -> None:
+        for at, stream, name in ((1, "stdout", task.stdout), (2, "stderr", task.stderr)):
+            if not name:
+                self.descriptors[at] = self._captures.descriptor(stream)
+                self._files[stream] = self._captures.path(stream), self.descriptors[at]
+            elif name in self._named:
+                self.descriptors[at] = self._named[name]
+            elif name != os.devnull:
+                if "/" in name:
+                    os.makedirs(os.path.dirname(name), exist_ok=True)
+                remove_file(name)  # it may be a link to a shared input
+                self.descriptors[at] = self._named[name] = os.open(name, _APPEND, 0o666)
+                self._files[stream] = name, self.descriptors[at]
+
+    def open_input(self, task: Task) -> None:
+        if task.stdin:
+            self.descriptors[0] = os.open(task.stdin, os.O_RDONLY)
+
+    def close_input(self) -> None:
+        if self.descriptors[0] != self._captures.null:
+            os.close(self.descriptors[0])
+            self.descriptors[0] = self._captures.null
+
+    def named_as_streams(self) -> set[str]:
+        """The files that are kept under their own name just by being a stream."""
+        return {name for name in STREAMS if self._files.get(name, ("",))[0] == name}
+
+    def end_of_errors(self) -> str:
+        descriptor = self.descriptors[2]
+        start = max(0, _size(descriptor) - _TAIL_BYTES)
+        return os.pread(descriptor, _TAIL_BYTES, start).decode(errors="replace").rstrip()
+
+    def keep(self, sandbox: Sandbox) -> None:
+        for stream, (path, descriptor) in self._files.items():
+            if path in self._named:
+                # The program may have replaced the file, or removed it.
+                if os.path.isfile(path) and not os.path.islink(path) and os.path.getsize(path):
+                    sandbox.keep_stream(path, stream)
+            elif _size(descriptor):
+                sandbox.keep_stream(path, stream)
+
+    def close(self) -> None:
+        self.close_input()
+        for descriptor in self._named.values():
+            os.close(descriptor)
+        self._captures.discard_used()
+
+
+def _size(descriptor: int) -> int:
+    return os.lseek(descriptor, 0, os.SEEK_END)
