@@ -1,0 +1,68 @@
+"""From a line of arguments to an argument list. A workunit's values never become syntax."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from gridkit.jobs.placeholders import Placeholders, is_plain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^'"\\]+""", re.DOTALL)
+_UNQUOTED_SYNTAX = re.compile(r"[|&;<>()$`*?[\n]|(?<!\S)[#~]")
+_ONLY_WORDS = re.compile(r"[ !#-&(-\[\]-~]*").fullmatch
+
+
+def split_words(text: str) -> list[str]:
+    """Raises ValueError for a quote that is not closed."""
+    return text.split() if _ONLY_WORDS(text) else shlex.split(text)
+
+
+class CommandLine:
+    def __init__(self, text: str, placeholders: Placeholders, *, may_use_shell: bool) -> None:
+        """Raises ValueError for a quote that is not closed."""
+        self._text = text
+        self._placeholders = placeholders
+        self._words = split_words(text)
+        self._pieces: list[str] = _PIECE.findall(text)
+        blanks = ["x"] * len(placeholders.tokens)
+        self._needs_shell = may_use_shell and any(
+            _holds_syntax(placeholders.fill(piece, blanks)) for piece in self._pieces
+        )
+
+    def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
+        """With `split_values`, a value with spaces in it is several arguments unless quoted."""
+        fill = self._placeholders.fill
+        plain = all(map(is_plain, values))
+        if self._needs_shell:
+            if plain:
+                return ["/bin/sh", "-c", f"{shlex.quote(program)} {fill(self._text, values)}"]
+            # The values reach the shell as its own arguments, which it never parses.
+            names = [f"${{{at}}}" for at, _ in enumerate(values, 1)]
+            quoted = [f'"{name}"' for name in names]
+            text = self._filled(
+                names if split_values else quoted, [f"'{name}'" for name in quoted], names
+            )
+            return ["/bin/sh", "-c", f"{shlex.quote(program)} {text}", "sh", *values]
+        if plain or not split_values:
+            return [program, *(fill(word, values) for word in self._words)]
+        text = self._filled(
+            [shlex.join(value.split()) for value in values],
+            [f"'{shlex.quote(value)}'" for value in values],
+            [f'"{shlex.quote(value)}"' for value in values],
+        )
+        return [program, *shlex.split(text)]
+
+    def _filled(self, bare: list[str], in_single: list[str], in_double: list[str]) -> str:
+        by_quote = {"'": in_single, '"': in_double}
+        fill = self._placeholders.fill
+        return "".join(fill(piece, by_quote.get(piece[0], bare)) for piece in self._pieces)
+
+
+def _holds_syntax(piece: str) -> bool:
+    if piece[0] == '"':
+        return "$" in piece or "`" in piece
+    return piece[0] not in "'\\" and _UNQUOTED_SYNTAX.search(piece) is not None

@@ -1,0 +1,42 @@
+"""Where an InputSandbox entry is kept in a job's folder.
+
+The place follows from the entry alone, so a job needs no table of its files.
+"""
+
+from __future__ import annotations
+
+import os
+
+FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
+
+_WILDCARDS = frozenset("*?[")
+
+
+def stored_path(path: str) -> str:
+    """A relative path that cannot lead out. The dots hide the stand-ins from wildcards."""
+    normal = os.path.normpath(path)
+    if normal.startswith("/"):
+        return f".root/{normal.lstrip('/')}"
+    if normal.startswith(".."):
+        return "/".join(".up" if part == ".." else part for part in normal.split("/"))
+    return normal
+
+
+def has_wildcards(entry: str) -> bool:
+    return not _WILDCARDS.isdisjoint(entry)
+
+
+def find(folder: str, path: str, pattern: str) -> list[str]:
+    """`path` if it is there, and else what `pattern` matches; relative to the folder, as given."""
+    if os.path.exists(os.path.join(folder, path)):
+        return [path]
+    if not has_wildcards(pattern):
+        return []
+    import glob
+
+    skip = 0 if os.path.isabs(pattern) else len(os.path.join(folder, ""))
+    return sorted(each[skip:] for each in glob.glob(os.path.join(glob.escape(folder), pattern)))
+
+
+def escape_wildcards(value: str) -> str:
+    return "".join(f"[{char}]" if char in _WILDCARDS else char for char in value)

@@ -1,0 +1,90 @@
+"""The job record: what the door makes of a submission, whatever its dialect."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gridkit.base.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+# Where a job's workunits come from.
+RANGE = "range"
+ROWS = "rows"
+SCRIPT = "script"
+NODES = "nodes"
+
+MAX_WORKUNITS = 10**12
+
+_ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+class Job(Record):
+    id: str
+    name: str
+    subproject: str
+    owner: str
+    priority: int = 0
+    submitted: float
+    expires: float | None = None
+    own_executables: bool = True
+    variables: Mapping[str, str] = {}  # from the submitter's environment
+    bytes: int = 0
+
+    ad: str  # the JDL that describes each workunit, placeholders included
+    has_files: bool = False
+    files: Sequence[str] = ()  # sent with the job, for every workunit
+    apps: Sequence[str] = ()  # the executables that are the subproject's apps
+
+    source: str = RANGE
+    total: int = 1
+    start: int = 0
+    step: int = 1
+    placeholders: Sequence[str] = ()
+    parametric: bool = False
+    script: str = ""
+    nodes: Sequence[Mapping[str, Any]] = ()  # each has name, ad, and the indexes it comes after
+
+    waves: int = 0
+    max_waves: int = 0
+    max_running: int = 0
+    max_failure_percent: int = 60
+
+    @property
+    def needs_unpacking(self) -> bool:
+        return self.has_files or self.source in (ROWS, SCRIPT)
+
+    @property
+    def input_stamp(self) -> int:
+        """The modification time that its unpacked inputs are given, so that a change shows."""
+        return int(self.submitted) - 2
+
+
+def new_job_id() -> str:
+    """22 characters, as in a gLite id: the date, and 65 random bits."""
+    return time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13))
+
+
+def job_id_for(owner: str, token: str) -> str:
+    """The same id for the same token, so that a repeated submission is known."""
+    import hashlib
+
+    letters = _letters(hashlib.sha256(os.fsencode(f"{owner}\0{token}")).digest())
+    return f"{letters[:8]}-{letters[8:21]}"
+
+
+def wave_id(job_id: str, wave: int) -> str:
+    """A wave's own id. The submitted id is the continuity id of them all."""
+    return f"{job_id}.{wave}"
+
+
+def is_job_id(text: str) -> bool:
+    return len(text) == 22 and text[8] == "-" and not (text[:8] + text[9:]).strip(_ID_LETTERS)
+
+
+def _letters(data: bytes) -> str:
+    return "".join(_ID_LETTERS[byte % 32] for byte in data)

@@ -1,0 +1,231 @@
+"""What each workunit of a job is: its ad for the broker and its task for the runner."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import cached_property, lru_cache
+
+from gridkit.base.errors import BadInput
+from gridkit.classad import ClassAd, parse_ad
+from gridkit.jobs import inputs
+from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
+from gridkit.jobs.placeholders import Placeholders, is_plain, is_written_out
+from gridkit.jobs.script_lines import read_line
+from gridkit.jobs.template import PROGRAMS, TEXT_ATTRIBUTES, Template, leaves_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
+
+    from gridkit.jobs.attributes import Locate
+
+_SHELL_TEXT = frozenset(("environment", *(pair[1].lower() for pair in PROGRAMS.values())))
+
+
+class Plan:
+    """A workunit is known by its index and its line, which is what the job's source gave."""
+
+    def __init__(self, job: Job, ad: ClassAd | None = None, locate: Locate | None = None) -> None:
+        self.job = job
+        self.placeholders = Placeholders(job.placeholders)
+        self._ad = parse_ad(job.ad, job.id) if ad is None else ad
+        self._locate = locate
+        self._dependents = self.placeholders.dependents(self._ad)
+        self._computed = {
+            name
+            for name in self._dependents
+            if name not in TEXT_ATTRIBUTES or not is_written_out(self._ad[name])
+        }
+        self.uniform = not self._computed and job.source != NODES
+        self._template = self._read(self._ad) if self.uniform else None
+        self._node_ad = lru_cache(maxsize=256)(
+            lambda index: parse_ad(job.nodes[index]["ad"], job.id)
+        )
+        self._found: dict[str, list[str]] = {}
+        self._node_indexes = {node["name"].lower(): at for at, node in enumerate(job.nodes)}
+
+    @cached_property
+    def children(self) -> list[list[int]]:
+        """For each node of a DAG, the nodes that come straight after it."""
+        children: list[list[int]] = [[] for _ in self.job.nodes]
+        for index, node in enumerate(self.job.nodes):
+            for parent in node["after"]:
+                children[parent].append(index)
+        return children
+
+    def values(self, index: int, line: str) -> Sequence[str]:
+        job = self.job
+        if job.source == RANGE and job.placeholders:
+            return (str(job.start + index * job.step),)
+        return json.loads(line) if job.source == ROWS else ()
+
+    def name(self, index: int, line: str) -> str:
+        if self.job.source == NODES:
+            return str(self.job.nodes[index]["name"])
+        if self.job.source == SCRIPT:
+            return read_line(line).name if line.lstrip().startswith("{") else ""
+        values = self.values(index, line)
+        return f"Node_{values[0]}" if self.job.parametric else " ".join(values)
+
+    def ad(self, index: int, line: str) -> ClassAd:
+        """For the broker. When the plan is uniform, it is the same object for all."""
+        if self.job.source == NODES:
+            return self._node_ad(index)
+        if self.uniform:
+            return self._ad
+        return self.placeholders.fill_ad(self._ad, self.values(index, line), self._dependents)
+
+    def template(self, index: int, line: str) -> Template:
+        if self._template:
+            return self._template
+        if self.job.source == NODES:
+            return self._read(self._node_ad(index))
+        values = self.values(index, line)
+        risky = self._computed & _SHELL_TEXT
+        if risky and not all(map(is_plain, values)):
+            name = self._ad.entries[min(risky)][0]
+            raise BadInput(
+                f"{name} is computed, so the value {' '.join(values)!r} could be read as syntax; "
+                f"write {name} as plain text with the placeholder in it"
+            )
+        filled = self.placeholders.fill_ad(self._ad, values, self._dependents)
+        ad = self._ad.copy()
+        for name in self._computed:
+            # The broker's attributes need a CE to be evaluated, and are no part of a template.
+            wanted = name in TEXT_ATTRIBUTES
+            ad[ad.entries[name][0]] = filled.evaluate(name) if wanted else filled[name]
+        return self._read(ad)
+
+    def input_entries(self, template: Template, values: Sequence[str]) -> list[tuple[str, str]]:
+        """Each InputSandbox entry as a path, and as a pattern in which the values are plain."""
+        fill = self.placeholders.fill
+        escaped = [
+            inputs.escape_wildcards(each) if inputs.has_wildcards(each) else each for each in values
+        ]
+        return [(fill(entry, values), fill(entry, escaped)) for entry in template.inputs]
+
+    def task(
+        self,
+        index: int,
+        line: str,
+        folder: str,
+        apps: Mapping[str, str],
+        output_of: Callable[[int], str],
+    ) -> dict[str, Any]:
+        """The fields of a workunit's Task. `folder` holds the job's unpacked files."""
+        job, template = self.job, self.template(index, line)
+        values = self.values(index, line)
+        task: dict[str, Any] = {"index": index, "inputs": job.files}
+        if template.inputs:
+            self._add_inputs(task, self.input_entries(template, values), folder, output_of)
+            values = self.landed(template, values)
+        fill = self.placeholders.fill
+        for role, (program, command_line) in template.programs.items():
+            path = self._program_path(fill(program, values), apps)
+            task[role] = command_line.command(path, values, split_values=job.parametric)
+        for role, path in template.streams.items():
+            if path:
+                task[role] = fill(path, values)
+                if (
+                    role != "stdin"
+                    and task[role] != path
+                    and leaves_folder(os.path.normpath(task[role]))
+                ):
+                    raise BadInput(f"workunit {index} would write {task[role]}, outside its folder")
+        if template.outputs:
+            task["outputs"] = self._expandable(template.outputs, values)
+        if template.environment:
+            task["environment"] = self._expandable(template.environment, values)
+        if template.deadline:
+            task["deadline"] = template.deadline
+        if job.parametric:
+            task["variables"] = {"ParameterValue": self.values(index, line)[0]}
+        if job.source == SCRIPT:
+            self._apply_script_line(task, line, folder, apps)
+        return task
+
+    def landed(self, template: Template, values: Sequence[str]) -> Sequence[str]:
+        """A value that names an input becomes the name under which the workunit finds it."""
+        return [
+            os.path.basename(os.path.normpath(value))
+            if value and token in template.inputs
+            else value
+            for token, value in zip(self.placeholders.tokens, values)
+        ]
+
+    def _read(self, ad: ClassAd) -> Template:
+        may_use_shell = self.job.own_executables and self.job.source != SCRIPT
+        return Template(
+            Attributes(ad, self._locate), self.placeholders, may_use_shell=may_use_shell
+        )
+
+    def _expandable(self, texts: list[str], values: Sequence[str]) -> list[str]:
+        """For texts in which the runner expands $NAME."""
+        values = [value.replace("$", "$$") for value in values]
+        return [self.placeholders.fill(text, values) for text in texts]
+
+    def _add_inputs(
+        self,
+        task: dict[str, Any],
+        entries: list[tuple[str, str]],
+        folder: str,
+        output_of: Callable[[int], str],
+    ) -> None:
+        by_name = {name: name for name in self.job.files}
+        for path, pattern in entries:
+            if self.job.source == NODES and path.startswith(inputs.FROM_NODE):
+                node, _, name = path.removeprefix(inputs.FROM_NODE).partition("/")
+                source = f"{output_of(self._node_indexes[node.lower()])}/{name}"
+                task.setdefault("carried", []).append(source)
+            elif path:
+                for stored in self._stored(folder, path, pattern):
+                    by_name[os.path.basename(stored)] = stored
+        task["inputs"] = list(by_name.values())
+
+    def _stored(self, folder: str, path: str, pattern: str) -> list[str]:
+        if not inputs.has_wildcards(pattern):
+            return [inputs.stored_path(path)]
+        if pattern not in self._found:
+            if len(self._found) > 100:
+                self._found.clear()
+            self._found[pattern] = inputs.find(folder, *map(inputs.stored_path, (path, pattern)))
+        return self._found[pattern]
+
+    def _program_path(self, program: str, apps: Mapping[str, str]) -> str:
+        if program in self.job.apps:
+            return self._app_path(program, apps)
+        return program if program.startswith("/") else f"./{program}"
+
+    def _app_path(self, name: str, apps: Mapping[str, str]) -> str:
+        if name not in apps:
+            raise BadInput(f"the subproject {self.job.subproject} has no app {name}")
+        return apps[name]
+
+    def _apply_script_line(
+        self, task: dict[str, Any], line: str, folder: str, apps: Mapping[str, str]
+    ) -> None:
+        said = read_line(line)
+        if said.app:
+            task["command"] = [self._app_path(said.app, apps)]
+        task["command"] += said.args
+        if said.inputs is not None:
+            # The job's own executable stays; the other files are the line's to choose.
+            own = [
+                path
+                for path in task["inputs"]
+                if f"./{os.path.basename(path)}" == task["command"][0]
+            ]
+            task["inputs"], task["carried"] = own, []
+            for path in dict.fromkeys(said.inputs).keys() - own:
+                if was_made_by_script(f"{folder}/{path}"):
+                    task["carried"].append(f"{folder}/{path}")
+                else:
+                    own.append(path)
+
+
+def was_made_by_script(path: str) -> bool:
+    """What was sent with a script job is unpacked read-only."""
+    return bool(os.stat(path).st_mode & 0o200)

@@ -1,0 +1,117 @@
+"""Naming each standard attribute that gridkit does not honour.
+
+It is refused where data would go missing or the job would run wrongly, and else draws a warning.
+"""
+
+from __future__ import annotations
+
+from gridkit.base.errors import near_miss
+from gridkit.classad import walk
+from gridkit.classad.tree import Reference, Select
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from gridkit.jobs.attributes import Attributes
+
+# Without one of these that the author meant to give, the job would do something else.
+_VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox Requirements
+    Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
+    ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
+    VirtualOrganisation Subproject Workunits""".split()  # noqa: SIM905
+_OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount
+    ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
+    DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
+    DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
+    MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
+    OutputSandboxBaseDestURI Node_Type GPUNumber""".split()  # noqa: SIM905
+_NO_PERUSAL = "output cannot be read while a workunit runs"
+_IGNORED = {
+    "PerusalFileEnable": _NO_PERUSAL,
+    "PerusalTimeInterval": _NO_PERUSAL,
+    "PerusalFilesDestURI": _NO_PERUSAL,
+    "UserTags": "jobs cannot be searched by tag; use JobName",
+    "SignificantAttributes": "the broker finds out by itself which nodes match alike",
+    "NodesCollocation": "each node is brokered by itself",
+    "ShortDeadlineJob": "there are no short-deadline queues; use a priority",
+    "EnableWmsFeedback": "work is sent to a CE only when it has room",
+    "AllowZippedISB": "the input sandbox always travels in one archive",
+    "ZippedISB": "the input sandbox always travels in one archive",
+    "MyProxyServer": "proxies are not renewed",
+    "HLRLocation": "there is no accounting server",
+    "LBAddress": "the broker keeps its own log",
+    "BatchSystem": "the broker chooses the CE; use Requirements",
+    "QueueName": "the broker chooses the CE; use Requirements",
+    "LRMS_Type": "the broker chooses the CE; use Requirements",
+    "CERequirements": "nothing is forwarded to the batch system; use Requirements",
+    "MWVersion": "there is no middleware version to choose",
+    "ListenerPort": "it is for interactive jobs",
+    "ListenerHost": "it is for interactive jobs",
+}
+_REFUSED = {
+    "OutputData": "files cannot be uploaded to a storage element; list them in OutputSandbox",
+    "GPUModel": "GPUs cannot be reserved; select the CE with Requirements",
+}
+_KNOWN = {name.lower(): name for name in (*_VITAL, *_OTHERS, *_IGNORED, *_REFUSED)}
+
+
+def review(attributes: Attributes, inherited: Collection[str] = ()) -> list[str]:
+    """The warnings about a job. Raises BadInput for what must be refused."""
+    _refuse_what_cannot_run(attributes)
+    warnings = [f"{name} is ignored: {why}" for name, why in _IGNORED.items() if name in attributes]
+    return warnings + _destinations(attributes) + _misspellings(attributes, inherited)
+
+
+def _refuse_what_cannot_run(attributes: Attributes) -> None:
+    for name, why in _REFUSED.items():
+        if name in attributes:
+            raise attributes.error(name, f"{name} is not supported: {why}")
+    for kind in attributes.texts("JobType"):
+        if kind.lower() not in ("normal", "parametric"):
+            cause = f'JobType "{kind}" is not supported; a job is "normal" or "parametric"'
+            raise attributes.error("JobType", cause)
+    one_node = "a workunit runs on one node, with the cores that CpuNumber asks for"
+    if attributes.flag("WholeNodes"):
+        raise attributes.error("WholeNodes", f"WholeNodes is not supported: {one_node}")
+    if attributes.integer("HostNumber", 1, 1) > 1:
+        raise attributes.error("HostNumber", f"HostNumber above 1 is not supported: {one_node}")
+    if attributes.integer("GPUNumber", 0, 0):
+        raise attributes.error("GPUNumber", f"GPUNumber is not supported: {_REFUSED['GPUModel']}")
+    if any(entry.lower().startswith("i2g_mpi_") for entry in attributes.texts("Environment")):
+        raise attributes.error("Environment", f"MPI jobs are not supported: {one_node}")
+
+
+def _destinations(attributes: Attributes) -> list[str]:
+    warnings = []
+    for name in ("OutputSandboxDestURI", "OutputSandboxBaseDestURI"):
+        for uri in attributes.texts(name):
+            # To CREAM, this host meant "keep the files until I fetch them".
+            if not f"{uri}/".startswith("gsiftp://localhost/"):
+                cause = f"{name} is not supported: nothing would reach {uri}; use gk-output"
+                raise attributes.error(name, cause)
+        if name in attributes:
+            warnings.append(f"{name} is ignored: output stays with the job until it is fetched")
+    return warnings
+
+
+def _misspellings(attributes: Attributes, inherited: Collection[str]) -> list[str]:
+    entries = attributes.ad.entries
+    unknown = {key for key in entries if key not in _KNOWN and key not in inherited}
+    if unknown:
+        nodes = (node for _, expr in entries.values() for node in walk(expr))
+        unknown -= {node.key for node in nodes if isinstance(node, (Reference, Select))}
+    warnings = []
+    absent = [name for name in _KNOWN.values() if name not in attributes]
+    for key in sorted(unknown)[:100]:
+        name = entries[key][0]
+        meant = near_miss(name, absent)
+        if meant in _VITAL:
+            raise attributes.error(name, f"{name} is no JDL attribute; did you mean {meant}?")
+        hint = f"; did you mean {meant}?" if meant else ""
+        warnings.append(f"{name} is no JDL attribute, and nothing refers to it{hint}")
+    return warnings
+
+
+def is_standard(name: str) -> bool:
+    return name.lower() in _KNOWN

@@ -1,0 +1,125 @@
+"""A job's ad, checked and read once: how to run its workunits, and how often to try."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from gridkit.jobs.arguments import CommandLine
+from gridkit.jobs.placeholders import Placeholders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.jobs.attributes import Attributes
+
+MAX_RETRIES = 10
+DEFAULT_RETRIES = 3
+
+# The attribute that names each program, and the one with its arguments.
+PROGRAMS = {
+    "command": ("Executable", "Arguments"),
+    "prologue": ("Prologue", "PrologueArguments"),
+    "epilogue": ("Epilogue", "EpilogueArguments"),
+}
+STREAM_ATTRIBUTES = {"stdin": "StdInput", "stdout": "StdOutput", "stderr": "StdError"}
+# Those in which a placeholder can wait until the workunit is sent.
+TEXT_ATTRIBUTES = frozenset(
+    name.lower()
+    for name in (
+        *(name for pair in PROGRAMS.values() for name in pair),
+        *STREAM_ATTRIBUTES.values(),
+        *("Environment", "InputSandbox", "OutputSandbox", "JobName", "ParameterFile"),
+    )
+)
+
+
+class Template:
+    def __init__(
+        self, attributes: Attributes, placeholders: Placeholders, *, may_use_shell: bool
+    ) -> None:
+        self._attributes = attributes
+        self._placeholders = placeholders
+        self.programs: dict[str, tuple[str, CommandLine]] = {}
+        for role, (name, arguments) in PROGRAMS.items():
+            if program := self._program(name):
+                self.programs[role] = program, self._command_line(arguments, may_use_shell)
+        self.streams = {role: self._stream(name) for role, name in STREAM_ATTRIBUTES.items()}
+        self.environment = list(map(self._assignment, attributes.texts("Environment")))
+        self.inputs = list(filter(None, attributes.texts("InputSandbox")))
+        self.outputs = [
+            self._inside("OutputSandbox", entry)
+            for entry in attributes.texts("OutputSandbox")
+            if entry
+        ]
+        self._check_output_names()
+        self.cpus = attributes.integer(
+            "CpuNumber", attributes.integer("NodeNumber", 1, 1), 1, 10**6
+        )
+        self.deadline = attributes.duration("Deadline")
+        self.retries = min(attributes.integer("RetryCount", DEFAULT_RETRIES, 0), MAX_RETRIES)
+        self.lost_retries = self.retries if "RetryCount" in attributes else MAX_RETRIES
+        self.shallow_retries = min(
+            attributes.integer("ShallowRetryCount", DEFAULT_RETRIES, -1), MAX_RETRIES
+        )
+        self.retry_on_failure = attributes.flag("RetryOnFailure")
+
+    def _program(self, name: str) -> str:
+        program = self._attributes.text(name).removeprefix("./")
+        if "/" in program and not os.path.isabs(program):
+            raise self._attributes.error(
+                name,
+                f"{name} must be an absolute path, or the bare name of a file in InputSandbox; "
+                f'input files land flat, so write "{os.path.basename(program)}"',
+            )
+        return program
+
+    def _command_line(self, name: str, may_use_shell: bool) -> CommandLine:
+        text = self._attributes.text(name)
+        try:
+            return CommandLine(text, self._placeholders, may_use_shell=may_use_shell)
+        except ValueError as error:
+            raise self._attributes.error(name, f"{name}: {str(error).lower()}") from None
+
+    def _stream(self, name: str) -> str:
+        path = self._attributes.text(name)
+        if "*" in path or "?" in path:
+            raise self._attributes.error(name, f"{name} cannot hold wildcards")
+        if not path or path == os.devnull:
+            return path
+        if name == "StdInput":
+            return path if os.path.isabs(path) else os.path.basename(path)
+        return self._inside(name, path)
+
+    def _inside(self, name: str, path: str) -> str:
+        normal = os.path.normpath(path)
+        if leaves_folder(normal):
+            cause = f"{name} must name something inside the workunit's folder, not {path}"
+            raise self._attributes.error(name, cause)
+        return normal
+
+    def _assignment(self, text: str) -> str:
+        blanked = self._placeholders.fill(text, ["x"] * len(self._placeholders.tokens))
+        if not re.match(r"\s*[A-Za-z_]\w*\s*=", blanked, re.ASCII):
+            raise self._attributes.error("Environment", f"Environment takes NAME=value, not {text}")
+        name, _, value = text.partition("=")
+        if name != name.rstrip():
+            value = value.lstrip()
+        quoted = re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", value)
+        if quoted:
+            value = quoted[2] if quoted[1] is None else quoted[1].replace("$", "$$")
+        if re.search(r"\$\(|\$\{\w*[^\w{}]", value.replace("$$", "")):
+            cause = f"Environment expands only $NAME and ${{NAME}}; set {name} in a wrapper script"
+            raise self._attributes.error("Environment", cause)
+        return f"{name.strip()}={value}"
+
+    def _check_output_names(self) -> None:
+        seen: dict[str, str] = {}
+        for path in self.outputs:
+            name = os.path.basename(path)
+            if seen.setdefault(name, path) != path and "*" not in name:
+                cause = f"{seen[name]} and {path} would both come back as {name}"
+                raise self._attributes.error("OutputSandbox", cause)
+
+
+def leaves_folder(normal_path: str) -> bool:
+    return normal_path.partition("/")[0] in ("", ".", "..")
