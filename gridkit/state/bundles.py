@@ -1,0 +1,85 @@
+"""The record of the bundles that are out. One is recorded before it is launched."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from gridkit.base.record import Record
+from gridkit.bundle.folder import BundleFolder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.state.store import Store
+
+
+class BundleRow(Record):
+    number: int
+    job: int
+    ce: int
+    cpus: int
+    created: float
+    size: int
+    attempted: int  # outcomes collected
+    unreported: int
+    # From its job.
+    owner: str
+    subproject: str
+    stop: str | None
+    mean_seconds: float
+    ce_name: str
+
+    folder: BundleFolder
+
+    def uncollected(self) -> int:
+        """The workunits that have started and whose outcome the store does not have yet."""
+        return max(0, min(self.folder.started() - self.attempted, self.unreported))
+
+
+def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int]) -> int:
+    return store.insert(
+        "bundles",
+        job=job,
+        ce=ce,
+        cpus=cpus,
+        created=time.time(),
+        size=len(indexes),
+        unreported=len(indexes),
+        pending=json.dumps(indexes),
+    )
+
+
+def out(store: Store, job: int | None = None) -> list[BundleRow]:
+    sql = """SELECT number, job, ce, cpus, created, size, attempted, unreported,
+                    owner, subproject, stop, mean_seconds, ces.name AS ce_name
+             FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
+             WHERE ?1 IS NULL OR job = ?1"""
+    rows = store.all(BundleRow, sql, job)
+    for row in rows:
+        row.folder = BundleFolder(store.layout.bundle(row.number))
+    return rows
+
+
+def pending(store: Store, bundle: BundleRow) -> list[int]:
+    """The indexes that the runner has not reported on, in the order in which it runs them."""
+    text = store.value("SELECT pending FROM bundles WHERE number = ?", bundle.number)
+    indexes: list[int] = json.loads(text or "[]")
+    return indexes
+
+
+def advance(store: Store, bundle: BundleRow, attempted: int, still_pending: list[int]) -> None:
+    bundle.attempted += attempted
+    bundle.unreported = len(still_pending)
+    store.update(
+        "bundles",
+        "number",
+        bundle.number,
+        attempted=bundle.attempted,
+        unreported=bundle.unreported,
+        pending=json.dumps(still_pending),
+    )
+
+
+def delete(store: Store, closed: list[BundleRow]) -> None:
+    with store:
+        store.execute_many("DELETE FROM bundles WHERE number = ?", ((b.number,) for b in closed))

@@ -1,0 +1,55 @@
+"""Every path under a site's home. See gridkit-home(5)."""
+
+from __future__ import annotations
+
+import os
+
+
+class Layout:
+    CONFIGURATION = ("gridkit.conf",)
+
+    def __init__(self, home: str) -> None:
+        self.home = home
+        self.store = f"{home}/store.db"
+        self.host = f"{home}/store.host"
+        self.spool = f"{home}/spool"
+        self.jobs = f"{home}/jobs"
+        self.bundles = f"{home}/bundles"
+        self.ces = f"{home}/ces"
+        self.bells = f"{home}/bells"
+        self.dispatch_lock = f"{home}/dispatch.lock"
+        self.assimilate_lock = f"{home}/assimilate.lock"
+        self.feeding = f"{home}/feeding"  # a lock for each subproject
+        self.alone = f"{home}/alone"  # a lock for each job that gk-run is running
+
+    def make_folders(self) -> None:
+        for folder in (self.jobs, self.bundles, self.feeding, self.alone):
+            os.makedirs(folder, exist_ok=True)
+
+    def job(self, job_id: str) -> JobFolder:
+        return JobFolder(f"{self.jobs}/{job_id}")
+
+    def bundle(self, number: int) -> str:
+        return f"{self.bundles}/{number}"
+
+    def ce(self, key: int) -> str:
+        return f"{self.ces}/{key}"
+
+
+class JobFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.unpacked = f"{path}/unpacked"
+        self.files = f"{self.unpacked}/files"
+        self.waves = f"{path}/waves"
+
+    def output(self, index: int) -> str:
+        return f"{self.path}/output/{_spread(index)}"
+
+    def checkpoint(self, wave: int, index: int) -> str:
+        return f"{self.waves}/{wave}/{_spread(index)}"
+
+
+def _spread(index: int) -> str:
+    """No folder holds more than a thousand of the first billion."""
+    return f"{index // 1_000_000:03}/{index // 1000 % 1000:03}/{index}"

@@ -1,0 +1,127 @@
+"""What the administrator sets up: subprojects, their programs, scientists, grants and CEs."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import BadInput, did_you_mean, printable
+from gridkit.base.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    from gridkit.state.store import Store
+
+    Entry = TypeVar("Entry", bound="_Entry")
+
+APP = "app"
+SCRIPT = "script"
+
+
+class _Entry(Record):
+    NOUN: str
+    TABLE: str
+    NAMED_BY = "name"
+
+
+class Subproject(_Entry):
+    NOUN, TABLE = "subproject", "subprojects"
+    name: str
+    min: int
+    max: int
+    timeout: int  # seconds for one call of a script or a hook
+    verifier: str | None
+    assimilator: str | None
+
+
+class Scientist(_Entry):
+    NOUN, TABLE, NAMED_BY = "scientist", "scientists", "nick"
+    nick: str
+    weight: int
+    max_jobs: int | None
+    max_disk: int | None
+    max_daily: int | None
+
+
+class CE(_Entry):
+    NOUN, TABLE = "CE", "ces"
+    key: int
+    name: str
+    backend: str
+    options: str  # JSON
+    strikes: int
+    rested_until: float
+
+
+class Program(Record):
+    subproject: str
+    name: str
+    path: str
+
+
+def every(store: Store, kind: type[Entry]) -> list[Entry]:
+    return store.all(kind, f"SELECT * FROM {kind.TABLE} ORDER BY {kind.NAMED_BY}")
+
+
+def find(store: Store, kind: type[Entry], name: str) -> Entry | None:
+    sql = f"SELECT * FROM {kind.TABLE} WHERE {kind.NAMED_BY} = ?"
+    return store.one(kind, sql, printable(name))
+
+
+def get(store: Store, kind: type[Entry], name: str) -> Entry:
+    entry = find(store, kind, name)
+    if entry is None:
+        known = store.column(f"SELECT {kind.NAMED_BY} FROM {kind.TABLE}")
+        raise BadInput(f"there is no {kind.NOUN} {printable(name)}{did_you_mean(name, known)}")
+    return entry
+
+
+def add(store: Store, kind: type[Entry], name: str, **fields: object) -> None:
+    with store:
+        if find(store, kind, name):
+            raise BadInput(f"the {kind.NOUN} {name} exists already; use set to change it")
+        store.insert(kind.TABLE, **{kind.NAMED_BY: name}, **fields)
+
+
+def change(store: Store, kind: type[Entry], name: str, **fields: object) -> None:
+    with store:
+        get(store, kind, name)
+        store.update(kind.TABLE, kind.NAMED_BY, name, **fields)
+
+
+def remove(store: Store, kind: type[Entry], name: str) -> None:
+    with store:
+        get(store, kind, name)
+        store.execute(f"DELETE FROM {kind.TABLE} WHERE {kind.NAMED_BY} = ?", name)
+
+
+def programs(store: Store, kind: str, subproject: str) -> dict[str, str]:
+    """Paths by name, in the order in which they were installed."""
+    sql = "SELECT name, path FROM programs WHERE subproject = ? AND kind = ? ORDER BY key"
+    return dict(store.execute(sql, subproject, kind))
+
+
+def install(store: Store, kind: str, subproject: str, name: str, path: str) -> None:
+    """A program that is replaced keeps its place in the order."""
+    where = "WHERE subproject = ? AND kind = ? AND name = ?"
+    if not store.execute(
+        f"UPDATE programs SET path = ? {where}", path, subproject, kind, name
+    ).rowcount:
+        store.insert("programs", subproject=subproject, kind=kind, name=name, path=path)
+
+
+def uninstall(store: Store, kind: str, subproject: str, name: str) -> None:
+    sql = "DELETE FROM programs WHERE subproject = ? AND kind = ? AND name = ?"
+    store.execute(sql, subproject, kind, name)
+
+
+def granted(store: Store, nick: str) -> list[str]:
+    return store.column("SELECT subproject FROM grants WHERE nick = ? ORDER BY subproject", nick)
+
+
+def grant(store: Store, nick: str, subproject: str) -> None:
+    store.execute("INSERT OR IGNORE INTO grants (nick, subproject) VALUES (?, ?)", nick, subproject)
+
+
+def revoke(store: Store, nick: str, subproject: str) -> bool:
+    sql = "DELETE FROM grants WHERE nick = ? AND subproject = ?"
+    return bool(store.execute(sql, nick, subproject).rowcount)

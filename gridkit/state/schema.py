@@ -1,0 +1,164 @@
+"""The store's tables. gridkit-home(5) describes them for those who query."""
+
+SCHEMA = """
+CREATE TABLE subprojects (
+    name TEXT PRIMARY KEY,
+    min INTEGER NOT NULL DEFAULT 1000,
+    max INTEGER NOT NULL DEFAULT 10000,
+    timeout INTEGER NOT NULL DEFAULT 30,
+    verifier TEXT,
+    assimilator TEXT,
+    CHECK (1 <= min AND min <= max)
+);
+CREATE TABLE programs (
+    key INTEGER PRIMARY KEY,
+    subproject TEXT NOT NULL REFERENCES subprojects ON DELETE CASCADE,
+    kind TEXT NOT NULL CHECK (kind IN ('app', 'script')),
+    name TEXT NOT NULL,
+    path TEXT NOT NULL,
+    UNIQUE (subproject, kind, name)
+);
+CREATE TABLE scientists (
+    nick TEXT PRIMARY KEY,
+    weight INTEGER NOT NULL DEFAULT 1,
+    max_jobs INTEGER,
+    max_disk INTEGER,
+    max_daily INTEGER
+);
+CREATE TABLE grants (
+    nick TEXT NOT NULL REFERENCES scientists ON DELETE CASCADE,
+    subproject TEXT NOT NULL REFERENCES subprojects ON DELETE CASCADE,
+    PRIMARY KEY (nick, subproject)
+);
+CREATE TABLE usage (
+    owner TEXT PRIMARY KEY,
+    seconds REAL NOT NULL DEFAULT 0,
+    at REAL NOT NULL DEFAULT 0,
+    day INTEGER NOT NULL DEFAULT 0,
+    made INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE ces (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    backend TEXT NOT NULL,
+    options TEXT NOT NULL DEFAULT '{}',
+    strikes INTEGER NOT NULL DEFAULT 0,
+    rested_until REAL NOT NULL DEFAULT 0
+);
+CREATE TABLE jobs (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    subproject TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    position REAL NOT NULL,
+    submitted REAL NOT NULL,
+    started REAL,
+    ended REAL,
+    expires REAL,
+    state TEXT NOT NULL DEFAULT 'queued',
+    stop TEXT,
+    reason TEXT NOT NULL DEFAULT '',
+    total INTEGER NOT NULL,
+    waves INTEGER NOT NULL,
+    cursor INTEGER NOT NULL DEFAULT 0,
+    offset INTEGER NOT NULL DEFAULT 0,
+    blocked INTEGER NOT NULL DEFAULT 0,
+    due INTEGER NOT NULL DEFAULT 0,
+    ready INTEGER NOT NULL DEFAULT 0,
+    parked INTEGER NOT NULL DEFAULT 0,
+    sent INTEGER NOT NULL DEFAULT 0,
+    done INTEGER NOT NULL DEFAULT 0,
+    failed INTEGER NOT NULL DEFAULT 0,
+    cancelled INTEGER NOT NULL DEFAULT 0,
+    unassimilated INTEGER NOT NULL DEFAULT 0,
+    mean_seconds REAL NOT NULL DEFAULT 0,
+    samples INTEGER NOT NULL DEFAULT 0,
+    recent_good REAL NOT NULL DEFAULT 0,
+    recent_bad REAL NOT NULL DEFAULT 0,
+    rate REAL NOT NULL DEFAULT 0,
+    rate_at REAL NOT NULL DEFAULT 0,
+    script_faults INTEGER NOT NULL DEFAULT 0,
+    hook_faults INTEGER NOT NULL DEFAULT 0,
+    checked INTEGER NOT NULL DEFAULT 0,
+    batch_limit INTEGER,
+    unpacked INTEGER NOT NULL DEFAULT 0,
+    bytes INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX jobs_queue ON jobs (subproject, owner, priority DESC, position) WHERE ended IS NULL;
+CREATE INDEX jobs_ready ON jobs (owner, priority DESC, position) WHERE ready > 0 AND stop IS NULL;
+CREATE INDEX jobs_unchecked ON jobs (key) WHERE ready > 0 AND stop IS NULL AND NOT checked;
+CREATE INDEX jobs_to_tidy ON jobs (key) WHERE state = 'done' AND unpacked;
+CREATE INDEX jobs_owner ON jobs (owner, submitted);
+CREATE TABLE waves (
+    job INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    total INTEGER NOT NULL DEFAULT 0,
+    done INTEGER NOT NULL DEFAULT 0,
+    failed INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (job, number)
+) WITHOUT ROWID;
+CREATE TABLE workunits (
+    job INTEGER NOT NULL,
+    idx INTEGER NOT NULL,
+    line TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    wave INTEGER NOT NULL DEFAULT 1,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    deep INTEGER NOT NULL DEFAULT 0,
+    shallow INTEGER NOT NULL DEFAULT 0,
+    bundle INTEGER,
+    has_files INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (job, idx)
+) WITHOUT ROWID;
+CREATE INDEX workunits_undone ON workunits (job, state, idx) WHERE state != 0;
+CREATE TABLE attempts (
+    job INTEGER NOT NULL,
+    idx INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    wave INTEGER NOT NULL,
+    ce TEXT NOT NULL,
+    started REAL NOT NULL,
+    seconds REAL NOT NULL,
+    verdict TEXT NOT NULL,
+    status INTEGER,
+    cause TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    PRIMARY KEY (job, idx, number)
+) WITHOUT ROWID;
+CREATE TABLE causes (
+    job INTEGER NOT NULL,
+    failure INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    examples TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    PRIMARY KEY (job, failure, cause)
+) WITHOUT ROWID;
+CREATE TABLE to_assimilate (
+    job INTEGER NOT NULL,
+    idx INTEGER NOT NULL,
+    PRIMARY KEY (job, idx)
+) WITHOUT ROWID;
+CREATE TABLE bundles (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    job INTEGER NOT NULL,
+    ce INTEGER NOT NULL,
+    cpus INTEGER NOT NULL,
+    created REAL NOT NULL,
+    size INTEGER NOT NULL,
+    attempted INTEGER NOT NULL DEFAULT 0,
+    unreported INTEGER NOT NULL,
+    pending TEXT NOT NULL
+);
+CREATE TABLE events (
+    job INTEGER NOT NULL,
+    at REAL NOT NULL,
+    event TEXT NOT NULL,
+    detail TEXT NOT NULL
+);
+CREATE INDEX events_job ON events (job);
+INSERT INTO subprojects (name) VALUES ('default');
+INSERT INTO ces (name, backend) VALUES ('local', 'local')
+"""

@@ -1,0 +1,136 @@
+"""The spool: one write-once archive for each submission.
+
+An archive is written in `partial/`, accepted by its rename into `new/`, and moved to `admitted/`
+once the store has a row for it.
+"""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.errors import BadInput
+from gridkit.base.files import list_folder, make_folder, remove_file, sync, write_atomically
+from gridkit.base.locks import Lock, is_locked
+from gridkit.jobs.job import is_job_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import BinaryIO
+
+FORMAT = 1
+
+_SUFFIX = ".tar.gz"
+
+
+class Spool:
+    def __init__(self, folder: str) -> None:
+        self._partial = f"{folder}/partial"
+        self._new = f"{folder}/new"
+        self._admitted = f"{folder}/admitted"
+        self._lock = f"{folder}/lock"
+        try:
+            with open(f"{folder}/FORMAT", encoding="ascii", errors="replace") as file:
+                found = file.read().strip()
+        except FileNotFoundError:
+            for each in (self._partial, self._new, self._admitted):
+                make_folder(each)
+            write_atomically(f"{folder}/FORMAT", b"%d\n" % FORMAT)
+            return
+        if found != str(FORMAT):
+            origin = "comes from a newer gridkit" if found.isdigit() else "is unknown"
+            raise BadInput(
+                f"{folder}: spool format {found} {origin}; this one reads format {FORMAT}"
+            )
+
+    def accept(
+        self, job_id: str, write: Callable[[BinaryIO], None], check: Callable[[], None]
+    ) -> None:
+        """Put a job safely on disk, unless it is there already.
+
+        `check` may refuse it at the last moment, when no other submission can slip in.
+        """
+        path = f"{self._partial}/{job_id}.{os.urandom(4).hex()}"
+        writing = Lock(path)
+        with Lock(self._lock):
+            writing.acquire()
+        try:
+            with open(path, "wb") as file:
+                write(file)
+                file.flush()
+                os.fchmod(file.fileno(), 0o400)
+                os.fsync(file.fileno())
+            with Lock(self._lock):
+                if not self.path_of(job_id):
+                    check()
+                    os.rename(path, f"{self._new}/{job_id}{_SUFFIX}")
+            sync(self._new)
+        finally:
+            remove_file(path)
+            writing.release()
+
+    def new_ids(self) -> list[str]:
+        return _ids_in(self._new)
+
+    def admitted_ids(self) -> list[str]:
+        return _ids_in(self._admitted)
+
+    def path_of(self, job_id: str) -> str | None:
+        # Archives move from the first folder to the second, so none can be missed in this order.
+        paths = (f"{folder}/{job_id}{_SUFFIX}" for folder in (self._new, self._admitted))
+        return next(filter(os.path.exists, paths), None)
+
+    def open(self, job_id: str) -> BinaryIO:
+        try:
+            return open(f"{self._new}/{job_id}{_SUFFIX}", "rb")
+        except FileNotFoundError:
+            return open(f"{self._admitted}/{job_id}{_SUFFIX}", "rb")
+
+    def mark_admitted(self, job_id: str) -> None:
+        _move(job_id, self._new, self._admitted)
+
+    def mark_new(self, job_id: str) -> None:
+        _move(job_id, self._admitted, self._new)
+
+    def remove(self, job_id: str) -> None:
+        for folder in (self._new, self._admitted):
+            remove_file(f"{folder}/{job_id}{_SUFFIX}")
+            sync(folder)
+
+    def copy_into(self, other: Spool) -> list[str]:
+        """Every archive arrives there as new, and admission sorts out which are. Returns paths."""
+        import shutil
+
+        written = [other._new]
+        for job_id in dict.fromkeys([*self.new_ids(), *self.admitted_ids()]):
+            try:
+                original = self.open(job_id)
+            except FileNotFoundError:
+                continue  # erased meanwhile
+            written.append(f"{other._new}/{job_id}{_SUFFIX}")
+            with original, open(written[-1], "xb") as copy:
+                shutil.copyfileobj(original, copy)
+        return written
+
+    def sweep(self) -> list[str]:
+        """Remove what submitters that died have left. Returns the paths."""
+        if not list_folder(self._partial):
+            return []
+        with Lock(self._lock):
+            paths = [f"{self._partial}/{name}" for name in list_folder(self._partial)]
+            abandoned = [path for path in paths if not is_locked(path)]
+            for path in abandoned:
+                remove_file(path)
+        return abandoned
+
+
+def _ids_in(folder: str) -> list[str]:
+    names = (name[: -len(_SUFFIX)] for name in list_folder(folder) if name.endswith(_SUFFIX))
+    return sorted(filter(is_job_id, names))
+
+
+def _move(job_id: str, source: str, target: str) -> None:
+    try:
+        os.rename(f"{source}/{job_id}{_SUFFIX}", f"{target}/{job_id}{_SUFFIX}")
+    except FileNotFoundError:
+        pass  # someone else just did

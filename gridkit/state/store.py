@@ -1,0 +1,204 @@
+"""The connection to the store: opening it safely, and transactions."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+
+from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
+from gridkit.base.files import make_folder, remove_file, sync, write_atomically
+from gridkit.base.locks import Lock
+from gridkit.base.record import Record
+from gridkit.state.layout import Layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any, TypeVar
+
+    Row = TypeVar("Row", bound=Record)
+
+FORMAT = 1
+
+_BUSY_SECONDS = 60
+_NETWORK_FILE_SYSTEMS = (
+    "nfs", "cifs", "smb", "afs", "lustre", "gpfs", "ceph", "beegfs", "fuse.sshfs", "fuse.glusterfs"
+)  # fmt: skip
+
+
+class Store:
+    """`with store:` is a transaction that writes. It is on disk when the outermost block ends."""
+
+    def __init__(self, home: str) -> None:
+        make_folder(home, 0o700)
+        self.layout = Layout(home)
+        self._depth = 0
+        _check_host(self.layout)
+        if not os.path.exists(self.layout.store):
+            self._create()
+        self._connection = self._connect(self.layout.store)
+        version = self.value("PRAGMA user_version")
+        if version > FORMAT:
+            raise BadInput(
+                f"{self.layout.store}: store format {version} comes from a newer gridkit; "
+                f"this one reads format {FORMAT}"
+            )
+        if version < 1:
+            raise BadInput(f"{self.layout.store}: not a gridkit store; restore it from a backup")
+        self.execute("PRAGMA synchronous = FULL")
+        self.execute("PRAGMA foreign_keys = ON")
+
+    def _connect(self, path: str) -> sqlite3.Connection:
+        try:
+            return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    def _create(self) -> None:
+        from gridkit.state.schema import SCHEMA
+
+        layout = self.layout
+        draft = f"{layout.store}.new"
+        with Lock(layout.dispatch_lock):
+            if os.path.exists(layout.store):
+                return
+            layout.make_folders()
+            remove_file(draft)
+            self._connection = self._connect(draft)
+            self.execute("PRAGMA journal_mode = MEMORY")
+            with self:
+                for statement in SCHEMA.split(";"):
+                    self.execute(statement)
+                self.execute(f"PRAGMA user_version = {FORMAT}")
+            self.execute("PRAGMA journal_mode = WAL")
+            self.close()
+            os.rename(draft, layout.store)
+            sync(layout.home)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Store:
+        if not self._depth:
+            self.execute("BEGIN IMMEDIATE")
+        self._depth += 1
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            try:
+                if kind is None:
+                    self.execute("COMMIT")
+            finally:
+                if self._connection.in_transaction:
+                    self.execute("ROLLBACK")
+
+    def execute(self, sql: str, *values: object) -> sqlite3.Cursor:
+        try:
+            return self._connection.execute(sql, values)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def execute_many(self, sql: str, rows: Iterable[tuple[object, ...]]) -> int:
+        """Returns the number of rows changed."""
+        try:
+            return max(0, self._connection.executemany(sql, rows).rowcount)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+
+    def value(self, sql: str, *values: object) -> Any:
+        row = self.execute(sql, *values).fetchone()
+        return None if row is None else row[0]
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in self.execute(sql, *values)]
+
+    def stream(self, kind: type[Row], sql: str, *values: object) -> Iterator[Row]:
+        cursor = self.execute(sql, *values)
+        names = [column[0] for column in cursor.description]
+        for row in cursor:
+            record = kind.__new__(kind)
+            record.__dict__ = dict(zip(names, row))
+            yield record
+
+    def all(self, kind: type[Row], sql: str, *values: object) -> list[Row]:
+        return list(self.stream(kind, sql, *values))
+
+    def one(self, kind: type[Row], sql: str, *values: object) -> Row | None:
+        rows = self.all(kind, sql, *values)
+        return rows[0] if rows else None
+
+    def insert(self, table: str, **fields: object) -> int:
+        """Returns the new row's id. Table and field names come from our code, never from users."""
+        marks = ", ".join("?" * len(fields))
+        sql = f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})"
+        return self.execute(sql, *fields.values()).lastrowid or 0
+
+    def update(self, table: str, column: str, key: object, /, **fields: object) -> None:
+        if fields:
+            assignments = ", ".join(f"{name} = ?" for name in fields)
+            sql = f"UPDATE {table} SET {assignments} WHERE {column} = ?"
+            self.execute(sql, *fields.values(), key)
+
+    def changes_by_others(self) -> int:
+        """A number that differs whenever another process has committed."""
+        return int(self.value("PRAGMA data_version"))
+
+    def faults(self) -> list[str]:
+        """What SQLite finds wrong with its own file."""
+        return [line for line in self.column("PRAGMA quick_check") if line != "ok"]
+
+    def copy_to(self, path: str) -> None:
+        """Write the store as it is at one moment, without stopping anyone."""
+        copy = self._connect(path)
+        try:
+            self._connection.backup(copy)
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
+        finally:
+            copy.close()
+
+    def _explained(self, error: sqlite3.Error) -> Exception:
+        # Error codes reach Python only from 3.11 on.
+        message = f"{self.layout.store}: {error}"
+        if any(word in str(error) for word in ("locked", "is full", "I/O error", "unable to open")):
+            return TryLater(message)
+        if "readonly" in str(error):
+            return NotAllowed(message)
+        if type(error) is sqlite3.DatabaseError:
+            return GridError(f"{message}; restore it from a backup")
+        return error
+
+
+def log(store: Store, job: int, event: str, detail: str = "") -> None:
+    store.insert("events", job=job, at=time.time(), event=event, detail=detail)
+
+
+def _check_host(layout: Layout) -> None:
+    """SQLite's write-ahead log needs memory that all its users share, and so one host."""
+    host = os.uname().nodename
+    try:
+        with open(layout.host, encoding="utf-8") as file:
+            owner = file.read().strip()
+    except FileNotFoundError:
+        if is_on_network(layout.home):
+            write_atomically(layout.host, f"{host}\n".encode())
+        return
+    if owner != host:
+        raise NotAllowed(
+            f"{layout.home} is on a network file system and belongs to the host {owner}, not "
+            f"{host}; work there, or set GRIDKIT_HOME to another folder"
+        )
+
+
+def is_on_network(folder: str) -> bool:
+    inside = os.path.realpath(folder).replace(" ", r"\040") + "/"
+    try:
+        with open("/proc/self/mounts", encoding="utf-8", errors="surrogateescape") as file:
+            mounts = {words[1].rstrip("/") + "/": words[2] for words in map(str.split, file)}
+    except OSError:
+        return False
+    nearest = max(filter(inside.startswith, mounts), key=len, default="")
+    return mounts.get(nearest, "").startswith(_NETWORK_FILE_SYSTEMS)
