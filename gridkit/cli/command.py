@@ -55,6 +55,16 @@ def whole_number(least: int, most: int = 2**62) -> Callable[[str], int]:
     return convert
 
 
+def seconds(text: str) -> int:
+    """An argument type for durations."""
+    from gridkit.base.units import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def say(message: str) -> None:
     """Print a message on standard error, under the command's name."""
     print(f"{os.path.basename(sys.argv[0])}: {message}", file=sys.stderr)

@@ -1,0 +1,48 @@
+"""gk-admin check, backup and purge."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.cli.command import Parser, seconds
+from gridkit.flow import upkeep
+from gridkit.flow.site import Site
+
+
+def main(subject: str, argv: list[str]) -> int:
+    parser = Parser(f"gk-admin {subject}")
+    return {"check": _check, "backup": _backup, "purge": _purge}[subject](parser, argv)
+
+
+def _check(parser: Parser, argv: list[str]) -> int:
+    parser.parse_args(argv)
+    status = EXIT_OK
+    for finding, repaired in upkeep.check(Site()):
+        print(f"{'repaired' if repaired else 'fault'}: {finding}")
+        status = status if repaired else EXIT_NO
+    return status
+
+
+def _backup(parser: Parser, argv: list[str]) -> int:
+    parser.add_argument("folder", metavar="DIR", help="a new folder; it can serve as GRIDKIT_HOME")
+    folder = parser.parse_args(argv).folder
+    upkeep.backup(Site(), folder)
+    return EXIT_OK
+
+
+def _purge(parser: Parser, argv: list[str]) -> int:
+    parser.add_argument(
+        "--older-than", metavar="TIME", type=_age, required=True, help="since the job ended, as 30d"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only print the ids")
+    options = parser.parse_args(argv)
+    for job_id in upkeep.purge(Site(), options.older_than, dry_run=options.dry_run):
+        print(job_id)
+    return EXIT_OK
+
+
+def _age(text: str) -> int:
+    if text.isdigit() and int(text):
+        from argparse import ArgumentTypeError
+
+        raise ArgumentTypeError(f"give a unit, as in {text}d")  # days to some, seconds to others
+    return seconds(text)

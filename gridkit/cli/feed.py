@@ -1,0 +1,43 @@
+"""gk-feed: keep the unsent workunits between MIN and MAX."""
+
+from __future__ import annotations
+
+from gridkit.base.bells import Bell
+from gridkit.base.errors import EXIT_OK
+from gridkit.cli.command import Parser, say
+from gridkit.cli.interruption import Interruption
+from gridkit.flow.feed import Feeder
+from gridkit.flow.loops import IDLE_SECONDS, SOON, keep_going
+from gridkit.flow.site import Site
+from gridkit.state import registry
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-feed", "Keep each subproject's unsent workunits between MIN and MAX.")
+    parser.add_argument("--once", action="store_true", help="make one pass, as from cron")
+    parser.add_argument("subprojects", nargs="*", metavar="SUBPROJECT", help="by default, all")
+    options = parser.parse_intermixed_args(argv)
+    site = Site()
+    for name in options.subprojects:
+        registry.get(site.store, registry.Subproject, name)
+    bell = Bell(site.layout.bells)
+    feeder = Feeder(site, bell.ring, options.subprojects, once=options.once)
+
+    def step() -> bool:
+        progress = feeder.step()
+        if progress:
+            bell.ring_others()
+        elif feeder.is_making() or not options.once:
+            bell.wait(SOON if feeder.expects_more() else IDLE_SECONDS)
+        return progress or feeder.is_making()
+
+    try:
+        with Interruption(bell.ring) as interruption:
+            if not options.once:
+                keep_going(step, lambda: not interruption.number, say)
+            while not interruption.number and step():
+                pass
+    finally:
+        feeder.close()
+        bell.close()
+    return interruption.exit_status if options.once else EXIT_OK

@@ -1,0 +1,102 @@
+"""What the commands that take job ids share."""
+
+from __future__ import annotations
+
+import sys
+
+from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.cli.command import Parser, say, whole_number
+from gridkit.flow.service import Service
+from gridkit.flow.site import Site
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from gridkit.flow.status import Plain
+
+MAX_ID_FILE = 64 << 20
+
+priority_number = whole_number(-(10**9), 10**9)
+
+
+def open_service() -> Service:
+    return Service(Site())
+
+
+def add_ids(parser: Parser, *, required: bool = True) -> None:
+    parser.add_argument(
+        "ids", nargs="+" if required else "*", metavar="ID", help="a job id; - reads ids from stdin"
+    )
+
+
+def add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+
+def read_ids(words: list[str]) -> list[str]:
+    """Each id once, in order."""
+    ids: list[str] = []
+    for word in words:
+        ids += ids_in_file("-") if word == "-" else [word]
+    return list(dict.fromkeys(ids))
+
+
+def ids_in_file(path: str) -> list[str]:
+    from gridkit.base.text import read_text
+
+    lines = read_text(path, MAX_ID_FILE).splitlines()
+    return [word for line in lines for word in line.partition("#")[0].split()]
+
+
+class Answers:
+    """Passes on the records that are answers, and tells the others as errors."""
+
+    def __init__(self, records: Iterable[Plain]) -> None:
+        self.exit_status = EXIT_OK
+        self._records = records
+
+    def __iter__(self) -> Iterator[Plain]:
+        for record in self._records:
+            if "error" in record:
+                say(record["error"])
+                self.exit_status = max(self.exit_status, record["exit"])
+            else:
+                yield record
+
+    def show(self, as_text: Callable[[Iterable[Plain]], Iterable[str]], *, as_json: bool) -> int:
+        import json
+
+        sys.stdout.writelines(
+            f"{line}\n" for line in (map(json.dumps, self) if as_json else as_text(self))
+        )
+        return self.exit_status
+
+
+def act(action: str, ids: list[str], number: int = 0) -> int:
+    answers = Answers(open_service().act(action, read_ids(ids), number))
+    for record in answers:
+        if record["note"]:
+            say(record["note"])
+    return answers.exit_status
+
+
+def act_on_ids(argv: list[str], action: str, description: str) -> int:
+    """The whole of a command that only takes ids."""
+    parser = Parser(f"gk-{action}", description)
+    add_ids(parser)
+    return act(action, parser.parse_args(argv).ids)
+
+
+def tell_endings(records: Iterable[Plain]) -> int:
+    """Say what went wrong in jobs that were waited for. Returns the exit status."""
+    from gridkit.render.jobs import ending
+
+    answers = Answers(records)
+    status = EXIT_OK
+    for record in answers:
+        if lines := ending(record):
+            say("\n".join(lines))
+        if record["state"] != "done":
+            status = EXIT_NO
+    return answers.exit_status or status

@@ -1,0 +1,30 @@
+"""gk-submit: put a job in the spool."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import EXIT_OK
+from gridkit.cli.command import Parser
+from gridkit.cli.job_commands import priority_number
+from gridkit.cli.submitting import add_job_arguments, checked_job
+from gridkit.flow.site import Site, local_user
+from gridkit.flow.submit import accept
+from gridkit.jobs.job import job_id_for
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-submit", "Submit a job, and print its id once it is safely on disk.")
+    parser.add_argument("--priority", metavar="N", type=priority_number, help="higher goes first")
+    parser.add_argument("--owner", metavar="NICK", help="submit on behalf of this scientist")
+    parser.add_argument("--token", help="any text; submitting with it again gives the same job")
+    parser.add_argument("--check", action="store_true", help="check the job, and do not submit it")
+    add_job_arguments(parser)
+    options = parser.parse_intermixed_args(argv)
+    site = Site()
+    job_id = options.token and job_id_for(options.owner or local_user(), options.token)
+    submission = checked_job(
+        site, options, priority=options.priority, owner=options.owner, id=job_id or None
+    )
+    if not options.check:
+        accept(site, submission)
+        print(submission.job.id)
+    return EXIT_OK

@@ -1,0 +1,26 @@
+"""gk-wait: wait for jobs to end."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import TryLater
+from gridkit.cli.command import Parser, seconds
+from gridkit.cli.job_commands import add_ids, open_service, read_ids, tell_endings
+from gridkit.flow.service import is_settled
+from gridkit.render.progress import ProgressLine
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-wait", "Wait until jobs have ended or cannot go on.")
+    parser.add_argument(
+        "--timeout", metavar="TIME", type=seconds, help="give up, with exit status 75"
+    )
+    add_ids(parser)
+    options = parser.parse_args(argv)
+    ids = read_ids(options.ids)
+    with ProgressLine() as line:
+        records = open_service().wait(ids, options.timeout, line.show_jobs)
+    status = tell_endings(filter(is_settled, records))
+    for record in records:
+        if not is_settled(record):
+            raise TryLater(f"{record['id']} is still {record['state']}")
+    return status

@@ -1,0 +1,1 @@
+"""The pipeline: submit, feed, dispatch, collect, and what users ask of it."""

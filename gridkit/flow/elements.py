@@ -1,0 +1,145 @@
+"""The site's CEs as a dispatcher sees them: a back end, an ad, and the work that each has."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from gridkit.backends import open_backend
+from gridkit.state import registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from gridkit.classad import ClassAd
+    from gridkit.flow.site import Site
+    from gridkit.state.bundles import BundleRow
+
+ANY_VO = "VO:*"
+
+_NO_LIMIT_MINUTES = 10 * 365 * 24 * 60  # a limit that is left out would fail every comparison
+_DESCRIPTION_LASTS = 5.0
+
+
+class Element:
+    def __init__(self, site: Site, row: registry.CE, slots: int | None) -> None:
+        self.row = row
+        self.name = row.name
+        self.options = json.loads(row.options)
+        if slots and row.backend == "local":
+            self.options["slots"] = slots
+        self.backend = open_backend(
+            row.backend, site.layout.ce(row.key), site.layout.bells, self.options
+        )
+        self.bundles = 0
+        self.cores = 0  # that its bundles use, or will
+        self.seconds = 0.0  # core-seconds of work that it has been given, as far as can be told
+        self._described: dict[bool, dict[str, object]] = {}
+        self._described_at = 0.0
+
+    @property
+    def slots(self) -> int:
+        return self.backend.slots
+
+    @property
+    def is_open(self) -> bool:
+        return not self.options.get("closed")
+
+    def is_rested(self) -> bool:
+        return self.row.rested_until > time.time()
+
+    def host(self) -> object:
+        return self.ad().evaluate("GlueCEInfoHostName")
+
+    def take(self, cpus: int, seconds: float) -> None:
+        self.bundles += 1
+        self.cores += cpus
+        self.seconds += cpus * seconds
+
+    def attributes(self, *, idle: bool = False) -> dict[str, object]:
+        """With `idle`, as they would be without the work that this site has sent."""
+        cores = 0 if idle else self.cores
+        running = 0 if idle else min(self.bundles, self.slots)
+        waiting = 0 if idle else self.bundles - running
+        free = max(0, self.slots - cores)
+        wait = 0 if free else max(1, round(self.seconds / self.slots))
+        minutes = -(-self.options.get("wall_limit", 0) // 60) or _NO_LIMIT_MINUTES
+        vos = self.options.get("vos")
+        return {
+            "GlueCEUniqueID": self.name,
+            "GlueCEName": self.name,
+            "GlueCEAccessControlBaseRule": [_rule(vo) for vo in vos] if vos else [ANY_VO],
+            "GlueHostApplicationSoftwareRunTimeEnvironment": self.options.get("tags", []),
+            "GlueCEInfoTotalCPUs": self.slots,
+            "GlueCEPolicyMaxRunningJobs": self.slots,
+            "GlueCEPolicyMaxWallClockTime": minutes,
+            "GlueCEPolicyMaxCPUTime": minutes,
+            "GlueCEStateStatus": "Production" if self.is_open else "Closed",
+            "GlueCEStateFreeCPUs": free,
+            "GlueCEStateFreeJobSlots": free,
+            "GlueCEStateRunningJobs": running,
+            "GlueCEStateWaitingJobs": waiting,
+            "GlueCEStateTotalJobs": running + waiting,
+            "GlueCEStateEstimatedResponseTime": wait,
+            "GlueCEStateWorstResponseTime": wait * self.slots,
+            **self._description(idle=idle and self.bundles > 0),
+        }
+
+    def ad(self, *, idle: bool = False) -> ClassAd:
+        from gridkit.classad import ClassAd, parse_ad
+
+        ad = ClassAd(self.attributes(idle=idle))
+        if self.options.get("attributes"):
+            ad.update(parse_ad(self.options["attributes"], self.name))
+        return ad
+
+    def _description(self, *, idle: bool) -> dict[str, object]:
+        if time.monotonic() > self._described_at + _DESCRIPTION_LASTS:
+            self._described, self._described_at = {}, time.monotonic()
+        if idle not in self._described:
+            self._described[idle] = self.backend.describe(idle=idle)
+        return self._described[idle]
+
+
+class Elements:
+    """`slots`, if given, replaces the number of slots of each local CE."""
+
+    def __init__(self, site: Site, slots: int | None = None) -> None:
+        self.by_key: dict[int, Element] = {}
+        self.settings = 0  # changes whenever a CE is added, changed or removed
+        self._site = site
+        self._slots = slots
+
+    @property
+    def all(self) -> list[Element]:
+        return list(self.by_key.values())
+
+    def refresh(self) -> None:
+        before, self.by_key = self.by_key, {}
+        for row in registry.every(self._site.store, registry.CE):
+            if row.key in before and before[row.key].row.options == row.options:
+                self.by_key[row.key] = before.pop(row.key)
+                self.by_key[row.key].row = row
+            else:
+                self.by_key[row.key] = Element(self._site, row, self._slots)
+                self.settings += 1
+        for element in before.values():
+            element.backend.close()
+            self.settings += 1
+
+    def count(self, out: Iterable[BundleRow]) -> None:
+        for element in self.by_key.values():
+            element.bundles = element.cores = 0
+            element.seconds = 0.0
+        for bundle in out:
+            if bundle.unreported:
+                self.by_key[bundle.ce].take(bundle.cpus, bundle.unreported * bundle.mean_seconds)
+
+    def close(self) -> None:
+        for element in self.by_key.values():
+            element.backend.close()
+
+
+def _rule(vo: str) -> str:
+    return vo if ":" in vo else f"VOMS:{vo}" if vo.startswith("/") else f"VO:{vo}"

@@ -1,0 +1,54 @@
+"""Listing a job's results, in workunit order."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.errors import GridError
+from gridkit.base.locks import Lock
+from gridkit.state import history, workunits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.flow.site import Site
+    from gridkit.state.jobs import JobRow
+
+
+class Result:
+    def __init__(self, index: int, folder: str | None, *, succeeded: bool) -> None:
+        self.index = index
+        self.folder = folder  # None when the workunit wrote nothing
+        self.succeeded = succeeded
+        self.earlier: list[tuple[float, float]] = []  # when its other attempts began and ended
+
+
+def results(site: Site, job: JobRow) -> Iterator[Result]:
+    """Of the workunits that have ended, as of the job's row. A checkpoint is never among them."""
+    store, folder = site.store, site.layout.job(job.id)
+    for unit in workunits.every(store, job):
+        ran = unit.bundle is not None and not job.waves
+        if unit.state not in (workunits.DONE, workunits.FAILED) and not (
+            unit.state == workunits.CANCELLED and ran
+        ):
+            continue
+        path = folder.output(unit.idx) if unit.has_files else None
+        if path and not os.path.isdir(path):
+            _finish_moves(site)
+            if not os.path.isdir(path):
+                raise GridError(f"{path} is gone: the results of workunit {unit.idx} were removed")
+        result = Result(unit.idx, path, succeeded=unit.state == workunits.DONE)
+        if unit.attempts > unit.wave:
+            attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]
+            result.earlier = [(each.started, each.started + each.seconds) for each in attempts]
+        yield result
+
+
+def _finish_moves(site: Site) -> None:
+    """A collector is between its commit and its moves, or has died there."""
+    from gridkit.flow.collect import Collector
+    from gridkit.flow.elements import Elements
+
+    with Lock(site.layout.dispatch_lock):
+        Collector(site, Elements(site)).collect()

@@ -1,0 +1,88 @@
+"""A workunit's result files: vetting them in the bundle, and moving them to the job's folder."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from gridkit.base.files import list_folder, remove_tree, sync_all
+from gridkit.bundle.records import STREAMS
+from gridkit.state import history, workunits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.state.bundles import BundleRow
+    from gridkit.state.jobs import JobRow
+    from gridkit.state.layout import JobFolder
+    from gridkit.state.store import Store
+
+
+def vet(path: str, kept: list[str]) -> int:
+    """Remove all but plain files and folders, add those to `kept`, and return their size."""
+    size = 0
+    pending = [path]
+    while pending:
+        current = pending.pop()
+        found = os.lstat(current)
+        if stat.S_ISDIR(found.st_mode):
+            if found.st_mode & 0o700 != 0o700:
+                os.chmod(current, 0o755)
+            pending += [f"{current}/{name}" for name in os.listdir(current)]
+        elif stat.S_ISREG(found.st_mode) and current != path:
+            if found.st_mode & 0o7400 != 0o400:
+                os.chmod(current, found.st_mode & 0o777 | 0o400)
+            size += found.st_size
+        else:
+            os.unlink(current)
+            continue
+        kept.append(current)
+    return size
+
+
+def indexes_with_files(bundle: BundleRow) -> list[int]:
+    names = list_folder(bundle.folder.results)
+    return sorted(int(name) for name in names if name.isdecimal() and str(int(name)) == name)
+
+
+def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> None:
+    """Move the files of the attempts that the store says have won. This can be repeated."""
+    indexes = indexes_with_files(bundle)
+    parents: set[str] = set()
+    for index, unit in workunits.by_index(store, job, indexes).items():
+        if unit.bundle != bundle.number:
+            continue
+        target = folder.output(index)
+        last = history.last_attempt(store, job, index) if job.waves else None
+        if last and last.wave < unit.wave:
+            target = folder.checkpoint(last.wave, index)
+        elif last and unit.state != workunits.DONE:
+            # A checkpoint must not pass for a result.
+            _keep_only_logs(f"{bundle.folder.results}/{index}")
+        parent = os.path.dirname(target)
+        if parent not in parents:
+            os.makedirs(parent, exist_ok=True)
+            while parent not in parents and parent != store.layout.home:
+                parents.add(parent)
+                parent = os.path.dirname(parent)
+        if os.path.lexists(target):
+            remove_tree(target)
+        os.rename(f"{bundle.folder.results}/{index}", target)
+    sync_all(list(parents))
+
+
+def drop_checkpoint(folder: JobFolder, wave: int, index: int) -> int:
+    """A wave's logs stay. Returns the bytes freed."""
+    return _keep_only_logs(folder.checkpoint(wave, index))
+
+
+def _keep_only_logs(path: str) -> int:
+    return sum(discard(f"{path}/{name}") for name in list_folder(path) if name not in STREAMS)
+
+
+def discard(path: str) -> int:
+    """Returns the bytes freed."""
+    if not os.path.exists(path):
+        return 0
+    size = vet(path, []) if os.path.isdir(path) else os.path.getsize(path)
+    remove_tree(path)
+    return size

@@ -1,0 +1,241 @@
+"""Sending ready workunits to the CEs that have room, by fair share and by the broker's choice."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from itertools import takewhile
+
+from gridkit.base.errors import BadInput
+from gridkit.bundle.folder import BundleFolder
+from gridkit.flow.brokering import Brokering
+from gridkit.flow.packing import bundle_size, pack
+from gridkit.flow.shares import Shares
+from gridkit.state import bundles, history, jobs, workunits
+from gridkit.state.store import log
+from gridkit.state.workunits import PARKED, READY, SENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.bundle.records import Manifest
+    from gridkit.flow.elements import Element, Elements
+    from gridkit.flow.site import Site
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.jobs import JobRow
+    from gridkit.state.workunits import Workunit
+
+_LOOK_AHEAD = 500  # jobs of an owner, or workunits of a job, passed over for want of room
+_QUEUED_FOR_EACH_SLOT = 100
+_SHORTEST_SECONDS = 0.01  # what an unmeasured workunit is taken to need, when work is queued ahead
+_CHECKED_AT_ONCE = 500
+
+
+class Sender:
+    """Call it with the dispatch lock held. With `alone`, it sends that one job."""
+
+    def __init__(
+        self, site: Site, elements: Elements, alone: JobRow | None, horizon: float
+    ) -> None:
+        self._site = site
+        self._store = site.store
+        self._elements = elements
+        self._alone = alone
+        self._horizon = horizon
+        self._brokering = Brokering(elements)
+        self._packed: list[tuple[int, Manifest, Element, int]] = []
+        self._bundles_of: Counter[int] = Counter()
+        self._elsewhere: set[int] = set()
+        self._changed = False
+
+    def send(self, *, rematch: bool) -> bool:
+        """With `rematch`, waiting jobs get another look. Returns whether anything changed."""
+        store = self._store
+        self._changed, self._packed = False, []
+        if not (rematch and jobs.waiting_for_a_match(store)) and not jobs.owners_with_ready(store):
+            return False
+        # A job run alone competes with nobody here: its CE puts it first.
+        out = bundles.out(store, self._alone.key if self._alone else None)
+        self._bundles_of = Counter(each.job for each in out if each.unreported)
+        self._elsewhere = set() if self._alone else self._site.running_alone()
+        with store:
+            self._elements.refresh()
+            self._elements.count(out)
+            self._brokering.refresh()
+            for job in filter(self._is_mine, jobs.waiting_for_a_match(store) if rematch else ()):
+                self._guarded(job, self._rematch)
+            for job in filter(self._is_mine, jobs.unchecked(store, _CHECKED_AT_ONCE)):
+                jobs.change(store, job, checked=1)
+                self._guarded(job, lambda job, plan: self._first_that_fits(job, plan, -1))
+                self._changed = True
+            shares = Shares(store, out)
+            self._fill(shares, self._free_elements)
+            if self._horizon:
+                self._fill(shares, self._least_busy_elements)
+        self._launch()
+        return self._changed
+
+    def _is_mine(self, job: JobRow) -> bool:
+        return job.key == self._alone.key if self._alone else job.key not in self._elsewhere
+
+    def _free_elements(self, among: list[Element]) -> list[Element]:
+        return [each for each in among if each.cores < each.slots]
+
+    def _least_busy_elements(self, among: list[Element]) -> list[Element]:
+        """Those whose queue runs out first, if it may do so before a dispatcher looks again."""
+        short = [
+            each
+            for each in among
+            if each.bundles < _QUEUED_FOR_EACH_SLOT * each.slots
+            and (each.seconds < 2 * self._horizon * each.slots or each.cores < 2 * each.slots)
+        ]
+        least = min((each.seconds / each.slots for each in short), default=0)
+        return [each for each in short if each.seconds / each.slots == least]
+
+    def _fill(self, shares: Shares, with_room: Callable[[list[Element]], list[Element]]) -> None:
+        store = self._store
+        owners = [self._alone.owner] if self._alone else jobs.owners_with_ready(store)
+        passed = dict.fromkeys(owners, 0)
+        while passed and with_room([each for each in self._elements.all if each.is_open]):
+            owner = min(passed, key=shares.score)
+            if self._alone:
+                job = None if passed[owner] else jobs.by_key(store, self._alone.key)
+            else:
+                job = jobs.with_ready(store, owner, passed[owner])
+            if job is None or job.stop or not job.ready or passed[owner] > _LOOK_AHEAD:
+                del passed[owner]
+                continue
+            before = len(self._packed)
+            if self._is_mine(job):
+                self._guarded(job, lambda job, plan: self._pack_one(job, plan, shares, with_room))
+            if len(self._packed) == before and job.ready and not job.stop:
+                passed[owner] += 1
+
+    def _guarded(self, job: JobRow, action: Callable[[JobRow, Plan], object]) -> None:
+        """What is wrong with one job, such as a costly expression, holds that job alone."""
+        try:
+            action(job, self._site.plan(job.id))
+        except (BadInput, FileNotFoundError) as error:
+            jobs.stop(self._store, job, jobs.HELD, str(error))
+            self._changed = True
+
+    def _pack_one(
+        self,
+        job: JobRow,
+        plan: Plan,
+        shares: Shares,
+        with_room: Callable[[list[Element]], list[Element]],
+    ) -> None:
+        if 0 < plan.job.max_running <= self._bundles_of[job.key]:
+            return
+        after = -1
+        for _ in range(_LOOK_AHEAD):
+            first = self._first_that_fits(job, plan, after)
+            if first is None:
+                return
+            ad = plan.ad(first.idx, first.line)
+            element = self._brokering.choose(ad, with_room(self._candidates(job, plan, first)))
+            if element:
+                break
+            if plan.uniform and not (first.deep or first.shallow):
+                return
+            after = first.idx
+        else:
+            return
+        store = self._store
+        size = bundle_size(job, element.slots, self._horizon)
+        likeness = self._likeness(job, plan, first)
+        units = list(
+            takewhile(
+                lambda unit: self._likeness(job, plan, unit) == likeness,
+                workunits.in_state(store, job, READY, size, first.idx - 1),
+            )
+        ) or [first]
+        manifest = pack(self._site, job, plan, units, element, self._horizon)
+        cpus = plan.template(first.idx, first.line).cpus
+        indexes = [unit.idx for unit in units]
+        workunits.move(store, job, indexes, READY, SENT)
+        number = bundles.add(store, job.key, element.row.key, cpus, indexes)
+        if not job.started and not self._bundles_of[job.key] and not self._horizon:
+            log(store, job.key, "matched", element.name)
+        jobs.settle(store, job)
+        element.take(cpus, len(units) * (job.mean_seconds or _SHORTEST_SECONDS))
+        shares.charge(job.owner, cpus, len(units) * job.mean_seconds)
+        self._bundles_of[job.key] += 1
+        self._packed.append((number, manifest, element, cpus))
+        self._changed = True
+
+    def _first_that_fits(self, job: JobRow, plan: Plan, after: int) -> Workunit | None:
+        """The next ready workunit that some CE would take. Those before it are set aside."""
+        store = self._store
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:
+            for unit in workunits.in_state(store, job, READY, 1, after):
+                ad = plan.ad(unit.idx, unit.line)
+                if self._brokering.fits(ad):
+                    return unit
+                self._changed = True
+                if plan.uniform:
+                    jobs.stop(store, job, jobs.UNMATCHED, self._brokering.why_not(ad))
+                    return None
+                if not job.parked:
+                    jobs.change(
+                        store, job, reason=f"workunit {unit.idx}: {self._brokering.why_not(ad)}"
+                    )
+                workunits.move(store, job, [unit.idx], READY, PARKED)
+                jobs.settle(store, job)
+                break
+            else:
+                break
+        return None
+
+    def _rematch(self, job: JobRow, plan: Plan) -> None:
+        store, fits = self._store, self._brokering.fits
+        if job.stop == jobs.UNMATCHED:
+            if fits(plan.ad(0, "")):
+                jobs.stop(store, job, None)
+                self._changed = True
+            elif (reason := self._brokering.why_not(plan.ad(0, ""))) != job.reason:
+                jobs.change(store, job, reason=reason)
+            return
+        parked = workunits.in_state(store, job, PARKED)
+        matched = [unit.idx for unit in parked if fits(plan.ad(unit.idx, unit.line))]
+        if workunits.move(store, job, matched, PARKED, workunits.DUE):
+            jobs.settle(store, job)
+            self._changed = True
+
+    def _candidates(self, job: JobRow, plan: Plan, unit: Workunit) -> list[Element]:
+        """The CEs that fit, without those to avoid, unless that would leave none."""
+        fitting = dict(self._brokering.fits(plan.ad(unit.idx, unit.line)))
+        candidates = [each for each in self._elements.all if each.name in fitting]
+        tried = self._tried(job, unit)
+        hosts = {each.host() for each in self._elements.all if each.name in tried}
+        candidates = [each for each in candidates if not each.is_rested()] or candidates
+        candidates = [each for each in candidates if each.name not in tried] or candidates
+        return [each for each in candidates if not hosts or each.host() not in hosts] or candidates
+
+    def _tried(self, job: JobRow, unit: Workunit) -> frozenset[str]:
+        if unit.attempts < unit.wave or len(self._elements.by_key) == 1:
+            return frozenset()
+        return history.ces_that_failed(self._store, job, unit)
+
+    def _likeness(self, job: JobRow, plan: Plan, unit: Workunit) -> object:
+        """Workunits that are alike in this can share a bundle."""
+        if plan.uniform:
+            return self._tried(job, unit)
+        fits = self._brokering.fits(plan.ad(unit.idx, unit.line))
+        return self._tried(job, unit), fits, plan.template(unit.idx, unit.line).cpus
+
+    def _launch(self) -> None:
+        """One that is recorded but never launched is found gone, and its workunits come back."""
+        for number, manifest, element, cpus in self._packed:
+            folder = BundleFolder(self._site.layout.bundle(number))
+            try:
+                folder.create(manifest)
+                element.backend.submit(folder, cpus, urgent=self._alone is not None)
+            except BaseException:
+                element.backend.withdraw([folder])
+                folder.recall()
+                raise
+        self._packed = []

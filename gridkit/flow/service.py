@@ -1,0 +1,170 @@
+"""All that a user may ask about jobs, by id, with plain records for answers.
+
+A failure that concerns one id of several is a record too: `id`, `error` and `exit`.
+"""
+
+from __future__ import annotations
+
+import time
+
+from gridkit.base.errors import BadInput, GridError, did_you_mean, printable
+from gridkit.flow import status
+from gridkit.flow.site import Site, UnknownJob
+from gridkit.jobs.job import is_job_id
+from gridkit.state import jobs, registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Sequence
+
+    from gridkit.flow.status import Plain
+    from gridkit.state.jobs import JobRow
+
+_SETTLED = (*jobs.FINAL_STATES, "held", "waiting")
+_LONGEST_POLL = 0.5
+
+
+class Service:
+    """With `owner`, nobody else's jobs exist."""
+
+    def __init__(self, site: Site, owner: str | None = None) -> None:
+        self.site = site
+        self._store = site.store
+        self._owner = owner
+
+    def job(self, job_id: str) -> JobRow:
+        whole, dot, _ = job_id.partition(".")
+        try:
+            job = self.site.look_up(whole)
+        except UnknownJob:
+            raise UnknownJob(job_id) from None
+        if not self._is_visible(job):
+            raise UnknownJob(job_id)
+        if dot:
+            raise BadInput(f"{job_id} is one wave; this takes the id of the whole job, {whole}")
+        return job
+
+    def status(self, ids: Sequence[str] | None, *, waves: bool = False) -> Iterator[Plain]:
+        """Of all jobs, for None."""
+        store = self._store
+        running = status.running_counts(store)
+
+        def of_job(job: JobRow) -> Iterator[Plain]:
+            yield status.job_status(store, job, running[job.key])
+            if waves and job.waves:
+                yield from status.wave_statuses(store, job, running[job.key])
+
+        def of_id(job_id: str) -> Iterable[Plain]:
+            job = self.job(job_id.partition(".")[0])
+            if job.id == job_id:
+                return of_job(job)
+            found = status.wave_statuses(store, job, running[job.key]) if job.waves else ()
+            for record in found:
+                if record["id"] == job_id:
+                    return [record]
+            raise UnknownJob(job_id)
+
+        if ids is not None:
+            return _each(ids, of_id)
+        visible = filter(self._is_visible, self.site.every_job(self._owner))
+        return (record for job in visible for record in of_job(job))
+
+    def workunits(self, ids: Sequence[str]) -> Iterator[Plain]:
+        return _each(ids, lambda job_id: status.workunit_statuses(self.site, self.job(job_id)))
+
+    def log(
+        self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
+    ) -> Iterator[Plain]:
+        from gridkit.flow.listings import log
+
+        return _each(
+            ids, lambda each: log(self.site, self.job(each), attempts=attempts, index=index)
+        )
+
+    def queue(self, names: Sequence[str]) -> Iterator[Plain]:
+        """One record for each subproject. A name is a subproject's, or a job's id."""
+        from gridkit.flow.listings import queue
+
+        store = self._store
+        held = [
+            each.name
+            for each in registry.every(store, registry.Subproject)
+            if self._holds(each.name)
+        ]
+        ids = {name for name in names if is_job_id(name) and name not in held}
+        whole = set(names) - ids
+        for name in sorted(whole.difference(held)):
+            raise BadInput(
+                f"there is no subproject or job {printable(name)}{did_you_mean(name, held)}"
+            )
+        wanted = whole | {self.job(job_id).subproject for job_id in ids}
+        for name in held:
+            if name in wanted or not names:
+                record = queue(self.site, registry.get(store, registry.Subproject, name))
+                listed = [job for job in record["jobs"] if self._owner in (None, job["owner"])]
+                if record["next"] not in {job["id"] for job in listed}:
+                    record["next"] = None
+                everything = name in whole or not names
+                yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
+
+    def wait(
+        self, ids: Sequence[str], seconds: float | None, on_poll: Callable[[list[Plain]], None]
+    ) -> list[Plain]:
+        """Their statuses, once each has ended or cannot go on, or else when the time is up."""
+        deadline = None if seconds is None else time.monotonic() + seconds
+        records = dict(zip(ids, self.status(ids)))
+        pause = 0.01
+        while True:
+            on_poll(list(records.values()))
+            going = [job_id for job_id, record in records.items() if not is_settled(record)]
+            if not going or (deadline is not None and time.monotonic() > deadline):
+                return list(records.values())
+            time.sleep(pause + len(going) * 1e-3)
+            pause = min(_LONGEST_POLL, pause * 1.1)
+            records.update(zip(going, self.status(going)))
+
+    def act(self, action: str, ids: Sequence[str], number: int = 0) -> Iterator[Plain]:
+        """Change jobs. `number` is the new priority or place."""
+        from gridkit.flow import control
+
+        site = self.site
+        stopped = []
+        actions: dict[str, Callable[[str], str | None]] = {
+            "cancel": lambda each: control.cancel(site, each),
+            "erase": lambda each: control.erase(site, each),
+            "hold": lambda each: control.hold(site, each, "held on request"),
+            "release": lambda each: control.release(site, each),
+            "retry": lambda each: control.retry(site, each, cancelled_too=False),
+            "resume": lambda each: control.retry(site, each, cancelled_too=True),
+            "priority": lambda each: control.set_priority(site, each, number),
+            "move": lambda each: control.move(site, each, number),
+        }
+
+        def do(job_id: str) -> Iterator[Plain]:
+            self.job(job_id)
+            note = actions[action](job_id)
+            if action == "cancel":
+                stopped.append(site.look_up(job_id))
+            yield {"id": job_id, "note": note or ""}
+
+        yield from _each(ids, do)
+        if stopped:
+            control.wait_for_runners(site, stopped)
+
+    def _is_visible(self, job: JobRow) -> bool:
+        return self._owner is None or (job.owner == self._owner and self._holds(job.subproject))
+
+    def _holds(self, subproject: str) -> bool:
+        return self._owner is None or subproject in registry.granted(self._store, self._owner)
+
+
+def is_settled(record: Plain) -> bool:
+    return "error" in record or (record["state"] in _SETTLED and not record["counts"]["running"])
+
+
+def _each(ids: Sequence[str], answer: Callable[[str], Iterable[Plain]]) -> Iterator[Plain]:
+    for job_id in ids:
+        try:
+            yield from answer(job_id)
+        except GridError as error:
+            yield {"id": job_id, "error": str(error), "exit": error.exit_status}

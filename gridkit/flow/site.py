@@ -1,0 +1,152 @@
+"""A site: its spool, its store, and the step of a job from the one to the other."""
+
+from __future__ import annotations
+
+import os
+import time
+from functools import lru_cache
+
+from gridkit.base.errors import BadInput, printable
+from gridkit.base.files import list_folder, remove_file
+from gridkit.base.home import home_folder
+from gridkit.base.locks import is_locked
+from gridkit.jobs.job import Job, is_job_id
+from gridkit.state import jobs
+from gridkit.state.spool import Spool
+from gridkit.state.store import Store, log
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.broker.resources import Resources
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.jobs import JobRow
+
+_ADMITTED_AT_ONCE = 500
+
+
+class UnknownJob(BadInput):
+    def __init__(self, job_id: str) -> None:
+        super().__init__(f"there is no job {printable(job_id[:80])}")
+
+
+class Site:
+    def __init__(self) -> None:
+        self.store = Store(home_folder())
+        self.layout = self.store.layout
+        self.spool = Spool(self.layout.spool)
+        self.plan = lru_cache(maxsize=64)(self._plan)
+
+    def record(self, job_id: str) -> Job:
+        from gridkit.state import archive
+
+        try:
+            file = self.spool.open(job_id)
+        except FileNotFoundError:
+            raise archive.Damaged("it is gone") from None
+        with file:
+            return archive.read_record(file)
+
+    def _plan(self, job_id: str) -> Plan:
+        from gridkit.jobs.plan import Plan
+
+        return Plan(self.record(job_id))
+
+    def unpack(self, job_id: str) -> None:
+        from gridkit.state import archive
+
+        with self.spool.open(job_id) as file:
+            archive.unpack(file, self.layout.job(job_id).unpacked)
+
+    def admit(self, job_ids: list[str] | None = None) -> bool:
+        """Give each new job in the spool, or just these, its row in the store."""
+        job_ids = self.spool.new_ids() if job_ids is None else job_ids
+        for first in range(0, len(job_ids), _ADMITTED_AT_ONCE):
+            some = job_ids[first : first + _ADMITTED_AT_ONCE]
+            with self.store:
+                for job_id in some:
+                    if not jobs.by_id(self.store, job_id) and (row := self._spooled(job_id)):
+                        key = jobs.add(self.store, row)
+                        log(self.store, key, "admitted", row.reason)
+            for job_id in some:
+                self.spool.mark_admitted(job_id)
+        return bool(job_ids)
+
+    def look_up(self, job_id: str) -> JobRow:
+        """A job as it stands. One that is still in the spool alone has the key 0."""
+        row = None
+        if is_job_id(job_id):
+            row = jobs.by_id(self.store, job_id) or self._spooled(job_id)
+        if row is None or row.stop == jobs.ERASED:
+            raise UnknownJob(job_id)
+        return row
+
+    def admitted(self, job_id: str) -> JobRow:
+        """A job's row in the store, for those who mean to change it."""
+        if not self.look_up(job_id).key:
+            self.admit([job_id])
+        return self.look_up(job_id)
+
+    def spooled_only(self) -> list[JobRow]:
+        new_ids = [job_id for job_id in self.spool.new_ids() if not jobs.by_id(self.store, job_id)]
+        return [row for row in map(self._spooled, new_ids) if row]
+
+    def every_job(self, owner: str | None = None) -> list[JobRow]:
+        # The spool first: a job that leaves it meanwhile is in the store by then.
+        rows = {row.id: row for row in self.spooled_only() if owner in (None, row.owner)}
+        rows.update((row.id, row) for row in jobs.every(self.store, owner))
+        kept = (row for row in rows.values() if row.stop != jobs.ERASED)
+        return sorted(kept, key=lambda row: row.submitted)
+
+    def running_alone(self) -> set[int]:
+        """The keys of the jobs that some gk-run is running. Nobody else feeds or sends them."""
+        keys = set()
+        for job_id in list_folder(self.layout.alone):
+            row = jobs.by_id(self.store, job_id)
+            if row and is_locked(f"{self.layout.alone}/{job_id}"):
+                keys.add(row.key)
+            elif row:
+                remove_file(f"{self.layout.alone}/{job_id}")
+        return keys
+
+    def ring(self) -> None:
+        """Wake the feeders and dispatchers."""
+        from gridkit.base.bells import ring
+
+        ring(self.layout.bells)
+
+    def _spooled(self, job_id: str) -> JobRow | None:
+        if not self.spool.path_of(job_id):
+            return None
+        try:
+            row = jobs.row_for(self.record(job_id))
+        except BadInput as error:
+            if not self.spool.path_of(job_id):
+                return None
+            unknown = Job(id=job_id, name="?", subproject="?", owner="?", submitted=time.time())
+            row = jobs.row_for(unknown)
+            row.state = row.stop = jobs.HELD
+            row.reason = str(error)
+        row.id = job_id
+        return row
+
+
+def local_user() -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid{os.getuid()}"
+
+
+def site_resources() -> Resources:
+    """The site's own CEs as they are now."""
+    from gridkit.broker.resources import Resources
+    from gridkit.flow.elements import Elements
+    from gridkit.state import bundles
+
+    site = Site()
+    elements = Elements(site)
+    elements.refresh()
+    elements.count(bundles.out(site.store))
+    return Resources.from_ads([element.ad() for element in elements.all])

@@ -1,0 +1,189 @@
+"""Looking after a site: check, backup and purge."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+
+from gridkit.base.errors import BadInput
+from gridkit.base.files import list_folder, remove_tree, sync, sync_all
+from gridkit.base.locks import Lock, is_locked
+from gridkit.bundle.folder import BundleFolder
+from gridkit.flow import control, verdicts
+from gridkit.flow.collect import Collector
+from gridkit.flow.elements import Elements
+from gridkit.state import bundles, history, jobs, workunits
+from gridkit.state.layout import Layout
+from gridkit.state.spool import Spool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.flow.site import Site
+    from gridkit.state.jobs import JobRow
+
+    # What is wrong, and whether it has been repaired.
+    Finding = tuple[str, bool]
+
+
+def check(site: Site) -> Iterator[Finding]:
+    """Compare spool, store and folders. Nothing that may be somebody's result is removed."""
+    store, spool, layout = site.store, site.spool, site.layout
+    faults = store.faults()
+    if faults:
+        yield from (
+            (f"{layout.store}: {fault}; restore it from a backup", False) for fault in faults
+        )
+        return
+    for path in spool.sweep():
+        yield f"{path} was left by a submission that did not finish", True
+    for job_id in spool.admitted_ids():
+        if not jobs.by_id(store, job_id) and spool.path_of(job_id):
+            spool.mark_new(job_id)
+            yield f"{job_id} was in the spool and unknown to the store", True
+    site.admit()
+    with Lock(layout.dispatch_lock):
+        Collector(site, Elements(site)).collect()
+        found = list(_stray_bundles(site))
+    yield from found
+    for job in list(jobs.every(store)):
+        if job.stop == jobs.ERASED:
+            control.finish_erasing(site, job)
+            yield f"{job.id} was half erased", True
+        else:
+            yield from _check_job(site, job)
+    for name in list_folder(layout.jobs):
+        if not jobs.by_id(store, name) and os.path.exists(path := f"{layout.jobs}/{name}"):
+            if set(list_folder(path)) <= {"unpacked"}:
+                remove_tree(path)
+            yield f"{path} belongs to no job", not os.path.exists(path)
+    site.running_alone()
+    site.ring()
+
+
+def _stray_bundles(site: Site) -> Iterator[Finding]:
+    known = {str(bundle.number) for bundle in bundles.out(site.store)}
+    for name in set(list_folder(site.layout.bundles)) - known:
+        folder = BundleFolder(f"{site.layout.bundles}/{name}")
+        if is_locked(folder.lock):
+            folder.cancel()
+            yield f"{folder.path} has a runner that the store does not know; check again", False
+        else:
+            remove_tree(folder.path)
+            yield f"{folder.path} belonged to no bundle", True
+
+
+def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
+    store, folder = site.store, site.layout.job(job.id)
+    if not site.spool.path_of(job.id):
+        if jobs.by_key(store, job.key):
+            yield f"{job.id} has lost its archive in the spool", False
+        return
+    if not _books_are_right(site, job):
+        with store:
+            job = jobs.by_key(store, job.key) or job
+            repaired = not _books_are_right(site, job)
+            if repaired:
+                jobs.change(store, job, **workunits.recount(store, job))
+                verdicts.put_back(store, job, _forgotten(site, job))
+                jobs.settle(store, job)
+        if repaired:
+            yield f"{job.id}: its counters and its workunits disagreed", True
+    if job.unpacked and not job.ended and not os.path.isdir(folder.files):
+        site.unpack(job.id)
+        yield f"{job.id} had lost its unpacked inputs", True
+    missing = [
+        unit.idx
+        for unit in workunits.every(store, job)
+        if unit.state == workunits.DONE
+        and unit.has_files
+        and not os.path.isdir(folder.output(unit.idx))
+    ]
+    if missing:
+        control.collect_now(site)
+        missing = [index for index in missing if not os.path.isdir(folder.output(index))]
+    if missing:
+        yield (
+            f"{job.id} has lost the results of {len(missing)} workunits, from {missing[0]} on",
+            False,
+        )
+    if job.state == "done" and job.waves:
+        from gridkit.flow.results import drop_checkpoint
+
+        for attempt in history.attempts(store, job, 0, job.total - 1):
+            if drop_checkpoint(folder, attempt.wave, attempt.idx):
+                yield f"{job.id}: workunit {attempt.idx} had a checkpoint left over", True
+
+
+def _books_are_right(site: Site, job: JobRow) -> bool:
+    counted = workunits.recount(site.store, job)
+    return counted.items() <= vars(job).items() and not _forgotten(site, job)
+
+
+def _forgotten(site: Site, job: JobRow) -> list[int]:
+    """Workunits that count as sent, and are in no bundle."""
+    store = site.store
+    out = {index for each in bundles.out(store, job.key) for index in bundles.pending(store, each)}
+    return [at for at in workunits.indexes_in_state(store, job, workunits.SENT) if at not in out]
+
+
+def backup(site: Site, target: str) -> None:
+    """Make `target` a home of its own, as the site was at one moment. The site runs on."""
+    layout = site.layout
+    target = os.path.abspath(target)
+    if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
+        raise BadInput(f"{target} exists and is not an empty folder")
+    if f"{os.path.realpath(target)}/".startswith(f"{os.path.realpath(layout.home)}/"):
+        raise BadInput(f"{target} is inside the home that it would back up")
+    copy = Layout(f"{target}.{os.urandom(4).hex()}.partial")
+    written: list[str] = []
+    try:
+        os.makedirs(copy.home, 0o700)
+        copy.make_folders()
+        with Lock(layout.dispatch_lock):
+            Collector(site, Elements(site)).collect()
+            site.store.copy_to(copy.store)
+            known = [job.id for job in jobs.every(site.store)]
+            # Results stay as they are once in place, but a checkpoint goes when the next comes.
+            for job_id in known:
+                _copy_tree(layout.job(job_id).waves, copy.job(job_id).waves, written)
+        for job_id in known:
+            for part in set(list_folder(layout.job(job_id).path)) - {"waves"}:
+                _copy_tree(
+                    f"{layout.jobs}/{job_id}/{part}", f"{copy.jobs}/{job_id}/{part}", written
+                )
+        written += site.spool.copy_into(Spool(copy.spool))
+        for name in set(list_folder(layout.home)).intersection(layout.CONFIGURATION):
+            written.append(shutil.copy2(f"{layout.home}/{name}", copy.home))
+        sync_all([*written, copy.store, copy.jobs, copy.home])
+        os.rename(copy.home, target)
+        sync(os.path.dirname(target))
+    finally:
+        remove_tree(copy.home)
+
+
+def _copy_tree(source: str, target: str, written: list[str]) -> None:
+    """What is erased meanwhile is left out."""
+    try:
+        if os.path.isdir(source) and not os.path.islink(source):
+            os.makedirs(target)
+            for name in os.listdir(source):
+                _copy_tree(f"{source}/{name}", f"{target}/{name}", written)
+            shutil.copystat(source, target)
+            written += [target, os.path.dirname(target)]
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)
+            written += [] if os.path.islink(target) else [target]
+    except FileNotFoundError:
+        pass
+
+
+def purge(site: Site, seconds: float, *, dry_run: bool) -> Iterator[str]:
+    """Erase the jobs that ended longer ago than this. Yields their ids."""
+    for job in site.every_job():
+        if job.ended and job.ended < time.time() - seconds:
+            if not dry_run:
+                control.erase(site, job.id)
+            yield job.id

@@ -1,0 +1,1 @@
+"""Plain records as text for people, and as JSON for programs."""

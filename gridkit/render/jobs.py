@@ -1,0 +1,138 @@
+"""Statuses, queues and logs as lines of text."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import printable
+from gridkit.render.text import counted, duration, indented, moment, ranges, rate, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+    Plain = dict[str, Any]
+
+_TAIL_LINES = 10
+_MOST_CAUSES = 10
+
+
+def status_lines(records: Iterable[Plain], *, details: bool) -> Iterator[str]:
+    listed = list(records)
+    if not listed:
+        return
+    headings = (
+        "ID",
+        "STATE",
+        ">DONE",
+        ">RUNNING",
+        ">FAILED",
+        ">PROGRESS",
+        ">RATE",
+        ">LEFT",
+        "NAME",
+    )
+    lines = table(headings, map(_status_row, listed))
+    yield next(lines)
+    for record, line in zip(listed, lines):
+        yield line
+        yield from (f"    {note}" for note in notes(record, details=details))
+
+
+def _status_row(record: Plain) -> tuple[object, ...]:
+    counts = record["counts"]
+    return (
+        *(record["id"], record["state"], f"{counts['done']}/{record['total']}"),
+        *(counts["running"], counts["failed"], progress(record), rate(record["rate"])),
+        *(duration(record["seconds_left"]), record["name"]),
+    )
+
+
+def progress(record: Plain) -> str:
+    percent = f"{int(record['percent'])} %"
+    waves = record.get("waves")
+    if not waves:
+        return percent
+    extra = f" (+{waves['extra']})" if waves["extra"] else ""
+    return f"{waves['planned']}{extra} waves, {percent}"
+
+
+def notes(record: Plain, *, details: bool) -> Iterator[str]:
+    """Why a job stands still, and what went wrong in it."""
+    first, _, rest = record["reason"].partition("\n")
+    if first:
+        yield printable(first)
+        yield from _tail(rest if details else "")
+    for group in (*record["failures"][:_MOST_CAUSES], *record["warnings"]):
+        count, shown = group["count"], group["workunits"]
+        which = ranges(shown) + (",..." if count > len(shown) else "")
+        subject = f"workunit {which}" if count == 1 else f"{count:,} workunits ({which})"
+        yield f"{subject}: {printable(group['cause'])}"
+        yield from _tail(group["detail"] if details else "")
+    if len(record["failures"]) > _MOST_CAUSES:
+        yield f"and {counted(len(record['failures']) - _MOST_CAUSES, 'other cause')}"
+
+
+def ending(record: Plain) -> list[str]:
+    """What to tell someone who has waited for a job; nothing if all went well."""
+    lines = list(notes(record, details=True))
+    if record["state"] == "done" and not lines:
+        return []
+    done = f"{record['counts']['done']:,} of {counted(record['total'], 'workunit')} done"
+    state = {"waiting": "waiting, as no CE matches"}.get(record["state"], record["state"])
+    return [
+        f"{record['id']} ({printable(record['name'])}): {state}; {done}",
+        *(f"  {line}" for line in lines),
+    ]
+
+
+def _tail(text: str) -> list[str]:
+    return indented(text, "  | ")[-_TAIL_LINES:]
+
+
+def workunit_lines(records: Iterable[Plain]) -> Iterator[str]:
+    headings = (">INDEX", "STATE", ">WAVE", ">TRIES", ">EXIT", ">TIME", "CE", "NAME", "CAUSE")
+    return table(
+        headings,
+        (
+            (
+                *(each["index"], each["state"], each["wave"], each["attempts"], each["status"]),
+                *(duration(each["seconds"]), each["ce"], each["name"], _cause_of(each)),
+            )
+            for each in records
+        ),
+    )
+
+
+def _cause_of(record: Plain) -> str:
+    last_line = record["detail"].rpartition("\n")[2]
+    return ": ".join(filter(None, (record["cause"], last_line)))
+
+
+def queue_lines(records: Iterable[Plain]) -> Iterator[str]:
+    for number, record in enumerate(records):
+        if number:
+            yield ""
+        yield "{subproject}: {unsent} unsent (MIN {min}, MAX {max})".format_map(record)
+        headings = (">PLACE", "ID", "OWNER", ">PRIORITY", "STATE", ">UNSENT", ">DONE", "NAME")
+        rows = [
+            (
+                f"{'next ' if job['id'] == record['next'] else ''}{job['place']}",
+                *(job["id"], job["owner"], job["priority"], job["state"], job["counts"]["unsent"]),
+                *(f"{job['counts']['done']}/{job['total']}", job["name"]),
+            )
+            for job in record["jobs"]
+        ]
+        if rows:
+            yield from table(headings, rows)
+
+
+def log_lines(records: Iterable[Plain]) -> Iterator[str]:
+    for each in records:
+        if each["event"] == "attempt":
+            wave = f" wave {each['wave']}" if each["wave"] else ""
+            took = duration(each["time"] - each["started"])
+            what = f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"
+            text = f"{what}, {took}: {_cause_of(each) or 'done'}"
+        else:
+            text = ": ".join(filter(None, (each["event"], each["detail"].replace("\n", " | "))))
+        yield f"{moment(each['time'])}  {each['id']}  {printable(text)}"

@@ -1,0 +1,65 @@
+"""A line of progress on standard error, when that is a terminal."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from gridkit.render.jobs import progress
+from gridkit.render.text import duration, rate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.render.jobs import Plain
+
+_INTERVAL = 0.1
+_BAR = 20
+
+
+class ProgressLine:
+    def __init__(self) -> None:
+        self._enabled = sys.stderr.isatty()
+        self._shown_at = 0.0
+
+    def is_due(self) -> bool:
+        return self._enabled and time.monotonic() > self._shown_at + _INTERVAL
+
+    def show(self, text: str) -> None:
+        if self._enabled:
+            self._shown_at = time.monotonic()
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            sys.stderr.write(f"\r{text[: width - 1]}\x1b[K")
+            sys.stderr.flush()
+
+    def __enter__(self) -> ProgressLine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown_at:
+            sys.stderr.write("\n")
+
+    def show_jobs(self, records: list[Plain]) -> None:
+        records = [record for record in records if "error" not in record]
+        if not records:
+            return
+        total = sum(record["total"] for record in records)
+        done, running, failed = (
+            sum(record["counts"][name] for record in records)
+            for name in ("done", "running", "failed")
+        )
+        parts = [
+            f"{done}/{total} done",
+            running and f"{running} running",
+            failed and f"{failed} failed",
+        ]
+        fraction = (done + failed) / total
+        if len(records) == 1:
+            left = records[0]["seconds_left"]
+            if records[0].get("waves"):
+                parts.append(progress(records[0]))
+                fraction = min(1, records[0]["percent"] / 100)
+            parts += [rate(records[0]["rate"]), left and f"{duration(left)} left"]
+        self.show(
+            f"[{'#' * int(_BAR * fraction):-<{_BAR}}] {', '.join(map(str, filter(None, parts)))}"
+        )
