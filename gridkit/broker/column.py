@@ -173,9 +173,10 @@ class Column:
         return true, comparable ^ true, self.undefined_rows
 
     def equal_to(self, number: int) -> int:
-        values, end = self.values, self.ends[0]
-        start = bisect_left(values, number, 0, end)
-        return self.between(start, bisect_right(values, number, start, end))
+        return self._with_key(self.values, number, 0, self.ends[0])
+
+    def _with_key(self, keys: list[Any], key: Any, start: int, end: int) -> int:
+        return self.between(bisect_left(keys, key, start, end), bisect_right(keys, key, start, end))
 
     @cached_property
     def _string_keys(self) -> list[bytes]:
@@ -214,6 +215,17 @@ class Column:
         """`member(item, value)`."""
         true = self.listing(self._spellings.get(fold_case(item), ()))
         return true, self.between(*self.ends[1:]) ^ true, self.undefined_rows
+
+    def among(self, items: list[Value]) -> Verdict | None:
+        """`member(value, items)`, if every defined value is a string."""
+        start, end = self.ends[:2]
+        strings = self.between(start, end)
+        if strings | self.undefined_rows != self._everything:
+            return None
+        true = 0
+        for key in {_string_order(item) for item in items if type(item) is str}:
+            true |= self._with_key(self._string_keys, key, start, end)
+        return true, strings ^ true, self.undefined_rows
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:

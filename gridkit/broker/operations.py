@@ -104,9 +104,14 @@ class Membership(Builtin):
     logical = True
 
     def _look_up(self, work: Work) -> Verdict | None:
-        for item, items in (self.operands, self.operands[::-1]):
-            if type(item) is Constant and type(item.value) is str and type(items) is Published:
-                return items.column.member(item.value)
+        for constant, published in (self.operands, self.operands[::-1]):
+            if type(constant) is Constant and type(published) is Published:
+                if type(constant.value) is str:
+                    return published.column.member(constant.value)
+                if type(constant.value) is list and (
+                    found := published.column.among(constant.value)
+                ):
+                    return found
         return super()._look_up(work)
 
 

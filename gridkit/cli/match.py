@@ -6,7 +6,7 @@ import gc
 import random
 import sys
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput
+from gridkit.base.errors import EXIT_NO, EXIT_OK
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.match import Matcher
 from gridkit.broker.snapshot import load_resources
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     # Ads and terms are millions of small objects in no cycles, which the collector would only walk.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     random.seed(args.seed)  # for random() in a job
-    files = {path: _read_job(path) for path in args.jdl if path != "-"}
+    files = {path: parse_ad(read_text(path, MAX_AD_SIZE), path) for path in args.jdl if path != "-"}
     report = _Report(Matcher(_resources(args.resources)), args)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
@@ -61,13 +61,6 @@ def _resources(path: str | None) -> Resources:
     from gridkit.flow.site import site_resources
 
     return site_resources()
-
-
-def _read_job(path: str) -> ClassAd:
-    job = parse_ad(read_text(path, MAX_AD_SIZE), path)
-    if not job:
-        raise BadInput(f"{path}: there is no job in this file")
-    return job
 
 
 class _Report:
