@@ -1,5 +1,13 @@
+import contextlib
+import os
+import signal
+
 import pytest
+from sites import processes_of
 from support import run_command
+
+# Or every command would compile its modules anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(autouse=True)
@@ -7,7 +15,11 @@ def home(tmp_path_factory, monkeypatch):
     """Every test has a site of its own."""
     folder = tmp_path_factory.mktemp("site") / "home"
     monkeypatch.setenv("GRIDKIT_HOME", str(folder))
-    return folder
+    yield folder
+    if (folder / "ces").exists():  # a test that failed may have left workunits running
+        for pid in processes_of(folder):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 @pytest.fixture

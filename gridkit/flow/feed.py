@@ -133,7 +133,7 @@ class Pool:
         elif self._wanted:
             room = self._wanted = min(self._wanted, max(0, room))
         filling = self._wanted > 0
-        if room <= 0 or not (filling or (serve and count)):
+        if room <= 0 or not (filling or (serve and jobs.any_ready(self._store, subproject.name))):
             return False
         queues = {
             owner: self._queue_of(owner, subproject, _JOBS_IN_A_ROUND if filling else 1)

@@ -33,15 +33,18 @@ class Service:
         self._owner = owner
 
     def job(self, job_id: str) -> JobRow:
-        whole, dot, _ = job_id.partition(".")
+        job = self._whole(job_id)
+        if job.id != job_id:
+            raise BadInput(f"this takes the id of the whole job, {job.id}, not of one wave")
+        return job
+
+    def _whole(self, job_id: str) -> JobRow:
         try:
-            job = self.site.look_up(whole)
+            job = self.site.look_up(job_id.partition(".")[0])
         except UnknownJob:
             raise UnknownJob(job_id) from None
         if not self._is_visible(job):
             raise UnknownJob(job_id)
-        if dot:
-            raise BadInput(f"{job_id} is one wave; this takes the id of the whole job, {whole}")
         return job
 
     def status(self, ids: Sequence[str] | None, *, waves: bool = False) -> Iterator[Plain]:
@@ -55,7 +58,7 @@ class Service:
                 yield from status.wave_statuses(store, job, running[job.key])
 
         def of_id(job_id: str) -> Iterable[Plain]:
-            job = self.job(job_id.partition(".")[0])
+            job = self._whole(job_id)
             if job.id == job_id:
                 return of_job(job)
             found = status.wave_statuses(store, job, running[job.key]) if job.waves else ()

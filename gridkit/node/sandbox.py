@@ -25,7 +25,7 @@ class Sandbox:
         self._kept: set[str] | None = None
         self._links: list[str] = []
         self._shared_inputs: list[str] = []
-        self._given: set[str] = set()
+        self._given: dict[str, float] = {}  # each input's modification time
 
     def enter(self, task: Task, broker_info: str) -> None:
         os.mkdir(self.path, 0o700)
@@ -33,13 +33,16 @@ class Sandbox:
         if broker_info:
             self._link(broker_info, BROKER_INFO)
         for source in task.carried:
-            _copy(source, os.path.basename(source))
+            name = os.path.basename(source)
+            _copy(source, name)
+            if not task.in_waves:  # a wave hands on all that it got
+                self._given[name] = os.stat(name).st_mtime
         for relative in task.inputs:
             name = os.path.basename(relative)
             if task.carried and os.path.lexists(name):
                 continue
             source = f"{self._manifest.input_folder}/{relative}"
-            self._given.add(name)
+            self._given[name] = self._manifest.input_stamp
             # An input that only this workunit uses is stored writable, and is its own to change.
             if self._unspoiled(source).st_mode & stat.S_IWUSR:
                 _copy(source, name)
@@ -120,7 +123,7 @@ class Sandbox:
 
     def _is_untouched_input(self, path: str) -> bool:
         try:
-            return path in self._given and os.stat(path).st_mtime == self._manifest.input_stamp
+            return path in self._given and os.stat(path).st_mtime == self._given[path]
         except OSError:
             return False
 

@@ -148,6 +148,11 @@ def with_ready(store: Store, owner: str, skip: int) -> JobRow | None:
     return store.one(JobRow, f"{sql} LIMIT 1 OFFSET ?", owner, skip)
 
 
+def any_ready(store: Store, subproject: str) -> bool:
+    sql = f"SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND subproject = ? LIMIT 1"
+    return bool(store.value(sql, subproject))
+
+
 def has_ready_ahead(store: Store, job: JobRow) -> bool:
     """Whether it, or a job that its owner has put before it, has workunits ready."""
     sql = f"""SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND owner = ?1 AND

@@ -1,0 +1,265 @@
+"""The main job, through gk-run."""
+
+import os
+import pty
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from sites import (
+    Background,
+    admin,
+    assert_nothing_left,
+    lines_in,
+    processes_of,
+    records,
+    script,
+    shell_job,
+    tree,
+    write,
+)
+from support import ROOT, command_line, wait_until
+
+
+def test_the_readme_example_counts_the_primes(gk, home):
+    folder = gk("gk-run", ROOT / "conf/examples/primes/primes.jdl").stdout.strip()
+    counts = [int(Path(f"{folder}/{index}/stdout").read_text()) for index in range(100)]
+    assert (counts[0], sum(counts)) == (78498, 5761455)
+    assert Path(f"{folder}/0/widest-gap.txt").read_text() == "492113 492227\n"
+    assert_nothing_left(home)
+
+
+def test_every_attribute_of_a_plain_job(gk):
+    write("data/a.dat", "A")
+    write("data/b.dat", "B")
+    write("in.txt", "from stdin\n")
+    script("before.sh", 'echo "before $1" > order')
+    script("after.sh", "echo after >> order")
+    job = shell_job(
+        """
+        cat - a.dat b.dat; echo "|$1|$2|$GREETING|$TWICE|$LITERAL"; echo oops >&2; echo main >> order
+        [ "$PWD" = "$TMPDIR" ] && mkdir -p deep/er && echo 1 > deep/er/x.csv && echo 2 > y.csv
+        """,
+        """
+        Arguments = "'one arg' two"; StdInput = "in.txt"; StdOutput = "out.txt"; StdError = "err.txt";
+        Environment = {"GREETING=hi there", "TWICE=$GREETING ${GREETING}", "LITERAL='$HOME'"};
+        InputSandbox = {"job.sh", "data/*.dat", "in.txt", "before.sh", "after.sh"};
+        Prologue = "before.sh"; PrologueArguments = "it"; Epilogue = "after.sh";
+        OutputSandbox = {"out.txt", "order", "*.csv", "deep", "a.dat"};
+        """,
+    )
+    assert gk("gk-run", "--output", "out", job).stderr == ""
+    printed = "from stdin\nAB|one arg|two|hi there|hi there hi there|$HOME\n"
+    assert tree("out/0") == {
+        "stdout": printed,
+        "out.txt": printed,
+        "stderr": "oops\n",
+        "order": "before it\nmain\nafter\n",
+        "y.csv": "2\n",
+        "deep/er/x.csv": "1\n",
+        "a.dat": "A",
+    }
+
+
+def test_each_workunit_has_a_fresh_scratch_folder_that_is_cleaned(gk):
+    body = 'ls; echo "$TMPDIR" >&2; mkdir -p locked/in; chmod 0 locked/in locked'
+    gk("gk-run", "--output", "out", shell_job(body, "Parameters = 30;"))
+    assert {Path(f"out/{at}/stdout").read_text() for at in range(30)} == {"job.sh\n"}
+    folders = {Path(f"out/{at}/stderr").read_text().strip() for at in range(30)}
+    assert len(folders) == 30
+    assert not any(map(os.path.exists, folders))
+
+
+def test_a_failure_shows_its_status_and_stderr_and_is_not_retried(gk, tmp_path):
+    body = f"echo $1 >> {tmp_path}/runs; [ $1 != 2 ] || {{ seq 500 >&2; echo broke >&2; exit 7; }}"
+    job = shell_job(body, 'Parameters = 4; Arguments = "_PARAM_"; RetryCount = 3;')
+    errors = gk("gk-run", "--output", "out", job, status=1).stderr
+    assert "3 of 4 workunits done" in errors
+    assert "workunit 2: exit status 7" in errors
+    assert errors.endswith("| 500\n    | broke\n")
+    assert sorted(lines_in("runs")) == ["0", "1", "2", "3"]
+    assert len(lines_in("out/2/stderr")) == 501
+
+
+@pytest.mark.parametrize(
+    ("role", "counts", "runs", "cause"),
+    [
+        ("Prologue", "ShallowRetryCount = 2; RetryCount = 5;", 3, "shallow retry count (2)"),
+        ("Prologue", "ShallowRetryCount = -1; RetryCount = 1;", 2, "hit job retry count (1)"),
+        ("Epilogue", "RetryCount = 99;", 11, "epilogue: exit status 1; hit job retry count (10)"),
+    ],
+)
+def test_retry_counts_are_extra_attempts(gk, tmp_path, role, counts, runs, cause):
+    failing = script("fail.sh", f"echo x >> {tmp_path}/runs; exit 1")
+    job = write("job.jdl", f'Executable = "/bin/true"; {role} = "{failing}"; {counts}')
+    assert cause in gk("gk-run", job, status=1).stderr
+    assert len(lines_in("runs")) == runs
+
+
+def test_a_job_may_ask_for_its_own_failures_to_be_retried(gk, tmp_path):
+    body = f"echo x >> {tmp_path}/runs; echo try $(wc -l < {tmp_path}/runs); [ $(wc -l < {tmp_path}/runs) = 3 ]"
+    gk("gk-run", "--output", "out", shell_job(body, "RetryOnFailure = true;"))
+    assert tree("out") == {"0/stdout": "try 3\n", "0/stderr": ""}
+
+
+def test_a_job_that_matches_nothing_says_why_and_does_not_hang(gk):
+    job = write(
+        "job.jdl", 'Executable = "/bin/true"; Requirements = other.GlueCEInfoTotalCPUs > 99999;'
+    )
+    done = gk("gk-run", job, status=1)
+    assert "GlueCEInfoTotalCPUs > 99999" in done.stderr
+    assert done.stdout == ""
+    gk("gk-dispatch", "--drain")
+
+
+def test_the_local_ce_publishes_this_machine(gk):
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    clauses = (
+        f"other.GlueCEInfoTotalCPUs == {len(os.sched_getaffinity(0))}",
+        f"other.GlueHostMainMemoryRAMSize == {memory}",
+        "other.GlueHostProcessorLoadLast1Min >= 0",
+        "other.GlueCEPolicyMaxCPUTime > 2880",
+        # True only while the CE is not full, which must not count as matching nothing.
+        "other.GlueCEStateFreeCPUs > 0",
+    )
+    text = f'Executable = "/bin/true"; Parameters = 20; Requirements = {" && ".join(clauses)};'
+    assert (
+        gk("gk-match", write("job.jdl", text + 'VirtualOrganisation = "any";')).stdout == "local\n"
+    )
+    gk("gk-run", "job.jdl")
+
+
+@pytest.mark.parametrize(("slots", "cpus", "most"), [(3, 1, 3), (4, 2, 2)])
+def test_slots_and_cpu_number_bound_what_runs_at_once(gk, tmp_path, slots, cpus, most):
+    body = f"echo 1 >> {tmp_path}/log; sleep 0.2; echo -1 >> {tmp_path}/log; echo $GRIDKIT_CPUS"
+    gk(
+        "gk-run",
+        "--slots",
+        slots,
+        "--output",
+        "out",
+        shell_job(body, f"Parameters = 6; CpuNumber = {cpus};"),
+    )
+    steps = list(map(int, lines_in("log")))
+    assert max(sum(steps[:at]) for at in range(len(steps))) == most
+    assert lines_in("out/5/stdout") == [str(cpus)]
+
+
+def test_the_broker_chooses_between_configured_ces(gk):
+    admin("ce add fast --slots 8 --tag GEANT4 --attribute Speed=9")
+    admin("ce add slow --slots 8 --tag GEANT4 --attribute Speed=2")
+    admin("ce add private --slots 8 --tag GEANT4 --attribute Speed=99 --vo cms")
+    wants = """Parameters = 4; VirtualOrganisation = "atlas"; Rank = other.Speed;
+        Requirements = Member("GEANT4", other.GlueHostApplicationSoftwareRunTimeEnvironment);"""
+    gk("gk-run", "--output", "out", shell_job("echo $GRIDKIT_CE", wants))
+    assert set(tree("out").values()) == {"fast\n", ""}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_every_process_of_the_job(gk, home, tmp_path, number):
+    body = f"sleep 100 & setsid sleep 100 & echo partial; echo up >> {tmp_path}/up; wait"
+    with Background(
+        "gk-run", "--slots", 2, "--output", "out", shell_job(body, "Parameters = 9;")
+    ) as run:
+        wait_until(lambda: len(lines_in("up")) == 2)
+        assert run.stop(number) == 128 + number
+    assert not [line for line in processes_of(home).values() if "sleep" in line]
+    (record,) = records("gk-status")
+    assert (record["state"], record["counts"]["cancelled"]) == ("cancelled", 9)
+    assert lines_in("out/0/stdout") == ["partial"]
+    assert_nothing_left(home)
+
+
+def test_what_a_workunit_leaves_running_is_ended(gk, home):
+    gk("gk-run", shell_job("sleep 100 & setsid sleep 100 & sleep 0.05"))
+    assert_nothing_left(home)
+
+
+def test_progress_is_shown_on_a_terminal(gk):
+    ours, theirs = pty.openpty()
+    job = write("job.jdl", 'Executable = "/bin/true"; Parameters = 7;')
+    subprocess.run(
+        command_line("gk-run", job), stderr=theirs, stdout=subprocess.DEVNULL, check=True
+    )
+    assert "[####################] 7/7 done" in os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_earlier_results_are_neither_mixed_in_nor_lost(gk):
+    gk("gk-run", "--output", "out", shell_job("echo old", "Parameters = 3;"))
+    write("out/2024/notes.txt", "mine")
+    job = shell_job("echo new")
+    assert "--force" in gk("gk-run", "--output", "out", job, status=2).stderr
+    gk("gk-run", "--output", "out", "--force", job)
+    assert tree("out") == {"0/stdout": "new\n", "0/stderr": "", "2024/notes.txt": "mine"}
+
+
+def test_shared_inputs_are_linked_read_only_and_a_lone_workunits_are_its_own(gk):
+    write("in.dat", "data\n")
+    more = 'InputSandbox = {"job.sh", "in.dat"};'
+    gk(
+        "gk-run",
+        "--output",
+        "many",
+        shell_job("stat -L -c '%i %a' in.dat", more + "Parameters = 4;"),
+    )
+    (seen,) = set(tree("many").values()) - {""}
+    assert seen.endswith(" 444\n")
+    gk(
+        "gk-run",
+        "--output",
+        "one",
+        shell_job("echo more >> in.dat; gzip in.dat; zcat in.dat.gz", more),
+    )
+    assert lines_in("one/0/stdout") == ["data", "more"]
+
+
+def test_a_workunit_that_changes_a_shared_input_spoils_no_other(gk):
+    write("in.dat", "data\n")
+    body = "chmod u+w in.dat; echo more >> in.dat; cat in.dat"
+    job = shell_job(body, 'InputSandbox = {"job.sh", "in.dat"}; Parameters = 6;')
+    errors = gk("gk-run", "--output", "out", job, status=1).stderr
+    assert "the shared input in.dat was changed" in errors
+    assert "0 of 6 workunits done" in errors
+
+
+def test_outputs_never_follow_a_link_out_and_missing_ones_are_named(gk):
+    secret = write("secret", "hidden")
+    body = f"ln -s {secret} leak; mkdir d e; ln -s {secret} d/leak; mkfifo pipe; echo 1 > d/r; echo 2 > e/r; ln -s d/r ok"
+    job = shell_job(body, 'OutputSandbox = {"leak", "d", "pipe", "absent", "*/r", "ok"};')
+    assert "output missing" in gk("gk-run", "--output", "out", job).stderr
+    assert tree("out/0") == {
+        "stdout": "",
+        "stderr": "",
+        "d/r": "1\n",
+        "r": "1\n",
+        "r.2": "2\n",
+        "ok": "1\n",
+    }
+    assert records("gk-status")[0]["warnings"][0]["detail"] == "leak, d/leak, pipe, absent"
+
+
+def test_programs_that_cannot_start_are_explained(gk):
+    Path("dos.sh").write_bytes(b"#!/bin/sh\r\necho hi\r\n")
+    job = write("job.jdl", 'Executable = "dos.sh"; ShallowRetryCount = 0;')
+    assert "Windows line ends" in gk("gk-run", job, "dos.sh", status=1).stderr
+    write("bare.sh", "echo no first line\n")
+    gk("gk-run", "--output", "out", write("job.jdl", 'Executable = "bare.sh";'), "bare.sh")
+    assert lines_in("out/0/stdout") == ["no first line"]
+
+
+def test_a_workunit_gets_no_secrets_and_default_signals(gk, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "hush")
+    gk("gk-run", "--output", "out", shell_job("yes | head -1; env"))
+    assert "hush" not in tree("out")["0/stdout"]
+    assert f"PATH={os.environ['PATH']}" in lines_in("out/0/stdout")
+    assert lines_in("out/0/stderr") == []
+
+
+def test_a_deadline_ends_a_workunit(gk):
+    job = write(
+        "job.jdl", 'Executable = "/bin/sleep"; Arguments = "60"; Deadline = 1; RetryCount = 0;'
+    )
+    assert "ran past its deadline of 1 s" in gk("gk-run", job, status=1).stderr

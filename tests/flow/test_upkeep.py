@@ -1,0 +1,113 @@
+"""gk-admin."""
+
+import shutil
+import sqlite3
+
+import pytest
+from sites import (
+    Background,
+    admin,
+    campaign,
+    drain,
+    install,
+    records,
+    script,
+    shell_job,
+    status,
+    stdout_of,
+    submit,
+    write,
+)
+from support import wait_until
+
+
+def test_set_up_can_be_listed_changed_and_removed(gk):
+    install()
+    admin("subproject add small --max 5")
+    admin("app set lab app /bin/true")
+    admin("scientist add ana --weight 2 --max-disk 1.5G")
+    admin("grant ana lab")
+    limits = {
+        each["name"]: (each["min"], each["max"])
+        for each in records("gk-admin", "subproject", "list")
+    }
+    assert limits == {"default": (1000, 10000), "lab": (10, 50), "small": (5, 5)}
+    assert records("gk-admin", "app", "list") == [
+        {"subproject": "lab", "name": "app", "path": "/bin/true"}
+    ]
+    (ana,) = records("gk-admin", "scientist", "list")
+    assert (ana["weight"], ana["max_disk"], ana["subprojects"]) == (2, 3 << 29, ["lab"])
+    job = campaign(1)
+    assert "unfinished" in admin("subproject remove lab", status=1).stderr
+    gk("gk-cancel", job)
+    admin("subproject remove lab")
+    assert admin("script list").stdout == ""
+    assert records("gk-admin", "scientist", "list")[0]["subprojects"] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("subproject add x --min 9 --max 3", "must not be above"),
+        ("subproject add x --min 0", "at least 1"),
+        ("subproject add default", "exists already"),
+        ("subproject add ../x", "cannot be a name"),
+        ("app add defualt a /bin/true", "did you mean default?"),
+        ("app add default a /etc/passwd", "not an executable"),
+        ("grant nobody default", "no scientist nobody"),
+        ("ce set local --attribute A=(", "--attribute:1:"),
+    ],
+)
+def test_bad_set_up_is_refused(gk, words, cause):
+    assert cause in admin(words, status=2).stderr
+
+
+def test_check_repairs_what_is_safe_and_reports_the_rest(gk, home):
+    done = submit(shell_job("echo result"))
+    drain()
+    waiting = submit(shell_job("echo later", "Parameters = 3;"))
+    gk("gk-feed", "--once")
+    db = sqlite3.connect(home / "store.db")
+    with db:
+        db.execute("UPDATE workunits SET state = 2 WHERE state = 1 AND idx = 1")
+    db.close()
+    shutil.rmtree(home / f"jobs/{waiting}/unpacked")
+    write(home / "spool/partial/x", "half")
+    write(home / "bundles/999/manifest.json", "{}")
+    assert [line.split(":")[0] for line in admin("check").stdout.splitlines()] == ["repaired"] * 4
+    drain()
+    assert stdout_of(waiting) == "later\n" * 3
+    shutil.rmtree(home / f"jobs/{done}/output")
+    stray = write(home / "jobs/stray/output/x", "somebody's")
+    findings = admin("check", status=1).stdout
+    assert "lost the results of 1 workunits" in findings
+    assert "stray belongs to no job" in findings
+    assert stray.exists()
+
+
+def test_a_backup_of_a_running_site_finishes_the_same_work(gk, tmp_path, monkeypatch):
+    install(script("app.sh", "sleep 0.005; echo $1 >> sum; [ $GRIDKIT_WAVE != 2 ] || cat sum"))
+    job = campaign(60, more="waves=2")
+    with Background("gk-dispatch"):
+        wait_until(lambda: status(job)["counts"]["done"])
+        admin("backup copy")
+        gk("gk-cancel", job)
+    assert "not an empty folder" in admin("backup copy", status=2).stderr
+    monkeypatch.setenv("GRIDKIT_HOME", str(tmp_path / "copy"))
+    drain()
+    assert stdout_of(job) == "".join(f"{at}\n{at}\n" for at in range(60))
+    assert admin("check").stdout == ""
+
+
+def test_purge_erases_only_jobs_that_ended_long_enough_ago(gk):
+    ended = submit(shell_job("true"))
+    drain()
+    queued = submit(shell_job("true"))
+    assert admin("purge --older-than 1d").stdout == ""
+    assert "give a unit" in admin("purge --older-than 30", status=2).stderr
+    assert (
+        admin("purge --older-than 0s --dry-run").stdout
+        == admin("purge --older-than 0s").stdout
+        == f"{ended}\n"
+    )
+    assert [each["id"] for each in records("gk-status")] == [queued]

@@ -1,0 +1,142 @@
+"""Driving a site through its commands, as a user would."""
+
+import json
+import os
+import signal
+import subprocess
+import textwrap
+from pathlib import Path
+
+from support import command_line, run_command, wait_until
+
+
+def write(path, text, *, executable=False):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    if executable:
+        path.chmod(0o755)
+    return path.resolve()
+
+
+def script(path, body):
+    return write(path, "#!/bin/sh\n" + textwrap.dedent(body).strip() + "\n", executable=True)
+
+
+def shell_job(body, more="", name="job"):
+    """A JDL file that runs a shell script."""
+    script(f"{name}.sh", body)
+    sandbox = "" if "InputSandbox" in more else f'InputSandbox = "{name}.sh";'
+    return write(f"{name}.jdl", f'Executable = "{name}.sh"; {sandbox}\n{more}')
+
+
+def submit(*args):
+    return run_command("gk-submit", *args).stdout.strip()
+
+
+def admin(words, *args, **options):
+    return run_command("gk-admin", *words.split(), *args, **options)
+
+
+def records(name, *args):
+    return [json.loads(line) for line in run_command(name, *args, "--json").stdout.splitlines()]
+
+
+def status(job_id):
+    (record,) = records("gk-status", job_id)
+    return record
+
+
+def drain(status=0):
+    return run_command("gk-dispatch", "--drain", status=status)
+
+
+def stdout_of(job_id, status=0):
+    return run_command("gk-output", "--stdout", job_id, status=status).stdout
+
+
+def tree(folder):
+    """Every file's text, by its path in the folder."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in files}
+
+
+def lines_in(path):
+    return Path(path).read_text().splitlines() if Path(path).exists() else []
+
+
+def install(app="/bin/echo", maker='seq "$1" $(($1 + $2 - 1))', least=10, most=50):
+    """A subproject `lab` with an app and a script `make`."""
+    admin(f"subproject add lab --min {least} --max {most}")
+    admin("app add lab app", app)
+    admin("script add lab make", script("make.sh", maker))
+
+
+def campaign(workunits, *options, more=""):
+    return submit(
+        *options, write("job.txt", f"proyecto=lab\nscript=make\nnwus={workunits}\n{more}")
+    )
+
+
+def processes_of(home):
+    """The command line of every process that works for this site, by process id."""
+    found = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            environment = Path(f"/proc/{pid}/environ").read_bytes()
+            if os.fsencode(f"={home}") in environment and int(pid) != os.getpid():
+                found[int(pid)] = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")
+        except OSError:
+            continue
+    return found
+
+
+def runners_of(home):
+    """Runners are the children of the starter that hold a bundle's lock."""
+
+    def holds_a_bundle(pid):
+        try:
+            folder = Path(f"/proc/{pid}/fd")
+            return any(str(link.readlink()).endswith("/started") for link in folder.iterdir())
+        except OSError:
+            return False
+
+    return [
+        pid for pid, line in processes_of(home).items() if "starter" in line and holds_a_bundle(pid)
+    ]
+
+
+def assert_nothing_left(home):
+    wait_until(lambda: not processes_of(home), 10)
+    for folder in ("bundles", "spool/partial", "spool/new", "alone"):
+        assert os.listdir(home / folder) == []
+    assert admin("check").stdout == ""
+
+
+class Background:
+    """A command that runs for the length of a `with` block."""
+
+    def __init__(self, name, *args, **options):
+        self.process = subprocess.Popen(
+            command_line(name, *args),
+            **{
+                "stdin": subprocess.DEVNULL,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.PIPE,
+                **options,
+            },
+            encoding="utf-8",
+        )
+
+    def __enter__(self):
+        return self
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        self.stdout, self.stderr = self.process.communicate(timeout=30)
+        assert "Traceback" not in (self.stderr or ""), self.stderr
+        return self.process.returncode
+
+    def __exit__(self, *_):
+        if not hasattr(self, "stderr"):
+            self.stop()
