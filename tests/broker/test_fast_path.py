@@ -171,6 +171,21 @@ def test_a_job_inside_a_collection_sees_the_ads_around_it():
     assert [ce for ce, _ in Matcher(numbered_ces(4)).ranked(node)] == ["ce2", "ce3"]
 
 
+@pytest.mark.parametrize(
+    "rank",
+    ["N * Big * Big * Big", "(N * Big * Big + 1) / 3 - Big * Big", "N < 2 ? 1 : 1.0", "7 / N"],
+)
+def test_edges_of_the_quick_arithmetic(rank):
+    resources = numbered_ces(4, "Big = 2146660842")
+    matcher, job = Matcher(resources), parse_ad(f"Requirements = true; Rank = {rank}")
+    expected = plainly_ranked(job, map(resources.ad, range(4)))
+    rng = random.Random(0)
+    for _ in range(2):  # before the Rank has settled, and after
+        assert matcher.ranked(job) == expected
+        chosen = {matcher.choose(job, rng) for _ in range(50)}
+        assert chosen == {pair for pair in expected if pair[1] == expected[0][1]}
+
+
 def test_chance_is_never_cached():
     matcher, job = Matcher(numbered_ces(20)), parse_ad("Rank = random(1000000) + N")
     assert len({matcher.choose(job, random.Random(0)) for _ in range(30)}) > 20
