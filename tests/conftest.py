@@ -3,8 +3,11 @@ import os
 import signal
 
 import pytest
-from sites import processes_of
-from support import run_command
+
+pytest.register_assert_rewrite("sites", "support")
+
+from sites import processes_of  # noqa: E402
+from support import run_command  # noqa: E402
 
 # Or every command would compile its modules anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -34,6 +34,7 @@ class _News:
         self.gone = gone
         self.reports = bundle.folder.report_paths()
         self.outcomes: list[Outcome] = []
+        self.reported: list[int] = []  # with those that a collector which died has committed
         self.returned: list[int] = []
         self.pending: list[int] = []
         self.sizes: dict[int, int] = {}
@@ -111,6 +112,7 @@ class Collector:
         bundle = news.bundle
         pending = dict.fromkeys(bundles.pending(self._store, bundle), True)
         for report in map(read_report, news.reports):
+            news.reported += [each.index for each in report.outcomes]
             news.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
             news.returned += [index for index in report.returned if pending.pop(index, False)]
         news.pending = list(pending)
@@ -186,7 +188,7 @@ class Collector:
         if job:
             results.place(store, job, self._site.layout.job(job.id), bundle)
             if job.waves:
-                self._drop_old_checkpoints(job, news.outcomes)
+                self._drop_old_checkpoints(job, news.reported)
             if job.stop:
                 bundle.folder.recall()
         if news.gone:
@@ -195,13 +197,12 @@ class Collector:
             for path in news.reports:
                 remove_file(path)
 
-    def _drop_old_checkpoints(self, job: JobRow, outcomes: list[Outcome]) -> None:
+    def _drop_old_checkpoints(self, job: JobRow, indexes: list[int]) -> None:
         store, folder = self._store, self._site.layout.job(job.id)
         freed = 0
-        for outcome in outcomes:
-            if outcome.verdict == records.DONE:
-                last = history.last_attempt(store, job, outcome.index)
-                if last and last.verdict == records.DONE:
-                    freed += results.drop_checkpoint(folder, last.wave - 1, outcome.index)
+        for index in indexes:
+            last = history.last_attempt(store, job, index)
+            if last and last.verdict == records.DONE:
+                freed += results.drop_checkpoint(folder, last.wave - 1, index)
         if freed:
             jobs.free_bytes(store, job, freed)

@@ -7,10 +7,12 @@ import time
 
 from gridkit.base.errors import NotAllowed, TryLater
 from gridkit.base.text import display_name, read_text
+from gridkit.broker.request import Request
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.flow.site import Site, local_user
 from gridkit.jobs.door import Door, Submission
 from gridkit.jobs.job import Job, new_job_id
+from gridkit.jobs.placeholders import PARAM
 from gridkit.jobs.sandbox import Sandbox
 from gridkit.state import archive, jobs, registry
 from gridkit.state.registry import Scientist, Subproject
@@ -62,7 +64,13 @@ def check(
         apps = registry.programs(store, registry.APP, subproject)
         return apps, registry.programs(store, registry.SCRIPT, subproject)
 
-    submission = Door(job, sandbox, installed, amend).admit(text, filename)
+    def amend_and_check(attributes: Attributes) -> None:
+        if amend:
+            amend(attributes)
+        if not (PARAM in text or "{{" in text):
+            Request(attributes.ad, None)  # refuses what the broker would refuse later
+
+    submission = Door(job, sandbox, installed, amend_and_check).admit(text, filename)
     job.bytes = archive.measure(submission)
     return submission
 

@@ -13,7 +13,7 @@ from gridkit.bundle.folder import BundleFolder
 from gridkit.flow import control, verdicts
 from gridkit.flow.collect import Collector
 from gridkit.flow.elements import Elements
-from gridkit.state import bundles, history, jobs, workunits
+from gridkit.state import bundles, jobs, workunits
 from gridkit.state.layout import Layout
 from gridkit.state.spool import Spool
 
@@ -109,12 +109,6 @@ def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
             f"{job.id} has lost the results of {len(missing)} workunits, from {missing[0]} on",
             False,
         )
-    if job.state == "done" and job.waves:
-        from gridkit.flow.results import drop_checkpoint
-
-        for attempt in history.attempts(store, job, 0, job.total - 1):
-            if drop_checkpoint(folder, attempt.wave, attempt.idx):
-                yield f"{job.id}: workunit {attempt.idx} had a checkpoint left over", True
 
 
 def _books_are_right(site: Site, job: JobRow) -> bool:

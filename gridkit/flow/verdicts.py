@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import signal
 import time
 
 from gridkit.bundle import records
@@ -132,7 +133,9 @@ class Judge:
 
     def _spend_retry(self, unit: Workunit, outcome: Outcome) -> bool:
         template = self._plan.template(unit.idx, unit.line)
-        if outcome.verdict == records.FAILED and not template.retry_on_failure:
+        # SIGKILL comes from outside, as when the machine runs out of memory.
+        own_failure = outcome.verdict == records.FAILED and outcome.status != -signal.SIGKILL
+        if own_failure and not template.retry_on_failure:
             return False
         if outcome.verdict == records.SHALLOW and template.shallow_retries >= 0:
             if unit.shallow < template.shallow_retries:

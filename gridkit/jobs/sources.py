@@ -6,7 +6,7 @@ import os
 import re
 
 from gridkit.base.errors import BadInput, did_you_mean
-from gridkit.classad import Expr, evaluate, rewrite, unparse, walk
+from gridkit.classad import Expr, evaluate, rewrite, unparse
 from gridkit.classad.tree import List, Literal, Reference
 from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job
 from gridkit.jobs.placeholders import PARAM, Placeholders, rename, text_of
@@ -114,8 +114,8 @@ def _sweep(job: Job, attributes: Attributes, sandbox: Sandbox, name: str) -> Row
             raise attributes.error(
                 name, "no attribute uses a column; write {{name}} where one goes"
             )
-        job.placeholders = [f"{{{{{column}}}}}" for column in columns]
-        rows = sweeps.read_table(path, columns)
+        job.placeholders = list(columns.values())
+        rows = sweeps.read_table(path, list(columns))
     if name == "ParameterFile" and not Placeholders([PARAM]).dependents(attributes.ad):
         raise attributes.error(name, f"no attribute uses the lines; write {PARAM} where one goes")
 
@@ -130,16 +130,20 @@ def _sweep(job: Job, attributes: Attributes, sandbox: Sandbox, name: str) -> Row
     return placed()
 
 
-def _respell_columns(attributes: Attributes) -> list[str]:
-    """Give each {{column}} one spelling. Returns the columns."""
+def _respell_columns(attributes: Attributes) -> dict[str, str]:
+    """Give each {{column}} one spelling. Returns the spellings by column."""
     from gridkit.jobs.sweeps import column_key
 
-    def respell(text: str) -> str:
-        return re.sub(_COLUMN, lambda found: f"{{{{{column_key(found[1])}}}}}", text)
+    tokens: dict[str, str] = {}
 
-    columns: dict[str, None] = {}
+    def token(found: re.Match[str]) -> str:
+        column = column_key(found[1])
+        # A heading's spaces, quotes or slashes must not be taken for syntax around its value.
+        word = column if re.fullmatch(r"\w+", column) else f"column-{len(tokens)}"
+        return tokens.setdefault(column, f"{{{{{word}}}}}")
+
     for name, expr in list(attributes.ad.items()):
-        attributes.ad[name] = expr = rewrite(expr, lambda node: rename(node, respell))
-        for node in walk(expr):
-            columns.update(dict.fromkeys(re.findall(_COLUMN, text_of(node))))
-    return list(columns)
+        attributes.ad[name] = rewrite(
+            expr, lambda node: rename(node, lambda text: re.sub(_COLUMN, token, text))
+        )
+    return tokens
