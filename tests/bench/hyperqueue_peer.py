@@ -1,14 +1,14 @@
 """Print the seconds that HyperQueue takes, once it is up, for so many /bin/true on two cores."""
 
+import os
 import sys
 import time
-from pathlib import Path
 
 from hyperqueue import Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
 streams = {"stdout": None, "stderr": None} if sys.argv[2] == "discard" else {}
-with LocalCluster(Path.cwd(), WorkerConfig(cores=2)) as cluster:
+with LocalCluster(os.getcwd(), WorkerConfig(cores=2)) as cluster:
     client = cluster.client()
     start = time.perf_counter()
     job = Job()
