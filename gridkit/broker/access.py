@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.broker.resources import RULES
+from gridkit.broker.resources import EXCLUDED, RULES
 from gridkit.classad.fqan import fqan_matches
 from gridkit.classad.values import fold_case
 
@@ -33,11 +33,18 @@ class Access:
         allowed = self._covered(self._allowing, vo, fqan)
         if not vo:
             allowed |= self._rules.missing_rows
-        admitted = allowed & ~self._covered(self._denying, vo, fqan)
+        admitted = allowed & ~self._covered(self._denying, vo, fqan) & ~self.excluded(vo)
         shown = resources.one_row_each(admitted)
         # A CE's own rules count only where no view claims the job.
         claimed = (resources.everything ^ resources.view_rows) & ~resources.one_row_each(allowed)
         return shown, shown & admitted & ~claimed
+
+    def excluded(self, vo: str) -> int:
+        """The rows that the site lists in gridkit.conf close to this VO."""
+        if EXCLUDED not in self._resources.names:
+            return 0
+        closed_to = self._resources.attribute(EXCLUDED)
+        return closed_to.member(vo)[0] | closed_to.member("*")[0]
 
     def _covered(self, by_vo: dict[str, list[str]], vo: str, fqan: str) -> int:
         candidates = by_vo.get(fold_case(vo), []) + by_vo.get("*", [])

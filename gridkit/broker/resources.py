@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
 from gridkit.base.errors import BadInput
@@ -12,42 +13,77 @@ from gridkit.classad.tree import List, Literal, Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Sequence
 
     from gridkit.classad.parser import Entries
+
+    # A line's number, and what is wrong there.
+    Problem = tuple[int, str]
 
 ID = "glueceuniqueid"
 RULES = "glueceaccesscontrolbaserule"
 VIEWS = "gluevoviews"
+EXCLUDED = "excludedvos"
+SE_ID = "glueseuniqueid"
+
+_LDIF_LINE = r"(?im)^(dn:|result: |# (extended LDIF|LDAPv)|ldap_\w+.*\(-?\d+\)$|version: 1$)"
+_TELLING_LENGTH = 1 << 16
 
 
-def read_ads(text: str, filename: str) -> list[ClassAd]:
-    """The CE ads in the text of a resources file."""
-    ads = list(parse_ads(text, filename))
-    if not ads:
-        raise BadInput(f"{filename}: there is no CE in this file")
-    return ads
+def is_ldif(text: str) -> bool:
+    start = text[:_TELLING_LENGTH].lstrip()
+    return not start.startswith("[") and bool(re.search(_LDIF_LINE, start))
+
+
+def parse_resources(text: str, filename: str) -> Resources:
+    """The CEs and SEs in the text of a resources file, which is LDIF or ClassAds."""
+    if is_ldif(text):
+        from gridkit.broker.glue import read_ldif
+
+        ads, problems = read_ldif(text, filename)
+    else:
+        ads, problems = list(parse_ads(text, filename)), []
+    resources = Resources.from_ads(ads)
+    if not resources.size:
+        causes = "".join(f"\n{filename}:{line}: {cause}" for line, cause in problems[:5])
+        raise BadInput(f"{filename}: there is no CE in this file{causes}")
+    resources.problems = problems
+    return resources
 
 
 class Resources:
     """A CE's views come just before its own row. A column is made when it is first needed.
 
-    `names` maps the key of each attribute that any CE has to its spelling.
+    `names` maps the key of each attribute that any CE has to its spelling. `problems` are
+    the entries of its source that were left out.
     """
 
+    problems: Sequence[Problem] = ()
+
     def __init__(
-        self, size: int, view_rows: int, names: dict[str, str], load: Callable[[str], Attribute]
+        self,
+        size: int,
+        view_rows: int,
+        names: dict[str, str],
+        load: Callable[[str], Attribute],
+        load_storage: Callable[[], dict[str, ClassAd]] = dict,
     ) -> None:
         self.size = size
         self.everything = (1 << size) - 1
         self.view_rows = view_rows
         self.names = names
         self._load = load
+        self._load_storage = load_storage
         self._attributes: dict[str, Attribute] = {}
 
     @classmethod
     def from_ads(cls, ads: list[ClassAd]) -> Resources:
-        """Each ad needs a GlueCEUniqueID of its own, and may list its views in GlueVOViews."""
+        """Each ad needs a GlueCEUniqueID of its own, and may list its views in GlueVOViews.
+
+        An ad that has a GlueSEUniqueID instead is a storage element.
+        """
+        ses = {str(ad.evaluate(SE_ID)).lower(): ad for ad in ads if _is_se(ad)}
+        ads = [ad for ad in ads if not _is_se(ad)]
         _check_ids(ads)
         rows: list[Entries] = []
         view_rows: list[int] = []
@@ -66,7 +102,12 @@ class Resources:
         def load(key: str) -> Attribute:
             return Attribute.of_cells(names[key], [row.get(key, (key, None))[1] for row in rows])
 
-        return cls(len(rows), from_rows(view_rows, len(rows)), names, load)
+        return cls(len(rows), from_rows(view_rows, len(rows)), names, load, lambda: ses)
+
+    @cached_property
+    def storage(self) -> dict[str, ClassAd]:
+        """Each SE's ad by its id in lower case. gridkit.broker.glue.storage gives the shape."""
+        return self._load_storage()
 
     def attribute(self, key: str) -> Attribute:
         """The column for a name in lower case, whether or not any CE has it."""
@@ -113,6 +154,10 @@ class Resources:
         return candidates & ~(candidates - first_rows)
 
 
+def _is_se(ad: ClassAd) -> bool:
+    return SE_ID in ad.entries and ID not in ad.entries
+
+
 def _check_ids(ads: list[ClassAd]) -> None:
     seen = set()
     for number, ad in enumerate(ads, 1):
@@ -132,15 +177,16 @@ def _views(ad: ClassAd) -> list[ClassAd]:
     records = [item for item in listed.children() if type(item) is Record]
     if type(listed) is not List or len(records) != len(listed.items):
         raise ad.error_at(VIEWS, "GlueVOViews must be a list of ads")
-    views = [view for record in records if _rules(view := ClassAd(record.pairs))]
-    views.sort(key=lambda view: not _rules(view, "voms:"))
-    denials = _rules(ad, "deny:")
+    views = [view for record in records if rules_of(view := ClassAd(record.pairs))]
+    views.sort(key=lambda view: not rules_of(view, "voms:"))
+    denials = rules_of(ad, "deny:")
     for view in views:
-        view[view.entries[RULES][0]] = _rules(view) + denials
+        view[view.entries[RULES][0]] = List.of_strings(dict.fromkeys(rules_of(view) + denials))
     return views
 
 
-def _rules(ad: ClassAd, prefix: str = "") -> list[str]:
+def rules_of(ad: ClassAd, prefix: str = "") -> list[str]:
+    """An ad's access rules, or those with a prefix, which is given in lower case."""
     value = ad.evaluate(RULES)
     rules = value if type(value) is list else [value]
     return [rule for rule in rules if type(rule) is str and rule.lower().startswith(prefix)]

@@ -18,7 +18,9 @@ from gridkit.base.errors import TryLater
 from gridkit.base.home import home_folder
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.attribute import Attribute
-from gridkit.broker.resources import Resources, read_ads
+from gridkit.broker.resources import Resources, parse_resources
+from gridkit.classad import ClassAd
+from gridkit.classad.tree import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,9 +30,10 @@ MAX_RESOURCES_SIZE = 1 << 30
 MOST_SNAPSHOTS = 8
 
 # Raise the format whenever the same text would give other columns, or they are stored otherwise.
-_STAMP = f"gridkit {__version__} snapshot 1, {sys.byteorder}, Python {sys.version}\n".encode()
+_STAMP = f"gridkit {__version__} snapshot 2, {sys.byteorder}, Python {sys.version}\n".encode()
 _SUFFIX = ".snapshot"
 _CHUNK = 1 << 16
+_STORAGE = "SEs"  # in capitals, which no column's key has
 
 
 class _Damaged(Exception):
@@ -39,8 +42,7 @@ class _Damaged(Exception):
 
 def load_resources(path: str) -> Resources:
     """The CEs in a file or pipe, or on standard input for `-`."""
-    key = crc32(os.fsencode(os.path.abspath(path)))
-    location = os.path.join(home_folder(), "cache", f"{key:08x}{_SUFFIX}")
+    location = _location_for(path)
     try:
         snapshot = _Snapshot(location, display_name(path))
     except (OSError, _Damaged):
@@ -54,13 +56,52 @@ def load_resources(path: str) -> Resources:
     return _parse_and_save(text, display_name(path), location)
 
 
+def save_snapshot(resources: Resources, text: str, path: str) -> None:
+    """For whoever writes a resources file, and has parsed it already."""
+    _try_to_save(resources, text, _location_for(path))
+
+
+def _location_for(path: str) -> str:
+    key = crc32(os.fsencode(os.path.abspath(path)))
+    return os.path.join(home_folder(), "cache", f"{key:08x}{_SUFFIX}")
+
+
 def _parse_and_save(text: str, filename: str, location: str) -> Resources:
-    resources = Resources.from_ads(read_ads(text, filename))
+    resources = parse_resources(text, filename)
+    _try_to_save(resources, text, location)
+    return resources
+
+
+def _try_to_save(resources: Resources, text: str, location: str) -> None:
     try:
         _save(resources, text, location)
     except OSError:
         pass  # an unwritable cache only makes the next start as slow as this one
-    return resources
+
+
+def _stored(attribute: Attribute) -> Any:
+    """Nested ads are large and share most of their parts, which pickle writes and reads once."""
+    cells = attribute.formulas.values()
+    if any(type(node) is Record for cell in cells for node in (cell, *cell.children()[:1])):
+        fields = attribute.values, attribute.codes.tobytes(), attribute.ends, attribute.written
+        return _pickled((attribute.name, *fields))
+    return attribute.store()
+
+
+def _restored(stored: Any) -> Attribute:
+    return Attribute(*_unpickled(stored)) if type(stored) is bytes else Attribute.restore(stored)
+
+
+def _pickled(thing: object) -> bytes:
+    import pickle
+
+    return pickle.dumps(thing)
+
+
+def _unpickled(data: bytes) -> Any:
+    import pickle
+
+    return pickle.loads(data)
 
 
 def _save(resources: Resources, text: str, location: str) -> None:
@@ -68,13 +109,16 @@ def _save(resources: Resources, text: str, location: str) -> None:
 
     make_folder(home_folder(), 0o700)
     make_folder(os.path.dirname(location), 0o700)
-    parts = {key: marshal.dumps(resources.attribute(key).store()) for key in resources.names}
+    parts = {key: marshal.dumps(_stored(resources.attribute(key))) for key in resources.names}
+    if resources.storage:
+        ses = {key: ad.entries for key, ad in resources.storage.items()}
+        parts[_STORAGE] = marshal.dumps(_pickled(ses))
     places = []
     offset = 0
     for part in (*parts.values(), source := text.encode()):
         places.append((offset, len(part), crc32(part)))
         offset += len(part)
-    table = (resources.size, resources.view_rows, resources.names)
+    table = (resources.size, resources.view_rows, resources.names, list(resources.problems))
     header = marshal.dumps((table, dict(zip(parts, places)), places[-1]))
     frame = len(header).to_bytes(4, "big") + crc32(header).to_bytes(4, "big")
     data = b"".join([_STAMP, frame, header, *parts.values(), source])
@@ -141,16 +185,31 @@ class _Snapshot:
             os.utime(self._descriptor)
         except OSError:
             pass
-        size, view_rows, names = self._table
-        return Resources(size, view_rows, names, self._attribute)
+        size, view_rows, names, problems = self._table
+        resources = Resources(size, view_rows, names, self._attribute, self._storage)
+        resources.problems = problems
+        return resources
 
     def _attribute(self, key: str) -> Attribute:
+        part = self._part(key)
+        return self._rebuilt.attribute(key) if self._rebuilt else _restored(part)
+
+    def _storage(self) -> dict[str, ClassAd]:
+        if _STORAGE not in self._places:
+            return {}
+        part = self._part(_STORAGE)
+        if self._rebuilt:
+            return self._rebuilt.storage
+        return {key: ClassAd.from_entries(entries) for key, entries in _unpickled(part).items()}
+
+    def _part(self, key: str) -> Any:
+        """None once a part has been found damaged, and `_rebuilt` stands in for them all."""
         if self._rebuilt is None:
             try:
-                return Attribute.restore(self._unpack(self._places[key]))
+                return self._unpack(self._places[key])
             except (OSError, _Damaged):
                 self._rebuilt = _parse_and_save(self._text(), self._filename, self._location)
-        return self._rebuilt.attribute(key)
+        return None
 
     def _text(self) -> str:
         """The copy, which was found equal to the file. By now the file itself may have changed."""

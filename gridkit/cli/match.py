@@ -5,21 +5,23 @@ from __future__ import annotations
 import gc
 import random
 import sys
+from functools import cache
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.match import Matcher
-from gridkit.broker.snapshot import load_resources
+from gridkit.broker.request import refuse_unlistable
 from gridkit.broker.stream import read_job_batches
 from gridkit.classad import MAX_AD_SIZE, LimitExceeded, parse_ad
 from gridkit.cli.command import Parser, say
+from gridkit.cli.resources import open_resources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Iterable
 
-    from gridkit.broker.resources import Resources
+    from gridkit.broker.catalogue import Catalogue
     from gridkit.classad import ClassAd
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
@@ -31,7 +33,7 @@ def main(argv: list[str]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     random.seed(args.seed)  # for random() in a job
     files = {path: parse_ad(read_text(path, MAX_AD_SIZE), path) for path in args.jdl if path != "-"}
-    report = _Report(Matcher(_resources(args.resources)), args)
+    report = _Report(Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue))), args)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
             report.add(batch, path)
@@ -41,26 +43,30 @@ def main(argv: list[str]) -> int:
 
 def _parse_arguments(argv: list[str]) -> Namespace:
     parser = Parser("gk-match", "List the CEs that a job can run on, best first.")
-    parser.add_argument("--resources", metavar="FILE", help="the CEs (default: this site's)")
+    parser.add_argument("--resources", metavar="FILE", help="LDIF or ads (default: the site's CEs)")
+    parser.add_argument("--catalogue", metavar="FILE", help="the replicas (default: this site's)")
     parser.add_argument("--vo", help="match as this VO, whatever the job says")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--rank", action="store_true", help="add a tab and the rank")
     form.add_argument("--best", action="store_true", help="print only the CE that is chosen")
+    form.add_argument("--explain", action="store_true", help="show what each clause leaves")
+    parser.add_argument("--ce", metavar="CEID", help="with --explain: why this CE is refused")
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.add_argument("--seed", type=int, metavar="N", help="make the random choices repeatable")
     parser.add_argument("jdl", nargs="+", metavar="JDL", help="a job; - reads a stream of jobs")
     args = parser.parse_args(argv)
-    if [args.resources, *args.jdl].count("-") > 1:
+    if args.ce is not None and not args.explain:
+        parser.error("--ce goes with --explain")
+    if [args.resources, args.catalogue, *args.jdl].count("-") > 1:
         parser.error("standard input can be read only once")
     return args
 
 
-def _resources(path: str | None) -> Resources:
-    if path is not None:
-        return load_resources(path)
-    from gridkit.flow.site import site_resources
+def _catalogue(path: str | None) -> Catalogue:
+    from gridkit.broker.catalogue import read_catalogue
+    from gridkit.flow.replicas import site_catalogue
 
-    return site_resources()
+    return site_catalogue() if path is None else read_catalogue(path)
 
 
 class _Report:
@@ -73,30 +79,31 @@ class _Report:
 
     def add(self, jobs: Iterable[ClassAd], path: str) -> None:
         """Answer for some jobs, and let the reader have the answers."""
-        answer = self._choose if self._args.best else self._list
+        args = self._args
+        answer = self._explain if args.explain else self._choose if args.best else self._list
         try:
             for job in jobs:
                 self.jobs += 1
-                if "nodes" in job.entries:
-                    _refuse_compound(job)
+                refuse_unlistable(job)
                 try:
-                    if not answer(job):
-                        self._explain(job, path)
+                    self.unmatched += not answer(job, path)
                 except LimitExceeded as error:
                     raise LimitExceeded(f"{self._name(path)}: {error}") from None
         finally:
             self._flush()
 
-    def _choose(self, job: ClassAd) -> bool:
+    def _choose(self, job: ClassAd, path: str) -> bool:
         chosen = self._matcher.choose(job, self._rng, self._args.vo)
         if self._args.json:
             fields = _json_fields(*chosen) if chosen else '"ce": null, "rank": null'
             self._lines.append(f"{{{fields}}}\n")
         elif chosen:
             self._lines.append(f"{chosen[0]}\n")
+        else:
+            self._say_why_not(job, path)
         return chosen is not None
 
-    def _list(self, job: ClassAd) -> bool:
+    def _list(self, job: ClassAd, path: str) -> bool:
         ranked = self._matcher.ranked(job, self._args.vo)
         if self._args.json:
             self._lines += [f'{{"job": {self.jobs}, {_json_fields(*pair)}}}\n' for pair in ranked]
@@ -108,14 +115,27 @@ class _Report:
                 f"{ce}\t{_number(rank)}\n" if with_rank else f"{ce}\n" for ce, rank in ranked
             ]
         self._flush()
+        if not ranked:
+            self._say_why_not(job, path)
         return bool(ranked)
 
-    def _explain(self, job: ClassAd, path: str) -> None:
-        self.unmatched += 1
-        if not (self._args.best and self._args.json):
-            self._flush()
-            reason = self._matcher.why_not(job, self._args.vo) or "no CE matched"
-            say(f"{self._name(path)}: {reason}")
+    def _explain(self, job: ClassAd, path: str) -> bool:
+        import json
+
+        from gridkit.render.explanation import explanation_lines
+
+        explanation, ce = self._matcher.explain(job, self._args.vo), self._args.ce
+        record = explanation.of_all() if ce is None else explanation.of_ce(ce)
+        if self._args.json:
+            lines = [json.dumps({"job": self.jobs, **record}, ensure_ascii=False)]
+        else:
+            lines = [""] * (self.jobs > 1) + list(explanation_lines(self._name(path), record))
+        self._lines += [f"{line}\n" for line in lines]
+        return bool(record["matches"])
+
+    def _say_why_not(self, job: ClassAd, path: str) -> None:
+        self._flush()
+        say(f"{self._name(path)}: {self._matcher.why_not(job, self._args.vo) or 'no CE matched'}")
 
     def _name(self, path: str) -> str:
         return f"{display_name(path)}: job {self.jobs}" if path == "-" else path
@@ -124,12 +144,6 @@ class _Report:
         text, self._lines = "".join(self._lines), []
         sys.stdout.write(text)
         sys.stdout.flush()
-
-
-def _refuse_compound(job: ClassAd) -> None:
-    kind = job.evaluate("Type")
-    if type(kind) is str and kind.lower() in ("collection", "dag"):
-        raise job.error_at("Type", f"each node of a {kind} is matched by itself; name one node")
 
 
 def _number(rank: float) -> str:

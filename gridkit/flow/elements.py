@@ -6,6 +6,7 @@ import json
 import time
 
 from gridkit.backends import open_backend
+from gridkit.flow.information import Information
 from gridkit.state import registry
 
 TYPE_CHECKING = False
@@ -18,12 +19,18 @@ if TYPE_CHECKING:
 
 ANY_VO = "VO:*"
 
+_RULES = "GlueCEAccessControlBaseRule"
+_TAGS = "GlueHostApplicationSoftwareRunTimeEnvironment"
+_LIMITS = ("GlueCEPolicyMaxWallClockTime", "GlueCEPolicyMaxCPUTime")
 _NO_LIMIT_MINUTES = 10 * 365 * 24 * 60  # a limit that is left out would fail every comparison
 _DESCRIPTION_LASTS = 5.0
 
 
 class Element:
-    def __init__(self, site: Site, row: registry.CE, slots: int | None) -> None:
+    def __init__(
+        self, site: Site, row: registry.CE, slots: int | None, information: Information
+    ) -> None:
+        self.information = information
         self.row = row
         self.name = row.name
         self.options = json.loads(row.options)
@@ -58,23 +65,16 @@ class Element:
         self.seconds += cpus * seconds
 
     def attributes(self, *, idle: bool = False) -> dict[str, object]:
-        """With `idle`, as they would be without the work that this site has sent."""
+        """What it knows about itself; with `idle`, without the work that this site has sent."""
         cores = 0 if idle else self.cores
         running = 0 if idle else min(self.bundles, self.slots)
         waiting = 0 if idle else self.bundles - running
         free = max(0, self.slots - cores)
         wait = 0 if free else max(1, round(self.seconds / self.slots))
-        minutes = -(-self.options.get("wall_limit", 0) // 60) or _NO_LIMIT_MINUTES
-        vos = self.options.get("vos")
         return {
             "GlueCEUniqueID": self.name,
-            "GlueCEName": self.name,
-            "GlueCEAccessControlBaseRule": [_rule(vo) for vo in vos] if vos else [ANY_VO],
-            "GlueHostApplicationSoftwareRunTimeEnvironment": self.options.get("tags", []),
             "GlueCEInfoTotalCPUs": self.slots,
             "GlueCEPolicyMaxRunningJobs": self.slots,
-            "GlueCEPolicyMaxWallClockTime": minutes,
-            "GlueCEPolicyMaxCPUTime": minutes,
             "GlueCEStateStatus": "Production" if self.is_open else "Closed",
             "GlueCEStateFreeCPUs": free,
             "GlueCEStateFreeJobSlots": free,
@@ -87,12 +87,31 @@ class Element:
         }
 
     def ad(self, *, idle: bool = False) -> ClassAd:
+        """Defaults, under what is published, under what it knows, under what was set."""
+        from gridkit.broker.combining import laid_over
         from gridkit.classad import ClassAd, parse_ad
 
-        ad = ClassAd(self.attributes(idle=idle))
+        own = ClassAd({**self.attributes(idle=idle), **self._chosen()})
         if self.options.get("attributes"):
-            ad.update(parse_ad(self.options["attributes"], self.name))
+            own.update(parse_ad(self.options["attributes"], self.name))
+        published = self.information.published_ad(self.name)
+        ad = laid_over(own, published) if published else own
+        defaults = {"GlueCEName": self.name, _TAGS: [], **dict.fromkeys(_LIMITS, _NO_LIMIT_MINUTES)}
+        for name, value in (defaults if published else {**defaults, _RULES: [ANY_VO]}).items():
+            if name not in ad:
+                ad[name] = value
+        self.information.site_lists.mark(ad)
         return ad
+
+    def _chosen(self) -> dict[str, object]:
+        """What the administrator's options come to."""
+        minutes = -(-self.options.get("wall_limit", 0) // 60)
+        chosen = {
+            _RULES: [_rule(vo) for vo in self.options.get("vos") or ()],
+            _TAGS: self.options.get("tags"),
+            **dict.fromkeys(_LIMITS, minutes),
+        }
+        return {name: value for name, value in chosen.items() if value}
 
     def _description(self, *, idle: bool) -> dict[str, object]:
         if time.monotonic() > self._described_at + _DESCRIPTION_LASTS:
@@ -107,7 +126,8 @@ class Elements:
 
     def __init__(self, site: Site, slots: int | None = None) -> None:
         self.by_key: dict[int, Element] = {}
-        self.settings = 0  # changes whenever a CE is added, changed or removed
+        self.information = Information()
+        self.settings = 0  # changes whenever a CE is added, changed or removed, or the information
         self._site = site
         self._slots = slots
 
@@ -116,13 +136,17 @@ class Elements:
         return list(self.by_key.values())
 
     def refresh(self) -> None:
+        if self.information.is_stale():
+            self.information = Information(edited=True)
+            self.settings += 1
         before, self.by_key = self.by_key, {}
         for row in registry.every(self._site.store, registry.CE):
             if row.key in before and before[row.key].row.options == row.options:
                 self.by_key[row.key] = before.pop(row.key)
                 self.by_key[row.key].row = row
+                self.by_key[row.key].information = self.information
             else:
-                self.by_key[row.key] = Element(self._site, row, self._slots)
+                self.by_key[row.key] = Element(self._site, row, self._slots, self.information)
                 self.settings += 1
         for element in before.values():
             element.backend.close()

@@ -17,7 +17,6 @@ from gridkit.state.store import Store, log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.broker.resources import Resources
     from gridkit.jobs.plan import Plan
     from gridkit.state.jobs import JobRow
 
@@ -137,16 +136,3 @@ def local_user() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return f"uid{os.getuid()}"
-
-
-def site_resources() -> Resources:
-    """The site's own CEs as they are now."""
-    from gridkit.broker.resources import Resources
-    from gridkit.flow.elements import Elements
-    from gridkit.state import bundles
-
-    site = Site()
-    elements = Elements(site)
-    elements.refresh()
-    elements.count(bundles.out(site.store))
-    return Resources.from_ads([element.ad() for element in elements.all])

@@ -21,8 +21,8 @@ def path(tmp_path):
 @pytest.fixture
 def parses(monkeypatch):
     """One entry for each time that a resources file is parsed."""
-    calls, real = [], snapshot.read_ads
-    monkeypatch.setattr(snapshot, "read_ads", lambda *args: calls.append(args) or real(*args))
+    calls, real = [], snapshot.parse_resources
+    monkeypatch.setattr(snapshot, "parse_resources", lambda *args: calls.append(args) or real(*args))
     return calls
 
 

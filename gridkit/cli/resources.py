@@ -1,0 +1,38 @@
+"""The --resources option that gk-match and gk-info share."""
+
+from __future__ import annotations
+
+import sys
+
+from gridkit.base.text import display_name
+from gridkit.broker.snapshot import load_resources
+from gridkit.cli.command import say
+from gridkit.flow.information import site_lists
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.broker.resources import Resources
+
+_MOST_PROBLEMS = 20
+
+
+def open_resources(path: str | None) -> Resources:
+    """The CEs in a file, or else the site's, under the VOs' site lists."""
+    if path is None:
+        from gridkit.flow.site_resources import site_resources
+
+        return site_resources()[0]
+    resources = load_resources(path)
+    warn_of_problems(resources, path)
+    return site_lists().applied_to(resources)
+
+
+def problem_lines(resources: Resources, path: str) -> list[str]:
+    return [f"{display_name(path)}:{line}: {cause}\n" for line, cause in resources.problems]
+
+
+def warn_of_problems(resources: Resources, path: str) -> None:
+    lines = problem_lines(resources, path)
+    sys.stderr.writelines(lines[:_MOST_PROBLEMS])
+    if len(lines) > _MOST_PROBLEMS:
+        say(f"and {len(lines) - _MOST_PROBLEMS:,} more problems; gk-info --status lists them all")

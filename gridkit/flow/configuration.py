@@ -1,0 +1,50 @@
+"""The site's gridkit.conf: every section and key that it may have. See gridkit.conf(5)."""
+
+from __future__ import annotations
+
+from gridkit.base.home import home_folder
+from gridkit.base.settings import read_settings, words
+from gridkit.base.units import parse_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.base.settings import Schema, Settings
+
+_LONGEST_TIMEOUT = 86400
+
+
+def _text(text: str) -> str:
+    if not text:
+        raise ValueError("give it a value, or remove the line")
+    return text
+
+
+def _timeout(text: str) -> int:
+    seconds = parse_duration(text)
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
+        raise ValueError("must be between 1s and 1d")
+    return seconds
+
+
+def _names(text: str) -> list[str]:
+    return [word.strip("\"'") for word in words(text)]
+
+
+def _some_names(text: str) -> list[str]:
+    """An empty list of what is allowed might mean nothing or everything."""
+    return _names(_text(text.strip(", ")))
+
+
+SCHEMA: Schema = {
+    "information": {"command": _text, "file": _text, "timeout": _timeout},
+    "vo *": {"allow": _some_names, "deny": _names},
+}
+
+
+def configuration_path() -> str:
+    return f"{home_folder()}/gridkit.conf"
+
+
+def read_configuration() -> Settings:
+    """The values that are set, by section and key."""
+    return read_settings(configuration_path(), SCHEMA)

@@ -1,0 +1,22 @@
+"""Every CE that the site knows of, as one table for the broker."""
+
+from __future__ import annotations
+
+from gridkit.broker.combining import combine
+from gridkit.broker.resources import Resources
+from gridkit.flow.elements import Elements
+from gridkit.flow.site import Site
+from gridkit.state import bundles
+
+
+def site_resources() -> tuple[Resources, set[str]]:
+    """The configured CEs as they are now, then the other published ones; and the former's ids."""
+    site = Site()
+    elements = Elements(site)
+    elements.refresh()
+    elements.count(bundles.out(site.store))
+    resources = Resources.from_ads([element.ad() for element in elements.all])
+    information = elements.information
+    if information.published:
+        resources = combine(resources, information.published)
+    return information.site_lists.applied_to(resources), {each.name for each in elements.all}
