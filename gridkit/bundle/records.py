@@ -40,7 +40,9 @@ class Task(Record):
     inputs: Sequence[str] = ()  # paths in the manifest's input folder
     carried: Sequence[str] = ()  # earlier results, by absolute path; they replace inputs
     outputs: Sequence[str] = ()  # patterns
-    deadline: float = 0  # seconds; 0 for none
+    deadline: float = 0  # seconds from its start; 0 for none
+    cpu_limit: float = 0  # seconds, summed over its processes; 0 for none
+    proxy: Mapping[str, Any] | None = None  # a renewal request; empty if the site renews none
     in_waves: bool = False
 
 
@@ -53,6 +55,7 @@ class Manifest(Record):
     input_folder: str
     input_stamp: int  # the modification time of every input that nobody has changed
     patience: float  # seconds after which the workunits not yet started are handed back
+    expected_seconds: float = 0  # that one workunit takes; 0 if none has been measured
     broker_info: str = ""
     scratch_root: str = ""
     bells: str = ""  # a folder to ring when there is a report

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
+
 from gridkit.base.files import list_folder
 from gridkit.bundle.records import STREAMS, Manifest
 from gridkit.jobs.job import wave_id
@@ -49,9 +51,12 @@ def pack(
     apps = registry.programs(site.store, registry.APP, job.subproject)
     tasks = [plan.task(unit.idx, unit.line, folder.files, apps, folder.output) for unit in units]
     limit = element.options.get("wall_limit")
+    proxy_request = cache(partial(_proxy_request, site, job.owner))
     for unit, task in zip(units, tasks):
         if limit:
             task["deadline"] = min(limit, task.get("deadline", limit))
+        if server := task.pop("myproxy_server", ""):
+            task["proxy"] = proxy_request(server)
         if job.waves:
             _add_wave(task, job, unit.wave, folder.checkpoint(unit.wave - 1, unit.idx))
     shared = {
@@ -66,6 +71,7 @@ def pack(
         input_folder=folder.files,
         input_stamp=plan.job.input_stamp,
         patience=max(horizon, 3 * target_seconds(element.slots, 0)),
+        expected_seconds=job.mean_seconds,
         scratch_root=element.options.get("scratch") or "",
         bells=site.layout.bells,
     )
@@ -80,6 +86,12 @@ def _variables(job: JobRow, plan: Plan, unit: Workunit, element: Element) -> Map
         "GRIDKIT_CE": element.name,
         "GRIDKIT_CPUS": str(plan.template(unit.idx, unit.line).cpus),
     }
+
+
+def _proxy_request(site: Site, owner: str, server: str) -> Mapping[str, Any]:
+    from gridkit.node.proxy.settings import FILE_NAME, request_for_job
+
+    return request_for_job(f"{site.layout.home}/{FILE_NAME}", owner, server)
 
 
 def _add_wave(task: dict[str, Any], job: JobRow, wave: int, checkpoint: str) -> None:

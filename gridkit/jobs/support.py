@@ -25,7 +25,7 @@ _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
     MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
-    OutputSandboxBaseDestURI Node_Type GPUNumber""".split()  # noqa: SIM905
+    OutputSandboxBaseDestURI Node_Type GPUNumber CpuLimit MyProxyServer""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
 _IGNORED = {
     "PerusalFileEnable": _NO_PERUSAL,
@@ -38,7 +38,6 @@ _IGNORED = {
     "EnableWmsFeedback": "work is sent to a CE only when it has room",
     "AllowZippedISB": "the input sandbox always travels in one archive",
     "ZippedISB": "the input sandbox always travels in one archive",
-    "MyProxyServer": "proxies are not renewed",
     "HLRLocation": "there is no accounting server",
     "LBAddress": "the broker keeps its own log",
     "BatchSystem": "the broker chooses the CE; use Requirements",

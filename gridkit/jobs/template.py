@@ -56,6 +56,8 @@ class Template:
             "CpuNumber", attributes.integer("NodeNumber", 1, 1), 1, 10**6
         )
         self.deadline = attributes.duration("Deadline")
+        self.cpu_limit = attributes.duration("CpuLimit")
+        self.myproxy_server = attributes.text("MyProxyServer").strip()
         self.retries = min(attributes.integer("RetryCount", DEFAULT_RETRIES, 0), MAX_RETRIES)
         self.lost_retries = self.retries if "RetryCount" in attributes else MAX_RETRIES
         self.shallow_retries = min(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import re
-import time
 
 from gridkit.base.files import remove_tree
 from gridkit.base.processes import describe_exit
@@ -39,11 +38,11 @@ class Attempt:
         self._results = f"{runner.folder.results}/{task.index}"
         self._sandbox = Sandbox(f"{runner.scratch}/{task.index}", self._results, runner.manifest)
         self._streams = Streams(runner.captures)
-        self._began = time.monotonic()
+        self._limits = runner.limits_for(task)
         self._interruption: _Ended | None = None
         self._disk_was_full = False
         self._fault = records.SHALLOW
-        self._outcome = Outcome(index=task.index, started=round(time.time(), 3))
+        self._outcome = Outcome(index=task.index, started=round(self._limits.start, 3))
         self._environment = {
             **runner.variables,
             "TMPDIR": self._sandbox.path,
@@ -51,6 +50,9 @@ class Attempt:
             "GRIDKIT_INDEX": str(task.index),
             **task.variables,
         }
+        self._proxy = runner.proxy_for(task)
+        if self._proxy:
+            self._environment["X509_USER_PROXY"] = self._proxy.path
         for assignment in task.environment:
             name, _, value = assignment.partition("=")
             self._environment[name] = self._expanded(value)
@@ -79,11 +81,16 @@ class Attempt:
             # A program that ignores write errors exits 0 with its output cut short.
             self._fail(_Ended(records.LOST, DISK_FULL, outcome.detail))
             remove_tree(self._results)
-        outcome.seconds = round(time.monotonic() - self._began, 6)
+        outcome.seconds = round(self._limits.elapsed(), 6)
         return outcome
 
     def _run_steps(self) -> None:
         task = self._task
+        if self._proxy and (fault := self._proxy.why_none()):
+            raise _Ended(records.SHALLOW, "no proxy could be had", fault)
+        if task.proxy == {}:
+            self._outcome.cause = "ran without a proxy: this site has no MyProxy server set up"
+        self._runner.show_features(self._limits)
         if task.prologue and (status := self._run("prologue", task.prologue)):
             raise _Ended(records.SHALLOW, f"prologue: {describe_exit(status)}")
         self._streams.open_input(task)
@@ -101,7 +108,7 @@ class Attempt:
     def _run(self, role: str, command: Sequence[str]) -> int:
         try:
             status = self._runner.children.run(
-                command, self._environment, self._streams.descriptors, self._must_end
+                command, self._environment, self._streams.descriptors, self._look_after
             )
         except OSError as error:
             cause = f"cannot start the {role}: {error.strerror}"
@@ -114,16 +121,30 @@ class Attempt:
         return status
 
     def _must_end(self) -> bool:
-        runner, deadline = self._runner, self._task.deadline
+        runner, limits = self._runner, self._limits
         runner.tick()
         self._disk_was_full |= runner.is_disk_full()
         if runner.cancelled:
             self._interruption = _Ended(records.CANCELLED, "cancelled")
         elif runner.children.told_to_stop:
             self._interruption = _Ended(records.LOST, "the runner was told to stop")
-        elif deadline and time.monotonic() - self._began > deadline:
-            self._interruption = _Ended(records.DEEP, f"ran past its deadline of {deadline:g} s")
+        elif overrun := limits.overrun():
+            self._interruption = _Ended(*overrun)
         return self._interruption is not None
+
+    def _look_after(self) -> bool:
+        """Once a tick while a program runs. Returns whether it must end."""
+        if self._must_end():
+            return True
+        if self._limits.is_warning_due():
+            self._runner.children.warn()
+        try:
+            self._runner.show_features(self._limits)
+        except OSError:
+            pass  # The next tick tries again.
+        if self._proxy:
+            self._proxy.refresh()
+        return False
 
     def _keep_results(self) -> None:
         task, outcome = self._task, self._outcome

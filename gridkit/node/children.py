@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 TICK = 0.1
 GRACE = 3.0  # seconds from SIGTERM to SIGKILL
+WARNING = signal.SIGURG  # harmless to a program that does not ask for it
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
@@ -29,6 +30,7 @@ class Children:
     def __init__(self, mark: str) -> None:
         self.told_to_stop = False
         self._mark = mark
+        self._leader = 0
         self._wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -48,7 +50,7 @@ class Children:
         must_end: Callable[[], bool],
     ) -> int:
         """The program's exit status. `must_end` is asked at every tick. Raises OSError."""
-        pid = _spawn(command, environment, streams)
+        pid = self._leader = _spawn(command, environment, streams)
         kill_at = None
         while True:
             self.pause()
@@ -65,6 +67,10 @@ class Children:
         while _has_children() and end_marked(MARK, self._mark):
             self.pause()
         return os.waitstatus_to_exitcode(status)
+
+    def warn(self) -> None:
+        """Tell the running program that its end is near."""
+        signal_group(self._leader, WARNING)
 
     def pause(self) -> None:
         """Sleep for a tick, or until a signal comes."""

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
+import sys
 import time
 
 from gridkit.base.bells import ring
+from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import SPOILED, Report, Task
 from gridkit.node.attempt import Attempt
+from gridkit.node.calls import SYSTEM_PATH
 from gridkit.node.children import TICK, Children
+from gridkit.node.features.folder import FeatureFolder
+from gridkit.node.features.job import job_values
+from gridkit.node.features.source import machine_location
+from gridkit.node.limits import Limits, Surroundings, seconds_needed
 from gridkit.node.sandbox import BROKER_INFO
 from gridkit.node.streams import Captures
 
@@ -19,8 +27,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.node.proxy.keeper import Keeper
+
 _FULL_BELOW = 64 << 10
 _LOW_BELOW = 1 << 20
+_LEAST_HOLD = 10.0
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME")
 
 
@@ -43,12 +54,18 @@ class Runner:
         self.captures = Captures(path)
         self.cancelled = False
         self.broker_info = f"{path}/{BROKER_INFO}" if manifest.broker_info else ""
+        self._surroundings = Surroundings()
+        self._features = FeatureFolder(f"{self.scratch}/features")
+        self._proxies: dict[str, Keeper] = {}
         self.variables = {
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "PATH": SYSTEM_PATH,
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             **manifest.variables,
+            "JOBFEATURES": self._features.path,
             MARK: path,
         }
+        if machine := machine_location(os.environ.get("MACHINEFEATURES")):
+            self.variables["MACHINEFEATURES"] = machine
         if self.broker_info:
             self.variables["GLITE_WMS_RB_BROKERINFO"] = self.broker_info
             self.variables["EDG_WL_RB_BROKERINFO"] = self.broker_info
@@ -63,18 +80,21 @@ class Runner:
         counter = os.open(self.folder.counter, os.O_WRONLY)
         started = 0
         self._when_there_is_room(self._write_broker_info)
+        self._hold_while_time_is_short()
         while True:
             if started or self.folder.is_recalled():
                 self.tick()
             while self._waiting and self.is_disk_low():
                 self.children.pause()
                 self.tick()
+            if self._is_time_short():
+                self._hand_back()
             if not self._waiting:
                 break
             task = Task(**{**self.manifest.shared, **self._waiting.pop()})
             started += 1
             self.folder.count_start(counter, started)
-            if not os.path.isdir(self.scratch):
+            if not os.path.isdir(self._features.path):
                 self._make_scratch()
             outcome = Attempt(self, task).run()
             self._report.outcomes.append(outcome)
@@ -98,6 +118,40 @@ class Runner:
         except OSError:
             pass  # The next tick tries again, and the end insists.
 
+    def limits_for(self, task: Task) -> Limits:
+        known = self.variables
+        job_id = task.variables.get("GRIDKIT_JOB_ID") or known.get("GRIDKIT_JOB_ID", "")
+        return Limits(task, self._surroundings, job_id, int(known.get("GRIDKIT_CPUS", 1)))
+
+    def show_features(self, limits: Limits) -> None:
+        self._features.update(job_values(limits.allocation(), self._surroundings.score_per_core))
+
+    def proxy_for(self, task: Task) -> Keeper | None:
+        if not task.proxy:
+            return None
+        from gridkit.node.proxy.keeper import Keeper
+        from gridkit.node.proxy.renewal import Request
+
+        request = Request(**task.proxy)
+        path = f"{self.scratch}/proxy-{request.servers[0].replace(':', '-')}"
+        return self._proxies.setdefault(path, Keeper(path, request))
+
+    def _is_time_short(self) -> bool:
+        """Whether a limit from outside would cut off the next workunit."""
+        if not self._waiting:
+            return False
+        deadline = self._waiting[-1].get("deadline") or self.manifest.shared.get("deadline", 0)
+        needed = seconds_needed(self.manifest.expected_seconds, deadline)
+        return self._surroundings.seconds_left() < needed
+
+    def _hold_while_time_is_short(self) -> None:
+        """A bundle that went back at once would be sent here again at once, without end."""
+        self._give_up_at = time.monotonic() + max(_LEAST_HOLD, self.manifest.patience)
+        while self._is_time_short():
+            self.children.pause()
+            self.tick()
+        self._give_up_at = time.monotonic() + self.manifest.patience
+
     def is_disk_full(self) -> bool:
         return self._has_less_than(_FULL_BELOW)
 
@@ -117,7 +171,10 @@ class Runner:
 
     def _make_scratch(self) -> None:
         try:
-            os.mkdir(self.scratch, 0o700)
+            if not os.path.isdir(self.scratch):
+                os.mkdir(self.scratch, 0o700)
+            self._features = FeatureFolder(self._features.path)
+            os.mkdir(self._features.path)
         except OSError:
             pass  # The attempt fails for want of it, and its outcome says so.
 
@@ -147,3 +204,20 @@ class Runner:
                 if hopeless or error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 self.children.pause()
+
+
+def main(argv: list[str]) -> int:
+    """`python -m gridkit.node.runner BUNDLE`, which is what a batch system runs."""
+    if len(argv) != 1 or argv[0].startswith("-"):
+        print("usage: python -m gridkit.node.runner BUNDLE", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    try:
+        Runner(os.path.abspath(argv[0])).run()
+    except (OSError, json.JSONDecodeError) as error:
+        print(f"gridkit runner: {argv[0]}: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    return EXIT_OK
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,82 @@
+"""The settings of proxy renewal, and the request that they allow a job."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from gridkit.base.errors import BadInput, printable
+from gridkit.base.settings import read_settings, words
+from gridkit.base.units import parse_duration
+from gridkit.node.proxy.renewal import LONGEST_LIFETIME
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+FILE_NAME = "proxy.conf"
+
+_DEFAULT_PORT = 7512
+
+
+def server(text: str) -> str:
+    found = re.fullmatch(r"(\w[\w.-]{0,252})(?::(\d{1,5}))?", text.strip(), re.ASCII)
+    if not found or not 0 < int(found[2] or _DEFAULT_PORT) < 65536:
+        raise ValueError(f"{text[:80]!r} is not HOST or HOST:PORT")
+    return f"{found[1].lower()}:{int(found[2] or _DEFAULT_PORT)}"
+
+
+def lifetime(text: str) -> int:
+    seconds = parse_duration(text)
+    if seconds % 3600 or not 0 < seconds <= LONGEST_LIFETIME:
+        raise ValueError("a proxy lasts a whole number of hours, from 1h to 24h")
+    return seconds
+
+
+def _path(text: str) -> str:
+    path = os.path.expanduser(text)
+    if not os.path.isabs(path):
+        raise ValueError(f"{text!r} is not an absolute path")
+    return path
+
+
+_OF_THE_SITE: dict[str, Callable[[str], Any]] = {
+    "servers": lambda text: list(map(server, words(text))),
+    "lifetime": lifetime,
+    "renew_below": parse_duration,
+    "timeout": parse_duration,
+    "certificate": _path,
+    "key": _path,
+    "trusted_cas": _path,
+}
+_OF_A_PERSON: dict[str, Callable[[str], Any]] = {
+    "user": str,
+    "subject": str,
+    "credential_name": str,
+    "voms": words,
+    "pass_phrase_file": _path,
+}
+_SCHEMA = {"": {**_OF_THE_SITE, **_OF_A_PERSON, "proxy": _path}, "owner *": _OF_A_PERSON}
+
+
+def own_settings(path: str) -> dict[str, Any]:
+    return read_settings(path, _SCHEMA).get("", {})
+
+
+def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
+    """The fields of a Request; none if the site renews no proxies.
+
+    A job chooses among the site's servers, and nothing else. Whose credential is fetched follows
+    from its owner alone.
+    """
+    settings = read_settings(path, _SCHEMA)
+    site = {key: value for key, value in settings.get("", {}).items() if key in _OF_THE_SITE}
+    if not site.get("servers"):
+        return {}
+    host = named.strip().lower()
+    chosen = [each for each in site["servers"] if host in (each, each.rpartition(":")[0])]
+    if not chosen:
+        known = ", ".join(site["servers"])
+        raise BadInput(f"MyProxyServer {printable(named[:80])} is not one of this site's: {known}")
+    return {**site, "user": owner, **settings.get(f"owner {owner}", {}), "servers": chosen}
