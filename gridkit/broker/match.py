@@ -2,47 +2,66 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from math import atan, pi
 
 from gridkit.base.errors import printable
 from gridkit.broker.access import Access
 from gridkit.broker.placeholders import unknown_state_rows
-from gridkit.broker.request import DEFAULT_RANK, Request, of_ce
-from gridkit.broker.rowsets import count
+from gridkit.broker.request import Request, of_ce
+from gridkit.broker.rowsets import count, from_rows
 from gridkit.broker.search import Search
 from gridkit.classad import unparse
 from gridkit.classad.tree import Binary, Literal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+    from collections.abc import Callable, Collection, Iterator, Sequence
     from random import Random
 
+    from gridkit.broker.catalogue import Catalogue
+    from gridkit.broker.explain import Explanation
+    from gridkit.broker.nearness import Nearness
     from gridkit.broker.resources import Resources
+    from gridkit.broker.storage import Storage
     from gridkit.broker.terms import Term
     from gridkit.classad import ClassAd, Expr
 
 _IN_PRODUCTION = Binary("==", of_ce("GlueCEStateStatus"), Literal("Production"))
-_JOB_LIMIT = of_ce("GlueCEPolicyMaxTotalJobs")
-_FULL = [
-    Binary(">", _JOB_LIMIT, Literal(0)),
-    Binary(">=", of_ce("GlueCEStateTotalJobs"), _JOB_LIMIT),
-]
+_JOBS, _JOB_LIMIT = "GlueCEStateTotalJobs", "GlueCEPolicyMaxTotalJobs"
+_FULL = [Binary(">", of_ce(_JOB_LIMIT), Literal(0)), Binary(">=", of_ce(_JOBS), of_ce(_JOB_LIMIT))]
 _MOST_REMEMBERED_VOS = 1000
 _LONGEST_LABEL = 200
+
+
+def shortened(text: str) -> str:
+    """Text from a job or a CE, made fit for one line of a message."""
+    return printable(text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "...")
 
 
 class Clause:
     """One condition of a match, and the rows that meet it, of which Resources.ids names the CEs.
 
-    `expr` is None for a condition that is not a ClassAd expression.
+    `expr` is None for a condition that is not a ClassAd expression; `reads` then has the attributes
+    that it looks at. The job's author can change a clause that is the job's `own`.
     """
 
-    def __init__(self, label: str, rows: int, expr: Expr | None = None) -> None:
-        label = printable(label)
-        self.label = label if len(label) <= _LONGEST_LABEL else label[:_LONGEST_LABEL] + "..."
+    def __init__(
+        self,
+        label: str,
+        rows: int,
+        expr: Expr | None = None,
+        *,
+        own: bool = False,
+        reads: Sequence[str] = (),
+        hints: Sequence[str] = (),
+    ) -> None:
+        self.label = shortened(label)
         self.rows = rows
         self.expr = expr
+        self.own = own
+        self.reads = reads
+        self.hints = hints
 
 
 class Matcher:
@@ -50,11 +69,15 @@ class Matcher:
 
     `vo` overrides a job's VirtualOrganisation. A job that sets one of the broker's attributes
     wrongly raises BadInput, and one that takes too much work raises its subclass LimitExceeded.
+    `catalogue` is called for each job that has InputData.
     """
 
-    def __init__(self, resources: Resources) -> None:
+    def __init__(
+        self, resources: Resources, catalogue: Callable[[], Catalogue] | None = None
+    ) -> None:
         self.resources = resources
-        self._search = search = Search(resources)
+        self._catalogue = catalogue
+        self.search = search = Search(resources)
         self._access = Access(resources)
         # Worked out with no job in sight, so that nothing a job defines can change them.
         self._in_production = search.passing([_IN_PRODUCTION], resources.everything)
@@ -62,14 +85,16 @@ class Matcher:
         self._unknown_state = unknown_state_rows(resources)
         self._open_to: dict[tuple[str, str], int] = {}
 
-    def ranked(self, job: ClassAd, vo: str | None = None) -> list[tuple[str, float]]:
+    def ranked(
+        self, job: ClassAd, vo: str | None = None, among: Collection[str] | None = None
+    ) -> list[tuple[str, float]]:
         """Every matching CE with its rank, best first. Equals keep the order of the resources."""
         request = Request(job, vo)
-        rows = self._matching(request)
-        term = self._search.plan(request.rank)
+        rows = self._matching(request, among)
+        term = self.search.plan(request.rank)
         found = []
         for tier in self._tiers(rows, term):
-            ranks = self._search.ranks(request.rank, term, tier)
+            ranks = self.search.ranks(request.rank, term, tier)
             found += sorted(ranks, key=lambda pair: -pair[1])
         return [(self.resources.id(row), rank) for row, rank in found]
 
@@ -78,8 +103,8 @@ class Matcher:
     ) -> tuple[str, float] | None:
         """The CE that the job goes to, with its rank. `among` limits the choice to these ids."""
         request = Request(job, vo)
-        rows = self._matching(request, -1 if among is None else self.resources.rows_of(among))
-        search = self._search
+        rows = self._matching(request, among)
+        search = self.search
         term = search.plan(request.rank)
         for tier in self._tiers(rows, term):
             if request.fuzziness is not None:
@@ -97,37 +122,56 @@ class Matcher:
         shown, admitted = self._access.rows(request.vo, request.fqan)
         who = request.vo if request.fqan == f"/{request.vo}" else request.fqan
         who = f"the VO {who}" if who else "a job without a VirtualOrganisation"
+        room = "has room for a job (GlueCEPolicyMaxTotalJobs)"
+        excluded = shown & self._access.excluded(request.vo)
+        lists = f"the site lists in gridkit.conf close {count(excluded)} of the CEs to it"
+        reads = ["GlueCEAccessControlBaseRule", *["ExcludedVOs"] * bool(excluded)]
         clauses = [
-            Clause(f"admits {who}", admitted),
+            Clause(f"admits {who}", admitted, reads=reads, hints=[lists] * bool(excluded)),
             Clause(unparse(_IN_PRODUCTION), shown & self._in_production, _IN_PRODUCTION),
-            Clause("has room for a job (GlueCEPolicyMaxTotalJobs)", shown & self._not_full),
+            Clause(room, shown & self._not_full, reads=[_JOBS, _JOB_LIMIT]),
         ]
-        notes = [(f" (from {name})", expr) for name, expr in request.sizes]
-        self._search.start_job(request.job)
+        notes = [(f" (from {name})", expr) for name, expr in request.implied]
+        self.search.start_job(request.job)
         for note, expr in notes + [("", expr) for expr in request.clauses]:
-            clauses.append(Clause(unparse(expr) + note, self._search.passing([expr], shown), expr))
+            rows = self.search.passing([expr], shown)
+            clauses.append(Clause(unparse(expr) + note, rows, expr, own=True))
+        if nearness := self.nearness(request):
+            clauses.append(nearness.clause(shown))
         return clauses
+
+    def explain(self, job: ClassAd, vo: str | None = None) -> Explanation:
+        from gridkit.broker.explain import Explanation
+
+        return Explanation(self, job, vo)
 
     def why_not(self, job: ClassAd, vo: str | None = None) -> str:
         """One line on why the job matches no CE. It is empty if the job does match."""
-        if not self.resources.size:
-            return "there is no CE"
-        rows = self.resources.everything
-        for clause in self.clauses(job, vo):
-            condition = f"meets {clause.label}" if clause.expr else clause.label
-            if not clause.rows:
-                return f"no CE {condition}"
-            if not rows & clause.rows:
-                return f"no CE {condition} among the {count(rows)} that earlier clauses leave"
-            rows &= clause.rows
-        if self.ranked(job, vo):
-            return ""
-        rank = Request(job, vo).rank
-        label = Clause(unparse(rank), rows).label
-        which = "the default Rank" if rank is DEFAULT_RANK else "the Rank"
-        return f"{which} {label} is undefined or not a number on every CE that matches"
+        return self.explain(job, vo).summary() if self.resources.size else "there is no CE"
 
-    def _matching(self, request: Request, among: int = -1) -> int:
+    def rows_seen_by(self, request: Request) -> int:
+        """One row for each CE: its view for the job, or else its own."""
+        return self._access.rows(request.vo, request.fqan)[0]
+
+    def nearness(self, request: Request) -> Nearness | None:
+        """How close the CEs are to a job's InputData, if it has any."""
+        if not (request.data and request.data.names):
+            return None
+        from gridkit.broker.nearness import Nearness
+
+        return Nearness(request.data, self._catalogue and self._catalogue(), self.storage)
+
+    @cached_property
+    def storage(self) -> Storage:
+        from gridkit.broker.storage import Storage
+
+        return Storage(self.resources)
+
+    def rankable(self, rank: Expr, rows: int) -> int:
+        ranks = self.search.ranks(rank, self.search.plan(rank), rows)
+        return from_rows([row for row, _ in ranks], self.resources.size)
+
+    def _matching(self, request: Request, among: Collection[str] | None) -> int:
         identity = (request.vo, request.fqan)
         rows = self._open_to.get(identity)
         if rows is None:
@@ -135,11 +179,16 @@ class Matcher:
                 self._open_to.clear()
             rows = self._access.rows(*identity)[1] & self._in_production & self._not_full
             self._open_to[identity] = rows
+        if among is not None:
+            rows &= self.resources.rows_of(among)
         clauses = request.clauses
-        if request.sizes:
-            clauses = [expr for _, expr in request.sizes] + clauses
-        self._search.start_job(request.job)
-        return self._search.passing(clauses, rows if among < 0 else rows & among)
+        if request.implied:
+            clauses = [expr for _, expr in request.implied] + clauses
+        self.search.start_job(request.job)
+        rows = self.search.passing(clauses, rows)
+        if request.data and (nearness := self.nearness(request)):
+            return nearness.nearest(self.rankable(request.rank, rows & nearness.at_least(1)))
+        return rows
 
     def _tiers(self, rows: int, rank: Term) -> Iterator[int]:
         """Sound CEs, then those ranked on a placeholder limit, then those of unknown state."""

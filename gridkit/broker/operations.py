@@ -10,6 +10,7 @@ from gridkit.broker.rowsets import from_rows
 from gridkit.broker.terms import Batch, Constant, Known, Published, Term, as_number
 from gridkit.classad import ERROR, UNDEFINED
 from gridkit.classad.operators import BINARY, UNARY, truth
+from gridkit.classad.values import refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -113,6 +114,28 @@ class Membership(Builtin):
                 ):
                     return found
         return super()._look_up(work)
+
+
+class Regexp(Builtin):
+    """`regexp`, which searches many strings in one go if the pattern is the same for all."""
+
+    logical = True
+
+    def _apply(self, batch: Batch) -> list[Value]:
+        from gridkit.classad.regex import compile_pattern
+
+        pattern, subject, *options = self.operands
+        texts: list[Value] = [type(each) is Constant and each.value for each in (pattern, *options)]
+        budget = batch.work.budget
+        is_fixed = set(map(type, texts)) == {str}
+        compiled = is_fixed and compile_pattern(texts[0], "".join(texts[1:]), budget)
+        if not compiled:
+            return super()._apply(batch)
+        subjects = subject.values(batch)
+        if set(map(type, subjects)) == {str}:
+            return compiled.found_in(subjects, budget)
+        found = iter(compiled.found_in([each for each in subjects if type(each) is str], budget))
+        return [next(found) if type(each) is str else refusal(each) for each in subjects]
 
 
 class _Logic(Term):

@@ -25,6 +25,10 @@ def unknown_state_rows(resources: Resources) -> int:
     return rows
 
 
+def is_unknown_state(name: str, number: float) -> bool:
+    return _STATES.get(name.lower()) == number
+
+
 def placeholder_rows(attribute: Attribute) -> int:
     """The rows in which this attribute is a policy limit, and a placeholder."""
     return attribute.equal_to(_LIMIT) if attribute.name.lower().startswith(_LIMIT_PREFIX) else 0

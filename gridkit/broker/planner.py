@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from itertools import islice
 
 from gridkit.broker.attribute import field
@@ -15,6 +16,7 @@ from gridkit.broker.operations import (
     Membership,
     Negation,
     Operation,
+    Regexp,
 )
 from gridkit.broker.terms import (
     ALL_ROWS,
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
     from typing import Any
 
+    from gridkit.broker.column import Verdict
+    from gridkit.broker.gangs import Gangs
     from gridkit.broker.resources import Resources
     from gridkit.broker.terms import Term
     from gridkit.classad import Expr
@@ -60,6 +64,7 @@ _MAX_DEPTH = 80
 _MOST_FORMULAS = 16
 _BYTES_PER_TERM = 700
 
+_QUICKER_BUILTINS = {"member": Membership, "regexp": Regexp}
 _OPAQUE = Opaque()
 _UNDEFINED = Literal(UNDEFINED)
 _NOW = Call("time", ())
@@ -233,12 +238,27 @@ class Planner:
             return Constant(ERROR)
         if expr.key == "ifthenelse":
             return self._conditional(expr, in_ce)
+        if expr.key in ("anymatch", "allmatch") and not in_ce and (gang := self._gang(expr)):
+            return gang
         operands = [self._plan(arg, in_ce) for arg in expr.args]
         if function.lazy:
             return Opaque(operands)
         key = (function, *operands)
-        kind = Membership if expr.key == "member" else Builtin
+        kind = _QUICKER_BUILTINS.get(expr.key, Builtin)
         return self._made.get(key) or self._keep(key, self._fold(kind(function, operands)))
+
+    def _gang(self, expr: Call) -> Term | None:
+        self._job_reads += 1
+        if self._ce_scopes_redefined or self._job.parent is not None:
+            return None
+        verdict = self._gangs.verdict(expr, self._job, self.work)
+        return verdict and self._known(verdict)
+
+    @cached_property
+    def _gangs(self) -> Gangs:
+        from gridkit.broker.gangs import Gangs
+
+        return Gangs(self._resources)
 
     def _reference(self, expr: Reference, in_ce: bool) -> Term:
         key = expr.key
@@ -306,9 +326,10 @@ class Planner:
         return term
 
     def _in_rows(self, rows: int, inside: Term, outside: Term) -> Term:
-        verdict = (rows, self.work.everything ^ rows, 0)
-        test = self._made.get(verdict) or self._keep(verdict, Known(verdict, self.work))
-        return self._choice(test, inside, outside)
+        return self._choice(self._known((rows, self.work.everything ^ rows, 0)), inside, outside)
+
+    def _known(self, verdict: Verdict) -> Term:
+        return self._made.get(verdict) or self._keep(verdict, Known(verdict, self.work))
 
 
 def _with_operands(terms: list[Term]) -> set[Term]:

@@ -5,17 +5,22 @@ from __future__ import annotations
 from math import isfinite
 
 from gridkit.classad import UNDEFINED
-from gridkit.classad.tree import Binary, Literal, Logical, Reference, Select, Unary
+from gridkit.classad.tree import Binary, Call, Literal, Logical, Reference, Select, Unary
 from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.broker.inputdata import InputData
     from gridkit.classad import ClassAd, Expr
     from gridkit.classad.values import Value
 
 
 def of_ce(name: str) -> Expr:
     return Select(Reference("other"), name)
+
+
+def is_close_to(se: str) -> Expr:
+    return Call("Member", [Literal(se), of_ce("GlueCESEBindGroupSEUniqueID")])
 
 
 DEFAULT_RANK = Unary("-", of_ce("GlueCEStateEstimatedResponseTime"))
@@ -26,15 +31,20 @@ _SIZES = {
     "NodeNumber": "GlueCEInfoTotalCPUs",
     "SMPGranularity": "GlueHostArchitectureSMPSize",
 }
-_RARE = frozenset(map(fold_case, (*_SIZES, "VOMS_FQAN", "FuzzyRank")))
+_DATA = ("InputData", "DataRequirements", "DataAccessProtocol")
+_RARE = frozenset(
+    map(fold_case, (*_SIZES, *_DATA, "VOMS_FQAN", "FuzzyRank", "OutputSE", "SubmitTo"))
+)
 
 
 class Request:
     """`vo` and `fqan` are empty for a job without a VO. `fuzziness` is None without FuzzyRank."""
 
     fuzziness: float | None = None
-    # The clauses that the job's sizes add, each with the attribute that it comes from.
-    sizes: tuple[tuple[str, Expr], ...] = ()
+    # The clauses that other attributes add to Requirements, each with the one that it comes from.
+    implied: tuple[tuple[str, Expr], ...] = ()
+    data: InputData | None = None
+    submit_to = ""
 
     def __init__(self, job: ClassAd, vo: str | None) -> None:
         if vo is not None:
@@ -63,7 +73,25 @@ class Request:
                 size = self._setting(name, (int,), "a whole number", 0)
                 if size < 1:
                     raise self.job.error_at(name, f"{name} must be at least 1")
-                self.sizes += ((name, Binary(">=", of_ce(limit), Literal(size))),)
+                self.implied += ((name, Binary(">=", of_ce(limit), Literal(size))),)
+        if any(name in self.job for name in _DATA):
+            from gridkit.broker.inputdata import InputData
+
+            self.data = InputData(self.job)
+        output_se, self.submit_to = self._name("OutputSE", "an SE"), self._name("SubmitTo", "a CE")
+        if self.submit_to:
+            chosen = Binary("is", of_ce("GlueCEUniqueID"), Literal(self.submit_to))
+            self.implied += (("SubmitTo", chosen),)
+            self.clauses, self.rank, self.data = [], Literal(0), None
+        elif output_se:
+            self.implied += (("OutputSE", is_close_to(output_se)),)
+
+    def _name(self, name: str, of_what: str) -> str:
+        wanted = f"the name of {of_what}, in double quotes"
+        text: str = self._setting(name, (str,), wanted, "").strip()
+        if not text and name in self.job:
+            raise self.job.error_at(name, f"{name} must be {wanted}")
+        return text
 
     def _setting(self, name: str, kinds: tuple[type, ...], wanted: str, default: Value) -> Value:
         value = self.job.evaluate(name)
@@ -72,6 +100,16 @@ class Request:
         if value is UNDEFINED and name not in self.job:
             return default
         raise self.job.error_at(name, f"{name} must be {wanted}")
+
+
+def refuse_unlistable(job: ClassAd) -> None:
+    """For the commands that list a job's CEs. Raises BadInput if there is no such list."""
+    if "nodes" in job.entries:
+        kind = job.evaluate("Type")
+        if type(kind) is str and kind.lower() in ("collection", "dag"):
+            raise job.error_at("Type", f"each node of a {kind} is matched by itself; name one node")
+    if "submitto" in job.entries:
+        raise job.error_at("SubmitTo", "a job with SubmitTo is not matched; remove it to list CEs")
 
 
 def _conjuncts(expr: Expr) -> list[Expr]:

@@ -10,6 +10,7 @@ from gridkit.broker.attribute import Attribute
 from gridkit.broker.rowsets import from_rows, to_rows
 from gridkit.classad import ClassAd, parse_ads
 from gridkit.classad.tree import List, Literal, Record
+from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ class Resources:
 
         An ad that has a GlueSEUniqueID instead is a storage element.
         """
+        from gridkit.broker.storage import complete_storage
+
         ses = {str(ad.evaluate(SE_ID)).lower(): ad for ad in ads if _is_se(ad)}
         ads = [ad for ad in ads if not _is_se(ad)]
         _check_ids(ads)
@@ -89,6 +92,8 @@ class Resources:
         view_rows: list[int] = []
         for ad in ads:
             own = ad.entries.copy()
+            if "storage" not in own:
+                complete_storage(ClassAd.from_entries(own))
             if own.pop(VIEWS, None):
                 for view in _views(ad):
                     view_rows.append(len(rows))
@@ -177,7 +182,8 @@ def _views(ad: ClassAd) -> list[ClassAd]:
     records = [item for item in listed.children() if type(item) is Record]
     if type(listed) is not List or len(records) != len(listed.items):
         raise ad.error_at(VIEWS, "GlueVOViews must be a list of ads")
-    views = [view for record in records if rules_of(view := ClassAd(record.pairs))]
+    entries = ({fold_case(pair[0]): pair for pair in record.pairs} for record in records)
+    views = list(filter(rules_of, map(ClassAd.from_entries, entries)))
     views.sort(key=lambda view: not rules_of(view, "voms:"))
     denials = rules_of(ad, "deny:")
     for view in views:

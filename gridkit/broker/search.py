@@ -63,6 +63,13 @@ class Search:
             found += zip(part, map(float, numbers))
         return sorted(found)
 
+    def values(self, expr: Expr, rows: int) -> list[Value]:
+        """The value in each of `rows`, in no particular order."""
+        term = self.plan(expr)
+        hard = rows & term.hard
+        found = self._evaluate_plainly("Requirements", expr, hard)[1] if hard else []
+        return found + [each for _, some in term.scan(rows ^ hard, self._work) for each in some]
+
     def best(self, rank: Expr, term: Term, rows: int) -> tuple[float, list[int]] | None:
         """The highest rank in `rows`, and the rows that have it, in order."""
         if not rows & term.hard:
@@ -99,11 +106,13 @@ class Search:
             yield _finite_numbers(*self._evaluate_plainly("Rank", rank, hard))
 
     def _evaluate_plainly(self, name: str, expr: Expr, rows: int) -> tuple[list[int], list[Value]]:
+        from gridkit.broker.rowview import RowView
+
         # Reached through its attribute, the expression meets any cycle just where it would have.
         job = self._job.copy()
         job[name] = expr
         start, listed = Reference(name), to_rows(rows)
-        ces = map(self._resources.ad, listed)
+        ces = (RowView(self._resources, row).ad() for row in listed)
         return listed, self._work.limited(lambda ce, budget: evaluate(start, job, ce, budget), ces)
 
 

@@ -33,7 +33,9 @@ def main(argv: list[str]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     random.seed(args.seed)  # for random() in a job
     files = {path: parse_ad(read_text(path, MAX_AD_SIZE), path) for path in args.jdl if path != "-"}
-    report = _Report(Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue))), args)
+    report = _Report(
+        Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue))), args
+    )
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
             report.add(batch, path)

@@ -1,15 +1,21 @@
-"""What the commands that submit a job share."""
+"""What the commands that submit a job share, whether its broker is local or remote."""
 
 from __future__ import annotations
 
+import os
+
+from gridkit.base.errors import BadInput
+from gridkit.cli.brokers import add_broker_option
 from gridkit.cli.command import Parser, say
-from gridkit.flow import submit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
+    from collections.abc import Callable, Sequence
 
-    from gridkit.flow.site import Site
+    from gridkit.cli.brokers import Brokers
+    from gridkit.client.upload import Upload
+    from gridkit.flow.status import Plain
     from gridkit.jobs.attributes import Attributes
     from gridkit.jobs.door import Submission
 
@@ -18,17 +24,110 @@ def add_job_arguments(parser: Parser) -> None:
     parser.add_argument("--subproject", metavar="NAME", help="if the job file names none")
     parser.add_argument("--name", help="the job's name; by default, its file's")
     parser.add_argument("--vo", help="the virtual organisation, in place of the job's own")
+    parser.add_argument("-r", "--resource", metavar="CEID", help="send it to this CE, unmatched")
+    add_broker_option(parser)
     parser.add_argument("jdl", metavar="JDL", help="a JDL or job file; - reads it from stdin")
     parser.add_argument("files", nargs="*", metavar="FILE", help="inputs to send with it")
 
 
-def checked_job(site: Site, options: Namespace, **chosen: object) -> Submission:
-    def amend(attributes: Attributes) -> None:
-        if options.vo:
-            attributes.ad["VirtualOrganisation"] = options.vo
+class Sending:
+    """`attributes` replace the job's own, and `chosen` are fields of its record. None is neither."""
 
-    job = submit.new_local_job(subproject=options.subproject, name=options.name, **chosen)
-    submission = submit.check_local(site, job, options.jdl, options.files, amend)
-    for warning in submission.warnings:
-        say(f"warning: {warning}")
-    return submission
+    def __init__(
+        self,
+        brokers: Brokers,
+        path: str,
+        files: Sequence[str],
+        attributes: dict[str, object],
+        **chosen: object,
+    ) -> None:
+        self._brokers = brokers
+        self._path = path
+        self._files = files
+        self._attributes = {name: value for name, value in attributes.items() if value is not None}
+        self._chosen = chosen
+
+    @classmethod
+    def from_options(cls, brokers: Brokers, options: Namespace, **chosen: object) -> Sending:
+        attributes = {"VirtualOrganisation": options.vo, "SubmitTo": options.resource}
+        chosen.update(subproject=options.subproject, name=options.name)
+        return cls(brokers, options.jdl, options.files, attributes, **chosen)
+
+    def submit(self, announce: Callable[[str], None], token: str | None = None) -> None:
+        """`announce` gets the job's id once the job is safely on its broker's disk."""
+        if not self._brokers.is_local:
+            self._to_remote("submit", announce, token)
+            return
+        from gridkit.flow.site import local_user
+        from gridkit.flow.submit import accept
+        from gridkit.jobs.job import job_id_for
+
+        if token:
+            self._chosen["id"] = job_id_for(str(self._chosen.get("owner") or local_user()), token)
+        submission = self.checked_locally()
+        accept(self._brokers.local().site, submission)
+        announce(submission.job.id)
+
+    def check(self) -> None:
+        if self._brokers.is_local:
+            self.checked_locally()
+        else:
+            self._to_remote("check", lambda _: None, None)
+
+    def checked_locally(self) -> Submission:
+        from gridkit.flow import submit
+
+        site, job = self._brokers.local().site, submit.new_local_job(**self._chosen)
+        submission = submit.check_local(site, job, self._path, self._files, self._amend)
+        _warn(submission.warnings)
+        return submission
+
+    def _amend(self, attributes: Attributes) -> None:
+        self._brokers.amend(attributes)
+        attributes.ad.update(self._attributes)
+
+    def _upload(self) -> Upload:
+        from gridkit.base.text import display_name, read_text
+        from gridkit.classad import MAX_AD_SIZE
+        from gridkit.client.upload import Upload
+        from gridkit.jobs.job import new_job
+        from gridkit.jobs.sandbox import Sandbox
+
+        if self._chosen.get("owner"):
+            raise BadInput("a remote broker takes the owner from your key")
+        sandbox = Sandbox(["", os.path.dirname(self._path)], self._files)
+        text = read_text(self._path, MAX_AD_SIZE)
+        return Upload(new_job(**self._chosen), text, display_name(self._path), sandbox, self._amend)
+
+    def _to_remote(self, verb: str, announce: Callable[[str], None], token: str | None) -> None:
+        from gridkit.client import failover
+        from gridkit.render.progress import TransferLine
+
+        brokers, upload = self._brokers, self._upload()
+        job = upload.job
+        options = {"priority": job.priority, "subproject": job.subproject or None, "name": job.name}
+
+        def answered(answer: Plain) -> None:
+            line.end()
+            _warn(answer["warnings"])
+            announce(answer["id"])
+
+        with TransferLine("sent", upload.size) as line:
+            brokers.on_bytes = line.count
+            if verb == "submit" and not token:
+                failover.submit(upload, brokers.addresses, brokers.remote, options, answered, say)
+            else:
+                # The user's own token means the same job only on the same broker.
+                remote = brokers.remote(brokers.addresses[0])
+                answered(failover.submit_plainly(upload, remote, verb, {**options, "token": token}))
+
+
+def print_id(job_id: str) -> None:
+    print(job_id, flush=True)
+
+
+def _warn(warnings: Sequence[str]) -> None:
+    from gridkit.base.errors import printable
+
+    for warning in warnings:
+        say(f"warning: {printable(warning)}")

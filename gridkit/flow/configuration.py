@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gridkit.base.home import home_folder
 from gridkit.base.settings import read_settings, words
-from gridkit.base.units import parse_duration
+from gridkit.base.units import parse_duration, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,8 +35,30 @@ def _some_names(text: str) -> list[str]:
     return _names(_text(text.strip(", ")))
 
 
+def _count(text: str) -> int:
+    if not text.isascii() or not text.isdigit() or not 0 < int(text) <= 10**9:
+        raise ValueError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+_SHELL_DEFAULTS = {
+    "upload_size": 8 << 30,
+    "upload_files": 250_000,
+    "upload_time": 3600,
+    "sql_time": 10,
+    "sql_rows": 10_000,
+}
+
 SCHEMA: Schema = {
+    "shell": {
+        "upload_size": parse_size,
+        "upload_files": _count,
+        "upload_time": _timeout,
+        "sql_time": _timeout,
+        "sql_rows": _count,
+    },
     "information": {"command": _text, "file": _text, "timeout": _timeout},
+    "data": {"catalogue": _text},
     "vo *": {"allow": _some_names, "deny": _names},
 }
 
@@ -48,3 +70,7 @@ def configuration_path() -> str:
 def read_configuration() -> Settings:
     """The values that are set, by section and key."""
     return read_settings(configuration_path(), SCHEMA)
+
+
+def shell_limits() -> dict[str, int]:
+    return {**_SHELL_DEFAULTS, **read_configuration().get("shell", {})}

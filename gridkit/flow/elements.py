@@ -6,6 +6,16 @@ import json
 import time
 
 from gridkit.backends import open_backend
+from gridkit.broker.backlog import (
+    FREE,
+    RESPONSE,
+    RUNNING,
+    TOTAL,
+    WAITING,
+    WORST_RESPONSE,
+    Backlog,
+    figures,
+)
 from gridkit.flow.information import Information
 from gridkit.state import registry
 
@@ -39,9 +49,7 @@ class Element:
         self.backend = open_backend(
             row.backend, site.layout.ce(row.key), site.layout.bells, self.options
         )
-        self.bundles = 0
-        self.cores = 0  # that its bundles use, or will
-        self.seconds = 0.0  # core-seconds of work that it has been given, as far as can be told
+        self.backlog = Backlog()
         self._described: dict[bool, dict[str, object]] = {}
         self._described_at = 0.0
 
@@ -57,43 +65,37 @@ class Element:
         return self.row.rested_until > time.time()
 
     def host(self) -> object:
-        return self.ad().evaluate("GlueCEInfoHostName")
-
-    def take(self, cpus: int, seconds: float) -> None:
-        self.bundles += 1
-        self.cores += cpus
-        self.seconds += cpus * seconds
+        return self.snapshot().evaluate("GlueCEInfoHostName")
 
     def attributes(self, *, idle: bool = False) -> dict[str, object]:
-        """What it knows about itself; with `idle`, without the work that this site has sent."""
-        cores = 0 if idle else self.cores
-        running = 0 if idle else min(self.bundles, self.slots)
-        waiting = 0 if idle else self.bundles - running
-        free = max(0, self.slots - cores)
-        wait = 0 if free else max(1, round(self.seconds / self.slots))
+        """What it knows about itself, but for its backlog. `idle` is for the back end."""
         return {
             "GlueCEUniqueID": self.name,
             "GlueCEInfoTotalCPUs": self.slots,
             "GlueCEPolicyMaxRunningJobs": self.slots,
             "GlueCEStateStatus": "Production" if self.is_open else "Closed",
-            "GlueCEStateFreeCPUs": free,
-            "GlueCEStateFreeJobSlots": free,
-            "GlueCEStateRunningJobs": running,
-            "GlueCEStateWaitingJobs": waiting,
-            "GlueCEStateTotalJobs": running + waiting,
-            "GlueCEStateEstimatedResponseTime": wait,
-            "GlueCEStateWorstResponseTime": wait * self.slots,
-            **self._description(idle=idle and self.bundles > 0),
+            **dict.fromkeys(FREE, self.slots),
+            **dict.fromkeys((RUNNING, WAITING, TOTAL, RESPONSE, WORST_RESPONSE), 0),
+            **self._description(idle=idle and self.backlog.bundles > 0),
         }
 
-    def ad(self, *, idle: bool = False) -> ClassAd:
+    def ad(self) -> ClassAd:
+        """As it is now, with the work that this site has sent it."""
+        ad = self.snapshot()
+        for name, figure in self.backlog.forecast(figures(ad.evaluate)).items():
+            ad[name] = figure
+        return ad
+
+    def snapshot(self, *, idle: bool = False) -> ClassAd:
         """Defaults, under what is published, under what it knows, under what was set."""
         from gridkit.broker.combining import laid_over
+        from gridkit.broker.storage import complete_storage
         from gridkit.classad import ClassAd, parse_ad
 
         own = ClassAd({**self.attributes(idle=idle), **self._chosen()})
         if self.options.get("attributes"):
             own.update(parse_ad(self.options["attributes"], self.name))
+            complete_storage(own)
         published = self.information.published_ad(self.name)
         ad = laid_over(own, published) if published else own
         defaults = {"GlueCEName": self.name, _TAGS: [], **dict.fromkeys(_LIMITS, _NO_LIMIT_MINUTES)}
@@ -154,11 +156,11 @@ class Elements:
 
     def count(self, out: Iterable[BundleRow]) -> None:
         for element in self.by_key.values():
-            element.bundles = element.cores = 0
-            element.seconds = 0.0
+            element.backlog.clear()
         for bundle in out:
             if bundle.unreported:
-                self.by_key[bundle.ce].take(bundle.cpus, bundle.unreported * bundle.mean_seconds)
+                backlog = self.by_key[bundle.ce].backlog
+                backlog.add(bundle.cpus, bundle.unreported, bundle.mean_seconds)
 
     def close(self) -> None:
         for element in self.by_key.values():

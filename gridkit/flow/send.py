@@ -80,18 +80,17 @@ class Sender:
         return job.key == self._alone.key if self._alone else job.key not in self._elsewhere
 
     def _free_elements(self, among: list[Element]) -> list[Element]:
-        return [each for each in among if each.cores < each.slots]
+        return [each for each in among if each.backlog.cores < each.slots]
 
     def _least_busy_elements(self, among: list[Element]) -> list[Element]:
         """Those whose queue runs out first, if it may do so before a dispatcher looks again."""
-        short = [
-            each
-            for each in among
-            if each.bundles < _QUEUED_FOR_EACH_SLOT * each.slots
-            and (each.seconds < 2 * self._horizon * each.slots or each.cores < 2 * each.slots)
-        ]
-        least = min((each.seconds / each.slots for each in short), default=0)
-        return [each for each in short if each.seconds / each.slots == least]
+        return self._brokering.soonest([each for each in among if self._may_run_dry(each)])
+
+    def _may_run_dry(self, element: Element) -> bool:
+        backlog, slots = element.backlog, element.slots
+        seconds = backlog.seconds(unmeasured=_SHORTEST_SECONDS)
+        is_short = seconds < 2 * self._horizon * slots or backlog.cores < 2 * slots
+        return is_short and backlog.bundles < _QUEUED_FOR_EACH_SLOT * slots
 
     def _fill(self, shares: Shares, with_room: Callable[[list[Element]], list[Element]]) -> None:
         store = self._store
@@ -145,14 +144,15 @@ class Sender:
             return
         store = self._store
         size = bundle_size(job, element.slots, self._horizon)
-        likeness = self._likeness(job, plan, first)
+        likeness = self._likeness(job, plan, first, element)
         units = list(
             takewhile(
-                lambda unit: self._likeness(job, plan, unit) == likeness,
+                lambda unit: self._likeness(job, plan, unit, element) == likeness,
                 workunits.in_state(store, job, READY, size, first.idx - 1),
             )
         ) or [first]
         manifest = pack(self._site, job, plan, units, element, self._horizon)
+        manifest.broker_info = self._brokering.broker_info(ad, element)
         cpus = plan.template(first.idx, first.line).cpus
         indexes = [unit.idx for unit in units]
         workunits.move(store, job, indexes, READY, SENT)
@@ -160,7 +160,7 @@ class Sender:
         if not job.started and not self._bundles_of[job.key] and not self._horizon:
             log(store, job.key, "matched", element.name)
         jobs.settle(store, job)
-        element.take(cpus, len(units) * (job.mean_seconds or _SHORTEST_SECONDS))
+        self._brokering.count(element, cpus, len(units), job.mean_seconds)
         shares.charge(job.owner, cpus, len(units) * job.mean_seconds)
         self._bundles_of[job.key] += 1
         self._packed.append((number, manifest, element, cpus))
@@ -207,25 +207,31 @@ class Sender:
 
     def _candidates(self, job: JobRow, plan: Plan, unit: Workunit) -> list[Element]:
         """The CEs that fit, without those to avoid, unless that would leave none."""
-        fitting = dict(self._brokering.fits(plan.ad(unit.idx, unit.line)))
-        candidates = [each for each in self._elements.all if each.name in fitting]
+        ad, elements, fits = plan.ad(unit.idx, unit.line), self._elements.all, self._brokering.fits
         tried = self._tried(job, unit)
-        hosts = {each.host() for each in self._elements.all if each.name in tried}
-        candidates = [each for each in candidates if not each.is_rested()] or candidates
-        candidates = [each for each in candidates if each.name not in tried] or candidates
-        return [each for each in candidates if not hosts or each.host() not in hosts] or candidates
+        hosts = {each.host() for each in elements if each.name in tried}
+        rested = {each.name for each in elements if each.is_rested()}
+        siblings = {each.name for each in elements if hosts and each.host() in hosts}
+        # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
+        among, fitting = frozenset(each.name for each in elements), fits(ad)
+        for avoided in filter(None, (rested, tried, siblings)):
+            if others := fits(ad, among - avoided):
+                among, fitting = among - avoided, others
+        names = dict(fitting)
+        return [each for each in elements if each.name in names]
 
     def _tried(self, job: JobRow, unit: Workunit) -> frozenset[str]:
         if unit.attempts < unit.wave or len(self._elements.by_key) == 1:
             return frozenset()
         return history.ces_that_failed(self._store, job, unit)
 
-    def _likeness(self, job: JobRow, plan: Plan, unit: Workunit) -> object:
-        """Workunits that are alike in this can share a bundle."""
+    def _likeness(self, job: JobRow, plan: Plan, unit: Workunit, element: Element) -> object:
+        """Workunits that are alike in this can share a bundle for that CE."""
         if plan.uniform:
             return self._tried(job, unit)
-        fits = self._brokering.fits(plan.ad(unit.idx, unit.line))
-        return self._tried(job, unit), fits, plan.template(unit.idx, unit.line).cpus
+        ad, cpus = plan.ad(unit.idx, unit.line), plan.template(unit.idx, unit.line).cpus
+        brokered = self._brokering.fits(ad), self._brokering.broker_info(ad, element)
+        return self._tried(job, unit), brokered, cpus
 
     def _launch(self) -> None:
         """One that is recorded but never launched is found gone, and its workunits come back."""

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from harness import TOOLS, gridkit, medians, report, timed
-from match_workload import compute_element, unindexable_job, usual_job, write
+from match_workload import compute_element, regexp_job, unindexable_job, usual_job, write
 
 
 class Bench:
@@ -77,6 +77,7 @@ def run(folder):
     one_job(bench, ces)
     bench.compare("10,000 jobs, 5,000 CEs", ces, usual_job, 10_000, at_least=20)
     bench.compare("2,000 unindexable jobs", ces, unindexable_job, 2000, at_least=3)
+    bench.compare("500 jobs, each with its own regexp", ces, regexp_job, 500, at_least=1)
     growth(bench, ces)
 
 

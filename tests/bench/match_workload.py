@@ -121,6 +121,20 @@ def unindexable_job(rng, number):
     )
 
 
+def regexp_job(rng, number):
+    """No two jobs have the same pattern, and nothing else narrows the search."""
+    site, country = rng.randrange(1000), rng.choice(COUNTRIES)
+    pattern = rng.choice(
+        [
+            f"site{site % 100}|node{number}",
+            f".*site{site % 100}[0-9]*.example.*(8443|{number}).*",
+            f"^ce[0-{number % 3}]\\\\.site[0-9]+\\\\.example\\\\.({country}|x{number}):",
+            f"{site % 10}.example.{country}:84{number}|{site % 10}.example.{country}",
+        ]
+    )
+    return job(rng, number, Requirements=f'RegExp("{pattern}", other.GlueCEUniqueID)')
+
+
 def write(path, make, count):
     """Write `count` ads. A longer file begins with the ads of a shorter one."""
     rng = random.Random(make.__name__)

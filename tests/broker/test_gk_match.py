@@ -35,7 +35,8 @@ def test_lists_ces_best_first(match):
 
 def test_no_match_says_why_and_exits_1(match):
     done = match("none.jdl", status=1)
-    assert (done.stdout, done.stderr) == ("", "gk-match: none.jdl: no CE meets other.Free > 9\n")
+    reason = "no CE meets other.Free > 9; the largest Free is 2.5 among the CEs that meet the rest"
+    assert (done.stdout, done.stderr) == ("", f"gk-match: none.jdl: {reason}\n")
 
 
 def test_several_jobs_can_be_told_apart(match):

@@ -8,20 +8,26 @@ go to a slower matcher that counts its steps.
 from __future__ import annotations
 
 import re
+from functools import cached_property
+from itertools import takewhile
 
-from gridkit.classad.limits import MAX_PATTERN_SIZE, LimitExceeded
+from gridkit.classad.limits import CHARACTERS_PER_STEP, MAX_PATTERN_SIZE, LimitExceeded
 from gridkit.classad.regex.charsets import in_re_syntax
 from gridkit.classad.regex.syntax import START, UNBOUNDED, BadPattern, Syntax
 from gridkit.classad.values import from_bytes, to_bytes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gridkit.classad.limits import Budget
     from gridkit.classad.regex.backtracking import Marks, Program
     from gridkit.classad.regex.syntax import Node
 
 _RE_MOVES_PER_STEP = 256
 _STEPS_PER_PATTERN_CHARACTER = 16
+_MOST_STEPS_IN_BULK = 500
+_LONGEST_OPENING = 12
 _MOVES_PER_GROUP_ROUND = 8
 _MOST_CACHED_LENGTHS = 256
 _MOST_CACHED_WEIGHT = 30_000
@@ -83,7 +89,6 @@ class Pattern:
         self._tree = syntax.tree if places else _without_padding(syntax.tree)
         self._anchored = self._tree[0] == "sequence" and self._tree[1][:1] == [("anchor", START)]
         self._steps_by_length: dict[int, int] = {}
-        self._native: re.Pattern[str] | None = None
         self._program: Program | None = None
 
     def search(self, subject: str, start: int, budget: Budget) -> Marks | None:
@@ -92,17 +97,41 @@ class Pattern:
         # The counting matcher takes a step for each character, and so could not be cheaper.
         if steps <= length + 32:
             budget.spend(steps)
-            if self._native is None:
-                self._native = re.compile(_in_re_syntax(self._tree), re.A)
             match = self._native.search(subject, start)
             if match is None:
                 return None
             budget.spend(len(match.regs))
             return tuple([place for group in match.regs for place in group])
-        for at in range(start, (start if self._anchored else len(subject)) + 1):
+        at = start
+        while at <= len(subject) and (opening := self._opening.search(subject, at)):
+            at = opening.start()
             if marks := self._counted(subject, at, at, budget):
                 return marks
+            at += 1
+        budget.spend(length // CHARACTERS_PER_STEP)
         return None
+
+    def found_in(self, texts: Sequence[str], budget: Budget) -> list[bool]:
+        """Whether each text has a match. This is much quicker than a search of each."""
+        subjects = texts if "".join(texts).isascii() else list(map(as_subject, texts))
+        steps = self._worst_steps(max(map(len, subjects), default=0), budget)
+        if steps <= _MOST_STEPS_IN_BULK:
+            budget.spend(steps * len(subjects))
+            return list(map(bool, map(self._native.search, subjects)))
+        budget.spend(len(subjects) + sum(map(len, subjects)) // CHARACTERS_PER_STEP)
+        openings = zip(map(self._opening.search, subjects), subjects)
+        return [bool(opening and self.search(each, 0, budget)) for opening, each in openings]
+
+    @cached_property
+    def _native(self) -> re.Pattern[str]:
+        return re.compile(_in_re_syntax(self._tree), re.A)
+
+    @cached_property
+    def _opening(self) -> re.Pattern[str]:
+        """What every match starts with, as far as `re` can find it without backtracking."""
+        items = self._tree[1][:_LONGEST_OPENING] if self._tree[0] == "sequence" else []
+        fixed = takewhile(lambda node: node[0] in ("set", "anchor"), items)
+        return re.compile(_in_re_syntax(("sequence", fixed)), re.A)
 
     def match_something(self, subject: str, start: int, budget: Budget) -> Marks | None:
         """A match that begins just at `start` and is not empty."""

@@ -103,7 +103,7 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
             "backend": each.row.backend,
             "state": "closed" if not each.is_open else "rested" if each.is_rested() else "open",
             "slots": each.slots,
-            "busy": min(each.cores, each.slots),
+            "busy": min(each.backlog.cores, each.slots),
             "vos": each.options.get("vos", []),
             "tags": each.options.get("tags", []),
         }
