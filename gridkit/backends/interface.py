@@ -4,19 +4,36 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from gridkit.base.record import Record
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gridkit.bundle.folder import BundleFolder
+    from gridkit.bundle.records import Manifest
 
 QUEUED = "queued"
 RUNNING = "running"
 GONE = "gone"
 
 
+class Needs(Record):
+    """What a job asks of a back end, beyond its Requirements."""
+
+    account: str = ""  # the Unix account that it must run as, if not the site's
+
+
 class Backend(ABC):
     slots: int
+
+    @abstractmethod
+    def refusal(self, needs: Needs) -> str:
+        """Why it cannot run such a job; empty if it can."""
+
+    @abstractmethod
+    def adapt(self, manifest: Manifest, needs: Needs) -> None:
+        """Make a manifest fit this kind of CE, before it is written."""
 
     @abstractmethod
     def describe(self, *, idle: bool = False) -> dict[str, object]:

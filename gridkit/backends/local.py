@@ -6,7 +6,7 @@ import os
 import sys
 
 import gridkit
-from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend
+from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend, Needs
 from gridkit.backends.local_queue import Queue
 from gridkit.base.bells import ring
 from gridkit.base.errors import TryLater
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from gridkit.bundle.records import Manifest
+
 _STARTER = "gridkit.backends.local_starter"
 
 
@@ -27,9 +29,27 @@ class LocalBackend(Backend):
     def __init__(self, folder: str, bells: str, options: Mapping[str, Any]) -> None:
         self.slots = options.get("slots") or _cores()
         self._scratch_root = options.get("scratch") or ""
+        self._launcher: Sequence[str] = options.get("launcher", ())
         self._queue = Queue(folder)
         self._bells = bells
         self._starter: subprocess.Popen[bytes] | None = None
+
+    def refusal(self, needs: Needs) -> str:
+        return (
+            "it is not set to run jobs under another account"
+            if needs.account and not self._launcher
+            else ""
+        )
+
+    def adapt(self, manifest: Manifest, needs: Needs) -> None:
+        manifest.scratch_root = self._scratch_root
+        if needs.account:
+            manifest.launcher = [
+                word.replace("{account}", needs.account) for word in self._launcher
+            ]
+            manifest.workspace = (
+                f"{self._scratch_root or '/var/tmp'}/gridkit-{os.urandom(12).hex()}"
+            )
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         system = os.uname()
@@ -84,6 +104,10 @@ class LocalBackend(Backend):
         from gridkit.node.runner import scratch_folder
 
         end_marked(MARK, bundle.path)
+        if self._launcher and (manifest := bundle.manifest()).launcher:
+            from gridkit.backends.relay import clean
+
+            clean(manifest)
         remove_tree(scratch_folder(bundle, self._scratch_root))
         self._queue.forget(os.path.basename(bundle.path))
 

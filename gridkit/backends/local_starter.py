@@ -96,7 +96,14 @@ class Starter:
             os.close(self._bell.descriptor)
             self._lock.release()
             os.setsid()
-            Runner(bundle).run()
+            folder = BundleFolder(bundle)
+            manifest = folder.manifest()
+            if manifest.launcher:
+                from gridkit.backends.relay import relay
+
+                relay(folder, manifest)
+            else:
+                Runner(folder, manifest).run()
             status = 0
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)

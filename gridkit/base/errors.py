@@ -52,6 +52,12 @@ class SourceError(BadInput):
         super().__init__(f"{filename}:{self.line}:{self.column}: {cause}\n{excerpt}\n{caret}")
 
 
+def error_for(exit_status: int, message: str) -> GridError:
+    """The error that another process has reported."""
+    kinds = (kind for kind in (BadInput, TryLater, NotAllowed) if kind.exit_status == exit_status)
+    return next(kinds, GridError)("\n".join(map(printable, message.split("\n"))))
+
+
 def printable(text: str) -> str:
     """Replace each character that could move a terminal's cursor or forge a line."""
     if text.isprintable():

@@ -13,8 +13,13 @@ class Lock:
         self.path = path
         self._descriptor: int | None = None
 
-    def acquire(self, *, wait: bool = True) -> bool:
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+    def acquire(self, *, wait: bool = True, create: bool = True) -> bool:
+        try:
+            descriptor = os.open(self.path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
+        except FileNotFoundError:
+            if create:
+                raise
+            return False
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BaseException as error:

@@ -11,7 +11,7 @@ from gridkit.bundle.records import VERDICTS, Manifest, Outcome, Report
 
 MARK = "GRIDKIT_BUNDLE"  # in the environment of every process that a bundle starts
 
-_MAX_REPORT_BYTES = 16 << 20
+MAX_REPORT_BYTES = 16 << 20
 _MAX_TEXT = 4000
 _COUNT_FORMAT = b"%9d\n"
 
@@ -23,6 +23,7 @@ class BundleFolder:
         self.lock = f"{path}/lock"
         self.counter = f"{path}/started"
         self._manifest = f"{path}/manifest.json"
+        self._counting: int | None = None
         # Both are withdrawn by removal, which works on a full disk too.
         self._may_run = f"{path}/may-run"
         self._may_start = f"{path}/may-start"
@@ -59,9 +60,10 @@ class BundleFolder:
     def is_recalled(self) -> bool:
         return not os.path.exists(self._may_start)
 
-    @staticmethod
-    def count_start(counter: int, started: int) -> None:
-        os.pwrite(counter, _COUNT_FORMAT % started, 0)
+    def count_start(self, started: int) -> None:
+        if self._counting is None:
+            self._counting = os.open(self.counter, os.O_WRONLY)
+        os.pwrite(self._counting, _COUNT_FORMAT % started, 0)
 
     def started(self) -> int:
         """How many of the tasks the runner has started."""
@@ -71,21 +73,26 @@ class BundleFolder:
             return 0
 
     def publish(self, number: int, report: Report) -> None:
-        fields = {"outcomes": list(map(vars, report.outcomes)), "returned": report.returned}
+        self.publish_bytes(number, encode_report(report))
+
+    def publish_bytes(self, number: int, report: bytes) -> None:
         # The collector syncs what it keeps.
-        write_atomically(
-            f"{self.path}/report.{number:07}", json.dumps(fields).encode(), durable=False
-        )
+        write_atomically(f"{self.path}/report.{number:07}", report, durable=False)
 
     def report_paths(self) -> list[str]:
         names = sorted(name for name in list_folder(self.path) if name.startswith("report."))
         return [f"{self.path}/{name}" for name in names]
 
 
+def encode_report(report: Report) -> bytes:
+    fields = {"outcomes": list(map(vars, report.outcomes)), "returned": report.returned}
+    return json.dumps(fields).encode()
+
+
 def read_report(path: str) -> Report:
     """A runner's report. One that is damaged says nothing, so its workunits count as lost."""
     try:
-        fields = json.loads(_read_plain_file(path, _MAX_REPORT_BYTES))
+        fields = json.loads(_read_plain_file(path, MAX_REPORT_BYTES))
         outcomes = [Outcome(**each) for each in fields["outcomes"]]
         if all(map(_is_sound, outcomes)) and all(type(each) is int for each in fields["returned"]):
             return Report(outcomes=outcomes, returned=fields["returned"])

@@ -59,6 +59,9 @@ class Manifest(Record):
     broker_info: str = ""
     scratch_root: str = ""
     bells: str = ""  # a folder to ring when there is a report
+    job_folder: str = ""
+    launcher: Sequence[str] = ()  # starts gk-runner under the owner's own account
+    workspace: str = ""  # that runner's folder
 
 
 class Outcome(Record):

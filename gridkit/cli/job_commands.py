@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
+from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.command import Parser, say, whole_number
-from gridkit.flow.service import Service
-from gridkit.flow.site import Site
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,11 +19,8 @@ MAX_ID_FILE = 64 << 20
 priority_number = whole_number(-(10**9), 10**9)
 
 
-def open_service() -> Service:
-    return Service(Site())
-
-
 def add_ids(parser: Parser, *, required: bool = True) -> None:
+    add_broker_option(parser)
     parser.add_argument(
         "ids", nargs="+" if required else "*", metavar="ID", help="a job id; - reads ids from stdin"
     )
@@ -59,7 +55,7 @@ class Answers:
     def __iter__(self) -> Iterator[Plain]:
         for record in self._records:
             if "error" in record:
-                say(record["error"])
+                say("\n".join(map(printable, record["error"].split("\n"))))
                 self.exit_status = max(self.exit_status, record["exit"])
             else:
                 yield record
@@ -73,8 +69,8 @@ class Answers:
         return self.exit_status
 
 
-def act(action: str, ids: list[str], number: int = 0) -> int:
-    answers = Answers(open_service().act(action, read_ids(ids), number))
+def act(brokers: Brokers, action: str, ids: list[str], number: int = 0) -> int:
+    answers = Answers(brokers.about(read_ids(ids), lambda to, ids: to.act(action, ids, number)))
     for record in answers:
         if record["note"]:
             say(record["note"])
@@ -85,7 +81,8 @@ def act_on_ids(argv: list[str], action: str, description: str) -> int:
     """The whole of a command that only takes ids."""
     parser = Parser(f"gk-{action}", description)
     add_ids(parser)
-    return act(action, parser.parse_args(argv).ids)
+    options = parser.parse_args(argv)
+    return act(Brokers(options.broker), action, options.ids)
 
 
 def tell_endings(records: Iterable[Plain]) -> int:

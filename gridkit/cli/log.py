@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser, whole_number
-from gridkit.cli.job_commands import Answers, add_ids, add_json, open_service, read_ids
+from gridkit.cli.job_commands import Answers, add_ids, add_json, read_ids
 from gridkit.render.jobs import log_lines
 
 
@@ -17,7 +18,8 @@ def main(argv: list[str]) -> int:
     )
     add_ids(parser)
     options = parser.parse_args(argv)
-    records = open_service().log(
-        read_ids(options.ids), attempts=not options.no_attempts, index=options.workunit
+    records = Brokers(options.broker).about(
+        read_ids(options.ids),
+        lambda to, ids: to.log(ids, attempts=not options.no_attempts, index=options.workunit),
     )
     return Answers(records).show(log_lines, as_json=options.json)

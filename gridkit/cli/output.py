@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER
+from gridkit.base.errors import EXIT_OK
+from gridkit.base.files import remove_tree
+from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser, say
-from gridkit.cli.job_commands import Answers, add_ids, open_service, read_ids
-from gridkit.flow.delivery import deliver
-from gridkit.flow.output import results
-from gridkit.flow.service import is_settled
-from gridkit.render.text import counted
+from gridkit.cli.job_commands import Answers, add_ids, read_ids
+from gridkit.client.address import split_id
+from gridkit.jobs.delivery import Result, deliver, shortfall
+from gridkit.render.progress import TransferLine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterator
 
-    from gridkit.flow.output import Result
+    from gridkit.flow.status import Plain
 
 
 def main(argv: list[str]) -> int:
@@ -32,34 +32,59 @@ def main(argv: list[str]) -> int:
     add_ids(parser)
     options = parser.parse_intermixed_args(argv)
     ids = read_ids(options.ids)
-    service = open_service()
-    answers = Answers(service.status(ids))
+    brokers = Brokers(options.broker)
+
+    def folder_of(record: Plain) -> str:
+        bare = split_id(record["id"])[1]
+        if not options.dir:
+            return f"output-{bare}"
+        return f"{options.dir}/{bare}" if len(ids) > 1 else str(options.dir)
+
+    if options.stdout:
+        streamed = brokers.about(ids, lambda to, ids: to.fetch(ids, sys.stdout.buffer))
+        answers = Answers(each for each in streamed if not isinstance(each, Result))
+    else:
+        answers = Answers(
+            fetch(
+                brokers,
+                ids,
+                options.dir or ".",
+                lambda record, index: f"{folder_of(record)}/{index}",
+                force=options.force,
+            )
+        )
     status = EXIT_OK
     for record in answers:
-        found = results(service.site, service.job(record["id"]))
-        if options.stdout:
-            _print_stdout(found)
-        else:
-            folder = options.dir or f"output-{record['id']}"
-            if options.dir and len(ids) > 1:
-                folder = f"{folder}/{record['id']}"
-            os.makedirs(folder, exist_ok=True)
-            for result in found:
-                deliver(result, f"{folder}/{result.index}", force=options.force)
+        if not options.stdout:
+            os.makedirs(folder_of(record), exist_ok=True)
             if not options.dir:
-                print(folder)
-        if record["state"] != "done":
-            left = counted(record["total"] - record["counts"]["done"], "workunit")
-            say(f"{record['id']} is {record['state']}, with {left} not done")
-            if not (record["ended"] and is_settled(record)):
-                status = EXIT_TRY_LATER
-            elif options.stdout:
-                status = max(status, EXIT_NO)
+                print(folder_of(record))
+        message, lacking = shortfall(record, as_stream=options.stdout)
+        status = max(status, lacking)
+        if message:
+            say(message)
     return answers.exit_status or status
 
 
-def _print_stdout(found: Iterable[Result]) -> None:
-    for result in found:
-        if result.succeeded and result.folder and os.path.exists(f"{result.folder}/stdout"):
-            with open(f"{result.folder}/stdout", "rb") as file:
-                shutil.copyfileobj(file, sys.stdout.buffer)
+def fetch(
+    brokers: Brokers, ids: list[str], base: str, place: Callable[[Plain, int], str], *, force: bool
+) -> Iterator[Plain]:
+    """Deliver each workunit to its place under `base`. Yields each job's status first."""
+    staging = f"{base}/.gridkit-{os.urandom(4).hex()}"
+    record: Plain = {}
+    parents = set()
+    with TransferLine("fetched") as line:
+        brokers.on_bytes = line.count
+        try:
+            for each in brokers.about(ids, lambda to, ids: to.fetch(ids, staging)):
+                if not isinstance(each, Result):
+                    record = each
+                    yield record
+                    continue
+                target = place(record, each.index)
+                if (parent := os.path.dirname(target)) not in parents:
+                    parents.add(parent)
+                    os.makedirs(parent, exist_ok=True)
+                deliver(each, target, force=force)
+        finally:
+            remove_tree(staging)

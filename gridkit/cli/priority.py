@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import act, add_ids, priority_number
 
@@ -14,4 +15,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("number", metavar="N", type=priority_number)
     add_ids(parser)
     options = parser.parse_args(argv)
-    return act("move" if options.place else "priority", options.ids, options.number)
+    return act(
+        Brokers(options.broker),
+        "move" if options.place else "priority",
+        options.ids,
+        options.number,
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import act, add_ids
 
@@ -13,4 +14,4 @@ def main(argv: list[str]) -> int:
     )
     add_ids(parser)
     options = parser.parse_args(argv)
-    return act("resume" if options.cancelled else "retry", options.ids)
+    return act(Brokers(options.broker), "resume" if options.cancelled else "retry", options.ids)

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, TryLater
 from gridkit.base.files import list_folder, remove_file, remove_tree
 from gridkit.base.locks import Lock
-from gridkit.cli.command import Parser, say, whole_number
+from gridkit.cli.brokers import Brokers
+from gridkit.cli.command import EXIT_INTERRUPTED, Parser, say, whole_number
 from gridkit.cli.interruption import Interruption
-from gridkit.cli.job_commands import tell_endings
-from gridkit.cli.submitting import add_job_arguments, checked_job
-from gridkit.flow import control
-from gridkit.flow.delivery import deliver, earlier_results
-from gridkit.flow.dispatch import Dispatcher
-from gridkit.flow.output import results
-from gridkit.flow.service import Service
-from gridkit.flow.site import Site
-from gridkit.flow.submit import accept
+from gridkit.cli.job_commands import Answers, tell_endings
+from gridkit.cli.output import fetch
+from gridkit.cli.submitting import Sending, add_job_arguments
+from gridkit.client.address import split_id
+from gridkit.jobs.delivery import earlier_results
 from gridkit.render.progress import ProgressLine
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from gridkit.flow.service import Service
+    from gridkit.flow.status import Plain
 
 MAX_SLOTS = 4096
 
@@ -32,41 +36,51 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--force", action="store_true", help="replace earlier results in DIR")
     add_job_arguments(parser)
     options = parser.parse_intermixed_args(argv)
-    site = Site()
-    submission = checked_job(site, options)
-    job_id = submission.job.id
-    folder = options.output or f"output-{job_id}"
-    _check_folder(folder, submission.job.total, force=options.force)
-    service = Service(site)
-    alone = Lock(f"{site.layout.alone}/{job_id}")
-    with alone:
+    brokers = Brokers(options.broker)
+    if options.slots and not brokers.is_local:
+        parser.error("--slots is for the local site, and a remote broker is configured")
+    run = _run_here if brokers.is_local else _run_remotely
+    record, interrupted = run(brokers, Sending.from_options(brokers, options), options)
+    job_id = record["id"]
+    if interrupted:
+        say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
+    status = interrupted or tell_endings([record])
+    if not (record["started"] or record["counts"]["running"]):
+        return status
+    folder = options.output or f"output-{split_id(job_id)[1]}"
+    for path in earlier_results(folder) if options.force else ():
+        remove_tree(path)
+    os.makedirs(folder, exist_ok=True)
+    answers = Answers(fetch(brokers, [job_id], folder, lambda _, at: f"{folder}/{at}", force=False))
+    if list(answers):
+        print(folder)
+    return status or answers.exit_status
+
+
+def _run_here(brokers: Brokers, sending: Sending, options: Namespace) -> tuple[Plain, int]:
+    """The job's last status, and the exit status if it was interrupted."""
+    submission = sending.checked_locally()
+    from gridkit.flow.submit import accept
+
+    service, job_id = brokers.local(), submission.job.id
+    _check_folder(options.output or f"output-{job_id}", submission.job.total, force=options.force)
+    with Lock(f"{service.site.layout.alone}/{job_id}") as alone:
         try:
-            accept(site, submission)
+            accept(service.site, submission)
             with Interruption() as interruption:
                 try:
-                    _run(service, job_id, options.slots, interruption)
-                    record = next(service.status([job_id]))
+                    _dispatch(service, job_id, options.slots, interruption)
+                    return next(service.status([job_id])), interruption.exit_status
                 finally:
                     # Left behind, it would start by surprise under the next dispatcher.
-                    control.cancel(site, job_id)
-                    control.wait_for_runners(site, [site.look_up(job_id)])
+                    list(service.act("cancel", [job_id]))
         finally:
             remove_file(alone.path)
-    job = site.look_up(job_id)
-    if interruption.number:
-        say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
-    status = interruption.exit_status or tell_endings([record])
-    if job.started:
-        for path in earlier_results(folder) if options.force else ():
-            remove_tree(path)
-        os.makedirs(folder, exist_ok=True)
-        for result in results(site, job):
-            deliver(result, f"{folder}/{result.index}", force=False)
-        print(folder)
-    return status
 
 
-def _run(service: Service, job_id: str, slots: int | None, interruption: Interruption) -> None:
+def _dispatch(service: Service, job_id: str, slots: int | None, interruption: Interruption) -> None:
+    from gridkit.flow.dispatch import Dispatcher
+
     site = service.site
     with (
         ProgressLine() as line,
@@ -81,6 +95,27 @@ def _run(service: Service, job_id: str, slots: int | None, interruption: Interru
         interruption.on_signal = dispatcher.wake
         dispatcher.drain(goes_on)
         line.show_jobs(list(service.status([job_id])))
+
+
+def _run_remotely(brokers: Brokers, sending: Sending, options: Namespace) -> tuple[Plain, int]:
+    _check_folder(options.output or "output-", 0, force=options.force)
+    ids: list[str] = []
+    sending.submit(ids.append)
+    records: list[Plain] = [{"id": ids[0], "started": None, "counts": {"running": 0}}]
+    interrupted = 0
+    try:
+        with ProgressLine() as line:
+            for records in brokers.wait(ids, None):
+                line.show_jobs(records)
+    except KeyboardInterrupt:
+        interrupted = EXIT_INTERRUPTED
+    except TryLater as error:
+        raise TryLater(f"{error}; the job goes on as {ids[0]}") from None
+    if "error" in records[0]:
+        raise BadInput(records[0]["error"])
+    if not records[0].get("ended"):
+        list(Answers(brokers.about(ids, lambda to, ids: to.act("cancel", ids))))
+    return records[0], interrupted
 
 
 def _check_folder(folder: str, total: int, *, force: bool) -> None:

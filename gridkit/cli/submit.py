@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_OK
+from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import priority_number
-from gridkit.cli.submitting import add_job_arguments, checked_job
-from gridkit.flow.site import Site, local_user
-from gridkit.flow.submit import accept
-from gridkit.jobs.job import job_id_for
+from gridkit.cli.submitting import Sending, add_job_arguments, print_id
 
 
 def main(argv: list[str]) -> int:
@@ -19,12 +17,11 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--check", action="store_true", help="check the job, and do not submit it")
     add_job_arguments(parser)
     options = parser.parse_intermixed_args(argv)
-    site = Site()
-    job_id = options.token and job_id_for(options.owner or local_user(), options.token)
-    submission = checked_job(
-        site, options, priority=options.priority, owner=options.owner, id=job_id or None
+    sending = Sending.from_options(
+        Brokers(options.broker), options, priority=options.priority, owner=options.owner
     )
-    if not options.check:
-        accept(site, submission)
-        print(submission.job.id)
+    if options.check:
+        sending.check()
+    else:
+        sending.submit(print_id, options.token)
     return EXIT_OK

@@ -31,7 +31,7 @@ def add_job_arguments(parser: Parser) -> None:
 
 
 class Sending:
-    """`attributes` replace the job's own, and `chosen` are fields of its record. None is neither."""
+    """`attributes` replace the job's own, and `chosen` go in its record, unless None."""
 
     def __init__(
         self,
@@ -84,7 +84,8 @@ class Sending:
 
     def _amend(self, attributes: Attributes) -> None:
         self._brokers.amend(attributes)
-        attributes.ad.update(self._attributes)
+        for name, value in self._attributes.items():
+            attributes.ad[name] = value
 
     def _upload(self) -> Upload:
         from gridkit.base.text import display_name, read_text

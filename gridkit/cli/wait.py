@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from gridkit.base.errors import TryLater
+from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser, seconds
-from gridkit.cli.job_commands import add_ids, open_service, read_ids, tell_endings
-from gridkit.flow.service import is_settled
+from gridkit.cli.job_commands import add_ids, read_ids, tell_endings
+from gridkit.jobs.job import is_settled
 from gridkit.render.progress import ProgressLine
 
 
@@ -17,8 +18,10 @@ def main(argv: list[str]) -> int:
     add_ids(parser)
     options = parser.parse_args(argv)
     ids = read_ids(options.ids)
+    records = []
     with ProgressLine() as line:
-        records = open_service().wait(ids, options.timeout, line.show_jobs)
+        for records in Brokers(options.broker).wait(ids, options.timeout):
+            line.show_jobs(records)
     status = tell_endings(filter(is_settled, records))
     for record in records:
         if not is_settled(record):

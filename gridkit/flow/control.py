@@ -70,11 +70,11 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> None:
         time.sleep(0.02)
 
 
-def hold(site: Site, job_id: str, reason: str) -> None:
+def hold(site: Site, job_id: str, reason: str, *, overrule: bool) -> None:
     """Workunits that are running finish. No more start."""
     with site.store:
         job = _unfinished(site, job_id)
-        if job.stop != jobs.HELD:
+        if job.stop != jobs.HELD or overrule:
             jobs.stop(site.store, job, jobs.HELD, reason)
     collect_now(site)
 
@@ -128,6 +128,15 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
             _resume(site, job)
     site.ring()
     return ""
+
+
+def clear(site: Site, job_id: str) -> None:
+    """Note that its output has been fetched. The results stay."""
+    with site.store:
+        job = site.admitted(job_id)
+        if job.ended:
+            jobs.change(site.store, job, cleared=time.time())
+            log(site.store, job.key, "cleared")
 
 
 def set_priority(site: Site, job_id: str, priority: int) -> None:
@@ -199,6 +208,13 @@ def _restore_inputs(site: Site, job: JobRow) -> None:
 
 def _resume(site: Site, job: JobRow) -> None:
     jobs.change(
-        site.store, job, script_faults=0, hook_faults=0, recent_good=0, recent_bad=0, checked=0
+        site.store,
+        job,
+        cleared=None,
+        script_faults=0,
+        hook_faults=0,
+        recent_good=0,
+        recent_bad=0,
+        checked=0,
     )
     jobs.stop(site.store, job, None)

@@ -6,6 +6,7 @@ import os
 
 from gridkit.base.errors import GridError
 from gridkit.base.locks import Lock
+from gridkit.jobs.delivery import Result
 from gridkit.state import history, workunits
 
 TYPE_CHECKING = False
@@ -14,14 +15,6 @@ if TYPE_CHECKING:
 
     from gridkit.flow.site import Site
     from gridkit.state.jobs import JobRow
-
-
-class Result:
-    def __init__(self, index: int, folder: str | None, *, succeeded: bool) -> None:
-        self.index = index
-        self.folder = folder  # None when the workunit wrote nothing
-        self.succeeded = succeeded
-        self.earlier: list[tuple[float, float]] = []  # when its other attempts began and ended
 
 
 def results(site: Site, job: JobRow) -> Iterator[Result]:

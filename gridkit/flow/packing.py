@@ -72,7 +72,7 @@ def pack(
         input_stamp=plan.job.input_stamp,
         patience=max(horizon, 3 * target_seconds(element.slots, 0)),
         expected_seconds=job.mean_seconds,
-        scratch_root=element.options.get("scratch") or "",
+        job_folder=folder.path,
         bells=site.layout.bells,
     )
 

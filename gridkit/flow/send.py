@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import random
 import time
 from collections import Counter
 from itertools import takewhile
 
-from gridkit.base.errors import BadInput
+from gridkit.backends.interface import Needs
+from gridkit.base.errors import BadInput, NotAllowed
 from gridkit.bundle.folder import BundleFolder
 from gridkit.flow.brokering import Brokering
 from gridkit.flow.packing import bundle_size, pack
 from gridkit.flow.shares import Shares
-from gridkit.state import bundles, history, jobs, workunits
+from gridkit.state import bundles, history, jobs, registry, workunits
 from gridkit.state.store import log
 from gridkit.state.workunits import PARKED, READY, SENT
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gridkit.bundle.records import Manifest
+    from gridkit.classad import ClassAd
     from gridkit.flow.elements import Element, Elements
     from gridkit.flow.site import Site
     from gridkit.jobs.plan import Plan
@@ -30,6 +33,10 @@ _LOOK_AHEAD = 500  # jobs of an owner, or workunits of a job, passed over for wa
 _QUEUED_FOR_EACH_SLOT = 100
 _SHORTEST_SECONDS = 0.01  # what an unmeasured workunit is taken to need, when work is queued ahead
 _CHECKED_AT_ONCE = 500
+# CPU seconds. A turn ends soon after the first, unless single evaluations are slow.
+_TURN_SECONDS = 0.1
+_SLOW_TURN_SECONDS = 0.5
+_SLOW_TURNS = 3
 
 
 class Sender:
@@ -46,6 +53,8 @@ class Sender:
         self._brokering = Brokering(elements)
         self._packed: list[tuple[int, Manifest, Element, int]] = []
         self._bundles_of: Counter[int] = Counter()
+        self._turn_began = 0.0
+        self._slow_turns: Counter[int] = Counter()
         self._elsewhere: set[int] = set()
         self._changed = False
 
@@ -114,10 +123,44 @@ class Sender:
     def _guarded(self, job: JobRow, action: Callable[[JobRow, Plan], object]) -> None:
         """What is wrong with one job, such as a costly expression, holds that job alone."""
         try:
-            action(job, self._site.plan(job.id))
-        except (BadInput, FileNotFoundError) as error:
+            plan = self._site.plan(job.id)
+            self._turn_began = time.thread_time()
+            action(job, plan)
+            if time.thread_time() > self._turn_began + _SLOW_TURN_SECONDS:
+                self._slow_turns[job.key] += 1
+                if self._slow_turns[job.key] % _SLOW_TURNS == 0:
+                    raise BadInput("its expressions take too long to evaluate")
+        except (BadInput, NotAllowed, FileNotFoundError) as error:
             jobs.stop(self._store, job, jobs.HELD, str(error))
             self._changed = True
+
+    def _has_time(self) -> bool:
+        """Whether the job in hand may go on to another workunit."""
+        return time.thread_time() < self._turn_began + _TURN_SECONDS
+
+    def _needs(self, job: JobRow, plan: Plan) -> Needs:
+        if not plan.job.needs_own_account:
+            return Needs()
+        scientist = registry.find(self._store, registry.Scientist, job.owner)
+        if not scientist or not scientist.account:
+            raise NotAllowed(f"{job.owner} may no longer run executables of their own")
+        return Needs(account=scientist.account)
+
+    def _able(self, job: JobRow, plan: Plan) -> frozenset[str]:
+        """The CEs whose back ends can run the job."""
+        needs = self._needs(job, plan)
+        return frozenset(
+            each.name for each in self._elements.all if not each.backend.refusal(needs)
+        )
+
+    def _why_not(self, job: JobRow, plan: Plan, ad: ClassAd) -> str:
+        matching = dict(self._brokering.fits(ad))
+        for element in self._elements.all:
+            if element.name in matching:
+                return (
+                    f"{element.name} matches, but {element.backend.refusal(self._needs(job, plan))}"
+                )
+        return self._brokering.why_not(ad)
 
     def _pack_one(
         self,
@@ -137,7 +180,7 @@ class Sender:
             element = self._brokering.choose(ad, with_room(self._candidates(job, plan, first)))
             if element:
                 break
-            if plan.uniform and not (first.deep or first.shallow):
+            if (plan.uniform and not (first.deep or first.shallow)) or not self._has_time():
                 return
             after = first.idx
         else:
@@ -147,12 +190,16 @@ class Sender:
         likeness = self._likeness(job, plan, first, element)
         units = list(
             takewhile(
-                lambda unit: self._likeness(job, plan, unit, element) == likeness,
+                lambda unit: (
+                    (plan.uniform or self._has_time())
+                    and self._likeness(job, plan, unit, element) == likeness
+                ),
                 workunits.in_state(store, job, READY, size, first.idx - 1),
             )
         ) or [first]
         manifest = pack(self._site, job, plan, units, element, self._horizon)
         manifest.broker_info = self._brokering.broker_info(ad, element)
+        element.backend.adapt(manifest, self._needs(job, plan))
         cpus = plan.template(first.idx, first.line).cpus
         indexes = [unit.idx for unit in units]
         workunits.move(store, job, indexes, READY, SENT)
@@ -169,39 +216,41 @@ class Sender:
     def _first_that_fits(self, job: JobRow, plan: Plan, after: int) -> Workunit | None:
         """The next ready workunit that some CE would take. Those before it are set aside."""
         store = self._store
-        deadline = time.monotonic() + 1
-        while time.monotonic() < deadline:
-            for unit in workunits.in_state(store, job, READY, 1, after):
-                ad = plan.ad(unit.idx, unit.line)
-                if self._brokering.fits(ad):
-                    return unit
-                self._changed = True
-                if plan.uniform:
-                    jobs.stop(store, job, jobs.UNMATCHED, self._brokering.why_not(ad))
-                    return None
-                if not job.parked:
-                    jobs.change(
-                        store, job, reason=f"workunit {unit.idx}: {self._brokering.why_not(ad)}"
-                    )
-                workunits.move(store, job, [unit.idx], READY, PARKED)
-                jobs.settle(store, job)
+        able = self._able(job, plan)
+        while found := workunits.in_state(store, job, READY, 1, after):
+            (unit,) = found
+            ad = plan.ad(unit.idx, unit.line)
+            if self._brokering.fits(ad, able):
+                return unit
+            self._changed = True
+            if plan.uniform:
+                jobs.stop(store, job, jobs.UNMATCHED, self._why_not(job, plan, ad))
                 break
-            else:
+            if not job.parked:
+                jobs.change(
+                    store, job, reason=f"workunit {unit.idx}: {self._why_not(job, plan, ad)}"
+                )
+            workunits.move(store, job, [unit.idx], READY, PARKED)
+            jobs.settle(store, job)
+            if not self._has_time():
                 break
         return None
 
     def _rematch(self, job: JobRow, plan: Plan) -> None:
-        store, fits = self._store, self._brokering.fits
+        store, fits, able = self._store, self._brokering.fits, self._able(job, plan)
         if job.stop == jobs.UNMATCHED:
-            if fits(plan.ad(0, "")):
+            if fits(plan.ad(0, ""), able):
                 jobs.stop(store, job, None)
                 self._changed = True
-            elif (reason := self._brokering.why_not(plan.ad(0, ""))) != job.reason:
+            elif (reason := self._why_not(job, plan, plan.ad(0, ""))) != job.reason:
                 jobs.change(store, job, reason=reason)
             return
+        # When there is no time for all, each has the same chance of a look.
         parked = workunits.in_state(store, job, PARKED)
-        matched = [unit.idx for unit in parked if fits(plan.ad(unit.idx, unit.line))]
-        if workunits.move(store, job, matched, PARKED, workunits.DUE):
+        random.shuffle(parked)
+        looked_at = takewhile(lambda _: self._has_time(), parked)
+        if any(fits(plan.ad(unit.idx, unit.line), able) for unit in looked_at):
+            workunits.move_all(store, job, PARKED, workunits.DUE)
             jobs.settle(store, job)
             self._changed = True
 
@@ -213,7 +262,8 @@ class Sender:
         rested = {each.name for each in elements if each.is_rested()}
         siblings = {each.name for each in elements if hosts and each.host() in hosts}
         # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
-        among, fitting = frozenset(each.name for each in elements), fits(ad)
+        among = self._able(job, plan)
+        fitting = fits(ad, among)
         for avoided in filter(None, (rested, tried, siblings)):
             if others := fits(ad, among - avoided):
                 among, fitting = among - avoided, others

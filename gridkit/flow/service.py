@@ -6,21 +6,29 @@ A failure that concerns one id of several is a record too: `id`, `error` and `ex
 from __future__ import annotations
 
 import time
+from itertools import islice
 
-from gridkit.base.errors import BadInput, GridError, did_you_mean, printable
+from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, printable
 from gridkit.flow import status
-from gridkit.flow.site import Site, UnknownJob
-from gridkit.jobs.job import is_job_id
-from gridkit.state import jobs, registry
+from gridkit.flow.site import Site, UnknownJob, local_user
+from gridkit.jobs.job import is_job_id, is_settled
+from gridkit.state import registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
+    from typing import TypeVar
 
+    from gridkit.base.tarstream import Sink
+    from gridkit.classad import ClassAd
     from gridkit.flow.status import Plain
+    from gridkit.jobs.delivery import Result
     from gridkit.state.jobs import JobRow
 
-_SETTLED = (*jobs.FINAL_STATES, "held", "waiting")
+    T = TypeVar("T")
+
+_MOST_NODES = 1000
+_IMPOSED = "held by the administrator"
 _LONGEST_POLL = 0.5
 
 
@@ -47,13 +55,20 @@ class Service:
             raise UnknownJob(job_id)
         return job
 
-    def status(self, ids: Sequence[str] | None, *, waves: bool = False) -> Iterator[Plain]:
-        """Of all jobs, for None."""
+    def status(
+        self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
+    ) -> Iterator[Plain]:
+        """Of all jobs, for None. With `nodes`, each has its first workunits in it."""
         store = self._store
         running = status.running_counts(store)
 
         def of_job(job: JobRow) -> Iterator[Plain]:
-            yield status.job_status(store, job, running[job.key])
+            record = status.job_status(store, job, running[job.key])
+            if nodes:
+                record["nodes"] = list(
+                    islice(status.workunit_statuses(self.site, job), _MOST_NODES)
+                )
+            yield record
             if waves and job.waves:
                 yield from status.wave_statuses(store, job, running[job.key])
 
@@ -110,18 +125,39 @@ class Service:
                 everything = name in whole or not names
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
-    def wait(
-        self, ids: Sequence[str], seconds: float | None, on_poll: Callable[[list[Plain]], None]
-    ) -> list[Plain]:
-        """Their statuses, once each has ended or cannot go on, or else when the time is up."""
+    def list_matches(self, ad: ClassAd, *, explain: bool) -> Plain:
+        from gridkit.flow.listmatch import list_matches
+
+        return list_matches(ad, explain=explain)
+
+    def fetch(self, ids: Sequence[str], staging: str | Sink) -> Iterator[Plain | Result]:
+        """Each job's status, then its results. Given a sink, their standard output goes there."""
+        import shutil
+
+        from gridkit.flow.output import results
+
+        def of_id(job_id: str) -> Iterator[Plain | Result]:
+            job = self.job(job_id)
+            yield from self.status([job_id])
+            for result in results(self.site, self.site.look_up(job.id)):
+                if isinstance(staging, str):
+                    yield result
+                elif file := result.open_stdout():
+                    with file:
+                        shutil.copyfileobj(file, staging)
+
+        return _each(ids, of_id)
+
+    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[Plain]]:
+        """Their statuses from time to time, until each has ended or cannot go on, or time is up."""
         deadline = None if seconds is None else time.monotonic() + seconds
         records = dict(zip(ids, self.status(ids)))
         pause = 0.01
         while True:
-            on_poll(list(records.values()))
+            yield list(records.values())
             going = [job_id for job_id, record in records.items() if not is_settled(record)]
             if not going or (deadline is not None and time.monotonic() > deadline):
-                return list(records.values())
+                return
             time.sleep(pause + len(going) * 1e-3)
             pause = min(_LONGEST_POLL, pause * 1.1)
             records.update(zip(going, self.status(going)))
@@ -135,7 +171,8 @@ class Service:
         actions: dict[str, Callable[[str], str | None]] = {
             "cancel": lambda each: control.cancel(site, each),
             "erase": lambda each: control.erase(site, each),
-            "hold": lambda each: control.hold(site, each, "held on request"),
+            "hold": self._hold,
+            "clear": lambda each: control.clear(site, each),
             "release": lambda each: control.release(site, each),
             "retry": lambda each: control.retry(site, each, cancelled_too=False),
             "resume": lambda each: control.retry(site, each, cancelled_too=True),
@@ -144,7 +181,9 @@ class Service:
         }
 
         def do(job_id: str) -> Iterator[Plain]:
-            self.job(job_id)
+            job = self.job(job_id)
+            if self._owner and job.reason == _IMPOSED and action in ("release", "retry", "resume"):
+                raise NotAllowed(f"{job_id} is {_IMPOSED}")
             note = actions[action](job_id)
             if action == "cancel":
                 stopped.append(site.look_up(job_id))
@@ -154,6 +193,12 @@ class Service:
         if stopped:
             control.wait_for_runners(site, stopped)
 
+    def _hold(self, job_id: str) -> None:
+        from gridkit.flow.control import hold
+
+        imposed = not self._owner and self.job(job_id).owner != local_user()
+        hold(self.site, job_id, _IMPOSED if imposed else "held on request", overrule=imposed)
+
     def _is_visible(self, job: JobRow) -> bool:
         return self._owner is None or (job.owner == self._owner and self._holds(job.subproject))
 
@@ -161,11 +206,7 @@ class Service:
         return self._owner is None or subproject in registry.granted(self._store, self._owner)
 
 
-def is_settled(record: Plain) -> bool:
-    return "error" in record or (record["state"] in _SETTLED and not record["counts"]["running"])
-
-
-def _each(ids: Sequence[str], answer: Callable[[str], Iterable[Plain]]) -> Iterator[Plain]:
+def _each(ids: Sequence[str], answer: Callable[[str], Iterable[T]]) -> Iterator[T | Plain]:
     for job_id in ids:
         try:
             yield from answer(job_id)

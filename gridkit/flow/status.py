@@ -21,18 +21,6 @@ if TYPE_CHECKING:
 
     Plain = dict[str, Any]
 
-# By the store's states. One that is sent is running once its runner has started it.
-_WORKUNIT_STATES = (
-    "done",
-    "unsent",
-    "unsent",
-    "failed",
-    "cancelled",
-    "unsent",
-    "blocked",
-    "waiting",
-)
-
 
 def running_counts(store: Store, job: JobRow | None = None) -> Counter[int]:
     """By job key."""
@@ -63,6 +51,8 @@ def job_status(store: Store, job: JobRow, running: int) -> Plain:
         "submitted": job.submitted,
         "started": job.started,
         "ended": job.ended,
+        "cleared": job.cleared,
+        "scheduled": job.sent - running,
         "bytes": job.bytes,
         "failures": [],
         "warnings": [],
@@ -146,7 +136,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[Plain]:
             "id": job.id,
             "index": unit.idx,
             "name": plan.name(unit.idx, unit.line),
-            "state": "running" if running else _WORKUNIT_STATES[unit.state],
+            "state": "running" if running else workunits.STATE_NAMES[unit.state],
             "wave": unit.wave if job.waves else None,
             "attempts": unit.attempts,
             "ce": started[unit.idx] if running else last and last.ce,

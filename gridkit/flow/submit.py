@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import time
 
-from gridkit.base.errors import NotAllowed, TryLater
+from gridkit.base.errors import NotAllowed, TryLater, printable
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.request import Request
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.flow.site import Site, local_user
-from gridkit.jobs.door import Door, Submission
-from gridkit.jobs.job import Job, new_job_id
+from gridkit.jobs.door import Door, Installed, Submission
+from gridkit.jobs.job import Job, new_job
 from gridkit.jobs.placeholders import PARAM
 from gridkit.jobs.sandbox import Sandbox
 from gridkit.state import archive, jobs, registry
@@ -19,20 +18,19 @@ from gridkit.state.registry import Scientist, Subproject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Sequence
+    from collections.abc import Callable, Sequence
 
     from gridkit.jobs.attributes import Attributes
+
+DEFAULT_SUBPROJECT = "default"
 
 # So that a job finds the same programs under cron as in its submitter's shell.
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def new_local_job(**chosen: object) -> Job:
-    """What is known of a job before its file is read. A choice of None is no choice."""
-    job = Job(id=new_job_id(), owner=local_user(), submitted=time.time())
-    job.variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    vars(job).update({name: value for name, value in chosen.items() if value is not None})
-    return job
+    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return new_job(**{**chosen, "owner": chosen.get("owner") or local_user()}, variables=variables)
 
 
 def check_local(
@@ -57,12 +55,20 @@ def check(
 ) -> Submission:
     store = site.store
 
-    def installed(subproject: str) -> tuple[Collection[str], Collection[str]]:
-        if job.owner != local_user() and subproject not in registry.granted(store, job.owner):
-            raise NotAllowed(f"{job.owner} is not authorised for the subproject {subproject}")
-        registry.get(store, Subproject, subproject)
-        apps = registry.programs(store, registry.APP, subproject)
-        return apps, registry.programs(store, registry.SCRIPT, subproject)
+    def installed(name: str) -> Installed:
+        if job.remote or job.owner != local_user():
+            held = registry.granted(store, job.owner)
+            name = name or (held[0] if len(held) == 1 else DEFAULT_SUBPROJECT)
+            if name not in held:
+                raise NotAllowed(
+                    f"{job.owner} is not authorised for the subproject {printable(name)}; "
+                    f"they hold {', '.join(held) or 'none'}"
+                )
+        name = registry.get(store, Subproject, name or DEFAULT_SUBPROJECT).name
+        apps, scripts = (
+            registry.programs(store, kind, name) for kind in (registry.APP, registry.SCRIPT)
+        )
+        return Installed(name=name, apps=apps, scripts=scripts)
 
     def amend_and_check(attributes: Attributes) -> None:
         if amend:
@@ -70,9 +76,7 @@ def check(
         if not (PARAM in text or "{{" in text):
             Request(attributes.ad, None)  # refuses what the broker would refuse later
 
-    submission = Door(job, sandbox, installed, amend_and_check).admit(text, filename)
-    job.bytes = archive.measure(submission)
-    return submission
+    return Door(job, sandbox, installed, amend_and_check).admit(text, filename)
 
 
 def accept(site: Site, submission: Submission) -> None:

@@ -9,14 +9,14 @@ import os
 from gridkit.base.errors import BadInput, SourceError, printable
 from gridkit.base.record import Record
 from gridkit.classad import ClassAd, parse_ad, unparse
-from gridkit.jobs import inputs, support
+from gridkit.jobs import support
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, ROWS, Job
 from gridkit.jobs.jobfile import is_job_file, read_job_file
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.sandbox import MAX_FILES, Sandbox
 from gridkit.jobs.sources import settle_source
-from gridkit.jobs.staging import Staging, make_entries_local, note_landing
+from gridkit.jobs.staging import Staging, make_entries_local
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,13 +25,17 @@ if TYPE_CHECKING:
 
     from gridkit.jobs.sources import Rows
 
-    # For a subproject: the names of its apps, and of its scripts. It may refuse the subproject.
-    Installed = Callable[[str], tuple[Collection[str], Collection[str]]]
-
-DEFAULT_SUBPROJECT = "default"
 MAX_NAME = 200
 MAX_WAVES = 100_000
 WAVES_CAP_FACTOR = 4
+
+
+class Installed(Record):
+    """A subproject that the submitter may use."""
+
+    name: str
+    apps: Collection[str]  # in the order in which they were installed
+    scripts: Collection[str]
 
 
 class Submission(Record):
@@ -59,6 +63,7 @@ def read_job(text: str, filename: str) -> Attributes:
 class Door:
     """`job` comes with what the submitter decides: id, owner, priority, and perhaps more.
 
+    `installed` answers for the subproject that the job names, or for "" if it names none.
     `amend` may add defaults to each ad that describes a workunit, or refuse it.
     """
 
@@ -66,7 +71,7 @@ class Door:
         self,
         job: Job,
         sandbox: Sandbox,
-        installed: Installed,
+        installed: Callable[[str], Installed],
         amend: Callable[[Attributes], None] | None = None,
     ) -> None:
         self._job = job
@@ -84,23 +89,12 @@ class Door:
         if kind not in ("job", "collection", "dag"):
             raise attributes.error("Type", 'Type must be "job", "collection" or "dag"')
         self._read_job_settings(attributes, filename)
-        try:
-            apps, scripts = self._installed(job.subproject)
-        except BadInput as error:
-            raise attributes.error("Subproject", str(error)) from None
-        staging = Staging(self._sandbox, apps)
-        if kind != "job":
-            self._admit_nodes(attributes, staging)
+        installed = self._subproject(attributes)
+        self._amend(attributes)
+        if kind == "job":
+            self._admit_workunits(attributes, installed, app_is_optional=is_job_file(text))
         else:
-            if (
-                apps
-                and "Executable" not in attributes
-                and (is_job_file(text) or "Script" in attributes)
-            ):
-                attributes.ad["Executable"] = next(iter(apps))
-            elif "Executable" not in attributes and is_job_file(text):
-                raise attributes.error("Subproject", f"the subproject {job.subproject} has no app")
-            self._admit_workunits(attributes, staging, scripts)
+            self._admit_nodes(attributes, installed)
         if "ExpiryTime" in attributes:
             job.expires = attributes.integer("ExpiryTime", 0, 0)
             if job.expires <= job.submitted:
@@ -108,7 +102,7 @@ class Door:
                 raise attributes.error("ExpiryTime", cause)
         job.files = self._sandbox.add_unclaimed(shared=job.total > 1 or bool(job.script))
         job.has_files = bool(self._sandbox.sources)
-        job.apps = sorted(staging.apps_used)
+        job.bytes = self._sandbox.size() + len(text) + self._rows.tell()
         warnings = list(dict.fromkeys(self._warnings))
         return Submission(
             job=job, text=text, sandbox=self._sandbox, rows=self._rows, warnings=warnings
@@ -120,10 +114,6 @@ class Door:
         job.name = printable(vars(job).get("name") or attributes.text("JobName") or default_name)
         if len(job.name) > MAX_NAME:
             raise attributes.error("JobName", f"a name has at most {MAX_NAME} characters")
-        named = attributes.text("Subproject")
-        job.subproject = vars(job).get("subproject") or named or DEFAULT_SUBPROJECT
-        if named and named != job.subproject:
-            raise attributes.error("Subproject", f"this is not the subproject {job.subproject}")
         job.waves = attributes.integer("Waves", 0, 1, MAX_WAVES)
         if "MaxWaves" in attributes and not job.waves:
             raise attributes.error("MaxWaves", "a cap on waves needs the planned number too")
@@ -136,44 +126,36 @@ class Door:
             "MaxFailurePercent", job.max_failure_percent, 0, 100
         )
 
+    def _subproject(self, attributes: Attributes) -> Installed:
+        named, chosen = attributes.text("Subproject"), vars(self._job).get("subproject")
+        if named and chosen and named != chosen:
+            raise attributes.error("Subproject", f"this is not the subproject {chosen}")
+        try:
+            installed = self._installed(chosen or named)
+        except BadInput as error:
+            raise attributes.error("Subproject", str(error)) from None
+        self._job.subproject = installed.name
+        return installed
+
     def _admit_workunits(
-        self, attributes: Attributes, staging: Staging, scripts: Collection[str]
+        self, attributes: Attributes, installed: Installed, *, app_is_optional: bool
     ) -> None:
         job = self._job
-        self._amend(attributes)
-        rows = settle_source(job, attributes, self._sandbox, scripts)
+        rows = settle_source(job, attributes, self._sandbox, installed.scripts)
+        is_campaign = job.script or (job.source == ROWS and not job.parametric)
+        if "Executable" not in attributes and (app_is_optional or is_campaign):
+            if not installed.apps:
+                raise attributes.error("Subproject", f"the subproject {job.subproject} has no app")
+            attributes.ad["Executable"] = next(iter(installed.apps))
         if job.waves and "OutputSandbox" not in attributes:
             attributes.ad["OutputSandbox"] = "*"
-        make_entries_local(attributes)
+        make_entries_local(attributes, self._sandbox)
         job.ad = unparse(attributes.ad)
         plan = Plan(job, attributes.ad, attributes.error)
-        varying = plan.placeholders.dependents(attributes.ad)
-        files_vary = "inputsandbox" in varying
-        common: dict[tuple[str, str], dict[str, str]] = {}
-        for index, place, line in self._lines(rows, every=files_vary):
-            if index and not files_vary and plan.uniform:
-                continue
-            try:
-                template, values = plan.template(index, line), plan.values(index, line)
-                landed: dict[str, str] = {}
-                for written, entry in zip(template.inputs, plan.input_entries(template, values)):
-                    found = common.get(entry)
-                    if found is None:
-                        same = written == entry[0] and plan.uniform
-                        many = job.total > 1 or job.source == ROWS or bool(job.script)
-                        found = staging.add_files(
-                            attributes, [entry], shared=many and (same or not files_vary)
-                        )
-                        if same or not files_vary:
-                            common[entry] = found
-                    for path in found.values():
-                        note_landing(landed, path, attributes)
-                staging.check_programs(attributes, plan, template, values, landed)
-            except BadInput as error:
-                if not place:
-                    raise
-                cause = error.cause if isinstance(error, SourceError) else error
-                raise BadInput(f"{place}: {cause}") from None
+        staging = Staging(attributes, plan, self._sandbox, installed.apps)
+        for index, place, line in self._lines(rows, every=staging.files_vary):
+            if not index or staging.must_see_each:
+                staging.add_workunit(index, line, place)
 
     def _lines(self, rows: Rows, *, every: bool) -> Iterator[tuple[int, str, str]]:
         """Index, place and line of the workunits to check. Rows are stored as they pass."""
@@ -195,41 +177,22 @@ class Door:
             job.total = index + 1
             yield index, place if index else "", line
 
-    def _admit_nodes(self, whole: Attributes, staging: Staging) -> None:
+    def _admit_nodes(self, whole: Attributes, installed: Installed) -> None:
         from gridkit.jobs.nodes import read_nodes
 
         job = self._job
         for name in ("Executable", "Parameters", "Script", "Waves"):
             if name in whole:
                 raise whole.error(name, f"a collection or DAG has no {name} of its own")
-        self._amend(whole)
         nodes = read_nodes(whole, self._sandbox)
         job.ad = unparse(ClassAd())
         for node in nodes:
             attributes = node.attributes
             self._amend(attributes)
             self._warnings += support.review(attributes, inherited=whole.ad)
-            make_entries_local(attributes)
-            landed: dict[str, str] = {}
-            for entry in filter(None, attributes.texts("InputSandbox")):
-                if entry.startswith(inputs.FROM_NODE):
-                    note_landing(landed, entry, attributes)
-                    continue
-                # Nodes from different folders may mean different files by the same name.
-                found = self._sandbox.find(
-                    entry, entry, [] if node.folder is None else [node.folder]
-                )
-                if not found:
-                    raise attributes.error(
-                        "InputSandbox", f"InputSandbox: there is no file {entry}"
-                    )
-                for _, source in found:
-                    path = os.path.abspath(source)
-                    self._sandbox.add(path, source, shared=False)
-                    note_landing(landed, path, attributes)
-            attributes.ad["InputSandbox"] = list(landed.values())
+            make_entries_local(attributes, self._sandbox)
             plan = Plan(job, attributes.ad, attributes.error)
-            staging.check_programs(attributes, plan, plan.template(0, ""), (), landed)
+            Staging(attributes, plan, self._sandbox, installed.apps).add_node(node.folder)
         job.source, job.total = NODES, len(nodes)
         job.nodes = [
             {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}

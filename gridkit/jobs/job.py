@@ -18,6 +18,8 @@ ROWS = "rows"
 SCRIPT = "script"
 NODES = "nodes"
 
+JOB_FILE = "job.jdl"  # its name in an archive, whatever its dialect
+
 MAX_WORKUNITS = 10**12
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
@@ -31,6 +33,7 @@ class Job(Record):
     priority: int = 0
     submitted: float
     expires: float | None = None
+    remote: bool = False  # sent through the minishell
     own_executables: bool = True
     variables: Mapping[str, str] = {}  # from the submitter's environment
     bytes: int = 0
@@ -55,6 +58,10 @@ class Job(Record):
     max_failure_percent: int = 60
 
     @property
+    def needs_own_account(self) -> bool:
+        return self.remote and self.own_executables
+
+    @property
     def needs_unpacking(self) -> bool:
         return self.has_files or self.source in (ROWS, SCRIPT)
 
@@ -64,9 +71,14 @@ class Job(Record):
         return int(self.submitted) - 2
 
 
-def new_job_id() -> str:
-    """22 characters, as in a gLite id: the date, and 65 random bits."""
-    return time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13))
+def new_job(**chosen: object) -> Job:
+    """What is known of a job before its file is read. A choice of None is no choice."""
+    # 22 characters, as in a gLite id: the date, and 65 random bits.
+    job = Job(
+        id=time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13)), submitted=time.time()
+    )
+    vars(job).update({name: value for name, value in chosen.items() if value is not None})
+    return job
 
 
 def job_id_for(owner: str, token: str) -> str:
@@ -84,6 +96,13 @@ def wave_id(job_id: str, wave: int) -> str:
 
 def is_job_id(text: str) -> bool:
     return len(text) == 22 and text[8] == "-" and not (text[:8] + text[9:]).strip(_ID_LETTERS)
+
+
+def is_settled(status: Mapping[str, Any]) -> bool:
+    """Whether, by its status record, a job has ended or cannot go on."""
+    return "error" in status or (
+        status["state"] not in ("queued", "running") and not status["counts"]["running"]
+    )
 
 
 def _letters(data: bytes) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from gridkit.base.errors import BadInput
 from gridkit.classad import ClassAd, parse_ad
-from gridkit.jobs import inputs
+from gridkit.jobs import confinement, inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
 from gridkit.jobs.placeholders import Placeholders, is_plain, is_written_out
@@ -122,6 +122,10 @@ class Plan:
         if template.inputs:
             self._add_inputs(task, self.input_entries(template, values), folder, output_of)
             values = self.landed(template, values)
+        if not job.own_executables:
+            confinement.check(
+                template, self.placeholders, values, apps, split_values=job.parametric
+            )
         fill = self.placeholders.fill
         for role, (program, command_line) in template.programs.items():
             path = self._program_path(fill(program, values), apps)
@@ -141,6 +145,10 @@ class Plan:
             task["environment"] = self._expandable(template.environment, values)
         if template.deadline:
             task["deadline"] = template.deadline
+        if template.cpu_limit:
+            task["cpu_limit"] = template.cpu_limit
+        if template.myproxy_server:
+            task["myproxy_server"] = template.myproxy_server
         if job.parametric:
             task["variables"] = {"ParameterValue": self.values(index, line)[0]}
         if job.source == SCRIPT:
@@ -195,7 +203,7 @@ class Plan:
         return self._found[pattern]
 
     def _program_path(self, program: str, apps: Mapping[str, str]) -> str:
-        if program in self.job.apps:
+        if program in self.job.apps or not self.job.own_executables:
             return self._app_path(program, apps)
         return program if program.startswith("/") else f"./{program}"
 

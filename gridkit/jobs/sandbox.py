@@ -7,12 +7,18 @@ import stat
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.jobs import inputs
+from gridkit.jobs.job import JOB_FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
+    from gridkit.base.tarstream import Writer
+
 MAX_FILES = 1_000_000
+# A little under what an archive may hold.
+MAX_PATH_BYTES = 900
+MAX_DEPTH = 45
 
 
 class Sandbox:
@@ -23,6 +29,7 @@ class Sandbox:
         self.sources: dict[str, str] = {}
         self.shared: set[str] = set()
         self.program_patterns: set[str] = set()
+        self.located: dict[str, str] = {}  # as `sources`, for the files that the door itself reads
         self._unclaimed: dict[str, None] = {}
         self._sent: dict[str, str] = {}
         for path in sent:
@@ -37,7 +44,8 @@ class Sandbox:
         """A file that the door reads, and that workunits get only if they name it too."""
         found = self.find(path, "", also_in)
         if found:
-            self._unclaimed.pop(os.path.basename(found[0][0]), None)
+            self._claim(*found[0])
+            self.located[inputs.stored_path(path)] = found[0][1]
         return found[0][1] if found else None
 
     def find(self, path: str, pattern: str, also_in: Sequence[str] = ()) -> list[tuple[str, str]]:
@@ -60,7 +68,7 @@ class Sandbox:
         stored = inputs.stored_path(path)
         if os.path.basename(stored) in ("", ".", ".up", ".root"):
             raise BadInput(f"{path} has no name to land under; list what is in it")
-        self._unclaimed.pop(os.path.basename(stored), None)
+        self._claim(stored, source)
         if shared or stored in self.sources:
             self.shared.add(stored)
         earlier = self.sources.setdefault(stored, source)
@@ -74,10 +82,36 @@ class Sandbox:
             self.add(name, self._sent[name], shared=shared)
         return names
 
+    def expanded(self, entry: str) -> str:
+        """Without a leading $NAME or ~."""
+        first, slash, rest = entry.partition("/")
+        if not first.startswith("$"):
+            return os.path.expanduser(entry)
+        if first.strip("${}") not in os.environ:
+            raise BadInput(f"{entry}: {first} is not set")
+        return os.environ[first.strip("${}")] + slash + rest
+
+    def entry_for(self, source: str) -> str:
+        """An entry that means this file and no other."""
+        return os.path.abspath(source)
+
+    def size(self) -> int:
+        return sum(size for *_, size in self._members())
+
+    def pack(self, tar: Writer, prefix: str, mtime: float) -> None:
+        for stored, source, mode, size in self._members():
+            if stat.S_ISDIR(mode):
+                tar.add_folder(prefix + stored, mode, mtime)
+                continue
+            with open(source, "rb", buffering=0) as file:
+                tar.add_file(prefix + stored, file, size, mode, mtime)
+                if file.read(1):
+                    raise BadInput(f"{printable(stored)} grew while it was being read")
+
     def was_sent(self, name: str) -> bool:
         return name in self._sent
 
-    def members(self) -> Iterator[tuple[str, str, int, int]]:
+    def _members(self) -> Iterator[tuple[str, str, int, int]]:
         """Stored path, source, mode and size of everything, with folders' contents."""
         from fnmatch import fnmatchcase
 
@@ -90,6 +124,8 @@ class Sandbox:
                 if stored in seen:
                     continue
                 found = _readable(source)
+                if len(os.fsencode(stored)) > MAX_PATH_BYTES or stored.count("/") >= MAX_DEPTH:
+                    raise BadInput(f"{printable(stored[:200])}: this path is too long or too deep")
                 writable = 0 if top in self.shared or (above and stored in self.shared) else 0o200
                 if stat.S_ISDIR(found.st_mode):
                     if found.st_ino in above and os.path.islink(source):
@@ -108,8 +144,37 @@ class Sandbox:
                 if len(seen) > MAX_FILES:
                     raise BadInput(f"the job has more files than the limit of {MAX_FILES:,}")
 
+    def _claim(self, path: str, source: str) -> None:
+        """What the job names is not also given to every workunit."""
+        self._unclaimed.pop(os.path.basename(path), None)
+
     def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:
         return [(each, os.path.join(folder, each)) for each in inputs.find(folder, path, pattern)]
+
+
+class UploadedSandbox(Sandbox):
+    """Finds files in an unpacked upload, which holds no links, and nowhere else."""
+
+    def __init__(self, root: str) -> None:
+        names = sorted(set(os.listdir(root)) - {JOB_FILE, ".root", ".up"})
+        super().__init__([root], [f"{root}/{name}" for name in names])
+        self._root = root
+
+    def find(self, path: str, pattern: str, also_in: Sequence[str] = ()) -> list[tuple[str, str]]:
+        # A file at its own path comes before one of the same name at the top.
+        return self._matches_in(self._root, path, pattern) or super().find(path, pattern, also_in)
+
+    def expanded(self, entry: str) -> str:
+        return entry  # the broker's environment is none of the sender's business
+
+    def entry_for(self, source: str) -> str:
+        return os.path.relpath(source, self._root)
+
+    def _claim(self, path: str, source: str) -> None:
+        self._unclaimed.pop(self.entry_for(source).partition("/")[0], None)
+
+    def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:
+        return super()._matches_in(folder, inputs.stored_path(path), inputs.stored_path(pattern))
 
 
 def _readable(path: str) -> os.stat_result:

@@ -1,12 +1,13 @@
-"""Checking that a workunit will have the files and programs that its ad names."""
+"""Gathering the files that a job's workunits name, and checking their programs."""
 
 from __future__ import annotations
 
 import os
 import re
 
-from gridkit.base.errors import BadInput, did_you_mean, printable
-from gridkit.jobs import inputs
+from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
+from gridkit.jobs import confinement, inputs
+from gridkit.jobs.job import ROWS
 from gridkit.jobs.template import PROGRAMS
 
 TYPE_CHECKING = False
@@ -21,21 +22,23 @@ if TYPE_CHECKING:
 _URI = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
-def make_entries_local(attributes: Attributes) -> None:
+def make_entries_local(attributes: Attributes, sandbox: Sandbox) -> None:
     """Rewrite InputSandbox so that it means the same anywhere: no $VAR, ~ or file:// is left."""
-    if "InputSandbox" not in attributes:
-        return
     try:
         entries = attributes.texts("InputSandbox")
     except BadInput:
         return  # It may be computed from a placeholder. If not, the template will say so.
     base = attributes.text("InputSandboxBaseURI")
-    local = [_local_entry(entry, base, attributes) for entry in entries]
+    try:
+        local = [sandbox.expanded(_without_uri(entry, base)) for entry in entries]
+    except BadInput as error:
+        raise attributes.error("InputSandbox", str(error)) from None
     if local != entries:
         attributes.ad["InputSandbox"] = local
+        attributes.ad.pop("InputSandboxBaseURI", None)
 
 
-def _local_entry(entry: str, base: str, attributes: Attributes) -> str:
+def _without_uri(entry: str, base: str) -> str:
     if (
         base
         and entry
@@ -46,75 +49,120 @@ def _local_entry(entry: str, base: str, attributes: Attributes) -> str:
     if entry.startswith("file://"):
         return entry.removeprefix("file://").removeprefix("localhost")
     if _URI.match(entry):
-        cause = f"{entry} cannot be fetched; InputSandbox takes files of the submitting host"
-        raise attributes.error("InputSandbox", cause)
-    first, slash, rest = entry.partition("/")
-    if first.startswith("$"):
-        if first.strip("${}") not in os.environ:
-            raise attributes.error("InputSandbox", f"{entry}: {first} is not set")
-        return os.environ[first.strip("${}")] + slash + rest
-    return os.path.expanduser(entry)
+        raise BadInput(
+            f"{entry} cannot be fetched; InputSandbox takes files of the submitting host"
+        )
+    return entry
 
 
 class Staging:
-    """Adds each workunit's files to the sandbox, and notes the apps that it uses."""
+    """Adds the files of the workunits that one ad describes to the sandbox."""
 
-    def __init__(self, sandbox: Sandbox, apps: Collection[str]) -> None:
-        self.apps_used: set[str] = set()
+    def __init__(
+        self, attributes: Attributes, plan: Plan, sandbox: Sandbox, apps: Collection[str]
+    ) -> None:
+        self._attributes = attributes
+        self._plan = plan
         self._sandbox = sandbox
         self._apps = apps
+        self._common: dict[tuple[str, str], list[str]] = {}
+        varying = plan.placeholders.dependents(attributes.ad)
+        self.files_vary = "inputsandbox" in varying
+        # Otherwise the first workunit stands for all.
+        self.must_see_each = bool(
+            self.files_vary
+            or not (plan.uniform and plan.job.own_executables)
+            or varying & {"executable", "prologue", "epilogue", "stdinput"}
+        )
 
-    def add_files(
-        self, attributes: Attributes, entries: Sequence[tuple[str, str]], *, shared: bool
-    ) -> dict[str, str]:
-        """Returns the paths by the names under which they land."""
+    def add_workunit(self, index: int, line: str, place: str) -> None:
+        """`place` is where its row stands, if that says more than the place in the job's file."""
+        plan = self._plan
+        try:
+            template, values = plan.template(index, line), plan.values(index, line)
+            landed: dict[str, str] = {}
+            for written, entry in zip(template.inputs, plan.input_entries(template, values)):
+                for path in self._add_entry(written, entry):
+                    self._note_landing(landed, path)
+            self._check_programs(template, plan.landed(template, values), landed)
+        except BadInput as error:
+            if not place:
+                raise
+            raise BadInput(
+                f"{place}: {error.cause if isinstance(error, SourceError) else error}"
+            ) from None
+
+    def add_node(self, folder: str | None) -> None:
+        """A node's entries become exact, as nodes from different folders may use the same names."""
+        sandbox = self._sandbox
         landed: dict[str, str] = {}
-        for path, pattern in entries:
-            found = self._sandbox.find(path, pattern) if path else []
-            if path and not found:
-                kind = "nothing matches" if inputs.has_wildcards(pattern) else "there is no file"
-                raise attributes.error("InputSandbox", f"InputSandbox: {kind} {printable(path)}")
-            for named, source in found:
-                self._sandbox.add(named, source, shared=shared)
-                note_landing(landed, os.path.normpath(named), attributes)
-        return landed
+        template = self._plan.template(0, "")
+        for entry in template.inputs:
+            if entry.startswith(inputs.FROM_NODE):
+                self._note_landing(landed, entry)
+                continue
+            for _, source in self._find(entry, entry, [] if folder is None else [folder]):
+                sandbox.add(sandbox.entry_for(source), source, shared=False)
+                self._note_landing(landed, sandbox.entry_for(source))
+        self._attributes.ad["InputSandbox"] = list(landed.values())
+        self._check_programs(template, (), landed)
 
-    def check_programs(
-        self,
-        attributes: Attributes,
-        plan: Plan,
-        template: Template,
-        values: Sequence[str],
-        landed: Collection[str],
+    def _add_entry(self, written: str, entry: tuple[str, str]) -> list[str]:
+        if entry in self._common or not entry[0]:
+            return self._common.get(entry, [])
+        job = self._plan.job
+        for_all = not self.files_vary or (written == entry[0] and self._plan.uniform)
+        many = job.total > 1 or job.source == ROWS or bool(job.script)
+        found = self._find(*entry)
+        for named, source in found:
+            self._sandbox.add(named, source, shared=many and for_all)
+        paths = [os.path.normpath(named) for named, _ in found]
+        if for_all:
+            self._common[entry] = paths
+        return paths
+
+    def _find(self, path: str, pattern: str, also_in: Sequence[str] = ()) -> list[tuple[str, str]]:
+        found = self._sandbox.find(path, pattern, also_in)
+        if not found:
+            kind = "nothing matches" if inputs.has_wildcards(pattern) else "there is no file"
+            raise self._attributes.error("InputSandbox", f"InputSandbox: {kind} {printable(path)}")
+        return found
+
+    def _note_landing(self, landed: dict[str, str], path: str) -> None:
+        name = os.path.basename(path)
+        if landed.setdefault(name, path) != path:
+            cause = f"{landed[name]} and {path} would both land as {name}"
+            raise self._attributes.error("InputSandbox", cause)
+
+    def _check_programs(
+        self, template: Template, values: Sequence[str], landed: Collection[str]
     ) -> None:
-        values = plan.landed(template, values)
+        job, placeholders, error = self._plan.job, self._plan.placeholders, self._attributes.error
+
+        def is_input(name: str) -> bool:
+            return name in landed or self._sandbox.was_sent(name)
+
         if "command" not in template.programs:
-            raise attributes.error("Executable", "the job has no Executable")
+            raise error("Executable", "the job has no Executable")
+        if not job.own_executables:
+            confinement.check(
+                template, placeholders, values, self._apps, split_values=job.parametric
+            )
         for role, (written, _) in template.programs.items():
-            program = plan.placeholders.fill(written, values)
-            if program in landed or self._sandbox.was_sent(program):
-                wild = plan.placeholders.fill(inputs.escape_wildcards(written), "*" * len(values))
+            program = placeholders.fill(written, values)
+            if is_input(program) and (job.own_executables or program not in self._apps):
+                wild = placeholders.fill(inputs.escape_wildcards(written), "*" * len(values))
                 self._sandbox.program_patterns.add(wild)
             elif program in self._apps:
-                self.apps_used.add(program)
+                job.apps = sorted({*job.apps, program})
             elif not os.path.isabs(program):
                 name = PROGRAMS[role][0]
-                hint = did_you_mean(program, [*landed, *self._apps]) or (
-                    "; list it there, or give its absolute path"
+                hint = did_you_mean(program, [*landed, *self._apps])
+                hint = hint or "; list it there, or give its absolute path"
+                raise error(
+                    name, f'{name} "{program}" is not in InputSandbox, nor an installed app{hint}'
                 )
-                cause = f'{name} "{program}" is not in InputSandbox, nor an installed app{hint}'
-                raise attributes.error(name, cause)
-        stdin = plan.placeholders.fill(template.streams["stdin"], values)
-        made_there = "prologue" in template.programs or plan.job.script
-        if stdin and not (
-            os.path.isabs(stdin) or stdin in landed or self._sandbox.was_sent(stdin) or made_there
-        ):
-            raise attributes.error("StdInput", f'StdInput "{stdin}" is not in InputSandbox')
-
-
-def note_landing(landed: dict[str, str], path: str, attributes: Attributes) -> None:
-    name = os.path.basename(path)
-    if landed.setdefault(name, path) != path:
-        raise attributes.error(
-            "InputSandbox", f"{landed[name]} and {path} would both land as {name}"
-        )
+        stdin = placeholders.fill(template.streams["stdin"], values)
+        made_there = "prologue" in template.programs or job.script
+        if stdin and not (os.path.isabs(stdin) or is_input(stdin) or made_there):
+            raise error("StdInput", f'StdInput "{stdin}" is not in InputSandbox')

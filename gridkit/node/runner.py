@@ -12,7 +12,7 @@ from gridkit.base.bells import ring
 from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import MARK, BundleFolder
-from gridkit.bundle.records import SPOILED, Report, Task
+from gridkit.bundle.records import SPOILED, Manifest, Report, Task
 from gridkit.node.attempt import Attempt
 from gridkit.node.calls import SYSTEM_PATH
 from gridkit.node.children import TICK, Children
@@ -46,9 +46,10 @@ def scratch_folder(bundle: BundleFolder, scratch_root: str) -> str:
 
 
 class Runner:
-    def __init__(self, path: str) -> None:
-        self.folder = BundleFolder(path)
-        self.manifest = manifest = self.folder.manifest()
+    def __init__(self, folder: BundleFolder, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        path = folder.path
         self.scratch = scratch_folder(self.folder, manifest.scratch_root)
         self.children = Children(path)
         self.captures = Captures(path)
@@ -77,7 +78,6 @@ class Runner:
         self._give_up_at = time.monotonic() + manifest.patience
 
     def run(self) -> None:
-        counter = os.open(self.folder.counter, os.O_WRONLY)
         started = 0
         self._when_there_is_room(self._write_broker_info)
         self._hold_while_time_is_short()
@@ -93,7 +93,7 @@ class Runner:
                 break
             task = Task(**{**self.manifest.shared, **self._waiting.pop()})
             started += 1
-            self.folder.count_start(counter, started)
+            self.folder.count_start(started)
             if not os.path.isdir(self._features.path):
                 self._make_scratch()
             outcome = Attempt(self, task).run()
@@ -212,7 +212,8 @@ def main(argv: list[str]) -> int:
         print("usage: python -m gridkit.node.runner BUNDLE", file=sys.stderr)
         return EXIT_BAD_INPUT
     try:
-        Runner(os.path.abspath(argv[0])).run()
+        folder = BundleFolder(os.path.abspath(argv[0]))
+        Runner(folder, folder.manifest()).run()
     except (OSError, json.JSONDecodeError) as error:
         print(f"gridkit runner: {argv[0]}: {error}", file=sys.stderr)
         return EXIT_BAD_INPUT

@@ -11,10 +11,15 @@ from gridkit.render.text import duration, rate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import TypeVar
+
     from gridkit.render.jobs import Plain
+
+    Line = TypeVar("Line", bound="ProgressLine")
 
 _INTERVAL = 0.1
 _BAR = 20
+_LARGE = 4 << 20
 
 
 class ProgressLine:
@@ -32,12 +37,16 @@ class ProgressLine:
             sys.stderr.write(f"\r{text[: width - 1]}\x1b[K")
             sys.stderr.flush()
 
-    def __enter__(self) -> ProgressLine:
+    def __enter__(self: Line) -> Line:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def end(self) -> None:
         if self._shown_at:
             sys.stderr.write("\n")
+            self._shown_at = 0
 
     def show_jobs(self, records: list[Plain]) -> None:
         records = [record for record in records if "error" not in record]
@@ -63,3 +72,40 @@ class ProgressLine:
         self.show(
             f"[{'#' * int(_BAR * fraction):-<{_BAR}}] {', '.join(map(str, filter(None, parts)))}"
         )
+
+
+class LiveView:
+    """Lines that are redrawn on a terminal, and elsewhere printed when they change."""
+
+    def __init__(self) -> None:
+        self._shown: list[str] = []
+
+    def show(self, lines: list[str]) -> None:
+        if sys.stdout.isatty():
+            columns, rows = os.get_terminal_size(sys.stdout.fileno())
+            rows = max(3, rows or 24)
+            if len(lines) >= rows:
+                lines = [*lines[: rows - 2], f"and {len(lines) - rows + 2} more lines"]
+            lines = [line[: (columns or 80) - 1] for line in lines]
+            up = f"\x1b[{len(self._shown)}A" if self._shown else ""
+            sys.stdout.write(up + "".join(f"{line}\x1b[K\n" for line in lines) + "\x1b[J")
+        elif lines != self._shown:
+            sys.stdout.write("\n" * bool(self._shown) + "".join(f"{line}\n" for line in lines))
+        sys.stdout.flush()
+        self._shown = lines
+
+
+class TransferLine(ProgressLine):
+    """Shown only once a transfer is large."""
+
+    def __init__(self, doing: str, total: int = 0) -> None:
+        super().__init__()
+        self.total = total
+        self._doing = doing
+        self._done = 0
+
+    def count(self, size: int) -> None:
+        self._done += size
+        if self._done > _LARGE and (self.is_due() or self._done - size < self.total <= self._done):
+            of = f" of {max(self.total, self._done) >> 20:,}" if self.total else ""
+            self.show(f"{self._doing} {self._done >> 20:,}{of} MiB")

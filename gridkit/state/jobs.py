@@ -43,6 +43,7 @@ class JobRow(Record):
     started: float | None = None
     ended: float | None = None
     expires: float | None = None
+    cleared: float | None = None  # when edg-job-get-output fetched it
     state: str = "queued"
     stop: str | None = None
     reason: str = ""

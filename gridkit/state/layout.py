@@ -12,6 +12,7 @@ class Layout:
         self.home = home
         self.store = f"{home}/store.db"
         self.host = f"{home}/store.host"
+        self.audit = f"{home}/audit.log"
         self.spool = f"{home}/spool"
         self.jobs = f"{home}/jobs"
         self.bundles = f"{home}/bundles"
@@ -23,8 +24,17 @@ class Layout:
         self.alone = f"{home}/alone"  # a lock for each job that gk-run is running
 
     def make_folders(self) -> None:
-        for folder in (self.jobs, self.bundles, self.feeding, self.alone):
-            os.makedirs(folder, exist_ok=True)
+        """Private, even in a home that somebody made open to all."""
+        for folder in (
+            self.spool,
+            self.jobs,
+            self.bundles,
+            self.ces,
+            self.bells,
+            self.feeding,
+            self.alone,
+        ):
+            os.makedirs(folder, 0o700, exist_ok=True)
 
     def job(self, job_id: str) -> JobFolder:
         return JobFolder(f"{self.jobs}/{job_id}")

@@ -40,6 +40,17 @@ class Scientist(_Entry):
     max_jobs: int | None
     max_disk: int | None
     max_daily: int | None
+    vos: str  # the VOs and VOMS FQANs that they may claim, with spaces between
+    account: str | None  # the Unix account for their own executables, if they may run any
+    name: str
+    email: str
+    institution: str
+
+
+class Key(Record):
+    fingerprint: str
+    nick: str
+    line: str  # its type and its base64
 
 
 class CE(_Entry):
@@ -112,6 +123,34 @@ def install(store: Store, kind: str, subproject: str, name: str, path: str) -> N
 def uninstall(store: Store, kind: str, subproject: str, name: str) -> None:
     sql = "DELETE FROM programs WHERE subproject = ? AND kind = ? AND name = ?"
     store.execute(sql, subproject, kind, name)
+
+
+def keys(store: Store, nick: str | None = None) -> list[Key]:
+    sql = "SELECT * FROM keys WHERE ?1 IS NULL OR nick = ?1 ORDER BY nick, rowid"
+    return store.all(Key, sql, nick)
+
+
+def add_key(store: Store, key: Key) -> None:
+    holder = store.value("SELECT nick FROM keys WHERE fingerprint = ?", key.fingerprint)
+    if holder is None:
+        store.insert("keys", **vars(key))
+    elif holder != key.nick:
+        raise BadInput(f"the key {key.fingerprint} is {holder}'s; a key names one scientist")
+
+
+def remove_key(store: Store, nick: str, fingerprint: str) -> None:
+    sql = "DELETE FROM keys WHERE nick = ? AND fingerprint = ?"
+    if not store.execute(sql, nick, printable(fingerprint)).rowcount:
+        raise BadInput(f"{nick} has no key {printable(fingerprint)}")
+
+
+def site_value(store: Store, name: str) -> str | None:
+    value: str | None = store.value("SELECT value FROM site WHERE name = ?", name)
+    return value
+
+
+def set_site_value(store: Store, name: str, value: str) -> None:
+    store.execute("INSERT OR REPLACE INTO site VALUES (?, ?)", name, value)
 
 
 def granted(store: Store, nick: str) -> list[str]:

@@ -23,7 +23,21 @@ CREATE TABLE scientists (
     weight INTEGER NOT NULL DEFAULT 1,
     max_jobs INTEGER,
     max_disk INTEGER,
-    max_daily INTEGER
+    max_daily INTEGER,
+    vos TEXT NOT NULL DEFAULT '',
+    account TEXT UNIQUE,
+    name TEXT NOT NULL DEFAULT '',
+    email TEXT NOT NULL DEFAULT '',
+    institution TEXT NOT NULL DEFAULT ''
+);
+CREATE TABLE keys (
+    fingerprint TEXT PRIMARY KEY,
+    nick TEXT NOT NULL REFERENCES scientists ON DELETE CASCADE,
+    line TEXT NOT NULL
+);
+CREATE TABLE site (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
 );
 CREATE TABLE grants (
     nick TEXT NOT NULL REFERENCES scientists ON DELETE CASCADE,
@@ -57,6 +71,7 @@ CREATE TABLE jobs (
     started REAL,
     ended REAL,
     expires REAL,
+    cleared REAL,
     state TEXT NOT NULL DEFAULT 'queued',
     stop TEXT,
     reason TEXT NOT NULL DEFAULT '',

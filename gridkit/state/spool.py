@@ -7,9 +7,17 @@ once the store has a row for it.
 from __future__ import annotations
 
 import os
+import time
 
 from gridkit.base.errors import BadInput
-from gridkit.base.files import list_folder, make_folder, remove_file, sync, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    make_folder,
+    remove_file,
+    remove_tree,
+    sync,
+    write_atomically,
+)
 from gridkit.base.locks import Lock, is_locked
 from gridkit.jobs.job import is_job_id
 
@@ -19,6 +27,7 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
 FORMAT = 1
+LONGEST_UPLOAD = 86400  # seconds
 
 _SUFFIX = ".tar.gz"
 
@@ -28,12 +37,13 @@ class Spool:
         self._partial = f"{folder}/partial"
         self._new = f"{folder}/new"
         self._admitted = f"{folder}/admitted"
+        self._withdrawn = f"{folder}/withdrawn"
         self._lock = f"{folder}/lock"
         try:
             with open(f"{folder}/FORMAT", encoding="ascii", errors="replace") as file:
                 found = file.read().strip()
         except FileNotFoundError:
-            for each in (self._partial, self._new, self._admitted):
+            for each in (self._partial, self._new, self._admitted, self._withdrawn):
                 make_folder(each)
             write_atomically(f"{folder}/FORMAT", b"%d\n" % FORMAT)
             return
@@ -62,12 +72,35 @@ class Spool:
                 os.fsync(file.fileno())
             with Lock(self._lock):
                 if not self.path_of(job_id):
+                    if os.path.exists(f"{self._withdrawn}/{job_id}"):
+                        raise BadInput("this submission has been withdrawn")
                     check()
                     os.rename(path, f"{self._new}/{job_id}{_SUFFIX}")
             sync(self._new)
         finally:
             remove_file(path)
             writing.release()
+
+    def withdraw(self, job_id: str) -> bool:
+        """Unless the job is here, see that it never will be. Returns whether it is here."""
+        with Lock(self._lock):
+            if self.path_of(job_id):
+                sync(self._new)  # its submitter may have died before that
+                return True
+            for name in list_folder(self._withdrawn):
+                if os.path.getmtime(f"{self._withdrawn}/{name}") < time.time() - LONGEST_UPLOAD * 2:
+                    remove_file(f"{self._withdrawn}/{name}")
+            write_atomically(f"{self._withdrawn}/{job_id}", b"")
+            return False
+
+    def workspace(self) -> tuple[str, Lock]:
+        """A new folder for an upload. The next sweep after its lock is gone removes it."""
+        path = f"{self._partial}/upload-{os.urandom(8).hex()}"
+        with Lock(self._lock):
+            os.mkdir(path, 0o700)
+            lock = Lock(f"{path}/lock")
+            lock.acquire()
+        return path, lock
 
     def new_ids(self) -> list[str]:
         return _ids_in(self._new)
@@ -118,9 +151,13 @@ class Spool:
             return []
         with Lock(self._lock):
             paths = [f"{self._partial}/{name}" for name in list_folder(self._partial)]
-            abandoned = [path for path in paths if not is_locked(path)]
+            abandoned = [
+                path
+                for path in paths
+                if not is_locked(f"{path}/lock" if os.path.isdir(path) else path)
+            ]
             for path in abandoned:
-                remove_file(path)
+                remove_tree(path)
         return abandoned
 
 

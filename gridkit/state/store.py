@@ -65,6 +65,7 @@ class Store:
                 return
             layout.make_folders()
             remove_file(draft)
+            os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
             self._connection = self._connect(draft)
             self.execute("PRAGMA journal_mode = MEMORY")
             with self:

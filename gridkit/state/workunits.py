@@ -23,6 +23,8 @@ DUE = 5  # waits for the feeder to find room: a DAG node, a next wave, or a retr
 BLOCKED = 6  # waits for other nodes
 PARKED = 7  # matches no CE, though others of its job may
 
+# As users know them. One that is sent is running once its runner has started it.
+STATE_NAMES = ("done", "unsent", "unsent", "failed", "cancelled", "unsent", "blocked", "waiting")
 COUNTERS = ("done", "ready", "sent", "failed", "cancelled", "due", "blocked", "parked")
 
 # The index leaves out what is done, so that it stays small.

@@ -227,6 +227,7 @@ def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(door, monkeypa
         "is not in InputSandbox",
         "there is no node nodeC",
         "no Parameters",
+        "needs a DataAccessProtocol",
         "has no Executable",
     )
     with open(corpus / "SOURCES.tsv", encoding="utf-8") as file:

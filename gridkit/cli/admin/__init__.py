@@ -14,6 +14,7 @@ SUBJECTS = {
     "scientist": ("scientists", "scientists, with their weights and caps"),
     "grant": ("scientists", "authorise a scientist for a subproject"),
     "revoke": ("scientists", "take that back"),
+    "authorized-keys": ("scientists", "print or install the lines that let scientists in"),
     "ce": ("ces", "compute elements"),
     "check": ("upkeep", "compare spool, store and folders, and repair what is safe"),
     "backup": ("upkeep", "copy the site while it runs"),

@@ -6,11 +6,12 @@ import argparse
 import json
 import os
 import re
+import shlex
 
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_duration
-from gridkit.cli.admin.common import given, or_none, show, verb_parsers
+from gridkit.cli.admin.common import given, or_none, show, sibling_command, verb_parsers
 from gridkit.cli.command import Parser, whole_number
 from gridkit.flow.elements import Elements
 from gridkit.flow.site import Site
@@ -21,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_OPTIONS = ("slots", "vos", "tags", "scratch", "wall_limit", "closed")
+_OPTIONS = ("slots", "vos", "tags", "scratch", "wall_limit", "launcher", "closed")
 
 
 def main(subject: str, argv: list[str]) -> int:
@@ -64,6 +65,12 @@ def _add_options(parser: Parser) -> None:
     add("--tag", dest="tags", metavar="TAG", action="append", help="a software tag to publish")
     add("--scratch", metavar="DIR", type=or_none(_folder), help="where scratch folders go")
     add("--wall-limit", metavar="TIME", type=or_none(parse_duration), help="for each workunit")
+    add(
+        "--launcher",
+        metavar="sudo|COMMAND",
+        type=or_none(_launcher),
+        help="runs scientists' own executables",
+    )
     add("--closed", choices=("yes", "no"), help="a closed CE is sent nothing new")
     add("--attribute", metavar="NAME=EXPR", action="append", help="publish it; NAME= takes it back")
 
@@ -116,6 +123,14 @@ def _ce_id(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", text, re.ASCII):
         raise argparse.ArgumentTypeError(f"{printable(text)!r} cannot be a CE's id")
     return text
+
+
+def _launcher(text: str) -> list[str]:
+    """The words that start gk-runner as {account}."""
+    words = ["sudo", "-n", "-H", "-u", "{account}"] if text == "sudo" else shlex.split(text)
+    if not any("{account}" in word for word in words):
+        raise ValueError("a launcher is sudo, or a command with {account} in it")
+    return [*words, *sibling_command("gk-runner")]
 
 
 def _folder(text: str) -> str:

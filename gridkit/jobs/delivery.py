@@ -5,15 +5,47 @@ from __future__ import annotations
 import os
 import shutil
 
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER, BadInput
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.bundle.records import STREAMS
+from gridkit.jobs.job import is_settled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.flow.output import Result
+    from collections.abc import Mapping, Sequence
+    from typing import Any, BinaryIO
 
 _CLOCK_SLACK = 1.0
+
+
+class Result:
+    is_a_copy = False  # whose folder may be taken
+    earlier: Sequence[tuple[float, float]] = ()  # when its other attempts began and ended
+
+    def __init__(self, index: int, folder: str | None, *, succeeded: bool) -> None:
+        self.index = index
+        self.folder = folder  # None when the workunit wrote nothing
+        self.succeeded = succeeded
+
+    def open_stdout(self) -> BinaryIO | None:
+        """What a workunit that succeeded has printed, if anything."""
+        if not self.succeeded or not self.folder:
+            return None
+        try:
+            return open(os.open(f"{self.folder}/stdout", os.O_RDONLY | os.O_NOFOLLOW), "rb")
+        except FileNotFoundError:
+            return None
+
+
+def shortfall(status: Mapping[str, Any], *, as_stream: bool) -> tuple[str, int]:
+    """What to say about the results of a job that is not done, and the exit status."""
+    if status["state"] == "done":
+        return "", EXIT_OK
+    done = f"{status['counts']['done']:,} of its {status['total']:,} workunits are done"
+    message = f"{status['id']} is {status['state']}: {done}"
+    if not (status["ended"] and is_settled(status)):
+        return message, EXIT_TRY_LATER
+    return message, EXIT_NO if as_stream else EXIT_OK
 
 
 def deliver(result: Result, target: str, *, force: bool) -> None:
@@ -29,7 +61,11 @@ def deliver(result: Result, target: str, *, force: bool) -> None:
         remove_tree(target)
         os.mkdir(target)
     try:
-        names = _copy_contents(result.folder, target) if result.folder else []
+        if result.folder and result.is_a_copy:
+            os.rename(result.folder, target)
+            names = os.listdir(target)
+        else:
+            names = _copy_contents(result.folder, target) if result.folder else []
         for stream in STREAMS:
             if stream not in names:
                 os.close(os.open(f"{target}/{stream}", os.O_WRONLY | os.O_CREAT, 0o666))
@@ -76,7 +112,7 @@ def _may_replace(path: str, source: str | None, result: Result) -> bool:
     found = os.stat(path)
     if not found.st_size and os.path.basename(path) in STREAMS:
         return True
-    if source and os.path.isfile(source) and filecmp.cmp(source, path):
+    if source and os.path.isfile(source) and filecmp.cmp(source, path, shallow=False):
         return True
     slack = _CLOCK_SLACK
     return any(began - slack <= found.st_mtime <= ended + slack for began, ended in result.earlier)

@@ -1,0 +1,143 @@
+"""Which broker a command means: the local site, or remote ones, or whichever each id names."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.errors import BadInput, GridError, TryLater
+from gridkit.cli.command import Parser, say
+from gridkit.client import places
+from gridkit.client.address import LOCAL, full_id, normal_address, split_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from typing import TypeVar
+
+    from gridkit.client.configuration import Configuration
+    from gridkit.client.remote import Remote
+    from gridkit.flow.service import Service
+    from gridkit.flow.status import Plain
+    from gridkit.jobs.attributes import Attributes
+
+    T = TypeVar("T")
+
+
+def add_broker_option(parser: Parser) -> None:
+    parser.add_argument(
+        "--broker",
+        metavar="ADDRESS",
+        action="append",
+        help="[user@]host[:port] of a remote broker, or local",
+    )
+
+
+class Brokers:
+    def __init__(
+        self,
+        chosen: Sequence[str] | None,
+        configuration: Configuration | None = None,
+        nick: str | None = None,
+    ) -> None:
+        listed = chosen or os.environ.get("GRIDKIT_BROKER", "").replace(",", " ").split()
+        if configuration is None and places.is_configured():
+            from gridkit.client.configuration import Configuration
+
+            configuration = Configuration()
+        self.configuration = configuration
+        self.addresses = (
+            list(dict.fromkeys(map(normal_address, listed)))
+            or (configuration and configuration.brokers())
+            or [LOCAL]
+        )
+        if LOCAL in self.addresses and len(self.addresses) > 1:
+            raise BadInput("the local site cannot be one of several brokers")
+        self.is_local = self.addresses == [LOCAL]
+        self.on_bytes: Callable[[int], None] = lambda _: None
+        self._nick = nick
+        self._local: Service | None = None
+
+    def local(self) -> Service:
+        if self._local is None:
+            try:
+                from gridkit.flow.service import Service
+                from gridkit.flow.site import Site
+            except ModuleNotFoundError:  # only the client's package is installed
+                raise BadInput("no broker is configured; see gridkit-remote(7)") from None
+            self._local = Service(Site())
+        return self._local
+
+    def remote(self, address: str) -> Remote:
+        from gridkit.client.remote import Remote
+
+        remote = Remote(address, self._nick)
+        remote.on_bytes = self.on_bytes
+        return remote
+
+    def service(self, address: str) -> Service | Remote:
+        return self.local() if address == LOCAL else self.remote(address)
+
+    def amend(self, attributes: Attributes) -> None:
+        """Give a job the VO and the defaults that are configured."""
+        if self.configuration:
+            self.configuration.amend(attributes)
+
+    def is_mine(self, record: Plain) -> bool:
+        """The local site shows everybody's jobs."""
+        if not self.is_local:
+            return True
+        from gridkit.flow.site import local_user
+
+        return bool(record["owner"] == local_user())
+
+    def first_answer(self, ask: Callable[[Service | Remote], T]) -> T:
+        """From the first broker that can be reached."""
+        for address in self.addresses[:-1]:
+            try:
+                return ask(self.service(address))
+            except TryLater as error:
+                say(f"{error}; trying the next broker")
+        return ask(self.service(self.addresses[-1]))
+
+    def everywhere(self, ask: Callable[[Service | Remote], Iterable[T]]) -> Iterator[T | Plain]:
+        """A broker that fails becomes an error record, and the others are still asked."""
+        for address in self.addresses:
+            try:
+                yield from ask(self.service(address))
+            except GridError as error:
+                yield {"id": None, "error": str(error), "exit": error.exit_status}
+
+    def about(
+        self, ids: Sequence[str], ask: Callable[[Service | Remote, list[str]], Iterable[T]]
+    ) -> Iterator[T | Plain]:
+        """Each broker is asked once, about the ids that name it."""
+        for address, bare in self.grouped(ids).items():
+            try:
+                yield from ask(self.service(address), bare)
+            except GridError as error:
+                yield {
+                    "id": full_id(address, bare[0]),
+                    "error": str(error),
+                    "exit": error.exit_status,
+                }
+
+    def grouped(self, ids: Sequence[str]) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for address, bare in map(split_id, ids):
+            if not address and len(self.addresses) > 1:
+                raise BadInput(f"several brokers are configured, so name this job's: {bare}@HOST")
+            groups.setdefault(address or self.addresses[0], []).append(bare)
+        return groups
+
+    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[Plain]]:
+        """The jobs' statuses from time to time. The last are those at the end of the wait."""
+        import time
+
+        deadline = None if seconds is None else time.monotonic() + seconds
+        earlier: list[Plain] = []
+        for address, bare in self.grouped(ids).items():
+            left = None if deadline is None else max(0, deadline - time.monotonic())
+            records: list[Plain] = []
+            for records in self.service(address).wait(bare, left):
+                yield earlier + records
+            earlier += records

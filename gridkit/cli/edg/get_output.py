@@ -1,0 +1,102 @@
+"""edg-job-get-output."""
+
+from __future__ import annotations
+
+import filecmp
+import getpass
+import os
+
+from gridkit.base.errors import EXIT_TRY_LATER, BadInput, printable
+from gridkit.base.files import remove_file
+from gridkit.bundle.records import STREAMS
+from gridkit.cli.command import say
+from gridkit.cli.edg.common import add_job_ids, edg_parser, job_ids, open_brokers, write_answer
+from gridkit.cli.job_commands import Answers
+from gridkit.cli.output import fetch
+from gridkit.cli.status import statuses
+from gridkit.client.address import edg_id, split_id
+from gridkit.render.edg import banner, node_name, state_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.cli.brokers import Brokers
+    from gridkit.flow.status import Plain
+
+_NODE_MAP = "ids_nodes.map"
+
+
+def main(argv: list[str]) -> int:
+    parser = edg_parser("get-output", "Fetch the output of jobs that have ended.")
+    parser.add_argument("--dir", help="by default OutputStorage, or else the current folder")
+    add_job_ids(parser)
+    options = parser.parse_intermixed_args(argv)
+    brokers = open_brokers(options)
+    configured = brokers.configuration.text("OutputStorage") if brokers.configuration else ""
+    base = options.dir or os.path.expandvars(configured) or "."
+    if not options.dir and "$" in base:
+        raise BadInput(f"OutputStorage is {printable(base)}, whose variable is not set; give --dir")
+    answers = Answers(statuses(brokers, job_ids(options)))
+    records = list(answers)
+    for record in records:
+        if not record["ended"]:
+            say(f"{edg_id(record['id'])} is {state_of(record)}: its output is not ready")
+    ended = {record["id"]: record for record in records if record["ended"]}
+    status = _fetch(brokers, ended, base) if ended else 0
+    return answers.exit_status or status or (EXIT_TRY_LATER if len(ended) < len(records) else 0)
+
+
+def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str) -> int:
+    folders = {
+        job_id: os.path.abspath(f"{base}/{getpass.getuser()}_{split_id(job_id)[1]}")
+        for job_id in jobs
+    }
+    compound = [job_id for job_id, record in jobs.items() if record["total"] > 1]
+    names: dict[str, dict[int, str]] = {job_id: {} for job_id in compound}
+    taken = set()
+    for node in Answers(brokers.about(compound, lambda to, ids: to.workunits(ids))):
+        name = printable(node_name(node)).replace("/", "_")[:100]
+        while (node["id"], name) in taken or name in (".", "..", _NODE_MAP):
+            name = f"{name}_{node['index']}"
+        taken.add((node["id"], name))
+        names[node["id"]][node["index"]] = name
+    delivered = []
+
+    def place(record: Plain, index: int) -> str:
+        folder = folders[record["id"]]
+        delivered.append(
+            f"{folder}/{names[record['id']][index]}" if record["id"] in names else folder
+        )
+        return delivered[-1]
+
+    answers = Answers(fetch(brokers, list(jobs), base, place, force=False))
+    fetched = [record["id"] for record in answers]
+    for folder in delivered:
+        _drop_repeated_streams(folder)
+    lines = []
+    for job_id in fetched:
+        os.makedirs(folders[job_id], exist_ok=True)
+        os.chmod(folders[job_id], 0o700)  # OutputStorage is usually under /tmp
+        if job_id in names:
+            with open(f"{folders[job_id]}/{_NODE_MAP}", "w", encoding="utf-8") as file:
+                file.writelines(f"{index}\t{name}\n" for index, name in names[job_id].items())
+        lines += [
+            " The output sandbox of the job",
+            f" - {edg_id(job_id)}",
+            " is in the directory:",
+            f" {folders[job_id]}",
+            "",
+        ]
+    if not answers.exit_status:
+        write_answer(banner("JOB GET OUTPUT OUTCOME", ["", *lines]), None)
+        list(Answers(brokers.about(fetched, lambda to, ids: to.act("clear", ids))))
+    return answers.exit_status
+
+
+def _drop_repeated_streams(folder: str) -> None:
+    """Upstream returns the output sandbox alone. A stream stays only if it is not among that."""
+    others = [
+        entry.path for entry in os.scandir(folder) if entry.name not in STREAMS and entry.is_file()
+    ]
+    for stream in (f"{folder}/{name}" for name in STREAMS):
+        if any(filecmp.cmp(stream, other, shallow=False) for other in others):
+            remove_file(stream)

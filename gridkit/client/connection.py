@@ -1,0 +1,128 @@
+"""One request to a broker's minishell, over the system's ssh. See gk-shell(1) for the wire form."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+
+from gridkit.base.errors import BadInput, GridError, TryLater, error_for, printable
+from gridkit.client.address import ssh_destination
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from typing import Any
+
+WIRE_VERSION = 1
+
+_SSH_FAILED = 255
+_LONGEST_LINE = 256 << 20
+_OPTIONS = ("ConnectTimeout=15", "ServerAliveInterval=15", "ServerAliveCountMax=4")
+
+
+class Unreachable(TryLater):
+    """The request was not answered to its end. `said` is what ssh had to say."""
+
+    def __init__(self, address: str, said: str) -> None:
+        super().__init__(
+            f"{address}: {printable(' '.join(said.split())) or 'the connection was cut'}"
+        )
+        self.said = said
+
+
+class Connection:
+    """Once this exists, the broker has greeted us. Before that, nothing has been sent."""
+
+    def __init__(
+        self, address: str, words: Sequence[str], on_bytes: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self._address = address
+        self._on_bytes = on_bytes
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        ssh = shlex.split(os.environ.get("GRIDKIT_SSH") or "ssh")
+        # With no terminal, a question about a password or a host key would hang a cron job.
+        options = [*_OPTIONS, *([] if os.isatty(2) else ["BatchMode=yes"])]
+        command = [*ssh, "-T", *(f"-o{each}" for each in options), *ssh_destination(address)]
+        try:
+            self._ssh = subprocess.Popen(
+                [*command, shlex.join([words[0], "--wire", *words[1:]])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+            )
+        except OSError as error:
+            raise BadInput(f"cannot run {ssh[0]}: {error.strerror}") from None
+        assert self._ssh.stdin
+        assert self._ssh.stdout
+        self._to, self._from = self._ssh.stdin, self._ssh.stdout
+        try:
+            self._await_greeting()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._ssh.kill()
+        self.end_input()
+        self._from.close()
+        self._ssh.wait()
+        self._errors.close()
+
+    def write(self, data: bytes) -> None:
+        """Raises BrokenPipeError when the broker has stopped listening."""
+        self._to.write(data)
+        self._on_bytes(len(data))
+
+    def end_input(self) -> None:
+        try:
+            self._to.close()
+        except BrokenPipeError:
+            pass  # the answer will say why
+
+    def read(self, size: int) -> bytes:
+        data = self._from.read(size)
+        self._on_bytes(len(data))
+        return data
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        self.end_input()
+        while (line := self._from.readline(_LONGEST_LINE)).endswith(b"\n"):
+            try:
+                record = dict(json.loads(line))
+            except (ValueError, TypeError):
+                raise Unreachable(self._address, "the answer is garbled") from None
+            if record == {"end": True}:
+                return
+            if "error" in record and "id" not in record:
+                raise error_for(record["exit"], record["error"])
+            yield record
+        raise self.failure()
+
+    def failure(self) -> GridError:
+        """Why the answer stopped short."""
+        self.end_input()
+        self._from.close()
+        self._ssh.wait()
+        self._errors.seek(0)
+        return Unreachable(self._address, self._errors.read()[-1000:].decode(errors="replace"))
+
+    def _await_greeting(self) -> None:
+        # A start-up file of the account's shell may print something first.
+        while line := self._from.readline(1 << 16):
+            _, greets, version = line.partition(b'{"gridkit": ')
+            if greets and version.endswith(b"}\n"):
+                if version[:-2] != b"%d" % WIRE_VERSION:
+                    raise TryLater(
+                        f"{self._address} has another version of gridkit; upgrade the older"
+                    )
+                return
+        raise self.failure()

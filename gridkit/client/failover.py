@@ -1,0 +1,145 @@
+"""Submitting to one of several brokers, so that a job ends up on exactly one.
+
+A submission goes under a token, which is noted on disk before any byte is sent. If the answer is
+lost, the broker is asked to settle the token: it names the job, or promises never to accept it.
+Only then is another broker tried. A note that could not be settled waits for the next run.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+
+from gridkit.base.errors import GridError, TryLater
+from gridkit.base.files import list_folder, make_folder, remove_file, sync
+from gridkit.base.home import home_folder
+from gridkit.base.locks import Lock
+from gridkit.client.connection import Unreachable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from gridkit.client.remote import Plain, Remote
+    from gridkit.client.upload import Upload
+
+
+class Unsettled(TryLater):
+    def __init__(self, cause: GridError) -> None:
+        super().__init__(
+            f"{cause}; the broker may or may not have the job. Run the same command again: it "
+            "will find out, and the job will exist exactly once"
+        )
+
+
+class _Note:
+    """A file named FINGERPRINT TOKEN ADDRESS, locked while a command is using it."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        _, self.token, self.address = name.split(" ")
+        self.lock = Lock(f"{folder}/{name}")
+
+    def discard(self) -> None:
+        remove_file(self.lock.path)
+        sync(os.path.dirname(self.lock.path))
+        self.lock.release()
+
+
+def submit(
+    upload: Upload,
+    addresses: Sequence[str],
+    reach: Callable[[str], Remote],
+    options: Mapping[str, object],
+    announce: Callable[[Plain], None],
+    complain: Callable[[str], None],
+) -> None:
+    """`announce` gets the broker's answer. Until it has returned, a rerun finds the same job."""
+    folder = f"{home_folder()}/unsettled"
+    make_folder(home_folder(), 0o700)
+    make_folder(folder, 0o700)
+    fingerprint = upload.fingerprint(sorted(options.items()), sorted(addresses))
+    if note := _left_by_an_earlier_run(folder, fingerprint):
+        answer = _settle(reach(note.address), note.token)
+        if answer:
+            announce(answer)
+        note.discard()
+        if answer:
+            return
+    # A broker that lost one connection gets a second chance after the others.
+    untried = [(address, True) for address in random.sample(addresses, len(addresses))]
+    while True:
+        address, first_time = untried.pop(0)
+        with Lock(f"{folder}/.lock"):
+            note = _Note(folder, f"{fingerprint} {os.urandom(16).hex()} {address}")
+            note.lock.acquire()
+        sync(folder)
+        attempt = _Attempt(reach(address), upload, {**options, "token": note.token})
+        try:
+            announce(attempt.run())
+        except Unsettled:
+            raise
+        except GridError as error:
+            note.discard()
+            if attempt.greeted and first_time and isinstance(error, Unreachable):
+                untried.append((address, False))
+            if not untried or not isinstance(error, TryLater):
+                raise
+            complain(f"{error}; trying {untried[0][0]}")
+        else:
+            note.discard()
+            return
+
+
+def submit_plainly(
+    upload: Upload, remote: Remote, verb: str, options: Mapping[str, object]
+) -> Plain:
+    """With no failover: for a check, or under a token that the user keeps."""
+    return _Attempt(remote, upload, options).send(verb)
+
+
+class _Attempt:
+    def __init__(self, remote: Remote, upload: Upload, options: Mapping[str, object]) -> None:
+        self.greeted = False
+        self._sent_whole = False
+        self._remote = remote
+        self._upload = upload
+        self._options = options
+
+    def run(self) -> Plain:
+        """Any error but Unsettled means that this broker does not have the job, and never will."""
+        try:
+            return self.send("submit")
+        except TryLater:
+            # Without its last byte, which is part of a checksum, an upload is never accepted.
+            if self._sent_whole and (answer := _settle(self._remote, str(self._options["token"]))):
+                return answer
+            raise
+
+    def send(self, verb: str) -> Plain:
+        with self._remote.connect(verb, **self._options) as connection:
+            self.greeted = True
+            try:
+                self._upload.write(connection)
+                self._sent_whole = True
+            except BrokenPipeError:
+                pass  # the answer will say why
+            return self._remote.with_full_ids(next(connection.records()))
+
+
+def _settle(remote: Remote, token: str) -> Plain | None:
+    try:
+        (answer,) = remote.ask("settle", token)
+    except GridError as error:
+        raise Unsettled(error) from None
+    return answer if answer["id"] else None
+
+
+def _left_by_an_earlier_run(folder: str, fingerprint: str) -> _Note | None:
+    with Lock(f"{folder}/.lock"):
+        for name in list_folder(folder):
+            if name.startswith(f"{fingerprint} "):
+                note = _Note(folder, name)
+                if note.lock.acquire(wait=False, create=False) and os.path.exists(note.lock.path):
+                    return note
+                note.lock.release()
+    return None

@@ -1,0 +1,110 @@
+"""Making a job fit to send: a job file that means the same on the broker, with its files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+
+from gridkit.base import tarstream
+from gridkit.base.errors import BadInput
+from gridkit.classad import ClassAd, parse_ad, unparse
+from gridkit.jobs.door import Door, Installed, read_job
+from gridkit.jobs.job import JOB_FILE, Job
+from gridkit.jobs.staging import make_entries_local
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from gridkit.jobs.attributes import Attributes
+    from gridkit.jobs.sandbox import Sandbox
+
+
+class _AnyName(Collection[str]):
+    """Only the broker knows which apps and scripts it has."""
+
+    def __contains__(self, name: object) -> bool:
+        return "/" not in str(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(["app"])
+
+    def __len__(self) -> int:
+        return 1
+
+
+class Upload:
+    """The job passes the door here too, which finds its files and saves sending a bad one."""
+
+    def __init__(
+        self,
+        job: Job,
+        text: str,
+        filename: str,
+        sandbox: Sandbox,
+        amend: Callable[[Attributes], None],
+    ) -> None:
+        amended: list[ClassAd] = []
+
+        def amend_and_keep(attributes: Attributes) -> None:
+            amend(attributes)
+            make_entries_local(attributes, sandbox)
+            amended.append(attributes.ad.copy())
+
+        def installed(name: str) -> Installed:
+            return Installed(name=name, apps=_AnyName(), scripts=_AnyName())
+
+        self.warnings = Door(job, sandbox, installed, amend_and_keep).admit(text, filename).warnings
+        self.job = job
+        self._sandbox = sandbox
+        ad = amended[0]
+        if job.nodes:
+            _write_nodes_in_place(ad, job)
+        else:
+            for stored, source in sandbox.located.items():
+                sandbox.add(stored, source, shared=False)
+        # The broker gives every workunit the files at the top that nothing names.
+        tops = {stored.partition("/")[0] for stored in sandbox.sources if "/" in stored}
+        if not job.nodes and (named_in_part := sorted(tops.intersection(job.files))):
+            ad["InputSandbox"] = [*filter(None, [ad.get("InputSandbox")]), *named_in_part]
+        self._text = text if ad == read_job(text, filename).ad else unparse(ad)
+        own = sandbox.sources.pop(JOB_FILE, None)
+        if own and not (os.path.exists(filename) and os.path.samefile(own, filename)):
+            raise BadInput(f"a job that is sent to a broker cannot have an input named {JOB_FILE}")
+        self.size = sandbox.size() + len(self._text)
+
+    def write(self, sink: tarstream.Sink) -> None:
+        packed = tarstream.compressing(sink, self.size)
+        tar = tarstream.Writer(packed)
+        try:
+            tar.add_bytes(JOB_FILE, self._text.encode(), 0o644, self.job.submitted)
+            self._sandbox.pack(tar, "", self.job.submitted)
+            tar.finish()
+        finally:
+            packed.close()
+
+    def fingerprint(self, *options: object) -> str:
+        """The same for the same command on the same files."""
+        import hashlib
+
+        files = [
+            (stored, (found := os.stat(source)).st_size, found.st_mtime_ns)
+            for stored, source in sorted(self._sandbox.sources.items())
+        ]
+        ad = read_job(self._text, JOB_FILE).ad
+        ad.pop("ExpiryTime", None)  # --valid moves it
+        return hashlib.sha256(ascii((unparse(ad), files, options)).encode()).hexdigest()[:32]
+
+
+def _write_nodes_in_place(ad: ClassAd, job: Job) -> None:
+    """As the door has resolved them, so that they need no file and inherit nothing."""
+    for name in ("InputSandbox", "InputSandboxBaseURI", "Requirements", "Rank"):
+        ad.pop(name, None)
+    ad["Nodes"] = [
+        ClassAd({**parse_ad(node["ad"]), "NodeName": node["name"]}) for node in job.nodes
+    ]
+    ad["Dependencies"] = [
+        [[job.nodes[at]["name"] for at in node["after"]], node["name"]]
+        for node in job.nodes
+        if node["after"]
+    ]

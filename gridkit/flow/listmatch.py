@@ -1,0 +1,24 @@
+"""The site's answer to: where could this job run?"""
+
+from __future__ import annotations
+
+from gridkit.broker.match import Matcher
+from gridkit.broker.request import refuse_unlistable
+from gridkit.flow.replicas import site_catalogue
+from gridkit.flow.site_resources import site_resources
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.classad import ClassAd
+    from gridkit.flow.status import Plain
+
+
+def list_matches(ad: ClassAd, *, explain: bool) -> Plain:
+    refuse_unlistable(ad)
+    matcher = Matcher(site_resources()[0], site_catalogue)
+    matches = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
+    return {
+        "matches": matches,
+        "why_not": "" if matches else matcher.why_not(ad),
+        "explanation": matcher.explain(ad).of_all() if explain else None,
+    }

@@ -1,0 +1,58 @@
+"""What a job may not do unless its owner may run executables of their own.
+
+It runs as the site's account, so anything that picks the program, its environment or a path
+outside the workunit's folder would amount to a login. The door checks this, and so does the
+dispatcher for each workunit, since an expression can change its value.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+
+from gridkit.base.errors import NotAllowed, did_you_mean, printable
+from gridkit.jobs.template import PROGRAMS, leaves_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Sequence
+
+    from gridkit.jobs.placeholders import Placeholders
+    from gridkit.jobs.template import Template
+
+# An absolute path or a step upwards, also inside a word, as in --in=/etc/x or -i../x.
+_OUTSIDE = re.compile(r"(?:^(?:-\w)?|[^\w./)\]-])(?:/|~|\.\.(?:/|$))|/\.\.(?:/|$)")
+
+
+class Confined(NotAllowed):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{printable(what)}; only a scientist with that grant runs their own programs"
+        )
+
+
+def check(
+    template: Template,
+    placeholders: Placeholders,
+    values: Sequence[str],
+    apps: Collection[str],
+    *,
+    split_values: bool,
+) -> None:
+    for role in template.programs.keys() - {"command"}:
+        raise Confined(f"the job has a {PROGRAMS[role][0]}")
+    if template.environment:
+        raise Confined("the job sets its Environment")
+    written, command_line = template.programs["command"]
+    program = placeholders.fill(written, values)
+    if program not in apps:
+        raise Confined(
+            f"{program} is not an app of the subproject{did_you_mean(program, list(apps))}"
+        )
+    for word in command_line.command("", values, split_values=split_values):
+        if _OUTSIDE.search(word):
+            raise Confined(f"the argument {word[:100]} leads outside the workunit's folder")
+    for written in (*template.streams.values(), *template.outputs):
+        path = os.path.normpath(placeholders.fill(written, values))
+        if written and written != os.devnull and (leaves_folder(path) or "$" in written):
+            raise Confined(f"{path} leads outside the workunit's folder")

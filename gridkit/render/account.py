@@ -1,0 +1,23 @@
+"""A record as one `field: value` line for each field."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from gridkit.render.jobs import Plain
+
+
+def account_lines(records: Iterable[Plain]) -> Iterator[str]:
+    for record in records:
+        width = max(map(len, record)) + 1
+        for field, value in record.items():
+            if isinstance(value, list):
+                value = " ".join(value)
+            elif isinstance(value, bool):
+                value = "yes" if value else "no"
+            shown = "-" if value in (None, "") else printable(str(value))
+            yield f"{field.replace('_', ' ') + ':':<{width}} {shown}"

@@ -1,0 +1,26 @@
+"""The CEs that match a job, as lines of text."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from gridkit.render.jobs import Plain
+
+
+def rank_text(rank: float) -> str:
+    return str(int(rank)) if rank.is_integer() and abs(rank) < 1e16 else repr(rank)
+
+
+def match_lines(records: Iterable[Plain], *, ranks: bool) -> Iterator[str]:
+    for record in records:
+        if record["explanation"]:
+            from gridkit.render.explanation import explanation_lines
+
+            yield from explanation_lines("the job", record["explanation"])
+            continue
+        for match in record["matches"]:
+            yield printable(match["ce"]) + (f"\t{rank_text(match['rank'])}" if ranks else "")

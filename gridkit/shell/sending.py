@@ -1,0 +1,81 @@
+"""The verbs that take a job: submit, check, settle and list-match."""
+
+from __future__ import annotations
+
+import signal
+
+from gridkit.base.errors import EXIT_NO, GridError
+from gridkit.base.files import remove_tree
+from gridkit.flow import entitlements
+from gridkit.flow import submit as submitting
+from gridkit.flow.configuration import shell_limits
+from gridkit.jobs.job import job_id_for
+from gridkit.shell.intake import receive
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.shell.session import Session
+
+
+def submit(session: Session) -> None:
+    _take(session, accept=True)
+
+
+def check(session: Session) -> None:
+    _take(session, accept=False)
+
+
+def _take(session: Session, *, accept: bool) -> None:
+    site, options, scientist = session.site, session.options, session.scientist
+    chosen = {
+        "priority": session.number(options.get("priority"), -(10**9), 10**9),
+        "subproject": options.get("subproject"),
+        "name": options.get("name"),
+        "id": job_id_for(scientist.nick, options["token"]) if options.get("token") else None,
+    }
+    limits = shell_limits()
+    if scientist.max_disk is not None:
+        limits["upload_size"] = min(limits["upload_size"], scientist.max_disk)
+    site.spool.sweep()
+    workspace, lock = site.spool.workspace()
+    try:
+        receive(f"{workspace}/files", limits)
+        submission = entitlements.check_upload(site, scientist.nick, f"{workspace}/files", chosen)
+        signal.alarm(0)
+        if accept:
+            submitting.accept(site, submission)
+            session.jobs_made.append(submission.job.id)
+    except GridError as error:
+        error.args = (str(error).replace(f"{workspace}/files/", ""),)
+        raise
+    finally:
+        remove_tree(workspace)
+        lock.release()
+    for warning in () if session.on_wire else submission.warnings:
+        session.tell(f"warning: {warning}")
+    answer = {"id": submission.job.id if accept else None, "warnings": submission.warnings}
+    session.show([answer], lambda _: [submission.job.id] if accept else [])
+
+
+def settle(session: Session) -> None:
+    job_id = job_id_for(session.scientist.nick, session.operands[0])
+    exists = session.site.spool.withdraw(job_id)
+    session.show([{"id": job_id if exists else None, "warnings": []}], lambda _: [job_id] * exists)
+    if not exists:
+        session.exit_status = EXIT_NO
+
+
+def list_match(session: Session) -> None:
+    from gridkit.jobs.door import read_job
+    from gridkit.render.matches import match_lines
+
+    attributes = read_job(session.read_text(entitlements.MAX_JOB_FILE), "<stdin>")
+    if "vo" in session.options:
+        attributes.ad["VirtualOrganisation"] = session.options["vo"]
+    entitlements.settle_vo(attributes, session.scientist)
+    record = session.service.list_matches(attributes.ad, explain="explain" in session.options)
+    session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
+    if not record["matches"]:
+        session.exit_status = EXIT_NO
+        if not session.on_wire and "explain" not in session.options:
+            session.tell(record["why_not"])

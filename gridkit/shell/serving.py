@@ -1,0 +1,122 @@
+"""Serving one request: identify, authorise, run the verb, and audit it whatever happens."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import signal
+import sys
+import time
+
+from gridkit.base.errors import EXIT_OK, GridError, NotAllowed, TryLater, printable
+from gridkit.flow.site import Site
+from gridkit.shell.session import Session
+from gridkit.shell.verbs import GRANT, parse_request
+from gridkit.state import registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.shell.verbs import Request
+
+WIRE_VERSION = 1
+
+_AUDITED_CHARACTERS = 2000
+
+
+def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
+    """`nick` is None for a key that sshd does not tie to a scientist. Returns the exit status."""
+    site = Site()
+    audit = os.open(site.layout.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, _hang_up)
+    entry: dict[str, object] = {
+        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "nick": nick,
+        "key": fingerprint,
+        "from": os.environ.get("SSH_CONNECTION", "").partition(" ")[0] or None,
+        "request": text[:_AUDITED_CHARACTERS],
+    }
+    on_wire = text.split(None, 2)[1:2] == ["--wire"]
+    session = failure = None
+    try:
+        if on_wire:
+            print(json.dumps({"gridkit": WIRE_VERSION}), flush=True)
+        request = parse_request(text)
+        if nick is None and request.verb.name == "help":
+            return _help_for_anyone(audit, entry)
+        session = Session(site, _authorised(site, nick, fingerprint, request), request)
+        module = __import__(f"gridkit.shell.{request.verb.module}", fromlist=["_"])
+        getattr(module, request.verb.function)(session)
+        if on_wire and request.verb.name != "output":
+            print(json.dumps({"end": True}))
+        sys.stdout.flush()
+    except Exception as error:  # a bug too: the scientist sees no traceback, and the audit has it
+        failure = _for_the_scientist(error)
+        if failure is not error:
+            entry["fault"] = repr(error)
+    signal.alarm(0)
+    status = failure.exit_status if failure else session.exit_status if session else 0
+    refusals = [str(failure)] if failure else session.refusals if session else []
+    entry["exit"] = status
+    if refusals:
+        entry["refused"] = "; ".join(refusals[:100])[:_AUDITED_CHARACTERS]
+    if session and session.jobs_made:
+        entry["jobs"] = session.jobs_made
+    _write(audit, entry)
+    if failure and on_wire:
+        print(json.dumps({"error": str(failure), "exit": status}))
+    elif failure:
+        print(f"gk-shell: {failure}", file=sys.stderr)
+    return status
+
+
+def _help_for_anyone(audit: int, entry: dict[str, object]) -> int:
+    """For a login with no command, which as a login shell we cannot tie to a key."""
+    from gridkit.shell.account import help_text
+
+    _write(audit, {**entry, "exit": EXIT_OK})
+    print(help_text())
+    return EXIT_OK
+
+
+def _write(audit: int, entry: dict[str, object]) -> None:
+    os.write(audit, f"{json.dumps(entry)}\n".encode())
+
+
+def _authorised(
+    site: Site, nick: str | None, fingerprint: str | None, request: Request
+) -> registry.Scientist:
+    """Asked of the store each time, so that a removal bites on connections that are open too."""
+    store = site.store
+    scientist = nick and registry.find(store, registry.Scientist, nick)
+    if (
+        not nick
+        or not scientist
+        or (
+            fingerprint
+            and fingerprint not in (key.fingerprint for key in registry.keys(store, nick))
+        )
+    ):
+        raise NotAllowed(
+            "this key belongs to no scientist; send your public key to the administrator"
+        )
+    if request.options.get("nick", nick) != nick:
+        raise NotAllowed(f"this key is {nick}'s, not {printable(request.options['nick'][:64])}'s")
+    if request.verb.needs == GRANT and not registry.granted(store, nick):
+        raise NotAllowed(f"{nick} holds no subproject; ask the administrator for a grant")
+    return scientist
+
+
+def _for_the_scientist(error: Exception) -> GridError:
+    if isinstance(error, GridError):
+        return error
+    if isinstance(error, BrokenPipeError):
+        return TryLater("the connection was cut")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return TryLater("the broker's disk is full")
+    return TryLater("the broker has a fault, which its audit log names")
+
+
+def _hang_up(*_: object) -> None:
+    raise TryLater("the connection was cut")

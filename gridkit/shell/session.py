@@ -1,0 +1,94 @@
+"""One request's surroundings: who asks, what they send, and how they are answered."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+
+from gridkit.base.errors import EXIT_OK, BadInput, TryLater, printable
+from gridkit.flow.service import Service
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from gridkit.flow.site import Site
+    from gridkit.flow.status import Plain
+    from gridkit.shell.verbs import Request
+    from gridkit.state.registry import Scientist
+
+MAX_INPUT = 4 << 20
+
+_INPUT_SECONDS = 120
+
+
+class Session:
+    def __init__(self, site: Site, scientist: Scientist, request: Request) -> None:
+        self.site = site
+        self.scientist = scientist
+        self.verb = request.verb.name
+        self.options = request.options
+        self.operands = request.operands
+        self.service = Service(site, scientist.nick)
+        self.on_wire = "wire" in request.options
+        self.exit_status = EXIT_OK
+        self.refusals: list[str] = []  # about single ids, for the audit
+        self.jobs_made: list[str] = []
+
+    def number(self, text: str | None, least: int, most: int = 10**12) -> int | None:
+        if text is None:
+            return None
+        digits = text.removeprefix("-")
+        if not (
+            digits.isascii() and digits.isdigit() and len(text) < 20 and least <= int(text) <= most
+        ):
+            raise BadInput(f"{printable(text[:40])!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    def ids(self, skip: int = 0) -> list[str]:
+        """The operands, with those on standard input in the place of a dash."""
+        words = self.operands[skip:]
+        sent = self.read_text().split() if "-" in words else []
+        return list(dict.fromkeys([*(word for word in words if word != "-"), *sent]))
+
+    def read_text(self, limit: int = MAX_INPUT) -> str:
+        from gridkit.base.text import read_text
+
+        allow_seconds(_INPUT_SECONDS, "no input came")
+        text = read_text("-", limit)
+        signal.alarm(0)
+        return text
+
+    def show(
+        self, records: Iterable[Plain], as_text: Callable[[Iterable[Plain]], Iterable[str]]
+    ) -> None:
+        if self.on_wire or "json" in self.options:
+            lines: Iterable[str] = map(json.dumps, self.noted(records))
+        else:
+            lines = as_text(self.noted(records))
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+
+    def noted(self, records: Iterable[Plain]) -> Iterator[Plain]:
+        """A failure about one id is told on standard error, unless a client will do the telling."""
+        for record in records:
+            if "error" in record:
+                self.refusals.append(record["error"])
+                self.exit_status = max(self.exit_status, record["exit"])
+                if not self.on_wire:
+                    self.tell(record["error"])
+                    continue
+            yield record
+
+    def tell(self, message: str) -> None:
+        print(f"gk-shell: {message}", file=sys.stderr)
+
+
+def allow_seconds(seconds: float, or_else: str) -> None:
+    """Give up the request with this message unless it is called again in time."""
+
+    def give_up(*_: object) -> None:
+        raise TryLater(or_else)
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, max(1e-3, seconds))
