@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, SourceError
 from gridkit.broker.attribute import Attribute
 from gridkit.broker.rowsets import from_rows, to_rows
 from gridkit.classad import ClassAd, parse_ads
@@ -42,9 +42,15 @@ def parse_resources(text: str, filename: str) -> Resources:
         from gridkit.broker.glue import read_ldif
 
         ads, problems = read_ldif(text, filename)
+        resources = Resources.from_ads(ads)
     else:
-        ads, problems = list(parse_ads(text, filename)), []
-    resources = Resources.from_ads(ads)
+        try:
+            resources, problems = Resources.from_ads(list(parse_ads(text, filename))), []
+        except SourceError as error:
+            from gridkit.broker.salvage import salvage
+
+            ads, problems = salvage(text, filename, error)
+            resources = Resources.from_ads(ads)
     if not resources.size:
         causes = "".join(f"\n{filename}:{line}: {cause}" for line, cause in problems[:5])
         raise BadInput(f"{filename}: there is no CE in this file{causes}")

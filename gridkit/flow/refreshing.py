@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -105,8 +106,10 @@ def _output_of(command: str) -> str:
         errors.seek(max(0, errors.seek(0, os.SEEK_END) - _COMPLAINT_BYTES))
         complaint = errors.read().decode(errors="replace")
     if process.returncode:
-        said = [printable(line.strip()) for line in complaint.strip().splitlines()[-2:]]
-        raise TryLater(": ".join([_COMMAND, describe_exit(process.returncode), *said]))
+        # ldapsearch gives the cause on one stream or the other, depending on its options.
+        results = re.findall(r"(?m)^result: [1-9][0-9]* (.*)", output.decode(errors="replace"))
+        causes = map(printable, complaint.strip().splitlines()[-2:] or results[:1])
+        raise TryLater(": ".join([_COMMAND, describe_exit(process.returncode), *causes]))
     # In a pipeline or a list, the shell hides the exit status of an ldapsearch that failed.
     check_complete(complaint, f"{_COMMAND}, standard error")
     return decode(bytes(output), _COMMAND)
