@@ -39,6 +39,10 @@ class Access:
         claimed = (resources.everything ^ resources.view_rows) & ~resources.one_row_each(allowed)
         return shown, shown & admitted & ~claimed
 
+    def vos(self) -> list[str]:
+        """Those that some rule admits by name, in lower case."""
+        return [vo for vo in self._allowing if vo != "*"]
+
     def excluded(self, vo: str) -> int:
         """The rows that the site lists in gridkit.conf close to this VO."""
         if EXCLUDED not in self._resources.names:

@@ -46,6 +46,7 @@ class Explanation:
         rankable = self._matcher.rankable(request.rank, self._shown)
         self._rank = Clause(f"has a number for {self._rank_name}", rankable, request.rank, own=True)
         self._clauses.append(self._rank)
+        self._where = "among the CEs that meet the rest"
         proofreader = Proofreader(request.job, self._resources)
         self._corrected: dict[Clause, Expr] = {}
         for clause in self._clauses:
@@ -73,6 +74,7 @@ class Explanation:
         if not row:
             hint = did_you_mean(ce, self._resources.attribute(ID).values)
             raise BadInput(f"there is no CE {printable(ce)}{hint}")
+        self._where = "on this CE"
         steps = self._steps()
         verdicts = [
             {
@@ -91,11 +93,16 @@ class Explanation:
 
     def summary(self) -> str:
         """One line on why no CE matches. It is empty if one does."""
-        left = self._shown
+        named = self._shown & self._resources.rows_of([self._request.submit_to])
+        left = named or self._shown
         for clause in self._clauses:
             if not left & clause.rows:
-                advice = clause.hints or self._facts(clause)
-                return "; ".join([self._loss(clause, left), *map(shortened, advice[:3])])
+                if named:
+                    loss = f"SubmitTo names {self._request.submit_to}, which fails: {clause.label}"
+                    advice = clause.hints
+                else:
+                    loss, advice = self._loss(clause, left), clause.hints or self._facts(clause)
+                return "; ".join([loss, *map(shortened, advice[:3])])
             left &= clause.rows
         return ""
 
@@ -176,7 +183,7 @@ class Explanation:
         if clause is self._rank:
             yield "", Binary("?:", corrected, Literal(0))
             yield "", Literal(0)
-        yield from Relaxer(self._search, rows, self._shown).suggestions(corrected)
+        yield from Relaxer(self._search, rows, self._where, self._shown).suggestions(corrected)
 
     def _passing(self, clause: Clause, expr: Expr, rows: int) -> int:
         if clause is self._rank:

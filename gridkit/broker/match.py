@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from math import atan, pi
 
-from gridkit.base.errors import printable
+from gridkit.base.errors import near_miss, printable
 from gridkit.broker.access import Access
 from gridkit.broker.placeholders import unknown_state_rows
 from gridkit.broker.request import Request, of_ce
@@ -119,15 +119,10 @@ class Matcher:
     def clauses(self, job: ClassAd, vo: str | None = None) -> list[Clause]:
         """All that a CE must meet, the automatic requirements first. Each is judged alone."""
         request = Request(job, vo)
-        shown, admitted = self._access.rows(request.vo, request.fqan)
-        who = request.vo if request.fqan == f"/{request.vo}" else request.fqan
-        who = f"the VO {who}" if who else "a job without a VirtualOrganisation"
+        shown = self.rows_seen_by(request)
         room = "has room for a job (GlueCEPolicyMaxTotalJobs)"
-        excluded = shown & self._access.excluded(request.vo)
-        lists = f"the site lists in gridkit.conf close {count(excluded)} of the CEs to it"
-        reads = ["GlueCEAccessControlBaseRule", *["ExcludedVOs"] * bool(excluded)]
         clauses = [
-            Clause(f"admits {who}", admitted, reads=reads, hints=[lists] * bool(excluded)),
+            self._access_clause(request),
             Clause(unparse(_IN_PRODUCTION), shown & self._in_production, _IN_PRODUCTION),
             Clause(room, shown & self._not_full, reads=[_JOBS, _JOB_LIMIT]),
         ]
@@ -170,6 +165,22 @@ class Matcher:
     def rankable(self, rank: Expr, rows: int) -> int:
         ranks = self.search.ranks(rank, self.search.plan(rank), rows)
         return from_rows([row for row, _ in ranks], self.resources.size)
+
+    def _access_clause(self, request: Request) -> Clause:
+        vo = request.vo
+        shown, admitted = self._access.rows(vo, request.fqan)
+        who = vo if request.fqan == f"/{vo}" else request.fqan
+        who = f"the VO {who}" if who else "a job without a VirtualOrganisation"
+        reads, hints = ["GlueCEAccessControlBaseRule"], []
+        if excluded := count(shown & self._access.excluded(vo)):
+            reads.append("ExcludedVOs")
+            hints.append(f"the site lists in gridkit.conf close {excluded:,} of the CEs to it")
+        elif not admitted and (meant := near_miss(vo, self._access.vos())) not in (
+            None,
+            vo.lower(),
+        ):
+            hints.append(f"did you mean {meant}?")
+        return Clause(f"admits {who}", admitted, reads=reads, hints=hints)
 
     def _matching(self, request: Request, among: Collection[str] | None) -> int:
         identity = (request.vo, request.fqan)

@@ -52,7 +52,7 @@ class Nearness:
 
     def best_clause(self, shown: int, left: int) -> Clause:
         most = self._most(left)
-        label = f"is close to {most} of the {len(self.replicas)} inputs, the most that a match is"
+        label = f"is close to as many inputs as any match ({most} of {len(self.replicas)})"
         return Clause(label, shown & self.at_least(most), reads=_READS)
 
     def _most(self, rows: int) -> int:

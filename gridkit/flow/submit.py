@@ -6,12 +6,11 @@ import os
 
 from gridkit.base.errors import NotAllowed, TryLater, printable
 from gridkit.base.text import display_name, read_text
-from gridkit.broker.request import Request
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.flow.site import Site, local_user
+from gridkit.flow.vetting import vet
 from gridkit.jobs.door import Door, Installed, Submission
 from gridkit.jobs.job import Job, new_job
-from gridkit.jobs.placeholders import PARAM
 from gridkit.jobs.sandbox import Sandbox
 from gridkit.state import archive, jobs, registry
 from gridkit.state.registry import Scientist, Subproject
@@ -70,13 +69,16 @@ def check(
         )
         return Installed(name=name, apps=apps, scripts=scripts)
 
-    def amend_and_check(attributes: Attributes) -> None:
+    described: list[Attributes] = []
+
+    def amend_and_note(attributes: Attributes) -> None:
         if amend:
             amend(attributes)
-        if not (PARAM in text or "{{" in text):
-            Request(attributes.ad, None)  # refuses what the broker would refuse later
+        described.append(attributes)
 
-    return Door(job, sandbox, installed, amend_and_check).admit(text, filename)
+    submission = Door(job, sandbox, installed, amend_and_note).admit(text, filename)
+    vet(site, submission, described)
+    return submission
 
 
 def accept(site: Site, submission: Submission) -> None:

@@ -146,6 +146,22 @@ class Simulation:
         self.start_next(cluster)
 
 
+class Clairvoyance(Simulation):
+    """For scale: each workunit joins the queue that holds the least work at that very moment."""
+
+    def burst(self, run_times, measured):
+        for seconds in run_times:
+            self.sent.append(None)
+            self.enqueue(min(self.clusters.values(), key=self.delay), seconds, measured)
+
+    def publish(self):
+        pass
+
+    def delay(self, cluster):
+        queued = self.usual_seconds + sum(seconds for _, seconds, _ in cluster.queue)
+        return (cluster.running == cluster.slots) * queued / cluster.slots, self.rng.random()
+
+
 def run_time(rng, mean, spread=0.6):
     return rng.lognormvariate(math.log(mean) - spread**2 / 2, spread)
 
