@@ -7,6 +7,7 @@ checksum, and whatever goes wrong with the cache costs only the time to parse th
 
 from __future__ import annotations
 
+import gc
 import io
 import marshal
 import os
@@ -67,8 +68,14 @@ def _location_for(path: str) -> str:
 
 
 def _parse_and_save(text: str, filename: str, location: str) -> Resources:
-    resources = parse_resources(text, filename)
-    _try_to_save(resources, text, location)
+    # These are millions of objects in no cycles. Collecting would walk them again and again.
+    gc.disable()
+    try:
+        resources = parse_resources(text, filename)
+        _try_to_save(resources, text, location)
+        gc.freeze()
+    finally:
+        gc.enable()
     return resources
 
 

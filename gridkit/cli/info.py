@@ -30,12 +30,11 @@ _SUMMARY = {
     ">WAITING": "GlueCEStateWaitingJobs",
     ">RESPONSE": "GlueCEStateEstimatedResponseTime",
 }
-_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # ads are many small objects in no cycles
+    gc.disable()  # ads are many small objects in no cycles
     if args.refresh is not None:
         status = _refresh(args.refresh or args.resources, args.timeout)
     elif args.status:

@@ -145,8 +145,9 @@ def at_the_site(bench, title, ldif):
 
 
 def growth(bench, title, small, large):
-    seconds, peak = medians(1, lambda: bench.cold(small), lambda: bench.peak)
+    measures = (lambda: bench.cold(small), lambda: bench.peak, lambda: bench.cold(large))
+    seconds, peak, seconds_for_more = medians(3, *measures)
     report(f"{title}, 5,000 CEs: peak memory, cold", peak, "MB")
     title = f"{title}: four times the CEs"
-    report(f"{title} is slower by", bench.cold(large) / seconds, "times", at_most=5)
+    report(f"{title} is slower by", seconds_for_more / seconds, "times", at_most=5)
     report(f"{title} is larger by", bench.peak / peak, "times", at_most=4.5)
