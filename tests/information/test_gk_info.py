@@ -10,6 +10,7 @@ from grids import GLUE1, GLUE2, NORTH, SOUTH, WEST, searched
 from sites import Background, admin, processes_of, records, shell_job, status, submit, write
 from support import ROOT, wait_until
 
+from gridkit.base.bells import ring
 from gridkit.base.errors import BadInput, TryLater
 from gridkit.broker.listing import Listing
 from gridkit.broker.snapshot import load_resources
@@ -191,7 +192,7 @@ def test_a_configured_ce_takes_what_is_published_underneath(grid):
     assert seen(None, "cms", "GlueCEPolicyMaxCPUTime")[NORTH] == 60
 
 
-def test_a_running_dispatcher_follows_both_files(gk, grid, configure):
+def test_a_running_dispatcher_follows_both_files(gk, grid, configure, home):
     admin("ce add", NORTH)
     needs = 'Requirements = other.GlueHostBenchmarkSI00 == 1500; VirtualOrganisation = "atlas";'
     configure("[vo atlas]\ndeny = NORTH-LCG2")
@@ -200,6 +201,7 @@ def test_a_running_dispatcher_follows_both_files(gk, grid, configure):
         wait_until(lambda: status(job)["state"] == "waiting")
         refresh(grid, None)
         configure("[vo atlas]\ndenny = NORTH-LCG2")
+        ring(f"{home}/bells")  # or the test would wait for the dispatcher's next look
         wait_until(lambda: "did you mean deny?" in Path("log").read_text())
         assert status(job)["state"] == "waiting"
         configure("")
