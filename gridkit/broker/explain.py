@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.broker.match import Clause, shortened
 from gridkit.broker.proofreading import Proofreader
@@ -66,7 +64,7 @@ class Explanation:
             "matches": count(left),
             "clauses": tallies,
             "unranked": unranked,
-            "changes": [] if left else self._changes(self._clauses),
+            "changes": [] if left else self._changes(),
         }
 
     def of_ce(self, ce: str) -> Record:
@@ -101,7 +99,8 @@ class Explanation:
                     loss = f"SubmitTo names {self._request.submit_to}, which fails: {clause.label}"
                     advice = clause.hints
                 else:
-                    loss, advice = self._loss(clause, left), clause.hints or self._facts(clause)
+                    loss = self._loss(clause, left)
+                    advice = clause.hints or self._facts(clause, left)
                 return "; ".join([loss, *map(shortened, advice[:3])])
             left &= clause.rows
         return ""
@@ -112,9 +111,16 @@ class Explanation:
         loss = f"no CE meets {clause.label}" if clause.expr else f"no CE {clause.label}"
         return f"{loss} among the {count(left)} that earlier clauses leave" if clause.rows else loss
 
-    def _facts(self, blocking: Clause) -> list[str]:
-        changes = self._changes([blocking, *self._clauses], 1) if blocking.own else []
-        return [edit["because"] for each in changes for edit in each["edits"] if edit["because"]]
+    def _facts(self, blocking: Clause, left: int) -> list[str]:
+        """What would get the job past one clause: to a match, if that alone is in the way."""
+        if not blocking.own:
+            return []
+        rows = self._meeting([each for each in self._clauses if each is not blocking])
+        if not rows:
+            rows, self._where = left, "among the CEs that earlier clauses leave"
+        self._search.start_job(self._request.job)
+        fact, _ = self._remedy(blocking, rows)
+        return [fact] if fact else []
 
     def _steps(self) -> list[Clause]:
         """The clauses, and then the cut that depends on which CEs they leave."""
@@ -130,7 +136,6 @@ class Explanation:
             rows &= clause.rows
         return rows
 
-    @cached_property
     def _nearest(self) -> int:
         """The CEs that fail the fewest of the job's own clauses, and none of the others."""
         # failing[n] holds the CEs that fail at most n of the clauses so far.
@@ -140,12 +145,12 @@ class Explanation:
             failing = [rows & clause.rows | fewer for rows, fewer in zip(failing, [0, *failing])]
         return next(filter(None, failing), 0)
 
-    def _changes(self, by_preference: list[Clause], most: int = _MOST_ALTERNATIVES) -> list[Record]:
+    def _changes(self) -> list[Record]:
         """Ways to a match, of which each edits as few clauses as any can."""
         changes: list[Record] = []
-        left = self._nearest
-        for clause in by_preference:
-            while len(changes) < most and (rows := left & ~clause.rows):
+        left = self._nearest()
+        for clause in self._clauses:
+            while len(changes) < _MOST_ALTERNATIVES and (rows := left & ~clause.rows):
                 failed = [each for each in self._clauses if not each.rows & rows & -rows]
                 for each in failed:
                     rows &= ~each.rows

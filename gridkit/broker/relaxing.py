@@ -73,7 +73,7 @@ class Relaxer:
                 nearest = _nearest_word(wanted, like)
             else:
                 nearest = min(like, key=lambda value: abs(value - wanted))
-            word = "commonest" if nearest is None else "nearest"
+            word = "only" if len(set(like)) == 1 else "commonest" if nearest is None else "nearest"
             value = Counter(like).most_common(1)[0][0] if nearest is None else nearest
             yield f"the {word} {name} is {unparse(value)}{self._where}", _with(clause, at, value)
 
