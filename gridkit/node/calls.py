@@ -1,20 +1,17 @@
-"""Asking another program, with a deadline. Importing subprocess would double a hook's start."""
+"""Asking another program, with a deadline. Importing subprocess would cost a hook 5 ms."""
 
 from __future__ import annotations
 
 import os
 import select
-import signal
 import time
 
 from gridkit.base.errors import GridError, printable
-from gridkit.base.processes import describe_exit, signal_group
+from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
-
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 _MAX_BYTES = 16 << 20
 _MAX_CAUSE = 400
@@ -63,6 +60,8 @@ def call(
     if status is None:
         raise CallFailed(f"{name} gave no answer in {seconds:.3g} s")
     if status:
+        from gridkit.base.processes import describe_exit
+
         said = " ".join((received[errors] or received[output]).decode(errors="replace").split())
         raise CallFailed(f"{name}: {printable(said[-_MAX_CAUSE:]) or describe_exit(status)}")
     return received[output].decode(errors="replace")
@@ -82,6 +81,10 @@ def _finish(pid: int, received: dict[int, bytearray], deadline: float) -> int | 
                 status = os.waitstatus_to_exitcode(ended[1])
     finally:
         if status is None:
+            import signal
+
+            from gridkit.base.processes import signal_group
+
             # It is not waited for: one that is stuck on a dead file server would never end.
             signal_group(pid, signal.SIGKILL)
     return status

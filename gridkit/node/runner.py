@@ -14,7 +14,6 @@ from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import SPOILED, Manifest, Report, Task
 from gridkit.node.attempt import Attempt
-from gridkit.node.calls import SYSTEM_PATH
 from gridkit.node.children import TICK, Children
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import job_values
@@ -22,6 +21,7 @@ from gridkit.node.features.source import machine_location
 from gridkit.node.limits import Limits, Surroundings, seconds_needed
 from gridkit.node.sandbox import BROKER_INFO
 from gridkit.node.streams import Captures
+from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import os
 from gridkit.base.errors import GridError
 from gridkit.base.files import remove_file, sync
 from gridkit.base.record import Record
-from gridkit.node.calls import SYSTEM_PATH, CallFailed, call
+from gridkit.node.calls import CallFailed, call
+from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
