@@ -10,10 +10,16 @@ PIP = $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint bench clean
+SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk packages boinc)
+
+.PHONY: test $(SERVER_TESTS) lint bench clean
 
 test: $(VENV)/bin/pytest
 	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+
+# Each needs root or a real server, and fails without it. test-boinc needs BOINC_PROJECT=DIR.
+$(SERVER_TESTS): test-%: $(VENV)/bin/pytest
+	$(VENV)/bin/python -m pytest -m $* $(PYTEST_FLAGS)
 
 lint: $(VENV)/bin/ruff $(VENV)/bin/mypy
 	$(VENV)/bin/ruff check .

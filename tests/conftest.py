@@ -18,6 +18,9 @@ def home(tmp_path_factory, monkeypatch):
     """Every test has a site of its own."""
     folder = tmp_path_factory.mktemp("site") / "home"
     monkeypatch.setenv("GRIDKIT_HOME", str(folder))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder.parent))
+    for name in ("GRIDKIT_BROKER", "EDG_WL_UI_CONFIG_VO", "EDG_WL_UI_CONFIG_VAR"):
+        monkeypatch.delenv(name, raising=False)
     yield folder
     if (folder / "ces").exists():  # a test that failed may have left workunits running
         for pid in processes_of(folder):

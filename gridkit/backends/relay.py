@@ -7,8 +7,10 @@ plain files and folders in this bundle.
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
+import signal
 import socket
 import subprocess
 import threading
@@ -43,6 +45,7 @@ def relay(folder: BundleFolder, manifest: Manifest) -> None:
         _receive(folder, manifest, ours)
     except (OSError, ValueError, tarstream.BadArchive):
         clean(manifest)
+        launched.send_signal(signal.SIGCONT)  # sudo stops when its child does
         raise
     finally:
         ours.close()
@@ -94,16 +97,19 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
 
 
 def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
+    """A job shares its account with its runner and so can stop it. Limits hold all the same."""
+    deadlines = [each.get("deadline", 0) for each in (manifest.shared, *manifest.tasks)]
+    longest = max(deadlines) + _CLEAN_SECONDS if any(deadlines) else math.inf
+    started, since, recalled = 0, time.monotonic(), False
     try:
-        while not folder.is_recalled():
-            time.sleep(TICK)
-        channel.sendall(RECALL)
-        while not folder.is_cancelled():
+        while not folder.is_cancelled() and time.monotonic() < since + longest:
+            if folder.started() != started:
+                started, since = folder.started(), time.monotonic()
+            if not recalled and (recalled := folder.is_recalled()):
+                channel.sendall(RECALL)
             time.sleep(TICK)
         channel.shutdown(socket.SHUT_WR)
-        # A job shares its account with its runner, and so can stop it.
         time.sleep(GRACE + 2)
-        clean(manifest)
         channel.shutdown(socket.SHUT_RD)
     except OSError:
         return  # the runner has gone already

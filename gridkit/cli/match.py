@@ -7,7 +7,7 @@ import random
 import sys
 from functools import cache
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
@@ -15,6 +15,7 @@ from gridkit.broker.stream import read_job_batches
 from gridkit.classad import MAX_AD_SIZE, LimitExceeded, parse_ad
 from gridkit.cli.command import Parser, say
 from gridkit.cli.resources import open_resources
+from gridkit.render.matches import rank_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
     from gridkit.broker.catalogue import Catalogue
     from gridkit.classad import ClassAd
+    from gridkit.client.matching import RemoteMatcher
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
@@ -33,9 +35,7 @@ def main(argv: list[str]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     random.seed(args.seed)  # for random() in a job
     files = {path: parse_ad(read_text(path, MAX_AD_SIZE), path) for path in args.jdl if path != "-"}
-    report = _Report(
-        Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue))), args
-    )
+    report = _Report(_matcher(args), args)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
             report.add(batch, path)
@@ -45,7 +45,9 @@ def main(argv: list[str]) -> int:
 
 def _parse_arguments(argv: list[str]) -> Namespace:
     parser = Parser("gk-match", "List the CEs that a job can run on, best first.")
-    parser.add_argument("--resources", metavar="FILE", help="LDIF or ads (default: the site's CEs)")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--broker", metavar="ADDRESS", action="append", help="ask a remote broker")
+    where.add_argument("--resources", metavar="FILE", help="LDIF or ads (default: the site's CEs)")
     parser.add_argument("--catalogue", metavar="FILE", help="the replicas (default: this site's)")
     parser.add_argument("--vo", help="match as this VO, whatever the job says")
     form = parser.add_mutually_exclusive_group()
@@ -64,6 +66,24 @@ def _parse_arguments(argv: list[str]) -> Namespace:
     return args
 
 
+def _matcher(args: Namespace) -> Matcher | RemoteMatcher:
+    if args.resources is None:
+        from gridkit.cli.brokers import Brokers
+
+        brokers = Brokers(args.broker)
+        if not brokers.is_local:
+            from gridkit.client.matching import RemoteMatcher
+
+            if args.catalogue or args.seed is not None:
+                raise BadInput("a remote broker has its own catalogue, and takes no seed")
+            return RemoteMatcher(
+                lambda job: brokers.first_answer(
+                    lambda to: to.list_matches(job, explain=args.explain, ce=args.ce)
+                )
+            )
+    return Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue)))
+
+
 def _catalogue(path: str | None) -> Catalogue:
     from gridkit.broker.catalogue import read_catalogue
     from gridkit.flow.replicas import site_catalogue
@@ -72,7 +92,7 @@ def _catalogue(path: str | None) -> Catalogue:
 
 
 class _Report:
-    def __init__(self, matcher: Matcher, args: Namespace) -> None:
+    def __init__(self, matcher: Matcher | RemoteMatcher, args: Namespace) -> None:
         self._matcher = matcher
         self._args = args
         self._rng = random.Random(args.seed)
@@ -114,7 +134,7 @@ class _Report:
                 self._lines.append("\n")
             with_rank = self._args.rank
             self._lines += [
-                f"{ce}\t{_number(rank)}\n" if with_rank else f"{ce}\n" for ce, rank in ranked
+                f"{ce}\t{rank_text(rank)}\n" if with_rank else f"{ce}\n" for ce, rank in ranked
             ]
         self._flush()
         if not ranked:
@@ -126,8 +146,11 @@ class _Report:
 
         from gridkit.render.explanation import explanation_lines
 
-        explanation, ce = self._matcher.explain(job, self._args.vo), self._args.ce
-        record = explanation.of_all() if ce is None else explanation.of_ce(ce)
+        if isinstance(self._matcher, Matcher):
+            explanation, ce = self._matcher.explain(job, self._args.vo), self._args.ce
+            record = explanation.of_all() if ce is None else explanation.of_ce(ce)
+        else:
+            record = self._matcher.explanation(job, self._args.vo)
         if self._args.json:
             lines = [json.dumps({"job": self.jobs, **record}, ensure_ascii=False)]
         else:
@@ -148,11 +171,7 @@ class _Report:
         sys.stdout.flush()
 
 
-def _number(rank: float) -> str:
-    return str(int(rank)) if rank.is_integer() and abs(rank) < 1e16 else repr(rank)
-
-
 def _json_fields(ce: str, rank: float) -> str:
     # An id has only printable characters, so these are all the escapes that it can need.
     escaped = ce.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"ce": "{escaped}", "rank": {_number(rank)}'
+    return f'"ce": "{escaped}", "rank": {rank_text(rank)}'

@@ -80,7 +80,7 @@ def submit(
             raise
         except GridError as error:
             note.discard()
-            if attempt.greeted and first_time and isinstance(error, Unreachable):
+            if first_time and isinstance(error, Unreachable):
                 untried.append((address, False))
             if not untried or not isinstance(error, TryLater):
                 raise
@@ -99,7 +99,6 @@ def submit_plainly(
 
 class _Attempt:
     def __init__(self, remote: Remote, upload: Upload, options: Mapping[str, object]) -> None:
-        self.greeted = False
         self._sent_whole = False
         self._remote = remote
         self._upload = upload
@@ -117,7 +116,6 @@ class _Attempt:
 
     def send(self, verb: str) -> Plain:
         with self._remote.connect(verb, **self._options) as connection:
-            self.greeted = True
             try:
                 self._upload.write(connection)
                 self._sent_whole = True

@@ -73,10 +73,10 @@ class Remote:
     def queue(self, names: Sequence[str]) -> Iterator[Plain]:
         return self._about("queue", names) if names else self.ask("queue")
 
-    def list_matches(self, ad: ClassAd, *, explain: bool) -> Plain:
+    def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
         from gridkit.classad import unparse
 
-        (record,) = self.ask("list-match", text=unparse(ad), explain=explain)
+        (record,) = self.ask("list-match", text=unparse(ad), explain=explain, ce=ce)
         return record
 
     def act(self, action: str, ids: Sequence[str], number: int = 0) -> Iterator[Plain]:

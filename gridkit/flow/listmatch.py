@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import random
+
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
 from gridkit.flow.replicas import site_catalogue
@@ -13,12 +15,15 @@ if TYPE_CHECKING:
     from gridkit.flow.status import Plain
 
 
-def list_matches(ad: ClassAd, *, explain: bool) -> Plain:
+def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Plain:
     refuse_unlistable(ad)
     matcher = Matcher(site_resources()[0], site_catalogue)
     matches = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
+    explanation = matcher.explain(ad) if explain else None
     return {
         "matches": matches,
+        "chosen": matcher.choose(ad, random.Random()),
         "why_not": "" if matches else matcher.why_not(ad),
-        "explanation": matcher.explain(ad).of_all() if explain else None,
+        "explanation": explanation
+        and (explanation.of_all() if ce is None else explanation.of_ce(ce)),
     }

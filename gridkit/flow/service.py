@@ -125,10 +125,10 @@ class Service:
                 everything = name in whole or not names
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
-    def list_matches(self, ad: ClassAd, *, explain: bool) -> Plain:
+    def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
         from gridkit.flow.listmatch import list_matches
 
-        return list_matches(ad, explain=explain)
+        return list_matches(ad, explain=explain, ce=ce)
 
     def fetch(self, ids: Sequence[str], staging: str | Sink) -> Iterator[Plain | Result]:
         """Each job's status, then its results. Given a sink, their standard output goes there."""

@@ -149,8 +149,10 @@ def backup(site: Site, target: str) -> None:
                     f"{layout.jobs}/{job_id}/{part}", f"{copy.jobs}/{job_id}/{part}", written
                 )
         written += site.spool.copy_into(Spool(copy.spool))
-        for name in set(list_folder(layout.home)).intersection(layout.CONFIGURATION):
-            written.append(shutil.copy2(f"{layout.home}/{name}", copy.home))
+        # Settings, the audit log, the information, and whatever they name here.
+        for entry in os.scandir(layout.home):
+            if entry.is_file() and not entry.path.startswith((layout.store, layout.host)):
+                written.append(shutil.copy2(entry.path, copy.home))
         sync_all([*written, copy.store, copy.jobs, copy.home])
         os.rename(copy.home, target)
         sync(os.path.dirname(target))

@@ -73,7 +73,9 @@ def list_match(session: Session) -> None:
     if "vo" in session.options:
         attributes.ad["VirtualOrganisation"] = session.options["vo"]
     entitlements.settle_vo(attributes, session.scientist)
-    record = session.service.list_matches(attributes.ad, explain="explain" in session.options)
+    record = session.service.list_matches(
+        attributes.ad, explain="explain" in session.options, ce=session.options.get("ce")
+    )
     session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
     if not record["matches"]:
         session.exit_status = EXIT_NO

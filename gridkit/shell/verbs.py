@@ -60,7 +60,7 @@ VERBS = {
         ),
         (
             "list-match",
-            "[--json] [--rank] [--explain] [--vo=VO]",
+            "[--json] [--rank] [--explain] [--ce=CEID] [--vo=VO]",
             GRANT,
             "sending.list_match",
             "the CEs that match the JDL on standard input",

@@ -6,8 +6,6 @@ import os
 
 
 class Layout:
-    CONFIGURATION = ("gridkit.conf",)
-
     def __init__(self, home: str) -> None:
         self.home = home
         self.store = f"{home}/store.db"

@@ -86,14 +86,14 @@ def get(store: Store, kind: type[Entry], name: str) -> Entry:
     return entry
 
 
-def add(store: Store, kind: type[Entry], name: str, **fields: object) -> None:
+def add(store: Store, kind: type[Entry], name: str, /, **fields: object) -> None:
     with store:
         if find(store, kind, name):
             raise BadInput(f"the {kind.NOUN} {name} exists already; use set to change it")
         store.insert(kind.TABLE, **{kind.NAMED_BY: name}, **fields)
 
 
-def change(store: Store, kind: type[Entry], name: str, **fields: object) -> None:
+def change(store: Store, kind: type[Entry], name: str, /, **fields: object) -> None:
     with store:
         get(store, kind, name)
         store.update(kind.TABLE, kind.NAMED_BY, name, **fields)

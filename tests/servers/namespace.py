@@ -35,6 +35,8 @@ class Namespace:
     command starts with.
     """
 
+    users = USERS
+
     def __init__(self, *programs):
         assert os.geteuid() == 0, "this test bed needs root"
         for name in ("unshare", "nsenter", "setpriv", "ip", *programs):
@@ -78,7 +80,7 @@ class Namespace:
         line = ["nsenter", f"--net={spaces}/net", f"--mount={spaces}/mnt", f"--uts={spaces}/uts"]
         line += [f"--pid={spaces}/pid_for_children"]
         if user:
-            line += ["setpriv", f"--reuid={USERS[user]}", f"--regid={USERS[user]}"]
+            line += ["setpriv", f"--reuid={self.users[user]}", f"--regid={self.users[user]}"]
             line += ["--clear-groups", "env", f"HOME={self.home(user)}", f"USER={user}"]
         folder = cwd or (self.home(user) if user else self.folder)
         return [*line, "env", "-C", *map(str, (folder, *words))]
@@ -136,7 +138,7 @@ class Namespace:
         etc = self.folder / "etc"
         etc.mkdir()
         passwd, group = (Path("/etc", name).read_text() for name in ("passwd", "group"))
-        for name, number in USERS.items():
+        for name, number in self.users.items():
             self.home(name).mkdir(parents=True)
             os.chown(self.home(name), number, number)
             passwd = f"{name}:x:{number}:{number}::{self.home(name)}:/bin/sh\n{passwd}"

@@ -19,6 +19,6 @@ def main(argv: list[str]) -> int:
     brokers = open_brokers(options)
     attributes = read_job(read_text(options.jdl, MAX_AD_SIZE), display_name(options.jdl))
     brokers.amend(attributes)
-    record = brokers.first_answer(lambda to: to.list_matches(attributes.ad, explain=False))
+    record = brokers.first_answer(lambda to: to.list_matches(attributes.ad))
     write_answer(match_banner(record, ranks=options.rank), options.output)
     return EXIT_OK if record["matches"] else EXIT_NO

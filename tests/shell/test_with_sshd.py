@@ -1,0 +1,228 @@
+"""The minishell, its client and its sudoers rule, against the real servers."""
+
+import json
+import random
+import subprocess
+
+import pytest
+from servers.sshd import ADDRESS, BROKERS, PORT, SCIENTISTS, Sshd
+from sites import lines_in, tree, write
+
+pytestmark = pytest.mark.ssh
+
+ECHO = 'Executable = "echo"; Arguments = "n _PARAM_"; Parameters = 3;'
+
+
+@pytest.fixture(scope="module")
+def grid():
+    with Sshd() as grid:
+        for broker in BROKERS:
+            set_up = [
+                "gk-admin authorized-keys --install",
+                "gk-admin subproject add lab",
+                "gk-admin app add lab echo /bin/echo",
+            ]
+            for nick in SCIENTISTS:
+                key = grid.home(nick) / ".ssh/id_ed25519.pub"
+                set_up += [
+                    f"gk-admin scientist add {nick} --key {key}",
+                    f"gk-admin grant {nick} lab",
+                ]
+            grid.sh(broker, " && ".join(set_up))
+        for nick in SCIENTISTS:
+            write(grid.home(nick) / ".config/gridkit/ui.conf", 'NSAddresses = "grid1:7772";')
+            write(grid.home(nick) / "job.jdl", ECHO)
+        yield grid
+
+
+def site_of(grid, broker):
+    return grid.home(broker) / ".local/state/gridkit"
+
+
+def job_ids(grid):
+    return {
+        f"{path.name[:22]}@{each}"
+        for each in BROKERS
+        for path in site_of(grid, each).glob("spool/*/*.tar.gz")
+    }
+
+
+@pytest.mark.parametrize("broker", BROKERS)
+def test_the_life_of_a_job_with_ssh_and_tar_alone(grid, broker):
+    assert "submit" in grid.sh("alice", f"ssh -T {broker}").stdout
+    job = grid.sh("alice", f"tar czf - job.jdl | ssh {broker} submit").stdout.strip()
+    assert job in grid.sh("alice", f"ssh {broker} next").stdout
+    assert "there is no job" in grid.sh("bob", f"ssh {broker} erase {job}", status=2).stderr
+    assert job not in grid.sh("bob", f"ssh {broker} 'sql select * from jobs'").stdout
+    grid.sh(broker, "gk-dispatch --drain")
+    grid.sh(
+        "alice",
+        f"ssh {broker} wait {job} && mkdir {job} && ssh {broker} output {job} | tar xz -C {job}",
+    )
+    assert lines_in(grid.home("alice") / f"{job}/2/stdout") == ["n 2"]
+    grid.sh("alice", f"ssh {broker} erase {job}")
+
+
+def test_the_life_of_a_job_with_the_client(grid):
+    job = grid.sh("bob", "icivis_debug bob >&2 && icivis_send_job bob 1 job.jdl").stdout.strip()
+    assert job.endswith("@grid1")
+    grid.sh("bob", "icivis_send_job alice 1 job.jdl", status=77)
+    grid.sh("grid1", "gk-dispatch --drain")
+    assert grid.sh("bob", f"gk-wait {job} && gk-output --stdout {job}").stdout == "n 0\nn 1\nn 2\n"
+    assert (
+        "Done (Success)"
+        in grid.sh("bob", f"edg-job-status {job} && icivis_erase_job bob {job}").stdout
+    )
+
+
+@pytest.mark.parametrize("broker", BROKERS)
+def test_nothing_but_the_verbs(grid, broker):
+    audit = site_of(grid, broker) / "audit.log"
+    before = len(lines_in(audit))
+    attempts = ["ssh %s touch owned", "ssh %s 'status; touch owned'", "scp job.jdl %s:owned", "scp -O job.jdl %s:owned",
+                "sftp -b /dev/null %s", "ssh %s rsync --server . owned", "ssh %s gk-shell bob", "ssh %s sql delete from jobs"]  # fmt: skip
+    for attempt in attempts:
+        done = grid.sh("alice", attempt % broker, status=None)
+        assert done.returncode != 0
+        # sshd throws away a subsystem's standard error.
+        assert "gk-shell: " in done.stderr or attempt.startswith(("sftp", "scp job"))
+    assert [json.loads(line)["exit"] for line in lines_in(audit)[before:]] == [77] * len(attempts)
+    assert "prohibited" in grid.sh("alice", f"ssh -W {ADDRESS}:{PORT} {broker}", status=255).stderr
+    assert not (grid.home(broker) / "owned").exists()
+
+
+@pytest.mark.parametrize(
+    ("make", "status", "cause"),
+    [
+        ("echo 'Executable = \"/bin/sh\"' > job.jdl; tar czf - .", 77, "not an app"),
+        ("echo 'Environment = \"A=1\"' >> job.jdl; tar czf - .", 77, "Environment"),
+        (
+            "echo 'VirtualOrganisation = \"cms\"' >> job.jdl; tar czf - .",
+            77,
+            "not been granted cms",
+        ),
+        ("echo 'Subproject = \"default\"' >> job.jdl; tar czf - .", 77, "not authorised"),
+        ("ln -s /etc/passwd x; tar czf - .", 2, "neither a plain file"),
+        ("tar czPf - job.jdl ../job.jdl", 2, "leads out"),
+        ("tar czf - . | head -c -4", 2, "cut short"),
+    ],
+)
+def test_bad_uploads_leave_nothing(grid, make, status, cause):
+    before = job_ids(grid)
+    line = f"cd $(mktemp -dp .) && cp ../job.jdl . && ({make}) | ssh grid1 submit"
+    assert cause in grid.sh("alice", line, status=status).stderr
+    assert job_ids(grid) == before
+    assert not list(site_of(grid, "grid1").glob("spool/partial/*"))
+
+
+def test_debug_names_each_step_and_a_removal_bites_on_an_open_connection(grid):
+    def failed(line):
+        return [
+            each.split(":")[0].strip()
+            for each in grid.sh("bob", line, status=None).stdout.splitlines()
+            if "FAILED" in each
+        ]
+
+    assert failed("icivis_debug --broker no-such-host.invalid") == ["name lookup"]
+    assert failed(f"icivis_debug --broker grid2:{PORT + 1}") == ["connection"]
+    grid.sh("bob", "ssh -fNM -S held grid2 > /dev/null 2>&1")
+    grid.sh("grid2", "gk-admin revoke bob lab")
+    assert failed("icivis_debug --broker grid2") == ["grant"]
+    grid.sh("grid2", "gk-admin scientist remove bob")
+    assert failed("icivis_debug --broker grid2") == ["key"]
+    assert (
+        "belongs to no scientist" in grid.sh("bob", "ssh -S held grid2 profile", status=77).stderr
+    )
+    grid.sh("bob", "ssh -S held -O exit grid2")
+
+
+def test_connections_cut_at_any_byte_end_with_exactly_one_job(grid):
+    rng = random.Random(8)
+    (grid.home("alice") / "data").write_bytes(rng.randbytes(6000))
+    expected, requests = job_ids(grid), set()
+    cuts = [("up", at) for at in range(1000, 11000, 700)] + [
+        ("down", at) for at in range(1500, 3900, 90)
+    ]
+    for direction, count in cuts:
+        line = "mkdir -p cut; gk-submit --broker grid1 --broker grid2 job.jdl data"
+        expected.add(
+            grid.sh(
+                "alice", line, env=grid.cutting(direction, count + rng.randrange(40))
+            ).stdout.strip()
+        )
+        assert job_ids(grid) == expected
+    for broker in BROKERS:
+        audit = map(json.loads, lines_in(site_of(grid, broker) / "audit.log"))
+        requests |= {(each["request"].partition(" ")[0], each["exit"]) for each in audit}
+    # Cuts fell in an upload, and between an upload and its answer.
+    assert {("submit", 2), ("settle", 0)} <= requests
+    grid.sh("alice", "gk-erase -", stdin="\n".join(expected - {""}), status=None)
+
+
+def test_fifty_submissions_at_once(grid):
+    before = job_ids(grid)
+    commands = [grid.command("gk-submit", "job.jdl", user=SCIENTISTS[at % 2]) for at in range(50)]
+    clients = [
+        subprocess.Popen(each, env=grid.environment, stdout=subprocess.PIPE, text=True)
+        for each in commands
+    ]
+    ids = {client.communicate(timeout=120)[0].strip() for client in clients}
+    assert len(ids) == 50
+    assert job_ids(grid) - before == ids
+    grid.sh("grid1", "gk-dispatch --drain")
+
+
+@pytest.fixture
+def launcher(grid):
+    grid.sh(
+        "grid1",
+        "gk-admin ce set local --launcher sudo && for s in alice bob; do gk-admin scientist set $s --account gk-$s; done",
+    )
+
+
+def own_job(grid, nick, body, more="", files=""):
+    write(grid.home(nick) / "own.sh", f"#!/bin/sh\n{body}\n")
+    write(grid.home(nick) / "own.jdl", f'Executable = "own.sh"; OutputSandbox = "*"; {more}')
+    return grid.sh(nick, f"gk-submit own.jdl own.sh {files}").stdout.strip()
+
+
+def test_own_executables_run_under_an_account_that_can_read_nothing_of_the_site(grid, launcher):
+    site = site_of(grid, "grid1")
+    grid.run("chmod", "a+rx", site, site.parent, site.parent.parent)
+    bobs = own_job(grid, "bob", "echo private > result")
+    grid.sh("grid1", "gk-dispatch --drain")
+    secrets = [site / "store.db", site / "audit.log", grid.home("grid1") / ".ssh/authorized_keys", *site.glob("spool/*/*.gz"),
+               *site.glob(f"jobs/{bobs[:22]}/output/*/*/0/result"), f"$(dirname $(readlink own.sh))/../../../{bobs[:22]}/output/000/000/0/result"]  # fmt: skip
+    write(grid.home("alice") / "helper.py", "ANSWER = 42")
+    write(grid.home("alice") / "main.py", "import helper; print(helper.ANSWER)")
+    body = f"""id -un; python3 main.py; cat {" ".join(map(str, secrets))} 2>&-; (echo x >> main.py) 2>&- && echo wrote
+        ln -s /etc/hostname link; echo $GRIDKIT_WAVE >> waves; chmod 0 waves"""
+    job = own_job(grid, "alice", body, "Parameters = 2; Waves = 2;", "main.py helper.py")
+    grid.sh("grid1", "gk-dispatch --drain")
+    grid.sh("alice", f"gk-output --dir own {job}")
+    assert tree(grid.home("alice") / "own/1") == {
+        "stdout": "gk-alice\n42\n",
+        "stderr": "",
+        "waves": "1\n2\n",
+    }
+    assert {path.lstat().st_uid for path in site.rglob("*")} == {grid.users["grid1"]}
+    assert grid.run("ls", "-A", "/var/tmp").stdout == ""
+    grid.sh("grid1", "sudo -n -u root true", status=1)
+    grid.sh("grid1", "sudo -n -u gk-alice true", status=1)
+
+
+def test_cancelling_reaches_the_other_account_even_if_the_job_stops_its_runner(grid, launcher):
+    def processes():
+        return grid.run("pgrep", "-u", "gk-alice", "-r", "D,R,S,T", "-l", status=None).stdout
+
+    for body in (
+        "setsid sleep 300 & sleep 300",
+        "kill -STOP $PPID; trap '' TERM; setsid sleep 300 & sleep 300",
+    ):
+        job = own_job(grid, "alice", body)
+        grid.sh("grid1", "gk-feed --once && gk-dispatch --once")
+        grid.wait_for(lambda: processes().count("sleep") == 2)
+        assert "denied" in grid.sh("gk-bob", "ls /var/tmp/gridkit-*/", status=2).stderr
+        grid.sh("alice", f"gk-cancel {job}")
+        grid.wait_for(lambda: not processes(), 10)
+        assert grid.run("ls", "-A", "/var/tmp").stdout == ""
