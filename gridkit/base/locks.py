@@ -7,13 +7,13 @@ import os
 
 
 class Lock:
-    """An exclusive lock on a file. As a context manager, it waits its turn."""
+    """A lock on a file. As a context manager, it waits its turn."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self._descriptor: int | None = None
 
-    def acquire(self, *, wait: bool = True, create: bool = True) -> bool:
+    def acquire(self, *, wait: bool = True, create: bool = True, shared: bool = False) -> bool:
         try:
             descriptor = os.open(self.path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
         except FileNotFoundError:
@@ -21,7 +21,8 @@ class Lock:
                 raise
             return False
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
         except BaseException as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError):

@@ -6,6 +6,7 @@ from gridkit.base.errors import EXIT_OK
 from gridkit.cli.command import Parser, say, seconds
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import tell_endings
+from gridkit.flow.attendance import DISPATCHER, FEEDER, attend
 from gridkit.flow.dispatch import Dispatcher
 from gridkit.flow.service import Service
 from gridkit.flow.site import Site
@@ -30,6 +31,8 @@ def main(argv: list[str]) -> int:
     if options.horizon is not None and not options.once:
         parser.error("--horizon goes with --once")
     site = Site()
+    for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
+        attend(site.layout, role, once=options.once)
     horizon = DEFAULT_HORIZON if options.horizon is None else options.horizon
     dispatcher = Dispatcher(site, horizon=horizon if options.once else 0, once=options.once)
     with dispatcher, Interruption(dispatcher.wake) as interruption:

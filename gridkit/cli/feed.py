@@ -6,6 +6,7 @@ from gridkit.base.bells import Bell
 from gridkit.base.errors import EXIT_OK
 from gridkit.cli.command import Parser, say
 from gridkit.cli.interruption import Interruption
+from gridkit.flow.attendance import FEEDER, attend
 from gridkit.flow.feed import Feeder
 from gridkit.flow.loops import IDLE_SECONDS, SOON, keep_going
 from gridkit.flow.site import Site
@@ -20,6 +21,7 @@ def main(argv: list[str]) -> int:
     site = Site()
     for name in options.subprojects:
         registry.get(site.store, registry.Subproject, name)
+    attend(site.layout, FEEDER, once=options.once)
     bell = Bell(site.layout.bells)
     feeder = Feeder(site, bell.ring, options.subprojects, once=options.once)
 

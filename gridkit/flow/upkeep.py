@@ -24,8 +24,12 @@ if TYPE_CHECKING:
     from gridkit.flow.site import Site
     from gridkit.state.jobs import JobRow
 
-    # What is wrong, and whether it has been repaired.
-    Finding = tuple[str, bool]
+    # One of the three below, and what it is about.
+    Finding = tuple[str, str]
+
+REPAIRED = "repaired"
+WARNING = "warning"
+FAULT = "fault"
 
 
 def check(site: Site) -> Iterator[Finding]:
@@ -34,15 +38,15 @@ def check(site: Site) -> Iterator[Finding]:
     faults = store.faults()
     if faults:
         yield from (
-            (f"{layout.store}: {fault}; restore it from a backup", False) for fault in faults
+            (FAULT, f"{layout.store}: {fault}; restore it from a backup") for fault in faults
         )
         return
     for path in spool.sweep():
-        yield f"{path} was left by a submission that did not finish", True
+        yield REPAIRED, f"{path} was left by a submission that did not finish"
     for job_id in spool.admitted_ids():
         if not jobs.by_id(store, job_id) and spool.path_of(job_id):
             spool.mark_new(job_id)
-            yield f"{job_id} was in the spool and unknown to the store", True
+            yield REPAIRED, f"{job_id} was in the spool and unknown to the store"
     site.admit()
     with Lock(layout.dispatch_lock):
         Collector(site, Elements(site)).collect()
@@ -51,14 +55,14 @@ def check(site: Site) -> Iterator[Finding]:
     for job in list(jobs.every(store)):
         if job.stop == jobs.ERASED:
             control.finish_erasing(site, job)
-            yield f"{job.id} was half erased", True
+            yield REPAIRED, f"{job.id} was half erased"
         else:
             yield from _check_job(site, job)
     for name in list_folder(layout.jobs):
         if not jobs.by_id(store, name) and os.path.exists(path := f"{layout.jobs}/{name}"):
             if set(list_folder(path)) <= {"unpacked"}:
                 remove_tree(path)
-            yield f"{path} belongs to no job", not os.path.exists(path)
+            yield FAULT if os.path.exists(path) else REPAIRED, f"{path} belongs to no job"
     site.running_alone()
     site.ring()
 
@@ -69,17 +73,17 @@ def _stray_bundles(site: Site) -> Iterator[Finding]:
         folder = BundleFolder(f"{site.layout.bundles}/{name}")
         if is_locked(folder.lock):
             folder.cancel()
-            yield f"{folder.path} has a runner that the store does not know; check again", False
+            yield FAULT, f"{folder.path} has a runner that the store does not know; check again"
         else:
             remove_tree(folder.path)
-            yield f"{folder.path} belonged to no bundle", True
+            yield REPAIRED, f"{folder.path} belonged to no bundle"
 
 
 def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
     store, folder = site.store, site.layout.job(job.id)
     if not site.spool.path_of(job.id):
         if jobs.by_key(store, job.key):
-            yield f"{job.id} has lost its archive in the spool", False
+            yield FAULT, f"{job.id} has lost its archive in the spool"
         return
     if not _books_are_right(site, job):
         with store:
@@ -90,10 +94,10 @@ def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
                 verdicts.put_back(store, job, _forgotten(site, job))
                 jobs.settle(store, job)
         if repaired:
-            yield f"{job.id}: its counters and its workunits disagreed", True
+            yield REPAIRED, f"{job.id}: its counters and its workunits disagreed"
     if job.unpacked and not job.ended and not os.path.isdir(folder.files):
         site.unpack(job.id)
-        yield f"{job.id} had lost its unpacked inputs", True
+        yield REPAIRED, f"{job.id} had lost its unpacked inputs"
     missing = [
         unit.idx
         for unit in workunits.every(store, job)
@@ -106,8 +110,8 @@ def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
         missing = [index for index in missing if not os.path.isdir(folder.output(index))]
     if missing:
         yield (
+            FAULT,
             f"{job.id} has lost the results of {len(missing)} workunits, from {missing[0]} on",
-            False,
         )
 
 

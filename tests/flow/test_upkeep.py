@@ -1,9 +1,12 @@
 """gk-admin."""
 
+import io
+import os
 import shutil
 import sqlite3
 
 import pytest
+from minishell import public_key
 from sites import (
     Background,
     admin,
@@ -19,6 +22,9 @@ from sites import (
     write,
 )
 from support import wait_until
+
+from gridkit.flow.health import check_set_up
+from gridkit.flow.site import Site
 
 
 def test_set_up_can_be_listed_changed_and_removed(gk):
@@ -74,7 +80,9 @@ def test_check_repairs_what_is_safe_and_reports_the_rest(gk, home):
     shutil.rmtree(home / f"jobs/{waiting}/unpacked")
     write(home / "spool/partial/x", "half")
     write(home / "bundles/999/manifest.json", "{}")
-    assert [line.split(":")[0] for line in admin("check").stdout.splitlines()] == ["repaired"] * 4
+    assert [line.split(":")[0] for line in admin("check").stdout.splitlines()] == [
+        "repaired"
+    ] * 4 + ["warning"]
     drain()
     assert stdout_of(waiting) == "later\n" * 3
     shutil.rmtree(home / f"jobs/{done}/output")
@@ -83,6 +91,48 @@ def test_check_repairs_what_is_safe_and_reports_the_rest(gk, home):
     assert "lost the results of 1 workunits" in findings
     assert "stray belongs to no job" in findings
     assert stray.exists()
+
+
+def test_check_finds_mistakes_in_the_set_up(gk, home):
+    install(app := script("app.sh", "true"))
+    admin("scientist add ana --key", write("ana.pub", public_key("ana")))
+    admin("authorized-keys --install keys")
+    campaign(1)
+    assert [line.split(";")[0][:45] for line in admin("check").stdout.splitlines()] == [
+        "warning: ana has a key and no subproject",
+        "warning: jobs are waiting and no feeder is ru",
+        "warning: jobs are waiting and no dispatcher i",
+    ]
+    gk("gk-feed", "--once")
+    gk("gk-dispatch", "--once")
+    app.unlink()
+    write("keys", "").chmod(0o666)
+    (home / "store.db").chmod(0o644)
+    admin("ce set local --closed yes")
+    findings = admin("check", status=1).stdout
+    for expected in (
+        "store.db was open",
+        "app.sh, is missing",
+        "no CE is open",
+        "lacks a key of ana",
+        "sshd will ignore",
+    ):
+        assert expected in findings
+    assert "jobs are waiting" not in findings
+
+
+def test_a_home_on_nfs_is_claimed_by_its_host_and_reported(home, monkeypatch):
+    real_open = open
+
+    def with_nfs(path, *args, **options):
+        if path != "/proc/self/mounts":
+            return real_open(path, *args, **options)
+        return io.StringIO(f"/dev/sda / ext4 rw 0 0\nserver:/home {home.parent} nfs4 rw 0 0\n")
+
+    monkeypatch.setattr("builtins.open", with_nfs)
+    ((kind, finding),) = check_set_up(Site())
+    assert (kind, "network file system" in finding) == ("warning", True)
+    assert (home / "store.host").read_text() == f"{os.uname().nodename}\n"
 
 
 def test_a_backup_of_a_running_site_finishes_the_same_work(gk, tmp_path, monkeypatch):

@@ -9,8 +9,10 @@ import re
 import sys
 
 from gridkit.base.errors import EXIT_OK, BadInput, printable
+from gridkit.base.processes import sibling_command
+from gridkit.base.text import read_text
 from gridkit.base.units import parse_size
-from gridkit.cli.admin.common import given, name, or_none, show, sibling_command, verb_parsers
+from gridkit.cli.admin.common import given, name, or_none, show, verb_parsers
 from gridkit.cli.command import Parser, say, whole_number
 from gridkit.flow.site import Site
 from gridkit.shell import keys
@@ -19,6 +21,9 @@ from gridkit.state.registry import Scientist, Subproject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.flow.upkeep import Finding
     from gridkit.state.store import Store
 
 _INSTALLED_IN = "authorized_keys"
@@ -144,6 +149,25 @@ def _authorized_keys(subject: str, argv: list[str]) -> None:
     with store:
         keys.install(path, store.layout.home, registry.keys(store), shell)
         registry.set_site_value(store, _INSTALLED_IN, path)
+
+
+def check_authorized_keys(site: Site) -> Iterator[Finding]:
+    from gridkit.flow.upkeep import FAULT, WARNING
+
+    store = site.store
+    path = registry.site_value(store, _INSTALLED_IN)
+    if not registry.keys(store):
+        return
+    if not path:
+        yield WARNING, "sshd may not know the keys; run gk-admin authorized-keys --install"
+        return
+    present = read_text(path, 1 << 30) if os.path.exists(path) else ""
+    for key in registry.keys(store):
+        if not re.search(rf"(?m)^restrict,command=.* {key.nick}\" {re.escape(key.line)}", present):
+            yield FAULT, f"{path} lacks a key of {key.nick}; run gk-admin authorized-keys --install"
+    for each in filter(os.path.exists, (path, os.path.dirname(path), os.path.expanduser("~"))):
+        if os.stat(each).st_mode & 0o022:
+            yield FAULT, f"sshd will ignore {path}, since others can write to {each}"
 
 
 def _vo(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
 from gridkit.cli.command import Parser, seconds
 from gridkit.flow import upkeep
 from gridkit.flow.site import Site
@@ -15,10 +15,14 @@ def main(subject: str, argv: list[str]) -> int:
 
 def _check(parser: Parser, argv: list[str]) -> int:
     parser.parse_args(argv)
-    status = EXIT_OK
-    for finding, repaired in upkeep.check(Site()):
-        print(f"{'repaired' if repaired else 'fault'}: {finding}")
-        status = status if repaired else EXIT_NO
+    from gridkit.cli.admin.scientists import check_authorized_keys
+    from gridkit.flow.health import check_set_up
+
+    site, status = Site(), EXIT_OK
+    for check in (upkeep.check, check_set_up, check_authorized_keys):
+        for kind, finding in check(site):
+            print(f"{kind}: {printable(finding)}")
+            status = EXIT_NO if kind == upkeep.FAULT else status
     return status
 
 
