@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -19,6 +21,9 @@ EXIT_CLOSED_PIPE = 141
 
 _PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE)
 
+# Importing makes many objects and no garbage. Every command imports this module first.
+gc.set_threshold(100_000)
+
 
 def say(message: str) -> None:
     """Print a message on standard error, under the command's name."""
@@ -27,6 +32,9 @@ def say(message: str) -> None:
 
 def run(main: Callable[[list[str]], int]) -> NoReturn:
     """Call a command's `main`, and turn its result or failure into an exit status."""
+    ending: list[int] = []
+    # Called last. Taking the interpreter apart would add a sixth to a short command's time.
+    atexit.register(lambda: os._exit(*ending) if ending else None)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -51,6 +59,5 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
         status = EXIT_TRY_LATER if error.errno in _PASSING_FAULTS else EXIT_BAD_INPUT
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
-    # Output that could not be written must not fail again, noisily, as the interpreter ends.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    ending.append(status)
     sys.exit(status)

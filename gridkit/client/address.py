@@ -10,22 +10,21 @@ LOCAL = "local"
 
 # The ports of the old brokers' own protocols. They stand for the host's ordinary ssh settings.
 _OLD_PORTS = ("7772", "7443", "9000")
-_ADDRESS = re.compile(
-    r"(?:(?P<user>\w[\w.-]*)@)?(?P<host>\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d{1,5}))?",
-    re.ASCII,
+_ADDRESS = (
+    r"(?a)(?:(?P<user>\w[\w.-]*)@)?(?P<host>\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d{1,5}))?"
 )
 
 
 def normal_address(text: str) -> str:
     """`[user@]host[:port]`, from that or from a URL."""
-    found = _ADDRESS.fullmatch(text.strip().rpartition("://")[2].partition("/")[0])
+    found = re.fullmatch(_ADDRESS, text.strip().rpartition("://")[2].partition("/")[0])
     if not found or not 0 < int(found["port"] or 22) < 65536:
         raise BadInput(f"{printable(text[:100])!r} is not a broker's address, [user@]host[:port]")
     return found[0].rpartition(":")[0] if found["port"] in _OLD_PORTS else found[0]
 
 
 def ssh_destination(address: str) -> list[str]:
-    ((user, host, port),) = _ADDRESS.findall(address)
+    ((user, host, port),) = re.findall(_ADDRESS, address)
     return [
         *(["-p", port] if port else []),
         "--",

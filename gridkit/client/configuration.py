@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput
-from gridkit.base.text import read_text
-from gridkit.classad import MAX_AD_SIZE, ClassAd, Expr, parse_ad
-from gridkit.classad.tree import Literal, Logical, Record
 from gridkit.client.address import normal_address
 from gridkit.client.places import GENERAL_VARIABLES, VO_VARIABLES, named_by, own_file
-from gridkit.jobs.attributes import Attributes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.classad import Expr
+    from gridkit.jobs.attributes import Attributes
 
 _DEFAULTS = ("Rank", "RetryCount", "ShallowRetryCount")
 _NESTED = ("WmsClient", "JdlDefaultAttributes")
@@ -61,6 +62,8 @@ class Configuration:
             if name not in ad and (default := self._expression(name)):
                 ad[name] = default
         if default := self._expression("Requirements"):
+            from gridkit.classad.tree import Logical
+
             own = ad.get("Requirements")
             ad["Requirements"] = Logical("&&", [own, default]) if own else default
 
@@ -70,6 +73,11 @@ class Configuration:
     def _load(self, path: str | None) -> None:
         if not path:
             return
+        from gridkit.base.text import read_text
+        from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
+        from gridkit.classad.tree import Literal, Record
+        from gridkit.jobs.attributes import Attributes
+
         whole = parse_ad(read_text(path, MAX_AD_SIZE), path)
         layers = [Attributes(whole)]
         for layer in layers:

@@ -11,7 +11,7 @@ from itertools import islice
 from gridkit.base.errors import BadInput, GridError, TryLater
 from gridkit.base.files import remove_tree, sync_all
 from gridkit.jobs import job as records
-from gridkit.state import archive, jobs, registry, usage, workunits
+from gridkit.state import jobs, registry, usage, workunits
 from gridkit.state.store import log
 
 TYPE_CHECKING = False
@@ -56,7 +56,7 @@ class Batch:
             if self.calls_script:
                 self._lines = self._from_script(mark, abandoned)
             elif self._new and record.source == records.ROWS:
-                with open(f"{self._folder.unpacked}/{archive.ROWS}", "rb") as file:
+                with open(self._folder.rows, "rb") as file:
                     file.seek(self.job.offset)
                     self._lines = [line[:-1].decode() for line in islice(file, self._new)]
                 if len(self._lines) < self._new:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.template import Template
 
 # An absolute path or a step upwards, also inside a word, as in --in=/etc/x or -i../x.
-_OUTSIDE = re.compile(r"(?:^(?:-\w)?|[^\w./)\]-])(?:/|~|\.\.(?:/|$))|/\.\.(?:/|$)")
+_OUTSIDE = r"(?:^(?:-\w)?|[^\w./)\]-])(?:/|~|\.\.(?:/|$))|/\.\.(?:/|$)"
 
 
 class Confined(NotAllowed):
@@ -50,7 +50,7 @@ def check(
             f"{program} is not an app of the subproject{did_you_mean(program, list(apps))}"
         )
     for word in command_line.command("", values, split_values=split_values):
-        if _OUTSIDE.search(word):
+        if re.search(_OUTSIDE, word):
             raise Confined(f"the argument {word[:100]} leads outside the workunit's folder")
     for written in (*template.streams.values(), *template.outputs):
         path = os.path.normpath(placeholders.fill(written, values))

@@ -20,7 +20,7 @@ MAX_LINE = 100_000
 
 _FIELDS = ["app", "args", "inputs", "name"]
 _CONTROL = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
-_WORDS = re.compile(r"""[^'"\\]*(?:(?:'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.)[^'"\\]*)*""").fullmatch
+_WORDS = r"""[^'"\\]*(?:(?:'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.)[^'"\\]*)*"""
 
 
 class ScriptLine(Record):
@@ -47,11 +47,12 @@ def check_output(
         raise BadInput(f"it printed a line longer than the limit of {MAX_LINE:,} characters")
     named: set[str] = set()
     if any(char in text for char in "'\"\\{"):
+        are_words = re.compile(_WORDS).fullmatch
         for number, line in enumerate(lines, 1):
             try:
                 if line.lstrip().startswith("{"):
                     named.update(_checked_inputs(read_line(line), apps, folder, named))
-                elif not _WORDS(line):
+                elif not are_words(line):
                     raise BadInput("a quote is not closed")
             except BadInput as error:
                 raise BadInput(f"line {number}: {error}: {printable(line[:200])}") from None

@@ -9,6 +9,7 @@ from gridkit.base import tarstream
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_file, sync_all
 from gridkit.jobs.job import JOB_FILE, Job
+from gridkit.state.layout import FILES, ROWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from gridkit.jobs.door import Submission
 
 RECORD = "job.json"
-ROWS = "rows.jsonl"
-FILES = "files"
 
 
 class Damaged(BadInput):

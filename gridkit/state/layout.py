@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 
+# In a job's archive, and where that is unpacked.
+FILES = "files"
+ROWS = "rows.jsonl"
+
 
 class Layout:
     def __init__(self, home: str) -> None:
@@ -19,6 +23,7 @@ class Layout:
         self.dispatch_lock = f"{home}/dispatch.lock"
         self.assimilate_lock = f"{home}/assimilate.lock"
         self.feeding = f"{home}/feeding"  # a lock for each subproject
+        self.notifying = f"{home}/notifying"  # a lock for each job whose notification runs
         self.alone = f"{home}/alone"  # a lock for each job that gk-run is running
 
     def make_folders(self) -> None:
@@ -30,6 +35,7 @@ class Layout:
             self.ces,
             self.bells,
             self.feeding,
+            self.notifying,
             self.alone,
         ):
             os.makedirs(folder, 0o700, exist_ok=True)
@@ -48,7 +54,8 @@ class JobFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.unpacked = f"{path}/unpacked"
-        self.files = f"{self.unpacked}/files"
+        self.files = f"{self.unpacked}/{FILES}"
+        self.rows = f"{self.unpacked}/{ROWS}"
         self.waves = f"{path}/waves"
 
     def output(self, index: int) -> str:

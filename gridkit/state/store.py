@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from gridkit.state.layout import Layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any, TypeVar
 
     Row = TypeVar("Row", bound=Record)
@@ -34,10 +35,14 @@ class Store:
         make_folder(home, 0o700)
         self.layout = Layout(home)
         self._depth = 0
+        # Writes that are not worth a commit of their own.
+        self.with_next_commit: set[Callable[[], None]] = set()
         _check_host(self.layout)
         if not os.path.exists(self.layout.store):
             self._create()
         self._connection = self._connect(self.layout.store)
+        # The last to close folds the write-ahead log into the store, and commands end abruptly.
+        atexit.register(self.close)
         version = self.value("PRAGMA user_version")
         if version > FORMAT:
             raise BadInput(
@@ -78,6 +83,7 @@ class Store:
             sync(layout.home)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._connection.close()
 
     def __enter__(self) -> Store:
@@ -91,6 +97,8 @@ class Store:
         if not self._depth:
             try:
                 if kind is None:
+                    while self.with_next_commit:
+                        self.with_next_commit.pop()()
                     self.execute("COMMIT")
             finally:
                 if self._connection.in_transaction:
@@ -153,6 +161,7 @@ class Store:
 
     def copy_to(self, path: str) -> None:
         """Write the store as it is at one moment, without stopping anyone."""
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         copy = self._connect(path)
         try:
             self._connection.backup(copy)
