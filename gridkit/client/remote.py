@@ -73,6 +73,13 @@ class Remote:
     def queue(self, names: Sequence[str]) -> Iterator[Plain]:
         return self._about("queue", names) if names else self.ask("queue")
 
+    def figures(self, period: int) -> Plain:
+        (figures,) = self.ask("stats", period=period)
+        for table in ("attention", "causes", "waves"):  # "jobs" has them already
+            for row in figures[table]:
+                row["id"] = row["id"] and full_id(self.address, row["id"])
+        return figures
+
     def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
         from gridkit.classad import unparse
 

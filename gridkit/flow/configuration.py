@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gridkit.base.home import home_folder
 from gridkit.base.settings import read_settings, words
 from gridkit.base.units import parse_duration, parse_size
@@ -41,6 +43,14 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _command(text: str) -> list[str]:
+    import shlex
+
+    # Quotes around a whole value are gone by now, also those around a path with spaces.
+    is_a_path = os.path.isfile(os.path.join(home_folder(), _text(text)))
+    return [text] if is_a_path else shlex.split(text)
+
+
 _SHELL_DEFAULTS = {
     "upload_size": 8 << 30,
     "upload_files": 250_000,
@@ -59,6 +69,7 @@ SCHEMA: Schema = {
     },
     "information": {"command": _text, "file": _text, "timeout": _timeout},
     "data": {"catalogue": _text},
+    "notify *": {"command": _command, "timeout": _timeout},
     "vo *": {"allow": _some_names, "deny": _names},
 }
 
@@ -70,6 +81,15 @@ def configuration_path() -> str:
 def read_configuration() -> Settings:
     """The values that are set, by section and key."""
     return read_settings(configuration_path(), SCHEMA)
+
+
+def notifications() -> Settings:
+    """By name, those that have a command."""
+    return {
+        section.removeprefix("notify "): settings
+        for section, settings in read_configuration().items()
+        if section.startswith("notify ") and "command" in settings
+    }
 
 
 def shell_limits() -> dict[str, int]:

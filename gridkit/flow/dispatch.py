@@ -13,6 +13,7 @@ from gridkit.flow.elements import Elements
 from gridkit.flow.feed import Feeder
 from gridkit.flow.hooks import Assimilator
 from gridkit.flow.loops import BUSY_SECONDS, IDLE_SECONDS, SOON, keep_going
+from gridkit.flow.notifying import Notifier
 from gridkit.flow.send import Sender
 from gridkit.state import bundles, jobs
 
@@ -52,6 +53,7 @@ class Dispatcher:
         self._sender = Sender(site, self._elements, alone, horizon)
         self._feeder = Feeder(site, self._bell.ring, alone=alone, once=once)
         self._assimilator = Assimilator(site)
+        self._notifier = Notifier(site, self._bell.ring, alone)
         # What an earlier dispatcher queued ahead is planned anew, by today's priorities.
         self._withdraw = alone is None
         self._rematch_at = 0.0
@@ -61,6 +63,7 @@ class Dispatcher:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._notifier.close()
         self._feeder.close()
         self._elements.close()
         self._bell.close()
@@ -76,6 +79,8 @@ class Dispatcher:
                 self._step(refill=False)
         while goes_on() and self._assimilate(_HOOK_SECONDS):
             pass
+        while goes_on() and (self._notifier.step(self._finish_moves) or self._notifier.is_busy()):
+            self._bell.wait(SOON if self._notifier.is_busy() else 0)
 
     def drain(self, goes_on: Callable[[], bool]) -> None:
         """Return when nothing can progress, and a last look at waiting jobs has confirmed it."""
@@ -85,7 +90,7 @@ class Dispatcher:
             if quiet:
                 self._rematch_at = 0
             progress = self._step(refill=True)
-            expected = self._expects_more() or self._has_work_out()
+            expected = self._expects_more() or self._has_work_out() or self._notifier.is_busy()
             if progress or expected or self._store.changes_by_others() != version:
                 quiet = False
                 self._rest(progress or not expected)
@@ -119,6 +124,7 @@ class Dispatcher:
                 self._settings_matched = self._elements.settings
                 self._rematch_at = began + max(_REMATCH_SECONDS, 20 * (time.monotonic() - began))
         progress |= self._assimilate(_HOOK_SECONDS)
+        progress |= self._notifier.step(self._finish_moves)
         if progress:
             self._bell.ring_others()
         return progress
@@ -126,9 +132,12 @@ class Dispatcher:
     def _assimilate(self, seconds: float) -> bool:
         waiting = self._assimilator.waiting()
         if waiting:
-            with self._lock:
-                self._collector.finish_moves()
+            self._finish_moves()
         return self._assimilator.step(waiting, seconds)
+
+    def _finish_moves(self) -> None:
+        with self._lock:
+            self._collector.finish_moves()
 
     def _expire(self) -> bool:
         overdue = jobs.overdue(self._store, time.time())

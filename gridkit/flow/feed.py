@@ -10,6 +10,7 @@ from gridkit.base.errors import BadInput
 from gridkit.base.locks import Lock
 from gridkit.flow.batches import MARK, Batch, Round
 from gridkit.flow.shares import Shares
+from gridkit.flow.tallying import LevelLog
 from gridkit.state import bundles, jobs, registry, usage
 from gridkit.state.registry import Scientist, Subproject
 
@@ -58,7 +59,7 @@ class Feeder:
             if not self._names or subproject.name in self._names:
                 if subproject.name not in self._pools:
                     self._pools[subproject.name] = Pool(
-                        site, self._wake, self._alone, once=self._once
+                        site, subproject.name, self._wake, self._alone, once=self._once
                     )
                 progress |= self._pools[subproject.name].step(subproject, refill, serve)
         return progress
@@ -79,7 +80,7 @@ class Pool:
     """One subproject's unsent workunits. One feeder at a time fills it."""
 
     def __init__(
-        self, site: Site, wake: Callable[[], None], alone: JobRow | None, *, once: bool
+        self, site: Site, name: str, wake: Callable[[], None], alone: JobRow | None, *, once: bool
     ) -> None:
         self.rounds: list[Round] = []
         self.must_look_again = False
@@ -92,6 +93,7 @@ class Pool:
         self._lock: Lock | None = None
         self._wanted = 0  # what is left of the refill under way
         self._failed_at: dict[int, float] = {}
+        self._levels = None if alone else LevelLog(site.store, name)
 
     def step(self, subproject: Subproject, refill: bool, serve: bool) -> bool:
         self.must_look_again = False
@@ -112,6 +114,8 @@ class Pool:
             if any(batch.calls_script for batch in each.batches):
                 each.join(1)
         self._unlock()
+        if self._levels:
+            self._levels.flush()
 
     def _start(self, subproject: Subproject, refill: bool, serve: bool) -> bool:
         if any(time.monotonic() - each.began < _SLOW for each in self.rounds):
@@ -119,10 +123,10 @@ class Pool:
         owners = (
             [self._alone.owner] if self._alone else jobs.owners_in(self._store, subproject.name)
         )
+        unsent = self._noted(self._unsent(subproject) if owners else Counter())
         if not owners:
             self._wanted = 0
             return False
-        unsent = self._unsent(subproject)
         count = sum(unsent.values())
         room = subproject.max - count
         if self.rounds:
@@ -193,17 +197,25 @@ class Pool:
         for each in finished:
             self.rounds.remove(each)
             with self._store:
-                room = max(0, subproject.max - sum(self._unsent(subproject).values()))
+                unsent = self._noted(self._unsent(subproject))
+                room = max(0, subproject.max - sum(unsent.values()))
                 for batch in each.batches:
                     made = batch.commit(room)
                     room -= made
+                    unsent[batch.job.owner] += made
                     self._refilled |= made > 0
                     self._wanted = max(0, self._wanted - made)
                     if batch.error:
                         self._failed_at[batch.job.key] = time.monotonic()
                     else:
                         self._failed_at.pop(batch.job.key, None)
+                self._noted(unsent)
         return bool(finished)
+
+    def _noted(self, unsent: Counter[str]) -> Counter[str]:
+        if self._levels:
+            self._levels.note(unsent)
+        return unsent
 
     def _unsent(self, subproject: Subproject) -> Counter[str]:
         """By owner: made but not started, and of jobs that can go on."""

@@ -125,6 +125,14 @@ class Service:
                 everything = name in whole or not names
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
+    def figures(self, period: int) -> Plain:
+        from gridkit.flow.figures import gather
+
+        return gather(self.site, self._owner, period)
+
+    def seen_by(self, nick: str) -> Service:
+        return Service(self.site, registry.get(self._store, registry.Scientist, nick).nick)
+
     def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
         from gridkit.flow.listmatch import list_matches
 

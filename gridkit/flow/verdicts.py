@@ -7,6 +7,7 @@ import signal
 import time
 
 from gridkit.bundle import records
+from gridkit.flow.tallying import tally_runs
 from gridkit.state import history, jobs, registry, usage, workunits
 from gridkit.state.store import log
 from gridkit.state.workunits import CANCELLED, DONE, DUE, FAILED, READY, SENT
@@ -59,6 +60,7 @@ class Judge:
         if job.waves:
             self._refuse_waves_past_the_cap(pairs)
         history.add_attempts(store, job, self._ce.name, pairs)
+        tally_runs(store, job, self._plan, self._bundle, pairs)
         size = job.bytes
         for unit, outcome in pairs:
             unit.attempts += 1

@@ -10,7 +10,7 @@ from gridkit.state import registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
 
     from gridkit.broker.inputdata import InputData
     from gridkit.flow.site import Site
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 def vet(site: Site, submission: Submission, described: list[Attributes]) -> None:
     """`described` has each ad that passed the door. Of a sweep, the first workunit is checked."""
+    if submission.job.notify:
+        _check_notifications(submission.job.notify, described[0])
     if submission.job.placeholders:
         (whole,) = described
         submission.rows.seek(0)
@@ -37,6 +39,17 @@ def vet(site: Site, submission: Submission, described: list[Attributes]) -> None
         if request.data and request.data.names:
             warnings += _about_data(request.data)
     submission.warnings += dict.fromkeys(warnings)
+
+
+def _check_notifications(names: Sequence[str], attributes: Attributes) -> None:
+    from gridkit.flow.configuration import notifications
+
+    known = sorted(notifications())
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name[:200], known) or f"; it has {', '.join(known) or 'none'}"
+            cause = f"the site has no notification {printable(name[:200])}{hint}"
+            raise attributes.error("Notify", cause)
 
 
 def _about_data(data: InputData) -> Iterator[str]:

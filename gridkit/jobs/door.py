@@ -91,6 +91,8 @@ class Door:
         self._read_job_settings(attributes, filename)
         installed = self._subproject(attributes)
         self._amend(attributes)
+        if names := list(dict.fromkeys(filter(None, attributes.texts("Notify")))):
+            job.notify = names
         if kind == "job":
             self._admit_workunits(attributes, installed, app_is_optional=is_job_file(text))
         else:
@@ -188,6 +190,8 @@ class Door:
         job.ad = unparse(ClassAd())
         for node in nodes:
             attributes = node.attributes
+            if "Notify" in attributes:
+                raise attributes.error("Notify", "Notify belongs to the whole job, not to a node")
             self._amend(attributes)
             self._warnings += support.review(attributes, inherited=whole.ad)
             make_entries_local(attributes, self._sandbox)

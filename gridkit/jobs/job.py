@@ -56,6 +56,7 @@ class Job(Record):
     max_waves: int = 0
     max_running: int = 0
     max_failure_percent: int = 60
+    notify: Sequence[str] = ()  # names of the site's notifications
 
     @property
     def needs_own_account(self) -> bool:

@@ -59,11 +59,13 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "waves": ("Waves", _number),
     "max_waves": ("MaxWaves", _number),
     "cpus": ("CpuNumber", _number),
+    "memory": ("RequestMemory", _text),
     "deadline": ("Deadline", _text),
     "retries": ("RetryCount", _number),
     "retry_on_failure": ("RetryOnFailure", _flag),
     "max_failure_percent": ("MaxFailurePercent", _number),
     "max_running": ("MaxRunning", _number),
+    "notify": ("Notify", _list),
 }
 
 

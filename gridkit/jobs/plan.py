@@ -6,12 +6,12 @@ import json
 import os
 from functools import cached_property, lru_cache
 
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, printable
 from gridkit.classad import ClassAd, parse_ad
 from gridkit.jobs import confinement, inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
-from gridkit.jobs.placeholders import Placeholders, is_plain, is_written_out
+from gridkit.jobs.placeholders import Placeholders, is_plain, is_written_out, text_of
 from gridkit.jobs.script_lines import read_line
 from gridkit.jobs.template import PROGRAMS, TEXT_ATTRIBUTES, Template, leaves_folder
 
@@ -44,6 +44,7 @@ class Plan:
         self._node_ad = lru_cache(maxsize=256)(
             lambda index: parse_ad(job.nodes[index]["ad"], job.id)
         )
+        self._program_name = lru_cache(maxsize=1)(self._read_program_name)
         self._found: dict[str, list[str]] = {}
         self._node_indexes = {node["name"].lower(): at for at, node in enumerate(job.nodes)}
 
@@ -69,6 +70,18 @@ class Plan:
             return read_line(line).name if line.lstrip().startswith("{") else ""
         values = self.values(index, line)
         return f"Node_{values[0]}" if self.job.parametric else " ".join(values)
+
+    def app(self, index: int, line: str) -> str:
+        """The name under which a workunit's runs are counted."""
+        if self.job.source == SCRIPT and '"app"' in line and (named := read_line(line).app):
+            return named
+        return self._program_name(index if self.job.source == NODES else 0)
+
+    def _read_program_name(self, index: int) -> str:
+        """As it is written, so that a sweep over programs is one app."""
+        ad = self._node_ad(index) if self.job.source == NODES else self._ad
+        written = text_of(ad["Executable"]) if "Executable" in ad else ""
+        return printable(os.path.basename(written)[:100]) or "(computed)"
 
     def ad(self, index: int, line: str) -> ClassAd:
         """For the broker. When the plan is uniform, it is the same object for all."""

@@ -20,12 +20,13 @@ _VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox
     Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
     ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
     VirtualOrganisation Subproject Workunits""".split()  # noqa: SIM905
-_OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount
+_OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount Notify
     ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
     MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
-    OutputSandboxBaseDestURI Node_Type GPUNumber CpuLimit MyProxyServer""".split()  # noqa: SIM905
+    OutputSandboxBaseDestURI Node_Type GPUNumber CpuLimit MyProxyServer
+    RequestMemory""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
 _IGNORED = {
     "PerusalFileEnable": _NO_PERUSAL,

@@ -82,6 +82,14 @@ VERBS = {
         ),
         ("queue", "[--json] [SUBPROJECT...]", GRANT, "asking.queue", "your jobs in each queue"),
         ("next", "[--json] [SUBPROJECT...]", GRANT, "asking.next_job", "which of them is next"),
+        ("report", "[--period=TIME]", GRANT, "figures.report", "your figures, as an HTML page"),
+        (
+            "stats",
+            "[--json] [--csv] [--prometheus] [--period=TIME] [TABLE]",
+            GRANT,
+            "figures.stats",
+            "the same figures as tables",
+        ),
         (
             "output",
             "[--stdout] ID...",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from gridkit.base.record import Record
+from gridkit.state import notices
 from gridkit.state.store import log
 
 TYPE_CHECKING = False
@@ -70,6 +71,7 @@ class JobRow(Record):
     checked: int = 0  # whether the broker has looked at it
     batch_limit: int | None = None
     unpacked: int = 0
+    notify: str = ""  # one name a line
     bytes: int = 0
 
     @property
@@ -95,6 +97,7 @@ def row_for(job: Job) -> JobRow:
         expires=job.expires,
         total=job.total,
         waves=job.waves,
+        notify="\n".join(job.notify),
         bytes=job.bytes,
     )
 
@@ -234,8 +237,11 @@ def settle(store: Store, job: JobRow) -> None:
         ended = time.time() if state in FINAL_STATES else None
         if job.state == "waiting" and not job.stop:
             change(store, job, reason="")
-        change(store, job, state=state, ended=ended)
-        log(store, job.key, state, job.reason)
+        with store:
+            change(store, job, state=state, ended=ended)
+            log(store, job.key, state, job.reason)
+            if (ended or state == "held") and job.stop != ERASED:
+                notices.queue(store, job)
 
 
 def _state_of(store: Store, job: JobRow) -> str:
@@ -263,6 +269,6 @@ def delete(store: Store, job: JobRow) -> None:
             sql = f"DELETE FROM {table} WHERE job = ? AND idx BETWEEN ? AND ?"
             store.execute(sql, job.key, first, first + 99_999)
     with store:
-        for table in ("waves", "causes", "to_assimilate", "events"):
+        for table in ("waves", "causes", "to_assimilate", "events", "notices", "runs"):
             store.execute(f"DELETE FROM {table} WHERE job = ?", job.key)
         store.execute("DELETE FROM jobs WHERE key = ?", job.key)

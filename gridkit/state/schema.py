@@ -99,6 +99,7 @@ CREATE TABLE jobs (
     checked INTEGER NOT NULL DEFAULT 0,
     batch_limit INTEGER,
     unpacked INTEGER NOT NULL DEFAULT 0,
+    notify TEXT NOT NULL DEFAULT '',
     bytes INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX jobs_queue ON jobs (subproject, owner, priority DESC, position) WHERE ended IS NULL;
@@ -165,7 +166,8 @@ CREATE TABLE bundles (
     size INTEGER NOT NULL,
     attempted INTEGER NOT NULL DEFAULT 0,
     unreported INTEGER NOT NULL,
-    pending TEXT NOT NULL
+    pending TEXT NOT NULL,
+    elsewhere TEXT
 );
 CREATE TABLE events (
     job INTEGER NOT NULL,
@@ -174,6 +176,47 @@ CREATE TABLE events (
     detail TEXT NOT NULL
 );
 CREATE INDEX events_job ON events (job);
+CREATE TABLE notices (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    job INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    state TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    tries INTEGER NOT NULL DEFAULT 0,
+    tried REAL,
+    due REAL
+);
+CREATE INDEX notices_due ON notices (due);
+CREATE TABLE runs (
+    job INTEGER NOT NULL,
+    app TEXT NOT NULL,
+    ce TEXT NOT NULL,
+    good INTEGER NOT NULL,
+    bad INTEGER NOT NULL,
+    core_seconds REAL NOT NULL,
+    PRIMARY KEY (job, app, ce)
+) WITHOUT ROWID;
+CREATE TABLE throughput (
+    step INTEGER NOT NULL,
+    slot INTEGER NOT NULL,
+    subproject TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    good INTEGER NOT NULL,
+    bad INTEGER NOT NULL,
+    PRIMARY KEY (step, slot, subproject, owner)
+) WITHOUT ROWID;
+CREATE TABLE levels (
+    subproject TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    step INTEGER NOT NULL,
+    slot INTEGER NOT NULL,
+    low INTEGER NOT NULL,
+    high INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (subproject, owner, step, slot)
+) WITHOUT ROWID;
+INSERT INTO site VALUES ('id', lower(hex(randomblob(4))));
 INSERT INTO subprojects (name) VALUES ('default');
 INSERT INTO ces (name, backend) VALUES ('local', 'local')
 """

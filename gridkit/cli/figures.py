@@ -1,0 +1,61 @@
+"""What gk-report and gk-stats share: whose figures, of what period, and where they go."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from gridkit.base.errors import EXIT_OK, BadInput
+from gridkit.base.files import write_atomically
+from gridkit.cli.brokers import Brokers, add_broker_option
+from gridkit.render.stats import read_period
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Callable, Iterable
+
+    from gridkit.cli.command import Parser
+    from gridkit.render.jobs import Plain
+
+
+def add_figure_options(parser: Parser) -> None:
+    parser.add_argument("--output", metavar="FILE", help="replace this file, in one step")
+    parser.add_argument("--period", metavar="TIME", help="how far back to look, up to 30d (1d)")
+    parser.add_argument("--scientist", metavar="NICK", help="only what this scientist may see")
+    add_broker_option(parser)
+
+
+def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]]) -> int:
+    content = "".join(f"{line}\n" for line in as_lines(_gather(options)))
+    if options.output in (None, "-"):
+        sys.stdout.write(content)
+    else:
+        _replace(options.output, content.encode())
+    return EXIT_OK
+
+
+def _gather(options: Namespace) -> Plain:
+    period = read_period(options.period)
+    brokers = Brokers(options.broker, nick=options.scientist)
+    if len(brokers.addresses) > 1:
+        raise BadInput("several brokers are configured, so choose one with --broker")
+    if brokers.is_local and options.scientist is not None:
+        return brokers.local().seen_by(options.scientist).figures(period)
+    return brokers.service(brokers.addresses[0]).figures(period)
+
+
+def _replace(path: str, data: bytes) -> None:
+    """A link stays a link, and a file keeps the permissions that it was given."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise BadInput(f"{path} is not a plain file")
+    target = os.path.realpath(path)
+    try:
+        if os.path.exists(target):
+            os.umask(0)
+            write_atomically(target, data, mode=os.stat(target).st_mode & 0o777)
+        else:
+            write_atomically(target, data)
+    except OSError as error:
+        error.filename = path  # not the temporary file's name
+        raise

@@ -1,0 +1,73 @@
+"""A site's figures in Prometheus's text format. All are gauges: erasing a job lowers the totals."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.render.jobs import Plain
+
+    # A metric's name and help, and a sample's labels and value.
+    Sample = tuple[str, str, dict[str, object], float]
+
+_COUNTS = ("unsent", "running", "done", "failed", "cancelled")
+# By field of the totals: the metric, its help, and what tells it from the metric's other samples.
+_TOTALS: dict[str, tuple[str, str, dict[str, str]]] = {
+    "jobs": ("stored_jobs", "Jobs that have not been erased", {}),
+    "workunits": ("planned_workunits", "Workunits planned", {}),
+    **{state: ("workunits", "Workunits made so far", {"state": state}) for state in _COUNTS},
+    "good_runs": ("runs", "Attempts that have ended", {"outcome": "good"}),
+    "bad_runs": ("runs", "Attempts that have ended", {"outcome": "bad"}),
+    "core_seconds": ("core_seconds", "Run time multiplied by cores", {}),
+}
+_POOLS = {
+    "unsent": "Unsent workunits that count against MIN and MAX",
+    "min": "The level under which the feeder refills",
+    "max": "The level to which the feeder refills",
+}
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
+
+
+def metric_lines(figures: Plain) -> Iterator[str]:
+    metrics: dict[tuple[str, str], dict[str, float]] = {}
+    for name, summary, labels, value in _samples(figures):
+        pairs = [
+            f'{key}="{printable(str(text)).translate(_ESCAPES)}"' for key, text in labels.items()
+        ]
+        series = f"{{{','.join(pairs)}}}" if pairs else ""
+        # Two texts may print alike, and a series that comes twice spoils the whole file.
+        samples = metrics.setdefault((f"gridkit_{name}", summary), {})
+        samples[series] = samples.get(series, 0) + value
+    for (name, summary), samples in metrics.items():
+        yield f"# HELP {name} {summary}."
+        yield f"# TYPE {name} gauge"
+        yield from (f"{name}{series} {value}" for series, value in samples.items())
+
+
+def _samples(figures: Plain) -> Iterator[Sample]:
+    yield "timestamp_seconds", "When these figures were gathered", {}, round(figures["time"])
+    yield "attention_items", "Things that need attention", {}, len(figures["attention"])
+    for row in figures["states"]:
+        yield "jobs", "Jobs by state", {"state": row["state"]}, row["jobs"]
+    for row in figures["totals"]:
+        by = row["by"]
+        for field, (name, summary, labels) in _TOTALS.items():
+            if row[field] is not None:
+                yield f"{by}_{name}", f"{summary}, by {by}", {by: row["name"], **labels}, row[field]
+    for row in figures["pools"]:
+        for field, summary in _POOLS.items():
+            yield f"pool_{field}_workunits", summary, {"subproject": row["subproject"]}, row[field]
+    for outcome in ("good", "bad"):
+        runs = sum(row[f"{outcome}_runs"] for row in figures["throughput"])
+        yield "period_runs", "Attempts that ended in the period", {"outcome": outcome}, runs
+    for row in figures["causes"]:
+        summary = "Failed workunits, by the commonest causes"
+        yield "cause_workunits", summary, {"cause": row["cause"]}, row["workunits"]
+    for row in figures["jobs"]:
+        if not row["ended"]:
+            job = {"id": row["id"], "name": row["name"]}
+            ratio = round(row["percent"] / 100, 3)
+            yield "job_progress_ratio", "Progress of each unfinished job", job, ratio

@@ -1,0 +1,129 @@
+"""A site's figures as text, JSON and CSV."""
+
+from __future__ import annotations
+
+import time
+
+from gridkit.base.errors import BadInput, did_you_mean, printable
+from gridkit.render.text import duration, moment, rate, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import Any
+
+    from gridkit.render.jobs import Plain
+
+DEFAULT_PERIOD = 86400
+FORMS = ("json", "csv", "prometheus")
+# The columns of each table. Those that hold numbers are marked as `table` wants them.
+TABLES = {
+    "attention": "kind id name reason",
+    "states": "state >jobs",
+    "totals": "by name >jobs >workunits >unsent >running >done >failed >cancelled"
+    " >good_runs >bad_runs >core_seconds",
+    "pools": "subproject >unsent >min >max",
+    "unsent": "time subproject >low >high",
+    "throughput": "time >good_runs >bad_runs",
+    "causes": ">workunits >jobs cause id name detail",
+    "waves": "id >wave >planned >workunits >done >failed",
+    "jobs": "id name subproject scientist state >workunits >unsent >running >done >failed"
+    " >cancelled >percent >rate >seconds_left submitted ended reason",
+}
+
+_LONGEST_PERIOD = 30 * 86400
+_OVERVIEW = ("attention", "totals", "pools", "causes")
+_OVERVIEW_ROWS = 10  # of what needs attention
+_TIMES = ("time", "submitted", "ended")
+_READABLE: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(_TIMES, moment),
+    "core_seconds": duration,
+    "seconds_left": duration,
+    "rate": rate,
+}
+_HEADINGS = {"core_seconds": "core_time", "seconds_left": "left"}
+
+
+def read_period(text: str | None) -> int:
+    if text is None:
+        return DEFAULT_PERIOD
+    from gridkit.base.units import parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise BadInput(f"--period: {error}") from None
+    if not 60 <= seconds <= _LONGEST_PERIOD:
+        raise BadInput("--period must be between 1m and 30d")
+    return seconds
+
+
+def writer(forms: list[str], name: str | None) -> Callable[[Plain], Iterable[str]]:
+    """What turns figures into the lines that were asked for: one table, or else the whole."""
+    if len(forms) > 1:
+        raise BadInput(f"--{forms[0]} does not go with --{forms[1]}")
+    if name is not None and name not in TABLES:
+        hint = did_you_mean(name[:40], list(TABLES)) or f"; there are {', '.join(TABLES)}"
+        raise BadInput(f"there is no table {printable(name[:40])}{hint}")
+    if "prometheus" in forms:
+        if name:
+            raise BadInput("--prometheus takes no table")
+        from gridkit.render.prometheus import metric_lines
+
+        return metric_lines
+    if "json" in forms:
+        import json
+
+        return lambda figures: map(json.dumps, figures[name] if name else [figures])
+    if "csv" in forms:
+        return lambda figures: _csv_lines(name or "totals", figures[name or "totals"])
+    return (lambda figures: _table_lines(name, figures[name])) if name else _overview_lines
+
+
+def _overview_lines(figures: Plain) -> Iterator[str]:
+    counts = [f"{row['jobs']:,} {row['state']}" for row in figures["states"] if row["jobs"]]
+    yield printable(f"Jobs: {', '.join(counts) or 'none'}")
+    good, bad = (sum(row[of] for row in figures["throughput"]) for of in ("good_runs", "bad_runs"))
+    yield f"Runs since {moment(figures['throughput'][0]['time'])}: {good:,} good, {bad:,} bad"
+    for name in _OVERVIEW:
+        rows = figures[name]
+        shown = rows[:_OVERVIEW_ROWS] if name == "attention" else rows
+        if shown:
+            yield ""
+            yield from _table_lines(name, shown)
+        if len(shown) < len(rows):
+            yield f"and {len(rows) - len(shown):,} more in the table {name}"
+
+
+def _columns(name: str) -> list[str]:
+    return TABLES[name].replace(">", "").split()
+
+
+def _table_lines(name: str, rows: list[Plain]) -> Iterator[str]:
+    headings = TABLES[name]
+    for field, heading in _HEADINGS.items():
+        headings = headings.replace(field, heading)
+    readers = [(field, _READABLE.get(field, str)) for field in _columns(name)]
+    return table(
+        headings.upper().split(),
+        ([None if row[at] is None else read(row[at]) for at, read in readers] for row in rows),
+    )
+
+
+def _csv_lines(name: str, rows: list[Plain]) -> Iterator[str]:
+    import re
+
+    # Where the separator is a semicolon, a spreadsheet starts a cell after each one.
+    formula = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
+
+    def cell(field: str, value: Any) -> str:
+        if isinstance(value, str):
+            return '"' + formula.sub(r"\1'", printable(value)).replace('"', '""') + '"'
+        if value is not None and field in _TIMES:
+            return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(value))
+        return "" if value is None else str(value)
+
+    columns = _columns(name)
+    yield ",".join(columns)
+    for row in rows:
+        yield ",".join(cell(field, row[field]) for field in columns)

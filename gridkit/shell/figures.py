@@ -1,0 +1,32 @@
+"""The verbs that give a scientist their own figures: report and stats."""
+
+from __future__ import annotations
+
+import sys
+
+from gridkit.render.stats import FORMS, read_period, writer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from gridkit.flow.status import Plain
+    from gridkit.shell.session import Session
+
+
+def report(session: Session) -> None:
+    from gridkit.render.report import page_lines
+
+    _show(session, page_lines)
+
+
+def stats(session: Session) -> None:
+    forms = [form for form in FORMS if form in session.options]
+    _show(session, writer(forms, next(iter(session.operands), None)))
+
+
+def _show(session: Session, as_lines: Callable[[Plain], Iterable[str]]) -> None:
+    figures = session.service.figures(read_period(session.options.get("period")))
+    if session.on_wire:
+        as_lines = writer(["json"], None)
+    sys.stdout.writelines(f"{line}\n" for line in as_lines(figures))
