@@ -10,7 +10,7 @@ from gridkit.base.home import home_folder
 from gridkit.base.units import parse_duration
 from gridkit.cli.lazy_parser import LazyParser
 from gridkit.node.proxy import settings
-from gridkit.node.proxy.renewal import NoProxy, Request, renew, seconds_valid
+from gridkit.node.proxy.renewal import ADVICE, NoProxy, Request, renew, seconds_valid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,10 +30,12 @@ def main(argv: list[str]) -> int:
     left = seconds_valid(path, request)
     if left <= request.threshold or chosen.get("force"):
         try:
-            renew(path, request, 0 if chosen.get("force") else left)
+            left = renew(path, request, 0 if chosen.get("force") else left)
         except NoProxy as error:
             state = f"it ends in {left // 60} minutes" if left else "there is no valid proxy"
             raise NoProxy(f"{path} is not renewed; {state}\n{error}") from None
+        if left <= request.threshold:
+            raise NoProxy(f"{path} is renewed, but for only {left // 60} minutes; {ADVICE}")
     return EXIT_OK
 
 

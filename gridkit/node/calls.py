@@ -30,19 +30,21 @@ def find_program(name: str, path: str) -> str | None:
 
 
 def call(
-    command: Sequence[str], environment: Mapping[str, str], seconds: float, stdin: str = os.devnull
+    command: Sequence[str], environment: Mapping[str, str], seconds: float, line: str = ""
 ) -> str:
-    """The program's output. It is looked for in the PATH of `environment`."""
+    """The program's output. It is looked for in the PATH of `environment`, and reads `line`."""
     name = os.path.basename(command[0])
     program = find_program(command[0], environment.get("PATH", SYSTEM_PATH))
     if not program:
         raise CallFailed(f"{name} is not installed, or not in the PATH")
-    (output, its_output), (errors, its_errors) = os.pipe(), os.pipe()
+    (its_input, feed), (output, its_output), (errors, its_errors) = os.pipe(), os.pipe(), os.pipe()
+    os.write(feed, line.encode()[: select.PIPE_BUF])
+    os.close(feed)
     received = {output: bytearray(), errors: bytearray()}
     try:
         try:
             actions = [
-                (os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_DUP2, its_input, 0),
                 (os.POSIX_SPAWN_DUP2, its_output, 1),
                 (os.POSIX_SPAWN_DUP2, its_errors, 2),
             ]
@@ -51,8 +53,8 @@ def call(
         except OSError as error:
             raise CallFailed(f"{name} cannot be started: {error.strerror}") from None
         finally:
-            os.close(its_output)
-            os.close(its_errors)
+            for each in (its_input, its_output, its_errors):
+                os.close(each)
         status = _finish(pid, received, time.monotonic() + seconds)
     finally:
         os.close(output)

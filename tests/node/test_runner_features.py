@@ -6,23 +6,12 @@ import sys
 import time
 
 import pytest
-from sites import shell_job, tree, write
-from support import ROOT, wait_until
+from node.nodes import SHOW, features, shown
+from sites import shell_job, tree
+from support import ROOT
 
 from gridkit.bundle.folder import BundleFolder, read_report
 from gridkit.bundle.records import Manifest
-
-SHOW = 'cd "$JOBFEATURES" && grep . *'
-
-
-def features(folder, **keys):
-    for key, value in keys.items():
-        write(folder / key, f"{value}\n")
-    return str(folder)
-
-
-def shown(path):
-    return dict(line.split(":", 1) for line in path.read_text().splitlines())
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +41,7 @@ def test_a_workunit_has_its_features(gk, tmp_path):
     job = shell_job(f'echo "machine:$MACHINEFEATURES"; {SHOW}', 'Deadline = "1h"; CpuLimit = 50;')
     before = int(time.time())
     gk("gk-run", "--output", "out", job)
-    keys = shown(tmp_path / "out/0/stdout")
+    keys = shown((tmp_path / "out/0/stdout").read_text())
     assert before <= int(keys["jobstart"]) == int(keys["jobstart_secs"]) <= time.time()
     assert (keys["wall_limit"], keys["cpu_limit_secs"], keys["hs06_job"]) == ("3600", "50", "10")
     assert keys["machine"] == str(tmp_path / "machine")
@@ -61,7 +50,7 @@ def test_a_workunit_has_its_features(gk, tmp_path):
 def test_no_limit_is_no_file_and_a_removed_folder_comes_back(tmp_path):
     bundle, runner = start_runner(tmp_path, 'rm -r "$JOBFEATURES"', SHOW)
     finished(bundle, runner)
-    keys = shown(tmp_path / "bundle/results/1/stdout")
+    keys = shown((tmp_path / "bundle/results/1/stdout").read_text())
     assert set(keys) == {"job_id", "jobstart", "jobstart_secs", "allocated_cpu", "hs06_job"}
     assert not (tmp_path / "bundle/scratch").exists()
 
@@ -71,7 +60,7 @@ def test_features_reflect_the_batch_job(tmp_path, monkeypatch):
     outer = {"jobstart": start, "wall_limit": 600, "cpu_limit": 300, "max_rss_bytes": 7}
     monkeypatch.setenv("JOBFEATURES", features(tmp_path / "outer", **outer))
     finished(*start_runner(tmp_path, SHOW, deadline=9999))
-    keys = shown(tmp_path / "bundle/results/0/stdout")
+    keys = shown((tmp_path / "bundle/results/0/stdout").read_text())
     assert int(keys["jobstart"]) + int(keys["wall_limit"]) == start + 600
     assert 290 < int(keys["cpu_limit"]) <= 300
     assert keys["max_rss_bytes"] == "7"
@@ -99,7 +88,8 @@ def test_a_shutdown_announced_meanwhile_sends_the_rest_back(tmp_path):
 def test_a_bundle_that_cannot_start_is_held_until_it_is_recalled(tmp_path):
     features(tmp_path / "machine", shutdowntime=int(time.time()) + 100)
     bundle, runner = start_runner(tmp_path, "true", "true", expected=90)
-    wait_until(lambda: "/started" in subprocess.getoutput(f"ls -l /proc/{runner.pid}/fd"))
+    with pytest.raises(subprocess.TimeoutExpired):
+        runner.wait(0.4)
     assert bundle.report_paths() == []
     bundle.recall()
     assert finished(bundle, runner) == ([], [0, 1])

@@ -48,15 +48,20 @@ PartitionName=long Nodes=ALL MaxTime=INFINITE
 
 
 class Slurm(Namespace):
-    """`settings` are more lines for slurm.conf, in which $D stands for `folder`."""
+    """`settings` are more lines for slurm.conf, in which $D stands for `folder`.
 
-    def __init__(self, settings="", nodes=NODES, partitions=_PARTITIONS):
+    `before_start(slurm)` can put in place the files that they name.
+    """
+
+    def __init__(self, settings="", nodes=NODES, partitions=_PARTITIONS, before_start=None):
         super().__init__("munged", "slurmctld", "slurmd", "sbatch")
         self.nodes = nodes
         self.daemons = {}
         self.environment["SLURM_CONF"] = str(self.folder / "slurm.conf")
         try:
             self._configure(f"{_SETTINGS}{settings}\n", partitions)
+            if before_start:
+                before_start(self)
             self._start_munge()
             for name in ("slurmctld", *nodes):
                 self.start_daemon(name)

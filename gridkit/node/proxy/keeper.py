@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.node.proxy.renewal import NoProxy, Request, renew
+from gridkit.base.errors import GridError
+from gridkit.node.proxy.renewal import Request, renew
 
 _RETRY_SECONDS = 60
 
@@ -26,8 +27,8 @@ class Keeper:
         try:
             self._expires = now + renew(self.path, self._request, max(0, int(self._expires - now)))
             self._fault = ""
-        except (NoProxy, OSError) as error:
-            self._fault = str(error)
+        except (GridError, OSError) as error:
+            self._fault = str(error).partition("\n")[0]
         self._next_try = max(self._expires - self._request.threshold, time.time() + _RETRY_SECONDS)
 
     def why_none(self) -> str:

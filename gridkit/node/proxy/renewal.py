@@ -7,6 +7,7 @@ import os
 from gridkit.base.errors import GridError
 from gridkit.base.files import remove_file, sync
 from gridkit.base.record import Record
+from gridkit.base.text import read_text
 from gridkit.node.calls import CallFailed, call
 from gridkit.node.system import SYSTEM_PATH
 
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 LONGEST_LIFETIME = 24 * 3600
+ADVICE = "store a new credential with myproxy-init, for longer"
 
 _CLOCK_SKEW = 600
 _CHECK_SECONDS = 10
+_MAX_SECRET_BYTES = 500
 
 
 class NoProxy(GridError):
@@ -65,7 +68,7 @@ def renew(path: str, request: Request, to_outlast: int = 0) -> int:
             os.chmod(fresh, 0o600)
             seconds = _checked(fresh, request)
             if seconds <= to_outlast:
-                raise NoProxy(f"its proxy ends in {seconds} s; store a new credential there")
+                raise NoProxy(f"its proxy ends in {seconds} s; {ADVICE}")
             if seconds > LONGEST_LIFETIME + _CLOCK_SKEW:
                 raise NoProxy("its proxy lasts more than 24 hours")
             sync(fresh)
@@ -87,7 +90,8 @@ def _log_on(server: str, request: Request, path: str) -> None:
         command += ["-k", request.credential_name]
     for each in request.voms:
         command += ["-m", each]
-    call(command, _environment(request), request.timeout, request.pass_phrase_file or os.devnull)
+    secret = request.pass_phrase_file and read_text(request.pass_phrase_file, _MAX_SECRET_BYTES)
+    call(command, _environment(request), request.timeout, secret.partition("\n")[0] + "\n")
 
 
 def _checked(path: str, request: Request) -> int:
