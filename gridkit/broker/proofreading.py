@@ -29,6 +29,8 @@ class Proofreader:
     def read(self, expr: Expr) -> tuple[Expr, list[str]]:
         """The expression corrected, and the mistakes in it and in the attributes that it uses."""
         self._hints, self._referred = [], []
+        if type(expr) is Literal and type(expr.value) is str:
+            self._note("this is a string; write an expression without quotes around it")
         corrected = self._corrected(expr)
         seen = set()
         while self._referred:

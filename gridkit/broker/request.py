@@ -105,7 +105,7 @@ class Request:
 def refuse_unlistable(job: ClassAd) -> None:
     """For the commands that list a job's CEs. Raises BadInput if there is no such list."""
     if "nodes" in job.entries:
-        kind = job.evaluate("Type")
+        kind = job.evaluate("Type") if "type" in job.entries else "collection"
         if type(kind) is str and kind.lower() in ("collection", "dag"):
             raise job.error_at("Type", f"each node of a {kind} is matched by itself; name one node")
     if "submitto" in job.entries:

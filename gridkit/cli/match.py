@@ -107,6 +107,10 @@ class _Report:
             for job in jobs:
                 self.jobs += 1
                 refuse_unlistable(job)
+                if "parameters" in job.entries:
+                    from gridkit.jobs.sources import first_workunit
+
+                    job = first_workunit(job)
                 try:
                     self.unmatched += not answer(job, path)
                 except LimitExceeded as error:

@@ -35,6 +35,10 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
     ending: list[int] = []
     # Called last. Taking the interpreter apart would add a sixth to a short command's time.
     atexit.register(lambda: os._exit(*ending) if ending else None)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller; no real file may take its number
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+            os.set_inheritable(getattr(sys, name).fileno(), True)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

@@ -6,16 +6,16 @@ import os
 import re
 
 from gridkit.base.errors import BadInput, did_you_mean
-from gridkit.classad import Expr, evaluate, rewrite, unparse
+from gridkit.classad import ClassAd, Expr, evaluate, rewrite, unparse
 from gridkit.classad.tree import List, Literal, Reference
-from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job
+from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job, new_job
 from gridkit.jobs.placeholders import PARAM, Placeholders, rename, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
-    from gridkit.jobs.attributes import Attributes
     from gridkit.jobs.sandbox import Sandbox
 
     # Where each row stands, for messages, and its values.
@@ -47,6 +47,14 @@ def settle_source(
         if PARAM in unparse(attributes.ad[name]):
             raise attributes.error(name, f"{PARAM} is used, but the job has no Parameters")
     return ()
+
+
+def first_workunit(ad: ClassAd) -> ClassAd:
+    """A parametric job's ad with its first value filled in, to stand for the job in a match."""
+    job, placeholders = new_job(), Placeholders([PARAM])
+    rows = _parametric(job, Attributes(ad.copy(), ad.error_at))
+    values = next((values for _, values in rows), None) or [str(job.start)]
+    return placeholders.fill_ad(ad, values, placeholders.dependents(ad))
 
 
 def _parametric(job: Job, attributes: Attributes) -> Rows:
@@ -83,6 +91,7 @@ def _parameter(item: Expr, attributes: Attributes) -> str:
     value = text_of(item) if type(item) is Reference else evaluate(item, attributes.ad)
     if type(value) not in (str, int, float) or "\0" in str(value):
         cause = f"Parameters takes strings, numbers and bare words, not {unparse(item)[:60]}"
+        cause += "; put it in double quotes"
         raise attributes.error("Parameters", cause)
     return str(value)
 

@@ -1,10 +1,12 @@
 import csv
 import getpass
+import os
 import re
+import subprocess
 
 import pytest
 from sites import admin, drain, lines_in, shell_job, tree, write
-from support import REFERENCE
+from support import REFERENCE, command_line
 
 from gridkit.base.errors import SourceError
 from gridkit.classad import ClassAd
@@ -63,6 +65,47 @@ def test_upstreams_state_names_and_the_menu(gk):
     assert gk("edg-job-status", "-i", "ids", stdin="1,3-4\n").stdout.count("Status info") == 3
     gk("edg-job-cancel", "--all", "--noint")
     assert states(gk, "--all", "-e", "cancelled") == ["Done (Exit Code !=0)", "Aborted"]
+
+
+def test_slips_with_id_files_cost_nothing(gk):
+    job = write("job.jdl", HELLO)
+    before = job.read_text()
+    assert "not an id file" in gk("edg-job-submit", "-o", job, job, status=2).stderr
+    assert job.read_text() == before
+    reader, writer = os.pipe()
+    os.close(reader)
+    subprocess.run(command_line("edg-job-submit", "-o", "ids", job), stdout=writer, check=False)
+    os.close(writer)
+    _, url = lines_in("ids")
+    gk("edg-job-cancel", "-i", "ids", "-o", "ids", status=2)
+    gk("edg-job-cancel", "--all", "another", status=2)
+    assert states(gk, "--all") == ["Submitted"]
+    gk("edg-job-cancel", url, preexec_fn=lambda: os.closerange(0, 3))
+    assert "has no output" in gk("edg-job-get-output", url, status=1).stderr
+    assert states(gk, url) == ["Cancelled"]
+
+
+def test_fetching_says_what_is_lacking(gk):
+    for more in ('OutputSandbox = {"std.out", "none"};', 'Epilogue = "/bin/false"; RetryCount = 0'):
+        gk("edg-job-submit", "-o", "ids", write("job.jdl", HELLO + more))
+    drain(status=1)
+    _, first, second = lines_in("ids")
+    said = gk("edg-job-get-output", "-i", "ids").stderr
+    assert f"{first}: output missing: none" in said
+    assert f"{second} is Aborted" in said
+    assert states(gk, "-i", "ids") == ["Cleared", "Aborted"]
+    write(f"{getpass.getuser()}_{first[-22:]}/notes", "mine")
+    assert "--force" in gk("edg-job-get-output", first, status=2).stderr
+    gk("edg-job-get-output", "--force", first)
+
+
+def test_a_parametric_job_is_matched_as_its_first_workunit(gk):
+    job = write("job.jdl", "Parameters = 9; ParameterStart = 7; Rank = _PARAM_ * 6;")
+    assert re.search(r"local +42\n", gk("edg-job-list-match", "--rank", job).stdout)
+    job = write("job.jdl", 'Parameters = {abc, d}; Rank = size("_PARAM_");')
+    assert gk("gk-match", "--rank", job).stdout == "local\t3\n"
+    quoted = gk("gk-match", "-", stdin='Requirements = "other.X > 1"', status=1)
+    assert "without quotes" in quoted.stderr
 
 
 def test_a_compound_job_has_a_folder_for_each_node(gk):

@@ -11,6 +11,7 @@ from gridkit.cli.edg.common import (
     edg_parser,
     job_ids,
     open_brokers,
+    wants_all,
     write_answer,
 )
 from gridkit.cli.job_commands import Answers
@@ -26,7 +27,7 @@ def main(argv: list[str]) -> int:
     add_job_ids(parser)
     options = parser.parse_intermixed_args(argv)
     brokers = open_brokers(options)
-    if options.all:
+    if wants_all(options):
         mine = [each for each in Answers(statuses(brokers, None)) if brokers.is_mine(each)]
         ids = [record["id"] for record in mine if not record["ended"]]
     else:

@@ -42,7 +42,9 @@ def add_job_ids(parser: Parser) -> None:
 
 
 def add_output(parser: Parser) -> None:
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the answer to this file")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=_answer_file, help="write the answer to this file"
+    )
 
 
 def add_period(parser: Parser) -> None:
@@ -67,6 +69,12 @@ def open_brokers(options: argparse.Namespace) -> Brokers:
         with open(options.logfile, "a", encoding="utf-8") as file:
             print(time.strftime("%F %T"), ascii(sys.argv), note, file=file)
     return brokers
+
+
+def wants_all(options: argparse.Namespace) -> bool:
+    if options.all and (options.input or options.ids):
+        raise BadInput("--all goes with neither job ids nor -i FILE")
+    return bool(options.all)
 
 
 def job_ids(options: argparse.Namespace) -> list[str]:
@@ -112,13 +120,17 @@ def write_answer(lines: Iterable[str], path: str | None) -> None:
     if not path:
         sys.stdout.writelines(text)
         return
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(text)
+
+
+def _answer_file(path: str) -> str:
     # Upstream's -o means an id file to edg-job-submit, so one is easily named here by mistake.
     if os.path.isfile(path):
         with open(path, "rb") as old:
             if ID_FILE_HEADING.encode() in old.readline(100):
                 raise BadInput(f"{path} holds job ids, which -o would overwrite; -i reads them")
-    with open(path, "w", encoding="utf-8") as file:
-        file.writelines(text)
+    return path
 
 
 def _moment(text: str) -> float:

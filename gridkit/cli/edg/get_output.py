@@ -6,7 +6,7 @@ import filecmp
 import getpass
 import os
 
-from gridkit.base.errors import EXIT_TRY_LATER, BadInput, printable
+from gridkit.base.errors import EXIT_NO, EXIT_TRY_LATER, BadInput, printable
 from gridkit.base.files import remove_file
 from gridkit.bundle.records import STREAMS
 from gridkit.cli.command import say
@@ -28,6 +28,7 @@ _NODE_MAP = "ids_nodes.map"
 def main(argv: list[str]) -> int:
     parser = edg_parser("get-output", "Fetch the output of jobs that have ended.")
     parser.add_argument("--dir", help="by default OutputStorage, or else the current folder")
+    parser.add_argument("--force", action="store_true", help="replace what is in the way")
     add_job_ids(parser)
     options = parser.parse_intermixed_args(argv)
     brokers = open_brokers(options)
@@ -37,15 +38,27 @@ def main(argv: list[str]) -> int:
         raise BadInput(f"OutputStorage is {printable(base)}, whose variable is not set; give --dir")
     answers = Answers(statuses(brokers, job_ids(options)))
     records = list(answers)
+    ended, lacking = {}, 0
     for record in records:
+        url = edg_id(record["id"])
         if not record["ended"]:
-            say(f"{edg_id(record['id'])} is {state_of(record)}: its output is not ready")
-    ended = {record["id"]: record for record in records if record["ended"]}
-    status = _fetch(brokers, ended, base) if ended else 0
-    return answers.exit_status or status or (EXIT_TRY_LATER if len(ended) < len(records) else 0)
+            say(f"{url} is {state_of(record)}: its output is not ready")
+            lacking = EXIT_TRY_LATER
+        elif record["state"] == "cancelled" and not record["started"]:
+            say(f"{url} was cancelled before it ran: it has no output")
+            lacking = lacking or EXIT_NO
+        else:
+            ended[record["id"]] = record
+            if record["state"] != "done":
+                say(f"warning: {url} is {state_of({**record, 'cleared': None})}")
+            for group in record["warnings"]:
+                note = ": ".join(filter(None, (group["cause"], group["detail"])))
+                say(f"warning: {url}: {printable(note)}")
+    status = _fetch(brokers, ended, base, force=options.force) if ended else 0
+    return answers.exit_status or status or lacking
 
 
-def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str) -> int:
+def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) -> int:
     folders = {
         job_id: os.path.abspath(f"{base}/{getpass.getuser()}_{split_id(job_id)[1]}")
         for job_id in jobs
@@ -68,7 +81,7 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str) -> int:
         )
         return delivered[-1]
 
-    answers = Answers(fetch(brokers, list(jobs), base, place, force=False))
+    answers = Answers(fetch(brokers, list(jobs), base, place, force=force))
     fetched = [record["id"] for record in answers]
     for folder in delivered:
         _drop_repeated_streams(folder)
@@ -88,7 +101,9 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str) -> int:
         ]
     if not answers.exit_status:
         write_answer(banner("JOB GET OUTPUT OUTCOME", ["", *lines]), None)
-        list(Answers(brokers.about(fetched, lambda to, ids: to.act("clear", ids))))
+        # Cleared would hide that a job was aborted or cancelled.
+        done = [each for each in fetched if state_of(jobs[each]).startswith("Done")]
+        list(Answers(brokers.about(done, lambda to, ids: to.act("clear", ids))))
     return answers.exit_status
 
 

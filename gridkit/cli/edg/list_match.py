@@ -7,6 +7,7 @@ from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.cli.edg.common import add_output, edg_parser, open_brokers, write_answer
 from gridkit.jobs.door import read_job
+from gridkit.jobs.sources import first_workunit
 from gridkit.render.edg import match_banner
 
 
@@ -19,6 +20,7 @@ def main(argv: list[str]) -> int:
     brokers = open_brokers(options)
     attributes = read_job(read_text(options.jdl, MAX_AD_SIZE), display_name(options.jdl))
     brokers.amend(attributes)
-    record = brokers.first_answer(lambda to: to.list_matches(attributes.ad))
+    ad = first_workunit(attributes.ad) if "Parameters" in attributes else attributes.ad
+    record = brokers.first_answer(lambda to: to.list_matches(ad))
     write_answer(match_banner(record, ranks=options.rank), options.output)
     return EXIT_OK if record["matches"] else EXIT_NO

@@ -9,6 +9,7 @@ from gridkit.cli.edg.common import (
     edg_parser,
     job_ids,
     open_brokers,
+    wants_all,
     write_answer,
 )
 from gridkit.cli.job_commands import Answers
@@ -30,7 +31,8 @@ def main(argv: list[str]) -> int:
     options = parser.parse_intermixed_args(argv)
     brokers = open_brokers(options)
     wanted = set(options.status or STATES).difference(options.exclude or ())
-    answers = Answers(statuses(brokers, None if options.all else job_ids(options), nodes=True))
+    ids = None if wants_all(options) else job_ids(options)
+    answers = Answers(statuses(brokers, ids, nodes=True))
     write_answer(
         (
             line

@@ -30,7 +30,8 @@ def main(argv: list[str]) -> int:
         chosen = choose(_ces_in(options.input), options)
         options.resource = chosen[0]
     # Opened first, so that no job is submitted whose id cannot be kept.
-    with open(options.output or os.devnull, "a+b") as id_file:
+    with open(options.output or os.devnull, "a+b", buffering=0) as id_file:
+        _check_id_file(id_file.fileno(), options.output)
 
         def announce(job_id: str) -> None:
             url = edg_id(job_id)
@@ -40,17 +41,30 @@ def main(argv: list[str]) -> int:
                 f" - {url}",
                 "",
             ]
-            print(
-                url if options.nomsg else "\n".join(banner("JOB SUBMIT OUTCOME", lines)), flush=True
-            )
-            size = os.fstat(id_file.fileno()).st_size
-            ends_a_line = not size or os.pread(id_file.fileno(), 1, size - 1) == b"\n"
-            before = f"{ID_FILE_HEADING}\n" if not size else "" if ends_a_line else "\n"
-            os.write(id_file.fileno(), f"{before}{url}\n".encode())
+            try:
+                _add_id(id_file.fileno(), url)
+            finally:  # neither place may lose the id because the other failed
+                shown = [url] if options.nomsg else banner("JOB SUBMIT OUTCOME", lines)
+                print(*shown, sep="\n", flush=True)
 
         attributes = {"SubmitTo": options.resource, "ExpiryTime": options.valid}
         Sending(brokers, options.jdl, [], attributes).submit(announce)
     return EXIT_OK
+
+
+def _check_id_file(descriptor: int, path: str) -> None:
+    """It starts with the heading or with an id. Anything else, such as the JDL, is a slip."""
+    if os.fstat(descriptor).st_size:
+        start = os.pread(descriptor, 200, 0).decode("utf-8-sig", "replace").lstrip()
+        if not re.match(rf"{ID_FILE_HEADING}|https://|\d{{8}}-\w{{13}}|$", start):
+            raise BadInput(f"{path} is not an id file, so -o will not add to it")
+
+
+def _add_id(descriptor: int, url: str) -> None:
+    size = os.fstat(descriptor).st_size
+    ends_a_line = not size or os.pread(descriptor, 1, size - 1) == b"\n"
+    before = f"{ID_FILE_HEADING}\n" if not size else "" if ends_a_line else "\n"
+    os.write(descriptor, f"{before}{url}\n".encode())
 
 
 def _ces_in(path: str) -> list[str]:
@@ -68,4 +82,6 @@ def _expiry(text: str) -> int:
     found = re.fullmatch(r"(\d{1,6}):([0-5]\d)", text, re.ASCII)
     if not found:
         raise argparse.ArgumentTypeError(f"{text!r} is not hh:mm")
+    if not int(found[1]) + int(found[2]):
+        raise argparse.ArgumentTypeError("must be at least 0:01")
     return int(time.time()) + int(found[1]) * 3600 + int(found[2]) * 60
