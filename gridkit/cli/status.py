@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_OK
+from gridkit.base.errors import EXIT_TRY_LATER, printable
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import Answers, add_ids, add_json, read_ids
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from gridkit.flow.status import Plain
+
+_WIDE = 110  # columns that a watch needs for the whole table
 
 
 def main(argv: list[str]) -> int:
@@ -33,7 +35,12 @@ def main(argv: list[str]) -> int:
     brokers = Brokers(options.broker)
     ids = read_ids(options.ids) if options.ids else None
     if options.watch:
-        return _watch(lambda: statuses(brokers, ids, waves=options.waves), local=brokers.is_local)
+        is_local = brokers.is_local and not any("@" in each for each in ids or ())
+        return _watch(
+            lambda: statuses(brokers, ids, waves=options.waves),
+            1 if is_local else 5,
+            details=ids is not None,
+        )
     return show_status(
         brokers, ids, workunits=options.workunits, waves=options.waves, as_json=options.json
     )
@@ -58,18 +65,27 @@ def show_status(
     )
 
 
-def _watch(look: Callable[[], Iterable[Plain]], *, local: bool) -> int:
+def _watch(look: Callable[[], Iterable[Plain]], pause: float, *, details: bool) -> int:
+    """It ends as a plain gk-status would."""
+    import signal
     import time
 
     from gridkit.jobs.job import is_settled
-    from gridkit.render.progress import LiveView
+    from gridkit.render.live import LiveView
 
-    view = LiveView()
-    while True:
-        answers = Answers(look())
-        # What is going on comes first, where it stays on the screen.
-        records = sorted(answers, key=is_settled)
-        view.show(list(status_lines(records, details=False)))
-        if answers.exit_status != EXIT_OK or all(map(is_settled, records)):
-            return answers.exit_status
-        time.sleep(1 if local else 5)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the screen is given back
+    records = list(look())
+    cut_off = False
+    with LiveView() as view:
+        while cut_off or not all(map(is_settled, records)):
+            errors = [printable(record["error"]) for record in records if "error" in record]
+            # What is going on comes first, where it stays on the screen.
+            jobs = sorted(
+                (record for record in records if "error" not in record),
+                key=lambda record: (bool(record["ended"]), not record["started"]),
+            )
+            view.show([*errors, *status_lines(jobs, details=False, narrow=view.size()[0] < _WIDE)])
+            time.sleep(pause)
+            records = list(look())
+            cut_off = any(record.get("exit") == EXIT_TRY_LATER for record in records)
+    return Answers(records).show(lambda jobs: status_lines(jobs, details=details), as_json=False)

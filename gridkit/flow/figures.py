@@ -172,14 +172,15 @@ class _Gathering:
             yield {"subproject": each.name, "unsent": level, "min": each.min, "max": each.max}
 
     def _axis(self) -> tuple[int, range]:
-        """The period, less the time before the first job."""
-        first = min((each.first_submitted for each in self._sums), default=self._since)
-        start = max(self._since, min(first, self._now - _SHORTEST_SPAN))
+        """The period, less the time before anything happened."""
+        first_run = trends.first_run(self._store, self._owner, self._since, self._now) or self._now
+        submitted = (each.first_submitted for each in self._sums)
+        start = max(self._since, min(first_run, self._now - _SHORTEST_SPAN, *submitted))
         step = next(each for each in _STEPS if self._now - start <= each * _MOST_STEPS + 1)
         return step, range(trends.slot_of(start, step), int(self._now) + 1, step)
 
     def _levels(self, pool: Plain, times: range, step: int) -> list[Plain]:
-        """None for a subproject that has had nothing unsent."""
+        """No rows for a subproject that has had nothing unsent."""
         name, owner = pool["subproject"], self._owner or EVERYONE
         changes = trends.levels_since(self._store, name, owner, times[0], step)
         changes.append((times[-1], pool["unsent"], pool["unsent"], pool["unsent"]))
@@ -204,7 +205,7 @@ class _Gathering:
         if (
             any(each.first_submitted < lately for each in could_run)
             and not self._running
-            and not trends.runs_since(self._store, None, int(lately), MINUTE)
+            and not trends.first_run(self._store, None, lately, self._now)
         ):
             why = f"no workunit has run for {_STALLED_AFTER // MINUTE} minutes; try gk-admin check"
             yield _trouble("stalled", None, "the site", why)

@@ -71,7 +71,7 @@ def unsent_chart(rows: Sequence[Plain], step: int, pool: Plain) -> str:
         + "".join(_tip(at, tip) for at, tip in enumerate(tips))
     )
     # MIN's figure gives way where it would run into another.
-    crowded = not 0.09 < pool["min"] / top < pool["max"] / top - 0.09
+    crowded = not 0.08 < pool["min"] / top < pool["max"] / top - 0.08
     rules = [
         (0, "0", ""),
         (pool["min"] / top, "" if crowded else _short(pool["min"]), "min"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 from gridkit.base.errors import printable
 from gridkit.render.text import counted, duration, indented, moment, ranges, rate, table
 
@@ -16,7 +18,8 @@ _TAIL_LINES = 10
 _MOST_CAUSES = 10
 
 
-def status_lines(records: Iterable[Plain], *, details: bool) -> Iterator[str]:
+def status_lines(records: Iterable[Plain], *, details: bool, narrow: bool = False) -> Iterator[str]:
+    """`narrow` gives up the id and the rate, so that the name fits on a small screen."""
     listed = list(records)
     if not listed:
         return
@@ -31,7 +34,9 @@ def status_lines(records: Iterable[Plain], *, details: bool) -> Iterator[str]:
         ">LEFT",
         "NAME",
     )
-    lines = table(headings, map(_status_row, listed))
+    kept = [not narrow or heading not in ("ID", ">RATE") for heading in headings]
+    rows = (list(compress(_status_row(record), kept)) for record in listed)
+    lines = table(list(compress(headings, kept)), rows)
     yield next(lines)
     for record, line in zip(listed, lines):
         yield line

@@ -74,27 +74,6 @@ class ProgressLine:
         )
 
 
-class LiveView:
-    """Lines that are redrawn on a terminal, and elsewhere printed when they change."""
-
-    def __init__(self) -> None:
-        self._shown: list[str] = []
-
-    def show(self, lines: list[str]) -> None:
-        if sys.stdout.isatty():
-            columns, rows = os.get_terminal_size(sys.stdout.fileno())
-            rows = max(3, rows or 24)
-            if len(lines) >= rows:
-                lines = [*lines[: rows - 2], f"and {len(lines) - rows + 2} more lines"]
-            lines = [line[: (columns or 80) - 1] for line in lines]
-            up = f"\x1b[{len(self._shown)}A" if self._shown else ""
-            sys.stdout.write(up + "".join(f"{line}\x1b[K\n" for line in lines) + "\x1b[J")
-        elif lines != self._shown:
-            sys.stdout.write("\n" * bool(self._shown) + "".join(f"{line}\n" for line in lines))
-        sys.stdout.flush()
-        self._shown = lines
-
-
 class TransferLine(ProgressLine):
     """Shown only once a transfer is large."""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+
 from gridkit.render.charts import clock, throughput_chart, unsent_chart, wave_chart
 from gridkit.render.markup import badge, bar, card, grid, nothing, number, text
 from gridkit.render.style import STYLE
@@ -15,7 +17,11 @@ if TYPE_CHECKING:
 
 _FIRST_TROUBLES = 6
 _MOST_TROUBLES = 200
-_MOST_WAVE_CHARTS = 6
+_MOST_WAVE_CHARTS = 4
+_GLOSSARY = (
+    "A run is one attempt at a workunit, or at one wave of it, and is good if it succeeded. "
+    "Unsent workunits have been made and have not started. Totals leave out erased jobs."
+)
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -28,7 +34,9 @@ def page_lines(figures: Plain) -> Iterator[str]:
     yield f'<title>{title}</title><link rel="icon" href="data:,">'
     yield f"<style>{STYLE}{_filter_rules(figures)}</style></head><body><main>"
     when = text(clock(figures["time"], "%d %b %Y, %H:%M %Z"))
-    yield f'<header><h1>{title}</h1><span class="faint">as of {when}</span></header>'
+    count = counted(figures["totals"][0]["jobs"], "job")
+    link = f' &middot; <a href="#jobs">{count}</a>' if figures["jobs"] else ""
+    yield f'<header><h1>{title}</h1><span class="faint">as of {when}{link}</span></header>'
     if figures["jobs"]:
         yield _attention(figures["attention"])
         yield _tiles(figures)
@@ -36,9 +44,12 @@ def page_lines(figures: Plain) -> Iterator[str]:
         yield _causes(figures["causes"])
         yield from _totals(figures)
         yield _cards(_waves(figures))
-        yield _jobs(figures)
+        yield f'<div id="jobs">{_jobs(figures)}</div>'
+        yield nothing(_GLOSSARY)
     else:
-        yield card("No jobs yet", nothing("Send one with gk-submit, and it will show here."))
+        yield card("No jobs", nothing("Send one with gk-submit, and it will show here."))
+        if any(row["good_runs"] or row["bad_runs"] for row in figures["throughput"]):
+            yield _cards(_history(figures))
     yield "</main></body></html>"
 
 
@@ -59,16 +70,20 @@ def _attention(troubles: list[Plain]) -> str:
     if not troubles:
         fine = "No job is held, waits for a match or has failed lately."
         return f'<div class="verdict done">{card("Nothing needs attention", nothing(fine))}</div>'
+    by_kind: dict[str, list[Plain]] = {}
+    for each in troubles:
+        by_kind.setdefault(each["kind"], []).append(each)
+    # The kinds take turns, so that many of one do not hide another.
+    in_turn = [each for turn in zip_longest(*by_kind.values()) for each in turn if each]
     lines = [
         f'<div class="trouble"><span>{badge(each["kind"])}</span><span>{_named(each)}</span>'
         f"<span>{text(each['reason'])}</span></div>\n"
-        for each in troubles[:_MOST_TROUBLES]
+        for each in in_turn[:_MOST_TROUBLES]
     ]
     body = "".join(lines[:_FIRST_TROUBLES])
     if rest := lines[_FIRST_TROUBLES:]:
         body += f"<details><summary>{len(rest)} more</summary>{''.join(rest)}</details>"
-    kinds = [each["kind"] for each in troubles]
-    note = ", ".join(f"{kinds.count(kind):,} {text(kind)}" for kind in dict.fromkeys(kinds))
+    note = ", ".join(f"{len(listed):,} {text(kind)}" for kind, listed in by_kind.items())
     return f'<div class="verdict failed">{card("Needs attention", body, note)}</div>'
 
 
@@ -80,7 +95,7 @@ def _tiles(figures: Plain) -> str:
         if row["state"] not in ("done", "failed", "cancelled")
     )
     tiles = (
-        ("", f"{unfinished:,}", f"unfinished of {counted(whole['jobs'], 'job')}"),
+        ("", f"{unfinished:,}", "unfinished jobs"),
         ("running", f"{whole['running']:,}", "workunits running"),
         ("", f"{whole['unsent']:,}", "unsent"),
         ("done", f"{whole['done']:,}", f"done of {whole['workunits']:,}"),
@@ -104,7 +119,7 @@ def _history(figures: Plain) -> Iterator[str]:
     good, bad = (sum(row[field] for row in rows) for field in ("good_runs", "bad_runs"))
     per = f"{step // 3600:d} h" if step >= 3600 else f"{step // 60:d} min"
     yield card(
-        f"Throughput <span class=faint>runs per {per.removeprefix('1 ')}</span>",
+        f"Throughput <span class='faint'>runs per {per.removeprefix('1 ')}</span>",
         throughput_chart(rows, step)
         if good or bad
         else nothing(f"No run has ended since {clock(rows[0]['time'])}."),
@@ -165,7 +180,12 @@ def _of_runs(noun: str, rows: list[Plain]) -> str:
     counts = {"running": ">~Running"} if noun == "CE" else {}
     counts.update(good_runs=">Good runs", bad_runs=">Bad runs")
     cells = (
-        [text(row["name"]), *(number(row[of]) for of in counts), _core_time(row)] for row in rows
+        [
+            text(row["name"]).replace("/", "/<wbr>"),
+            *(number(row[of]) for of in counts),
+            _core_time(row),
+        ]
+        for row in rows
     )
     table = grid((noun, *counts.values(), ">Core time"), (("", each) for each in cells))
     return card(f"By {noun.replace('App', 'app')}", table if rows else nothing("Nothing has run."))

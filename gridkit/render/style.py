@@ -15,11 +15,12 @@ header { display: flex; flex-wrap: wrap; gap: 2px 16px; align-items: baseline;
 h1, h2, p { margin: 0; overflow-wrap: anywhere }
 h1 { font-size: 22px }
 h2 { font-size: 15px }
-code { font: 12px ui-monospace, monospace; color: var(--faint); white-space: nowrap }
+code { font: 12px ui-monospace, monospace; color: var(--faint); display: inline-block }
 section, .tile { background: var(--card); border: 1px solid var(--line); border-radius: 8px;
   padding: 12px 16px; min-width: 0 }
 section > header { margin-bottom: 8px }
-summary { cursor: pointer; color: var(--busy); padding-top: 6px }
+a, summary { cursor: pointer; color: var(--busy) }
+summary { padding-top: 6px }
 .faint { color: var(--faint) }
 .done { --tone: var(--good) }
 .running, .level { --tone: var(--busy) }
@@ -41,7 +42,8 @@ summary { cursor: pointer; color: var(--busy); padding-top: 6px }
   background: var(--tone); border-radius: 2px }
 .key.min::before, .key.max::before { height: 3px; width: 14px; background: none;
   border-top: 2px dashed var(--tone); border-radius: 0 }
-.chart { padding: 10px 14px 22px 38px }
+.cards > section { display: flex; flex-direction: column }
+.chart { margin-top: auto; padding: 10px 14px 22px 38px }
 .chart > svg { display: block; width: 100%; height: 140px }
 svg { overflow: visible }
 svg text { fill: var(--faint); font-size: 11px }
@@ -51,7 +53,7 @@ rect { fill: var(--tone) }
 .tip { fill: var(--ink); opacity: 0 }
 .tip:hover { opacity: .1 }
 .under { fill: var(--busy); opacity: .08 }
-.band { fill: var(--busy); fill-opacity: .35; stroke: var(--busy);
+.band { fill: var(--busy); fill-opacity: .5; stroke: var(--busy); stroke-opacity: .45;
   vector-effect: non-scaling-stroke }
 .scroll { overflow: auto; max-height: 620px }
 table { width: 100%; border-spacing: 0 }

@@ -29,4 +29,4 @@ def _show(session: Session, as_lines: Callable[[Plain], Iterable[str]]) -> None:
     figures = session.service.figures(read_period(session.options.get("period")))
     if session.on_wire:
         as_lines = writer(["json"], None)
-    sys.stdout.writelines(f"{line}\n" for line in as_lines(figures))
+    sys.stdout.writelines(f"{session.discreet(line)}\n" for line in as_lines(figures))

@@ -16,6 +16,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 EVERYONE = ""  # the owner of a whole subproject's levels: the owners' lows do not add up to its low
 
 _KEPT = {MINUTE: DAY + HOUR, HOUR: 31 * DAY}
+_WHOSE = f"(?1 IS NULL OR {OWN})"
 _SERIES = "subproject = ?1 AND owner = ?2 AND step = ?3"
 # A level holds until the next row, so the last row before a time still counts.
 _IN_FORCE_AT = f"coalesce((SELECT max(slot) FROM levels WHERE {_SERIES} AND slot < ?4), 0)"
@@ -48,8 +49,16 @@ def count_runs(
 def runs_since(store: Store, owner: str | None, start: int, step: int) -> dict[int, list[int]]:
     """The runs that succeeded and that failed, by the start of each step."""
     sql = f"""SELECT slot / ?2 * ?2, sum(good), sum(bad) FROM throughput
-              WHERE step = ?3 AND slot >= ?4 AND (?1 IS NULL OR {OWN}) GROUP BY 1"""
+              WHERE step = ?3 AND slot >= ?4 AND {_WHOSE} GROUP BY 1"""
     return {slot: runs for slot, *runs in store.execute(sql, owner, step, _source(step), start)}
+
+
+def first_run(store: Store, owner: str | None, start: float, now: float) -> int | None:
+    """Roughly when the first run after `start` ended."""
+    step = MINUTE if now - start < _KEPT[MINUTE] else HOUR
+    sql = f"SELECT min(slot) FROM throughput WHERE step = ?2 AND slot >= ?3 AND {_WHOSE}"
+    slot: int | None = store.value(sql, owner, step, slot_of(start, step))
+    return slot
 
 
 def save_level(
