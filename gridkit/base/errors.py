@@ -23,6 +23,13 @@ class BadInput(GridError):
     exit_status = EXIT_BAD_INPUT
 
 
+class NoBroker(BadInput):
+    def __init__(self) -> None:
+        super().__init__(
+            "no broker is configured; set GRIDKIT_BROKER=user@host, or see gridkit-remote(7)"
+        )
+
+
 class TryLater(GridError):
     """Nothing is wrong with the request, and it may work later."""
 
@@ -50,6 +57,10 @@ class SourceError(BadInput):
         excerpt = printable(text[left:right].rstrip("\r").replace("\t", " "))
         caret = " " * (offset - left) + "^"
         super().__init__(f"{filename}:{self.line}:{self.column}: {cause}\n{excerpt}\n{caret}")
+
+
+# The brokers that have answered this process. Nothing is sure about what they have sent.
+brokers_heard: list[str] = []
 
 
 def error_for(exit_status: int, message: str) -> GridError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import BadInput, GridError, TryLater
+from gridkit.base.errors import BadInput, GridError, NoBroker, TryLater
 from gridkit.cli.command import Parser, say
 from gridkit.client import places
 from gridkit.client.address import LOCAL, full_id, normal_address, split_id
@@ -63,7 +63,7 @@ class Brokers:
                 from gridkit.flow.service import Service
                 from gridkit.flow.site import Site
             except ModuleNotFoundError:  # only the client's package is installed
-                raise BadInput("no broker is configured; see gridkit-remote(7)") from None
+                raise NoBroker from None
             self._local = Service(Site())
         return self._local
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_OK, BadInput, GridError, NotAllowed
+from gridkit.base.errors import EXIT_OK, GridError, NoBroker, NotAllowed
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import Answers, act, add_json, priority_number, read_ids
@@ -140,7 +140,5 @@ def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[Namespace, Brokers, 
 def _brokers(options: Namespace, nick: str | None) -> Brokers:
     brokers = Brokers(options.broker, nick=nick)
     if brokers.is_local:
-        raise BadInput(
-            "no broker is configured; set GRIDKIT_BROKER=user@host, or see gridkit-remote(7)"
-        )
+        raise NoBroker
     return brokers

@@ -85,10 +85,15 @@ def _matcher(args: Namespace) -> Matcher | RemoteMatcher:
 
 
 def _catalogue(path: str | None) -> Catalogue:
-    from gridkit.broker.catalogue import read_catalogue
-    from gridkit.flow.replicas import site_catalogue
+    from gridkit.broker.catalogue import Catalogue, read_catalogue
 
-    return site_catalogue() if path is None else read_catalogue(path)
+    if path is not None:
+        return read_catalogue(path)
+    try:
+        from gridkit.flow.replicas import site_catalogue
+    except ModuleNotFoundError:  # only the client's package is installed
+        return Catalogue(fault="name a replica catalogue with --catalogue")
+    return site_catalogue()
 
 
 class _Report:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
+from gridkit.base.errors import NoBroker
 from gridkit.base.text import display_name
 from gridkit.broker.snapshot import load_resources
 from gridkit.cli.command import say
-from gridkit.flow.information import site_lists
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,11 +19,17 @@ _MOST_PROBLEMS = 20
 def open_resources(path: str | None) -> Resources:
     """The CEs in a file, or else the site's, under the VOs' site lists."""
     if path is None:
-        from gridkit.flow.site_resources import site_resources
-
+        try:
+            from gridkit.flow.site_resources import site_resources
+        except ModuleNotFoundError:  # only the client's package is installed
+            raise NoBroker from None
         return site_resources()[0]
     resources = load_resources(path)
     warn_of_problems(resources, path)
+    try:
+        from gridkit.flow.information import site_lists
+    except ModuleNotFoundError:
+        return resources
     return site_lists().applied_to(resources)
 
 

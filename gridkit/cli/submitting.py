@@ -58,6 +58,7 @@ class Sending:
         if not self._brokers.is_local:
             self._to_remote("submit", announce, token)
             return
+        site = self._brokers.local().site  # first, since it says so if there is no server here
         from gridkit.flow.site import local_user
         from gridkit.flow.submit import accept
         from gridkit.jobs.job import job_id_for
@@ -65,7 +66,7 @@ class Sending:
         if token:
             self._chosen["id"] = job_id_for(str(self._chosen.get("owner") or local_user()), token)
         submission = self.checked_locally()
-        accept(self._brokers.local().site, submission)
+        accept(site, submission)
         announce(submission.job.id)
 
     def check(self) -> None:
@@ -75,9 +76,10 @@ class Sending:
             self._to_remote("check", lambda _: None, None)
 
     def checked_locally(self) -> Submission:
+        site = self._brokers.local().site
         from gridkit.flow import submit
 
-        site, job = self._brokers.local().site, submit.new_local_job(**self._chosen)
+        job = submit.new_local_job(**self._chosen)
         submission = submit.check_local(site, job, self._path, self._files, self._amend)
         _warn(submission.warnings)
         return submission
