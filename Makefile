@@ -1,40 +1,82 @@
-# Development tools are installed under .tools/, without root.
 PYTHON ?= python3
+PREFIX ?= /usr/local
+# The path for the #! lines. By default it is PYTHON's own, and in the RPMs /usr/bin/python3.
+INTERPRETER ?=
+DIST ?= dist
+
+# Development tools are installed under .tools/, without root.
 TOOLS ?= .tools
 VENV ?= $(TOOLS)/venv
 BENCH ?=
+# The tests mostly wait for the commands that they start.
+TEST_JOBS ?= 3
 
 RUFF = ruff==0.17.8
 MYPY = mypy==2.5.0
 PIP = $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
+PYTEST = $(VENV)/bin/python -m pytest
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gridkit/__init__.py)
 
 unexport PYTHONDONTWRITEBYTECODE
 
 SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk packages boinc)
+# One pytest for each part, the longest first. The last has all that the others leave.
+TEST_FOLDERS = tests/flow tests/node tests/client tests/shell
+TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS) rest)
 
-.PHONY: test $(SERVER_TESTS) lint bench clean
+.PHONY: test $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
 
 test: $(VENV)/bin/pytest
-	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+ifdef PYTEST_FLAGS
+	$(PYTEST) $(PYTEST_FLAGS)
+else
+	@$(MAKE) --no-print-directory --keep-going --output-sync --jobs $(TEST_JOBS) $(TEST_PARTS)
+	@echo "Every part has passed."
+endif
+
+$(addprefix part-,$(TEST_FOLDERS)): part-%:
+	$(PYTEST) --quiet $*
+
+part-rest:
+	$(PYTEST) --quiet $(addprefix --ignore=,$(TEST_FOLDERS))
 
 # Each needs root or a real server, and fails without it. test-boinc needs BOINC_PROJECT=DIR.
 $(SERVER_TESTS): test-%: $(VENV)/bin/pytest
-	$(VENV)/bin/python -m pytest -m $* $(PYTEST_FLAGS)
+	$(PYTEST) -m $* --no-skips $(PYTEST_FLAGS)
 
 lint: $(VENV)/bin/ruff $(VENV)/bin/mypy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-bench: $(VENV)/bin/python $(TOOLS)/classads $(TOOLS)/hyperqueue
+bench: $(VENV)/bin/python $(TOOLS)/classads $(TOOLS)/hyperqueue $(TOOLS)/gitolite
 	$(VENV)/bin/python -m compileall -q gridkit
 	GRIDKIT_TOOLS=$(abspath $(TOOLS)) $(VENV)/bin/python tests/bench/run.py $(BENCH)
 
-clean:
-	rm -rf $(TOOLS) build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache
+install:
+	$(PYTHON) -B conf/packaging/install.py --destdir="$(DESTDIR)" --prefix="$(PREFIX)" \
+	    --interpreter="$(INTERPRETER)"
 
+# For EL8: make rpm INTERPRETER=/usr/bin/python3.9
+rpm:
+	top=$$(mktemp -d) && trap 'rm -rf "$$top"' EXIT && mkdir -p "$(DIST)" && \
+	tar -czf "$$top/gridkit-$(VERSION).tar.gz" --transform 's,^,gridkit-$(VERSION)/,' \
+	    --exclude __pycache__ bin gridkit conf man Makefile README.md CHANGELOG.md && \
+	MAKEFLAGS= rpmbuild --quiet -bb conf/packaging/gridkit.spec \
+	    --define "_topdir $$top" --define "_sourcedir $$top" --define "_tmppath $$top" \
+	    --define "gridkit_version $(VERSION)" \
+	    --define "interpreter $(or $(INTERPRETER),/usr/bin/python3)" && \
+	mv "$$top"/RPMS/noarch/*.rpm "$(DIST)"
+
+clean:
+	rm -rf $(TOOLS) dist .mypy_cache .pytest_cache .ruff_cache
+
+# Debian's Python has no ensurepip without python3-venv, so there its own pip supplies one.
 $(VENV)/bin/python:
-	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+	$(PYTHON) -m venv --without-pip $(VENV)
+	$@ -m ensurepip > /dev/null 2>&1 || \
+	    $(PYTHON) -m pip --quiet install --target $(VENV)/lib/python3*/site-packages pip || \
+	    { rm -rf $(VENV); exit 1; }
 
 $(VENV)/bin/pytest: | $(VENV)/bin/python
 	$(PIP) install 'pytest>=8'
@@ -47,3 +89,7 @@ $(TOOLS)/classads:
 
 $(TOOLS)/hyperqueue: | $(VENV)/bin/python
 	$(PIP) install --target $@ hyperqueue
+
+$(TOOLS)/gitolite:
+	mkdir -p $(TOOLS)
+	cd $(TOOLS) && apt-get download gitolite3 && dpkg -x gitolite3_*.deb gitolite && rm gitolite3_*.deb
