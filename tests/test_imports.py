@@ -1,0 +1,66 @@
+"""Imports between the packages run one way, and nothing comes from outside the standard library."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+# A package may also import whatever its imports may.
+MAY_IMPORT = {
+    "base": [],
+    "classad": ["base"],
+    "broker": ["classad"],
+    "bundle": ["base"],
+    "jobs": ["classad", "bundle"],
+    "state": ["jobs"],
+    "node": ["classad", "bundle"],
+    "backends": ["node"],
+    "flow": ["broker", "state", "backends"],
+    "render": ["base"],
+    "shell": ["flow", "render"],
+    "client": ["jobs"],
+    "cli": ["shell", "client"],
+}
+PACKAGES = sorted(path.parent.name for path in ROOT.glob("gridkit/*/__init__.py"))
+
+
+def below(package):
+    return {package}.union(*map(below, MAY_IMPORT[package]))
+
+
+def imports(path, *, for_types=True):
+    """Every dotted name that a file imports, wherever it does so."""
+    pending = [ast.parse(path.read_bytes())]
+    for node in pending:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path}:{node.lineno}: a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif for_types or not isinstance(node, ast.If) or ast.unparse(node.test) != "TYPE_CHECKING":
+            pending += ast.iter_child_nodes(node)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_imports_only_those_below_it(package):
+    forbidden = tuple(f"gridkit.{other}." for other in set(PACKAGES) - below(package))
+    upward = [
+        f"{path.relative_to(ROOT)}: {name}"
+        for path in ROOT.glob(f"gridkit/{package}/**/*.py")
+        for name in imports(path)
+        if f"{name}.".startswith(forbidden)
+    ]
+    assert upward == []
+
+
+def test_the_product_imports_only_the_standard_library():
+    files = [*ROOT.glob("gridkit/**/*.py"), *ROOT.glob("bin/*")]
+    names = {name.partition(".")[0] for path in files for name in imports(path, for_types=False)}
+    # With -I and -S, the standard library is all that Python can find.
+    probe = (
+        "import sys, importlib.util as u; print(*(x for x in sys.argv[1:] if not u.find_spec(x)))"
+    )
+    lacking = subprocess.check_output([sys.executable, "-ISc", probe, *names], text=True)
+    assert lacking.split() == ["gridkit"]
