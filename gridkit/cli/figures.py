@@ -26,8 +26,8 @@ def add_figure_options(parser: Parser) -> None:
     add_broker_option(parser)
 
 
-def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]]) -> int:
-    content = "".join(f"{line}\n" for line in as_lines(_gather(options)))
+def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]], *, brief: bool) -> int:
+    content = "".join(f"{line}\n" for line in as_lines(_gather(options, brief=brief)))
     if options.output in (None, "-"):
         sys.stdout.write(content)
     else:
@@ -35,14 +35,14 @@ def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]]) -> i
     return EXIT_OK
 
 
-def _gather(options: Namespace) -> Plain:
+def _gather(options: Namespace, *, brief: bool) -> Plain:
     period = read_period(options.period)
     brokers = Brokers(options.broker, nick=options.scientist)
     if len(brokers.addresses) > 1:
         raise BadInput("several brokers are configured, so choose one with --broker")
     if brokers.is_local and options.scientist is not None:
-        return brokers.local().seen_by(options.scientist).figures(period)
-    return brokers.service(brokers.addresses[0]).figures(period)
+        return brokers.local().seen_by(options.scientist).figures(period, brief=brief)
+    return brokers.service(brokers.addresses[0]).figures(period, brief=brief)
 
 
 def _replace(path: str, data: bytes) -> None:

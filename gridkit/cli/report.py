@@ -10,4 +10,4 @@ from gridkit.render.report import page_lines
 def main(argv: list[str]) -> int:
     parser = Parser("gk-report", "Write the site's figures as one self-contained HTML page.")
     add_figure_options(parser)
-    return publish(parser.parse_args(argv), page_lines)
+    return publish(parser.parse_args(argv), page_lines, brief=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gridkit.cli.command import Parser
 from gridkit.cli.figures import add_figure_options, publish
-from gridkit.render.stats import FORMS, TABLES, writer
+from gridkit.render.stats import FORMS, TABLES, is_brief, writer
 
 
 def main(argv: list[str]) -> int:
@@ -16,4 +16,4 @@ def main(argv: list[str]) -> int:
     parser.add_argument("table", nargs="?", metavar="TABLE", help=", ".join(TABLES))
     options = parser.parse_args(argv)
     forms = [form for form in FORMS if getattr(options, form)]
-    return publish(options, writer(forms, options.table))
+    return publish(options, writer(forms, options.table), brief=is_brief(forms, options.table))

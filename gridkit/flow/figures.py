@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from gridkit.flow.status import Plain
     from gridkit.state.jobs import JobRow
 
-MOST_JOBS = 5000
-
+_MOST_JOBS = 5000
 _MOST_CAUSES = 10
 _MOST_WAVES = 60
 _MOST_STEPS = 144
@@ -45,10 +44,13 @@ _KNOWN = {
 }
 
 
-def gather(site: Site, owner: str | None, period: int) -> Plain:
-    """With `owner`, nothing of anyone else's is in them."""
+def gather(site: Site, owner: str | None, period: int, *, brief: bool = False) -> Plain:
+    """With `owner`, nothing of anyone else's is in them.
+
+    With `brief`, the jobs that have ended are listed only if they need attention.
+    """
     site.admit()
-    return _Gathering(site, owner, period).figures()
+    return _Gathering(site, owner, period).figures(brief=brief)
 
 
 class _Gathering:
@@ -72,12 +74,12 @@ class _Gathering:
         ]
         self._sums = totals.of_jobs(store, owner)
 
-    def figures(self) -> Plain:
+    def figures(self, *, brief: bool) -> Plain:
         store, name = self._store, os.uname().nodename
         states: Counter[str] = Counter()
         for each in self._sums:
             states[each.state] += each.jobs
-        rows = totals.foremost_jobs(store, self._owner, MOST_JOBS)
+        rows = totals.foremost_jobs(store, self._owner, _MOST_JOBS, self._since if brief else None)
         jobs = list(self._jobs(rows))
         # The store learns that a job has started only from its first result.
         for row, job in zip(rows, jobs):
@@ -200,15 +202,9 @@ class _Gathering:
         """What is for the administrator to mend."""
         if self._owner:
             return
-        lately = self._now - _STALLED_AFTER
-        could_run = [each for each in self._sums if each.state in ("queued", "running")]
-        if (
-            any(each.first_submitted < lately for each in could_run)
-            and not self._running
-            and not trends.first_run(self._store, None, lately, self._now)
-        ):
-            why = f"no workunit has run for {_STALLED_AFTER // MINUTE} minutes; try gk-admin check"
-            yield _trouble("stalled", None, "the site", why)
+        if self._is_stalled():
+            why = f"no result has come in for {_STALLED_AFTER // MINUTE} minutes"
+            yield _trouble("stalled", None, "the site", f"{why}; try gk-admin check")
         for ce in self._ces:
             if ce.rested_until > self._now:
                 yield _trouble("rested", None, ce.name, f"this CE failed {ce.strikes} in a row")
@@ -217,6 +213,20 @@ class _Gathering:
                 fate = "will be tried again" if notice.due else "was given up"
                 why = f"the notification {notice.name} failed and {fate}; see gk-log"
                 yield _trouble("unnotified", job.id, job.name, why)
+
+    def _is_stalled(self) -> bool:
+        """Long workunits are no stall, but results that nobody collects are."""
+        lately = self._now - _STALLED_AFTER
+        could_run = (each for each in self._sums if each.state in ("queued", "running"))
+        if not any(each.first_submitted < lately for each in could_run):
+            return False
+        if trends.first_run(self._store, None, lately, self._now):
+            return False
+        reports = (path for bundle, _ in self._running for path in bundle.folder.report_paths())
+        try:
+            return not self._running or any(os.lstat(path).st_mtime < lately for path in reports)
+        except FileNotFoundError:
+            return False  # collected just now
 
     def _job_troubles(self, jobs: list[Plain]) -> Iterator[Plain]:
         for job in jobs:

@@ -12,7 +12,7 @@ from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, p
 from gridkit.flow import status
 from gridkit.flow.site import Site, UnknownJob, local_user
 from gridkit.jobs.job import is_job_id, is_settled
-from gridkit.state import registry
+from gridkit.state import jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,10 +125,10 @@ class Service:
                 everything = name in whole or not names
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
-    def figures(self, period: int) -> Plain:
+    def figures(self, period: int, *, brief: bool) -> Plain:
         from gridkit.flow.figures import gather
 
-        return gather(self.site, self._owner, period)
+        return gather(self.site, self._owner, period, brief=brief)
 
     def seen_by(self, nick: str) -> Service:
         return Service(self.site, registry.get(self._store, registry.Scientist, nick).nick)
@@ -194,6 +194,8 @@ class Service:
                 raise NotAllowed(f"{job_id} is {_IMPOSED}")
             note = actions[action](job_id)
             if action == "cancel":
+                if self._owner and job.reason == _IMPOSED:  # or retry would get round the hold
+                    jobs.change(self._store, site.look_up(job_id), reason=_IMPOSED)
                 stopped.append(site.look_up(job_id))
             yield {"id": job_id, "note": note or ""}
 

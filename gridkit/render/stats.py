@@ -80,6 +80,11 @@ def writer(forms: list[str], name: str | None) -> Callable[[Plain], Iterable[str
     return (lambda figures: _table_lines(name, figures[name])) if name else _overview_lines
 
 
+def is_brief(forms: list[str], name: str | None) -> bool:
+    """Whether what was asked for can do without a row for every job."""
+    return name not in ("jobs", "waves") if name else "json" not in forms
+
+
 def _overview_lines(figures: Plain) -> Iterator[str]:
     counts = [f"{row['jobs']:,} {row['state']}" for row in figures["states"] if row["jobs"]]
     yield printable(f"Jobs: {', '.join(counts) or 'none'}")

@@ -33,16 +33,15 @@ summary { padding-top: 6px }
   padding: 6px 0; border-top: 1px solid var(--line); overflow-wrap: anywhere }
 .badge { color: var(--tone, var(--faint)); border: 1px solid; border-radius: 10px; padding: 0 8px;
   font-size: 12px; font-weight: 600; white-space: nowrap }
-.tiles, .cards { display: grid; gap: 14px }
-.tiles { grid-template-columns: repeat(6, minmax(0, 1fr)) }
+.tiles { display: grid; gap: 14px; grid-template-columns: repeat(6, minmax(0, 1fr)) }
 .tile b { display: block; font-size: 22px; color: var(--tone); overflow-wrap: anywhere }
-.cards { grid-template-columns: repeat(auto-fit, minmax(min(100%, 480px), 1fr)) }
+.cards { display: flex; flex-wrap: wrap; gap: 14px }
 .key { margin-left: 10px; white-space: nowrap }
 .key::before { content: ""; display: inline-block; width: 9px; height: 9px; margin-right: 4px;
   background: var(--tone); border-radius: 2px }
 .key.min::before, .key.max::before { height: 3px; width: 14px; background: none;
   border-top: 2px dashed var(--tone); border-radius: 0 }
-.cards > section { display: flex; flex-direction: column }
+.cards > section { flex: 1 1 480px; display: flex; flex-direction: column }
 .chart { margin-top: auto; padding: 10px 14px 22px 38px }
 .chart > svg { display: block; width: 100%; height: 140px }
 svg { overflow: visible }
@@ -73,7 +72,7 @@ label.badge { display: inline-block; margin: 0 6px 8px 0; padding: 3px 10px; bor
   cursor: pointer }
 input:checked + label { background: var(--tone); border-color: var(--tone); color: var(--card) }
 input:focus-visible + label { outline: 2px solid var(--busy); outline-offset: 1px }
-@media (max-width: 1000px) {
+@media (max-width: 1080px) {
   .wide { display: none }
   .tiles { grid-template-columns: repeat(3, minmax(0, 1fr)) } }
 @media (max-width: 560px) {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from gridkit.render.stats import FORMS, read_period, writer
+from gridkit.render.stats import FORMS, is_brief, read_period, writer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,16 +17,17 @@ if TYPE_CHECKING:
 def report(session: Session) -> None:
     from gridkit.render.report import page_lines
 
-    _show(session, page_lines)
+    _show(session, page_lines, brief=False)
 
 
 def stats(session: Session) -> None:
     forms = [form for form in FORMS if form in session.options]
-    _show(session, writer(forms, next(iter(session.operands), None)))
+    table = next(iter(session.operands), None)
+    _show(session, writer(forms, table), brief=is_brief(forms, table))
 
 
-def _show(session: Session, as_lines: Callable[[Plain], Iterable[str]]) -> None:
-    figures = session.service.figures(read_period(session.options.get("period")))
+def _show(session: Session, as_lines: Callable[[Plain], Iterable[str]], *, brief: bool) -> None:
+    figures = session.service.figures(read_period(session.options.get("period")), brief=brief)
     if session.on_wire:
         as_lines = writer(["json"], None)
     sys.stdout.writelines(f"{session.discreet(line)}\n" for line in as_lines(figures))

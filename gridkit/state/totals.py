@@ -92,14 +92,21 @@ def of_causes(store: Store, owner: str | None, limit: int) -> list[CauseSums]:
     return store.all(CauseSums, sql, owner, limit)
 
 
-def foremost_jobs(store: Store, owner: str | None, limit: int) -> list[JobRow]:
-    """Those that stand still, those that run, those that queue, and then the latest to end."""
+def foremost_jobs(
+    store: Store, owner: str | None, limit: int, failed_since: float | None
+) -> list[JobRow]:
+    """Those that stand still, those that run, those that queue, and then the latest to end.
+
+    With `failed_since`, no other job that has ended is among them.
+    """
+    wanted = "(?3 IS NULL OR ended IS NULL OR state = 'failed' AND ended >= ?3)"
     order = """CASE state WHEN 'held' THEN 0 WHEN 'waiting' THEN 1 WHEN 'running' THEN 2
                WHEN 'queued' THEN 3 ELSE 4 END, ended DESC, submitted"""
     sql = f"""SELECT * FROM jobs WHERE key IN (
-                  SELECT key FROM jobs WHERE {_visible_to(owner)} ORDER BY {order} LIMIT ?2
+                  SELECT key FROM jobs WHERE {_visible_to(owner)} AND {wanted}
+                  ORDER BY {order} LIMIT ?2
               ) ORDER BY {order}"""
-    return store.all(JobRow, sql, owner, limit)
+    return store.all(JobRow, sql, owner, limit, failed_since)
 
 
 def _visible_to(owner: str | None) -> str:

@@ -94,6 +94,7 @@ def test_the_figures_are_what_happened(site):
     assert [row["kind"] for row in figures["attention"]] == ["waiting", "failed", "failed"]
     overview = run_command("gk-stats").stdout
     assert overview.startswith("Jobs: 1 waiting, 1 done, 2 failed\n")
+    assert records("gk-stats", "attention") == figures["attention"]
     assert re.search(r"\napp +lab/picky[- ]+8 +3 ", overview)
 
 
