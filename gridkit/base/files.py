@@ -6,6 +6,7 @@ import os
 import stat
 
 _MOST_SEPARATE_SYNCS = 32
+_LONGEST_DESCENT = 500  # bytes of a path, below the top of a tree that is being removed
 
 
 def write_atomically(path: str, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
@@ -70,6 +71,11 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def is_shallow(relative: str) -> bool:
+    """Whether a result with this path can be moved to any folder, and sent in an archive."""
+    return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45
+
+
 def remove_file(path: str) -> None:
     """Remove a file unless it is gone already."""
     try:
@@ -94,7 +100,34 @@ def remove_tree(path: str) -> None:
                 continue
             if mode & 0o700 != 0o700:
                 os.chmod(current, 0o700)
+            if len(os.fsencode(current[len(path) :])) > _LONGEST_DESCENT:
+                # What is further down may have a path too long for any system call.
+                nearer = f"{path}/.{os.urandom(8).hex()}"
+                os.rename(current, nearer)
+                current = nearer
             pending.append((current, True))
             pending += [(f"{current}/{name}", False) for name in os.listdir(current)]
         except FileNotFoundError:
             pass
+
+
+def copy_tree(source: str, target: str) -> None:
+    """Copy plain files and folders with their modes and times. What vanishes is left out."""
+    import shutil
+
+    pending = [(source, target, False)]
+    while pending:
+        source, target, filled = pending.pop()
+        try:
+            mode = os.lstat(source).st_mode
+            if filled:
+                shutil.copystat(source, target)
+            elif stat.S_ISDIR(mode):
+                os.mkdir(target)
+                pending.append((source, target, True))
+                pending += [(f"{source}/{n}", f"{target}/{n}", False) for n in os.listdir(source)]
+            elif stat.S_ISREG(mode):
+                shutil.copy2(source, target)
+        except FileNotFoundError:
+            if os.path.lexists(source):
+                raise

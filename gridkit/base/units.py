@@ -21,3 +21,11 @@ def parse_size(text: str) -> int:
     if not found:
         raise ValueError(f"{text!r} is not a size such as 500M or 2G")
     return min(int(float(found[1]) * (1 << 10 * " KMGT".index(found[2] or " "))), 2**62)
+
+
+def parse_megabytes(text: str) -> int:
+    """MiB of memory, from `500` of them, `500M` or `2G`. Raises ValueError."""
+    size = parse_size(f"{text.strip()}M" if text.strip()[-1:].isdigit() else text)
+    if size < 1 << 20:
+        raise ValueError(f"{text!r} is less than a megabyte")
+    return -(-size >> 20)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^'"\\]+""", re.DOTALL)
-_UNQUOTED_SYNTAX = re.compile(r"[|&;<>()$`*?[\n]|(?<!\S)[#~]")
+_UNQUOTED_SYNTAX = re.compile(r"[|&;<>()$`*?\[]|(?<!\S)[#~]")
 _ONLY_WORDS = re.compile(r"[ !#-&(-\[\]-~]*").fullmatch
 
 
@@ -24,6 +24,9 @@ def split_words(text: str) -> list[str]:
 class CommandLine:
     def __init__(self, text: str, placeholders: Placeholders, *, may_use_shell: bool) -> None:
         """Raises ValueError for a quote that is not closed."""
+        if "\n" in text:  # a long line that was wrapped, not a second command
+            split_words(text)
+            text = "".join(map(_unwrapped, _PIECE.findall(text)))
         self._text = text
         self._placeholders = placeholders
         self._words = split_words(text)
@@ -60,6 +63,10 @@ class CommandLine:
         by_quote = {"'": in_single, '"': in_double}
         fill = self._placeholders.fill
         return "".join(fill(piece, by_quote.get(piece[0], bare)) for piece in self._pieces)
+
+
+def _unwrapped(piece: str) -> str:
+    return piece if piece[0] in "'\"" else "" if piece == "\\\n" else piece.replace("\n", " ")
 
 
 def _holds_syntax(piece: str) -> bool:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     Locate = Callable[[str, str], BadInput]
 
+_MOST_MEGABYTES = 1 << 28  # more is a count of bytes, such as 2G without its quotes
+
 
 class Attributes:
     """`locate(name, cause)` makes the error for an attribute."""
@@ -60,6 +62,17 @@ class Attributes:
 
         try:
             return parse_duration(self.text(name))
+        except ValueError as error:
+            raise self.error(name, f"{name}: {error}") from None
+
+    def megabytes(self, name: str) -> int:
+        """MiB, from a number of them or a string such as "2G". 0 if absent."""
+        if name not in self.ad or type(self._value(name)) is not str:
+            return self.integer(name, 0, 1, _MOST_MEGABYTES)
+        from gridkit.base.units import parse_megabytes
+
+        try:
+            return parse_megabytes(self.text(name))
         except ValueError as error:
             raise self.error(name, f"{name}: {error}") from None
 

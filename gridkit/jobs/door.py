@@ -88,6 +88,8 @@ class Door:
         kind = attributes.text("Type", "collection" if "Nodes" in attributes else "job").lower()
         if kind not in ("job", "collection", "dag"):
             raise attributes.error("Type", 'Type must be "job", "collection" or "dag"')
+        if kind == "job" and "Nodes" in attributes and attributes.ad["Nodes"].children():
+            raise attributes.error("Type", 'a job with Nodes has the Type "collection" or "dag"')
         self._read_job_settings(attributes, filename)
         installed = self._subproject(attributes)
         self._amend(attributes)
@@ -187,6 +189,7 @@ class Door:
             if name in whole:
                 raise whole.error(name, f"a collection or DAG has no {name} of its own")
         nodes = read_nodes(whole, self._sandbox)
+        self._warnings += support.review_levels(whole, [node.attributes for node in nodes])
         job.ad = unparse(ClassAd())
         for node in nodes:
             attributes = node.attributes

@@ -22,6 +22,18 @@ def stored_path(path: str) -> str:
     return normal
 
 
+def node_output(entry: str) -> tuple[str, str]:
+    """The node, in lower case, and the file of a FROM_NODE entry. The file is "" if unsound."""
+    node, _, name = entry.removeprefix(FROM_NODE).partition("/")
+    is_sound = name not in (".", "..") and "/" not in name and "*" not in name
+    return node.replace(".", "_").lower(), name if is_sound else ""
+
+
+def as_path(path: str) -> str:
+    """An entry for this path that cannot be taken for another node's output."""
+    return f"./{path}" if path.startswith(FROM_NODE) else path
+
+
 def has_wildcards(entry: str) -> bool:
     return not _WILDCARDS.isdisjoint(entry)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from fnmatch import fnmatchcase
 
 from gridkit.base.errors import BadInput, did_you_mean
 from gridkit.base.text import read_text
+from gridkit.bundle.records import STREAMS
 from gridkit.classad import MAX_AD_SIZE, ClassAd, Expr, parse_ad, rewrite, to_expression, unparse
-from gridkit.classad.tree import List, Record, Reference, Select
+from gridkit.classad.tree import List, Literal, Record, Reference, Select
 from gridkit.jobs.attributes import Attributes
-from gridkit.jobs.inputs import FROM_NODE
+from gridkit.jobs.inputs import FROM_NODE, node_output
 from gridkit.jobs.placeholders import text_of
 from gridkit.jobs.support import is_standard
 
@@ -28,6 +30,7 @@ _INHERITED = {
         for name in (
             *("Requirements", "Rank", "InputSandbox", "InputSandboxBaseURI", "FuzzyRank"),
             *("VirtualOrganisation", "VOMS_FQAN", "SubmitTo", "Deadline", "RetryOnFailure"),
+            *("fuzzy_factor", "MyProxyServer"),
         )
     },
     "RetryCount": "DefaultNodeRetryCount",
@@ -40,6 +43,7 @@ class Node:
         self.name = name
         self.folder = folder  # of its own file, if it has one
         self.after: set[int] = set()
+        self.wants: list[tuple[int, str]] = []  # other nodes' places, and files of theirs
         in_file = ad.error_at if folder is not None else None
 
         def locate(attribute: str, cause: str) -> BadInput:
@@ -63,6 +67,8 @@ def read_nodes(whole: Attributes, sandbox: Sandbox) -> list[Node]:
     _add_dependencies(whole, nodes, places)
     for node in nodes:
         _inherit(node, whole, nodes, places)
+    for node in nodes:
+        _check_wanted_files(node, nodes)
     _refuse_cycles(whole, nodes)
     return nodes
 
@@ -141,7 +147,9 @@ def _inherit(node: Node, whole: Attributes, nodes: list[Node], places: dict[str,
     def resolve(expr: Expr) -> Expr:
         path = _path_of(expr)
         if len(path) == 2 and path[0] == "root" and path[1] != "nodes" and path[1] in whole:
-            return whole.ad[path[1]]
+            value = whole.ad[path[1]]
+            # One string stands for a list, so root.InputSandbox[0] must find it.
+            return List((value,)) if path[1] == "inputsandbox" and type(value) is Literal else value
         if path[:2] == ["root", "nodes"] and path[3:] in (
             ["outputsandbox"],
             ["description", "outputsandbox"],
@@ -163,10 +171,23 @@ def _inherit(node: Node, whole: Attributes, nodes: list[Node], places: dict[str,
             ad[name] = expr
     for entry in node.attributes.texts("InputSandbox"):
         if entry.startswith(FROM_NODE):
-            source, _, file = entry.removeprefix(FROM_NODE).partition("/")
-            if not file or "/" in file or file in (".", "..") or "*" in file:
+            source, file = node_output(entry)
+            if not file:
                 raise node.attributes.error("InputSandbox", f"{entry} must name one output file")
-            node.after.add(_place_of(source, places, whole, "Nodes"))
+            at = _place_of(source, places, whole, "Nodes")
+            node.after.add(at)
+            node.wants.append((at, file))
+
+
+def _check_wanted_files(node: Node, nodes: list[Node]) -> None:
+    for at, file in node.wants:
+        kept = nodes[at].attributes.texts("OutputSandbox")
+        names = [os.path.basename(entry.rstrip("/")) for entry in kept]
+        if file not in (*STREAMS, *names) and not any(
+            "$" in name or fnmatchcase(file, name) for name in names
+        ):
+            cause = f"{file} is not in the OutputSandbox of node {nodes[at].name}"
+            raise node.attributes.error("InputSandbox", cause)
 
 
 def _path_of(expr: Expr) -> list[str]:

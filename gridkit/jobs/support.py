@@ -11,7 +11,7 @@ from gridkit.classad.tree import Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Sequence
 
     from gridkit.jobs.attributes import Attributes
 
@@ -46,6 +46,14 @@ _IGNORED = {
     "LRMS_Type": "the broker chooses the CE; use Requirements",
     "CERequirements": "nothing is forwarded to the batch system; use Requirements",
     "MWVersion": "there is no middleware version to choose",
+    "ReplicaCatalog": "the site's own catalogue is consulted",
+    "StorageIndex": "the site's own catalogue is consulted",
+    "MaxOutputSandboxSize": "the whole output sandbox comes back",
+    "CertificateSubject": "a job's owner is the account or the ssh key that sends it",
+    "NodeRetryCount": "give the node a RetryCount",
+    "Node_Retry_Count": "give the node a RetryCount",
+    "JobSteps": "it is for checkpointable jobs; use Waves",
+    "CurrentStep": "it is for checkpointable jobs; use Waves",
     "ListenerPort": "it is for interactive jobs",
     "ListenerHost": "it is for interactive jobs",
 }
@@ -53,6 +61,21 @@ _REFUSED = {
     "OutputData": "files cannot be uploaded to a storage element; list them in OutputSandbox",
     "GPUModel": "GPUs cannot be reserved; select the CE with Requirements",
 }
+# Each means something only beside another.
+_COMPANIONS = {
+    "ParameterStart": "Parameters",
+    "ParameterStep": "Parameters",
+    "PrologueArguments": "Prologue",
+    "EpilogueArguments": "Epilogue",
+    "Dependencies": "Nodes",
+    "DefaultNodeRetryCount": "Nodes",
+    "DefaultNodeShallowRetryCount": "Nodes",
+}
+# In a collection or DAG, these are read only in a node, and those only in the whole.
+_OF_A_NODE = """Arguments Environment StdInput StdOutput StdError OutputSandbox Prologue Epilogue
+    CpuNumber NodeNumber SMPGranularity RequestMemory CpuLimit InputData DataRequirements OutputSE
+    DataAccessProtocol RetryCount ShallowRetryCount""".split()  # noqa: SIM905
+_OF_THE_WHOLE = ("ExpiryTime", "Subproject", "MaxRunning", "MaxFailurePercent")
 _KNOWN = {name.lower(): name for name in (*_VITAL, *_OTHERS, *_IGNORED, *_REFUSED)}
 
 
@@ -60,7 +83,28 @@ def review(attributes: Attributes, inherited: Collection[str] = ()) -> list[str]
     """The warnings about a job. Raises BadInput for what must be refused."""
     _refuse_what_cannot_run(attributes)
     warnings = [f"{name} is ignored: {why}" for name, why in _IGNORED.items() if name in attributes]
+    warnings += [
+        f"{name} is ignored: the job has no {needed}"
+        for name, needed in _COMPANIONS.items()
+        if name in attributes and needed not in attributes
+    ]
     return warnings + _destinations(attributes) + _misspellings(attributes, inherited)
+
+
+def review_levels(whole: Attributes, nodes: Sequence[Attributes]) -> list[str]:
+    """As `review`, for what stands at the wrong level of a collection or DAG."""
+    warnings = [
+        f"{name} is ignored in a node: it belongs to the whole job"
+        for name in _OF_THE_WHOLE
+        if any(name in node for node in nodes)
+    ]
+    for name in _OF_A_NODE:
+        if name in whole and not any(name in node for node in nodes):
+            why = f"nodes do not inherit it; write {name} = root.{name} in those that need it"
+            if name in _VITAL:
+                raise whole.error(name, f"{name} would have no effect: {why}")
+            warnings.append(f"{name} is ignored: {why}")
+    return warnings
 
 
 def _refuse_what_cannot_run(attributes: Attributes) -> None:

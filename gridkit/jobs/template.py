@@ -44,6 +44,11 @@ class Template:
             if program := self._program(name):
                 self.programs[role] = program, self._command_line(arguments, may_use_shell)
         self.streams = {role: self._stream(name) for role, name in STREAM_ATTRIBUTES.items()}
+        if self.streams["stdin"] not in ("", os.devnull):
+            for role in ("stdout", "stderr"):
+                if self.streams[role] == self.streams["stdin"]:
+                    name = STREAM_ATTRIBUTES[role]
+                    raise attributes.error(name, f"{name} would empty StdInput before it is read")
         self.environment = list(map(self._assignment, attributes.texts("Environment")))
         self.inputs = list(filter(None, attributes.texts("InputSandbox")))
         self.outputs = [
@@ -55,6 +60,7 @@ class Template:
         self.cpus = attributes.integer(
             "CpuNumber", attributes.integer("NodeNumber", 1, 1), 1, 10**6
         )
+        self.memory = attributes.megabytes("RequestMemory")
         self.deadline = attributes.duration("Deadline")
         self.cpu_limit = attributes.duration("CpuLimit")
         self.myproxy_server = attributes.text("MyProxyServer").strip()
@@ -67,6 +73,9 @@ class Template:
 
     def _program(self, name: str) -> str:
         program = self._attributes.text(name).removeprefix("./")
+        if program.startswith(("$", "~")):
+            cause = f"{name} is not expanded; give its absolute path, or call it from a script"
+            raise self._attributes.error(name, cause)
         if "/" in program and not os.path.isabs(program):
             raise self._attributes.error(
                 name,
@@ -107,9 +116,12 @@ class Template:
         if name != name.rstrip():
             value = value.lstrip()
         quoted = re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", value)
-        if quoted:
-            value = quoted[2] if quoted[1] is None else quoted[1].replace("$", "$$")
-        if re.search(r"\$\(|\$\{\w*[^\w{}]", value.replace("$$", "")):
+        if quoted and quoted[1] is not None:
+            return f"{name.strip()}={quoted[1].replace('$', '$$')}"
+        value = (quoted[2] if quoted else value).replace("\\$", "$$")
+        if not quoted:
+            value = re.sub(r"(?<![^:])~(?![^/:])", "${HOME}", value)
+        if re.search(r"`|\$\(|\$\{\w*[^\w{}]", value.replace("$$", "")):
             cause = f"Environment expands only $NAME and ${{NAME}}; set {name} in a wrapper script"
             raise self._attributes.error("Environment", cause)
         return f"{name.strip()}={value}"

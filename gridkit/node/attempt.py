@@ -12,7 +12,7 @@ from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
 from gridkit.bundle.records import Outcome, Task
 from gridkit.node.children import first_line
-from gridkit.node.sandbox import Sandbox, SpoiledInput
+from gridkit.node.sandbox import MissingInput, Sandbox, SpoiledInput
 from gridkit.node.streams import Streams
 
 TYPE_CHECKING = False
@@ -74,6 +74,8 @@ class Attempt:
                 self._sandbox.leave()
         except SpoiledInput as spoiled:
             self._fail(_Ended(records.SPOILED, f"the shared input {spoiled} was changed"))
+        except MissingInput as missing:
+            self._fail(_Ended(records.SHALLOW, f"the workunit before it left no {missing}"))
         except (OSError, RecursionError) as error:
             self._disk_was_full |= getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
             self._fail(_Ended(self._fault, "the sandbox could not be handled", str(error)))
@@ -127,7 +129,7 @@ class Attempt:
         if runner.cancelled:
             self._interruption = _Ended(records.CANCELLED, "cancelled")
         elif runner.children.told_to_stop:
-            self._interruption = _Ended(records.LOST, "the runner was told to stop")
+            self._interruption = _Ended(records.LOST, records.TOLD_TO_STOP)
         elif overrun := limits.overrun():
             self._interruption = _Ended(*overrun)
         return self._interruption is not None

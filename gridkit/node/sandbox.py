@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 
-from gridkit.base.files import remove_tree
+from gridkit.base.files import is_shallow, remove_tree
 from gridkit.bundle.records import STREAMS, Manifest, Task
 
 BROKER_INFO = ".BrokerInfo"
@@ -15,6 +15,10 @@ BROKER_INFO = ".BrokerInfo"
 
 class SpoiledInput(Exception):
     """An input is no longer what was sent."""
+
+
+class MissingInput(Exception):
+    """An earlier workunit did not leave a file that this one takes from it."""
 
 
 class Sandbox:
@@ -34,7 +38,12 @@ class Sandbox:
             self._link(broker_info, BROKER_INFO)
         for source in task.carried:
             name = os.path.basename(source)
-            _copy(source, name)
+            if os.path.lexists(source):
+                _copy(source, name)
+            elif name in STREAMS:  # an empty stream is not stored
+                os.close(os.open(name, os.O_WRONLY | os.O_CREAT, 0o666))
+            else:
+                raise MissingInput(name)
             if not task.in_waves:  # a wave hands on all that it got
                 self._given[name] = os.stat(name).st_mtime
         for relative in task.inputs:
@@ -88,13 +97,13 @@ class Sandbox:
             shutil.copyfile(source, target)
 
     def _keep(self, path: str, target: str) -> list[str]:
-        """Keep a file or folder. Returns what is neither, or leads outside the job."""
+        """Keep a file or folder. Returns what is neither, is too deep, or leads outside the job."""
         try:
             found = os.stat(path)
         except OSError:
             return [path]
         plain = "/" not in path and not os.path.islink(path)
-        if not plain and not self._is_inside(path):
+        if not plain and not (is_shallow(target) and self._is_inside(path)):
             return [path]
         if stat.S_ISREG(found.st_mode):
             if not found.st_mode & stat.S_IRUSR:
@@ -106,6 +115,8 @@ class Sandbox:
             return []
         if not stat.S_ISDIR(found.st_mode) or ("/" in target and os.path.islink(path)):
             return [path]
+        if not os.access(path, os.R_OK | os.X_OK):
+            os.chmod(path, found.st_mode | stat.S_IRUSR | stat.S_IXUSR)
         os.mkdir(self._in_results(target))
         return [
             refused

@@ -107,6 +107,16 @@ def test_a_failed_node_stops_only_its_descendants_and_retry_goes_on(gk, tmp_path
     assert stdout_of(job) == "a\nb\nd\n" + "a\n" + "b\n" + "c\n"
 
 
+def test_a_node_gets_an_empty_stream_but_not_a_file_that_was_never_made():
+    dag = """Nodes = [
+        a = [ Executable = "/bin/true"; OutputSandbox = "*.dat" ];
+        b = [ Executable = "/bin/cat"; Arguments = "stdout"; InputSandbox = "node:a/stdout" ];
+        c = [ Executable = "/bin/true"; InputSandbox = "node:a/x.dat"; ShallowRetryCount = 0 ] ]"""
+    job = submit(write("dag.jdl", dag))
+    assert "workunit 2: the workunit before it left no x.dat" in drain(status=1).stderr
+    assert status(job)["counts"]["done"] == 2
+
+
 def test_a_collection_inherits_only_what_a_node_lacks(gk, tmp_path):
     admin("ce add gpu --attribute HasGpu=true")
     admin("subproject set default --min 1 --max 2")

@@ -40,6 +40,8 @@ def test_computed_attributes_see_the_parameter(tasks):
     ("arguments", "through_shell", "printed"),
     [
         ("a  'b  c' \"d;e\" f\\&g h#i", False, "<a><b  c><d;e><f&g><h#i>"),
+        ("a\n  b \\\n 'c\nd'", False, "<a><b><c\nd>"),
+        ("$X\n  b", True, "<1><2><b>"),
         ("'$X'", False, "<$X>"),
         ('$X "$X"', True, "<1><2><1 2>"),
         ("a | tr a b", True, "<b>"),
@@ -127,6 +129,15 @@ def test_inputs_land_flat_from_wherever_they_are(tasks, tmp_path, monkeypatch):
         (ECHO + 'Arguments = "it\'s";', "no closing quotation"),
         (ECHO + 'Environment = {"JUST_A_NAME"};', "NAME=value"),
         (ECHO + 'Environment = {"A=$(date)"};', "expands only"),
+        (ECHO + 'Environment = {"A=`date`"};', "expands only"),
+        ('Executable = "$VO_SW_DIR/run";', "is not expanded"),
+        (ECHO + 'InputSandbox = "a/x"; StdInput = "x"; StdOutput = "x";', "would empty StdInput"),
+        (f'OutputSandbox = "o"; Nodes = {{[{ECHO}]}};', "OutputSandbox would have no effect"),
+        (ECHO + f'Type = "job"; Nodes = {{[{ECHO}]}};', "a job with Nodes"),
+        (
+            f'Nodes = [a = [{ECHO}]; b = [{ECHO} InputSandbox = "node:a/o"]];',
+            "o is not in the OutputSandbox of node a",
+        ),
         (ECHO + "Parameters = 5; ParameterStart = 5;", "upper bound, not a count"),
         (ECHO + "Parameters = 5; ParameterStep = 0;", "at least 1"),
         (ECHO + "Parameters = {a, a};", "twice"),
@@ -171,6 +182,24 @@ def test_what_is_ignored_is_named(door):
     first, second = door(text).warnings
     assert first.startswith("PerusalFileEnable is ignored")
     assert second.endswith("did you mean StdOutput?")
+
+
+def test_what_has_no_effect_where_it_stands_is_named(door):
+    assert door(ECHO + "ParameterStep = 2;").warnings == [
+        "ParameterStep is ignored: the job has no Parameters"
+    ]
+    node = ECHO + "MaxRunning = 1; OutputSandbox = root.OutputSandbox;"
+    node += "InputSandbox = root.InputSandbox[0];"
+    whole = 'RetryCount = 1; OutputSandbox = "o"; InputSandbox = "job.jdl";'
+    first, second = door(f"{whole} Nodes = {{[{node}]}};").warnings
+    assert first.startswith("MaxRunning is ignored in a node")
+    assert second.startswith("RetryCount is ignored: nodes do not inherit it")
+
+
+def test_environment_as_a_shell_would_read_it(tasks):
+    given = ["A=~/x:~:a~", r"B=\$A", "C='`$A~'", 'D="~"']
+    (task,) = tasks(ECHO + f"Environment = {unparse(given)};")
+    assert task["environment"] == ["A=${HOME}/x:${HOME}:a~", "B=$$A", "C=`$$A~", "D=~"]
 
 
 def test_damaged_jobs_never_crash_the_door(door):
