@@ -73,7 +73,7 @@ def act(brokers: Brokers, action: str, ids: list[str], number: int = 0) -> int:
     answers = Answers(brokers.about(read_ids(ids), lambda to, ids: to.act(action, ids, number)))
     for record in answers:
         if record["note"]:
-            say(record["note"])
+            say(printable(record["note"]))
     return answers.exit_status
 
 

@@ -9,7 +9,14 @@ import io
 import os
 import sys
 
-from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_TRY_LATER, GridError, SourceError
+from gridkit.base.errors import (
+    EXIT_BAD_INPUT,
+    EXIT_TRY_LATER,
+    GridError,
+    SourceError,
+    brokers_heard,
+    printable,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,5 +70,10 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
         status = EXIT_TRY_LATER if error.errno in _PASSING_FAULTS else EXIT_BAD_INPUT
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
+    except Exception as error:
+        if not brokers_heard:
+            raise
+        say(f"the answer of {brokers_heard[-1]} cannot be used: {printable(repr(error)[:200])}")
+        status = EXIT_TRY_LATER
     ending.append(status)
     sys.exit(status)

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import tempfile
 
-from gridkit.base.errors import BadInput, GridError, TryLater, error_for, printable
+from gridkit.base.errors import BadInput, GridError, TryLater, brokers_heard, error_for, printable
 from gridkit.client.address import ssh_destination
 
 TYPE_CHECKING = False
@@ -31,6 +31,11 @@ class Unreachable(TryLater):
             f"{address}: {printable(' '.join(said.split())) or 'the connection was cut'}"
         )
         self.said = said
+
+
+class Garbled(Unreachable):
+    def __init__(self, address: str) -> None:
+        super().__init__(address, "the answer is garbled")
 
 
 class Connection:
@@ -63,6 +68,7 @@ class Connection:
         except BaseException:
             self.close()
             raise
+        brokers_heard.append(address)
 
     def __enter__(self) -> Connection:
         return self
@@ -96,16 +102,32 @@ class Connection:
     def records(self) -> Iterator[dict[str, Any]]:
         self.end_input()
         while (line := self._from.readline(_LONGEST_LINE)).endswith(b"\n"):
-            try:
-                record = dict(json.loads(line))
-            except (ValueError, TypeError):
-                raise Unreachable(self._address, "the answer is garbled") from None
+            record = self.parsed(line)
             if record == {"end": True}:
                 return
-            if "error" in record and "id" not in record:
-                raise error_for(record["exit"], record["error"])
             yield record
         raise self.failure()
+
+    def first_record(self) -> dict[str, Any]:
+        for record in self.records():
+            return record
+        raise Garbled(self._address)
+
+    def parsed(self, text: bytes) -> dict[str, Any]:
+        """A refusal of the whole request is raised."""
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise Garbled(self._address)
+        if "error" in record:
+            status = record.get("exit")
+            if type(record["error"]) is not str or type(status) is not int or not 0 < status < 256:
+                raise Garbled(self._address)
+            if "id" not in record:
+                raise error_for(status, record["error"])
+        return record
 
     def failure(self) -> GridError:
         """Why the answer stopped short."""

@@ -14,7 +14,7 @@ from gridkit.base.errors import GridError, TryLater
 from gridkit.base.files import list_folder, make_folder, remove_file, sync
 from gridkit.base.home import home_folder
 from gridkit.base.locks import Lock
-from gridkit.client.connection import Unreachable
+from gridkit.client.connection import Garbled, Unreachable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def submit(
         sync(folder)
         attempt = _Attempt(reach(address), upload, {**options, "token": note.token})
         try:
-            announce(attempt.run())
+            answer = attempt.run()
         except Unsettled:
             raise
         except GridError as error:
@@ -86,6 +86,7 @@ def submit(
                 raise
             complain(f"{error}; trying {untried[0][0]}")
         else:
+            announce(answer)
             note.discard()
             return
 
@@ -121,7 +122,10 @@ class _Attempt:
                 self._sent_whole = True
             except BrokenPipeError:
                 pass  # the answer will say why
-            return self._remote.with_full_ids(next(connection.records()))
+            answer = connection.first_record()
+            if "error" in answer or (verb == "submit" and not answer.get("id")):
+                raise Garbled(self._remote.address)
+            return self._remote.with_full_ids(answer)
 
 
 def _settle(remote: Remote, token: str) -> Plain | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 
-from gridkit.base.errors import error_for
 from gridkit.client.address import full_id
-from gridkit.client.connection import Connection, Unreachable
+from gridkit.client.connection import Connection, Garbled, Unreachable
+from gridkit.jobs.job import is_job_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     Plain = dict[str, Any]
 
 _RECONNECTIONS = 5
+_LARGEST_NOTES = 64 << 20
 
 
 class Remote:
@@ -73,8 +73,8 @@ class Remote:
     def queue(self, names: Sequence[str]) -> Iterator[Plain]:
         return self._about("queue", names) if names else self.ask("queue")
 
-    def figures(self, period: int) -> Plain:
-        (figures,) = self.ask("stats", period=period)
+    def figures(self, period: int, *, brief: bool) -> Plain:
+        (figures,) = self.ask("stats", period=period, json=not brief)
         for table in ("attention", "causes", "waves"):  # "jobs" has them already
             for row in figures[table]:
                 row["id"] = row["id"] and full_id(self.address, row["id"])
@@ -114,7 +114,7 @@ class Remote:
         with self.connect("output", "-", stdout=not isinstance(staging, str)) as connection:
             _send(connection, "\n".join(ids))
             connection.end_input()
-            next(connection.records())  # a refusal would come here, in the archive's place
+            connection.first_record()  # a refusal would come here, in the archive's place
             try:
                 yield from self._unpack(connection, staging)
             except BadArchive:
@@ -129,6 +129,7 @@ class Remote:
         tar = tarstream.Reader(tarstream.decompressing(connection))
         result = None
         notes: Plain = {}
+        has_job = False
         for member in tar:
             if "/" in member.name:
                 if isinstance(staging, str):
@@ -141,12 +142,13 @@ class Remote:
                 yield result
                 remove_tree(result.folder)
             result = None
-            if not member.is_folder:
-                notes = json.loads(b"".join(tar.chunks()))
+            if not member.is_folder and member.size <= _LARGEST_NOTES:
+                notes = connection.parsed(b"".join(tar.chunks()))
                 if "id" in notes:
+                    has_job = bool(notes["id"]) and "error" not in notes
                     yield self.with_full_ids(notes)
-                elif "error" in notes:
-                    raise error_for(notes["exit"], notes["error"])
+            elif not (member.is_folder and has_job and member.name.isdecimal()):
+                raise Garbled(self.address)
             elif isinstance(staging, str):
                 os.makedirs(staging, exist_ok=True)
                 result = Result(int(member.name), tar.extract(member, staging), succeeded=True)
@@ -155,12 +157,20 @@ class Remote:
             yield result
 
     def with_full_ids(self, record: Plain) -> Plain:
+        """Folders are named after ids, so one that is none is refused, unless in an error."""
         for field in ("id", "continuity", "next"):
-            if record.get(field):
+            if record.get(field) is not None:
+                if "error" not in record and not _is_id(record[field]):
+                    raise Garbled(self.address)
                 record[field] = full_id(self.address, record[field])
         for job in record.get("jobs", ()):
             self.with_full_ids(job)
         return record
+
+
+def _is_id(text: object) -> bool:
+    job_id, dot, wave = str(text).partition(".")
+    return is_job_id(job_id) and (wave.isdecimal() or not dot)
 
 
 def _send(connection: Connection, text: str) -> None:
