@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import NotAllowed, printable
+from gridkit.base.errors import BadInput, NotAllowed, printable
 from gridkit.base.text import read_text
 from gridkit.flow.submit import check
 from gridkit.jobs.confinement import Confined
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.door import Submission
 
 MAX_JOB_FILE = 2 << 20
+MAX_NODES_TEXT = 32 << 20
 
 
 def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object]) -> Submission:
@@ -30,7 +31,15 @@ def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object
     def checked(*, own_executables: bool) -> Submission:
         job = new_job(owner=nick, remote=True, own_executables=own_executables, **chosen)
         sandbox = UploadedSandbox(folder)
-        return check(site, job, text, JOB_FILE, sandbox, lambda each: settle_vo(each, scientist))
+        submission = check(
+            site, job, text, JOB_FILE, sandbox, lambda each: settle_vo(each, scientist)
+        )
+        # The dispatcher keeps the record in memory, and each node has a copy of what it inherits.
+        if sum(len(node["ad"]) for node in job.nodes) > MAX_NODES_TEXT:
+            raise BadInput(
+                f"the nodes, with what each inherits, take more than {MAX_NODES_TEXT:,} characters"
+            )
+        return submission
 
     try:
         return checked(own_executables=False)

@@ -10,18 +10,18 @@ from __future__ import annotations
 import os
 import re
 
-from gridkit.base.errors import NotAllowed, did_you_mean, printable
+from gridkit.base.errors import NotAllowed, printable
 from gridkit.jobs.template import PROGRAMS, leaves_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
+    from collections.abc import Collection, Iterable, Sequence
 
     from gridkit.jobs.placeholders import Placeholders
     from gridkit.jobs.template import Template
 
-# An absolute path or a step upwards, also inside a word, as in --in=/etc/x or -i../x.
-_OUTSIDE = r"(?:^(?:-\w)?|[^\w./)\]-])(?:/|~|\.\.(?:/|$))|/\.\.(?:/|$)"
+# An absolute path or a step upwards, also inside a word, as in --in=/etc/x or -vi../x.
+_OUTSIDE = r"(?:^(?:-\w+)?|[^\w./)\]-])(?:/|~|\.\.(?:/|$))|/\.\.(?:/|$)"
 
 
 class Confined(NotAllowed):
@@ -47,12 +47,17 @@ def check(
     program = placeholders.fill(written, values)
     if program not in apps:
         raise Confined(
-            f"{program} is not an app of the subproject{did_you_mean(program, list(apps))}"
+            f"{program[:200]} is not an app of the subproject, which has "
+            f"{', '.join(apps) or 'none'}"
         )
-    for word in command_line.command("", values, split_values=split_values):
-        if re.search(_OUTSIDE, word):
-            raise Confined(f"the argument {word[:100]} leads outside the workunit's folder")
+    check_arguments(command_line.command("", values, split_values=split_values))
     for written in (*template.streams.values(), *template.outputs):
         path = os.path.normpath(placeholders.fill(written, values))
         if written and written != os.devnull and (leaves_folder(path) or "$" in written):
             raise Confined(f"{path} leads outside the workunit's folder")
+
+
+def check_arguments(words: Iterable[str]) -> None:
+    for word in words:
+        if ("/" in word or "~" in word or ".." in word) and re.search(_OUTSIDE, word):
+            raise Confined(f"the argument {word[:100]} leads outside the workunit's folder")

@@ -7,7 +7,7 @@ import os
 from functools import cached_property, lru_cache
 
 from gridkit.base.errors import BadInput, printable
-from gridkit.classad import ClassAd, parse_ad
+from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
 from gridkit.jobs import confinement, inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
@@ -33,6 +33,8 @@ class Plan:
         self.placeholders = Placeholders(job.placeholders)
         self._ad = parse_ad(job.ad, job.id) if ad is None else ad
         self._locate = locate
+        self._uses = sum(map(job.ad.count, job.placeholders))
+        self._common_weight = len(job.ad) + sum(map(len, job.files))
         self._dependents = self.placeholders.dependents(self._ad)
         self._computed = {
             name
@@ -61,7 +63,20 @@ class Plan:
         job = self.job
         if job.source == RANGE and job.placeholders:
             return (str(job.start + index * job.step),)
-        return json.loads(line) if job.source == ROWS else ()
+        if job.source != ROWS:
+            return ()
+        if self._uses * len(line) > MAX_AD_SIZE:
+            raise BadInput(
+                f"the values of workunit {index} make it larger than the limit of "
+                f"{MAX_AD_SIZE:,} characters"
+            )
+        return json.loads(line)  # type: ignore[no-any-return]
+
+    def weight(self, index: int, line: str) -> int:
+        """Roughly the bytes that a workunit's task can take."""
+        if self.job.source == NODES:
+            return self._common_weight + len(self.job.nodes[index]["ad"])
+        return self._common_weight + (1 + self._uses) * len(line)
 
     def name(self, index: int, line: str) -> str:
         if self.job.source == NODES:
@@ -110,7 +125,10 @@ class Plan:
             # The broker's attributes need a CE to be evaluated, and are no part of a template.
             wanted = name in TEXT_ATTRIBUTES
             ad[ad.entries[name][0]] = filled.evaluate(name) if wanted else filled[name]
-        return self._read(ad)
+        template = self._read(ad)
+        if "command" not in template.programs:
+            raise BadInput(f"workunit {index} has no Executable")
+        return template
 
     def input_entries(self, template: Template, values: Sequence[str]) -> list[tuple[str, str]]:
         """Each InputSandbox entry as a path, and as a pattern in which the values are plain."""
@@ -146,12 +164,11 @@ class Plan:
         for role, path in template.streams.items():
             if path:
                 task[role] = fill(path, values)
-                if (
-                    role != "stdin"
-                    and task[role] != path
-                    and leaves_folder(os.path.normpath(task[role]))
-                ):
-                    raise BadInput(f"workunit {index} would write {task[role]}, outside its folder")
+                if role != "stdin" and task[role] != path:
+                    # A shared folder is a link, from which ".." would lead among the job's inputs.
+                    target = task[role] = os.path.normpath(task[role])
+                    if leaves_folder(target):
+                        raise BadInput(f"workunit {index} would write {target}, outside its folder")
         if template.outputs:
             task["outputs"] = self._expandable(template.outputs, values)
         if template.environment:
@@ -198,8 +215,11 @@ class Plan:
         by_name = {name: name for name in self.job.files}
         for path, pattern in entries:
             if self.job.source == NODES and path.startswith(inputs.FROM_NODE):
-                node, _, name = path.removeprefix(inputs.FROM_NODE).partition("/")
-                source = f"{output_of(self._node_indexes[node.lower()])}/{name}"
+                # Checked again, since a computed entry can differ from the one that the door saw.
+                node, name = inputs.node_output(path)
+                if not name or node not in self._node_indexes:
+                    raise BadInput(f"{printable(path[:200])} must name one output file of a node")
+                source = f"{output_of(self._node_indexes[node])}/{name}"
                 task.setdefault("carried", []).append(source)
             elif path:
                 for stored in self._stored(folder, path, pattern):
@@ -231,6 +251,9 @@ class Plan:
         said = read_line(line)
         if said.app:
             task["command"] = [self._app_path(said.app, apps)]
+        if not self.job.own_executables:
+            # A script may pass on what it reads in the scientist's files.
+            confinement.check_arguments(word.replace(f"{folder}/", "./") for word in said.args)
         task["command"] += said.args
         if said.inputs is not None:
             # The job's own executable stays; the other files are the line's to choose.

@@ -168,10 +168,10 @@ class UploadedSandbox(Sandbox):
         return entry  # the broker's environment is none of the sender's business
 
     def entry_for(self, source: str) -> str:
-        return os.path.relpath(source, self._root)
+        return inputs.as_path(os.path.relpath(source, self._root))
 
     def _claim(self, path: str, source: str) -> None:
-        self._unclaimed.pop(self.entry_for(source).partition("/")[0], None)
+        self._unclaimed.pop(os.path.relpath(source, self._root).partition("/")[0], None)
 
     def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:
         return super()._matches_in(folder, inputs.stored_path(path), inputs.stored_path(pattern))

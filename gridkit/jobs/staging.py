@@ -45,9 +45,9 @@ def _without_uri(entry: str, base: str) -> str:
         and not _URI.match(entry)
         and not entry.startswith((*"/$~", inputs.FROM_NODE))
     ):
-        entry = f"{base.rstrip('/')}/{entry}"
+        entry = inputs.as_path(f"{base.rstrip('/')}/{entry}")
     if entry.startswith("file://"):
-        return entry.removeprefix("file://").removeprefix("localhost")
+        return inputs.as_path(entry.removeprefix("file://").removeprefix("localhost"))
     if _URI.match(entry):
         raise BadInput(
             f"{entry} cannot be fetched; InputSandbox takes files of the submitting host"

@@ -139,6 +139,7 @@ def test_a_token_gives_one_job_or_none(site):
         'Executable = "cat"; StdInput = "/etc/passwd";',
         'Executable = "cat"; Arguments = "/etc/passwd";',
         'Executable = "cat"; Arguments = "--in=../../../store.db";',
+        'Executable = "cat"; Arguments = "-vf/etc/passwd";',
         'Executable = "cat"; Arguments = "{{p}}"; ParameterTable = "t.csv";',
         'Executable = "cat"; OutputSandbox = "$HOME/.ssh/*";',
         'Executable = "cat"; OutputSandbox = "{{p}}"; ParameterTable = "t.csv";',
