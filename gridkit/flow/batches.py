@@ -10,6 +10,7 @@ from itertools import islice
 
 from gridkit.base.errors import BadInput, GridError, TryLater
 from gridkit.base.files import remove_tree, sync_all
+from gridkit.flow.faults import reason_to_hold
 from gridkit.jobs import job as records
 from gridkit.state import jobs, registry, usage, workunits
 from gridkit.state.store import log
@@ -123,11 +124,10 @@ class Batch:
         store = self._site.store
         if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
             raise TryLater(f"{self._folder.path}: the disk is full")
-        if not isinstance(error, (GridError, OSError)):
-            raise error
         if not isinstance(error, ProgramFailed):
             jobs.change(store, job, unpacked=0)
-            jobs.stop(store, job, jobs.HELD, str(error))
+            cause = BadInput(error) if isinstance(error, (GridError, OSError)) else error
+            jobs.stop(store, job, jobs.HELD, reason_to_hold(cause))
             return
         reason = f"the script {self._record.script} {job.cursor} {self._new} failed: {error}"
         jobs.change(store, job, script_faults=job.script_faults + 1, reason=reason)

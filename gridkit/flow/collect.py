@@ -8,36 +8,44 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.backends.interface import GONE, QUEUED
-from gridkit.base.errors import BadInput
+from gridkit.backends.interface import ENDING, GONE, QUEUED
 from gridkit.base.files import remove_file, remove_tree, sync_all
 from gridkit.bundle import records
-from gridkit.bundle.folder import read_report
+from gridkit.bundle.folder import as_detail, read_report
 from gridkit.bundle.records import Outcome
 from gridkit.flow import hooks, results, verdicts
+from gridkit.flow.faults import reason_to_hold
 from gridkit.state import bundles, history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.bundle.records import Report
     from gridkit.flow.elements import Element, Elements
     from gridkit.flow.site import Site
     from gridkit.state.bundles import BundleRow
     from gridkit.state.jobs import JobRow
 
+_ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
+
 
 class _News:
     """What one bundle has to tell that the store does not know yet."""
 
-    def __init__(self, bundle: BundleRow, element: Element, *, gone: bool) -> None:
+    def __init__(self, bundle: BundleRow, element: Element, state: str) -> None:
         self.bundle = bundle
         self.element = element
-        self.gone = gone
+        self.stopped = state in (ENDING, GONE)
+        self.gone = state == GONE
         self.reports = bundle.folder.report_paths()
         self.outcomes: list[Outcome] = []
         self.reported: list[int] = []  # with those that a collector which died has committed
         self.returned: list[int] = []
         self.pending: list[int] = []
         self.sizes: dict[int, int] = {}
+
+    def why_ended(self) -> tuple[str, str]:
+        cause, detail = self.element.backend.why_ended(self.bundle.folder)
+        return as_detail(cause), as_detail(detail)
 
 
 class Collector:
@@ -61,12 +69,14 @@ class Collector:
         if not out:
             return False
         self._elements.refresh()
-        news = [each for each in self._poll(out, withdraw) if each.gone or each.reports]
+        news = [each for each in self._poll(out, withdraw) if each.stopped or each.reports]
+        for each in news:
+            self._read(each)
+        news = [each for each in news if each.gone or each.reports]
         if not news:
             return False
         to_sync: list[str] = []
         for each in news:
-            self._read(each)
             self._examine(each, to_sync)
         sync_all(to_sync)
         os.truncate(self._moving, 1)
@@ -79,7 +89,16 @@ class Collector:
         closed = [each.bundle for each in news if each.gone]
         if closed:
             bundles.delete(self._store, closed)
+            self.unstage()
         return True
+
+    def unstage(self) -> None:
+        """Have the back ends remove the inputs of the jobs that have stopped."""
+        for element in self._elements.all:
+            for job_id in element.backend.staged_jobs():
+                job = jobs.by_id(self._store, job_id)
+                if not job or ((job.ended or job.stop) and not bundles.out(self._store, job.key)):
+                    element.backend.unstage(job_id)
 
     def _poll(self, out: list[BundleRow], withdraw: bool) -> list[_News]:
         news = []
@@ -88,16 +107,17 @@ class Collector:
             if not own:
                 continue
             backend, folders = element.backend, [bundle.folder for bundle in own]
+            if cancelled := [bundle.folder for bundle in own if bundle.stop in _ENDS_ITS_WORK]:
+                backend.cancel(cancelled)
             for bundle in own:
-                if bundle.stop in (jobs.CANCELLED, jobs.ERASED):
-                    bundle.folder.cancel()
-                elif bundle.stop:
+                if bundle.stop:
                     bundle.folder.recall()
+            replan = withdraw and backend.pace().replans
             states = backend.poll(folders)
             unwanted = [
                 bundle.folder
                 for bundle, state in zip(own, states)
-                if state == QUEUED and (withdraw or bundle.stop or not element.is_open)
+                if state == QUEUED and (replan or bundle.stop or not element.is_open)
             ]
             if unwanted:
                 for folder in unwanted:
@@ -105,23 +125,51 @@ class Collector:
                 backend.withdraw(unwanted)
                 states = backend.poll(folders)
             # The state is read before the reports, so that none can come after "gone".
-            news += [_News(each, element, gone=state == GONE) for each, state in zip(own, states)]
+            news += [_News(each, element, state) for each, state in zip(own, states)]
         return news
 
     def _read(self, news: _News) -> None:
         bundle = news.bundle
         pending = dict.fromkeys(bundles.pending(self._store, bundle), True)
-        for report in map(read_report, news.reports):
-            news.reported += [each.index for each in report.outcomes]
+        reports = {path: read_report(path) for path in news.reports}
+        for path, report in reports.items():
+            if bundle.elsewhere and not self._is_ripe(news, report):
+                news.reports.remove(path)
+                continue
+            news.reported += [each.index for each in report.outcomes if 0 <= each.index < 2**62]
             news.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
             news.returned += [index for index in report.returned if pending.pop(index, False)]
         news.pending = list(pending)
+        news.gone |= news.stopped and not pending
+        if bundle.elsewhere and news.outcomes:
+            results.land(bundle, news.outcomes)
         if news.gone and pending:
             if bundle.folder.started():
                 news.element.backend.clean_up(bundle.folder)
             self._account_for_loss(news)
             news.returned += news.pending
             news.pending = []
+
+    def _is_ripe(self, news: _News, report: Report) -> bool:
+        """Whether all is known about a report from afar that ever will be. If so, fill that in."""
+        for outcome in report.outcomes:
+            if not results.are_visible(news.bundle, outcome):
+                if not news.gone:
+                    return False
+                outcome.verdict, outcome.cause = records.LOST, "its results never arrived"
+                outcome.extent, outcome.status = [0, 0], None
+            elif outcome.was_ended_from_outside:
+                if not news.stopped:
+                    return False
+                self._explain(news, outcome)
+        return True
+
+    def _explain(self, news: _News, outcome: Outcome) -> None:
+        cause, detail = news.why_ended()
+        if news.bundle.stop in _ENDS_ITS_WORK:
+            outcome.verdict, outcome.cause = records.CANCELLED, "cancelled"
+        elif cause:
+            outcome.cause, outcome.detail = cause, detail
 
     def _account_for_loss(self, news: _News) -> None:
         """The workunit that was running pays with a retry. The others cost nothing."""
@@ -135,16 +183,17 @@ class Collector:
             verdict, cause = records.SHALLOW, "the runner never started"
         else:
             return
-        remove_tree(f"{folder.results}/{index}")
+        remove_tree(f"{news.bundle.landing.results}/{index}")
         lost = Outcome(index=index, started=time.time(), seconds=0, status=None)
         lost.verdict, lost.cause = verdict, cause
+        self._explain(news, lost)
         news.outcomes.append(lost)
 
     def _examine(self, news: _News, to_sync: list[str]) -> None:
         if not news.outcomes:
             return
         store, bundle = self._store, news.bundle
-        folder = bundle.folder
+        folder = bundle.landing
         subproject = registry.find(store, registry.Subproject, bundle.subproject)
         job = jobs.by_key(store, bundle.job)
         with_files = set(results.indexes_with_files(bundle))
@@ -168,16 +217,21 @@ class Collector:
         if job is None or not (news.outcomes or news.returned):
             return
         if news.outcomes:
+            store.mark()
             try:
                 plan = self._site.plan(job.id)
-            except BadInput as error:
-                jobs.stop(store, job, job.stop or jobs.HELD, str(error))
-                news.returned += [each.index for each in news.outcomes]
-            else:
                 subproject = registry.find(store, registry.Subproject, job.subproject)
                 judge = verdicts.Judge(store, job, plan, bundle, news.element.row)
                 assimilate = bool(subproject and subproject.assimilator)
                 judge.apply(news.outcomes, news.sizes, assimilate=assimilate)
+            except Exception as error:
+                reason = reason_to_hold(error)
+                store.undo_since_mark()
+                job = jobs.by_key(store, bundle.job) or job
+                if job.stop in (None, jobs.UNMATCHED):
+                    jobs.stop(store, job, jobs.HELD, reason)
+                news.returned += [each.index for each in news.outcomes]
+            store.drop_mark()
         verdicts.put_back(store, job, news.returned)
         bundles.advance(store, bundle, len(news.outcomes), news.pending)
         jobs.settle(store, job)
@@ -192,7 +246,9 @@ class Collector:
             if job.stop:
                 bundle.folder.recall()
         if news.gone:
-            remove_tree(bundle.folder.path)
+            news.element.backend.discard(bundle.folder)
+            if bundle.elsewhere:
+                remove_tree(bundle.landing.path)
         else:
             for path in news.reports:
                 remove_file(path)

@@ -6,9 +6,9 @@ import os
 import time
 from collections import Counter
 
-from gridkit.base.errors import BadInput
 from gridkit.base.locks import Lock
 from gridkit.flow.batches import MARK, Batch, Round
+from gridkit.flow.faults import reason_to_hold
 from gridkit.flow.shares import Shares
 from gridkit.flow.tallying import LevelLog
 from gridkit.state import bundles, jobs, registry, usage
@@ -176,9 +176,9 @@ class Pool:
         for job in queue:
             try:
                 batch = Batch(self._site, subproject, job, min(count, subproject.max - job.parked))
-            except BadInput as error:
+            except Exception as error:
                 with self._store:
-                    jobs.stop(self._store, job, jobs.HELD, str(error))
+                    jobs.stop(self._store, job, jobs.HELD, reason_to_hold(error))
                 continue
             if batch.calls_script and batches:
                 break

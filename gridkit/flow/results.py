@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import stat
 
-from gridkit.base.files import list_folder, remove_tree, sync_all
+from gridkit.base.files import copy_tree, is_shallow, list_folder, remove_tree, sync_all
+from gridkit.bundle.folder import extent_of
 from gridkit.bundle.records import STREAMS
 from gridkit.state import history, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.bundle.records import Outcome
     from gridkit.state.bundles import BundleRow
     from gridkit.state.jobs import JobRow
     from gridkit.state.layout import JobFolder
@@ -23,6 +25,9 @@ def vet(path: str, kept: list[str]) -> int:
     pending = [path]
     while pending:
         current = pending.pop()
+        if not is_shallow(current[len(path) + 1 :]):
+            remove_tree(current)
+            continue
         found = os.lstat(current)
         if stat.S_ISDIR(found.st_mode):
             if found.st_mode & 0o700 != 0o700:
@@ -39,8 +44,26 @@ def vet(path: str, kept: list[str]) -> int:
     return size
 
 
+def are_visible(bundle: BundleRow, outcome: Outcome) -> bool:
+    """A network file system may show a report before the files that it speaks of."""
+    path = f"{bundle.folder.results}/{outcome.index}"
+    return outcome.extent in ((), [0, 0]) or outcome.extent == extent_of(path)
+
+
+def land(bundle: BundleRow, outcomes: list[Outcome]) -> None:
+    """Copy the files of attempts that are not committed yet to the site's own file system."""
+    os.makedirs(bundle.landing.results, exist_ok=True)
+    for outcome in outcomes:
+        source = f"{bundle.folder.results}/{outcome.index}"
+        target = f"{bundle.landing.results}/{outcome.index}"
+        remove_tree(target)
+        if outcome.extent != [0, 0] and os.path.lexists(source):
+            vet(source, [])
+            copy_tree(source, target)
+
+
 def indexes_with_files(bundle: BundleRow) -> list[int]:
-    names = list_folder(bundle.folder.results)
+    names = [name for name in list_folder(bundle.landing.results) if len(name) < 19]
     return sorted(int(name) for name in names if name.isdecimal() and str(int(name)) == name)
 
 
@@ -57,7 +80,7 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
             target = folder.checkpoint(last.wave, index)
         elif last and unit.state != workunits.DONE:
             # A checkpoint must not pass for a result.
-            _keep_only_logs(f"{bundle.folder.results}/{index}")
+            _keep_only_logs(f"{bundle.landing.results}/{index}")
         parent = os.path.dirname(target)
         if parent not in parents:
             os.makedirs(parent, exist_ok=True)
@@ -66,7 +89,7 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
                 parent = os.path.dirname(parent)
         if os.path.lexists(target):
             remove_tree(target)
-        os.rename(f"{bundle.folder.results}/{index}", target)
+        os.rename(f"{bundle.landing.results}/{index}", target)
     sync_all(list(parents))
 
 

@@ -104,6 +104,16 @@ class Store:
                 if self._connection.in_transaction:
                     self.execute("ROLLBACK")
 
+    def mark(self) -> None:
+        """Inside a transaction, a point to go back to. Rows read after it are stale then."""
+        self.execute("SAVEPOINT mark")
+
+    def undo_since_mark(self) -> None:
+        self.execute("ROLLBACK TO mark")
+
+    def drop_mark(self) -> None:
+        self.execute("RELEASE mark")
+
     def execute(self, sql: str, *values: object) -> sqlite3.Cursor:
         try:
             return self._connection.execute(sql, values)
