@@ -55,6 +55,7 @@ _SHELL_DEFAULTS = {
     "upload_size": 8 << 30,
     "upload_files": 250_000,
     "upload_time": 3600,
+    "upload_memory": 1 << 30,
     "sql_time": 10,
     "sql_rows": 10_000,
 }
@@ -64,6 +65,7 @@ SCHEMA: Schema = {
         "upload_size": parse_size,
         "upload_files": _count,
         "upload_time": _timeout,
+        "upload_memory": parse_size,
         "sql_time": _timeout,
         "sql_rows": _count,
     },

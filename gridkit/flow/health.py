@@ -86,6 +86,8 @@ def _ces(site: Site) -> Iterator[Finding]:
         scratch = element.options.get("scratch")
         if element.row.backend == "local" and scratch and not os.access(scratch, os.W_OK):
             yield FAULT, f"the CE {element.name} cannot write to its scratch folder {scratch}"
+        if launcher := element.options.get("launcher"):
+            yield from _launcher(site, element.name, launcher)
         if element.is_rested():
             yield (
                 WARNING,
@@ -93,6 +95,20 @@ def _ces(site: Site) -> Iterator[Finding]:
             )
     if not any(element.is_open for element in elements.all):
         yield FAULT, "no CE is open, so nothing can run"
+
+
+def _launcher(site: Site, ce: str, launcher: list[str]) -> Iterator[Finding]:
+    """Try it for each account, by having it clean a folder that does not exist."""
+    from gridkit.flow.programs import ProgramFailed, call
+
+    for scientist in registry.every(site.store, registry.Scientist):
+        if scientist.account:
+            command = [word.replace("{account}", scientist.account) for word in launcher]
+            try:
+                call([*command, "clean", f"/gridkit-{os.urandom(12).hex()}"], "/", {}, 30)
+            except ProgramFailed as error:
+                said = error.errors.rpartition("\n")[2] or error.cause
+                yield FAULT, f"the CE {ce} cannot run `{' '.join(command)}`: {said}"
 
 
 def _scientists(site: Site) -> Iterator[Finding]:

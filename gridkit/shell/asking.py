@@ -37,10 +37,10 @@ def wait(session: Session) -> None:
             told_at = time.monotonic()
             _check_connection()
             if session.on_wire:
-                print(json.dumps({"jobs": records}), flush=True)
+                print(session.discreet(json.dumps({"jobs": records})), flush=True)
     answered = list(session.noted(records))
     if session.on_wire:
-        print(json.dumps({"jobs": records}))
+        print(session.discreet(json.dumps({"jobs": records})))
         return
     for record in answered:
         if not is_settled(record):
@@ -99,6 +99,7 @@ def sql(session: Session) -> None:
         site.layout.store, session.scientist.nick, query, limits["sql_time"], limits["sql_rows"]
     )
     if session.on_wire or "json" in session.options:
-        print("".join(f"{json.dumps(dict(zip(names, row)))}\n" for row in rows), end="")
+        lines = [json.dumps(dict(zip(names, row))) for row in rows]
     else:
-        print("\n".join(table([printable(name).lstrip(">") or "?" for name in names], rows)))
+        lines = list(table([printable(name).lstrip(">") or "?" for name in names], rows))
+    print("".join(f"{session.discreet(line)}\n" for line in lines), end="")

@@ -50,7 +50,12 @@ def receive(folder: str, limits: Mapping[str, int]) -> None:
         raise BadInput(f"this reads a tar.gz with {JOB_FILE} at its top from standard input")
     overhead = (limits["upload_files"] + 16) * _HEADER_BYTES
     source = _Timed(limits["upload_time"], limits["upload_size"] * 2 + overhead)
-    unpack(source, folder, limits["upload_size"], limits["upload_files"])
+    try:
+        unpack(source, folder, limits["upload_size"], limits["upload_files"])
+    except tarstream.BadArchive as error:
+        if "Not a gzipped file" not in str(error):
+            raise
+        raise BadInput(f"this is not a tar.gz; send `tar czf - {JOB_FILE} FILE...`") from None
     source.allow_the_rest()
 
 

@@ -29,7 +29,7 @@ _FIELDS: dict[str, tuple[int | None, ...]] = {
     "sk-ssh-ed25519@openssh.com": (32, None),
     "sk-ecdsa-sha2-nistp256@openssh.com": (8, 65, None),
 }
-_RFC_4716 = re.compile(r"(?s)-+ BEGIN SSH2 PUBLIC KEY -+\n(.*?)-+ END SSH2 PUBLIC KEY -+")
+_RFC_4716 = re.compile(r"(?s)-+ BEGIN SSH2 PUBLIC KEY -+[ \t]*\n(.*?)-+ END SSH2 PUBLIC KEY -+")
 
 
 def read_keys(path: str, nick: str) -> list[Key]:
@@ -53,7 +53,7 @@ def read_keys(path: str, nick: str) -> list[Key]:
 def _entries(text: str) -> Iterator[tuple[int, str | None, str]]:
     blocks = list(_RFC_4716.finditer(text))
     for block in blocks:
-        lines = block[1].replace("\\\n", "").splitlines()
+        lines = re.sub(r"\\[ \t]*\n", "", block[1]).splitlines()
         yield (
             text.count("\n", 0, block.start()) + 1,
             None,

@@ -47,7 +47,7 @@ def output(session: Session) -> None:
             continue
         _note(session, each)
         if session.on_wire:
-            tar.add_bytes("notes", json.dumps(each).encode(), 0o644, time.time())
+            tar.add_bytes("notes", session.discreet(json.dumps(each)).encode(), 0o644, time.time())
         elif len(statuses) > 1:
             prefix = f"{each['id']}/"
     # Only a whole archive gets an end, so that one cut short by a fault is seen to be.

@@ -9,7 +9,15 @@ import signal
 import sys
 import time
 
-from gridkit.base.errors import EXIT_OK, GridError, NotAllowed, TryLater, printable
+from gridkit.base.errors import (
+    EXIT_OK,
+    BadInput,
+    GridError,
+    NotAllowed,
+    SourceError,
+    TryLater,
+    printable,
+)
 from gridkit.flow.site import Site
 from gridkit.shell.session import Session
 from gridkit.shell.verbs import GRANT, parse_request
@@ -26,8 +34,15 @@ _AUDITED_CHARACTERS = 2000
 
 def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
     """`nick` is None for a key that sshd does not tie to a scientist. Returns the exit status."""
-    site = Site()
-    audit = os.open(site.layout.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        site = Site()
+        audit = os.open(site.layout.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    except (GridError, OSError) as error:
+        cause = f" ({error.strerror})" if isinstance(error, OSError) else ""
+        raise TryLater(
+            f"the broker cannot open its store or audit log{cause}; its administrator should run "
+            "gk-admin check"
+        ) from None
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, _hang_up)
     entry: dict[str, object] = {
@@ -52,7 +67,7 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
             print(json.dumps({"end": True}))
         sys.stdout.flush()
     except Exception as error:  # a bug too: the scientist sees no traceback, and the audit has it
-        failure = _for_the_scientist(error)
+        failure = _for_the_scientist(error, site.layout.home)
         if failure is not error:
             entry["fault"] = repr(error)
     signal.alarm(0)
@@ -64,10 +79,11 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
     if session and session.jobs_made:
         entry["jobs"] = session.jobs_made
     _write(audit, entry)
+    message = session.discreet(str(failure)) if session else str(failure)
     if failure and on_wire:
-        print(json.dumps({"error": str(failure), "exit": status}))
+        print(json.dumps({"error": message, "exit": status}))
     elif failure:
-        print(f"gk-shell: {failure}", file=sys.stderr)
+        print(f"gk-shell: {message}", file=sys.stderr)
     return status
 
 
@@ -108,9 +124,13 @@ def _authorised(
     return scientist
 
 
-def _for_the_scientist(error: Exception) -> GridError:
-    if isinstance(error, GridError):
+def _for_the_scientist(error: Exception, home: str) -> GridError:
+    # An error in one of the site's files would show its path, and perhaps a line of it.
+    of_the_site = str(error).startswith("/" if isinstance(error, SourceError) else f"{home}/")
+    if isinstance(error, NotAllowed) or (isinstance(error, GridError) and not of_the_site):
         return error
+    if isinstance(error, MemoryError):
+        return BadInput("this takes more of the broker's memory than the limit; split the job")
     if isinstance(error, BrokenPipeError):
         return TryLater("the connection was cut")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -50,7 +50,9 @@ class Session:
         """The operands, with those on standard input in the place of a dash."""
         words = self.operands[skip:]
         sent = self.read_text().split() if "-" in words else []
-        return list(dict.fromkeys([*(word for word in words if word != "-"), *sent]))
+        listed = [*(word for word in words if word != "-"), *sent]
+        # The client's commands print an id with its broker's address after it.
+        return list(dict.fromkeys(word.partition("@")[0] or word for word in listed))
 
     def read_text(self, limit: int = MAX_INPUT) -> str:
         from gridkit.base.text import read_text
@@ -67,7 +69,11 @@ class Session:
             lines: Iterable[str] = map(json.dumps, self.noted(records))
         else:
             lines = as_text(self.noted(records))
-        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.writelines(f"{self.discreet(line)}\n" for line in lines)
+
+    def discreet(self, text: str) -> str:
+        """The reason for a hold or a failure may name a file of the site."""
+        return text.replace(f"{self.site.layout.home}/", "$GRIDKIT_HOME/")
 
     def noted(self, records: Iterable[Plain]) -> Iterator[Plain]:
         """A failure about one id is told on standard error, unless a client will do the telling."""
@@ -81,7 +87,7 @@ class Session:
             yield record
 
     def tell(self, message: str) -> None:
-        print(f"gk-shell: {message}", file=sys.stderr)
+        print(f"gk-shell: {self.discreet(message)}", file=sys.stderr)
 
 
 def allow_seconds(seconds: float, or_else: str) -> None:
@@ -92,3 +98,12 @@ def allow_seconds(seconds: float, or_else: str) -> None:
 
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, max(1e-3, seconds))
+
+
+def allow_memory(size: int) -> None:
+    """A small job file can describe something huge. Beyond this size, MemoryError is raised."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or size < soft:
+        resource.setrlimit(resource.RLIMIT_DATA, (size, hard))

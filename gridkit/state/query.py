@@ -6,6 +6,7 @@ SQLite may test a WHERE clause on rows that the view then hides, and an error wo
 
 from __future__ import annotations
 
+import math
 import sqlite3
 import threading
 import time
@@ -89,13 +90,20 @@ def _run(
     rows: list[list[Any]] = []
     size = 0
     for row in cursor:
-        rows.append([cell.hex() if isinstance(cell, bytes) else cell for cell in row])
+        rows.append(list(map(_plain, row)))
         size += sum(len(cell) if isinstance(cell, str) else 8 for cell in rows[-1])
         if len(rows) > most_rows:
             raise BadInput(f"the answer has more than the limit of {most_rows:,} rows; add a LIMIT")
         if size > MAX_BYTES // 8:
             raise MemoryError
     return [column[0] for column in cursor.description], rows
+
+
+def _plain(cell: object) -> object:
+    """JSON has neither bytes nor infinity."""
+    if isinstance(cell, bytes):
+        return cell.hex()
+    return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell
 
 
 def _authorise(action: int, _: str | None, function: str | None, *__: str | None) -> int:

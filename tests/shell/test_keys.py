@@ -18,6 +18,7 @@ ENCODED = KEY.split()[1]
     [
         f"\ufeff# sent by mail\r\n\r\n  {KEY} and more words\r\n",
         f'---- BEGIN SSH2 PUBLIC KEY ----\nComment: "a \\\nb"\n{ENCODED[:64]}\n{ENCODED[64:]}\n---- END SSH2 PUBLIC KEY ----\n',
+        f"---- BEGIN SSH2 PUBLIC KEY ---- \nComment: a \\ \nb \n{ENCODED} \n---- END SSH2 PUBLIC KEY ---- ",
     ],
 )
 def test_keys_as_people_send_them(tmp_path, text):

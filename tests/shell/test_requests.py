@@ -94,6 +94,8 @@ def test_only_the_administrator_lifts_the_administrators_hold(site, gk):
     gk("gk-hold", job)
     ask("ana", f"hold {job}")
     ask("ana", f"release {job}", status=77)
+    ask("ana", f"cancel {job}")
+    ask("ana", f"retry --cancelled {job}", status=77)
 
 
 def test_refusals_name_the_command_to_use_and_each_is_one_audited_line(site, home):
@@ -102,7 +104,7 @@ def test_refusals_name_the_command_to_use_and_each_is_one_audited_line(site, hom
         "/usr/lib/openssh/sftp-server": (77, "output ID"),
         "rsync --server -logDtpre.iLsfxCIvu . in/": (77, "gk-submit"),
         "sh -c 'touch owned'": (77, "no shell here"),
-        "statsu": (77, "did you mean status?"),
+        "statuss": (77, "did you mean status?"),
         "status; touch owned": (77, "unknown command"),
         "status $(touch owned)": (2, "there is no job"),
         'status\n{"nick": "ben"}\x1b[2J': (2, "control character"),
