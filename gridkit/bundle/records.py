@@ -24,6 +24,9 @@ CONTINUE = "continue"
 
 STREAMS = ("stdout", "stderr")
 
+TOLD_TO_STOP = "the runner was told to stop"
+_KILLED = -9
+
 
 class Task(Record):
     """All that it takes to run one workunit."""
@@ -75,6 +78,12 @@ class Outcome(Record):
     cause: str = ""  # few distinct texts, so that failures group; on success, a warning
     detail: str = ""
     wish: str = ""
+    extent: Sequence[int] = ()  # of its files, if they may become visible after the report
+
+    @property
+    def was_ended_from_outside(self) -> bool:
+        """If so, the CE may know why."""
+        return self.cause.startswith(TOLD_TO_STOP) or self.status == _KILLED
 
 
 class Report(Record):
