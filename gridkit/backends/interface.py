@@ -1,60 +1,174 @@
-"""What the dispatcher asks of a back end."""
+"""What the dispatcher asks of a back end. tests/backends/ holds every kind to it.
+
+A back end is given bundles, and answers through their folders: result files, then reports, in any
+order of workunits, and a count of those started. Any process may open one and die at any point,
+so what it must remember goes in files. Only `set_up` and `observe` are called without the dispatch
+lock. `refusal`, `describe`, `pace` and `room` are called inside a transaction, and never wait.
+"""
+
+# Steps that few back ends need do nothing by default.
+# ruff: noqa: B027
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from gridkit.base.files import remove_tree
 from gridkit.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
 
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Manifest
 
 QUEUED = "queued"
 RUNNING = "running"
-GONE = "gone"
+UNKNOWN = "unknown"  # the CE cannot be asked just now; reports are collected all the same
+ENDING = "ending"  # it has stopped, and counts as gone once all of its workunits are reported
+GONE = "gone"  # no more reports will appear
+
+
+class Option(Record):
+    """An option of `gk-admin ce add` and `set`. The word none takes it back."""
+
+    name: str  # --wall-limit is wall_limit, here and among the CE's options
+    metavar: str
+    help: str
+    convert: Callable[[str], object]  # to something that JSON can hold; raises ValueError
+    repeated: bool = False  # its value is a list, of one item each time that it is given
+
+
+class Place(Record):
+    """Where a back end stands in its site."""
+
+    site: str  # eight hex digits that tell this site from others which use the same CE
+    folder: str  # for this CE's own files; it may not exist yet
+    common: str  # for those of all CEs of its kind; likewise
+    bundles: str  # the site's folder for bundles
+    bells: str  # ring it to wake the dispatchers
 
 
 class Needs(Record):
-    """What a job asks of a back end, beyond its Requirements."""
+    """What a workunit asks of a back end, beyond its Requirements."""
 
+    subproject: str
+    apps: Mapping[str, str] = {}  # the path of each of the subproject's apps, by name
+    app: str = ""  # the one that its Executable names; empty for an executable of its own
+    scripted: bool = False  # a script's line may name another of the apps
     account: str = ""  # the Unix account that it must run as, if not the site's
+    prologue: bool = False
+    epilogue: bool = False
+    environment: bool = False
+    cpus: int = 1
+    memory: int = 0  # MiB; 0 if it does not say
+    seconds: float = 0  # that its job's workunits have taken; 0 until one has ended
+
+
+class Pace(Record):
+    """How a CE likes its work. The defaults suit one that starts a bundle in no time."""
+
+    serial: bool = True  # if not, a bundle's workunits run side by side, and it is `largest`
+    largest: int = 2000  # workunits in a bundle
+    seconds: float = 1.0  # of work in a bundle
+    least_seconds: float = 0.03  # likewise, as bundles shrink towards the end of a job
+    ahead_seconds: float = 0  # of work for each slot, queued even while a dispatcher stays
+    deepest: int = 100  # bundles out for each slot
+    replans: bool = True  # a new dispatcher takes back what is queued, which costs nothing
+
+
+class Launch(Record):
+    """A bundle that the store has recorded, and whose folder has yet to be created."""
+
+    folder: BundleFolder  # named by the bundle's number, which the site never uses again
+    manifest: Manifest  # its paths are this machine's
+    needs: Needs
+    job_id: str
+    urgent: bool = False  # someone is waiting for it
 
 
 class Backend(ABC):
-    slots: int
+    OPTIONS: Sequence[Option] = ()  # beside those of every CE, such as slots and wall_limit
+    RETIRES_LOCAL = False  # adding one removes the automatic local CE
+
+    def __init__(self, place: Place, options: Mapping[str, Any]) -> None:
+        self.place = place
+        self.options = options
+
+    @classmethod
+    def set_up(cls, place: Place, options: dict[str, Any]) -> None:
+        """Check a new or changed CE, or raise BadInput. What it adds to `options` is kept.
+
+        A new CE has no `place.folder` yet.
+        """
+
+    @property
+    @abstractmethod
+    def slots(self) -> int:
+        """The cores that the site may use; at least 1."""
+
+    def room(self) -> int:
+        """It is sent more while the cores of its unfinished bundles are fewer than this."""
+        return self.slots
+
+    def pace(self) -> Pace:
+        return Pace()
+
+    def bundle_folder(self) -> str:
+        """Where new bundles go. Results are copied from any other folder than the site's."""
+        return self.place.bundles
 
     @abstractmethod
     def refusal(self, needs: Needs) -> str:
-        """Why it cannot run such a job; empty if it can."""
+        """Why it cannot run such a workunit, to follow "NAME matches, but"; empty if it can."""
 
-    @abstractmethod
-    def adapt(self, manifest: Manifest, needs: Needs) -> None:
-        """Make a manifest fit this kind of CE, before it is written."""
+    def observe(self) -> str:
+        """Look at the CE if that is due, waiting a moment at most. Returns any trouble with it."""
+        return ""
 
     @abstractmethod
     def describe(self, *, idle: bool = False) -> dict[str, object]:
-        """The machine's GLUE attributes; if `idle`, as they would be with nothing running."""
+        """GLUE attributes, without this CE's own bundles. If `idle`, without their effects too."""
 
     @abstractmethod
-    def submit(self, bundle: BundleFolder, cpus: int, *, urgent: bool) -> None:
-        """Have a runner started on the bundle when there is room. Someone awaits an urgent one."""
+    def submit(self, launches: Sequence[Launch]) -> None:
+        """Create the folders of a pass's bundles, and have them run. If it raises, `withdraw`."""
 
     @abstractmethod
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
-        """Each bundle's state. GONE promises that no runner will write to it again."""
+        """The state of each of the CE's bundles. One that was never submitted is GONE.
+
+        A bundle that `is_recalled` starts no more workunits, and hands them back.
+        """
+
+    def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
+        """The cause and the detail, if something ended a bundle before its time."""
+        return "", ""
 
     @abstractmethod
     def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
         """See that those which have not started never do."""
 
-    @abstractmethod
+    def cancel(self, bundles: Sequence[BundleFolder]) -> None:
+        """End what they are running. Called at each pass until they are gone."""
+        for bundle in bundles:
+            bundle.cancel()
+
     def clean_up(self, bundle: BundleFolder) -> None:
         """End and remove whatever a runner that died has left on the machine."""
 
-    @abstractmethod
+    def discard(self, bundle: BundleFolder) -> None:
+        """Forget a bundle that is gone and collected. This may be repeated."""
+        remove_tree(bundle.path)
+
+    def staged_jobs(self) -> list[str]:
+        """The ids of the jobs of which it keeps inputs."""
+        return []
+
+    def unstage(self, job_id: str) -> None:
+        """Remove the inputs of a job that has stopped, and has no bundle out."""
+
     def close(self) -> None:
-        """This process has no more to submit. Runners go on."""
+        """This process has no more to submit. What was submitted goes on."""

@@ -6,10 +6,10 @@ import os
 import sys
 
 import gridkit
-from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend, Needs
+from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend, Option, Pace
 from gridkit.backends.local_queue import Queue
 from gridkit.base.bells import ring
-from gridkit.base.errors import TryLater
+from gridkit.base.errors import TryLater, printable
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.base.locks import is_locked
 from gridkit.bundle.folder import MARK, BundleFolder
@@ -20,19 +20,56 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from gridkit.backends.interface import Launch, Needs, Place
     from gridkit.bundle.records import Manifest
 
 _STARTER = "gridkit.backends.local_starter"
 
 
+def _folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise ValueError(f"{printable(text)} is not a folder")
+    return os.path.abspath(text)
+
+
+def _launcher(text: str) -> list[str]:
+    """The words that start gk-runner as {account}."""
+    import shlex
+
+    from gridkit.base.processes import sibling_command
+
+    words = ["sudo", "-n", "-H", "-u", "{account}"] if text == "sudo" else shlex.split(text)
+    if not any("{account}" in word for word in words):
+        raise ValueError("a launcher is sudo, or a command with {account} in it")
+    return [*words, *sibling_command("gk-runner")]
+
+
 class LocalBackend(Backend):
-    def __init__(self, folder: str, bells: str, options: Mapping[str, Any]) -> None:
-        self.slots = options.get("slots") or _cores()
+    OPTIONS = (
+        Option(name="scratch", metavar="DIR", convert=_folder, help="where scratch folders go"),
+        Option(
+            name="launcher",
+            metavar="sudo|COMMAND",
+            convert=_launcher,
+            help="runs scientists' own executables",
+        ),
+    )
+
+    def __init__(self, place: Place, options: Mapping[str, Any]) -> None:
+        super().__init__(place, options)
+        self._slots: int = options.get("slots") or _cores()
         self._scratch_root = options.get("scratch") or ""
         self._launcher: Sequence[str] = options.get("launcher", ())
-        self._queue = Queue(folder)
-        self._bells = bells
+        self._queue = Queue(place.folder)
         self._starter: subprocess.Popen[bytes] | None = None
+
+    @property
+    def slots(self) -> int:
+        return self._slots
+
+    def pace(self) -> Pace:
+        # This keeps the cost of a bundle near one part in a hundred.
+        return Pace(seconds=max(1, self.slots / 16))
 
     def refusal(self, needs: Needs) -> str:
         return (
@@ -41,7 +78,7 @@ class LocalBackend(Backend):
             else ""
         )
 
-    def adapt(self, manifest: Manifest, needs: Needs) -> None:
+    def _adapt(self, manifest: Manifest, needs: Needs) -> None:
         manifest.scratch_root = self._scratch_root
         if needs.account:
             manifest.launcher = [
@@ -78,9 +115,12 @@ class LocalBackend(Backend):
             },
         }
 
-    def submit(self, bundle: BundleFolder, cpus: int, *, urgent: bool) -> None:
-        self._queue.add(bundle.path, cpus, self.slots, urgent=urgent)
-        self._wake_starter()
+    def submit(self, launches: Sequence[Launch]) -> None:
+        for each in launches:
+            self._adapt(each.manifest, each.needs)
+            each.folder.create(each.manifest)
+            self._queue.add(each.folder.path, each.needs.cpus, self.slots, urgent=each.urgent)
+            self._wake_starter()
 
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
         # The starter locks a bundle before it takes the ticket, so look in this order.
@@ -135,13 +175,16 @@ class LocalBackend(Backend):
                 raise TryLater(f"runners cannot be started; see {self._queue.log}")
         with open(self._queue.log, "ab") as log:
             self._starter = subprocess.Popen(
-                [sys.executable, "-ESm", _STARTER, self._queue.folder, self._bells],
+                [sys.executable, "-ESm", _STARTER, self._queue.folder, self.place.bells],
                 cwd=os.path.dirname(os.path.dirname(gridkit.__file__)),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
+
+
+BACKEND = LocalBackend
 
 
 def _cores() -> int:

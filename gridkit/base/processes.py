@@ -1,11 +1,21 @@
-"""Ending processes, and saying how they ended."""
+"""Starting and ending processes, and saying how they ended."""
 
 from __future__ import annotations
 
 import os
 import signal
+import sys
 
 from gridkit.base.files import list_folder
+
+
+def sibling_command(command: str) -> list[str]:
+    """How to start another of gridkit's commands with this interpreter, whatever PATH is then."""
+    return [
+        sys.executable,
+        "-I",
+        os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), command),
+    ]
 
 
 def signal_group(leader: int, number: int) -> None:

@@ -65,6 +65,10 @@ class BundleFolder:
             self._counting = os.open(self.counter, os.O_WRONLY)
         os.pwrite(self._counting, _COUNT_FORMAT % started, 0)
 
+    def set_started(self, started: int) -> None:
+        """For a back end that has no runner. Those not started count towards MIN and MAX."""
+        write_atomically(self.counter, _COUNT_FORMAT % started, durable=False)
+
     def started(self) -> int:
         """How many of the tasks the runner has started."""
         try:
@@ -82,6 +86,24 @@ class BundleFolder:
     def report_paths(self) -> list[str]:
         names = sorted(name for name in list_folder(self.path) if name.startswith("report."))
         return [f"{self.path}/{name}" for name in names]
+
+
+def extent_of(path: str) -> list[int]:
+    """How many files and folders there are at a path, and the bytes in the files."""
+    count = size = 0
+    pending = [path]
+    while pending:
+        current = pending.pop()
+        try:
+            found = os.lstat(current)
+        except FileNotFoundError:
+            continue
+        count += 1
+        if stat.S_ISDIR(found.st_mode):
+            pending += [f"{current}/{name}" for name in list_folder(current)]
+        else:
+            size += found.st_size
+    return [count, size]
 
 
 def encode_report(report: Report) -> bytes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_OK
+from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
 from gridkit.cli.command import Parser, say, seconds
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import tell_endings
@@ -34,13 +34,15 @@ def main(argv: list[str]) -> int:
     for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
         attend(site.layout, role, once=options.once)
     horizon = DEFAULT_HORIZON if options.horizon is None else options.horizon
-    dispatcher = Dispatcher(site, horizon=horizon if options.once else 0, once=options.once)
+    dispatcher = Dispatcher(
+        site, horizon=horizon if options.once else 0, once=options.once, warn=say
+    )
     with dispatcher, Interruption(dispatcher.wake) as interruption:
         if options.drain:
             return _drain(site, dispatcher, interruption)
         if options.once:
             dispatcher.once(lambda: not interruption.number)
-            return interruption.exit_status
+            return interruption.exit_status or (EXIT_TRY_LATER if dispatcher.troubles else EXIT_OK)
         dispatcher.serve(say, lambda: not interruption.number)
     return EXIT_OK
 

@@ -84,7 +84,7 @@ def _dispatch(service: Service, job_id: str, slots: int | None, interruption: In
     site = service.site
     with (
         ProgressLine() as line,
-        Dispatcher(site, alone=site.admitted(job_id), slots=slots) as dispatcher,
+        Dispatcher(site, alone=site.admitted(job_id), slots=slots, warn=say) as dispatcher,
     ):
 
         def goes_on() -> bool:

@@ -42,7 +42,10 @@ class Dispatcher:
         slots: int | None = None,
         horizon: float = 0,
         once: bool = False,
+        warn: Callable[[str], None] = lambda trouble: None,
     ) -> None:
+        self.troubles: list[str] = []  # with the CEs, at the last look
+        self._warn = warn
         self._site = site
         self._store = site.store
         self._alone = alone
@@ -91,6 +94,7 @@ class Dispatcher:
                 self._rematch_at = 0
             progress = self._step(refill=True)
             expected = self._expects_more() or self._has_work_out() or self._notifier.is_busy()
+            expected = expected or self._awaits_a_ce()
             if progress or expected or self._store.changes_by_others() != version:
                 quiet = False
                 self._rest(progress or not expected)
@@ -103,6 +107,7 @@ class Dispatcher:
         keep_going(lambda: self._rest(self._step(refill=True)), goes_on, complain)
 
     def _step(self, *, refill: bool) -> bool:
+        self._observe()
         with self._lock:
             progress = self._collector.collect(withdraw=self._withdraw)
             self._withdraw = False
@@ -113,6 +118,7 @@ class Dispatcher:
             )
             if rematch:
                 progress |= self._expire()
+                self._collector.unstage()
             self._tidy()
         progress |= self._feeder.step(refill=refill, serve=True)
         with self._lock:
@@ -128,6 +134,13 @@ class Dispatcher:
         if progress:
             self._bell.ring_others()
         return progress
+
+    def _observe(self) -> None:
+        self._elements.refresh()
+        before, self.troubles = self.troubles, self._elements.observe()
+        for trouble in self.troubles:
+            if trouble not in before:
+                self._warn(trouble)
 
     def _assimilate(self, seconds: float) -> bool:
         waiting = self._assimilator.waiting()
@@ -157,6 +170,15 @@ class Dispatcher:
 
     def _expects_more(self) -> bool:
         return self._feeder.expects_more() or self._assimilator.must_look_again
+
+    def _awaits_a_ce(self) -> bool:
+        """Workunits that match and stay ready can only be meant for a CE that has no room now."""
+        if all(each.backend.room() for each in self._elements.all):
+            return False
+        if self._alone:
+            job = jobs.by_key(self._store, self._alone.key)
+            return bool(job and job.ready and not job.stop)
+        return bool(jobs.owners_with_ready(self._store))
 
     def _has_work_out(self) -> bool:
         if self._alone:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import time
 
-from gridkit.backends import open_backend
+from gridkit.backends import backend_class
+from gridkit.backends.interface import Place
 from gridkit.broker.backlog import (
     FREE,
     RESPONSE,
@@ -46,8 +47,8 @@ class Element:
         self.options = json.loads(row.options)
         if slots and row.backend == "local":
             self.options["slots"] = slots
-        self.backend = open_backend(
-            row.backend, site.layout.ce(row.key), site.layout.bells, self.options
+        self.backend = backend_class(row.backend)(
+            place_of(site, row.backend, row.key), self.options
         )
         self.backlog = Backlog()
         self._described: dict[bool, dict[str, object]] = {}
@@ -73,10 +74,11 @@ class Element:
             "GlueCEUniqueID": self.name,
             "GlueCEInfoTotalCPUs": self.slots,
             "GlueCEPolicyMaxRunningJobs": self.slots,
-            "GlueCEStateStatus": "Production" if self.is_open else "Closed",
+            "GlueCEStateStatus": "Production",
             **dict.fromkeys(FREE, self.slots),
             **dict.fromkeys((RUNNING, WAITING, TOTAL, RESPONSE, WORST_RESPONSE), 0),
             **self._description(idle=idle and self.backlog.bundles > 0),
+            **({} if self.is_open else {"GlueCEStateStatus": "Closed"}),
         }
 
     def ad(self) -> ClassAd:
@@ -99,7 +101,10 @@ class Element:
         published = self.information.published_ad(self.name)
         ad = laid_over(own, published) if published else own
         defaults = {"GlueCEName": self.name, _TAGS: [], **dict.fromkeys(_LIMITS, _NO_LIMIT_MINUTES)}
-        for name, value in (defaults if published else {**defaults, _RULES: [ANY_VO]}).items():
+        if not published:
+            # One with a grid id that has dropped out of the information must not open to all.
+            defaults[_RULES] = [] if "/" in self.name and self.information.published else [ANY_VO]
+        for name, value in defaults.items():
             if name not in ad:
                 ad[name] = value
         self.information.site_lists.mark(ad)
@@ -154,6 +159,11 @@ class Elements:
             element.backend.close()
             self.settings += 1
 
+    def observe(self) -> list[str]:
+        """Have the back ends look at their CEs. Returns the troubles of those that are open."""
+        found = [(each, each.backend.observe()) for each in self.all]
+        return [f"{each.name}: {trouble}" for each, trouble in found if trouble and each.is_open]
+
     def count(self, out: Iterable[BundleRow]) -> None:
         for element in self.by_key.values():
             element.backlog.clear()
@@ -165,6 +175,17 @@ class Elements:
     def close(self) -> None:
         for element in self.by_key.values():
             element.backend.close()
+
+
+def place_of(site: Site, kind: str, key: int) -> Place:
+    layout = site.layout
+    return Place(
+        site=registry.site_value(site.store, "id"),
+        folder=layout.ce(key),
+        common=f"{layout.ces}/{kind}",
+        bundles=layout.bundles,
+        bells=layout.bells,
+    )
 
 
 def _rule(vo: str) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from functools import cache, partial
 
+from gridkit.backends.interface import Needs
+from gridkit.base.errors import NotAllowed
 from gridkit.base.files import list_folder
 from gridkit.bundle.records import STREAMS, Manifest
-from gridkit.jobs.job import wave_id
+from gridkit.jobs.job import SCRIPT, wave_id
 from gridkit.state import registry
 
 TYPE_CHECKING = False
@@ -20,28 +22,62 @@ if TYPE_CHECKING:
     from gridkit.state.jobs import JobRow
     from gridkit.state.workunits import Workunit
 
-LARGEST_BUNDLE = 2000
-
-_SECONDS_A_BUNDLE = 1.0  # keeps the cost of a bundle near one part in a hundred
-_LEAST_SECONDS = 0.03
+_HEAVIEST_BUNDLE = 16 << 20
 
 
-def bundle_size(job: JobRow, slots: int, horizon: float) -> int:
+def bundle_size(job: JobRow, plan: Plan, element: Element, horizon: float) -> int:
     """`horizon` is the time until a dispatcher looks again, if it does not stay."""
+    pace, slots = element.backend.pace(), element.slots
+    if not pace.serial:
+        limit = plan.job.max_running
+        return min(pace.largest, limit - job.sent) if limit else pace.largest
     waiting = job.unfinished - job.sent
     # Bundles shrink towards the end of a job, so that its slots all finish together.
     spread = -(-waiting // (2 * slots))
     if job.mean_seconds:
-        spread = max(spread, int(_LEAST_SECONDS / job.mean_seconds))
-        size = int(target_seconds(slots, horizon) / job.mean_seconds)
+        spread = max(spread, int(pace.least_seconds / job.mean_seconds))
+        # The deepest queue must last for a few horizons.
+        size = int(max(pace.seconds, 3 * horizon / pace.deepest) / job.mean_seconds)
     else:
         # Nothing is measured yet. A dispatcher that leaves must provide for short workunits too.
         size = job.sent // slots if horizon else 1
-    return max(1, min(size, spread, -(-(job.ready + job.sent) // slots), LARGEST_BUNDLE))
+    return max(1, min(size, spread, -(-(job.ready + job.sent) // slots), pace.largest))
 
 
-def target_seconds(slots: int, horizon: float) -> float:
-    return max(_SECONDS_A_BUNDLE * max(1, slots / 16), horizon / 30)
+def within_weight(plan: Plan, units: list[Workunit]) -> list[Workunit]:
+    """The first of them, and as many more as a manifest of bounded size can describe."""
+    weight = 0
+    for at, unit in enumerate(units):
+        weight += plan.weight(unit.idx, unit.line)
+        if at and weight > _HEAVIEST_BUNDLE:
+            return units[:at]
+    return units
+
+
+def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
+    template = plan.template(index, line)
+    program = plan.placeholders.fill(template.programs["command"][0], plan.values(index, line))
+    is_app = program in plan.job.apps or not plan.job.own_executables
+    return Needs(
+        subproject=job.subproject,
+        apps=registry.programs(site.store, registry.APP, job.subproject),
+        app=program if is_app else "",
+        scripted=plan.job.source == SCRIPT,
+        account=_account(site, job) if plan.job.needs_own_account else "",
+        prologue="prologue" in template.programs,
+        epilogue="epilogue" in template.programs,
+        environment=bool(template.environment),
+        cpus=template.cpus,
+        memory=template.memory,
+        seconds=job.mean_seconds,
+    )
+
+
+def _account(site: Site, job: JobRow) -> str:
+    scientist = registry.find(site.store, registry.Scientist, job.owner)
+    if not scientist or not scientist.account:
+        raise NotAllowed(f"{job.owner} may no longer run executables of their own")
+    return scientist.account
 
 
 def pack(
@@ -70,7 +106,7 @@ def pack(
         variables=_variables(job, plan, units[0], element),
         input_folder=folder.files,
         input_stamp=plan.job.input_stamp,
-        patience=max(horizon, 3 * target_seconds(element.slots, 0)),
+        patience=max(horizon, 3 * element.backend.pace().seconds),
         expected_seconds=job.mean_seconds,
         job_folder=folder.path,
         bells=site.layout.bells,

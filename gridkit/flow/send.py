@@ -7,13 +7,14 @@ import time
 from collections import Counter
 from itertools import takewhile
 
-from gridkit.backends.interface import Needs
-from gridkit.base.errors import BadInput, NotAllowed
+from gridkit.backends.interface import Launch
+from gridkit.base.errors import BadInput, GridError
 from gridkit.bundle.folder import BundleFolder
 from gridkit.flow.brokering import Brokering
-from gridkit.flow.packing import bundle_size, pack
+from gridkit.flow.faults import reason_to_hold
+from gridkit.flow.packing import bundle_size, needs_of, pack, within_weight
 from gridkit.flow.shares import Shares
-from gridkit.state import bundles, history, jobs, registry, workunits
+from gridkit.state import bundles, history, jobs, workunits
 from gridkit.state.store import log
 from gridkit.state.workunits import PARKED, READY, SENT
 
@@ -21,8 +22,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gridkit.bundle.records import Manifest
-    from gridkit.classad import ClassAd
     from gridkit.flow.elements import Element, Elements
     from gridkit.flow.site import Site
     from gridkit.jobs.plan import Plan
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from gridkit.state.workunits import Workunit
 
 _LOOK_AHEAD = 500  # jobs of an owner, or workunits of a job, passed over for want of room
-_QUEUED_FOR_EACH_SLOT = 100
 _SHORTEST_SECONDS = 0.01  # what an unmeasured workunit is taken to need, when work is queued ahead
 _CHECKED_AT_ONCE = 500
 # CPU seconds. A turn ends soon after the first, unless single evaluations are slow.
@@ -51,7 +49,7 @@ class Sender:
         self._alone = alone
         self._horizon = horizon
         self._brokering = Brokering(elements)
-        self._packed: list[tuple[int, Manifest, Element, int]] = []
+        self._packed: list[tuple[Element, Launch]] = []
         self._bundles_of: Counter[int] = Counter()
         self._turn_began = 0.0
         self._slow_turns: Counter[int] = Counter()
@@ -80,8 +78,7 @@ class Sender:
                 self._changed = True
             shares = Shares(store, out)
             self._fill(shares, self._free_elements)
-            if self._horizon:
-                self._fill(shares, self._least_busy_elements)
+            self._fill(shares, self._least_busy_elements)
         self._launch()
         return self._changed
 
@@ -89,17 +86,20 @@ class Sender:
         return job.key == self._alone.key if self._alone else job.key not in self._elsewhere
 
     def _free_elements(self, among: list[Element]) -> list[Element]:
-        return [each for each in among if each.backlog.cores < each.slots]
+        return [each for each in among if each.backlog.cores < each.backend.room()]
 
     def _least_busy_elements(self, among: list[Element]) -> list[Element]:
         """Those whose queue runs out first, if it may do so before a dispatcher looks again."""
         return self._brokering.soonest([each for each in among if self._may_run_dry(each)])
 
     def _may_run_dry(self, element: Element) -> bool:
-        backlog, slots = element.backlog, element.slots
-        seconds = backlog.seconds(unmeasured=_SHORTEST_SECONDS)
-        is_short = seconds < 2 * self._horizon * slots or backlog.cores < 2 * slots
-        return is_short and backlog.bundles < _QUEUED_FOR_EACH_SLOT * slots
+        backlog, room, pace = element.backlog, element.backend.room(), element.backend.pace()
+        if self._horizon:
+            seconds = backlog.seconds(unmeasured=_SHORTEST_SECONDS)
+            is_short = seconds < 2 * self._horizon * room or backlog.cores < 2 * room
+        else:
+            is_short = backlog.seconds() < pace.ahead_seconds * room
+        return pace.serial and is_short and backlog.bundles < pace.deepest * room
 
     def _fill(self, shares: Shares, with_room: Callable[[list[Element]], list[Element]]) -> None:
         store = self._store
@@ -130,36 +130,31 @@ class Sender:
                 self._slow_turns[job.key] += 1
                 if self._slow_turns[job.key] % _SLOW_TURNS == 0:
                     raise BadInput("its expressions take too long to evaluate")
-        except (BadInput, NotAllowed, FileNotFoundError) as error:
-            jobs.stop(self._store, job, jobs.HELD, str(error))
+        except Exception as error:
+            jobs.stop(self._store, job, jobs.HELD, reason_to_hold(error))
             self._changed = True
 
     def _has_time(self) -> bool:
         """Whether the job in hand may go on to another workunit."""
         return time.thread_time() < self._turn_began + _TURN_SECONDS
 
-    def _needs(self, job: JobRow, plan: Plan) -> Needs:
-        if not plan.job.needs_own_account:
-            return Needs()
-        scientist = registry.find(self._store, registry.Scientist, job.owner)
-        if not scientist or not scientist.account:
-            raise NotAllowed(f"{job.owner} may no longer run executables of their own")
-        return Needs(account=scientist.account)
-
-    def _able(self, job: JobRow, plan: Plan) -> frozenset[str]:
-        """The CEs whose back ends can run the job."""
-        needs = self._needs(job, plan)
+    def _able(self, job: JobRow, plan: Plan, index: int, line: str) -> frozenset[str]:
+        """The CEs whose back ends can run the workunit."""
+        needs = needs_of(self._site, job, plan, index, line)
         return frozenset(
             each.name for each in self._elements.all if not each.backend.refusal(needs)
         )
 
-    def _why_not(self, job: JobRow, plan: Plan, ad: ClassAd) -> str:
+    def _fits(self, job: JobRow, plan: Plan, index: int, line: str) -> bool:
+        able = self._able(job, plan, index, line)
+        return bool(self._brokering.fits(plan.ad(index, line), able))
+
+    def _why_not(self, job: JobRow, plan: Plan, index: int, line: str) -> str:
+        ad, needs = plan.ad(index, line), needs_of(self._site, job, plan, index, line)
         matching = dict(self._brokering.fits(ad))
         for element in self._elements.all:
             if element.name in matching:
-                return (
-                    f"{element.name} matches, but {element.backend.refusal(self._needs(job, plan))}"
-                )
+                return f"{element.name} matches, but {element.backend.refusal(needs)}"
         return self._brokering.why_not(ad)
 
     def _pack_one(
@@ -186,7 +181,9 @@ class Sender:
         else:
             return
         store = self._store
-        size = bundle_size(job, element.slots, self._horizon)
+        size = bundle_size(job, plan, element, self._horizon)
+        if size < 1:
+            return
         likeness = self._likeness(job, plan, first, element)
         units = list(
             takewhile(
@@ -197,39 +194,39 @@ class Sender:
                 workunits.in_state(store, job, READY, size, first.idx - 1),
             )
         ) or [first]
+        units = within_weight(plan, units)
         manifest = pack(self._site, job, plan, units, element, self._horizon)
         manifest.broker_info = self._brokering.broker_info(ad, element)
-        element.backend.adapt(manifest, self._needs(job, plan))
-        cpus = plan.template(first.idx, first.line).cpus
+        needs = needs_of(self._site, job, plan, first.idx, first.line)
+        cpus, folder = needs.cpus, element.backend.bundle_folder()
         indexes = [unit.idx for unit in units]
         workunits.move(store, job, indexes, READY, SENT)
-        number = bundles.add(store, job.key, element.row.key, cpus, indexes)
+        number = bundles.add(store, job.key, element.row.key, cpus, indexes, folder)
         if not job.started and not self._bundles_of[job.key] and not self._horizon:
             log(store, job.key, "matched", element.name)
         jobs.settle(store, job)
         self._brokering.count(element, cpus, len(units), job.mean_seconds)
         shares.charge(job.owner, cpus, len(units) * job.mean_seconds)
         self._bundles_of[job.key] += 1
-        self._packed.append((number, manifest, element, cpus))
+        launch = Launch(manifest=manifest, needs=needs, job_id=job.id, urgent=bool(self._alone))
+        launch.folder = BundleFolder(f"{folder}/{number}")
+        self._packed.append((element, launch))
         self._changed = True
 
     def _first_that_fits(self, job: JobRow, plan: Plan, after: int) -> Workunit | None:
         """The next ready workunit that some CE would take. Those before it are set aside."""
         store = self._store
-        able = self._able(job, plan)
         while found := workunits.in_state(store, job, READY, 1, after):
             (unit,) = found
-            ad = plan.ad(unit.idx, unit.line)
-            if self._brokering.fits(ad, able):
+            if self._fits(job, plan, unit.idx, unit.line):
                 return unit
             self._changed = True
             if plan.uniform:
-                jobs.stop(store, job, jobs.UNMATCHED, self._why_not(job, plan, ad))
+                jobs.stop(store, job, jobs.UNMATCHED, self._why_not(job, plan, unit.idx, unit.line))
                 break
             if not job.parked:
-                jobs.change(
-                    store, job, reason=f"workunit {unit.idx}: {self._why_not(job, plan, ad)}"
-                )
+                reason = self._why_not(job, plan, unit.idx, unit.line)
+                jobs.change(store, job, reason=f"workunit {unit.idx}: {reason}")
             workunits.move(store, job, [unit.idx], READY, PARKED)
             jobs.settle(store, job)
             if not self._has_time():
@@ -237,19 +234,21 @@ class Sender:
         return None
 
     def _rematch(self, job: JobRow, plan: Plan) -> None:
-        store, fits, able = self._store, self._brokering.fits, self._able(job, plan)
+        store = self._store
         if job.stop == jobs.UNMATCHED:
-            if fits(plan.ad(0, ""), able):
+            first = workunits.in_state(store, job, READY, 1)
+            index, line = (first[0].idx, first[0].line) if first else (0, "")
+            if not first or self._fits(job, plan, index, line):
                 jobs.stop(store, job, None)
                 self._changed = True
-            elif (reason := self._why_not(job, plan, plan.ad(0, ""))) != job.reason:
+            elif (reason := self._why_not(job, plan, index, line)) != job.reason:
                 jobs.change(store, job, reason=reason)
             return
         # When there is no time for all, each has the same chance of a look.
         parked = workunits.in_state(store, job, PARKED)
         random.shuffle(parked)
         looked_at = takewhile(lambda _: self._has_time(), parked)
-        if any(fits(plan.ad(unit.idx, unit.line), able) for unit in looked_at):
+        if any(self._fits(job, plan, unit.idx, unit.line) for unit in looked_at):
             workunits.move_all(store, job, PARKED, workunits.DUE)
             jobs.settle(store, job)
             self._changed = True
@@ -262,7 +261,7 @@ class Sender:
         rested = {each.name for each in elements if each.is_rested()}
         siblings = {each.name for each in elements if hosts and each.host() in hosts}
         # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
-        among = self._able(job, plan)
+        among = self._able(job, plan, unit.idx, unit.line)
         fitting = fits(ad, among)
         for avoided in filter(None, (rested, tried, siblings)):
             if others := fits(ad, among - avoided):
@@ -279,19 +278,25 @@ class Sender:
         """Workunits that are alike in this can share a bundle for that CE."""
         if plan.uniform:
             return self._tried(job, unit)
-        ad, cpus = plan.ad(unit.idx, unit.line), plan.template(unit.idx, unit.line).cpus
+        ad, needs = (
+            plan.ad(unit.idx, unit.line),
+            needs_of(self._site, job, plan, unit.idx, unit.line),
+        )
         brokered = self._brokering.fits(ad), self._brokering.broker_info(ad, element)
-        return self._tried(job, unit), brokered, cpus
+        return self._tried(job, unit), brokered, vars(needs)
 
     def _launch(self) -> None:
         """One that is recorded but never launched is found gone, and its workunits come back."""
-        for number, manifest, element, cpus in self._packed:
-            folder = BundleFolder(self._site.layout.bundle(number))
+        packed, self._packed = self._packed, []
+        faults = []
+        for element in dict.fromkeys(element for element, _ in packed):
+            launches = [launch for each, launch in packed if each is element]
             try:
-                folder.create(manifest)
-                element.backend.submit(folder, cpus, urgent=self._alone is not None)
-            except BaseException:
-                element.backend.withdraw([folder])
-                folder.recall()
-                raise
-        self._packed = []
+                element.backend.submit(launches)
+            except (OSError, GridError) as fault:
+                faults.append(fault)  # the other CEs still get theirs
+                for launch in launches:
+                    launch.folder.recall()
+                element.backend.withdraw([launch.folder for launch in launches])
+        if faults:
+            raise faults[0]

@@ -14,6 +14,7 @@ def site_resources() -> tuple[Resources, set[str]]:
     site = Site()
     elements = Elements(site)
     elements.refresh()
+    elements.observe()
     elements.count(bundles.out(site.store))
     resources = Resources.from_ads([element.ad() for element in elements.all])
     information = elements.information

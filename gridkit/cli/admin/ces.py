@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import re
-import shlex
 
+from gridkit.backends import backend_class, kinds
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_duration
-from gridkit.cli.admin.common import given, or_none, show, sibling_command, verb_parsers
-from gridkit.cli.command import Parser, whole_number
-from gridkit.flow.elements import Elements
+from gridkit.cli.admin.common import given, or_none, show, verb_parsers
+from gridkit.cli.command import Parser, say, whole_number
+from gridkit.flow.elements import Elements, place_of
 from gridkit.flow.site import Site
 from gridkit.state import bundles, registry
 from gridkit.state.registry import CE
@@ -22,40 +21,76 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_OPTIONS = ("slots", "vos", "tags", "scratch", "wall_limit", "launcher", "closed")
+    from gridkit.backends.interface import Option
+
+_OPTIONS = ("slots", "vos", "tags", "wall_limit", "closed")
+_OWN = "backend_"
 
 
 def main(subject: str, argv: list[str]) -> int:
     parser, verbs = verb_parsers(subject)
     for verb in ("add", "set", "remove"):
         verbs[verb].add_argument("name", metavar="NAME", type=_ce_id)
+    verbs["add"].add_argument("--backend", choices=kinds(), default="local", help="its kind")
     for verb in ("add", "set"):
         _add_options(verbs[verb])
+        _add_backend_options(verbs[verb])
     verbs["list"].add_argument(
         "--ads", action="store_true", default=False, help="print each CE's ClassAd"
     )
     options = parser.parse_args(argv)
     site = Site()
-    store = site.store
     if options.verb == "list":
         _list(site, as_json=options.json, as_ads=options.ads)
         return EXIT_OK
-    with store:
-        if options.verb == "add":
-            registry.add(store, CE, options.name, backend="local", options=_merged({}, options))
-        elif options.verb == "set":
-            merged = _merged(json.loads(registry.get(store, CE, options.name).options), options)
-            registry.change(store, CE, options.name, options=merged, strikes=0, rested_until=0)
-        else:
-            key = registry.get(store, CE, options.name).key
-            if any(bundle.ce == key for bundle in bundles.out(store)):
-                raise GridError(
-                    f"{options.name} still has work; close it with --closed yes, and wait"
-                )
-            registry.remove(store, CE, options.name)
-            remove_tree(site.layout.ce(key))
+    {"add": _add, "set": _set, "remove": _remove}[options.verb](site, options)
     site.ring()
     return EXIT_OK
+
+
+def _add(site: Site, options: argparse.Namespace) -> None:
+    store, kind = site.store, options.backend
+    chosen = _merged(kind, {}, options)
+    backend_class(kind).set_up(place_of(site, kind, 0), chosen)
+    with store:
+        registry.add(store, CE, options.name, backend=kind, options=json.dumps(chosen))
+        if backend_class(kind).RETIRES_LOCAL:
+            _retire_local(site)
+
+
+def _retire_local(site: Site) -> None:
+    """The one that came with the site, unless somebody has set anything on it."""
+    local = registry.find(site.store, CE, "local")
+    if not local or (local.key, local.options) != (1, "{}"):
+        return
+    if _has_work(site, local):
+        registry.change(site.store, CE, local.name, options=json.dumps({"closed": "yes"}))
+        say("closed the CE local; gk-admin ce set local --closed no opens it again")
+    else:
+        registry.remove(site.store, CE, local.name)
+        say("removed the CE local; gk-admin ce add local brings it back")
+
+
+def _set(site: Site, options: argparse.Namespace) -> None:
+    ce = registry.get(site.store, CE, options.name)
+    chosen = _merged(ce.backend, json.loads(ce.options), options)
+    # A CE that is out of reach can still be closed.
+    if vars(options).keys() != {"verb", "name", "closed"}:
+        backend_class(ce.backend).set_up(place_of(site, ce.backend, ce.key), chosen)
+    registry.change(site.store, CE, ce.name, options=json.dumps(chosen), strikes=0, rested_until=0)
+
+
+def _remove(site: Site, options: argparse.Namespace) -> None:
+    with site.store:
+        ce = registry.get(site.store, CE, options.name)
+        if _has_work(site, ce):
+            raise GridError(f"{ce.name} still has work; close it with --closed yes, and wait")
+        registry.remove(site.store, CE, ce.name)
+        remove_tree(site.layout.ce(ce.key))
+
+
+def _has_work(site: Site, ce: CE) -> bool:
+    return any(bundle.ce == ce.key for bundle in bundles.out(site.store))
 
 
 def _add_options(parser: Parser) -> None:
@@ -63,20 +98,49 @@ def _add_options(parser: Parser) -> None:
     add("--slots", metavar="N", type=or_none(whole_number(1, 10**7)), help="the cores to use")
     add("--vo", dest="vos", metavar="VO", action="append", help="admit only these; none admits all")
     add("--tag", dest="tags", metavar="TAG", action="append", help="a software tag to publish")
-    add("--scratch", metavar="DIR", type=or_none(_folder), help="where scratch folders go")
     add("--wall-limit", metavar="TIME", type=or_none(parse_duration), help="for each workunit")
-    add(
-        "--launcher",
-        metavar="sudo|COMMAND",
-        type=or_none(_launcher),
-        help="runs scientists' own executables",
-    )
     add("--closed", choices=("yes", "no"), help="a closed CE is sent nothing new")
     add("--attribute", metavar="NAME=EXPR", action="append", help="publish it; NAME= takes it back")
 
 
-def _merged(before: dict[str, Any], options: argparse.Namespace) -> str:
-    merged = {**before, **given(options, *_OPTIONS)}
+def _add_backend_options(parser: Parser) -> None:
+    """They are read as text, since two kinds may each have their own use for one name."""
+    takers: dict[str, dict[str, Option]] = {}
+    for kind in kinds():
+        for option in backend_class(kind).OPTIONS:
+            takers.setdefault(option.name, {})[kind] = option
+    for name, by_kind in takers.items():
+        parser.add_argument(
+            _flag(name),
+            dest=f"{_OWN}{name}",
+            action="append",
+            metavar=next(iter(by_kind.values())).metavar,
+            help="; ".join(f"{kind}: {option.help}" for kind, option in by_kind.items()),
+        )
+
+
+def _backend_options(kind: str, options: argparse.Namespace) -> dict[str, Any]:
+    known = {option.name: option for option in backend_class(kind).OPTIONS}
+    chosen = {}
+    for key, texts in vars(options).items():
+        if (name := key.removeprefix(_OWN)) == key:
+            continue
+        if name not in known:
+            raise BadInput(f"{_flag(name)} is not for a CE whose --backend is {kind}")
+        try:
+            values = list(map(or_none(known[name].convert), texts))
+        except argparse.ArgumentTypeError as error:
+            raise BadInput(f"{_flag(name)}: {error}") from None
+        chosen[name] = values if known[name].repeated and None not in values else values[-1]
+    return chosen
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _merged(kind: str, before: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    merged = {**before, **given(options, *_OPTIONS), **_backend_options(kind, options)}
     if "attribute" in options:
         from gridkit.classad import ClassAd, parse_ad, unparse
 
@@ -90,14 +154,14 @@ def _merged(before: dict[str, Any], options: argparse.Namespace) -> str:
         if "GlueCEUniqueID" in ad:
             raise BadInput("a CE's GlueCEUniqueID is its name")
         merged["attributes"] = unparse(ad) if ad else None
-    return json.dumps(
-        {key: value for key, value in merged.items() if value not in (None, ["none"], "no")}
-    )
+    return {key: value for key, value in merged.items() if value not in (None, ["none"], "no")}
 
 
 def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
     elements = Elements(site)
     elements.refresh()
+    for trouble in elements.observe():
+        say(trouble)
     elements.count(bundles.out(site.store))
     if as_ads:
         from gridkit.classad import unparse
@@ -113,6 +177,7 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
             "busy": min(each.backlog.cores, each.slots),
             "vos": each.options.get("vos", []),
             "tags": each.options.get("tags", []),
+            **({"launcher": each.options.get("launcher", [])} if as_json else {}),
         }
         for each in elements.all
     ]
@@ -123,17 +188,3 @@ def _ce_id(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", text, re.ASCII):
         raise argparse.ArgumentTypeError(f"{printable(text)!r} cannot be a CE's id")
     return text
-
-
-def _launcher(text: str) -> list[str]:
-    """The words that start gk-runner as {account}."""
-    words = ["sudo", "-n", "-H", "-u", "{account}"] if text == "sudo" else shlex.split(text)
-    if not any("{account}" in word for word in words):
-        raise ValueError("a launcher is sudo, or a command with {account} in it")
-    return [*words, *sibling_command("gk-runner")]
-
-
-def _folder(text: str) -> str:
-    if not os.path.isdir(text):
-        raise ValueError(f"{printable(text)} is not a folder")
-    return os.path.abspath(text)

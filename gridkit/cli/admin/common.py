@@ -6,7 +6,6 @@ import argparse
 import json
 import os
 import re
-import sys
 
 from gridkit.base.errors import printable
 from gridkit.cli.command import Parser
@@ -52,15 +51,6 @@ def program(text: str) -> str:
     if not text.isprintable() or not os.path.isfile(text) or not os.access(text, os.X_OK):
         raise argparse.ArgumentTypeError(f"{printable(text)} is not an executable file")
     return os.path.abspath(text)
-
-
-def sibling_command(command: str) -> list[str]:
-    """How to start another of gridkit's commands with this interpreter, whatever PATH is then."""
-    return [
-        sys.executable,
-        "-I",
-        os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), command),
-    ]
 
 
 def or_none(convert: Callable[[str], T]) -> Callable[[str], T | None]:

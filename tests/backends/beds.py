@@ -1,0 +1,55 @@
+"""What the conformance suite needs of a CE under test."""
+
+import json
+from pathlib import Path
+
+from sites import script, write
+from support import run_command, wait_until
+
+
+class Bed:
+    """A site with one CE, named `ce`. Commands run in `folder`, which workunits can reach too."""
+
+    def __init__(self):
+        self.folder = Path.cwd()
+
+    def run(self, name, *args, status=0):
+        return run_command(name, *args, status=status)
+
+    def install_app(self, path):
+        """Make the script at `path` the app `app` of the subproject `lab`."""
+        self.run("gk-admin", "app", "add", "lab", "app", path)
+
+    def leftovers(self):
+        """Whatever the CE still keeps of jobs that have ended."""
+        raise NotImplementedError
+
+    def submit(self, body, more=""):
+        """A job whose app is this shell script."""
+        self.run("gk-admin", "subproject", "add", "lab")
+        self.install_app(script(self.folder / "app.sh", body))
+        jdl = write(self.folder / "job.jdl", f'Subproject = "lab"; Executable = "app"; {more}')
+        return self.run("gk-submit", jdl).stdout.strip()
+
+    def drain(self, status=0):
+        return self.run("gk-dispatch", "--drain", status=status)
+
+    def status(self, job):
+        return json.loads(self.run("gk-status", "--json", job).stdout)
+
+    def passes_until(self, condition):
+        """Run the site as cron would."""
+
+        def after_a_pass():
+            self.run("gk-feed", "--once")
+            self.run("gk-dispatch", "--once")
+            return condition()
+
+        wait_until(after_a_pass, 60)
+
+    def output(self, job, status=0):
+        """The text of each result file, by its path."""
+        folder = self.folder / f"out-{job}"
+        self.run("gk-output", "--dir", folder, job, status=status)
+        files = (path for path in folder.rglob("*") if path.is_file() and path.stat().st_size)
+        return {"/".join(path.parts[-2:]): path.read_text() for path in files}
