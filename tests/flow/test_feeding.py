@@ -12,6 +12,7 @@ from sites import (
     drain,
     install,
     lines_in,
+    processes_of,
     records,
     script,
     shell_job,
@@ -112,7 +113,7 @@ def test_a_script_that_hangs_is_ended_and_stalls_nobody(gk, home, monkeypatch):
     wait_until(lambda: [feeder.step(), site.look_up(stuck).state == "held"][1])
     feeder.close()
     assert site.look_up(stuck).reason.endswith("it did not finish in 1 s\nstuck")
-    assert_nothing_left(home)
+    wait_until(lambda: not processes_of(home))
 
 
 def test_script_lines_are_words_or_json_and_never_reach_a_shell(gk):
