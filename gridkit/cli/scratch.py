@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -41,7 +42,10 @@ def main(argv: list[str]) -> int:
 
 
 def _run(command: list[str], folder: str) -> int:
-    program = os.path.abspath(command[0]) if "/" in command[0] else command[0]
+    program = command[0] if "/" in command[0] else shutil.which(command[0])
+    if not program:
+        say(f"{command[0]}: command not found")
+        return _EXIT_NOT_FOUND
     environment = {**os.environ, "TMPDIR": folder, "PWD": folder, "OLDPWD": os.getcwd()}
     children: list[subprocess.Popen[bytes]] = []
     early: list[int] = []
@@ -56,7 +60,7 @@ def _run(command: list[str], folder: str) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup must reach the command
             signal.signal(number, pass_on)
     try:
-        words = [program, *command[1:]]
+        words = [os.path.abspath(program), *command[1:]]
         children.append(subprocess.Popen(words, cwd=folder, env=environment, close_fds=False))
     except OSError as error:
         say(f"{command[0]}: {error.strerror}")

@@ -49,7 +49,9 @@ def test_slurm_from_prolog_to_epilog(node):
         f"export JOBFEATURES={node.jobs}/4\nexport MACHINEFEATURES={node.machine}\n"
     )
     run_slurm(node, "epilog_slurmd")
-    assert run_slurm(node, "prolog_task").stdout.startswith("unset JOBFEATURES\n")
+    assert os.listdir(node.jobs) == []
+    run_slurm(node, "prolog_task")  # with no Prolog before it
+    assert limits(node.keys("4"))[1] == 129600
 
 
 @pytest.mark.parametrize(("seconds", "wall"), [(600, 600), (365 * 86400, None)])
@@ -102,6 +104,14 @@ def test_torque_undoes_the_moms_factors_once(node):
     assert limits(shown(done.stdout)) == (8, 60 * 3600, 40 * 3600, 16 << 30)
     node.run("torque/epilogue", "12[3].pbs")
     assert os.listdir(node.jobs) == []
+
+
+def test_a_job_with_no_features_does_not_keep_its_submitters(node):
+    show = ["/bin/sh", "-c", 'echo "${JOBFEATURES-unset}"']
+    assert (
+        node.run("torque/job-starter", *show, PBS_JOBID=1, PBS_TASKNUM=2, JOBFEATURES="/x").stdout
+        == "unset\n"
+    )
 
 
 def test_torque_gives_each_node_its_share(node):

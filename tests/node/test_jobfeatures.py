@@ -95,6 +95,12 @@ def test_root_neither_writes_nor_removes_through_a_planted_link(planted, tmp_pat
     assert (os.listdir(planted), os.listdir(tmp_path / "victim")) == ([], ["7"])
 
 
+def test_a_shared_folder_named_by_mistake_is_refused_and_not_moved(planted):
+    with pytest.raises(NotAllowed):
+        jobfolders.claim_parent(str(planted.parent))
+    assert planted.is_symlink()
+
+
 def test_a_sweep_takes_only_what_cannot_be_running(tmp_path, monkeypatch):
     monkeypatch.setattr(system, "boot_time", lambda: time.time() - 20 * DAY)
     jobs = {"over": (3, DAY), "long": (3, 5 * DAY), "unlimited": (3, None), "old": (8, None)}

@@ -20,6 +20,7 @@ def slurm():
 
 
 def install(cluster):
+    cluster.folder.chmod(0o1777)  # as /var/tmp is
     cluster.commands = cluster.install_gridkit()
     cluster.node = Node(cluster.folder, PYTHON, cluster.commands, path="/usr/bin")
     cluster.node.install("slurm/hook")
@@ -52,6 +53,13 @@ def test_a_job_reads_its_limits_and_its_folder_goes_with_it(slurm):
         "machine": slurm.node.machine,
     }
     slurm.wait_for(lambda: not (slurm.node.jobs / job).exists())
+
+
+def test_a_workunit_inside_a_job_has_what_the_job_has_left(slurm):
+    jdl = f'Executable = "{PYTHON}"; Arguments = "{slurm.commands}/gk-timeleft";'
+    run = f"{PYTHON} {slurm.commands}/gk-run --output out job.jdl >/dev/null"
+    _, text = output(slurm, f"echo '{jdl}' > job.jdl; {run}; cat out/0/stdout", "-t5")
+    assert 200 < int(text) <= 300
 
 
 def test_an_unlimited_job_is_told_so(slurm):
@@ -90,8 +98,10 @@ def test_a_requeued_job_starts_afresh(slurm):
     slurm.wait_for(lambda: said.exists() and said.read_text())
     slurm.run("scontrol", "requeue", job)
     slurm.wait_for(lambda: slurm.states(job) == ["PENDING"])
+    requeued = int(time.time())
+    slurm.wait_for(lambda: time.time() > requeued + 1.1)  # slurmd refuses it within that second
     slurm.run("scontrol", "update", f"jobid={job}", "StartTime=now")
-    assert slurm.wait(job, 200) == ["COMPLETED"]
+    assert slurm.wait(job, 200) == ["COMPLETED"], said.read_text()
     first, second = (int(line) for line in said.read_text().splitlines() if line.isdigit())
     assert second > first
 

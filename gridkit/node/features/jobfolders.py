@@ -34,17 +34,16 @@ def own_parent(settings: JobSettings) -> str:
 
 def claim_parent(parent: str) -> None:
     """See that the folder is this user's alone. Root moves aside what someone has planted."""
-    make_safely(os.path.dirname(parent))
+    above = os.path.dirname(parent)
+    make_safely(above)
     for _ in range(_TRIES):
         found = _make_unless_there(parent)
         if _is_ours(found):
             return
-        if found.st_uid == os.geteuid() and not stat.S_ISDIR(found.st_mode):
-            raise NotAllowed(f"{parent} is not a folder")
-        if found.st_uid != os.geteuid() and os.geteuid():
+        if os.geteuid() or not found.st_uid or not os.stat(above).st_mode & stat.S_IWOTH:
             break
         os.rename(parent, f"{parent}.planted-{os.urandom(6).hex()}")
-    raise NotAllowed(f"{parent} belongs to another user")
+    raise NotAllowed(f"{parent} must be a folder of this user's, which nobody else can write to")
 
 
 def make_safely(path: str, links_left: int = _MOST_LINKS) -> None:

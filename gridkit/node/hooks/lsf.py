@@ -8,7 +8,7 @@ import time
 
 from gridkit.base.units import parse_size
 from gridkit.node import system
-from gridkit.node.hooks.hook import Hook, least, scaled, variable
+from gridkit.node.hooks.hook import Hook, scaled, variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class LsfHook(Hook):
 
     def _factor_of_host(self, host: str) -> float:
         rows = [line.split() for line in self._ask("lshosts", "-w", host).strip().splitlines()]
-        factor = least(float(dict(zip(*rows[:2])).get("cpuf", 0))) if len(rows) > 1 else None
+        factor = float(dict(zip(*rows[:2])).get("cpuf", 0)) if len(rows) > 1 else 0
         if not factor:
             raise ValueError(f"lshosts gives no CPU factor for {host}")
         return factor

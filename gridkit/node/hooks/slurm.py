@@ -7,6 +7,7 @@ import re
 
 from gridkit.base.units import parse_size
 from gridkit.node.calls import CallFailed
+from gridkit.node.features import jobfolders
 from gridkit.node.hooks.hook import Hook, clock_seconds, variable
 from gridkit.node.system import pairs
 
@@ -22,6 +23,14 @@ _YEAR = 365 * 86400  # Slurm ends an unlimited job a year from its start
 class SlurmHook(Hook):
     def job_id(self) -> str:
         return variable("SLURM_JOB_ID")
+
+    def export(self) -> None:
+        if jobfolders.written_folder(self.settings.folder, self.job_id()):
+            super().export()
+        else:
+            # Slurm skips the Prolog of a job that comes back to the node soon after a requeue.
+            self.start()
+            jobfolders.sweep(jobfolders.own_parent(self.settings))
 
     def describe(self, job: Allocation) -> None:
         job.cores = cores_here()
