@@ -44,6 +44,7 @@ class Option(Record):
 class Place(Record):
     """Where a back end stands in its site."""
 
+    name: str  # the CE's
     site: str  # eight hex digits that tell this site from others which use the same CE
     folder: str  # for this CE's own files; it may not exist yet
     common: str  # for those of all CEs of its kind; likewise
@@ -65,6 +66,8 @@ class Needs(Record):
     cpus: int = 1
     memory: int = 0  # MiB; 0 if it does not say
     seconds: float = 0  # that its job's workunits have taken; 0 until one has ended
+    task: Mapping[str, Any] = {}  # see READS_TASKS; empty if the question is about a whole job
+    input_folder: str = ""  # that the task's inputs are in
 
 
 class Pace(Record):
@@ -92,6 +95,8 @@ class Launch(Record):
 class Backend(ABC):
     OPTIONS: Sequence[Option] = ()  # beside those of every CE, such as slots and wall_limit
     RETIRES_LOCAL = False  # adding one removes the automatic local CE
+    READS_TASKS = False  # `refusal` is asked about each workunit, with the fields of its Task
+    COUNTS_WHEN_POLLED = False  # only `poll` learns what has started, which the feeder must know
 
     def __init__(self, place: Place, options: Mapping[str, Any]) -> None:
         self.place = place
@@ -112,6 +117,12 @@ class Backend(ABC):
     def room(self) -> int:
         """It is sent more while the cores of its unfinished bundles are fewer than this."""
         return self.slots
+
+    def intake(self, subproject: str, least: int, most: int) -> int | None:
+        """For a CE with a queue of its own, which it keeps between these bounds: how many more
+        of a subproject's workunits it takes, before this pass's bundles. It never waits.
+        """
+        return None
 
     def pace(self) -> Pace:
         return Pace()

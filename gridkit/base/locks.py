@@ -31,6 +31,11 @@ class Lock:
         self._descriptor = descriptor
         return True
 
+    def fileno(self) -> int:
+        """A child that inherits this holds the lock too."""
+        assert self._descriptor is not None
+        return self._descriptor
+
     def release(self) -> None:
         """Let go. A forked child keeps the lock until it lets go too."""
         if self._descriptor is not None:

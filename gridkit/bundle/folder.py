@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import stat
@@ -22,17 +23,19 @@ class BundleFolder:
         self.results = f"{path}/results"
         self.lock = f"{path}/lock"
         self.counter = f"{path}/started"
-        self._manifest = f"{path}/manifest.json"
+        self.manifest_path = f"{path}/manifest.json"
+        self._running = f"{path}/running"
         self._counting: int | None = None
         # Both are withdrawn by removal, which works on a full disk too.
         self._may_run = f"{path}/may-run"
         self._may_start = f"{path}/may-start"
+        self.permits = (self._may_run, self._may_start)
 
     def create(self, manifest: Manifest) -> None:
         os.mkdir(self.path)
         os.mkdir(self.results)
         for path, data in (
-            (self._manifest, json.dumps(vars(manifest)).encode()),
+            (self.manifest_path, json.dumps(vars(manifest)).encode()),
             (self.counter, _COUNT_FORMAT % 0),
             (self.lock, b""),
             (self._may_run, b""),
@@ -42,7 +45,7 @@ class BundleFolder:
                 file.write(data)
 
     def manifest(self) -> Manifest:
-        with open(self._manifest, "rb") as file:
+        with open(self.manifest_path, "rb") as file:
             return Manifest(**json.load(file))
 
     def cancel(self) -> None:
@@ -55,19 +58,28 @@ class BundleFolder:
         remove_file(self._may_start)
 
     def is_cancelled(self) -> bool:
-        return not os.path.exists(self._may_run)
+        return _is_absent(self._may_run)
 
     def is_recalled(self) -> bool:
-        return not os.path.exists(self._may_start)
+        return _is_absent(self._may_start)
 
     def count_start(self, started: int) -> None:
         if self._counting is None:
             self._counting = os.open(self.counter, os.O_WRONLY)
         os.pwrite(self._counting, _COUNT_FORMAT % started, 0)
 
-    def set_started(self, started: int) -> None:
-        """For a back end that has no runner. Those not started count towards MIN and MAX."""
-        write_atomically(self.counter, _COUNT_FORMAT % started, durable=False)
+    def set_running(self, indexes: list[int], ended: int) -> None:
+        """For a back end that starts them in any order. The rest count towards MIN and MAX."""
+        if (indexes, ended + len(indexes)) != (self.running(), self.started()):
+            write_atomically(self._running, json.dumps(indexes).encode(), durable=False)
+            write_atomically(self.counter, _COUNT_FORMAT % (ended + len(indexes)), durable=False)
+
+    def running(self) -> list[int] | None:
+        """None if they start in the manifest's order."""
+        try:
+            return list(map(int, json.loads(_read_plain_file(self._running, MAX_REPORT_BYTES))))
+        except (OSError, ValueError, TypeError, OverflowError, RecursionError):
+            return None
 
     def started(self) -> int:
         """How many of the tasks the runner has started."""
@@ -81,11 +93,22 @@ class BundleFolder:
 
     def publish_bytes(self, number: int, report: bytes) -> None:
         # The collector syncs what it keeps.
-        write_atomically(f"{self.path}/report.{number:07}", report, durable=False)
+        write_atomically(self.report_path(number), report, durable=False)
+
+    def report_path(self, number: int) -> str:
+        return f"{self.path}/report.{number:07}"
 
     def report_paths(self) -> list[str]:
         names = sorted(name for name in list_folder(self.path) if name.startswith("report."))
         return [f"{self.path}/{name}" for name in names]
+
+
+def _is_absent(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:  # a file server's trouble is no order
+        return error.errno in (errno.ENOENT, errno.ESTALE)
+    return False
 
 
 def extent_of(path: str) -> list[int]:

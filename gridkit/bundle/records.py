@@ -33,6 +33,7 @@ class Task(Record):
 
     index: int
     command: Sequence[str]
+    app: str = ""  # the subproject's app that the command starts, if it is one
     prologue: Sequence[str] = ()
     epilogue: Sequence[str] = ()
     variables: Mapping[str, str] = {}  # set as they are
@@ -63,6 +64,8 @@ class Manifest(Record):
     scratch_root: str = ""
     bells: str = ""  # a folder to ring when there is a report
     job_folder: str = ""
+    awaited: Sequence[str] = ()  # staged files, which a node may not see at once
+    spares: Mapping[str, str] = {}  # a copy of each app, by its path, for a node that lacks it
     launcher: Sequence[str] = ()  # starts gk-runner under the owner's own account
     workspace: str = ""  # that runner's folder
 

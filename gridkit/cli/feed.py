@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gridkit.backends import backend_class
 from gridkit.base.bells import Bell
 from gridkit.base.errors import EXIT_OK
 from gridkit.cli.command import Parser, say
@@ -10,7 +11,7 @@ from gridkit.flow.attendance import FEEDER, attend
 from gridkit.flow.feed import Feeder
 from gridkit.flow.loops import IDLE_SECONDS, SOON, keep_going
 from gridkit.flow.site import Site
-from gridkit.state import registry
+from gridkit.state import bundles, registry
 
 
 def main(argv: list[str]) -> int:
@@ -22,6 +23,8 @@ def main(argv: list[str]) -> int:
     for name in options.subprojects:
         registry.get(site.store, registry.Subproject, name)
     attend(site.layout, FEEDER, once=options.once)
+    if options.once:
+        _learn_what_has_started(site)
     bell = Bell(site.layout.bells)
     feeder = Feeder(site, bell.ring, options.subprojects, once=options.once)
 
@@ -43,3 +46,12 @@ def main(argv: list[str]) -> int:
         feeder.close()
         bell.close()
     return interruption.exit_status if options.once else EXIT_OK
+
+
+def _learn_what_has_started(site: Site) -> None:
+    busy = {bundle.ce for bundle in bundles.out(site.store)}
+    kinds = {ce.backend for ce in registry.every(site.store, registry.CE) if ce.key in busy}
+    if any(backend_class(kind).COUNTS_WHEN_POLLED for kind in kinds):
+        from gridkit.flow.control import collect_now
+
+        collect_now(site)

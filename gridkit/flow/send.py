@@ -7,14 +7,14 @@ import time
 from collections import Counter
 from itertools import takewhile
 
-from gridkit.backends.interface import Launch
+from gridkit.backends.interface import Launch, Needs
 from gridkit.base.errors import BadInput, GridError
 from gridkit.bundle.folder import BundleFolder
 from gridkit.flow.brokering import Brokering
 from gridkit.flow.faults import reason_to_hold
 from gridkit.flow.packing import bundle_size, needs_of, pack, within_weight
 from gridkit.flow.shares import Shares
-from gridkit.state import bundles, history, jobs, workunits
+from gridkit.state import bundles, history, jobs, registry, workunits
 from gridkit.state.store import log
 from gridkit.state.workunits import PARKED, READY, SENT
 
@@ -138,19 +138,31 @@ class Sender:
         """Whether the job in hand may go on to another workunit."""
         return time.thread_time() < self._turn_began + _TURN_SECONDS
 
-    def _able(self, job: JobRow, plan: Plan, index: int, line: str) -> frozenset[str]:
-        """The CEs whose back ends can run the workunit."""
+    def _needs(self, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
         needs = needs_of(self._site, job, plan, index, line)
+        if any(each.backend.READS_TASKS for each in self._elements.all):
+            folder = self._site.layout.job(job.id)
+            needs.task = plan.task(index, line, folder.files, needs.apps, folder.output)
+            needs.input_folder = folder.files
+        return needs
+
+    def _able(self, needs: Needs) -> frozenset[str]:
+        """The CEs whose back ends can run such a workunit."""
         return frozenset(
             each.name for each in self._elements.all if not each.backend.refusal(needs)
         )
 
     def _fits(self, job: JobRow, plan: Plan, index: int, line: str) -> bool:
-        able = self._able(job, plan, index, line)
+        able = self._able(self._needs(job, plan, index, line))
+        return bool(self._brokering.fits(plan.ad(index, line), able))
+
+    def _others_may_fit(self, job: JobRow, plan: Plan, index: int, line: str) -> bool:
+        """For a uniform job: whether it fits, leaving aside this workunit's arguments and files."""
+        able = self._able(needs_of(self._site, job, plan, index, line))
         return bool(self._brokering.fits(plan.ad(index, line), able))
 
     def _why_not(self, job: JobRow, plan: Plan, index: int, line: str) -> str:
-        ad, needs = plan.ad(index, line), needs_of(self._site, job, plan, index, line)
+        ad, needs = plan.ad(index, line), self._needs(job, plan, index, line)
         matching = dict(self._brokering.fits(ad))
         for element in self._elements.all:
             if element.name in matching:
@@ -172,7 +184,8 @@ class Sender:
             if first is None:
                 return
             ad = plan.ad(first.idx, first.line)
-            element = self._brokering.choose(ad, with_room(self._candidates(job, plan, first)))
+            intakes = self._intakes(job, self._candidates(job, plan, first))
+            element = self._brokering.choose(ad, with_room(list(intakes)))
             if element:
                 break
             if (plan.uniform and not (first.deep or first.shallow)) or not self._has_time():
@@ -181,14 +194,15 @@ class Sender:
         else:
             return
         store = self._store
-        size = bundle_size(job, plan, element, self._horizon)
+        size = min(bundle_size(job, plan, element, self._horizon), intakes[element])
         if size < 1:
             return
         likeness = self._likeness(job, plan, first, element)
+        is_quick = plan.uniform and not element.backend.READS_TASKS
         units = list(
             takewhile(
                 lambda unit: (
-                    (plan.uniform or self._has_time())
+                    (is_quick or self._has_time())
                     and self._likeness(job, plan, unit, element) == likeness
                 ),
                 workunits.in_state(store, job, READY, size, first.idx - 1),
@@ -213,6 +227,27 @@ class Sender:
         self._packed.append((element, launch))
         self._changed = True
 
+    def _intakes(self, job: JobRow, candidates: list[Element]) -> dict[Element, int]:
+        """How many of the job's workunits each would take now, for those that would take any."""
+        subproject = registry.get(self._store, registry.Subproject, job.subproject)
+        least, most = subproject.min, subproject.max
+        if len(candidates) > 1:
+            # Together they stay under MIN, or the feeder would make nothing for a CE that is idle.
+            most = max(1, (least - 1) // len(candidates))
+            least = most // 2 + 1
+        intakes = {}
+        for element in candidates:
+            intake = element.backend.intake(job.subproject, least, most)
+            if intake is None:
+                intakes[element] = job.ready
+                continue
+            for each, launch in self._packed:
+                if each is element and launch.needs.subproject == job.subproject:
+                    intake -= len(launch.manifest.tasks)
+            if intake > 0:
+                intakes[element] = intake
+        return intakes
+
     def _first_that_fits(self, job: JobRow, plan: Plan, after: int) -> Workunit | None:
         """The next ready workunit that some CE would take. Those before it are set aside."""
         store = self._store
@@ -221,7 +256,7 @@ class Sender:
             if self._fits(job, plan, unit.idx, unit.line):
                 return unit
             self._changed = True
-            if plan.uniform:
+            if plan.uniform and not self._others_may_fit(job, plan, unit.idx, unit.line):
                 jobs.stop(store, job, jobs.UNMATCHED, self._why_not(job, plan, unit.idx, unit.line))
                 break
             if not job.parked:
@@ -238,7 +273,7 @@ class Sender:
         if job.stop == jobs.UNMATCHED:
             first = workunits.in_state(store, job, READY, 1)
             index, line = (first[0].idx, first[0].line) if first else (0, "")
-            if not first or self._fits(job, plan, index, line):
+            if not first or self._others_may_fit(job, plan, index, line):
                 jobs.stop(store, job, None)
                 self._changed = True
             elif (reason := self._why_not(job, plan, index, line)) != job.reason:
@@ -261,7 +296,7 @@ class Sender:
         rested = {each.name for each in elements if each.is_rested()}
         siblings = {each.name for each in elements if hosts and each.host() in hosts}
         # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
-        among = self._able(job, plan, unit.idx, unit.line)
+        among = self._able(self._needs(job, plan, unit.idx, unit.line))
         fitting = fits(ad, among)
         for avoided in filter(None, (rested, tried, siblings)):
             if others := fits(ad, among - avoided):
@@ -276,6 +311,9 @@ class Sender:
 
     def _likeness(self, job: JobRow, plan: Plan, unit: Workunit, element: Element) -> object:
         """Workunits that are alike in this can share a bundle for that CE."""
+        backend = element.backend
+        if backend.READS_TASKS and backend.refusal(self._needs(job, plan, unit.idx, unit.line)):
+            return None
         if plan.uniform:
             return self._tried(job, unit)
         ad, needs = (

@@ -152,7 +152,7 @@ def _started(store: Store, job: JobRow) -> dict[int, str]:
     return {
         index: bundle.ce_name
         for bundle in bundles.out(store, job.key)
-        for index in bundles.pending(store, bundle)[: bundle.uncollected()]
+        for index in bundles.running(store, bundle)
     }
 
 

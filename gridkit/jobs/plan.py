@@ -159,8 +159,11 @@ class Plan:
             )
         fill = self.placeholders.fill
         for role, (program, command_line) in template.programs.items():
-            path = self._program_path(fill(program, values), apps)
+            name = fill(program, values)
+            path = self._program_path(name, apps)
             task[role] = command_line.command(path, values, split_values=job.parametric)
+            if role == "command" and path == apps.get(name):
+                task["app"] = name
         for role, path in template.streams.items():
             if path:
                 task[role] = fill(path, values)
@@ -250,7 +253,7 @@ class Plan:
     ) -> None:
         said = read_line(line)
         if said.app:
-            task["command"] = [self._app_path(said.app, apps)]
+            task["app"], task["command"] = said.app, [self._app_path(said.app, apps)]
         if not self.job.own_executables:
             # A script may pass on what it reads in the scientist's files.
             confinement.check_arguments(word.replace(f"{folder}/", "./") for word in said.args)

@@ -72,6 +72,12 @@ def pending(store: Store, bundle: BundleRow) -> list[int]:
     return indexes
 
 
+def running(store: Store, bundle: BundleRow) -> list[int]:
+    """The indexes that have started, and whose outcomes the store does not have yet."""
+    named, indexes = bundle.folder.running(), pending(store, bundle)
+    return indexes[: bundle.uncollected()] if named is None else sorted({*named} & {*indexes})
+
+
 def advance(store: Store, bundle: BundleRow, attempted: int, still_pending: list[int]) -> None:
     bundle.attempted += attempted
     bundle.unreported = len(still_pending)
