@@ -110,7 +110,8 @@ def assert_nothing_left(home):
     wait_until(lambda: not processes_of(home), 10)
     for folder in ("bundles", "spool/partial", "spool/new", "alone"):
         assert os.listdir(home / folder) == []
-    assert admin("check").stdout == ""
+    findings = admin("check").stdout.splitlines()
+    assert [line for line in findings if not line.endswith("MiB free")] == []  # a small test disk
 
 
 class Background:

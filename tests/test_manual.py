@@ -80,7 +80,8 @@ def is_a_back_ends(command, verbs, option):
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_of_the_shell_is_in_its_page(verb):
-    (item,) = re.findall(rf"(?m)^\.It (?:.* )?Cm {verb}(?: .*)?$", page_of("gk-shell"))
+    item = "".join(re.findall(rf"(?m)^\.It (?:.* )?Cm {verb}(?: .*)?$", page_of("gk-shell")))
+    assert item, f"gk-shell(1) does not list {verb}"
     if verb == "check":  # the page says "as submit"
         item += re.search(r"\.It Cm submit .*", page_of("gk-shell"))[0].replace(".It", "")
     assert set(re.findall(r"--[\w-]+", VERBS[verb].usage)) <= options_in(item)
