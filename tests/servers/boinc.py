@@ -1,0 +1,226 @@
+"""An app of the test's own in a BOINC project, with the volunteers and the validator played here.
+
+The project is the real one that BOINC_PROJECT names, or a folder of stand-ins.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from hashlib import md5
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from servers import boinc_standins as standins
+from servers.boinc_standins import inside
+from sites import script, write
+from support import ROOT, command_line, wait_until
+
+from gridkit.backends.boinc_project import Project
+from gridkit.flow.site import Site
+from gridkit.state import registry
+
+
+def make_standin_project(root, monkeypatch):
+    for folder in ("templates", "download", "upload"):
+        (root / folder).mkdir(parents=True)
+    settings = f"<db_name>p</db_name><db_passwd>{escape(standins.PASSWORD)}</db_passwd>"
+    settings += (
+        f"<download_dir>{root}/download</download_dir><upload_dir>{root}/upload</upload_dir>"
+    )
+    write(root / "config.xml", f"<boinc><config>{settings}</config></boinc>")
+    standins.database(root).executescript(standins.TABLES)
+    program = f"""
+        #!{sys.executable} -IS
+        import sys
+        sys.path.insert(0, {str(ROOT / "tests/servers")!r})
+        from boinc_standins import main
+        main({str(root)!r})
+        """
+    for tool in standins.TOOLS:
+        write(root / "bin" / tool, program, executable=True)
+    monkeypatch.setenv("PATH", f"{root}/bin:{os.environ['PATH']}")
+    return StandInApp(root)
+
+
+def real_project():
+    root = os.environ.get("BOINC_PROJECT")
+    assert root, "these tests need a BOINC project: make test-boinc BOINC_PROJECT=DIR"
+    return App(Path(root).resolve())
+
+
+class App:
+    """It touches no row and no file of another app's."""
+
+    def __init__(self, root):
+        self.root = root
+        self.name = f"gktest{os.urandom(4).hex()}"
+        self.site = registry.site_value(Site().store, "id")
+        self._project = Project(str(root))
+        self.sql(f"""INSERT INTO app (create_time, name, user_friendly_name)
+                     VALUES (0, '{self.name}', 'a test of gridkit')""")
+        ((self.id,),) = self.sql(f"SELECT id FROM app WHERE name = '{self.name}'")
+        self.hook = root / "bin" / f"{self.name}-hook"
+        self.install_hook()
+        self.templates()
+
+    def __enter__(self):
+        return self
+
+    def install_hook(self, *options):
+        script(self.hook, f'exec {" ".join(command_line("gk-boinc-hook", *options))} "$@"')
+
+    def sql(self, text):
+        return self._project.query(text)
+
+    def run(self, tool, *args, stdin=""):
+        # The daemons expect to be one folder down.
+        folder = self.root / "templates" if tool == "script_assimilator" else self.root
+        command = [self.root / "bin" / tool, *map(str, args)]
+        done = subprocess.run(
+            command, cwd=folder, input=stdin, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, done.stderr
+
+    def __exit__(self, *_):
+        for (xml,) in self.sql(f"SELECT hex(xml_doc_in) FROM result WHERE appid = {self.id}"):
+            for name in inside(bytes.fromhex(xml).decode(), "file_name"):
+                self.path("upload", name).unlink(missing_ok=True)
+        for table in ("result", "workunit", "app_version"):
+            self.sql(f"DELETE FROM {table} WHERE appid = {self.id}")
+        self.sql(f"DELETE FROM app WHERE id = {self.id}")
+        for path in (self.hook, *(self.root / "templates").glob(f"{self.name}_*")):
+            path.unlink()
+        for path in self._staged_paths():
+            path.unlink()
+        shutil.rmtree(self.root / "gridkit" / self.site, ignore_errors=True)
+
+    def path(self, folder, name):
+        config = self._project.config
+        folder = self.root / config[f"{folder}_dir"]
+        return Path(standins.place(folder, name, int(config["uldl_dir_fanout"] or 1024)))
+
+    def staged(self):
+        """The text of each input that the site has staged."""
+        return sorted(path.read_text() for path in self._staged_paths() if path.suffix != ".md5")
+
+    def _staged_paths(self):
+        return list((self.root / self._project.config["download_dir"]).glob(f"*/gk-{self.site}-*"))
+
+    def templates(self, workunit="", outputs=()):
+        write(
+            self.root / f"templates/{self.name}_in",
+            f"<input_template><workunit>{workunit}</workunit></input_template>",
+        )
+        infos = refs = ""
+        for number, name in enumerate(outputs):
+            infos += f"<file_info><name><OUTFILE_{number}/></name><max_nbytes>999</max_nbytes>"
+            infos += "<url><UPLOAD_URL/></url></file_info>\n"
+            refs += f"<file_ref><file_name><OUTFILE_{number}/></file_name>"
+            refs += f"<open_name>{name}</open_name></file_ref>\n"
+        write(
+            self.root / f"templates/{self.name}_out",
+            f"<output_template>\n{infos}<result>{refs}</result></output_template>",
+        )
+
+    def add_foreign(self, suffix):
+        """A workunit of the same app that somebody else has made."""
+        line = f"--wu_name {self.name}_{suffix} --wu_template templates/{self.name}_in\n"
+        self.run("create_work", "--appname", self.name, "--stdin", stdin=line)
+
+    def column(self, name, condition="1"):
+        sql = f"SELECT {name} FROM workunit WHERE appid = {self.id} AND {condition} ORDER BY id"
+        return [value for (value,) in self.sql(sql)]
+
+    def unsent(self):
+        sql = f"SELECT count(*) FROM result WHERE appid = {self.id} AND server_state <= 2"
+        return int(self.sql(sql)[0][0])
+
+    def transition(self):
+        for key in self.column("id", f"transition_time <= {time.time() + 1:.0f}"):
+            self.run("transitioner", "--wu_id", key)
+
+    def take(self, indexes=None):
+        """Volunteers fetch the unsent copies of these workunits, or of all. Returns the copies."""
+        self.transition()
+        rows = self.sql(f"""
+            SELECT result.id, workunit.name FROM result JOIN workunit ON workunitid = workunit.id
+            WHERE result.appid = {self.id} AND server_state = 2""")
+        wanted = tuple(f"-{index}" for index in indexes or ())
+        copies = [key for key, name in rows if indexes is None or name.endswith(wanted)]
+        if copies:
+            now = int(time.time())
+            self.sql(f"""UPDATE result SET server_state = 4, sent_time = {now},
+                         report_deadline = {now + 9999} WHERE id IN ({", ".join(copies)})""")
+        return copies
+
+    def compute(self, copy, program, goes_on=lambda: True):
+        """As a client would, with BOINC's wrapper sending standard output to the file stdout."""
+        ((key, inputs, outputs),) = self.sql(f"""
+            SELECT workunitid, hex(xml_doc), hex(xml_doc_in)
+            FROM result JOIN workunit ON workunitid = workunit.id WHERE result.id = {copy}""")
+        inputs, outputs = bytes.fromhex(inputs).decode(), bytes.fromhex(outputs).decode()
+        with tempfile.TemporaryDirectory() as slot:
+            for ref, checksum in zip(inside(inputs, "file_ref"), inside(inputs, "md5_cksum")):
+                data = self.path("download", *inside(ref, "file_name")).read_bytes()
+                assert md5(data).hexdigest() == checksum
+                Path(slot, *inside(ref, "open_name")).write_bytes(data)
+            command = [program, *inside(inputs, "command_line")[0].split()]
+            with Path(slot, "stdout").open("wb") as out, Path(slot, "stderr.txt").open("wb") as err:
+                done = subprocess.Popen(command, cwd=slot, stdout=out, stderr=err)
+            wait_until(lambda: done.poll() is not None or not goes_on())
+            done.kill()
+            done.wait()
+            stderr = Path(slot, "stderr.txt").read_bytes()
+            for ref in inside(outputs, "file_ref"):
+                if (made := Path(slot, *inside(ref, "open_name"))).exists():
+                    shutil.copyfile(made, self.path("upload", *inside(ref, "file_name")))
+        said = b"<![CDATA[\n<stderr_txt>\n%s\n</stderr_txt>\n]]>\n" % stderr
+        self._end(copy, key, 3 if done.returncode else 1, done.returncode, said)
+
+    def lose(self, copy):
+        ((key,),) = self.sql(f"SELECT workunitid FROM result WHERE id = {copy}")
+        self._end(copy, key, 4, 0, b"")
+
+    def _end(self, copy, key, outcome, status, said):
+        self.sql(f"""UPDATE result SET server_state = 5, outcome = {outcome}, elapsed_time = 42,
+                     exit_status = {status}, stderr_out = x'{said.hex()}' WHERE id = {copy}""")
+        self.sql(f"UPDATE workunit SET transition_time = 0 WHERE id = {key}")
+
+    def validate(self):
+        good = "FROM result WHERE workunitid = workunit.id AND outcome = 1"
+        self.sql(f"""
+            UPDATE workunit SET canonical_resultid = (SELECT min(id) {good}), assimilate_state = 1
+            WHERE appid = {self.id} AND assimilate_state = 0 AND error_mask = 0
+            AND (SELECT count(*) {good}) >= min_quorum""")
+        self.sql(f"UPDATE result SET validate_state = 1 WHERE appid = {self.id} AND outcome = 1")
+
+    def assimilate(self):
+        """All that follows the volunteers' work, down to the deleting of files."""
+        self.validate()
+        self.transition()
+        if self.column("id", "assimilate_state = 1"):
+            self.run(
+                "script_assimilator", "--app", self.name, "--script", self.hook.name, "--one_pass"
+            )
+            self.transition()
+            if (self.root / "bin/file_deleter").exists():
+                self.run("file_deleter", "--app", self.name, "--one_pass")
+
+    def work(self, program, indexes=None, goes_on=lambda: True):
+        for copy in self.take(indexes):
+            if goes_on():
+                self.compute(copy, program, goes_on)
+        self.assimilate()
+
+
+class StandInApp(App):
+    """The same, without a process for each step."""
+
+    def sql(self, text):
+        return [list(map(str, row)) for row in standins.database(self.root).execute(text)]
+
+    def run(self, tool, *args, stdin=""):
+        standins.TOOLS[tool](str(self.root), list(map(str, args)), stdin)
