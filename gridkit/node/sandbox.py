@@ -55,6 +55,7 @@ class Sandbox:
             # An input that only this workunit uses is stored writable, and is its own to change.
             if self._unspoiled(source).st_mode & stat.S_IWUSR:
                 _copy(source, name)
+                self._unspoiled(source)  # it may be shared, and being changed
             else:
                 self._link(source, name)
                 self._shared_inputs.append(source)

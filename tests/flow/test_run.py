@@ -222,7 +222,7 @@ def test_a_workunit_that_changes_a_shared_input_spoils_no_other(gk):
     job = shell_job(body, 'InputSandbox = {"job.sh", "in.dat"}; Parameters = 6;')
     errors = gk("gk-run", "--output", "out", job, status=1).stderr
     assert "the shared input in.dat was changed" in errors
-    assert "0 of 6 workunits done" in errors
+    assert set(tree("out").values()) <= {"data\nmore\n", ""}
 
 
 def test_outputs_never_follow_a_link_out_and_missing_ones_are_named(gk):
