@@ -6,6 +6,7 @@ A failure that concerns one id of several is a record too: `id`, `error` and `ex
 from __future__ import annotations
 
 import time
+from functools import partial
 from itertools import islice
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, printable
@@ -59,6 +60,9 @@ class Service:
         self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
     ) -> Iterator[Plain]:
         """Of all jobs, for None. With `nodes`, each has its first workunits in it."""
+        return iter(self._store.at_one_moment(lambda: list(self._status(ids, waves, nodes))))
+
+    def _status(self, ids: Sequence[str] | None, waves: bool, nodes: bool) -> Iterator[Plain]:
         store = self._store
         running = status.running_counts(store)
 
@@ -118,7 +122,8 @@ class Service:
         wanted = whole | {self.job(job_id).subproject for job_id in ids}
         for name in held:
             if name in wanted or not names:
-                record = queue(self.site, registry.get(store, registry.Subproject, name))
+                subproject = registry.get(store, registry.Subproject, name)
+                record = store.at_one_moment(partial(queue, self.site, subproject))
                 listed = [job for job in record["jobs"] if self._owner in (None, job["owner"])]
                 if record["next"] not in {job["id"] for job in listed}:
                     record["next"] = None

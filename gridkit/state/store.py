@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     Row = TypeVar("Row", bound=Record)
+    T = TypeVar("T")
 
 FORMAT = 1
 
 _BUSY_SECONDS = 60
+_REREAD_SECONDS = 0.2
 _NETWORK_FILE_SYSTEMS = (
     "nfs", "cifs", "smb", "afs", "lustre", "gpfs", "ceph", "beegfs", "fuse.sshfs", "fuse.glusterfs"
 )  # fmt: skip
@@ -164,6 +166,18 @@ class Store:
     def changes_by_others(self) -> int:
         """A number that differs whenever another process has committed."""
         return int(self.value("PRAGMA data_version"))
+
+    def at_one_moment(self, read: Callable[[], T]) -> T:
+        """Read again if others committed meanwhile, unless that has become slow.
+
+        A transaction would not do: readers also look at bundles' files, which it cannot hold still.
+        """
+        deadline = time.monotonic() + _REREAD_SECONDS
+        while True:
+            version = self.changes_by_others()
+            found = read()
+            if self.changes_by_others() == version or time.monotonic() > deadline:
+                return found
 
     def faults(self) -> list[str]:
         """What SQLite finds wrong with its own file."""
