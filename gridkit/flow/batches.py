@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 MARK = "GRIDKIT_FEEDER"  # in the environment of scripts, so that a dead feeder's can be found
 SCRIPT_TRIES = 3
 
+_FULL_BELOW = 1 << 20
+
 
 class Batch:
     """Up to `count` workunits of one job: first those that are due, then new ones."""
@@ -41,6 +43,7 @@ class Batch:
         self._new = min(count - self._due, job.total - job.cursor, job.batch_limit or count)
         self._lines: list[str] = []
         self._unpacked = False
+        self._came_easily = False  # the script stayed far within its limits
         self.count = self._due + self._new
         self.calls_script = bool(self._new and self._record.script)
         if self.calls_script:
@@ -95,6 +98,8 @@ class Batch:
             jobs.change(store, job, offset=job.offset + sum(map(len, lines)) + len(lines))
         if job.script_faults or (job.reason and not job.parked):
             jobs.change(store, job, script_faults=0, reason="")
+        if self._came_easily and job.batch_limit:
+            jobs.change(store, job, batch_limit=max(job.batch_limit, 2 * self._new))
         usage.count_made(store, job.owner, len(due) + len(lines), time.time())
         jobs.settle(store, job)
         return len(due) + len(lines)
@@ -109,7 +114,10 @@ class Batch:
             raise programs.ProgramFailed("it is no longer installed")
         command = [self._scripts[self._record.script], str(job.cursor), str(self._new)]
         variables = {**programs.job_variables(self._site.layout, job), MARK: mark}
+        began = time.monotonic()
         output, errors = programs.call(command, folder, variables, self._timeout, abandoned)
+        used = max((time.monotonic() - began) / self._timeout, len(output) / programs.MAX_OUTPUT)
+        self._came_easily = used < 0.25
         try:
             lines, named = check_output(output, self._new, self._apps, folder)
         except BadInput as error:
@@ -122,7 +130,9 @@ class Batch:
         from gridkit.flow.programs import ProgramFailed
 
         store = self._site.store
-        if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+        no_room = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+        # A script may have met some other full disk, and that must not stop the site.
+        if no_room and (not isinstance(error, ProgramFailed) or _is_full(self._site.layout.jobs)):
             raise TryLater(f"{self._folder.path}: the disk is full")
         if not isinstance(error, ProgramFailed):
             jobs.change(store, job, unpacked=0)
@@ -136,6 +146,11 @@ class Batch:
         log(store, job.key, "script failed", reason)
         if job.script_faults >= SCRIPT_TRIES:
             jobs.stop(store, job, jobs.HELD, reason)
+
+
+def _is_full(folder: str) -> bool:
+    disk = os.statvfs(folder)
+    return bool(disk.f_blocks) and disk.f_bavail * disk.f_frsize < _FULL_BELOW
 
 
 class Round(threading.Thread):
