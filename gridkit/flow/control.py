@@ -10,7 +10,7 @@ from gridkit.base.locks import Lock
 from gridkit.flow.collect import Collector
 from gridkit.flow.elements import Elements
 from gridkit.flow.results import discard
-from gridkit.state import bundles, history, jobs, workunits
+from gridkit.state import bundles, history, jobs, registry, workunits
 from gridkit.state.store import log
 from gridkit.state.workunits import BLOCKED, CANCELLED, DUE, FAILED, PARKED, READY
 
@@ -95,16 +95,19 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
     job = site.admitted(job_id)
     _restore_inputs(site, job)
     elements = Elements(site)
-    with Lock(site.layout.dispatch_lock):
+    with Lock(site.layout.removal_lock), Lock(site.layout.dispatch_lock):
         Collector(site, elements).collect()
         job = site.look_up(job_id)
         if job.stop in jobs.FOR_GOOD and not cancelled_too:
             raise Refused(f"{job_id} has been stopped; --cancelled takes it up where it was")
         if not job.failed and job.stop not in jobs.FOR_GOOD:
             return f"{job_id} has no failed workunits"
+        if not registry.find(store, registry.Subproject, job.subproject):
+            raise Refused(f"{job_id} cannot run: its subproject {job.subproject} has been removed")
         folder = site.layout.job(job.id)
         freed = 0
         for state in (FAILED, CANCELLED):
+            workunits.forget_results(store, job, state)  # first, so that none counts as lost
             for index in workunits.indexes_in_state(store, job, state):
                 freed += discard(folder.output(index))
         with store:
@@ -182,9 +185,14 @@ def erase(site: Site, job_id: str) -> None:
 def finish_erasing(site: Site, job: JobRow) -> None:
     if bundles.out(site.store, job.key):
         wait_for_runners(site, [job])
-    site.spool.remove(job.id)
-    remove_tree(site.layout.job(job.id).path)
-    jobs.delete(site.store, jobs.by_key(site.store, job.key) or job)
+    job = jobs.by_key(site.store, job.key) or job
+    if job.unassimilated:
+        with Lock(site.layout.assimilate_lock):
+            pass  # the calls under way have ended, and no more start for this job
+    with Lock(site.layout.removal_lock):
+        site.spool.remove(job.id)
+        remove_tree(site.layout.job(job.id).path)
+        jobs.delete(site.store, job)
 
 
 def _unfinished(site: Site, job_id: str) -> JobRow:

@@ -129,6 +129,7 @@ class Dispatcher:
             if rematch:
                 self._settings_matched = self._elements.settings
                 self._rematch_at = began + max(_REMATCH_SECONDS, 20 * (time.monotonic() - began))
+                progress |= self._leaves_slots_idle() and self._feeder.make_room()
         progress |= self._assimilate(_HOOK_SECONDS)
         progress |= self._notifier.step(self._finish_moves)
         if progress:
@@ -161,12 +162,25 @@ class Dispatcher:
     def _tidy(self) -> None:
         """A job that is done needs no inputs, and the spool has them anyway."""
         finished = jobs.to_tidy(self._store)
-        for job in finished:
-            remove_tree(self._site.layout.job(job.id).unpacked)
-        if finished:
+        lock = Lock(self._site.layout.removal_lock)
+        if not finished or not lock.acquire(wait=False):
+            return
+        try:
+            for job in finished:
+                remove_tree(self._site.layout.job(job.id).unpacked)
             with self._store:
                 for job in finished:
                     jobs.change(self._store, job, unpacked=0)
+        finally:
+            lock.release()
+
+    def _leaves_slots_idle(self) -> bool:
+        """Just after sending: whether workunits stay ready though some CE has room."""
+        if self._alone or not jobs.owners_with_ready(self._store):
+            return False
+        return any(
+            each.is_open and each.backlog.cores < each.backend.room() for each in self._elements.all
+        )
 
     def _expects_more(self) -> bool:
         return self._feeder.expects_more() or self._assimilator.must_look_again

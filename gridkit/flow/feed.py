@@ -11,7 +11,7 @@ from gridkit.flow.batches import MARK, Batch, Round
 from gridkit.flow.faults import reason_to_hold
 from gridkit.flow.shares import Shares
 from gridkit.flow.tallying import LevelLog
-from gridkit.state import bundles, jobs, registry, usage
+from gridkit.state import bundles, jobs, registry, usage, workunits
 from gridkit.state.registry import Scientist, Subproject
 
 TYPE_CHECKING = False
@@ -63,6 +63,14 @@ class Feeder:
                     )
                 progress |= self._pools[subproject.name].step(subproject, refill, serve)
         return progress
+
+    def make_room(self) -> bool:
+        """For when slots are free and what is ready cannot use them. Returns whether it did."""
+        made = False
+        for subproject in registry.every(self._site.store, Subproject):
+            if subproject.name in self._pools:
+                made |= self._pools[subproject.name].make_room(subproject)
+        return made
 
     def is_making(self) -> bool:
         return any(pool.rounds for pool in self._pools.values())
@@ -116,6 +124,24 @@ class Pool:
         self._unlock()
         if self._levels:
             self._levels.flush()
+
+    def make_room(self, subproject: Subproject) -> bool:
+        """If MAX shuts out a job whose turn has come, have some that are ready wait for room."""
+        store = self._store
+        if self.rounds or sum(self._unsent(subproject).values()) < subproject.max:
+            return False
+        owners = jobs.owners_in(store, subproject.name)
+        queues = (self._queue_of(owner, subproject, 1) for owner in owners)
+        if all(jobs.has_ready_ahead(store, queue[0]) for queue in queues if queue):
+            return False
+        with store:
+            job = jobs.most_ready(store, subproject.name, self._site.running_alone())
+            if job is None or job.ready < 2:
+                return False
+            later = workunits.indexes_in_state(store, job, workunits.READY)[job.ready // 2 :]
+            workunits.move(store, job, later, workunits.READY, workunits.DUE)
+            usage.count_made(store, job.owner, -len(later), time.time())  # they count again later
+        return True
 
     def _start(self, subproject: Subproject, refill: bool, serve: bool) -> bool:
         if any(time.monotonic() - each.began < _SLOW for each in self.rounds):
@@ -199,6 +225,8 @@ class Pool:
             with self._store:
                 unsent = self._noted(self._unsent(subproject))
                 room = max(0, subproject.max - sum(unsent.values()))
+                if each.batches:  # another subproject may have used their owner's allowance
+                    room = min(room, max(0, self._allowance(each.batches[0].job.owner)[0]))
                 for batch in each.batches:
                     made = batch.commit(room)
                     room -= made

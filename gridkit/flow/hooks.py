@@ -73,7 +73,7 @@ class Assimilator:
 
         site, store = self._site, self._store
         job = jobs.by_key(store, key)
-        if job is None:
+        if job is None or job.stop == jobs.ERASED:
             return
         subproject = registry.find(store, Subproject, job.subproject)
         # Another dispatcher may have taken some before this one had the lock.

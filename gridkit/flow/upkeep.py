@@ -56,8 +56,11 @@ def check(site: Site) -> Iterator[Finding]:
         if job.stop == jobs.ERASED:
             control.finish_erasing(site, job)
             yield REPAIRED, f"{job.id} was half erased"
-        else:
-            yield from _check_job(site, job)
+            continue
+        with Lock(layout.removal_lock):
+            now = jobs.by_key(store, job.key)
+            found = list(_check_job(site, now)) if now and now.stop != jobs.ERASED else []
+        yield from found
     for name in list_folder(layout.jobs):
         if not jobs.by_id(store, name) and os.path.exists(path := f"{layout.jobs}/{name}"):
             if set(list_folder(path)) <= {"unpacked"}:
@@ -82,8 +85,7 @@ def _stray_bundles(site: Site) -> Iterator[Finding]:
 def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
     store, folder = site.store, site.layout.job(job.id)
     if not site.spool.path_of(job.id):
-        if jobs.by_key(store, job.key):
-            yield FAULT, f"{job.id} has lost its archive in the spool"
+        yield FAULT, f"{job.id} has lost its archive in the spool"
         return
     if not _books_are_right(site, job):
         with store:
@@ -137,7 +139,9 @@ def backup(site: Site, target: str) -> None:
         raise BadInput(f"{target} is inside the home that it would back up")
     copy = Layout(f"{target}.{os.urandom(4).hex()}.partial")
     written: list[str] = []
+    removals = Lock(layout.removal_lock)
     try:
+        removals.acquire()  # what the copy of the store speaks of must stay until it is copied
         os.makedirs(copy.home, 0o700)
         copy.make_folders()
         with Lock(layout.dispatch_lock):
@@ -161,11 +165,12 @@ def backup(site: Site, target: str) -> None:
         os.rename(copy.home, target)
         sync(os.path.dirname(target))
     finally:
+        removals.release()
         remove_tree(copy.home)
 
 
 def _copy_tree(source: str, target: str, written: list[str]) -> None:
-    """What is erased meanwhile is left out."""
+    """What a script or a hook removes meanwhile is left out."""
     try:
         if os.path.isdir(source) and not os.path.islink(source):
             os.makedirs(target)

@@ -191,6 +191,14 @@ def ready_by_owner(store: Store, subproject: str, but: set[int]) -> dict[str, in
     return dict(store.execute(sql, subproject, *but))
 
 
+def most_ready(store: Store, subproject: str, but: set[int]) -> JobRow | None:
+    marks = ", ".join("?" * len(but))
+    sql = f"""SELECT * FROM jobs INDEXED BY jobs_ready
+              WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({marks})
+              ORDER BY ready DESC LIMIT 1"""
+    return store.one(JobRow, sql, subproject, *but)
+
+
 def waiting_for_a_match(store: Store) -> list[JobRow]:
     sql = """SELECT * FROM jobs INDEXED BY jobs_queue
              WHERE ended IS NULL AND (stop = ? OR stop IS NULL AND parked > 0)"""
@@ -237,6 +245,8 @@ def settle(store: Store, job: JobRow) -> None:
         ended = time.time() if state in FINAL_STATES else None
         if job.state == "waiting" and not job.stop:
             change(store, job, reason="")
+        elif state == "done" and job.stop == HELD:  # its last workunits were running by then
+            change(store, job, stop=None, reason="")
         with store:
             change(store, job, state=state, ended=ended)
             log(store, job.key, state, job.reason)

@@ -22,6 +22,8 @@ class Layout:
         self.bells = f"{home}/bells"
         self.dispatch_lock = f"{home}/dispatch.lock"
         self.assimilate_lock = f"{home}/assimilate.lock"
+        # Held to remove a job's files, and by those who need them to stay. It comes first.
+        self.removal_lock = f"{home}/removal.lock"
         self.feeding = f"{home}/feeding"  # a lock for each subproject
         self.notifying = f"{home}/notifying"  # a lock for each job whose notification runs
         self.alone = f"{home}/alone"  # a lock for each job that gk-run is running

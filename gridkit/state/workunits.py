@@ -83,6 +83,12 @@ def reset_retries(store: Store, job: JobRow, state: int) -> None:
     store.execute(sql, job.key, state)
 
 
+def forget_results(store: Store, job: JobRow, state: int) -> None:
+    sql = """UPDATE workunits SET bundle = NULL, has_files = 0
+             WHERE job = ? AND state = ? AND state != 0"""
+    store.execute(sql, job.key, state)
+
+
 def in_state(
     store: Store, job: JobRow, state: int, limit: int = -1, after: int = -1
 ) -> list[Workunit]:
