@@ -25,10 +25,11 @@ def pytest_sessionfinish(session):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
-    """Every test has a site of its own."""
+def home(tmp_path_factory, tmp_path, monkeypatch):
+    """Every test has a site of its own, and starts in an empty folder."""
     folder = tmp_path_factory.mktemp("site") / "home"
     monkeypatch.setenv("GRIDKIT_HOME", str(folder))
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder.parent))
     for name in ("GRIDKIT_BROKER", "EDG_WL_UI_CONFIG_VO", "EDG_WL_UI_CONFIG_VAR"):
         monkeypatch.delenv(name, raising=False)
@@ -40,7 +41,6 @@ def home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def gk(tmp_path, monkeypatch):
-    """Runs commands in an empty folder: gk("gk-status", "--json", stdin="", status=0)."""
-    monkeypatch.chdir(tmp_path)
+def gk():
+    """Runs commands: gk("gk-status", "--json", stdin="", status=0)."""
     return run_command

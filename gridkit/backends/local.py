@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import cached_property
 
 import gridkit
 from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend, Option, Pace
@@ -13,6 +14,7 @@ from gridkit.base.errors import TryLater, printable
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.base.locks import is_locked
 from gridkit.bundle.folder import MARK, BundleFolder
+from gridkit.node.system import pairs, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
     from gridkit.backends.interface import Launch, Needs, Place
     from gridkit.bundle.records import Manifest
+    from gridkit.node.limits import Surroundings
 
 _STARTER = "gridkit.backends.local_starter"
 
@@ -72,11 +75,19 @@ class LocalBackend(Backend):
         return Pace(seconds=max(1, self.slots / 16))
 
     def refusal(self, needs: Needs) -> str:
-        return (
-            "it is not set to run jobs under another account"
-            if needs.account and not self._launcher
-            else ""
-        )
+        from gridkit.node.limits import seconds_needed
+
+        if needs.account and not self._launcher:
+            return "it is not set to run jobs under another account"
+        if self._surroundings.seconds_left() < seconds_needed(needs.seconds):
+            return "its machine's shutdown or time limit is too near for a workunit to finish"
+        return ""
+
+    @cached_property
+    def _surroundings(self) -> Surroundings:
+        from gridkit.node.limits import Surroundings
+
+        return Surroundings()
 
     def _adapt(self, manifest: Manifest, needs: Needs) -> None:
         manifest.scratch_root = self._scratch_root
@@ -91,8 +102,8 @@ class LocalBackend(Backend):
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         system = os.uname()
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-        meminfo = _settings_in("/proc/meminfo", ":")
-        release = _settings_in("/etc/os-release", "=")
+        meminfo = pairs(text_of("/proc/meminfo"), ":")
+        release = pairs(text_of("/etc/os-release").replace('"', ""))
 
         def megabytes(name: str, default: int) -> int:
             return int(meminfo[name].split()[0]) >> 10 if name in meminfo else default
@@ -191,12 +202,3 @@ def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def _settings_in(path: str, separator: str) -> dict[str, str]:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            pairs = (line.partition(separator) for line in file)
-            return {name: value.strip().strip('"') for name, _, value in pairs}
-    except OSError:
-        return {}

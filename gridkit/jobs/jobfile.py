@@ -61,6 +61,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "cpus": ("CpuNumber", _number),
     "memory": ("RequestMemory", _text),
     "deadline": ("Deadline", _text),
+    "cpu_limit": ("CpuLimit", _text),
     "retries": ("RetryCount", _number),
     "retry_on_failure": ("RetryOnFailure", _flag),
     "max_failure_percent": ("MaxFailurePercent", _number),

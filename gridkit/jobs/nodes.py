@@ -30,7 +30,7 @@ _INHERITED = {
         for name in (
             *("Requirements", "Rank", "InputSandbox", "InputSandboxBaseURI", "FuzzyRank"),
             *("VirtualOrganisation", "VOMS_FQAN", "SubmitTo", "Deadline", "RetryOnFailure"),
-            *("fuzzy_factor", "MyProxyServer"),
+            *("fuzzy_factor", "MyProxyServer", "CpuLimit"),
         )
     },
     "RetryCount": "DefaultNodeRetryCount",

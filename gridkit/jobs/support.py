@@ -73,7 +73,7 @@ _COMPANIONS = {
 }
 # In a collection or DAG, these are read only in a node, and those only in the whole.
 _OF_A_NODE = """Arguments Environment StdInput StdOutput StdError OutputSandbox Prologue Epilogue
-    CpuNumber NodeNumber SMPGranularity RequestMemory CpuLimit InputData DataRequirements OutputSE
+    CpuNumber NodeNumber SMPGranularity RequestMemory InputData DataRequirements OutputSE
     DataAccessProtocol RetryCount ShallowRetryCount""".split()  # noqa: SIM905
 _OF_THE_WHOLE = ("ExpiryTime", "Subproject", "MaxRunning", "MaxFailurePercent")
 _KNOWN = {name.lower(): name for name in (*_VITAL, *_OTHERS, *_IGNORED, *_REFUSED)}

@@ -258,6 +258,11 @@ def test_a_workunit_gets_no_secrets_and_default_signals(gk, monkeypatch):
     assert lines_in("out/0/stderr") == []
 
 
+def test_a_job_that_a_shutdown_would_cut_off_says_so(gk, monkeypatch):
+    monkeypatch.setenv("MACHINEFEATURES", str(write("node/shutdowntime", "1000000000\n").parent))
+    assert "shutdown" in gk("gk-run", shell_job("true"), status=1).stderr
+
+
 def test_a_deadline_ends_a_workunit(gk):
     job = write(
         "job.jdl", 'Executable = "/bin/sleep"; Arguments = "60"; Deadline = 1; RetryCount = 0;'
