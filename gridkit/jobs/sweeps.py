@@ -16,6 +16,7 @@ MAX_BYTES = 256 << 20
 MAX_VALUE = 100_000
 
 _DELIMITERS = ",;\t"
+_TOTALS = ("total", "totals", "totales", "grand total")
 _HEADER_WITHIN = 50  # rows
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?").fullmatch
 
@@ -39,6 +40,7 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
     """
     text = read_text(path, MAX_BYTES)
     delimiter, header_line, header = _find_header(text, path, columns)
+    last = 0, ""
     places = [header.index(column) for column in columns]
     for number, cells in _rows(text, path, delimiter):
         if number <= header_line or not any(cells):
@@ -57,7 +59,13 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
                 "program would get as it is; save the table with decimal points, or with tabs "
                 "between the fields if the comma is meant"
             )
+        last = number, next(filter(None, cells))
         yield number, _checked(values, path, number)
+    if column_key(last[1]).rstrip(":") in _TOTALS:
+        raise BadInput(
+            f"{path}:{last[0]}: this last row looks like a spreadsheet's totals; remove it, or "
+            "move it up if it is a workunit"
+        )
 
 
 def _find_header(text: str, path: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:

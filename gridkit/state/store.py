@@ -36,7 +36,7 @@ class Store:
     def __init__(self, home: str) -> None:
         make_folder(home, 0o700)
         self.layout = Layout(home)
-        self._depth = 0
+        self._depth = self._changes_before = 0
         # Writes that are not worth a commit of their own.
         self.with_next_commit: set[Callable[[], None]] = set()
         _check_host(self.layout)
@@ -91,6 +91,7 @@ class Store:
     def __enter__(self) -> Store:
         if not self._depth:
             self.execute("BEGIN IMMEDIATE")
+            self._changes_before = self._connection.total_changes
         self._depth += 1
         return self
 
@@ -99,7 +100,9 @@ class Store:
         if not self._depth:
             try:
                 if kind is None:
-                    while self.with_next_commit:
+                    # A transaction that has written nothing costs no sync, and should stay so.
+                    wrote = self._connection.total_changes != self._changes_before
+                    while wrote and self.with_next_commit:
                         self.with_next_commit.pop()()
                     self.execute("COMMIT")
             finally:

@@ -47,6 +47,7 @@ def test_tables_as_people_save_them(tasks, text):
         ("año,sitename\n1,a\n".encode(), "did you mean sitename?"),
         ("año,año,site name\n1,2,a\n".encode(), "two columns"),
         ("año,site name\n".encode(), "no rows"),
+        ("año,site name\n1,a\nTotal:,\n\n".encode(), "t.csv:3: this last row looks like"),
         ("año,site name\n1,a\n".encode("latin-1"), "t.csv:1:2: this is not UTF-8"),
     ],
 )
