@@ -34,6 +34,7 @@ from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import (
     list_folder,
     make_folder,
+    remove_file,
     remove_tree,
     sync_all,
     write_atomically,
@@ -154,13 +155,15 @@ class BoincBackend(Backend):
         self._limits = _limits(options)
         self._jobs = f"{self._project.root}/{area(place.site)}/jobs"
         # Whoever makes workunits holds this lock, tools that outlive a dispatcher included.
+        # Its content changes each time, which tells all dispatchers that their counts are stale.
         self._making = f"{place.folder}/making"
+        # What stopped the last poll, if anything: under cron, the next process must tell of it.
+        self._obstacle = f"{place.folder}/obstacle"
         self._apps: dict[str, App] = {}
         self._unsent: dict[str, int] = {}
         self._counted_after: bytes | None = None
         self._apps_read_at = -_APPS_LAST
         self._trouble = ""  # with the database
-        self._obstacle = ""  # to the last poll, in the project's folders
         self._counting, self._polling, self._unstaging = _Pacing(), _Pacing(), _Pacing()
 
     @classmethod
@@ -216,7 +219,7 @@ class BoincBackend(Backend):
         return ""
 
     def observe(self) -> str:
-        stamp, apps = self._last_making(), set(self._mapped.values())
+        stamp, apps = _read(self._making), set(self._mapped.values())
         if self._counting.is_due() or (stamp != self._counted_after and not self._trouble):
             began, busy = time.monotonic(), is_locked(self._making)
             try:
@@ -230,10 +233,10 @@ class BoincBackend(Backend):
             self._counted_after = None if busy else stamp
             self._counting.rest(began)
         missing = (f"the BOINC project has no app {name}" for name in apps - self._unsent.keys())
-        return self._trouble or self._obstacle or next(missing, "")
+        return self._trouble or _read(self._obstacle).decode() or next(missing, "")
 
     def intake(self, subproject: str, least: int, most: int) -> int:
-        if self._trouble or self._obstacle or self._counted_after != self._last_making():
+        if self._trouble or _read(self._obstacle) or self._counted_after != _read(self._making):
             return 0
         apps = {app for key, app in self._mapped.items() if key.startswith(f"{subproject}/")}
         unsent = sum(self._unsent.get(app, most) for app in apps)
@@ -267,16 +270,18 @@ class BoincBackend(Backend):
         except (ProjectFault, OSError) as fault:
             self._trouble = str(fault)
         self._polling.rest(began)
-        states, self._obstacle = [], ""
+        states, obstacle = [], ""
         for bundle in bundles:
             try:
                 states.append(self._advance(bundle, live))
-            except ProjectFault as fault:
-                self._trouble, live = str(fault), None
+            except (ProjectFault, OSError) as fault:  # the other CEs must still be collected
+                obstacle, live = printable(str(fault)), None
                 states.append(UNKNOWN)
-            except OSError as fault:  # it must not stop the collecting from other CEs
-                self._obstacle = str(fault)
-                states.append(UNKNOWN)
+        if obstacle:
+            make_folder(self.place.folder)
+            write_atomically(self._obstacle, obstacle.encode(), durable=False)
+        else:
+            remove_file(self._obstacle)
         return states
 
     def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
@@ -317,14 +322,6 @@ class BoincBackend(Backend):
         if f"{subproject}/{app}" not in self._mapped:
             raise Unfit(f"it has no BOINC app for {subproject}/{app}")
         return self._mapped[f"{subproject}/{app}"]
-
-    def _last_making(self) -> bytes:
-        """Changes when any dispatcher makes workunits, which puts a count out of date."""
-        try:
-            with open(self._making, "rb") as file:
-                return file.read()
-        except FileNotFoundError:
-            return b""
 
     def _advance(self, bundle: BundleFolder, live: Mapping[str, Workunit] | None) -> str:
         """Do all that is due for a bundle. `live` is None if the database cannot be asked."""
@@ -438,12 +435,17 @@ def _ledger_of(bundle: BundleFolder) -> str:
     return f"{bundle.path}/boinc.json"
 
 
-def _load(bundle: BundleFolder) -> _Ledger | None:
+def _read(path: str) -> bytes:
     try:
-        with open(_ledger_of(bundle), "rb") as file:
-            return _Ledger(**json.load(file))
+        with open(path, "rb") as file:
+            return file.read()
     except FileNotFoundError:
-        return None
+        return b""
+
+
+def _load(bundle: BundleFolder) -> _Ledger | None:
+    text = _read(_ledger_of(bundle))
+    return _Ledger(**json.loads(text)) if text else None
 
 
 def _save(bundle: BundleFolder, ledger: _Ledger) -> None:

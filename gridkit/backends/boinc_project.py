@@ -1,4 +1,4 @@
-"""A BOINC project, through its own tools and its database. See gridkit-boinc(7).
+"""Driving a BOINC project's tools and database, within what they can take. See gridkit-boinc(7).
 
 The tools escape nothing, for SQL or for XML. Callers pass only text that needs no escaping.
 """
@@ -147,7 +147,7 @@ class Project:
         reading, writing = os.pipe()
         try:
             with open(writing, "w", encoding="utf-8") as file:
-                file.write("[client]\nconnect-timeout=10\n")
+                file.write("[client]\nconnect-timeout=5\n")
                 for name, value in options.items():
                     escaped = value.replace("\\", "\\\\").replace('"', '\\"')
                     file.write(f'{name}="{escaped}"\n' if value else "")

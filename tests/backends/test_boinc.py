@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import subprocess
+from hashlib import md5
 from pathlib import Path
 
 import pytest
@@ -136,11 +137,12 @@ def test_every_limit_is_passed_and_beats_the_apps_template(app):
         "<rsc_fpops_est>1000</rsc_fpops_est>"
     )
     ce("--quorum", 2, "--replication", 3, "--deadline", "2h", "--max-errors", 4, "--max-total", 9)
-    job_of('Arguments = "new";')
+    job_of('Arguments = "new"; RequestMemory = 2;')
     cron()
     names = "min_quorum target_nresults delay_bound max_error_results max_total_results"
-    names += " max_success_results rsc_fpops_est"
-    assert [int(*app.column(name)) for name in names.split()] == [2, 3, 7200, 4, 9, 7, 1000]
+    names += " max_success_results rsc_fpops_est rsc_memory_bound"
+    found = [int(*app.column(name)) for name in names.split()]
+    assert found == [2, 3, 7200, 4, 9, 7, 1000, 2 << 20]
 
 
 def test_min_and_max_count_copies_and_what_the_transitioner_has_not_reached(app):
@@ -319,6 +321,40 @@ def test_an_unreachable_database_loses_nothing(app, capsys):
     assert (counts(job), counts(later)) == ({"done": 1, "unsent": 1}, {"unsent": 1})
     cron()
     assert len(app.column("id")) == 3
+
+
+def test_a_tool_that_fails_is_named_by_the_next_pass(app, capsys):
+    def broken(_):
+        def cancel(project, ids):
+            if ids:
+                raise ProjectFault("cancel_jobs failed: denied")
+
+        return cancel
+
+    job = job_of("")
+    cron()
+    with replaced(Project, "cancel", broken):
+        call("hold", job)
+        cron()
+    assert "boinc: cancel_jobs failed: denied" in capsys.readouterr().err
+    cron()
+    assert (app.column("error_mask"), capsys.readouterr().err) == (["16"], "")
+
+
+def test_the_apps_constant_files_come_along(app):
+    name = f"gk-{app.site}-table"
+    app.path("download", name).write_text("table")
+    write(f"{app.path('download', name)}.md5", f"{md5(b'table').hexdigest()} 5\n")
+    write(
+        app.root / f"templates/{app.name}_in",
+        f"""<file_info></file_info><file_info><physical_name>{name}</physical_name></file_info>
+        <workunit><file_ref><open_name>in</open_name></file_ref>
+        <file_ref><open_name>table</open_name></file_ref></workunit>""",
+    )
+    job_of(f'InputSandbox = "{write("mine", "+mine")}";')
+    cron()
+    app.work(script("app", f"cat table mine > {Path.cwd()}/seen"))
+    assert Path("seen").read_text() == "table+mine"
 
 
 def test_a_partial_insert_is_completed_without_duplicates(app):
