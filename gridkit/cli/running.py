@@ -46,6 +46,8 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
         if getattr(sys, name) is None:  # closed by the caller; no real file may take its number
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
             os.set_inheritable(getattr(sys, name).fileno(), True)
+    # Python cannot find itself when `env python3` starts it with no PATH.
+    sys.executable = sys.executable or os.path.realpath("/proc/self/exe")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -68,6 +70,10 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
             else str(error.strerror or error)
         )
         status = EXIT_TRY_LATER if error.errno in _PASSING_FAULTS else EXIT_BAD_INPUT
+    except UnicodeEncodeError as error:
+        advice = "" if error.encoding == "utf-8" else "; use a UTF-8 locale"
+        say(f"{error.object[:200]!a} cannot be written in {error.encoding}{advice}")
+        status = EXIT_BAD_INPUT
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
     except Exception as error:
