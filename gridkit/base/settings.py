@@ -47,8 +47,8 @@ def read_settings(path: str, schema: Schema) -> Settings:
 
 
 def words(text: str) -> list[str]:
-    """A list, with commas or spaces between its items."""
-    return text.replace(",", " ").split()
+    """A list, with commas, semicolons or spaces between its items, which may be in quotes."""
+    return [word.strip("\"'") for word in text.replace(",", " ").replace(";", " ").split()]
 
 
 def yes_or_no(text: str) -> bool:
@@ -76,7 +76,7 @@ def _section(heading: str, schema: Schema) -> tuple[str, Mapping[str, Callable[[
     if not kind or declared not in schema:
         hint = did_you_mean(declared, list(schema)).replace("*", "NAME")
         raise ValueError(f"unknown section [{heading}]{hint}")
-    return f"{kind} {name}".strip(), schema[declared]
+    return " ".join((kind, name.strip("\"'"))).strip(), schema[declared]
 
 
 def _setting(
@@ -85,12 +85,17 @@ def _setting(
     written, equals, value = (part.strip() for part in line.partition("="))
     if not equals:
         raise ValueError("expected key = value, or a [section]")
-    key = written if "*" in keys else written.lower().replace("-", "_")
-    convert = keys.get(key) or keys.get("*")
+    key = written.lower().replace("-", "_")
+    convert = keys.get(key) if key != "*" else None
     if convert is None:
         homes = [
-            name.replace("*", "NAME") for name, known in schema.items() if key in known and name
+            name.replace("*", "NAME")
+            for name, known in schema.items()
+            if key in known and name and "*" not in known
         ]
+        if "*" in keys and not homes:  # a table must not swallow a misplaced setting
+            key, convert = written, keys["*"]
+    if convert is None:
         hint = f"; it belongs under [{homes[0]}]" if homes else did_you_mean(key, list(keys))
         raise ValueError(f"unknown setting {written}{hint}")
     if len(value) > 1 and value[0] in "\"'" and value.find(value[0], 1) == len(value) - 1:

@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
     chosen = _chosen(argv)
     path = chosen.get("proxy") or os.environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{os.getuid()}"
     request = Request(**chosen)
-    request.user = request.user or pwd.getpwuid(os.getuid()).pw_name
+    request.user = request.user or _own_name()
     request.servers = request.servers or _servers_in_environment()
     if request.threshold >= request.lifetime:
         raise BadInput("a new proxy would be due at once; renew below less than its lifetime")
@@ -49,7 +49,7 @@ def _chosen(argv: list[str]) -> dict[str, Any]:
     add("--server", dest="servers", metavar="HOST[:PORT]", type=settings.server, action="append")
     add("--user", metavar="NAME", help="the credential's user name; by default, yours")
     add("--lifetime", metavar="TIME", type=settings.lifetime, help="at most 24h; by default 12h")
-    add("--renew-below", metavar="TIME", type=parse_duration, help="by default, half the lifetime")
+    add("--renew-below", metavar="TIME", type=settings.margin, help="by default, half the lifetime")
     add("--timeout", metavar="TIME", type=parse_duration, help="for each server; by default 30s")
     add("--certificate", metavar="FILE", help="who asks, such as a robot")
     add("--key", metavar="FILE", help="that certificate's key, with no pass phrase")
@@ -60,6 +60,13 @@ def _chosen(argv: list[str]) -> dict[str, Any]:
         raise BadInput(f"{options.config}: No such file or directory")
     from_file = settings.own_settings(options.config or f"{home_folder()}/{settings.FILE_NAME}")
     return {**from_file, **{name: value for name, value in vars(options).items() if value}}
+
+
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container
+        raise BadInput(f"user {os.getuid()} has no name; give one with --user") from None
 
 
 def _servers_in_environment() -> list[str]:

@@ -12,7 +12,7 @@ from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_size
 from gridkit.cli.lazy_parser import REMAINDER, LazyParser
 from gridkit.cli.running import say
-from gridkit.node.scratch import make_scratch
+from gridkit.node.scratch import make_scratch, starting_folder
 
 _EXIT_CANNOT_RUN = 126
 _EXIT_NOT_FOUND = 127
@@ -46,7 +46,7 @@ def _run(command: list[str], folder: str) -> int:
     if not program:
         say(f"{command[0]}: command not found")
         return _EXIT_NOT_FOUND
-    environment = {**os.environ, "TMPDIR": folder, "PWD": folder, "OLDPWD": os.getcwd()}
+    environment = {**os.environ, "TMPDIR": folder, "PWD": folder, "OLDPWD": starting_folder()}
     children: list[subprocess.Popen[bytes]] = []
     early: list[int] = []
 

@@ -28,13 +28,9 @@ def _timeout(text: str) -> int:
     return seconds
 
 
-def _names(text: str) -> list[str]:
-    return [word.strip("\"'") for word in words(text)]
-
-
 def _some_names(text: str) -> list[str]:
     """An empty list of what is allowed might mean nothing or everything."""
-    return _names(_text(text.strip(", ")))
+    return words(_text(text.strip(",; ")))
 
 
 def _count(text: str) -> int:
@@ -72,7 +68,7 @@ SCHEMA: Schema = {
     "information": {"command": _text, "file": _text, "timeout": _timeout},
     "data": {"catalogue": _text},
     "notify *": {"command": _command, "timeout": _timeout},
-    "vo *": {"allow": _some_names, "deny": _names},
+    "vo *": {"allow": _some_names, "deny": words},
 }
 
 

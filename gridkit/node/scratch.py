@@ -29,9 +29,16 @@ def make_scratch(need: int | None) -> str:
     raise TryLater(f"no place for a scratch folder: {'; '.join(faults)}")
 
 
+def starting_folder() -> str:
+    """Empty if it has been removed, as a pilot's last payload may have done."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
 def _places(need: int | None) -> list[str]:
-    chosen, start = os.environ.get("TMPDIR"), os.getcwd()
-    places = dict.fromkeys(filter(None, (chosen, start, _SHARED)))
+    places = dict.fromkeys(filter(None, (os.environ.get("TMPDIR"), starting_folder(), _SHARED)))
 
     def rank(place: str) -> int:
         if _is_same(place, os.path.expanduser("~")):

@@ -21,23 +21,34 @@ _LOAD_SECONDS = 30
 _LOAD = """import ctypes, sys
 try: ctypes.CDLL(sys.argv[1])
 except OSError as error: sys.exit(str(error))"""
+_BETWEEN_PATHS = r"""["']?\s+["']?(?=[/$])"""
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def _items(text: str) -> list[str]:
-    return [item.strip() for item in re.split(r"[,;]", text) if item.strip()]
+    return [item.strip().strip("\"'") for item in re.split(r"[,;]", text) if item.strip()]
 
 
 def _names(text: str) -> list[str]:
-    return [word.strip("\"'") for word in words(text.replace(";", " "))]
+    """Spaces part names too, but a path goes on until the next path begins."""
+    return [
+        name
+        for item in _items(text)
+        for name in (re.split(_BETWEEN_PATHS, item) if item.startswith(("/", "$")) else words(item))
+    ]
 
 
 def _spaces(text: str) -> list[tuple[int, str]]:
     """From `10G, 2G in /cvmfs`."""
     if re.search(r"(^|[,;])\s*\d+,\d", text):
         raise ValueError("write a fraction with a point, as in 1.5G")
-    parts = (item.partition(" in ") for item in _items(text))
-    return [(parse_size(size), place.strip()) for size, _, place in parts]
+    spaces = []
+    for item in _items(text):
+        size, *place = re.split(r"(?i)\s+in\s+[\"']?", item, maxsplit=1)
+        if size[-1:].isdigit():  # nobody means bytes
+            raise ValueError(f"{size!r} needs a unit, as in {size}M or {size}G")
+        spaces.append((parse_size(size), "".join(place)))
+    return spaces
 
 
 _NEEDS: dict[str, Callable[[str], Any]] = {

@@ -8,6 +8,7 @@ import pytest
 from sites import lines_in, script, shell_job, tree, write
 
 from gridkit.base.errors import BadInput
+from gridkit.cli import proxy_renew
 from gridkit.node.proxy.keeper import Keeper
 from gridkit.node.proxy.renewal import Request
 from gridkit.node.proxy.settings import request_for_job
@@ -82,3 +83,16 @@ def test_what_a_job_with_myproxyserver_gets(gk, home, logons):
     write(home / "proxy.conf", "servers = other, good")
     gk("gk-run", "--output", "c", job)
     assert tree("c")["0/stdout"] == "/CN=alice\n43200\n"
+
+
+def test_settings_as_people_type_them(gk):
+    path = write("proxy.conf", 'servers = "a"; "b:1"\n[Owner "alice"]\nvoms = lab; cms')
+    asked = request_for_job(str(path), "alice", "b")
+    assert (asked["servers"], asked["voms"]) == (["b:1"], ["lab", "cms"])
+    assert "as in 2h" in renew(gk, "good", more=["--renew-below", "2"], status=2).stderr
+
+
+def test_a_user_with_no_name_is_asked_for_one(monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: 1999999999)
+    with pytest.raises(BadInput, match="--user"):
+        proxy_renew.main(["--server", "good"])

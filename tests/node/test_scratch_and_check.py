@@ -106,3 +106,24 @@ def test_the_nodes_commands_need_only_the_nodes_packages():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     packages = {name.split(".")[1] for name in loaded if name.startswith("gridkit.")}
     assert packages <= {"base", "classad", "bundle", "node", "cli"}
+
+
+def test_paths_in_a_list_may_hold_spaces_and_stand_in_quotes(gk, tmp_path):
+    app = tmp_path / "my app/run it"
+    script(app, "true")
+    text = f"""[tag "VO-a"]
+        programs = sh ls, {app} /bin/sh; "{app}"
+        files = "{app}", '/etc'
+        free_space = 1K IN "{app.parent}"
+    """
+    assert gk("gk-node-check", write("needs", text)).stdout == "VO-a\n"
+    bare = write("needs", "[tag a]\nfree_space = 20")
+    assert "needs a unit" in gk("gk-node-check", bare, status=2).stderr
+
+
+def test_scratch_needs_no_current_directory(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert os.path.dirname(scratch.make_scratch(None)) == str(tmp_path)

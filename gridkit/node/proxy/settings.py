@@ -34,6 +34,13 @@ def lifetime(text: str) -> int:
     return seconds
 
 
+def margin(text: str) -> int:
+    seconds = parse_duration(text)
+    if seconds < 60:  # MyProxy's own tools read a bare number as hours
+        raise ValueError(f"{text!r} is less than a minute; write hours as in 2h")
+    return seconds
+
+
 def _path(text: str) -> str:
     path = os.path.expanduser(text)
     if not os.path.isabs(path):
@@ -44,7 +51,7 @@ def _path(text: str) -> str:
 _OF_THE_SITE: dict[str, Callable[[str], Any]] = {
     "servers": lambda text: list(map(server, words(text))),
     "lifetime": lifetime,
-    "renew_below": parse_duration,
+    "renew_below": margin,
     "timeout": parse_duration,
     "certificate": _path,
     "key": _path,
