@@ -78,7 +78,7 @@ def _sweep(parser: LazyParser, argv: list[str]) -> int:
 def _hook(parser: LazyParser, argv: list[str]) -> int:
     from importlib import import_module
 
-    from gridkit.node.hooks import EVENTS, SYSTEMS
+    from gridkit.node.hooks import EVENTS, SYSTEMS, UNSET
 
     parser.add_argument("--syslog", action="store_true", help="log there, not on standard error")
     parser.add_argument("system", choices=SYSTEMS)
@@ -98,6 +98,9 @@ def _hook(parser: LazyParser, argv: list[str]) -> int:
         is_expected = isinstance(error, (GridError, OSError, ValueError))
         cause = str(error).partition("\n")[0] if is_expected else repr(error)
         log(f"{options.system} {options.event}: {cause}")
+        # Grid Engine would put this in the job's output.
+        if options.event != "end" and options.system != "gridengine":
+            print(UNSET)
     return EXIT_OK
 
 

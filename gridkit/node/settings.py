@@ -30,6 +30,7 @@ class MachineSettings(Record):
     shutdown_command: str = ""
     virtual: bool | None = None
     only_2016: bool = False
+    given_to_jobs: str = ""  # what the hooks export as MACHINEFEATURES
     empty_shutdown_files: bool = False
 
 
@@ -50,7 +51,11 @@ def machine_settings(path: str | None, root: str = "") -> MachineSettings:
     machine = settings.get("machine", {})
     if "hs06_per_core" in machine and "hs06_whole_machine" in machine:
         raise BadInput(f"{path or DEFAULT_PATH}: set hs06_per_core or hs06_whole_machine, not both")
-    return MachineSettings(**machine, hs06_by_model=settings.get("hs06_per_core", {}))
+    return MachineSettings(
+        **machine,
+        hs06_by_model=settings.get("hs06_per_core", {}),
+        given_to_jobs=settings.get("jobs", {}).get("machinefeatures", ""),
+    )
 
 
 def job_settings(path: str | None) -> JobSettings:

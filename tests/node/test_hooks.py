@@ -112,6 +112,8 @@ def test_a_job_with_no_features_does_not_keep_its_submitters(node):
         node.run("torque/job-starter", *show, PBS_JOBID=1, PBS_TASKNUM=2, JOBFEATURES="/x").stdout
         == "unset\n"
     )
+    node.configure("nonsense")
+    assert node.run("htcondor/job-wrapper", *show, JOBFEATURES="/x").stdout == "unset\n"
 
 
 def test_torque_gives_each_node_its_share(node):

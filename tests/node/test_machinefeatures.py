@@ -116,3 +116,30 @@ def test_a_time_means_the_same_however_it_is_spelled():
     assert parse_time("2030-05-31T18:00 UTC") == calendar.timegm((2030, 5, 31, 18, 0, 0))
     before = int(time.time())
     assert before <= parse_time("+1h30m") - 5400 <= time.time()
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("etc/profile", "export MACHINEFEATURES=${MACHINEFEATURES:-/etc/machinefeatures}"),
+        ("etc/profile", ': "${MACHINEFEATURES:=/etc/machinefeatures}"'),
+        ("etc/gridkit/node.conf", "[jobs]\nmachinefeatures = /etc/machinefeatures/"),
+    ],
+)
+def test_other_ways_to_send_readers_of_2016_there(machine, tmp_path, path, text):
+    write(path, text)
+    machine("set --hs06-per-core 10", status=1)
+    assert keys_in(tmp_path / OLD) == {"shutdowntime": ""}
+
+
+def test_offering_fewer_processors_does_not_make_them_faster(machine, tmp_path):
+    write("etc/gridkit/node.conf", "[machine]\nhs06_whole_machine = 320\ncpus = 32")
+    machine("set --cpus 16")
+    assert (keys_in(tmp_path / OLD)["hs06"], keys_in(tmp_path / NEW)["hs06"]) == ("10", "160")
+
+
+def test_a_setting_below_the_table_is_not_taken_for_a_model(machine):
+    write("etc/gridkit/node.conf", "[hs06_per_core]\n* = 10\nCpus = 32")
+    assert ":3:1: unknown setting Cpus; it belongs under [machine]" in (
+        machine("refresh", status=2).stderr
+    )

@@ -57,6 +57,7 @@ def test_the_first_limit_holds(given, job, machine, first, left):
     [
         ({"hs06_job": 30, "allocated_cpu": 2}, {"hs06": 80, "total_cpu": 8}, "m", 15),
         ({}, {"hs06": 80, "total_cpu": 8}, "etc/machinefeatures", 10),
+        ({"hs06_job": 30, "allocated_cpu": 2, "shutdowntime_job": "soon"}, {}, "m", 15),
         ({}, {"hs06": 80, "jobslots": 4}, "m", 20),
         ({}, {"hs06": 9}, "etc/machinefeatures", 9),
         ({"jobstart": NOW}, {"hs06": 9}, "m", 9),

@@ -24,13 +24,13 @@ from gridkit.node.settings import MachineSettings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
 _MEMORY = "/var/lib/gridkit/machine.json"
 _SYSTEMD_SCHEDULE = "/run/systemd/shutdown/scheduled"
 _PROFILES = ("/etc/environment", "/etc/profile", "/etc/profile.d/*sh")
-_MISDIRECTION = rf"(?m)^[^#\n]*\bMACHINEFEATURES[= \t]+[\"']?{MACHINE_2011}/?(?![\w./-])"
+_MISDIRECTION = rf"(?m)^[^#\n]*\bMACHINEFEATURES[-:= \t]+[\"']?{MACHINE_2011}/?(?![\w./-])"
 _KEYS_OF_2011 = ("hs06", "shutdowntime", "shutdowncommand")
 _ONLY_2016 = "set only_2016 to write only the folder of 2016"
 
@@ -92,18 +92,18 @@ class Machine:
         if settings.only_2016:
             self._withdraw_2011()
         else:
-            self._write_2011(per_core, shutdown, command)
+            self._write_2011((per_core, shutdown or "", command), settings.given_to_jobs)
 
-    def _write_2011(self, score: float | None, shutdown: int | None, command: str | None) -> None:
+    def _write_2011(self, values: Sequence[float | str | None], given_to_jobs: str) -> None:
         folder = self._root + MACHINE_2011
         if key := self._sign_of_2016():
             raise GridError(f"{folder} has {key}, so it is not a folder of 2011; {_ONLY_2016}")
-        misdirected = self._misdirection()
+        misdirected = self._misdirection(given_to_jobs)
         self.memory.wrote_2011 = True
         self._remember()
         make_folder(folder)
-        values = (None if misdirected else score, shutdown or "", command)
-        FeatureFolder(folder).update(dict(zip(_KEYS_OF_2011, values)))
+        withheld = {"hs06": None} if misdirected else {}
+        FeatureFolder(folder).update({**dict(zip(_KEYS_OF_2011, values)), **withheld})
         if misdirected:
             raise GridError(
                 f"{misdirected} points MACHINEFEATURES at {MACHINE_2011}, where readers would take "
@@ -121,8 +121,10 @@ class Machine:
         folder = self._root + MACHINE_2011
         return next((key for key in CORE_COUNTS if os.path.lexists(f"{folder}/{key}")), None)
 
-    def _misdirection(self) -> str | None:
+    def _misdirection(self, given_to_jobs: str) -> str | None:
         """What sends readers of 2016 to the folder of 2011."""
+        if given_to_jobs in (MACHINE_2011, self._root + MACHINE_2011):
+            return "the setting machinefeatures"
         for pattern in _PROFILES:
             for path in sorted(glob.glob(glob.escape(self._root) + pattern)):
                 readable = os.path.isfile(path) and os.access(path, os.R_OK)
@@ -158,4 +160,7 @@ def _overridden(settings: MachineSettings, options: Mapping[str, Any]) -> Machin
         for name, value in vars(settings).items()
         if not (has_score and name.startswith("hs06"))
     }
+    if kept.get("hs06_whole_machine") and settings.cpus:
+        # The score is that of the processors named beside it, however many are now on offer.
+        kept["hs06_per_core"] = kept.pop("hs06_whole_machine") / settings.cpus
     return MachineSettings(**{**kept, **options})

@@ -36,6 +36,7 @@ class TimeLeft:
             self.doubt = str(error)
         try:
             if self.job and location:
+                self.cores = self.job.number("allocated_cpu", "allocated_CPU") or 1.0
                 self._read_shutdown(self.job, JOB_SHUTDOWN)
                 self._read_limits(self.job, location)
             elif not self.ends:
@@ -64,7 +65,6 @@ class TimeLeft:
             self.ends[key] = when
 
     def _read_limits(self, job: Source, location: str) -> None:
-        self.cores = job.number("allocated_cpu", "allocated_CPU") or 1.0
         start = job.number("jobstart_secs", "jobstart")
         wall = job.number("wall_limit_secs", "wall_limit")
         if start and wall:

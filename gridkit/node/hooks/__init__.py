@@ -2,3 +2,5 @@
 
 SYSTEMS = ("gridengine", "htcondor", "lsf", "openpbs", "slurm", "torque")
 EVENTS = ("start", "export", "end")
+# A job that gets no features must not keep its submitter's, if one job has sent another.
+UNSET = "unset JOBFEATURES"

@@ -11,6 +11,7 @@ from gridkit.node.calls import call
 from gridkit.node.features import jobfolders
 from gridkit.node.features.job import Allocation
 from gridkit.node.features.source import Source, score_per_core
+from gridkit.node.hooks import UNSET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Hook(ABC):
     def hand_over(self, variables: Mapping[str, str]) -> None:
         """Pass variables to the job. These lines suit a shell and Slurm's TaskProlog."""
         if "JOBFEATURES" not in variables:
-            print("unset JOBFEATURES")  # the submitter's, if one job has sent another
+            print(UNSET)
         for name, value in variables.items():
             print(f"export {name}={value}")
 
