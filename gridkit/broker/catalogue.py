@@ -12,6 +12,7 @@ MAX_CATALOGUE_SIZE = 1 << 30
 _NAME = re.compile(r"(?:si-)?(lfn|guid):\s*(\S.*)", re.IGNORECASE)
 _URL = re.compile(r"[A-Za-z][\w+.-]*://(?:[^/@\s]*@)?([\w.-]+|\[[\w:.]+\])(?::\d*)?(?:[/?]\S*)?")
 _BEFORE_URL = re.compile(r'[\s,;"]+(?=[A-Za-z][\w+.-]*://)')
+_MAYBE_COLUMNS = re.compile(r"[\t,;]| guid:", re.IGNORECASE)
 _COMMENT = re.compile(r"(?:^|\s)#")
 
 
@@ -54,6 +55,9 @@ def read_catalogue(path: str) -> Catalogue:
             name, *urls = _BEFORE_URL.split(content)
             key = file_key(f"lfn:{name}" if name.startswith("/") else name)
             wrong = [url for url in urls if not storage_element(url)]
+            if key and urls and _MAYBE_COLUMNS.search(name) and _has_columns(name, line):
+                cause = "expected only URLs after the name; quote a name that holds the separator"
+                raise SourceError(cause, display_name(path), text, start + line.find(name))
             if key is None or wrong or not urls:
                 word, cause = _complaint(name, key, wrong)
                 raise SourceError(cause, display_name(path), text, start + line.find(word))
@@ -62,9 +66,21 @@ def read_catalogue(path: str) -> Catalogue:
     return Catalogue(replicas)
 
 
+def _has_columns(name: str, line: str) -> bool:
+    """Whether what was taken for the name ends in other fields, such as a size or a GUID."""
+    before, _, after = line.partition(name)
+    if '"' in before:
+        return '"' in name
+    separator = after.lstrip(' "')[:1]
+    return (separator in "\t,;" and separator in name) or " guid:" in name.lower()
+
+
 def _complaint(name: str, key: str | None, wrong_urls: list[str]) -> tuple[str, str]:
     if key is None:
-        return name, "expected a name that starts with lfn: or guid:"
+        return (
+            name,
+            "expected a name that starts with lfn: or guid:, or a # before a title or header",
+        )
     if wrong_urls:
         return wrong_urls[0], "expected a replica's URL, with its storage element as the host"
     return name, "expected the name to be followed by a URL such as srm://se.example.org/path"

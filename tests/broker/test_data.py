@@ -108,11 +108,19 @@ def test_a_catalogue_is_read_as_people_save_it(tmp_path, saved):
     assert catalogue.urls("lfn:/a b") == ["srm://one/a", "srm://two/a"]
 
 
+def test_a_name_in_the_catalogue_may_hold_a_comma(tmp_path):
+    (tmp_path / "replicas").write_text('"/a,b",srm://one/a\n/a,b srm://two/a')
+    assert len(read_catalogue(str(tmp_path / "replicas")).urls("lfn:/a,b")) == 2
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("a srm://se/a", "2:1: expected a name"),
         ("lfn:/a se.example.org", "2:1: expected the name to be followed by a URL"),
+        ("lfn:/a,2048,srm://se/a", "2:1: expected only URLs after the name"),
+        ('"lfn:/a";"2048";"srm://se/a"', "2:2: expected only URLs after the name"),
+        ("lfn:/a guid:0f srm://se/a", "2:1: expected only URLs after the name"),
         ("lfn:/a file:///a", "2:8: expected a replica's URL"),
     ],
 )
