@@ -156,7 +156,7 @@ class LocalBackend(Backend):
 
         end_marked(MARK, bundle.path)
         if self._launcher and (manifest := bundle.manifest()).launcher:
-            from gridkit.backends.relay import clean
+            from gridkit.backends.local_relay import clean
 
             clean(manifest)
         remove_tree(scratch_folder(bundle, self._scratch_root))

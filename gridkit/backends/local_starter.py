@@ -99,7 +99,7 @@ class Starter:
             folder = BundleFolder(bundle)
             manifest = folder.manifest()
             if manifest.launcher:
-                from gridkit.backends.relay import relay
+                from gridkit.backends.local_relay import relay
 
                 relay(folder, manifest)
             else:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gridkit.client.configuration import Configuration
     from gridkit.client.remote import Remote
     from gridkit.flow.service import Service
+    from gridkit.flow.site import Site
     from gridkit.flow.status import Plain
     from gridkit.jobs.attributes import Attributes
 
@@ -55,16 +56,21 @@ class Brokers:
         self.is_local = self.addresses == [LOCAL]
         self.on_bytes: Callable[[int], None] = lambda _: None
         self._nick = nick
-        self._local: Service | None = None
+        self._local: Site | None = None
 
     def local(self) -> Service:
+        site = self.site()
+        from gridkit.flow.service import Service
+
+        return Service(site)
+
+    def site(self) -> Site:
         if self._local is None:
             try:
-                from gridkit.flow.service import Service
                 from gridkit.flow.site import Site
             except ModuleNotFoundError:  # only the client's package is installed
                 raise NoBroker from None
-            self._local = Service(Site())
+            self._local = Site()
         return self._local
 
     def remote(self, address: str) -> Remote:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 __all__ = ["EXIT_INTERRUPTED", "Parser", "run", "say", "seconds", "whole_number"]
 
+# Looking for translations of argparse's few words would add a millisecond to every start.
+vars(argparse)["_"] = lambda text: text
+
 
 class _Formatter(argparse.HelpFormatter):
     def __init__(self, prog: str) -> None:
@@ -30,6 +33,11 @@ class Parser(argparse.ArgumentParser):
         )
         if " " not in prog:
             self.add_argument("--version", action="version", version=f"gridkit {__version__}")
+
+    def parse_any_order(self, argv: list[str]) -> argparse.Namespace:
+        """Options may stand between the operands. Only then is the slower way needed."""
+        options, left_over = self.parse_known_args(argv)
+        return self.parse_intermixed_args(argv) if left_over else options
 
 
 def whole_number(least: int, most: int = 2**62) -> Callable[[str], int]:

@@ -65,7 +65,7 @@ def _parse_arguments(argv: list[str]) -> Namespace:
         help="replace what is published, from FILE, - or the source in gridkit.conf",
     )
     add("--timeout", type=seconds, metavar="TIME", help="how long a refresh waits for its source")
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse_any_order(argv)
     refreshing = args.refresh is not None
     if (refreshing or args.status) and (args.ces or args.vo is not None or args.where):
         parser.error("--refresh and --status are about all the CEs, and take no filter")

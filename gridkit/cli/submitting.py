@@ -58,7 +58,7 @@ class Sending:
         if not self._brokers.is_local:
             self._to_remote("submit", announce, token)
             return
-        site = self._brokers.local().site  # first, since it says so if there is no server here
+        site = self._brokers.site()  # first, since it says so if there is no server here
         from gridkit.flow.site import local_user
         from gridkit.flow.submit import accept
         from gridkit.jobs.job import job_id_for
@@ -76,7 +76,7 @@ class Sending:
             self._to_remote("check", lambda _: None, None)
 
     def checked_locally(self) -> Submission:
-        site = self._brokers.local().site
+        site = self._brokers.site()
         from gridkit.flow import submit
 
         job = submit.new_local_job(**self._chosen)

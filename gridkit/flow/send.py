@@ -5,12 +5,12 @@ from __future__ import annotations
 import random
 import time
 from collections import Counter
+from functools import cached_property
 from itertools import takewhile
 
 from gridkit.backends.interface import Launch, Needs
 from gridkit.base.errors import BadInput, GridError
 from gridkit.bundle.folder import BundleFolder
-from gridkit.flow.brokering import Brokering
 from gridkit.flow.faults import reason_to_hold
 from gridkit.flow.packing import bundle_size, needs_of, pack, within_weight
 from gridkit.flow.shares import Shares
@@ -22,6 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.flow.brokering import Brokering
     from gridkit.flow.elements import Element, Elements
     from gridkit.flow.site import Site
     from gridkit.jobs.plan import Plan
@@ -48,13 +49,19 @@ class Sender:
         self._elements = elements
         self._alone = alone
         self._horizon = horizon
-        self._brokering = Brokering(elements)
         self._packed: list[tuple[Element, Launch]] = []
         self._bundles_of: Counter[int] = Counter()
         self._turn_began = 0.0
         self._slow_turns: Counter[int] = Counter()
         self._elsewhere: set[int] = set()
         self._changed = False
+
+    @cached_property
+    def _brokering(self) -> Brokering:
+        """A pass with nothing to send does without the broker."""
+        from gridkit.flow.brokering import Brokering
+
+        return Brokering(self._elements)
 
     def send(self, *, rematch: bool) -> bool:
         """With `rematch`, waiting jobs get another look. Returns whether anything changed."""

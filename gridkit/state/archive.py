@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gzip
 import json
 import os
+import zlib
 
-from gridkit.base import tarstream
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_file, sync_all
 from gridkit.jobs.job import JOB_FILE, Job
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 RECORD = "job.json"
 
+_HEADER = 512
+_SIZE_FIELD = slice(124, 135)
+
 
 class Damaged(BadInput):
     def __init__(self, error: object) -> None:
@@ -26,6 +30,8 @@ class Damaged(BadInput):
 
 
 def write(submission: Submission, file: BinaryIO) -> None:
+    from gridkit.base import tarstream
+
     job = submission.job
     with tarstream.compressing(file, job.bytes) as packed:
         tar = tarstream.Writer(packed)
@@ -39,18 +45,21 @@ def write(submission: Submission, file: BinaryIO) -> None:
 
 
 def read_record(file: BinaryIO) -> Job:
+    """Many commands need only this, which is not worth importing tarfile for."""
     try:
-        tar = tarstream.Reader(tarstream.decompressing(file))
-        first = next(iter(tar), None)
-        if first is None or first.name != RECORD:
-            raise Damaged(f"it does not begin with {RECORD}")
-        return Job(**json.loads(b"".join(tar.chunks())))
-    except (tarstream.BadArchive, ValueError, TypeError) as error:
+        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
+            header = packed.read(_HEADER)
+            if not header.startswith(f"{RECORD}\0".encode()):
+                raise Damaged(f"it does not begin with {RECORD}")
+            return Job(**json.loads(packed.read(int(header[_SIZE_FIELD], 8))))
+    except (EOFError, zlib.error, gzip.BadGzipFile, ValueError, TypeError) as error:
         raise Damaged(error) from None
 
 
 def unpack(file: BinaryIO, folder: str) -> None:
     """Write out the archive, durably, over anything that is there."""
+    from gridkit.base import tarstream
+
     os.makedirs(folder, exist_ok=True)
     above = os.path.dirname(folder)
     folders = {above}

@@ -31,8 +31,10 @@ def main(subject: str, argv: list[str]) -> int:
     parser, verbs = verb_parsers(subject)
     for verb in ("add", "set", "remove"):
         verbs[verb].add_argument("name", metavar="NAME", type=_ce_id)
-    verbs["add"].add_argument("--backend", choices=kinds(), default="local", help="its kind")
-    for verb in ("add", "set"):
+    # Only these need every back end imported.
+    for verb in {"add", "set"}.intersection(argv[:1]):
+        if verb == "add":
+            verbs[verb].add_argument("--backend", choices=kinds(), default="local", help="its kind")
         _add_options(verbs[verb])
         _add_backend_options(verbs[verb])
     verbs["list"].add_argument(
@@ -51,7 +53,7 @@ def main(subject: str, argv: list[str]) -> int:
 def _add(site: Site, options: argparse.Namespace) -> None:
     store, kind = site.store, options.backend
     chosen = _merged(kind, {}, options)
-    backend_class(kind).set_up(place_of(site, kind, 0), chosen)
+    backend_class(kind).set_up(place_of(site, kind, options.name, 0), chosen)
     with store:
         registry.add(store, CE, options.name, backend=kind, options=json.dumps(chosen))
         if backend_class(kind).RETIRES_LOCAL:
@@ -76,7 +78,7 @@ def _set(site: Site, options: argparse.Namespace) -> None:
     chosen = _merged(ce.backend, json.loads(ce.options), options)
     # A CE that is out of reach can still be closed.
     if vars(options).keys() != {"verb", "name", "closed"}:
-        backend_class(ce.backend).set_up(place_of(site, ce.backend, ce.key), chosen)
+        backend_class(ce.backend).set_up(place_of(site, ce.backend, ce.name, ce.key), chosen)
     registry.change(site.store, CE, ce.name, options=json.dumps(chosen), strikes=0, rested_until=0)
 
 
