@@ -5,54 +5,27 @@ The tools escape nothing, for SQL or for XML. Callers pass only text that needs 
 
 from __future__ import annotations
 
-import fnmatch
 import hashlib
 import os
 import re
 import shutil
-import stat
 import subprocess
 from functools import cached_property
 
 from gridkit.base.errors import BadInput, TryLater, printable
-from gridkit.base.files import make_folder, remove_file, remove_tree, sync_all, write_atomically
+from gridkit.base.files import make_folder, remove_file
 from gridkit.base.record import Record
-from gridkit.bundle import records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Mapping, Sequence
 
-    from gridkit.bundle.records import Manifest, Task
-
 ENDING = "ending.json"
-WISHES = (records.CONTINUE, records.FINISHED)
 
 _QUERY_SECONDS = 60
 _TOOL_SECONDS = 600
 _SETTINGS = "db_name db_host db_user db_passwd download_dir upload_dir uldl_dir_fanout"
 _WORKUNIT = re.compile(r"gk-([0-9a-f]{8})-[0-9a-z-]+-([0-9a-f]{12})-(\d+)")
-# What a template says beats create_work's flags, so these are left out of the app's own.
-_OVERRIDING = r"file_ref|command_line|delay_bound|min_quorum|target_nresults|max_\w+_results"
-# Printable ASCII, without what SQL, XML or one of BOINC's ways to split a line would act on.
-_WORD = re.compile(r"""(?:(?![<>&'"\\])[!-~])+""")
-_FILE_NAME = re.compile(rf"(?=.{{1,200}}\Z){_WORD.pattern}(?: +{_WORD.pattern})*")
-_CLIENTS_OWN = re.compile(r"init_data\.xml|stderr\.txt|boinc_\w+", re.IGNORECASE)
-# BOINC's programs overrun buffers of 100 words and 4,096 bytes.
-_MOST_WORDS = 80
-_LONGEST_LINE = 3800
-_LONGEST_STAGED = 66
-_LONGEST_UPLOADED = 90
-
-
-class Unfit(Exception):
-    """BOINC cannot run a workunit as it is. The message says why."""
-
-    verdict = records.SHALLOW
-
-
-class _Spoiled(Unfit):
-    verdict = records.SPOILED
 
 
 class ProjectFault(TryLater):
@@ -243,247 +216,6 @@ class Project:
         return done.stdout
 
 
-class App:
-    """An app's own templates, and those that are made from them for a workunit."""
-
-    def __init__(self, project: Project, name: str) -> None:
-        self.name = name
-        text = project.text(f"templates/{name}_in")
-        self._constant = [
-            (info, ref)
-            for info, ref in zip(elements(text, "file_info"), elements(text, "file_ref"))
-            if "<physical_name>" in info
-        ]
-        self._settings = re.sub(rf"(?s)<({_OVERRIDING})>.*?</\1>", "", element(text, "workunit"))
-        versions = project.query(f"""SELECT hex(xml_doc) FROM app_version JOIN app ON appid = app.id
-                                     WHERE name = '{name}' AND app_version.deprecated = 0""")
-        text = "".join((*(decoded(xml) for (xml,) in versions), *(r for _, r in self._constant)))
-        self.own_files = {each.lower() for each in elements(text, "(?:open|file)_name")}
-        text = project.text(f"templates/{name}_out")
-        self._output_infos, self._result = elements(text, "file_info"), element(text, "result")
-        self.lists_outputs = bool(text)
-        self.outputs = elements(self._result, "open_name")
-        self.most_outputs = _LONGEST_LINE // (len(project.config["upload_dir"]) + _LONGEST_UPLOADED)
-
-    def input_template(self, inputs: Mapping[str, str], memory: int) -> str:
-        """`inputs` has the staged name of each that is shared; the others are on the line."""
-        files = self._constant + [
-            (
-                f"<physical_name>{staged}</physical_name><no_delete/>" if staged else "",
-                f"<open_name>{name}</open_name><copy_file/>",
-            )
-            for name, staged in inputs.items()
-        ]
-        settings = _wrapped("rsc_memory_bound", [str(memory << 20)] if memory else [])
-        refs = _wrapped("file_ref", [ref for _, ref in files])
-        workunit = _wrapped("workunit", [f"{refs}{self._settings}\n{settings}"])
-        return _wrapped("input_template", [_wrapped("file_info", [i for i, _ in files]) + workunit])
-
-    def output_template(self, more: Sequence[str], inputs: Collection[str], most_bytes: int) -> str:
-        """The app's own files come first, where its validator expects them."""
-        infos, result = list(self._output_infos), self._result
-        for name in set(self.outputs).intersection(inputs):
-            # The client would otherwise take the input for the output's link.
-            result = re.sub(rf"<open_name>\s*{re.escape(name)}\s*<", r"<copy_file/>\g<0>", result)
-        for number, name in enumerate(more, 1000):
-            infos.append(
-                f"<name><OUTFILE_{number}/></name>\n<generated_locally/>\n<upload_when_present/>\n"
-                f"<max_nbytes>{most_bytes}</max_nbytes>\n<url><UPLOAD_URL/></url>"
-            )
-            result += (
-                f"\n<file_ref>\n<file_name><OUTFILE_{number}/></file_name>\n"
-                f"<open_name>{name}</open_name>\n<copy_file/>\n<optional/>\n</file_ref>"
-            )
-        body = _wrapped("file_info", infos) + _wrapped("result", [result])
-        return _wrapped("output_template", [body])
-
-
-class Order:
-    """A workunit in BOINC's terms. Raises Unfit rather than change anything."""
-
-    def __init__(self, task: Task, input_folder: str, app: App) -> None:
-        for what, asked in (
-            ("a standard input", task.stdin not in ("", os.devnull)),
-            ("a Deadline", task.deadline),
-            ("a CpuLimit", task.cpu_limit),
-            ("a proxy", "myproxy_server" in vars(task)),
-            ("a shell for its Arguments", task.command[:2] == ["/bin/sh", "-c"]),
-        ):
-            if asked:
-                raise Unfit(f"BOINC cannot give a workunit {what}")
-        for word in task.command[1:]:
-            if not _WORD.fullmatch(word):
-                raise Unfit(f"BOINC cannot pass the argument {printable(word[:100])!r} as it is")
-        self.arguments = " ".join(task.command[1:])
-        sent = [f"{input_folder}/{path}" for path in task.inputs]
-        self.inputs = {os.path.basename(path): path for path in (*sent, *task.carried)}
-        self.outputs = _outputs_beyond(app, task)
-        for name in (*self.inputs, *self.outputs):
-            if not _FILE_NAME.fullmatch(name) or _CLIENTS_OWN.fullmatch(name):
-                raise Unfit(f"BOINC cannot take a file named {printable(name[:100])!r}")
-        self.shared = set()
-        for name, path in self.inputs.items():
-            mode = os.stat(path).st_mode if os.path.exists(path) else stat.S_IWUSR
-            if stat.S_ISDIR(mode):
-                raise Unfit(f"BOINC cannot take the folder {name} as an input")
-            if name.lower() in app.own_files:
-                raise Unfit(f"the input {name} would replace a file of BOINC's app {app.name}")
-            if not mode & stat.S_IWUSR and path not in task.carried:
-                self.shared.add(name)
-        line = len(self.arguments) + (len(self.inputs) - len(self.shared)) * _LONGEST_STAGED
-        if max(len(task.command) - 1, len(self.inputs)) > _MOST_WORDS or line > _LONGEST_LINE:
-            raise Unfit("it has more arguments or inputs than BOINC can take")
-        if len(self.outputs) + len(app.outputs) > app.most_outputs:
-            raise Unfit(f"this BOINC project can pass on {app.most_outputs} outputs at most")
-
-
-class Batch:
-    """Workunits of one job, staged and created together."""
-
-    def __init__(
-        self, project: Project, site: str, job_id: str, name: str, manifest: Manifest
-    ) -> None:
-        self.prefix = prefix_of(site, job_id, name)
-        self._project = project
-        self._manifest = manifest
-        self._job_prefix = prefix_of(site, job_id)
-        self._relative = f"{area(site)}/jobs/{job_id}"
-        self._folder = f"{project.root}/{self._relative}"
-        self._lines: dict[str, dict[str, str]] = {}  # by app, and by workunit
-        self._templates: dict[str, str] = {}  # the path for each text
-        self._shared: dict[str, str] = {}  # the staged name for each path
-        self._to_stage: list[str] = []
-
-    def look_up(self) -> dict[str, Workunit]:
-        return self._project.workunits(self.prefix, assimilated_too=True)
-
-    def unstage(self, tasks: Iterable[Task]) -> None:
-        """Remove the unshared inputs of workunits that do not exist. BOINC removes the others."""
-        for task in tasks:
-            for number in range(len(task.inputs) + len(task.carried)):
-                self._project.unstage(f"{self.prefix}{task.index}-{number}")
-
-    def add(self, task: Task, app: App, memory: int, most_bytes: int) -> None:
-        order, name = Order(task, self._manifest.input_folder, app), f"{self.prefix}{task.index}"
-        if not self._templates and not self._to_stage:
-            remove_tree(f"{self._folder}/making")
-            self._project.share_folder(f"{self._folder}/making/files")
-        inputs, own = dict.fromkeys(order.inputs, ""), []
-        for number, (known_as, path) in enumerate(order.inputs.items()):
-            if known_as in order.shared:
-                inputs[known_as] = self._share(path)
-            else:
-                own.append(f"{name}-{number}")
-                self._copy(path, own[-1], stamped=path not in task.carried)
-        templates = (
-            self._template("making/", app.input_template(inputs, memory)),
-            self._template("", app.output_template(order.outputs, inputs, most_bytes)),
-        )
-        arguments = f' --command_line "{order.arguments}"' if order.arguments else ""
-        self._lines.setdefault(app.name, {})[name] = (
-            f"--wu_name {name} --wu_template {templates[0]} --result_template {templates[1]}"
-            f"{arguments} {' '.join(own)}"
-        )
-
-    def make(self, limits: Mapping[str, int], lock: int) -> tuple[dict[str, Workunit], str]:
-        """Returns the workunits that exist afterwards, and what went wrong if some do not."""
-        project, complaint = self._project, "create_work exited 0"
-        try:
-            self._stage(lock)
-        except ProjectFault as fault:
-            self._lines, complaint = {}, str(fault)
-        live: dict[str, Workunit] = {}
-        while True:  # rows commit a megabyte at a time, so go on while that adds any
-            for app, lines in self._lines.items():
-                try:
-                    if rest := [line for name, line in lines.items() if name not in live]:
-                        project.create(app, limits, rest, lock)
-                except ProjectFault as fault:
-                    complaint = str(fault)
-            before, live = len(live), self.look_up()
-            if len(live) <= before or all(
-                live.keys() >= each.keys() for each in self._lines.values()
-            ):
-                remove_tree(f"{self._folder}/making")
-                return live, complaint
-
-    def _stage(self, lock: int) -> None:
-        if self._templates:
-            # The folder also has a mark for each shared input, by which it is removed in the end.
-            templates = [f"{self._project.root}/{path}" for path in self._templates.values()]
-            sync_all([*templates, self._folder])
-        if self._to_stage:
-            self._project.stage(f"{self._relative}/making/files", lock)
-        paths = list(map(self._project.download_path, {*self._to_stage, *self._shared.values()}))
-        if paths:
-            buckets = set(map(os.path.dirname, paths))
-            sums = [f"{path}.md5" for path in paths]
-            sync_all([*paths, *sums, *buckets, os.path.dirname(min(buckets))])
-
-    def _share(self, path: str) -> str:
-        if path not in self._shared:
-            name = self._job_prefix + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-            staged = self._project.download_path(name)
-            # The tool writes the sum last.
-            if not os.path.exists(f"{staged}.md5") or not os.path.getsize(f"{staged}.md5"):
-                self._project.unstage(name)
-                open(f"{self._folder}/{name}", "ab").close()
-                self._copy(path, name, stamped=True)
-            self._shared[path] = name
-        return self._shared[path]
-
-    def _copy(self, path: str, name: str, *, stamped: bool) -> None:
-        known_as, target = os.path.basename(path), f"{self._folder}/making/files/{name}"
-        if not os.path.exists(path) and not stamped:
-            raise Unfit(f"the input {known_as} is missing")
-        if stamped and not (
-            os.path.exists(path) and os.path.getmtime(path) == self._manifest.input_stamp
-        ):
-            raise _Spoiled(f"the shared input {known_as} was changed")
-        shutil.copyfile(path, target)
-        os.chmod(target, 0o644)
-        self._to_stage.append(name)
-
-    def _template(self, folder: str, text: str) -> str:
-        """An output template is read again for each copy, and its path has 63 letters at most."""
-        if text not in self._templates:
-            path = f"{self._relative}/{folder}{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-            whole = f"{self._project.root}/{path}"
-            if self._project.text(path) != text:
-                write_atomically(whole, text.encode(), durable=False)
-            os.chmod(whole, 0o660)
-            self._templates[text] = path
-        return self._templates[text]
-
-
-def _outputs_beyond(app: App, task: Task) -> list[str]:
-    """BOINC must be told each file's name, so a pattern can only pick among the app's own."""
-    names = ["stdout"] if task.stdout != os.devnull else []
-    for pattern in task.outputs:
-        if "$" in pattern:
-            raise Unfit(f"BOINC cannot expand the output's name {printable(pattern)}")
-        if not re.search(r"[*?[]", pattern):
-            names.append(pattern)
-        elif not (matching(pattern, app.outputs) or (pattern == "*" and app.lists_outputs)):
-            raise Unfit(
-                f"{printable(pattern)} matches no output in BOINC's templates/{app.name}_out; "
-                "name the files in OutputSandbox"
-            )
-    names += [f".{wish}" for wish in WISHES if task.in_waves]
-    return [name for name in dict.fromkeys(names) if name not in app.outputs]
-
-
-def matching(pattern: str, names: Collection[str]) -> list[str]:
-    """As a glob would choose among files with these names."""
-    if pattern in names:
-        return [pattern]
-    return [
-        name
-        for name in sorted(fnmatch.filter(names, pattern))
-        if name.count("/") == pattern.count("/") and (name[0] != "." or pattern[0] == ".")
-    ]
-
-
 def area(site: str) -> str:
     """The folder that a site has in the project."""
     return f"gridkit/{site}"
@@ -501,10 +233,6 @@ def elements(xml: str, tag: str) -> list[str]:
 
 def element(xml: str, tag: str) -> str:
     return next(iter(elements(xml, tag)), "")
-
-
-def _wrapped(tag: str, texts: Iterable[str]) -> str:
-    return "".join(f"<{tag}>\n{text}\n</{tag}>\n" for text in texts)
 
 
 def _unescaped(text: str) -> str:

@@ -71,6 +71,15 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
+def read_file(path: str) -> bytes:
+    """All of a small file of gridkit's own; nothing if it does not exist."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return b""
+
+
 def is_shallow(relative: str) -> bool:
     """Whether a result with this path can be moved to any folder, and sent in an archive."""
     return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45

@@ -16,7 +16,7 @@ from servers.boinc import make_standin_project, real_project
 from sites import Background, script, tree, write
 from support import run_command, wait_until
 
-from gridkit.backends import boinc_project
+from gridkit.backends import boinc_ledger, boinc_project, boinc_work
 from gridkit.backends.boinc_project import Project, ProjectFault
 from gridkit.base.errors import BadInput
 from gridkit.base.locks import Lock
@@ -404,14 +404,20 @@ def crash_after(calls):
 
 
 @pytest.mark.parametrize(
-    ("step", "nth"), [("_save", 1), ("stage", 1), ("create", 1), ("_take_endings", 1), ("_save", 3)]
+    ("owner", "step"),
+    [
+        (boinc_work, "save"),
+        (Project, "stage"),
+        (Project, "create"),
+        (boinc_work, "take_endings"),
+        (boinc_ledger, "save"),
+    ],
 )
-def test_a_crash_makes_no_duplicate_and_loses_nothing(app, step, nth):
+def test_a_crash_makes_no_duplicate_and_loses_nothing(app, owner, step):
     script("app", "cat big")
     write("big", "shared")
     job = job_of('InputSandbox = "big";')
-    owner = importlib.import_module("gridkit.backends.boinc") if step[0] == "_" else Project
-    with replaced(owner, step, crash_after(nth)), pytest.raises(Crash):
+    with replaced(owner, step, crash_after(1)), pytest.raises(Crash):
         cron()
         app.work(app.program)
         cron()
