@@ -122,7 +122,9 @@ class Batch:
     def _copy(self, path: str, name: str, *, stamped: bool) -> None:
         known_as, target = os.path.basename(path), f"{self._folder}/making/files/{name}"
         if not os.path.exists(path) and not stamped:
-            raise Unfit(f"the input {known_as} is missing")
+            if known_as not in records.STREAMS:
+                raise Unfit(f"the input {known_as} is missing")
+            path = os.devnull  # an empty stream is not stored
         if stamped and not (
             os.path.exists(path) and os.path.getmtime(path) == self._manifest.input_stamp
         ):

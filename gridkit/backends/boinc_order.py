@@ -23,7 +23,8 @@ WISHES = (records.CONTINUE, records.FINISHED)
 # Printable ASCII, without what SQL, XML or one of BOINC's ways to split a line would act on.
 _WORD = re.compile(r"""(?:(?![<>&'"\\])[!-~])+""")
 _FILE_NAME = re.compile(rf"(?=.{{1,200}}\Z){_WORD.pattern}(?: +{_WORD.pattern})*")
-_CLIENTS_OWN = re.compile(r"init_data\.xml|stderr\.txt|boinc_\w+", re.IGNORECASE)
+# The client keeps some names for itself, and rejects any with two dots in a row or a percent sign.
+_CLIENT_REFUSES = re.compile(r"init_data\.xml|stderr\.txt|boinc_\w+|.*(\.\.|%).*", re.IGNORECASE)
 _MOST_WORDS = 80  # BOINC's programs overrun buffers of 100
 _LONGEST_STAGED = 66
 
@@ -55,7 +56,7 @@ class Order:
         self.inputs = {os.path.basename(path): path for path in (*sent, *task.carried)}
         self.outputs = _outputs_beyond(app, task)
         for name in (*self.inputs, *self.outputs):
-            if not _FILE_NAME.fullmatch(name) or _CLIENTS_OWN.fullmatch(name):
+            if not _FILE_NAME.fullmatch(name) or _CLIENT_REFUSES.fullmatch(name):
                 raise Unfit(f"BOINC cannot take a file named {printable(name[:100])!r}")
         self.shared = set()
         for name, path in self.inputs.items():

@@ -238,6 +238,19 @@ def test_waves_carry_their_checkpoints_past_the_verifier(app):
     assert (output(job), Path("verified").read_text()) == ({"0/state": "x\nx\n"}, "x\n" * 3)
 
 
+def test_a_node_gets_the_empty_stream_of_the_node_before_it(app):
+    script("app", 'if [ "$1" = after ]; then ls stderr; cat stderr; fi')
+    jdl = """Type = "dag"; Subproject = "lab"; Nodes = [
+        a = [Executable = "app"];
+        b = [Executable = "app"; Arguments = "after"; InputSandbox = "node:a/stderr"]];"""
+    job = call("submit", write("dag.jdl", jdl)).strip()
+    for _ in range(3):
+        cron()
+        app.work(app.program)
+    cron()
+    assert (counts(job), list(output(job).values())) == ({"done": 2}, ["stderr\n"])
+
+
 def test_erasing_cancels_its_own_workunits_and_nobody_elses(app):
     write("big", "shared")
     call("admin", "subproject", "set", "lab", "--min", 2, "--max", 2)
@@ -442,7 +455,7 @@ def test_what_boinc_cannot_run_as_it_is_waits_with_a_reason(app):
     xml = "<file_ref><open_name>job.xml</open_name></file_ref>"
     app.sql(f"""INSERT INTO app_version (appid, create_time, version_num, platformid, xml_doc)
                 VALUES ({app.id}, 0, 1, 1, '{xml}')""")
-    for name in ("job.xml", "it's", "folder/file"):
+    for name in ("job.xml", "it's", "50%", "folder/file"):
         write(name, "text")
     call("admin", "app", "add", "lab", "other", app.program)
     reasons = {
@@ -460,6 +473,8 @@ def test_what_boinc_cannot_run_as_it_is_waits_with_a_reason(app):
         f'Arguments = "{"x " * 99}";': "more arguments or inputs",
         f'Arguments = "{"x" * 4000}";': "more arguments or inputs",
         'InputSandbox = "it\'s";': "a file named",
+        'InputSandbox = "50%";': "a file named '50%'",
+        'OutputSandbox = "a..b";': "a file named 'a..b'",
         'InputSandbox = "folder";': "the folder folder",
         'InputSandbox = "job.xml";': "would replace a file",
         'OutputSandbox = "*.dat";': "matches no output",
