@@ -13,7 +13,7 @@ from gridkit.backends.interface import GONE, RUNNING, UNKNOWN, Backend, Option, 
 from gridkit.base.errors import BadInput, TryLater, printable
 from gridkit.base.files import make_folder, read_file, remove_file, write_atomically
 from gridkit.base.locks import is_locked
-from gridkit.base.units import parse_duration, parse_size
+from gridkit.base.units import parse_count, parse_duration, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,9 +29,7 @@ _APPS_LAST = 60.0
 
 
 def _count(text: str) -> int:
-    if not re.fullmatch(r"[1-9]\d{0,3}", text, re.ASCII):
-        raise ValueError(f"{printable(text)!r} is not a whole number from 1 to 9999")
-    return int(text)
+    return parse_count(text, 9999)
 
 
 def _mapping(text: str) -> tuple[str, str]:

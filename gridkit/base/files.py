@@ -81,7 +81,7 @@ def read_file(path: str) -> bytes:
 
 
 def is_shallow(relative: str) -> bool:
-    """Whether a result with this path can be moved to any folder, and sent in an archive."""
+    """Whether a file with this path can be moved to any folder, and sent in an archive."""
     return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45
 
 

@@ -1,10 +1,17 @@
-"""Durations and sizes as people type them."""
+"""Counts, durations and sizes as people type them."""
 
 from __future__ import annotations
 
 import re
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_count(text: str, most: int = 10**9) -> int:
+    """A number from 1 to `most`, in plain digits. Raises ValueError."""
+    if not re.fullmatch(r"\d{1,18}", text, re.ASCII) or not 0 < int(text) <= most:
+        raise ValueError(f"{text!r} is not a whole number from 1 to {most}")
+    return int(text)
 
 
 def parse_duration(text: str) -> int:

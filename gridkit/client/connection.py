@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import tempfile
 
+from gridkit import WIRE_VERSION
 from gridkit.base.errors import BadInput, GridError, TryLater, brokers_heard, error_for, printable
 from gridkit.client.address import ssh_destination
 
@@ -16,9 +17,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
-WIRE_VERSION = 1
-
-_SSH_FAILED = 255
 _LONGEST_LINE = 256 << 20
 _OPTIONS = ("ConnectTimeout=15", "ServerAliveInterval=15", "ServerAliveCountMax=4")
 

@@ -6,7 +6,7 @@ import os
 
 from gridkit.base.home import home_folder
 from gridkit.base.settings import read_settings, words
-from gridkit.base.units import parse_duration, parse_size
+from gridkit.base.units import parse_count, parse_duration, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,12 +33,6 @@ def _some_names(text: str) -> list[str]:
     return words(_text(text.strip(",; ")))
 
 
-def _count(text: str) -> int:
-    if not text.isascii() or not text.isdigit() or not 0 < int(text) <= 10**9:
-        raise ValueError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
 def _command(text: str) -> list[str]:
     import shlex
 
@@ -59,11 +53,11 @@ _SHELL_DEFAULTS = {
 SCHEMA: Schema = {
     "shell": {
         "upload_size": parse_size,
-        "upload_files": _count,
+        "upload_files": parse_count,
         "upload_time": _timeout,
         "upload_memory": parse_size,
         "sql_time": _timeout,
-        "sql_rows": _count,
+        "sql_rows": parse_count,
     },
     "information": {"command": _text, "file": _text, "timeout": _timeout},
     "data": {"catalogue": _text},

@@ -6,6 +6,7 @@ import os
 import stat
 
 from gridkit.base.errors import BadInput, printable
+from gridkit.base.files import is_shallow
 from gridkit.jobs import inputs
 from gridkit.jobs.job import JOB_FILE
 
@@ -16,9 +17,6 @@ if TYPE_CHECKING:
     from gridkit.base.tarstream import Writer
 
 MAX_FILES = 1_000_000
-# A little under what an archive may hold.
-MAX_PATH_BYTES = 900
-MAX_DEPTH = 45
 
 
 class Sandbox:
@@ -124,7 +122,7 @@ class Sandbox:
                 if stored in seen:
                     continue
                 found = _readable(source)
-                if len(os.fsencode(stored)) > MAX_PATH_BYTES or stored.count("/") >= MAX_DEPTH:
+                if not is_shallow(stored):
                     raise BadInput(f"{printable(stored[:200])}: this path is too long or too deep")
                 writable = 0 if top in self.shared or (above and stored in self.shared) else 0o200
                 if stat.S_ISDIR(found.st_mode):

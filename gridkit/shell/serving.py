@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 
+from gridkit import WIRE_VERSION
 from gridkit.base.errors import (
     EXIT_OK,
     BadInput,
@@ -26,8 +27,6 @@ from gridkit.state import registry
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.shell.verbs import Request
-
-WIRE_VERSION = 1
 
 _AUDITED_CHARACTERS = 2000
 

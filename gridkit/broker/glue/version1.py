@@ -11,7 +11,7 @@ from gridkit.broker.glue.joining import (
     published,
 )
 from gridkit.broker.glue.storage import CloseStorage, StorageElement
-from gridkit.broker.resources import ID
+from gridkit.broker.resources import ID, SE_ID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,10 +26,9 @@ _SUBCLUSTER = "gluesubclusteruniqueid"
 _VIEW = "gluevoviewlocalid"
 _BIND_GROUP = "gluecesebindgroupceuniqueid"
 _BIND = "gluecesebindseuniqueid"
-_SE = "glueseuniqueid"
 _AREA = "gluesalocalid"
 _PROTOCOL = "glueseaccessprotocollocalid"
-KINDS = frozenset((ID, _CLUSTER, _SUBCLUSTER, _VIEW, _BIND_GROUP, _BIND, _SE, _AREA, _PROTOCOL))
+KINDS = frozenset((ID, _CLUSTER, _SUBCLUSTER, _VIEW, _BIND_GROUP, _BIND, SE_ID, _AREA, _PROTOCOL))
 
 
 def compute_elements(directory: Directory, ses: Mapping[str, StorageElement]) -> dict[str, Entries]:
@@ -68,9 +67,9 @@ def compute_elements(directory: Directory, ses: Mapping[str, StorageElement]) ->
 
 def storage_elements(directory: Directory) -> dict[str, StorageElement]:
     """The SEs by their ids in lower case."""
-    protocols_of, areas_of = (_children(directory, kind, _SE) for kind in (_PROTOCOL, _AREA))
+    protocols_of, areas_of = (_children(directory, kind, SE_ID) for kind in (_PROTOCOL, _AREA))
     ses = {}
-    for key, (entry, *_) in _by_key(directory, _SE).items():
+    for key, (entry, *_) in _by_key(directory, SE_ID).items():
         protocols, areas = protocols_of.get(key, []), areas_of.get(key, [])
         if not directory.are_sound([entry, *protocols, *areas], f"the SE {entry.name} is left out"):
             continue
