@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from hashlib import md5
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from servers import boinc_standins as standins
@@ -20,6 +21,7 @@ from gridkit.backends import boinc_ledger, boinc_project, boinc_work
 from gridkit.backends.boinc_project import Project, ProjectFault
 from gridkit.base.errors import BadInput
 from gridkit.base.locks import Lock
+from gridkit.state import store
 
 
 class Crash(BaseException):
@@ -28,7 +30,11 @@ class Crash(BaseException):
 
 def call(name, *args):
     """A command, in this process: a scenario has dozens."""
-    with contextlib.redirect_stdout(io.StringIO()) as out:
+    with contextlib.ExitStack() as at_exit:
+        # Stores left open would use up the descriptors that select() takes, for later tests too.
+        exits = SimpleNamespace(register=at_exit.callback, unregister=lambda _: None)
+        at_exit.enter_context(replaced(store, "atexit", lambda _: exits))
+        out = at_exit.enter_context(contextlib.redirect_stdout(io.StringIO()))
         importlib.import_module(f"gridkit.cli.{name}").main(list(map(str, args)))
     return out.getvalue()
 
