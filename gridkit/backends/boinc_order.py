@@ -63,6 +63,9 @@ class Order:
             mode = os.stat(path).st_mode if os.path.exists(path) else stat.S_IWUSR
             if stat.S_ISDIR(mode):
                 raise Unfit(f"BOINC cannot take the folder {name} as an input")
+            if stat.S_ISREG(mode) and os.path.getsize(path) >= 2**31:
+                # BOINC's staging tool records a size in 32 bits.
+                raise Unfit(f"BOINC cannot take {name}, an input of 2 GiB or more")
             if name.lower() in app.own_files:
                 raise Unfit(f"the input {name} would replace a file of BOINC's app {app.name}")
             if not mode & stat.S_IWUSR and path not in task.carried:

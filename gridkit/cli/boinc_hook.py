@@ -9,7 +9,7 @@ import shutil
 
 from gridkit.backends.boinc_project import ENDING, Ending, Project, decoded, element, elements
 from gridkit.base.errors import EXIT_OK, printable
-from gridkit.base.files import remove_tree, sync, sync_all
+from gridkit.base.files import make_folder, remove_tree, sync, sync_all
 from gridkit.cli.command import Parser, say, whole_number
 
 _NO_VALID_RESULT = 32
@@ -35,7 +35,16 @@ def main(argv: list[str]) -> int:
         words = [options.otherwise, *failure, str(options.workunit), *options.paths]
         os.execv(words[0], words)
     else:
-        say(f"workunit {printable(name)} is not gridkit's, and nothing of it is kept")
+        # BOINC is about to delete somebody's results.
+        unclaimed = f"{project.root}/gridkit/unclaimed"
+        make_folder(unclaimed)
+        _keep(
+            f"{unclaimed}/{options.workunit}",
+            ending,
+            stderr,
+            [] if options.error else options.paths,
+        )
+        say(f"workunit {printable(name)} is not gridkit's; see {unclaimed}/{options.workunit}")
     return EXIT_OK
 
 

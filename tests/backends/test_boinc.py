@@ -318,6 +318,13 @@ def test_the_hook_can_be_repeated_and_hands_other_workunits_on(app):
     assert f"{app.name}_theirs is not gridkit's" in done.stderr
 
 
+def test_by_default_the_hook_keeps_what_is_not_gridkits(app):
+    app.add_foreign("theirs", "--command_line", "precious")
+    app.work(app.program)
+    (foreign,) = app.column("id")
+    assert "precious\n" in tree(app.root / f"gridkit/unclaimed/{foreign}").values()
+
+
 def test_a_hook_that_cannot_store_the_result_fails(app):
     job_of("")
     cron()

@@ -125,10 +125,11 @@ class App:
             f"<output_template>\n{infos}<result>{refs}</result></output_template>",
         )
 
-    def add_foreign(self, suffix):
+    def add_foreign(self, suffix, *more):
         """A workunit of the same app that somebody else has made."""
-        line = f"--wu_name {self.name}_{suffix} --wu_template templates/{self.name}_in\n"
-        self.run("create_work", "--appname", self.name, "--stdin", stdin=line)
+        line = f"--wu_name {self.name}_{suffix} --wu_template templates/{self.name}_in"
+        words = " ".join([line, *more])
+        self.run("create_work", "--appname", self.name, "--stdin", stdin=f"{words}\n")
 
     def column(self, name, condition="1"):
         sql = f"SELECT {name} FROM workunit WHERE appid = {self.id} AND {condition} ORDER BY id"
