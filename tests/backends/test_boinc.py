@@ -319,6 +319,7 @@ def test_the_hook_can_be_repeated_and_hands_other_workunits_on(app):
 
 
 def test_by_default_the_hook_keeps_what_is_not_gridkits(app):
+    app.templates(outputs=["stdout"])
     app.add_foreign("theirs", "--command_line", "precious")
     app.work(app.program)
     (foreign,) = app.column("id")
