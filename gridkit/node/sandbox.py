@@ -27,15 +27,20 @@ class Sandbox:
         self._results = results
         self._manifest = manifest
         self._kept: set[str] | None = None
-        self._links: list[str] = []
+        self._spare = f"{os.path.dirname(path)}/spare"
+        self._broker_info = ""
         self._shared_inputs: list[str] = []
         self._given: dict[str, float] = {}  # each input's modification time
 
     def enter(self, task: Task, broker_info: str) -> None:
-        os.mkdir(self.path, 0o700)
+        self._broker_info = broker_info
+        try:
+            os.rename(self._spare, self.path)
+        except FileNotFoundError:
+            os.mkdir(self.path, 0o700)
+            if broker_info:
+                os.symlink(broker_info, f"{self.path}/{BROKER_INFO}")
         os.chdir(self.path)
-        if broker_info:
-            self._link(broker_info, BROKER_INFO)
         for source in task.carried:
             name = os.path.basename(source)
             if os.path.lexists(source):
@@ -57,7 +62,7 @@ class Sandbox:
                 _copy(source, name)
                 self._unspoiled(source)  # it may be shared, and being changed
             else:
-                self._link(source, name)
+                os.symlink(source, name)
                 self._shared_inputs.append(source)
 
     def check_inputs(self) -> None:
@@ -66,13 +71,23 @@ class Sandbox:
             self._unspoiled(source)
 
     def leave(self) -> None:
+        """The emptied folder serves the next workunit, for a third of what a new one costs."""
         os.chdir("/")
         try:
-            for name in self._links:
-                os.unlink(f"{self.path}/{name}")
-            os.rmdir(self.path)
+            if self._is_as_made():
+                for name in os.listdir(self.path):
+                    if name != BROKER_INFO or not self._broker_info:
+                        remove_tree(f"{self.path}/{name}")
+                os.rename(self.path, self._spare)
+                return
         except OSError:
-            remove_tree(self.path)
+            pass
+        remove_tree(self.path)
+
+    def _is_as_made(self) -> bool:
+        return os.lstat(self.path).st_mode == stat.S_IFDIR | 0o700 and (
+            not self._broker_info or os.readlink(f"{self.path}/{BROKER_INFO}") == self._broker_info
+        )
 
     def keep_outputs(self, patterns: list[str], stream_files: set[str]) -> list[str]:
         """Put the files that match among the results. Returns the names that gave nothing."""
@@ -128,7 +143,7 @@ class Sandbox:
     def _is_inside(self, path: str) -> bool:
         manifest = self._manifest
         real = os.path.realpath(path)
-        if path == BROKER_INFO and BROKER_INFO in self._links:
+        if path == BROKER_INFO and self._broker_info:
             return os.path.basename(real) == BROKER_INFO
         roots = (os.path.realpath(root) + "/" for root in (self.path, manifest.input_folder))
         return real.startswith(tuple(roots))
@@ -154,10 +169,6 @@ class Sandbox:
             self._kept = set()
         self._kept.add(name)
         return f"{self._results}/{name}"
-
-    def _link(self, source: str, name: str) -> None:
-        os.symlink(source, name)
-        self._links.append(name)
 
     def _unspoiled(self, source: str) -> os.stat_result:
         try:

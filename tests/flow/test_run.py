@@ -63,9 +63,13 @@ def test_every_attribute_of_a_plain_job(gk):
 
 
 def test_each_workunit_has_a_fresh_scratch_folder_that_is_cleaned(gk):
-    body = 'ls; echo "$TMPDIR" >&2; mkdir -p locked/in; chmod 0 locked/in locked'
+    body = """ls -A; stat -c %a .; test -s .BrokerInfo || exit; echo "$TMPDIR" >&2
+        mkdir -p locked/in .hidden; chmod 0 locked/in locked
+        case $GRIDKIT_INDEX in *3) chmod 777 .;; *7) rm .BrokerInfo;; esac"""
     gk("gk-run", "--output", "out", shell_job(body, "Parameters = 30;"))
-    assert {Path(f"out/{at}/stdout").read_text() for at in range(30)} == {"job.sh\n"}
+    assert {Path(f"out/{at}/stdout").read_text() for at in range(30)} == {
+        ".BrokerInfo\njob.sh\n700\n"
+    }
     folders = {Path(f"out/{at}/stderr").read_text().strip() for at in range(30)}
     assert len(folders) == 30
     assert not any(map(os.path.exists, folders))
