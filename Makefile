@@ -93,3 +93,5 @@ $(TOOLS)/hyperqueue: | $(VENV)/bin/python
 $(TOOLS)/gitolite:
 	mkdir -p $(TOOLS)
 	cd $(TOOLS) && apt-get download gitolite3 && dpkg -x gitolite3_*.deb gitolite && rm gitolite3_*.deb
+	sed -i 's,/usr/share/gitolite3,$(abspath $@)&,' \
+	    $@/usr/bin/gitolite $@/usr/share/gitolite3/gitolite-shell

@@ -12,7 +12,7 @@ MEGABYTES = 2048
 
 def gitolite(folder):
     """Its forced command, with the environment for a request."""
-    source = TOOLS / "gitolite/usr/share/gitolite3"
+    source = TOOLS / "gitolite/usr"
     environment = {
         "HOME": str(folder),
         "PATH": os.environ["PATH"],
@@ -20,12 +20,13 @@ def gitolite(folder):
         "SSH_CONNECTION": "127.0.0.1 1 127.0.0.1 22",
     }
     subprocess.run(
-        [source / "gitolite", "setup", "-a", "ana"],
+        [source / "bin/gitolite", "setup", "-a", "ana"],
         env=environment,
         check=True,
         capture_output=True,
     )
-    return [source / "gitolite-shell", "ana"], {**environment, "SSH_ORIGINAL_COMMAND": "info"}
+    shell = [source / "share/gitolite3/gitolite-shell", "ana"]
+    return shell, {**environment, "SSH_ORIGINAL_COMMAND": "info"}
 
 
 def request(site, words):
