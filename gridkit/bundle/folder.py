@@ -68,6 +68,11 @@ class BundleFolder:
             self._counting = os.open(self.counter, os.O_WRONLY)
         os.pwrite(self._counting, _COUNT_FORMAT % started, 0)
 
+    def close_count(self) -> None:
+        if self._counting is not None:
+            os.close(self._counting)
+            self._counting = None
+
     def set_running(self, indexes: list[int], ended: int) -> None:
         """For a back end that starts them in any order. The rest count towards MIN and MAX."""
         if (indexes, ended + len(indexes)) != (self.running(), self.started()):

@@ -175,6 +175,8 @@ class Collector:
         """The workunit that was running pays with a retry. The others cost nothing."""
         folder = news.bundle.folder
         unreported = folder.started() - news.bundle.attempted - len(news.outcomes)
+        if unreported <= 0 and folder.started() and news.why_ended()[0]:
+            unreported = 1  # a count from afar lags behind
         if unreported > 0:
             index = news.pending.pop(min(unreported, len(news.pending)) - 1)
             verdict, cause = records.LOST, "the runner was lost"

@@ -48,7 +48,7 @@ class Element:
         if slots and row.backend == "local":
             self.options["slots"] = slots
         self.backend = backend_class(row.backend)(
-            place_of(site, row.backend, row.key), self.options
+            place_of(site, row.backend, row.name, row.key), self.options
         )
         self.backlog = Backlog()
         self._described: dict[bool, dict[str, object]] = {}
@@ -177,9 +177,10 @@ class Elements:
             element.backend.close()
 
 
-def place_of(site: Site, kind: str, key: int) -> Place:
+def place_of(site: Site, kind: str, name: str, key: int) -> Place:
     layout = site.layout
     return Place(
+        name=name,
         site=registry.site_value(site.store, "id"),
         folder=layout.ce(key),
         common=f"{layout.ces}/{kind}",

@@ -7,6 +7,7 @@ import signal
 import time
 
 from gridkit.bundle import records
+from gridkit.bundle.records import Outcome
 from gridkit.flow.tallying import tally_runs
 from gridkit.state import history, jobs, registry, usage, workunits
 from gridkit.state.store import log
@@ -16,7 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from gridkit.bundle.records import Outcome
     from gridkit.jobs.plan import Plan
     from gridkit.state.bundles import BundleRow
     from gridkit.state.jobs import JobRow
@@ -38,6 +38,16 @@ def put_back(store: Store, job: JobRow, indexes: Sequence[int]) -> None:
 
 def _again(job: JobRow) -> int:
     return CANCELLED if job.stop in jobs.FOR_GOOD else READY
+
+
+def _retried_faults(pairs: list[tuple[Workunit, Outcome]]) -> list[Outcome]:
+    """What a cluster did to workunits is worth a warning, even if they succeed in the end."""
+    return [
+        Outcome(index=unit.idx, cause=f"{outcome.cause}; tried again", detail=outcome.detail)
+        for unit, outcome in pairs
+        if unit.state == READY
+        and (outcome.verdict in (records.LOST, records.SHALLOW) or outcome.was_ended_from_outside)
+    ]
 
 
 class Judge:
@@ -77,6 +87,8 @@ class Judge:
         failed = [outcome for unit, outcome in pairs if unit.state == FAILED]
         history.count_causes(store, job, failed, failure=True)
         history.count_causes(store, job, [each for each in done if each.cause], failure=False)
+        if self._bundle.elsewhere:
+            history.count_causes(store, job, _retried_faults(pairs), failure=False)
         if assimilate and done:
             queued = history.queue_for_assimilation(store, job, [each.index for each in done])
             jobs.change(store, job, unassimilated=job.unassimilated + queued)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+import signal
 
 from gridkit.base.files import remove_tree
 from gridkit.base.processes import describe_exit
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 DISK_FULL = "the disk was full"
 
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 _VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
@@ -116,7 +118,9 @@ class Attempt:
             cause = f"cannot start the {role}: {error.strerror}"
             raise _Ended(self._fault, cause, _why_not_started(command[0])) from None
         self._disk_was_full |= self._runner.is_disk_full()
-        if status and not self._interruption and self._runner.children.told_to_stop:
+        if status in _TERMINATED and not self._interruption:
+            self._runner.await_stop_signal()
+        if not self._interruption and self._runner.children.told_to_stop:
             self._must_end()  # a shutdown signals the program as well as the runner
         if self._interruption:
             raise self._interruption

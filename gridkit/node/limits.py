@@ -21,6 +21,11 @@ def seconds_needed(expected: float, deadline: float = 0) -> float:
     return min(expected * _MARGIN, deadline or FOR_EVER) + _SECONDS_TO_REPORT
 
 
+def longest_that_fits(seconds_left: float) -> float:
+    """The most that a workunit may be expected to take, if it is to be started."""
+    return (seconds_left - _SECONDS_TO_REPORT) / _MARGIN
+
+
 class Surroundings:
     """The node, and the batch job if there is one, as this process's own features describe them."""
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _FULL_BELOW = 64 << 10
 _LOW_BELOW = 1 << 20
 _LEAST_HOLD = 10.0
+_SIGNAL_LAG = 1.0
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME")
 
 
@@ -46,6 +47,8 @@ def scratch_folder(bundle: BundleFolder, scratch_root: str) -> str:
 
 
 class Runner:
+    IS_BATCH_JOB = False
+
     def __init__(self, folder: BundleFolder, manifest: Manifest) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -74,6 +77,7 @@ class Runner:
         self._waiting = list(reversed(manifest.tasks))
         self._report = Report(outcomes=[], returned=[])
         self._reports = 0
+        self._longest = manifest.expected_seconds
         self._next_tick = 0.0
         self._give_up_at = time.monotonic() + manifest.patience
 
@@ -98,7 +102,10 @@ class Runner:
                 self._make_scratch()
             outcome = Attempt(self, task).run()
             self._report.outcomes.append(outcome)
-            if outcome.verdict == SPOILED or self.children.told_to_stop:
+            self._longest = max(self._longest, outcome.seconds)
+            # A batch system says that it killed for want of memory only once the job has ended.
+            killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside
+            if outcome.verdict == SPOILED or self.children.told_to_stop or killed:
                 self._hand_back()
         remove_tree(self.scratch)
         self._when_there_is_room(self._publish)
@@ -114,9 +121,18 @@ class Runner:
         if recalled or now > self._give_up_at or self.children.told_to_stop:
             self._hand_back()
         try:
-            self._publish()
+            self.publish_news()
         except OSError:
             pass  # The next tick tries again, and the end insists.
+
+    def publish_news(self) -> None:
+        self._publish()
+
+    def await_stop_signal(self) -> None:
+        """A batch system may signal the program a moment before it signals the runner."""
+        until = time.monotonic() + _SIGNAL_LAG
+        while self.IS_BATCH_JOB and not self.children.told_to_stop and time.monotonic() < until:
+            self.children.pause()
 
     def limits_for(self, task: Task) -> Limits:
         known = self.variables
@@ -141,7 +157,7 @@ class Runner:
         if not self._waiting:
             return False
         deadline = self._waiting[-1].get("deadline") or self.manifest.shared.get("deadline", 0)
-        needed = seconds_needed(self.manifest.expected_seconds, deadline)
+        needed = seconds_needed(self._longest, deadline)
         return self._surroundings.seconds_left() < needed
 
     def _hold_while_time_is_short(self) -> None:
@@ -207,7 +223,7 @@ class Runner:
 
 
 def main(argv: list[str]) -> int:
-    """`python -m gridkit.node.runner BUNDLE`, which is what a batch system runs."""
+    """`python -m gridkit.node.runner BUNDLE` runs one by hand."""
     if len(argv) != 1 or argv[0].startswith("-"):
         print("usage: python -m gridkit.node.runner BUNDLE", file=sys.stderr)
         return EXIT_BAD_INPUT

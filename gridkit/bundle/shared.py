@@ -1,0 +1,37 @@
+"""A bundle on a folder that is shared with a cluster, where nothing can be locked."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.bundle.folder import BundleFolder
+
+RUNNER = "runner"
+WITHDRAWN = "withdrawn"
+
+
+class SharedFolder(BundleFolder):
+    def claim(self, who: str) -> bool:
+        """True for the first to try, alone. The file server decides, so no cache can mislead."""
+        try:
+            os.symlink(who, f"{self.path}/claim")
+        except (FileExistsError, FileNotFoundError):
+            return False
+        return True
+
+    def claimant(self) -> str:
+        """Empty if there is none, or none that is visible yet."""
+        try:
+            return os.readlink(f"{self.path}/claim")
+        except FileNotFoundError:
+            return ""
+
+    def mark_finished(self) -> None:
+        """The runner's last act. It saves waiting for the batch system to say so."""
+        try:
+            os.mkdir(f"{self.path}/finished")
+        except FileNotFoundError:
+            pass  # collected already
+
+    def is_finished(self) -> bool:
+        return os.path.exists(f"{self.path}/finished")

@@ -1,0 +1,207 @@
+"""The Slurm back end on a real slurmctld, with two slurmd and a partition on each."""
+
+import json
+import time
+
+import pytest
+
+from backends.bed_slurm import RealBed
+from servers.namespace import PYTHON
+from sites import lines_in, script, write
+
+pytestmark = pytest.mark.slurm
+
+EACH = 'Arguments = "_PARAM_"; Parameters = '
+
+
+@pytest.fixture
+def site():
+    bed = RealBed()
+    yield bed
+    bed.close()
+
+
+def squeue(site, fields, states="PENDING,RUNNING"):
+    words = ("squeue", "-h", "-r", "-t", states, "-o", fields)
+    return site.slurm.run(*words).stdout.splitlines()
+
+
+def warnings(site, job):
+    return {each["cause"]: each["workunits"] for each in site.status(job)["warnings"]}
+
+
+def test_a_job_in_waves_spreads_over_two_partitions_in_arrays(site):
+    assert "removed the CE local" in site.add("one").stderr
+    site.add("two")
+    body = 'echo "$GRIDKIT_WAVE" >> waves; echo "$GRIDKIT_CE" > ce; cat in.txt > copy; sleep 0.1'
+    write(site.folder / "in.txt", "input\n")
+    more = f'{EACH}40; Waves = 3; InputSandbox = "in.txt"; OutputSandbox = "*";'
+    job = site.submit(body, more)
+    site.drain()
+    output = site.output(job)
+    assert {output[f"{at}/waves"] + output[f"{at}/copy"] for at in range(40)} == {
+        "1\n2\n3\ninput\n"
+    }
+    assert {output[f"{at}/ce"] for at in range(40)} == {"one\n", "two\n"}
+    root = next(site.shared.iterdir())
+    mine = [line.split() for line in squeue(site, "%j %F %K", "all") if root.name[-8:] in line]
+    assert len({array for _, array, _ in mine}) < len(mine) < 120
+    assert max(int(index) for _, _, index in mine) == 3
+    assert site.leftovers() == []
+
+
+def test_requests_and_limits_go_both_ways(site):
+    site.environment.update(SBATCH_PARTITION="urgent", SBATCH_EXCLUSIVE="", LEAK="yes")
+    site.add("one", "--account", "physics", "--sbatch", "comment=it's $HOME")
+    site.add("two")
+    for _ in range(3):
+        site.slurm.submit("sleep 60", "-p", "two", "-c", "4", user="bob")
+    site.slurm.wait_for(lambda: "RUNNING" in squeue(site, "%T"))
+    site.run("gk-admin", "ce", "set", "two", "--poll", 1)
+    one, two = site.run("gk-admin", "ce", "list", "--ads").stdout.replace(" ", "").split("]\n")[:2]
+    assert "MaxWallClockTime=2880" in one and "FreeCPUs=4" in one and "RAMSize=4000" in one
+    assert "FreeCPUs=0" in two and "RunningJobs=1" in two and "WaitingJobs=2" in two
+    body = f"""
+        echo "$(cat $JOBFEATURES/max_rss_bytes) $GRIDKIT_CPUS $LEAK"
+        until [ -e {site.folder}/go ]; do sleep 0.1; done"""
+    job = site.submit(body, 'CpuNumber = 2; RequestMemory = "1G"; Deadline = "10m";')
+    site.passes_until(lambda: site.status(job)["counts"]["running"])
+    assert "one 2 1G 11:00 physics it's $HOME" in squeue(site, "%P %C %m %l %a %k")
+    (site.folder / "go").touch()
+    site.drain()
+    assert site.output(job) == {"0/stdout": f"{1 << 30} 2 \n"}
+    wide = site.run(
+        "gk-run",
+        write(site.folder / "w.jdl", 'Executable = "/bin/true"; RequestMemory = "5G";'),
+        status=1,
+    )
+    assert "none of its nodes has a core and 5120 MiB" in wide.stderr
+
+
+def fail_the_node(site, job):
+    site.slurm.kill_daemon("wn1")
+    site.slurm.run("scontrol", "update", "nodename=wn1", "state=down", "reason=test")
+    site.slurm.wait_for(lambda: site.slurm.states(job) == ["NODE_FAIL"])
+
+
+def preempt(site, job):
+    site.slurm.submit("sleep 1", "-p", "urgent", "-c", "4", user="bob")
+
+
+def time_out(site, job):
+    site.slurm.run("scontrol", "update", f"jobid={job}", "EndTime=now+1")
+
+
+def scancel(site, job):
+    site.slurm.run("scancel", job)
+
+
+def use_up_memory(site, job):
+    (site.folder / "greedy").touch()
+
+
+@pytest.mark.parametrize(
+    ("blow", "cause"),
+    [
+        (scancel, "its batch job was cancelled from outside gridkit"),
+        (preempt, "its batch job was preempted"),
+        (use_up_memory, "it ran out of memory"),
+        (time_out, "its batch job's time ran out"),
+        (fail_the_node, "its node failed"),
+    ],
+)
+def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cause):
+    site.add("one", "--slots", 1)
+    body = f"""
+        cd {site.folder}; echo "$1" >> ran; echo "$1"
+        [ "$1" = 4 ] && mkdir once 2>/dev/null || exit 0
+        until [ -e greedy ]; do sleep 0.1; done
+        exec {PYTHON} -c 'import time; x = b"x" * 300_000_000; time.sleep(60)'"""
+    job = site.submit(body, f"{EACH}8; RequestMemory = 100;")
+    site.run("gk-admin", "ce", "set", "one", "--bundle-time", "1h")
+    daemon = site.slurm.start(
+        "dispatch",
+        *("setpriv", "--reuid=alice", "--regid=alice", "--clear-groups"),
+        *("env", f"GRIDKIT_HOME={site.home}", PYTHON, site.bin / "gk-dispatch"),
+    )
+    try:
+        site.slurm.wait_for(lambda: site.status(job)["counts"]["done"] == 4)
+        site.slurm.wait_for((site.folder / "once").exists)
+        (batch_job,) = squeue(site, "%i", "RUNNING")
+        blow(site, batch_job)
+        site.slurm.wait_for(lambda: warnings(site, job))
+    finally:
+        site.slurm.stop(daemon)
+        if "wn1" not in site.slurm.daemons:
+            site.slurm.start_daemon("wn1")
+            site.slurm.wait_for(lambda: site.slurm.node_states()["wn1"] == "idle")
+    site.passes_until(lambda: site.status(job)["state"] == "done")
+    assert warnings(site, job) == {f"Slurm: {cause}; tried again": [4]}
+    assert cause in site.run("gk-status", job).stdout
+    assert sorted(lines_in(site.folder / "ran")) == list("012344567")
+    assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(8)}
+
+
+def test_an_unreachable_controller_loses_nothing(site):
+    site.add("one")
+    body = f'cd {site.folder}; echo "$1" >> ran; until [ -e go ]; do sleep 0.1; done'
+    job = site.submit(body, f"{EACH}2;")
+    site.passes_until(lambda: site.status(job)["counts"]["running"] == 2)
+    time.sleep(2)  # for the controller to save its state
+    site.slurm.kill_daemon("slurmctld")
+    try:
+        said = site.slurm.wait_for(lambda: site.run("gk-dispatch", "--once", status=None).stderr)
+        assert "Unable to contact slurm controller" in said
+        site.run("gk-dispatch", "--once", status=75)
+        assert site.status(job)["counts"]["running"] == 2
+    finally:
+        site.slurm.start_daemon("slurmctld")
+    (site.folder / "go").touch()
+    site.drain()
+    assert sorted(lines_in(site.folder / "ran")) == ["0", "1"]
+    assert warnings(site, job) == {}
+
+
+def test_a_submission_is_found_again_after_a_kill_and_a_cancel_reaches_it(site):
+    commands = site.folder / "commands"
+    killer = f'case "$*" in *test-only*) ;; *) echo >> {site.folder}/sent; kill -9 $PPID;; esac'
+    script(commands / "sbatch", f'/usr/bin/sbatch "$@"; {killer}')
+    for name in ("squeue", "sinfo", "scancel", "scontrol"):
+        (commands / name).symlink_to(f"/usr/bin/{name}")
+    site.add("one", "--commands", commands, "--sbatch", "begin=now+600")
+    job = site.submit("true", f"{EACH}3;")
+    site.passes_until((site.folder / "sent").exists)
+    site.passes_until(lambda: not any(site.home.glob("ces/slurm/*/to-submit/*")))
+    site.run("gk-dispatch", "--once")
+    assert len(lines_in(site.folder / "sent")) == 1
+    assert squeue(site, "%T") == ["PENDING"] * 3
+    site.run("gk-cancel", job)
+    site.slurm.wait_for(lambda: not squeue(site, "%T"))
+
+
+def test_no_workunit_starts_before_an_announced_shutdown(site):
+    site.add("one")
+    announcement = write(site.slurm.folder / "machine" / "shutdowntime", f"{int(time.time())}")
+    try:
+        job = site.submit("true")
+        site.passes_until(lambda: any(site.shared.glob("*/bundles/*/manifest.json")))
+        (bundle,) = site.shared.glob("*/bundles/*")
+        site.slurm.wait_for((bundle / "claim").is_symlink)
+        time.sleep(1)
+        assert int((bundle / "started").read_text()) == 0
+    finally:
+        announcement.unlink()
+    site.drain()
+    (record,) = map(json.loads, site.run("gk-status", "--json", job).stdout.splitlines())
+    assert (record["state"], record["warnings"]) == ("done", [])
+
+
+def test_gk_run_delivers_and_a_wrong_python_is_named(site):
+    site.add("one")
+    jdl = write(site.folder / "echo.jdl", 'Executable = "/bin/echo"; Arguments = "hello";')
+    site.run("gk-run", "--output", "out", jdl)
+    assert (site.folder / "out/0/stdout").read_text() == "hello\n"
+    site.run("gk-admin", "ce", "set", "one", "--python", "/no/python")
+    write(jdl, 'Executable = "/bin/true"; ShallowRetryCount = 0;')
+    said = site.run("gk-run", jdl, status=1).stderr
+    assert "its batch job failed" in said and "none of /no/python is Python 3.9" in said
