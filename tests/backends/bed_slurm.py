@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-
 from backends.beds import Bed
 from servers.namespace import PYTHON, USERS
 from servers.slurm import Slurm

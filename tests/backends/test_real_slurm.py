@@ -4,7 +4,6 @@ import json
 import time
 
 import pytest
-
 from backends.bed_slurm import RealBed
 from servers.namespace import PYTHON
 from sites import lines_in, script, write

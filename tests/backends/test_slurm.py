@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-
 from backends.bed_slurm import StandInBed
+from sites import script, submit, write
+from support import ROOT, wait_until
+
 from gridkit.backends import slurm_agent
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, UNKNOWN
 from gridkit.backends.slurm import SlurmBackend
@@ -27,8 +29,6 @@ from gridkit.flow.elements import Elements
 from gridkit.flow.site import Site
 from gridkit.flow.status import job_status
 from gridkit.state import bundles, jobs
-from sites import script, submit, write
-from support import ROOT, wait_until
 
 
 class Stepped(StandInBed):
@@ -150,6 +150,14 @@ def test_limits_are_respected_and_cost_no_attempt(stepped, limit, expected, left
     assert arrays(bed) == expected
     assert len(numbers_in(bed.backend()._desk.to_submit)) == left
     assert bed.states() == [QUEUED] * 4 and bed.record(job)["warnings"] == []
+
+
+def test_a_job_fills_its_best_ce_and_spills_over(stepped):
+    bed = stepped()
+    bed.add("long", "--slots", 2)
+    bed.job('Parameters = 5; Rank = other.GlueCEName == "long" ? 1 : 0;')
+    bed.dispatch()
+    assert [each.ce_name for each in bundles.out(bed.site.store)] == ["long"] * 2 + ["ce"] * 3
 
 
 def test_a_refusal_is_named(stepped):

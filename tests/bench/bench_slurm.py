@@ -94,7 +94,8 @@ def costs(slurm):
 
 
 def run(folder):
-    with test_bed.Slurm() as slurm:
+    # The end of an epilog wakes the scheduler, which makes single jobs several times faster.
+    with test_bed.Slurm("Epilog=/bin/true") as slurm:
         rates(slurm)
     test_bed.CORES = WIDE
     with test_bed.Slurm() as slurm:
