@@ -134,7 +134,7 @@ def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cau
         if "wn1" not in site.slurm.daemons:
             site.slurm.start_daemon("wn1")
             site.slurm.wait_for(lambda: site.slurm.node_states()["wn1"] == "idle")
-    site.passes_until(lambda: site.status(job)["state"] == "done")
+    site.drain()
     assert warnings(site, job) == {f"Slurm: {cause}; tried again": [4]}
     assert cause in site.run("gk-status", job).stdout
     assert sorted(lines_in(site.folder / "ran")) == list("012344567")
