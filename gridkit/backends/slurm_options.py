@@ -10,7 +10,7 @@ from gridkit.backends.interface import Option
 from gridkit.backends.slurm_cluster import COMMANDS
 from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.base.units import parse_duration, parse_megabytes
-from gridkit.node.calls import find_program
+from gridkit.node.calls import CallFailed, find_program
 from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 DEFAULTS = {"bundle_time": 300, "poll": 15, "shared_delay": 90}
 
 _FINDING_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER")
+# All that it says until the nodes have reported to a controller which has just started.
+_NO_NODE_YET = "sbatch: allocation failure: Requested node configuration is not available"
 _NEWEST_PYTHON = 15
 # These would take a bundle where gridkit cannot follow it. sbatch accepts any unique prefix.
 _RESERVED = (
@@ -116,7 +118,11 @@ def rehearse(cluster: Cluster, options: Mapping[str, Any], partitions: Mapping[s
     partition = partitions[options["partition"]]
     if partition["state"] == "up" and partition.get("usable"):
         wall = min(filter(None, (partition["seconds"], options.get("wall_limit"))), default=0)
-        cluster.rehearse(for_sbatch(options, 1, options.get("memory", 0), wall))
+        try:
+            cluster.rehearse(for_sbatch(options, 1, options.get("memory", 0), wall))
+        except CallFailed as error:
+            if str(error) != _NO_NODE_YET:
+                raise
 
 
 def for_sbatch(options: Mapping[str, Any], cpus: int, megabytes: int, wall: int) -> list[str]:

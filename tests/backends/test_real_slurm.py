@@ -146,7 +146,8 @@ def test_an_unreachable_controller_loses_nothing(site):
     body = f'cd {site.folder}; echo "$1" >> ran; until [ -e go ]; do sleep 0.1; done'
     job = site.submit(body, f"{EACH}2;")
     site.passes_until(lambda: site.status(job)["counts"]["running"] == 2)
-    time.sleep(2)  # for the controller to save its state
+    site.slurm.run("scontrol", "shutdown", "slurmctld")
+    site.slurm.daemons["slurmctld"].wait(30)
     site.slurm.kill_daemon("slurmctld")
     try:
         said = site.slurm.wait_for(lambda: site.run("gk-dispatch", "--once", status=None).stderr)
@@ -157,6 +158,7 @@ def test_an_unreachable_controller_loses_nothing(site):
         site.slurm.start_daemon("slurmctld")
     (site.folder / "go").touch()
     site.drain()
+    site.slurm.wait_for(lambda: set(site.slurm.node_states().values()) == {"idle"})
     assert sorted(lines_in(site.folder / "ran")) == ["0", "1"]
     assert warnings(site, job) == {}
 
