@@ -32,7 +32,7 @@ def warnings(site, job):
 def test_a_job_in_waves_spreads_over_two_partitions_in_arrays(site):
     assert "removed the CE local" in site.add("one").stderr
     site.add("two")
-    body = 'echo "$GRIDKIT_WAVE" >> waves; echo "$GRIDKIT_CE" > ce; cat in.txt > copy; sleep 0.1'
+    body = 'echo "$GRIDKIT_WAVE" >> waves; echo "$GRIDKIT_CE" >> ce; cat in.txt > copy; sleep 0.1'
     write(site.folder / "in.txt", "input\n")
     more = f'{EACH}40; Waves = 3; InputSandbox = "in.txt"; OutputSandbox = "*";'
     job = site.submit(body, more)
@@ -41,7 +41,7 @@ def test_a_job_in_waves_spreads_over_two_partitions_in_arrays(site):
     assert {output[f"{at}/waves"] + output[f"{at}/copy"] for at in range(40)} == {
         "1\n2\n3\ninput\n"
     }
-    assert {output[f"{at}/ce"] for at in range(40)} == {"one\n", "two\n"}
+    assert {ce for at in range(40) for ce in output[f"{at}/ce"].split()} == {"one", "two"}
     root = next(site.shared.iterdir())
     mine = [line.split() for line in squeue(site, "%j %F %K", "all") if root.name[-8:] in line]
     assert len({array for _, array, _ in mine}) < len(mine) < 120
