@@ -39,7 +39,13 @@ _FIRST_LOOK_SECONDS = 2.0
 _SECONDS_TO_START = 30  # of a batch job's time, for its prolog and the runner
 _SHARE_QUEUED = 0.1  # of its slots, on a partition that others have filled
 _LOG_BYTES = 1000
-_OUT_OF_MEMORY = re.compile(r"oom.kill|exceeded (job )?memory limit", re.IGNORECASE)
+# A job's log knows of a memory kill inside it, and outlasts the controller's memory of the job.
+_SIGNS_IN_LOG = {
+    "OUT_OF_MEMORY": "oom.kill|exceeded (job )?memory limit",
+    "PREEMPTED": "due to preemption",
+    "TIMEOUT": "due to time limit",
+    "NODE_FAIL": "due to node failure",
+}
 _CAUSES = {
     **ENDINGS,
     REFUSED: "its batch job was refused",
@@ -102,6 +108,8 @@ class SlurmBackend(Backend):
         ledger = self._ledger
         if ledger.fault or ledger.is_full or self._stage_trouble or not self._partition.usable:
             return 0
+        if self._partition.state not in ("up", "down"):
+            return 0  # sbatch would refuse
         return min(self.slots, self._free_cores() + math.ceil(self.slots * _SHARE_QUEUED))
 
     def _own(self) -> list[int]:
@@ -157,7 +165,9 @@ class SlurmBackend(Backend):
             return f"gridkit cannot talk to Slurm; see {self._desk.log}"
         if self._ledger.partitions and not self._partition.usable:
             return f"Slurm has no usable node in a partition {self.options['partition']}"
-        reason = self._ledger.stuck.get(self._ce)
+        reason = self._ledger.stuck.get(self._ce, "")
+        if "maintenance" in reason:
+            reason += "; with a Deadline or --wall-limit they may fit before it"
         return f"Slurm will not start its jobs: {printable(reason)}" if reason else ""
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
@@ -213,10 +223,11 @@ class SlurmBackend(Backend):
 
     def _minutes(self, launch: Launch) -> int:
         """Only a deadline bounds a workunit; a guess from earlier ones would kill the slowest."""
-        manifest, limit = launch.manifest, self._partition.seconds
+        manifest = launch.manifest
+        limit = slurm_options.longest_job(self.options, self._partition.seconds)
         each = [task.get("deadline", manifest.shared.get("deadline")) for task in manifest.tasks]
         if not all(each):
-            return limit // 60
+            return math.ceil(limit / 60)
         seconds = min(sum(each), manifest.patience + max(each)) + 2 * _SECONDS_TO_START
         return math.ceil(min(seconds, limit or math.inf) / 60)
 
@@ -238,7 +249,7 @@ class SlurmBackend(Backend):
 
     def _state(self, bundle: SharedFolder, waiting: set[str]) -> str:
         entry, claimant = self._entry(bundle), bundle.claimant()
-        if not claimant and entry and entry.ended and bundle.claim(WITHDRAWN):
+        if not claimant and entry and entry.ended and bundle.withdraw():
             return GONE
         if not entry and (self._ledger.fault or _number(bundle) not in waiting):
             # Slurm is not known to have it, so it is free to go to another CE.
@@ -261,7 +272,7 @@ class SlurmBackend(Backend):
 
     def _take_back(self, bundle: SharedFolder) -> str:
         """Returns who has the bundle now."""
-        if os.path.isdir(bundle.path) and not bundle.claim(WITHDRAWN):
+        if os.path.isdir(bundle.path) and not bundle.withdraw():
             return bundle.claimant() or RUNNER
         bundle.recall()
         self._cancel_job(bundle)
@@ -279,7 +290,8 @@ class SlurmBackend(Backend):
         if not entry or not entry.ended:
             return "", ""
         said = _end_of(entry.log)
-        cause = _CAUSES["OUT_OF_MEMORY" if _OUT_OF_MEMORY.search(said) else entry.state]
+        shown = (state for state, sign in _SIGNS_IN_LOG.items() if re.search(sign, said.lower()))
+        cause = _CAUSES[next(shown, entry.state)]
         if not said and "JobLaunchFailure" in entry.detail:
             said = f"can that node write to {self._stage.root}?"
         return cause and f"Slurm: {cause}", f"{entry.detail}\n{said}".strip()

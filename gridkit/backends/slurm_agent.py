@@ -45,7 +45,10 @@ _ROUNDS_A_LOOK = 15
 _LARGEST_ARRAY = 5000  # its indexes must fit in one argument
 
 _TOO_LARGE = "Invalid job array specification"
-_TOO_MANY = re.compile(r"Submit(Job|Jobs)|job submit limit|temporarily un", re.IGNORECASE)
+# Every refusal by policy speaks of a "job submit limit", so that counts only with no reason before.
+_TOO_MANY = re.compile(
+    r"SubmitJob|^sbatch: sbatch: error: Batch.*job submit limit|temporarily un", re.IGNORECASE
+)
 # After these the job may or may not exist.
 _NO_VERDICT = re.compile(
     r"gave no answer|unable to contact|timed out|zero bytes|connect|socket|munge|authenticat"
@@ -53,7 +56,9 @@ _NO_VERDICT = re.compile(
     re.IGNORECASE,
 )
 _NOT_NOW = "Required partition not available"
-_STUCK = re.compile(r"Partition(Config|\w+Limit)|PerJob|Invalid|held|BadConstr", re.IGNORECASE)
+_STUCK = re.compile(
+    r"Partition(Config|\w+Limit)|PerJob|Invalid|held|BadConstr|maintenance", re.IGNORECASE
+)
 
 
 class Agent:
@@ -209,7 +214,11 @@ class Agent:
         if len(array) > 1 and (_TOO_LARGE in said or _TOO_MANY.search(said)):
             self._submit_array(array[: len(array) // 2])
             self._submit_array(array[len(array) // 2 :])
-        elif _NOT_NOW in said or (_TOO_MANY.search(said) and not _STUCK.search(said)):
+        elif _NOT_NOW in said:
+            for _, ticket in array:
+                SharedFolder(ticket.bundle).recall()  # so that it costs no retry
+            self._end(array, REFUSED, said)
+        elif _TOO_MANY.search(said) and not _STUCK.search(said):
             self._stop_for_now()
         else:
             self._end(array, REFUSED, said)

@@ -117,12 +117,17 @@ def rehearse(cluster: Cluster, options: Mapping[str, Any], partitions: Mapping[s
     """Have Slurm say now whether it would take a job."""
     partition = partitions[options["partition"]]
     if partition["state"] == "up" and partition.get("usable"):
-        wall = min(filter(None, (partition["seconds"], options.get("wall_limit"))), default=0)
+        wall = longest_job(options, partition["seconds"])
         try:
             cluster.rehearse(for_sbatch(options, 1, options.get("memory", 0), wall))
         except CallFailed as error:
             if str(error) != _NO_NODE_YET:
                 raise
+
+
+def longest_job(options: Mapping[str, Any], partition_seconds: int) -> int:
+    """0 for no limit."""
+    return min(filter(None, (partition_seconds, options.get("wall_limit", 0))), default=0)
 
 
 def for_sbatch(options: Mapping[str, Any], cpus: int, megabytes: int, wall: int) -> list[str]:

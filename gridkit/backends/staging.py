@@ -7,7 +7,7 @@ import stat
 import zlib
 
 import gridkit
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import NO_ROOM, BadInput
 from gridkit.base.files import copy_tree, list_folder, remove_tree, sync_all
 
 TYPE_CHECKING = False
@@ -133,7 +133,13 @@ class Stage:
     def _copied_once(self, source: str, target: str) -> str:
         if not os.path.lexists(target) and os.path.exists(source):
             draft = f"{self._trash}/{os.urandom(6).hex()}"
-            copy_tree(os.path.realpath(source), draft)
+            try:
+                copy_tree(os.path.realpath(source), draft)
+            except OSError as error:
+                remove_tree(draft)  # or the folder would stay full
+                if error.errno in NO_ROOM:
+                    error.filename, error.filename2 = self._shared, None
+                raise
             os.makedirs(os.path.dirname(target), exist_ok=True)
             self._put_in_place(draft, target)
         return target

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import errno
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
 EXIT_OK = 0
 EXIT_NO = 1
 EXIT_BAD_INPUT = 2

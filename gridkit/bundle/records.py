@@ -25,7 +25,8 @@ CONTINUE = "continue"
 STREAMS = ("stdout", "stderr")
 
 TOLD_TO_STOP = "the runner was told to stop"
-_KILLED = -9
+KILLED = -9
+CHILD_KILLED = 137  # as a shell passes it on
 
 
 class Task(Record):
@@ -86,7 +87,7 @@ class Outcome(Record):
     @property
     def was_ended_from_outside(self) -> bool:
         """If so, the CE may know why."""
-        return self.cause.startswith(TOLD_TO_STOP) or self.status == _KILLED
+        return self.cause.startswith(TOLD_TO_STOP) or self.status in (KILLED, CHILD_KILLED)
 
 
 class Report(Record):

@@ -19,6 +19,16 @@ class SharedFolder(BundleFolder):
             return False
         return True
 
+    def withdraw(self) -> bool:
+        """False if it is claimed already."""
+        try:
+            return self.claim(WITHDRAWN)
+        except OSError:  # a full disk, where only removing works
+            if self.claimant():
+                return False
+            self.recall()
+            return True
+
     def claimant(self) -> str:
         """Empty if there is none, or none that is visible yet."""
         try:

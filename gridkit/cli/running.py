@@ -12,6 +12,7 @@ import sys
 from gridkit.base.errors import (
     EXIT_BAD_INPUT,
     EXIT_TRY_LATER,
+    NO_ROOM,
     GridError,
     SourceError,
     brokers_heard,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
 
-_PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE)
+_PASSING_FAULTS = (*NO_ROOM, errno.EAGAIN, errno.ENOMEM, errno.EMFILE)
 
 # Importing makes many objects and no garbage. Every command imports this module first.
 gc.set_threshold(100_000)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import threading
 import time
 from itertools import islice
 
-from gridkit.base.errors import BadInput, GridError, TryLater
+from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
 from gridkit.base.files import remove_tree, sync_all
 from gridkit.flow.faults import reason_to_hold
 from gridkit.jobs import job as records
@@ -130,7 +129,7 @@ class Batch:
         from gridkit.flow.programs import ProgramFailed
 
         store = self._site.store
-        no_room = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+        no_room = any(os.strerror(number) in str(error) for number in NO_ROOM)
         # A script may have met some other full disk, and that must not stop the site.
         if no_room and (not isinstance(error, ProgramFailed) or _is_full(self._site.layout.jobs)):
             raise TryLater(f"{self._folder.path}: the disk is full")

@@ -170,6 +170,8 @@ class Collector:
             outcome.verdict, outcome.cause = records.CANCELLED, "cancelled"
         elif cause:
             outcome.cause, outcome.detail = cause, detail
+            if outcome.status == records.CHILD_KILLED:
+                outcome.status = records.KILLED
 
     def _account_for_loss(self, news: _News) -> None:
         """The workunit that was running pays with a retry. The others cost nothing."""

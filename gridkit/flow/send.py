@@ -334,12 +334,14 @@ class Sender:
         """One that is recorded but never launched is found gone, and its workunits come back."""
         packed, self._packed = self._packed, []
         faults = []
-        for element in dict.fromkeys(element for element, _ in packed):
-            launches = [launch for each, launch in packed if each is element]
+        groups: dict[tuple[Element, str], list[Launch]] = {}
+        for element, launch in packed:
+            groups.setdefault((element, launch.job_id), []).append(launch)
+        for (element, _), launches in groups.items():
             try:
                 element.backend.submit(launches)
             except (OSError, GridError) as fault:
-                faults.append(fault)  # the other CEs still get theirs
+                faults.append(fault)  # the other jobs and CEs still get theirs
                 for launch in launches:
                     launch.folder.recall()
                 element.backend.withdraw([launch.folder for launch in launches])

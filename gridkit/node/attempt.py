@@ -7,6 +7,7 @@ import os
 import re
 import signal
 
+from gridkit.base.errors import NO_ROOM
 from gridkit.base.files import remove_tree
 from gridkit.base.processes import describe_exit
 from gridkit.bundle import records
@@ -79,7 +80,7 @@ class Attempt:
         except MissingInput as missing:
             self._fail(_Ended(records.SHALLOW, f"the workunit before it left no {missing}"))
         except (OSError, RecursionError) as error:
-            self._disk_was_full |= getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+            self._disk_was_full |= getattr(error, "errno", 0) in NO_ROOM
             self._fail(_Ended(self._fault, "the sandbox could not be handled", str(error)))
         if self._disk_was_full and outcome.verdict != records.CANCELLED:
             # A program that ignores write errors exits 0 with its output cut short.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import sys
 import time
 
 from gridkit.base.bells import ring
-from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK
+from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import SPOILED, Manifest, Report, Task
@@ -217,7 +216,7 @@ class Runner:
                 return write()
             except OSError as error:
                 hopeless = self.children.told_to_stop or self.folder.is_cancelled()
-                if hopeless or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if hopeless or error.errno not in NO_ROOM:
                     raise
                 self.children.pause()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import signal
@@ -12,6 +11,7 @@ import time
 from gridkit import WIRE_VERSION
 from gridkit.base.errors import (
     EXIT_OK,
+    NO_ROOM,
     BadInput,
     GridError,
     NotAllowed,
@@ -132,7 +132,7 @@ def _for_the_scientist(error: Exception, home: str) -> GridError:
         return BadInput("this takes more of the broker's memory than the limit; split the job")
     if isinstance(error, BrokenPipeError):
         return TryLater("the connection was cut")
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
         return TryLater("the broker's disk is full")
     return TryLater("the broker has a fault, which its audit log names")
 

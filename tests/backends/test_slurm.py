@@ -1,5 +1,6 @@
 """The Slurm back end against stand-ins, and its runner against a shared folder that lags."""
 
+import errno
 import json
 import os
 import signal
@@ -169,6 +170,104 @@ def test_a_refusal_is_named(stepped):
     bed.dispatch()
     (failure,) = bed.record(job)["failures"]
     assert "was refused" in failure["cause"] and "Invalid account" in failure["detail"]
+
+
+def test_a_policy_that_one_job_breaks_holds_up_no_other(stepped):
+    said = "sbatch: error: QOSMaxCpuPerUserLimit\nsbatch: error: Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+    bed = stepped(refusals={"--cpus-per-task=2": said})
+    wide = bed.job("CpuNumber = 2; ShallowRetryCount = 0;")
+    bed.dispatch()
+    bed.job("")
+    bed.dispatch()
+    bed.agent()
+    bed.dispatch()
+    assert len(bed.slurm.jobs()) == 1
+    assert "QOSMaxCpuPerUserLimit" in bed.record(wide)["failures"][0]["detail"]
+
+
+def test_a_partition_that_starts_to_drain_gives_its_bundles_back(stepped):
+    bed = stepped()
+    job = bed.job("ShallowRetryCount = 0;")
+    bed.dispatch()
+    said = "sbatch: error: Batch job submission failed: Required partition not available (inactive or drain)"
+    bed.slurm.set(refusals={"--partition=grid": said}, sinfo="grid*|drain|30:00|0/4/0/4|4|4000\n")
+    bed.agent(look=True)
+    bed.dispatch()
+    assert bed.out() == [] and bed.record(job)["failures"] == []
+    assert not bed.backend()._ledger.is_full
+
+
+def full_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_inputs_that_do_not_fit_leave_nothing_and_hold_up_no_other_job(stepped, monkeypatch):
+    bed = stepped()
+    write("big", "x")
+    bed.job('InputSandbox = "big";')
+    bed.job("")
+    monkeypatch.setattr(
+        "gridkit.backends.staging.copy_tree", lambda _, draft: full_disk(write(draft, "half"))
+    )
+    with pytest.raises(OSError, match=f"No space left on device: '{bed.shared}'"):
+        bed.dispatch()
+    bed.agent()
+    assert len(bed.slurm.jobs()) == 1 and list(bed.shared.glob("*/trash/*")) == []
+
+
+def test_a_full_shared_folder_does_not_stop_collecting(stepped, monkeypatch):
+    bed = stepped()
+    bed.job("")
+    bed.dispatch()
+    bed.agent()
+    bed.slurm.end("2_0", "FAILED")
+    bed.agent(look=True)
+    monkeypatch.setattr(os, "symlink", full_disk)
+    assert bed.states() == [GONE]
+
+
+def test_the_wall_limit_bounds_the_batch_job(stepped):
+    bed = stepped("--wall-limit", "1h")
+    bed.job("Parameters = 4000;", mean_seconds=10)
+    bed.dispatch()
+    bed.agent()
+    assert "--time=60" in bed.sent()[0]
+
+
+def test_waiting_for_a_maintenance_window_is_told(stepped):
+    bed = stepped(waits="ReqNodeNotAvail, Reserved for maintenance")
+    bed.job("")
+    bed.dispatch()
+    bed.agent()
+    bed.agent(look=True)
+    assert "maintenance; with a Deadline" in bed.dispatch()[0]
+
+
+def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
+    bed = stepped("--shared-delay", "0")
+    job = bed.job("")
+    bed.dispatch()
+    bed.agent()
+    (bundle,) = bed.out()
+    bundle.claim(RUNNER)
+    write(bed.backend()._entry(bundle).log, "*** JOB 2 ON wn1 CANCELLED DUE TO PREEMPTION ***")
+    os.remove(f"{bed.slurm.folder}/jobs/2_0")
+    bed.agent(look=True)
+    bed.dispatch()
+    assert "was preempted" in bed.record(job)["warnings"][0]["cause"]
+
+
+def test_a_memory_kill_under_a_shell_is_named_and_retried(gk):
+    bed = StandInBed()
+    bed.add("ce")
+    body = f"""
+        mkdir {bed.folder}/once 2>/dev/null || exit 0
+        echo "Detected 1 oom-kill event(s)" >> $(ls {bed.shared}/*/logs/*)
+        sh -c 'kill -9 $$'; exit $?"""
+    job = bed.submit(body)
+    bed.drain()
+    status = bed.status(job)
+    assert status["state"] == "done" and "out of memory" in status["warnings"][0]["cause"]
 
 
 def test_a_lost_answer_or_ledger_does_not_lose_or_double_a_job(stepped):

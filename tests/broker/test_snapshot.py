@@ -22,7 +22,9 @@ def path(tmp_path):
 def parses(monkeypatch):
     """One entry for each time that a resources file is parsed."""
     calls, real = [], snapshot.parse_resources
-    monkeypatch.setattr(snapshot, "parse_resources", lambda *args: calls.append(args) or real(*args))
+    monkeypatch.setattr(
+        snapshot, "parse_resources", lambda *args: calls.append(args) or real(*args)
+    )
     return calls
 
 

@@ -18,6 +18,7 @@ SETTINGS = {
     "submit_limit": 10000,
     "waits": False,
     "fault": "",  # unreachable, hangs, refuses, or loses-answer
+    "refusals": {},  # what sbatch says when it is given one of these words
     "bells": "",  # rung when a job ends, so that no test sits out a dispatcher's rest
 }
 _FAILED = "sbatch: error: Batch job submission failed: "
@@ -100,6 +101,8 @@ class StandIns:
         jobs = self.jobs()
         if settings["fault"] == "refuses":
             sys.exit(f"{_FAILED}Invalid account or account/partition combination specified")
+        for word in settings["refusals"].keys() & words:
+            sys.exit(settings["refusals"][word])
         if int(indexes[-1] or -1) >= settings["array_size"]:
             sys.exit(f"{_FAILED}Invalid job array specification")
         active = sum(job["state"] not in ENDED for job in jobs.values())
