@@ -15,7 +15,7 @@ def gitolite(folder):
     source = TOOLS / "gitolite/usr"
     environment = {
         "HOME": str(folder),
-        "PATH": os.environ["PATH"],
+        "PATH": f"{source}/bin:{os.environ['PATH']}",
         "USER": "git",
         "SSH_CONNECTION": "127.0.0.1 1 127.0.0.1 22",
     }
