@@ -45,7 +45,7 @@ def test_a_job_in_waves_spreads_over_two_partitions_in_arrays(site):
     root = next(site.shared.iterdir())
     mine = [line.split() for line in squeue(site, "%j %F %K", "all") if root.name[-8:] in line]
     assert len({array for _, array, _ in mine}) < len(mine) < 120
-    assert max(int(index) for _, _, index in mine) == 3
+    assert max(int(index) for _, _, index in mine) < 4  # MaxArraySize
     assert site.leftovers() == []
 
 
