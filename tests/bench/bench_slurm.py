@@ -94,6 +94,9 @@ def costs(slurm):
 
 
 def run(folder):
+    if os.geteuid():
+        print("left out: the test cluster needs root")
+        return
     # The end of an epilog wakes the scheduler, which makes single jobs several times faster.
     with test_bed.Slurm("Epilog=/bin/true") as slurm:
         rates(slurm)
