@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -34,6 +35,7 @@ def home(tmp_path_factory, tmp_path, monkeypatch):
     for name in ("GRIDKIT_BROKER", "EDG_WL_UI_CONFIG_VO", "EDG_WL_UI_CONFIG_VAR"):
         monkeypatch.delenv(name, raising=False)
     yield folder
+    gc.collect(1)  # the commands collect rarely, which would leave every test's store open
     if (folder / "ces").exists():  # a test that failed may have left workunits running
         for pid in processes_of(folder):
             with contextlib.suppress(ProcessLookupError):

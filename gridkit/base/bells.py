@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import errno
 import os
-import select
 
 from gridkit.base.files import list_folder, remove_file
+from gridkit.base.waiting import readable
 
 
 class Bell:
@@ -35,10 +35,10 @@ class Bell:
 
     def wait(self, seconds: float, *others: int) -> list[int]:
         """Sleep until the bell rings or another descriptor is readable. Returns those that are."""
-        readable: list[int] = select.select([self.descriptor, *others], [], [], seconds)[0]
-        if self.descriptor in readable:
+        ready = readable([self.descriptor, *others], seconds)
+        if self.descriptor in ready:
             os.read(self.descriptor, 1 << 16)
-        return readable
+        return ready
 
     def ring(self) -> None:
         """Wake this listener, from another thread."""

@@ -7,6 +7,7 @@ import select
 import time
 
 from gridkit.base.errors import GridError, printable
+from gridkit.base.waiting import readable
 from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
@@ -74,7 +75,7 @@ def _finish(pid: int, received: dict[int, bytearray], deadline: float) -> int | 
     unfinished, status = list(received), None
     try:
         while status is None and (left := deadline - time.monotonic()) > 0:
-            for each in select.select(unfinished, [], [], left if unfinished else _EXIT_POLL)[0]:
+            for each in readable(unfinished, left if unfinished else _EXIT_POLL):
                 data = os.read(each, 1 << 16)
                 received[each] += data
                 if not data or len(received[each]) > _MAX_BYTES:

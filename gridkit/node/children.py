@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
-import select
 import signal
 import time
 
 from gridkit.base.libc import adopt_orphans
 from gridkit.base.processes import end_marked, signal_group
+from gridkit.base.waiting import readable
 from gridkit.bundle.folder import MARK
 
 TYPE_CHECKING = False
@@ -74,7 +74,7 @@ class Children:
 
     def pause(self) -> None:
         """Sleep for a tick, or until a signal comes."""
-        if select.select([self._wake], [], [], TICK)[0]:
+        if readable([self._wake], TICK):
             os.read(self._wake, 4096)
 
 

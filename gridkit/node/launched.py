@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import json
 import os
-import select
 import socket
 import sys
 
 from gridkit.base import tarstream
 from gridkit.base.files import remove_tree
 from gridkit.base.processes import end_marked
+from gridkit.base.waiting import readable
 from gridkit.bundle.folder import MARK, BundleFolder, encode_report
 from gridkit.bundle.records import Manifest, Report
 from gridkit.node.runner import Runner
@@ -36,7 +36,7 @@ class _RelayedFolder(BundleFolder):
             self._recalled = self._cancelled = True
 
     def is_recalled(self) -> bool:
-        if not self._cancelled and select.select([self._channel], [], [], 0)[0]:
+        if not self._cancelled and readable([self._channel.fileno()], 0):
             self._recalled = True
             try:
                 self._cancelled = not self._channel.recv(1)

@@ -1,4 +1,6 @@
+import fcntl
 import os
+import resource
 
 import pytest
 
@@ -7,6 +9,7 @@ from gridkit.base.files import remove_tree, write_atomically
 from gridkit.base.locks import Lock, is_locked
 from gridkit.base.settings import read_settings, words
 from gridkit.base.units import parse_duration, parse_size
+from gridkit.base.waiting import readable
 from gridkit.bundle.folder import read_report
 
 SCHEMA = {"": {"wall_limit": int}, "vo *": {"allow": words, "note": str}}
@@ -86,3 +89,15 @@ def test_a_damaged_report_says_nothing(tmp_path, outcome):
         1,
         0,
     ]
+
+
+def test_a_descriptor_with_a_high_number_can_be_waited_for():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    output, feed = os.pipe()
+    high = fcntl.fcntl(output, fcntl.F_DUPFD, 1024)
+    assert readable([high], 0) == []
+    os.close(feed)
+    assert readable([high], 10) == [high]
+    os.close(high)
+    os.close(output)

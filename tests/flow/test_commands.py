@@ -180,6 +180,7 @@ def test_a_daemon_takes_up_a_new_job_and_stops_cleanly(gk, home):
         wait_until(lambda: list(home.glob("bells/*")))
         job = submit(write("job.jdl", ECHO % 3))
         gk("gk-wait", job)
+        wait_until(lambda: not os.listdir(home / "bundles"))  # a runner ends after its last report
         assert (daemon.stop(), daemon.stderr) == (0, "")
     assert_nothing_left(home)
 

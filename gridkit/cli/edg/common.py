@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import select
 import sys
 import time
 
 from gridkit.base.errors import BadInput, GridError
+from gridkit.base.waiting import readable
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.command import Parser, say
 from gridkit.cli.job_commands import ids_in_file, read_ids
@@ -108,7 +108,7 @@ def choose(items: list[str], options: argparse.Namespace) -> list[str]:
 
 def ask(question: str, options: argparse.Namespace) -> str:
     """The answer in lower case, or "" for the default when nobody is there to give one."""
-    if options.noint or not (sys.stdin.isatty() or select.select([sys.stdin], [], [], 0)[0]):
+    if options.noint or not (sys.stdin.isatty() or readable([sys.stdin.fileno()], 0)):
         return ""
     if sys.stdin.isatty():
         print(question, end="", file=sys.stderr, flush=True)
