@@ -145,7 +145,7 @@ class Backend(ABC):
 
     @abstractmethod
     def submit(self, launches: Sequence[Launch]) -> None:
-        """Create the folders of a pass's bundles, and have them run. If it raises, `withdraw`."""
+        """Create the folders of one job's bundles, and have them run. If it raises, `withdraw`."""
 
     @abstractmethod
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:

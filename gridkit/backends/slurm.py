@@ -201,14 +201,11 @@ class SlurmBackend(Backend):
         self._desk.make_folders()
         runner = stage.runner()
         stage.drop_runners_but(runner)
-        wanted: dict[str, list[int]] = {}
-        for launch in launches:
-            wanted.setdefault(launch.job_id, []).append(self._minutes(launch))
-        # The same for all of a job's bundles, so that they share an array. 0 is the most.
-        minutes = {job: min(each) and max(each) for job, each in wanted.items()}
+        minutes = [self._minutes(launch) for launch in launches]
+        # The same for all of them, so that they share an array. 0 is no limit.
+        wall = 60 * max(minutes) if all(minutes) else 0
         for launch in launches:
             manifest, memory = launch.manifest, self._memory(launch.needs)
-            wall = 60 * minutes[launch.job_id]
             if wall:  # or no batch job would ever dare to start one
                 fits = longest_that_fits(wall - _SECONDS_TO_START)
                 manifest.expected_seconds = min(manifest.expected_seconds, fits)

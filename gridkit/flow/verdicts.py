@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import signal
 import time
 
 from gridkit.bundle import records
@@ -148,7 +147,7 @@ class Judge:
     def _spend_retry(self, unit: Workunit, outcome: Outcome) -> bool:
         template = self._plan.template(unit.idx, unit.line)
         # SIGKILL comes from outside, as when the machine runs out of memory.
-        own_failure = outcome.verdict == records.FAILED and outcome.status != -signal.SIGKILL
+        own_failure = outcome.verdict == records.FAILED and outcome.status != records.KILLED
         if own_failure and not template.retry_on_failure:
             return False
         if outcome.verdict == records.SHALLOW and template.shallow_retries >= 0:
