@@ -46,6 +46,7 @@ def history(tmp_path_factory):
             ("ben", "secret too", 'Executable = "picky"; Requirements = false;'),
         ):
             submit("--owner", owner, "--name", name, write("job", text))
+        run_command("gk-feed", "--once")  # before anything starts, so that the peak is MAX
         drain(status=1)
     return folder / "home"
 
