@@ -20,7 +20,7 @@ from gridkit.backends.slurm_cluster import ENDINGS, Cluster, Partition
 from gridkit.backends.slurm_ledger import FORGOTTEN, REFUSED, Desk, Entry, Ticket, numbers_in
 from gridkit.backends.staging import Stage
 from gridkit.base.errors import BadInput, printable
-from gridkit.base.files import remove_file
+from gridkit.base.files import read_end_of, remove_file
 from gridkit.base.locks import Lock, is_locked
 from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
 
@@ -286,7 +286,7 @@ class SlurmBackend(Backend):
         entry = self._entry(bundle)
         if not entry or not entry.ended:
             return "", ""
-        said = _end_of(entry.log)
+        said = read_end_of(entry.log, _LOG_BYTES).strip()
         shown = (state for state, sign in _SIGNS_IN_LOG.items() if re.search(sign, said.lower()))
         cause = _CAUSES[next(shown, entry.state)]
         if not said and "JobLaunchFailure" in entry.detail:
@@ -341,12 +341,3 @@ BACKEND = SlurmBackend
 
 def _number(bundle: BundleFolder) -> str:
     return os.path.basename(bundle.path)
-
-
-def _end_of(log: str) -> str:
-    try:
-        with open(log, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
-            return file.read(_LOG_BYTES).decode(errors="replace").strip()
-    except OSError:
-        return ""

@@ -80,6 +80,21 @@ def read_file(path: str) -> bytes:
         return b""
 
 
+def read_end(descriptor: int, most_bytes: int) -> str:
+    """The last of what a program has written to a file, for a message."""
+    start = max(0, os.lseek(descriptor, 0, os.SEEK_END) - most_bytes)
+    return os.pread(descriptor, most_bytes, start).decode(errors="replace")
+
+
+def read_end_of(path: str, most_bytes: int) -> str:
+    """Nothing if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return read_end(file.fileno(), most_bytes)
+    except OSError:
+        return ""
+
+
 def is_shallow(relative: str) -> bool:
     """Whether a file with this path can be moved to any folder, and sent in an archive."""
     return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45

@@ -11,7 +11,14 @@ from contextlib import contextmanager
 
 from gridkit.base.bells import ring
 from gridkit.base.errors import BadInput, TryLater, printable
-from gridkit.base.files import list_folder, make_folder, remove_file, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    make_folder,
+    read_end,
+    read_end_of,
+    remove_file,
+    write_atomically,
+)
 from gridkit.base.home import home_folder
 from gridkit.base.locks import Lock
 from gridkit.base.processes import describe_exit, signal_group
@@ -103,8 +110,7 @@ def _output_of(command: str) -> str:
             except BaseException:
                 signal_group(process.pid, signal.SIGKILL)
                 raise
-        errors.seek(max(0, errors.seek(0, os.SEEK_END) - _COMPLAINT_BYTES))
-        complaint = errors.read().decode(errors="replace")
+        complaint = read_end(errors.fileno(), _COMPLAINT_BYTES)
     if process.returncode:
         # ldapsearch gives the cause on one stream or the other, depending on its options.
         results = re.findall(r"(?m)^result: [1-9][0-9]* (.*)", output.decode(errors="replace"))
@@ -119,20 +125,11 @@ def _check_ending(text: str, name: str, *, ran_to_its_end: bool) -> None:
     """Without a trailer, all there is to go by is that ldapsearch ends on an empty line."""
     if not text.endswith("\n"):
         raise BadInput(f"{name}: cut off in the middle of a line; if it is whole, end that line")
-    if not (ran_to_its_end or text.endswith("\n\n")) and _published_ending() == b"\n\n":
+    if not (ran_to_its_end or text.endswith("\n\n")) and read_end_of(published_path(), 2) == "\n\n":
         raise BadInput(
             f"{name}: seems cut off, since the last refresh ended on an empty line and this does"
             " not; if it is whole, add one"
         )
-
-
-def _published_ending() -> bytes:
-    try:
-        with open(published_path(), "rb") as file:
-            file.seek(-2, os.SEEK_END)
-            return file.read()
-    except OSError:
-        return b""
 
 
 def _remove_leftovers() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.files import remove_file
+from gridkit.base.files import read_end, remove_file
 from gridkit.bundle.records import STREAMS, Task
 from gridkit.node.sandbox import Sandbox
 
@@ -70,9 +70,7 @@ class Streams:
         return {name for name in STREAMS if self._files.get(name, ("",))[0] == name}
 
     def end_of_errors(self) -> str:
-        descriptor = self.descriptors[2]
-        start = max(0, _size(descriptor) - _TAIL_BYTES)
-        return os.pread(descriptor, _TAIL_BYTES, start).decode(errors="replace").rstrip()
+        return read_end(self.descriptors[2], _TAIL_BYTES).rstrip()
 
     def keep(self, sandbox: Sandbox) -> None:
         for stream, (path, descriptor) in self._files.items():
