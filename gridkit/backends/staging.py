@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import zlib
+from functools import cached_property
 
 import gridkit
 from gridkit.base.errors import NO_ROOM, BadInput
@@ -62,10 +63,16 @@ class Stage:
         is_full = disk.f_blocks and disk.f_bavail * disk.f_frsize < _FULL_BELOW
         return f"{self._shared} is full" if is_full else ""
 
+    @cached_property
+    def _code(self) -> tuple[dict[str, bytes], int]:
+        """Read once: after an upgrade, a running dispatcher still writes bundles for this code."""
+        sources = dict(_runner_sources())
+        return sources, zlib.crc32(repr(sorted(sources.items())).encode())
+
     def runner(self) -> str:
         """A folder that Python can run, with this gridkit's code in it."""
-        sources = dict(_runner_sources())
-        folder = f"{self._runners}/{zlib.crc32(repr(sorted(sources.items())).encode()):08x}"
+        sources, checksum = self._code
+        folder = f"{self._runners}/{checksum:08x}"
         if not os.path.isfile(f"{folder}/__main__.py"):
             draft = f"{self._trash}/{os.urandom(6).hex()}"
             for name, code in sources.items():

@@ -418,6 +418,8 @@ def test_a_changed_gridkit_is_staged_anew(gk, monkeypatch):
         == (ROOT / "gridkit/node/batch.py").read_text()
     )
     monkeypatch.setattr("gridkit.backends.staging._RUNNER_MAIN", b"# newer")
+    assert stage.runner() == old
+    stage = Stage(os.getcwd(), "site")
     new = stage.runner()
     stage.drop_runners_but(new)
     assert (os.path.exists(old), Path(new, "__main__.py").read_text()) == (False, "# newer")
