@@ -147,6 +147,11 @@ class LocalBackend(Backend):
             for bundle in bundles
         ]
 
+    def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
+        if self._launcher and not bundle.started() and bundle.manifest().launcher:
+            return "the CE's launcher started no runner", "`gk-admin check` on the site says why"
+        return "", ""
+
     def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
         self._queue.withdraw({os.path.basename(bundle.path) for bundle in bundles})
 

@@ -204,3 +204,7 @@ def test_ones_own_executables_need_the_grant_and_go_only_to_a_ce_with_a_launcher
     drain()
     assert stdout_of(job).startswith("uid=")
     assert not [name for name in os.listdir() if name.startswith("gridkit-")]
+    admin("ce set local --launcher", "false {account}")
+    job = ask("ana", "submit", packed(own)).stdout.strip()
+    drain(status=1)
+    assert status(job)["failures"][0]["cause"].startswith("the CE's launcher started no runner")
