@@ -58,6 +58,11 @@ def machine_settings(path: str | None, root: str = "") -> MachineSettings:
     )
 
 
+def checked_options(options: Mapping[str, object]) -> dict[str, object]:
+    """Machine settings that come from elsewhere than the file. Raises KeyError or ValueError."""
+    return {name: _SCHEMA["machine"][name](str(value)) for name, value in options.items()}
+
+
 def job_settings(path: str | None) -> JobSettings:
     settings = _read(path)
     empty = settings.get("machine", {}).get("empty_shutdown_files", False)

@@ -105,6 +105,24 @@ def test_bad_input_is_named(machine, words, cause):
     assert cause in machine(words, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["[]", '{"announced": "soon"}', '{"options": 3}', '{"options": {"cpus": "many"}}'],
+)
+def test_a_damaged_memory_is_named(machine, tmp_path, text):
+    write(tmp_path / "var/lib/gridkit/machine.json", text)
+    assert "machine.json is damaged" in machine("refresh", status=2).stderr
+
+
+def test_every_option_outlasts_a_refresh(machine, tmp_path):
+    machine("set --hs06-per-core 0.001 --cpus 3 --grace 90 --shutdown-command /sbin/halt"
+            " --only-2016 --empty-shutdown-files")  # fmt: skip
+    before = keys_in(tmp_path / NEW)
+    machine("refresh")
+    assert keys_in(tmp_path / NEW) == before
+    assert (before["grace_secs"], before["shutdowntime"]) == ("90", "")
+
+
 def test_a_time_means_the_same_however_it_is_spelled():
     chance = random.Random(6)
     for _ in range(300):

@@ -20,7 +20,7 @@ from gridkit.node import system
 from gridkit.node.features import MACHINE_2011, MACHINE_2016
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.source import CORE_COUNTS
-from gridkit.node.settings import MachineSettings
+from gridkit.node.settings import MachineSettings, checked_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,8 +53,10 @@ class Machine:
         self._lock.acquire()
         path = self._root + _MEMORY
         try:
-            self.memory = Memory(**json.loads(system.text_of(path) or "{}"))
-        except (ValueError, TypeError):
+            self.memory = memory = Memory(**json.loads(system.text_of(path) or "{}"))
+            memory.options = checked_options(memory.options)
+            memory.announced = None if memory.announced is None else int(memory.announced)
+        except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
             raise BadInput(f"{path} is damaged; remove it") from None
         self._remembered = dict(vars(self.memory))
         if self.memory.announced and self.memory.announced < system.boot_time():
