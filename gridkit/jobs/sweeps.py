@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from itertools import islice
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.base.text import read_text
@@ -18,6 +19,8 @@ MAX_VALUE = 100_000
 _DELIMITERS = ",;\t"
 _TOTALS = ("total", "totals", "totales", "grand total")
 _HEADER_WITHIN = 50  # rows
+_ROWS_UNDER_UNITS = 10  # so many are looked at to tell that a column holds numbers
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?").fullmatch
 
 
@@ -41,6 +44,7 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
     text = read_text(path, MAX_BYTES)
     delimiter, header_line, header = _find_header(text, path, columns)
     last = 0, ""
+    top: list[tuple[int, list[str]]] = []
     places = [header.index(column) for column in columns]
     for number, cells in _rows(text, path, delimiter):
         if number <= header_line or not any(cells):
@@ -60,7 +64,14 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
                 "between the fields if the comma is meant"
             )
         last = number, next(filter(None, cells))
+        if len(top) <= _ROWS_UNDER_UNITS:
+            top.append((number, cells))
         yield number, _checked(values, path, number)
+    if unit := _unit([cells for _, cells in top], places):
+        raise BadInput(
+            f"{path}:{top[0][0]}: this first row looks like units, with {printable(unit[:40])!r} "
+            "above numbers; remove it, or move it down if it is a workunit"
+        )
     if column_key(last[1]).rstrip(":") in _TOTALS:
         raise BadInput(
             f"{path}:{last[0]}: this last row looks like a spreadsheet's totals; remove it, or "
@@ -68,9 +79,15 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
         )
 
 
-def _find_header(text: str, path: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    from itertools import islice
+def _unit(rows: list[list[str]], places: list[int]) -> str:
+    """A word in a first row without numbers, at a place where all the other rows have one."""
+    if len(rows) < 3 or any(map(_NUMBER, rows[0])):
+        return ""
+    numeric = (at for at in places if all(_NUMBER(row[at]) for row in rows[1:]))
+    return next((rows[0][at] for at in numeric if rows[0][at] and not rows[0][at][0].isdigit()), "")
 
+
+def _find_header(text: str, path: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
     found = []
     headings: set[str] = set()
     for delimiter in _DELIMITERS:

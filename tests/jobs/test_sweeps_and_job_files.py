@@ -48,6 +48,7 @@ def test_tables_as_people_save_them(tasks, text):
         ("año,año,site name\n1,2,a\n".encode(), "two columns"),
         ("año,site name\n".encode(), "no rows"),
         ("año,site name\n1,a\nTotal:,\n\n".encode(), "t.csv:3: this last row looks like"),
+        ("año,site name\n\n[yr],\n1,a\n2,b\n".encode(), "t.csv:3: this first row looks like units"),
         ("año,site name\n1,a\n".encode("latin-1"), "t.csv:1:2: this is not UTF-8"),
     ],
 )
@@ -56,6 +57,12 @@ def test_ambiguous_tables_are_refused(door, data, message):
     with pytest.raises(BadInput) as refusal:
         door(TABLE_JOB)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("rows", ["1,a 2,b auto,c", "auto,0 1,1 2,2", "1k,a 1,b 2,c", ",a 1,b 2,c"])
+def test_a_word_among_numbers_is_not_always_a_unit(tasks, rows):
+    write("t.csv", "\n".join(["año,site name", *rows.split()]))
+    assert [",".join(task["command"][1:]) for task in tasks(TABLE_JOB)] == rows.split()
 
 
 def test_rows_name_their_own_inputs_and_are_made_lazily(gk):
