@@ -1,18 +1,18 @@
-"""What all commands share: argument parsing, messages and the one exit path."""
+"""What most commands share: argument parsing and messages."""
 
 from __future__ import annotations
 
 import argparse
 
 from gridkit import __version__
-from gridkit.cli.running import EXIT_INTERRUPTED, run, say
+from gridkit.cli.running import EXIT_INTERRUPTED, say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-__all__ = ["EXIT_INTERRUPTED", "Parser", "run", "say", "seconds", "whole_number"]
+__all__ = ["EXIT_INTERRUPTED", "Parser", "say", "seconds", "whole_number"]
 
 # Looking for translations of argparse's few words would add a millisecond to every start.
 vars(argparse)["_"] = lambda text: text

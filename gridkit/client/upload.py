@@ -8,8 +8,9 @@ from collections.abc import Collection
 from gridkit.base import tarstream
 from gridkit.base.errors import BadInput
 from gridkit.classad import ClassAd, parse_ad, unparse
-from gridkit.jobs.door import Door, Installed, read_job
+from gridkit.jobs.door import Door, Installed
 from gridkit.jobs.job import JOB_FILE, Job
+from gridkit.jobs.jobfile import read_job
 from gridkit.jobs.staging import make_entries_local
 
 TYPE_CHECKING = False

@@ -1,12 +1,13 @@
-"""What a job that came through the minishell may claim and run."""
+"""What a job that came through the minishell may bring and run."""
 
 from __future__ import annotations
 
-from gridkit.base.errors import BadInput, NotAllowed, printable
+from gridkit.base.errors import BadInput
 from gridkit.base.text import read_text
+from gridkit.flow.claims import settle_vo
 from gridkit.flow.submit import check
 from gridkit.jobs.confinement import Confined
-from gridkit.jobs.job import JOB_FILE, new_job
+from gridkit.jobs.job import JOB_FILE, MAX_REMOTE_JOB_FILE, new_job
 from gridkit.jobs.sandbox import UploadedSandbox
 from gridkit.state import registry
 
@@ -15,10 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from gridkit.flow.site import Site
-    from gridkit.jobs.attributes import Attributes
     from gridkit.jobs.door import Submission
 
-MAX_JOB_FILE = 2 << 20
 MAX_NODES_TEXT = 32 << 20
 
 
@@ -26,7 +25,7 @@ def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object
     """A job gets the wider rights only if it needs them, since they narrow where it can run."""
     # Read anew: an upload can take long, and a right may have been taken away meanwhile.
     scientist = registry.get(site.store, registry.Scientist, nick)
-    text = read_text(f"{folder}/{JOB_FILE}", MAX_JOB_FILE)
+    text = read_text(f"{folder}/{JOB_FILE}", MAX_REMOTE_JOB_FILE)
 
     def checked(*, own_executables: bool) -> Submission:
         job = new_job(owner=nick, remote=True, own_executables=own_executables, **chosen)
@@ -47,20 +46,3 @@ def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object
         if scientist.account is None:
             raise
     return checked(own_executables=True)
-
-
-def settle_vo(attributes: Attributes, scientist: registry.Scientist) -> None:
-    """Each claim is checked and then written out, so that no expression can change it later."""
-    granted = scientist.vos.split()
-    vos = {each.lstrip("/").partition("/")[0].lower() for each in granted}
-    if "VirtualOrganisation" not in attributes and len(vos) == 1:
-        attributes.ad["VirtualOrganisation"] = granted[0].lstrip("/").partition("/")[0]
-    for name in ("VirtualOrganisation", "VOMS_FQAN"):
-        if name in attributes:
-            claim = attributes.ad[name] = attributes.text(name)
-            is_a_vo = claim.lower().removeprefix("/" if name == "VOMS_FQAN" else "") in vos
-            if not is_a_vo and not (name == "VOMS_FQAN" and claim in granted):
-                raise NotAllowed(
-                    f"{scientist.nick} has not been granted {printable(claim[:100])}; "
-                    f"they may claim {', '.join(granted) or 'no VO'}"
-                )

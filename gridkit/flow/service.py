@@ -6,7 +6,7 @@ A failure that concerns one id of several is a record too: `id`, `error` and `ex
 from __future__ import annotations
 
 import time
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, printable
@@ -88,7 +88,8 @@ class Service:
 
         if ids is not None:
             return _each(ids, of_id)
-        visible = filter(self._is_visible, self.site.every_job(self._owner))
+        holds = cache(self._holds)
+        visible = (job for job in self.site.every_job(self._owner) if holds(job.subproject))
         return (record for job in visible for record in of_job(job))
 
     def workunits(self, ids: Sequence[str]) -> Iterator[Plain]:

@@ -6,13 +6,13 @@ import io
 import json
 import os
 
-from gridkit.base.errors import BadInput, SourceError, printable
+from gridkit.base.errors import BadInput, printable
 from gridkit.base.record import Record
-from gridkit.classad import ClassAd, parse_ad, unparse
+from gridkit.classad import ClassAd, unparse
 from gridkit.jobs import support
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, ROWS, Job
-from gridkit.jobs.jobfile import is_job_file, read_job_file
+from gridkit.jobs.jobfile import is_job_file, read_job
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.sandbox import MAX_FILES, Sandbox
 from gridkit.jobs.sources import settle_source
@@ -44,20 +44,6 @@ class Submission(Record):
     sandbox: Sandbox
     rows: IO[bytes]  # one JSON list of values a line
     warnings: list[str]
-
-
-def read_job(text: str, filename: str) -> Attributes:
-    """A JDL file's or a job file's attributes."""
-    if is_job_file(text):
-        return read_job_file(text, filename)
-    ad = parse_ad(text, filename)
-    as_parsed = ad.copy()
-
-    def locate(name: str, cause: str) -> BadInput:
-        error = as_parsed.error_at(name, cause)
-        return error if isinstance(error, SourceError) else BadInput(f"{filename}: {cause}")
-
-    return Attributes(ad, locate)
 
 
 class Door:

@@ -21,6 +21,7 @@ NODES = "nodes"
 JOB_FILE = "job.jdl"  # its name in an archive, whatever its dialect
 
 MAX_WORKUNITS = 10**12
+MAX_REMOTE_JOB_FILE = 2 << 20
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 

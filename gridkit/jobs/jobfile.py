@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from gridkit.base.errors import BadInput, SourceError, did_you_mean
-from gridkit.classad import ClassAd, parse_expression
+from gridkit.classad import ClassAd, parse_ad, parse_expression
 from gridkit.jobs.attributes import Attributes
 
 TYPE_CHECKING = False
@@ -68,6 +68,20 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "max_running": ("MaxRunning", _number),
     "notify": ("Notify", _list),
 }
+
+
+def read_job(text: str, filename: str) -> Attributes:
+    """A JDL file's or a job file's attributes."""
+    if is_job_file(text):
+        return read_job_file(text, filename)
+    ad = parse_ad(text, filename)
+    as_parsed = ad.copy()
+
+    def locate(name: str, cause: str) -> BadInput:
+        error = as_parsed.error_at(name, cause)
+        return error if isinstance(error, SourceError) else BadInput(f"{filename}: {cause}")
+
+    return Attributes(ad, locate)
 
 
 def is_job_file(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""The verbs that take a job: submit, check, settle and list-match."""
+"""The verbs that take a job: submit, check and settle."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ from gridkit.flow import submit as submitting
 from gridkit.flow.configuration import shell_limits
 from gridkit.jobs.job import job_id_for
 from gridkit.shell.intake import receive
-from gridkit.shell.session import allow_memory, allow_seconds
+from gridkit.shell.session import allow_memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.shell.session import Session
-
-_MATCH_SECONDS = 120
 
 
 def submit(session: Session) -> None:
@@ -67,24 +65,3 @@ def settle(session: Session) -> None:
     session.show([{"id": job_id if exists else None, "warnings": []}], lambda _: [job_id] * exists)
     if not exists:
         session.exit_status = EXIT_NO
-
-
-def list_match(session: Session) -> None:
-    from gridkit.jobs.door import read_job
-    from gridkit.render.matches import match_lines
-
-    allow_memory(shell_limits()["upload_memory"])
-    attributes = read_job(session.read_text(entitlements.MAX_JOB_FILE), "<stdin>")
-    allow_seconds(_MATCH_SECONDS, f"matching took longer than the limit of {_MATCH_SECONDS} s")
-    if "vo" in session.options:
-        attributes.ad["VirtualOrganisation"] = session.options["vo"]
-    entitlements.settle_vo(attributes, session.scientist)
-    record = session.service.list_matches(
-        attributes.ad, explain="explain" in session.options, ce=session.options.get("ce")
-    )
-    signal.alarm(0)
-    session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
-    if not record["matches"]:
-        session.exit_status = EXIT_NO
-        if not session.on_wire and "explain" not in session.options:
-            session.tell(record["why_not"])

@@ -62,7 +62,7 @@ VERBS = {
             "list-match",
             "[--json] [--rank] [--explain] [--ce=CEID] [--vo=VO]",
             GRANT,
-            "sending.list_match",
+            "matching.list_match",
             "the CEs that match the JDL on standard input",
         ),
         (

@@ -6,7 +6,7 @@ from gridkit.base.errors import EXIT_NO, EXIT_OK
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.cli.edg.common import add_output, edg_parser, open_brokers, write_answer
-from gridkit.jobs.door import read_job
+from gridkit.jobs.jobfile import read_job
 from gridkit.jobs.sources import first_workunit
 from gridkit.render.edg import match_banner
 
