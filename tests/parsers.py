@@ -27,7 +27,6 @@ def _hand_over(parser):
 def _main_of(name):
     mains = []
     with (
-        mock.patch.object(command, "run", mains.append),
         mock.patch.object(running, "run", mains.append),
         mock.patch.object(sys, "path", list(sys.path)),
     ):
