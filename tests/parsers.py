@@ -11,7 +11,7 @@ from unittest import mock
 
 from support import ROOT
 
-from gridkit.cli import command, running
+from gridkit.cli import full_parser, running
 
 COMMANDS = sorted(path.name for path in (ROOT / "bin").iterdir() if path.is_file())
 
@@ -24,7 +24,7 @@ def _hand_over(parser):
     raise _HelpAsked(parser)
 
 
-def _main_of(name):
+def main_of(name):
     mains = []
     with (
         mock.patch.object(running, "run", mains.append),
@@ -37,10 +37,10 @@ def _main_of(name):
 @functools.cache
 def parsers(name):
     """By the verbs that lead to each. gk-shell has none."""
-    main, found, pending = _main_of(name), {}, [()]
+    main, found, pending = main_of(name), {}, [()]
     umask = os.umask(0o022)  # some commands set it
     with (
-        mock.patch.object(command.Parser, "print_help", _hand_over),
+        mock.patch.object(full_parser.FullParser, "print_help", _hand_over),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         for path in pending:

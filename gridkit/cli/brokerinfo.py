@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_OK, did_you_mean, printable
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
+from gridkit.cli.running import say
 from gridkit.node.brokerinfo import BrokerInfo, find_broker_info
 
 TYPE_CHECKING = False

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput, GridError, NoBroker, TryLater
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
+from gridkit.cli.running import say
 from gridkit.client import places
 from gridkit.client.address import LOCAL, full_id, normal_address, split_id
 

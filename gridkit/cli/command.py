@@ -1,43 +1,153 @@
-"""What most commands share: argument parsing and messages."""
+"""Reading a command's arguments.
+
+argparse would be a tenth to a third of a command's time. So a plain, correct command line is read
+here, and any other goes to argparse with the same declarations. Help and errors are all its own.
+"""
 
 from __future__ import annotations
 
-import argparse
-
-from gridkit import __version__
-from gridkit.cli.running import EXIT_INTERRUPTED, say
+from types import SimpleNamespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, NoReturn
 
-__all__ = ["EXIT_INTERRUPTED", "Parser", "say", "seconds", "whole_number"]
+    from gridkit.cli.full_parser import FullParser
 
-# Looking for translations of argparse's few words would add a millisecond to every start.
-vars(argparse)["_"] = lambda text: text
-
-
-class _Formatter(argparse.HelpFormatter):
-    def __init__(self, prog: str) -> None:
-        # A fixed width keeps argparse from importing shutil on every start.
-        super().__init__(prog, width=79)
+REMAINDER = "..."
 
 
-class Parser(argparse.ArgumentParser):
-    """An argument parser without abbreviations, which a new option would make ambiguous."""
+class _NotPlain(Exception):
+    """This command line is for argparse."""
 
-    def __init__(self, prog: str, description: str | None = None, **options: Any) -> None:
-        super().__init__(
-            prog, description=description, formatter_class=_Formatter, allow_abbrev=False, **options
-        )
-        if " " not in prog:
-            self.add_argument("--version", action="version", version=f"gridkit {__version__}")
 
-    def parse_any_order(self, argv: list[str]) -> argparse.Namespace:
-        """Options may stand between the operands. Only then is the slower way needed."""
-        options, left_over = self.parse_known_args(argv)
-        return self.parse_intermixed_args(argv) if left_over else options
+class _Argument:
+    def __init__(self, names: tuple[str, ...], how: dict[str, Any], group: _Group | None) -> None:
+        self.names, self.how, self.group = names, how, group
+        self.is_option = _is_option(names[0])
+        self.dest: str = how.get("dest") or max(names, key=len).lstrip("-").replace("-", "_")
+        self.action, self.nargs = how.get("action"), how.get("nargs")
+        self.default = how.get("default", False if self.action == "store_true" else None)
+
+    def value(self, word: str) -> object:
+        try:
+            value = self.how.get("type", str)(word)
+        except ValueError:
+            raise _NotPlain from None
+        if _is_option(word) or value not in self.how.get("choices", (value,)):
+            raise _NotPlain
+        return value
+
+    def as_option(self, words: list[str], before: Any) -> object:
+        """Takes its value from `words`, which are in reverse."""
+        if self.action == "store_true":
+            return True
+        if self.nargs or not words or self.action not in (None, "append"):
+            raise _NotPlain
+        value = self.value(words.pop())
+        return [*(before or ()), value] if self.action else value
+
+    def as_operand(self, words: list[str]) -> object:
+        """Takes its values from `words`, which are in reverse."""
+        if not words and self.nargs in (None, "+"):
+            raise _NotPlain
+        if self.nargs in (None, "?"):
+            return self.value(words.pop()) if words else self.default
+        return [self.value(words.pop()) for _ in range(len(words))]
+
+
+class _Group:
+    """Options that exclude one another."""
+
+    def __init__(self, arguments: list[_Argument]) -> None:
+        self._arguments = arguments
+
+    def add_argument(self, *names: str, **how: Any) -> None:
+        self._arguments.append(_Argument(names, how, self))
+
+
+class Parser:
+    """Used as argparse's is. A type raises ValueError, with a message for the user."""
+
+    def __init__(self, prog: str, description: str) -> None:
+        self._prog = prog
+        self._description = description
+        self._arguments: list[_Argument] = []
+
+    def add_argument(self, *names: str, **how: Any) -> None:
+        self._arguments.append(_Argument(names, how, None))
+
+    def add_mutually_exclusive_group(self) -> _Group:
+        return _Group(self._arguments)
+
+    def parse_args(self, argv: list[str]) -> SimpleNamespace:
+        return self.parse_plainly(argv) or SimpleNamespace(**vars(self.full().parse_args(argv)))
+
+    def parse_any_order(self, argv: list[str]) -> SimpleNamespace:
+        """Options may stand between the operands."""
+        if plain := self.parse_plainly(argv):
+            return plain
+        full = self.full()
+        options, left_over = full.parse_known_args(argv)
+        return SimpleNamespace(**vars(full.parse_intermixed_args(argv) if left_over else options))
+
+    def error(self, message: str) -> NoReturn:
+        self.full().error(message)
+
+    def full(self) -> FullParser:
+        from gridkit.cli.full_parser import FullParser, keeping_messages
+
+        parser = FullParser(self._prog, self._description)
+        groups = {}
+        for each in self._arguments:
+            if not each.group:
+                parser.add_argument(*each.names, **each.how)
+                continue
+            if each.group not in groups:
+                groups[each.group] = parser.add_mutually_exclusive_group()
+            groups[each.group].add_argument(*each.names, **keeping_messages(each.how))
+        return parser
+
+    def parse_plainly(self, argv: list[str]) -> SimpleNamespace | None:
+        """Whole options with their values apart, and the operands together. Otherwise None."""
+        try:
+            return SimpleNamespace(**self._values(argv[::-1]))
+        except _NotPlain:
+            return None
+
+    def _values(self, words: list[str]) -> dict[str, object]:
+        """`words` are in reverse, so that each is taken from the end."""
+        options = {name: each for each in self._arguments if each.is_option for name in each.names}
+        values = {each.dest: each.default for each in self._arguments}
+        takes_the_rest = any(each.nargs == REMAINDER for each in self._arguments)
+        given: set[_Argument] = set()
+        operands: list[str] = []
+        while words:
+            if not _is_option(words[-1]):
+                if operands:
+                    raise _NotPlain
+                while words and (takes_the_rest or not _is_option(words[-1])):
+                    operands.append(words.pop())
+            elif option := options.get(words.pop()):
+                values[option.dest] = option.as_option(words, values[option.dest])
+                given.add(option)
+            else:
+                raise _NotPlain
+        operands.reverse()
+        for each in self._arguments:
+            if not each.is_option:
+                values[each.dest] = each.as_operand(operands)
+            elif each.how.get("required") and each not in given:
+                raise _NotPlain
+        groups = [each.group for each in given if each.group]
+        if operands or len(set(groups)) < len(groups):
+            raise _NotPlain
+        return values
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word != "-"
 
 
 def whole_number(least: int, most: int = 2**62) -> Callable[[str], int]:
@@ -47,20 +157,10 @@ def whole_number(least: int, most: int = 2**62) -> Callable[[str], int]:
         try:
             number = int(text)
         except ValueError:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
+            raise ValueError(f"{text!r} is not a whole number") from None
         if not least <= number <= most:
             bound = f"at least {least}" if number < least else f"at most {most}"
-            raise argparse.ArgumentTypeError(f"must be {bound}")
+            raise ValueError(f"must be {bound}")
         return number
 
     return convert
-
-
-def seconds(text: str) -> int:
-    """An argument type for durations."""
-    from gridkit.base.units import parse_duration
-
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
-from gridkit.cli.command import Parser, say, seconds
+from gridkit.base.units import parse_duration
+from gridkit.cli.command import Parser
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import tell_endings
+from gridkit.cli.running import say
 from gridkit.flow.attendance import DISPATCHER, FEEDER, attend
 from gridkit.flow.dispatch import Dispatcher
 from gridkit.flow.service import Service
@@ -24,7 +26,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--horizon",
         metavar="TIME",
-        type=seconds,
+        type=parse_duration,
         help="with --once, the time to the next pass (5m)",
     )
     options = parser.parse_args(argv)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from gridkit.backends import backend_class
 from gridkit.base.bells import Bell
 from gridkit.base.errors import EXIT_OK
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
 from gridkit.cli.interruption import Interruption
+from gridkit.cli.running import say
 from gridkit.flow.attendance import FEEDER, attend
 from gridkit.flow.feed import Feeder
 from gridkit.flow.loops import IDLE_SECONDS, SOON, keep_going

@@ -12,7 +12,7 @@ from gridkit.render.account import account_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
+    from types import SimpleNamespace
 
     from gridkit.flow.status import Plain
 
@@ -129,7 +129,7 @@ def _parser(name: str, description: str) -> Parser:
     return parser
 
 
-def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[Namespace, Brokers, list[str]]:
+def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[SimpleNamespace, Brokers, list[str]]:
     parser.add_argument("words", metavar="[NICK] ID", nargs="*")
     options = parser.parse_any_order(argv)
     words = options.words
@@ -137,7 +137,7 @@ def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[Namespace, Brokers, 
     return options, _brokers(options, words.pop(0) if has_nick else None), words
 
 
-def _brokers(options: Namespace, nick: str | None) -> Brokers:
+def _brokers(options: SimpleNamespace, nick: str | None) -> Brokers:
     brokers = Brokers(options.broker, nick=nick)
     if brokers.is_local:
         raise NoBroker

@@ -7,16 +7,18 @@ import os
 import sys
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput, GridError, printable
+from gridkit.base.units import parse_duration
 from gridkit.broker.resources import EXCLUDED, ID
 from gridkit.broker.snapshot import load_resources
-from gridkit.cli.command import Parser, say, seconds
+from gridkit.cli.command import Parser
 from gridkit.cli.resources import open_resources, problem_lines, warn_of_problems
+from gridkit.cli.running import say
 from gridkit.flow.information import published_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
     from collections.abc import Iterable, Iterator
+    from types import SimpleNamespace
 
     from gridkit.broker.listing import Listing
     from gridkit.classad.values import Value
@@ -45,7 +47,7 @@ def main(argv: list[str]) -> int:
     return status
 
 
-def _parse_arguments(argv: list[str]) -> Namespace:
+def _parse_arguments(argv: list[str]) -> SimpleNamespace:
     parser = Parser("gk-info", "List the CEs that this site knows of, or refresh them.")
     add, form = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("ces", nargs="*", metavar="CE", help="only these CEs")
@@ -64,7 +66,12 @@ def _parse_arguments(argv: list[str]) -> Namespace:
         metavar="FILE",
         help="replace what is published, from FILE, - or the source in gridkit.conf",
     )
-    add("--timeout", type=seconds, metavar="TIME", help="how long a refresh waits for its source")
+    add(
+        "--timeout",
+        type=parse_duration,
+        metavar="TIME",
+        help="how long a refresh waits for its source",
+    )
     args = parser.parse_any_order(argv)
     refreshing = args.refresh is not None
     if (refreshing or args.status) and (args.ces or args.vo is not None or args.where):
@@ -120,7 +127,7 @@ def _status(path: str | None, *, as_json: bool) -> int:
     return EXIT_OK
 
 
-def _list(args: Namespace) -> int:
+def _list(args: SimpleNamespace) -> int:
     from gridkit.broker.listing import Listing
     from gridkit.classad import parse_expression
 

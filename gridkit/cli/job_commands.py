@@ -6,7 +6,8 @@ import sys
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
 from gridkit.cli.brokers import Brokers, add_broker_option
-from gridkit.cli.command import Parser, say, whole_number
+from gridkit.cli.command import Parser, whole_number
+from gridkit.cli.running import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

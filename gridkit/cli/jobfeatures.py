@@ -7,7 +7,7 @@ import time
 
 from gridkit.base.errors import EXIT_OK, GridError, printable
 from gridkit.base.units import parse_duration, parse_size
-from gridkit.cli.lazy_parser import REMAINDER, LazyParser
+from gridkit.cli.command import REMAINDER, Parser
 from gridkit.cli.running import say
 from gridkit.cli.verbs import run_verb
 from gridkit.node.features import jobfolders
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> int:
     return run_verb("gk-jobfeatures", "Tell a job what it is allowed.", verbs, argv)
 
 
-def _write(parser: LazyParser, argv: list[str]) -> int:
+def _write(parser: Parser, argv: list[str]) -> int:
     add = parser.add_argument
     add("--dir", help="the job's own folder; by default /var/tmp/jobfeatures/ID")
     add("--job-id", metavar="ID", required=True)
@@ -59,14 +59,14 @@ def _write(parser: LazyParser, argv: list[str]) -> int:
     return EXIT_OK
 
 
-def _remove(parser: LazyParser, argv: list[str]) -> int:
+def _remove(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--job-id", metavar="ID", required=True)
     options = _parse(parser, argv)
     jobfolders.remove_job(jobfolders.own_parent(job_settings(options.config)), options.job_id)
     return EXIT_OK
 
 
-def _sweep(parser: LazyParser, argv: list[str]) -> int:
+def _sweep(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--verbose", action="store_true", help="print each folder that goes")
     options = _parse(parser, argv)
     for folder in jobfolders.sweep(jobfolders.own_parent(job_settings(options.config))):
@@ -75,7 +75,7 @@ def _sweep(parser: LazyParser, argv: list[str]) -> int:
     return EXIT_OK
 
 
-def _hook(parser: LazyParser, argv: list[str]) -> int:
+def _hook(parser: Parser, argv: list[str]) -> int:
     from importlib import import_module
 
     from gridkit.node.hooks import EVENTS, SYSTEMS, UNSET
@@ -111,6 +111,6 @@ def _syslog(message: str) -> None:
     syslog.syslog(syslog.LOG_WARNING, printable(message))
 
 
-def _parse(parser: LazyParser, argv: list[str]) -> SimpleNamespace:
+def _parse(parser: Parser, argv: list[str]) -> SimpleNamespace:
     parser.add_argument("--config", metavar="FILE", help=f"by default {DEFAULT_PATH}")
     return parser.parse_args(argv)

@@ -7,7 +7,7 @@ import time
 
 from gridkit.base.errors import EXIT_OK, BadInput
 from gridkit.base.units import parse_duration
-from gridkit.cli.lazy_parser import LazyParser
+from gridkit.cli.command import Parser
 from gridkit.cli.running import say
 from gridkit.cli.verbs import run_verb
 from gridkit.node.features.machine import Machine
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> int:
     return run_verb("gk-machinefeatures", "Tell jobs about this machine.", verbs, argv)
 
 
-def _set(parser: LazyParser, argv: list[str]) -> int:
+def _set(parser: Parser, argv: list[str]) -> int:
     add = parser.add_argument
     add("--hs06-per-core", metavar="X", type=score, help="one core's score")
     add("--hs06-whole-machine", metavar="X", type=score, help="that of all")
@@ -53,12 +53,12 @@ def _set(parser: LazyParser, argv: list[str]) -> int:
     return EXIT_OK
 
 
-def _refresh(parser: LazyParser, argv: list[str]) -> int:
+def _refresh(parser: Parser, argv: list[str]) -> int:
     _write(_parse(parser, argv))
     return EXIT_OK
 
 
-def _shutdown(parser: LazyParser, argv: list[str]) -> int:
+def _shutdown(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("time", metavar="TIME", type=parse_time, help="now, +2h, ISO or Unix time")
     options = _parse(parser, argv)
     if options.time < time.time() - _SLACK:
@@ -67,13 +67,13 @@ def _shutdown(parser: LazyParser, argv: list[str]) -> int:
     return EXIT_OK
 
 
-def _cancel(parser: LazyParser, argv: list[str]) -> int:
+def _cancel(parser: Parser, argv: list[str]) -> int:
     if when := _write(_parse(parser, argv), announced=None).systemd_shutdown():
         say(f"systemd still shuts down at {time.ctime(when)}; shutdown -c cancels that")
     return EXIT_OK
 
 
-def _parse(parser: LazyParser, argv: list[str]) -> SimpleNamespace:
+def _parse(parser: Parser, argv: list[str]) -> SimpleNamespace:
     parser.add_argument("--root", metavar="DIR", default="/", help="put DIR before every path")
     parser.add_argument("--config", metavar="FILE", help=f"by default {DEFAULT_PATH}")
     return parser.parse_args(argv)

@@ -13,14 +13,15 @@ from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
 from gridkit.broker.stream import read_job_batches
 from gridkit.classad import MAX_AD_SIZE, LimitExceeded, parse_ad
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
 from gridkit.cli.resources import open_resources
+from gridkit.cli.running import say
 from gridkit.render.matches import rank_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
     from collections.abc import Iterable
+    from types import SimpleNamespace
 
     from gridkit.broker.catalogue import Catalogue
     from gridkit.classad import ClassAd
@@ -43,7 +44,7 @@ def main(argv: list[str]) -> int:
     return EXIT_OK if report.jobs and not report.unmatched else EXIT_NO
 
 
-def _parse_arguments(argv: list[str]) -> Namespace:
+def _parse_arguments(argv: list[str]) -> SimpleNamespace:
     parser = Parser("gk-match", "List the CEs that a job can run on, best first.")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--broker", metavar="ADDRESS", action="append", help="ask a remote broker")
@@ -66,7 +67,7 @@ def _parse_arguments(argv: list[str]) -> Namespace:
     return args
 
 
-def _matcher(args: Namespace) -> Matcher | RemoteMatcher:
+def _matcher(args: SimpleNamespace) -> Matcher | RemoteMatcher:
     if args.resources is None:
         from gridkit.cli.brokers import Brokers
 
@@ -97,7 +98,7 @@ def _catalogue(path: str | None) -> Catalogue:
 
 
 class _Report:
-    def __init__(self, matcher: Matcher | RemoteMatcher, args: Namespace) -> None:
+    def __init__(self, matcher: Matcher | RemoteMatcher, args: SimpleNamespace) -> None:
         self._matcher = matcher
         self._args = args
         self._rng = random.Random(args.seed)

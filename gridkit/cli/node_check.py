@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
+from gridkit.cli.running import say
 from gridkit.node.validation import missing_by_tag
 
 

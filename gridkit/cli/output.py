@@ -8,8 +8,9 @@ import sys
 from gridkit.base.errors import EXIT_OK
 from gridkit.base.files import remove_tree
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import Answers, add_ids, read_ids
+from gridkit.cli.running import say
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import Result, deliver, shortfall
 from gridkit.render.progress import TransferLine

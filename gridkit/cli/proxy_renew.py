@@ -8,7 +8,7 @@ import pwd
 from gridkit.base.errors import EXIT_OK, BadInput
 from gridkit.base.home import home_folder
 from gridkit.base.units import parse_duration
-from gridkit.cli.lazy_parser import LazyParser
+from gridkit.cli.command import Parser
 from gridkit.node.proxy import settings
 from gridkit.node.proxy.renewal import ADVICE, NoProxy, Request, renew, seconds_valid
 
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
 
 
 def _chosen(argv: list[str]) -> dict[str, Any]:
-    parser = LazyParser(
+    parser = Parser(
         "gk-proxy-renew", "Fetch a new proxy from MyProxy if the old one is near its end."
     )
     add = parser.add_argument

@@ -7,7 +7,7 @@ import sys
 from gridkit.base.errors import NoBroker
 from gridkit.base.text import display_name
 from gridkit.broker.snapshot import load_resources
-from gridkit.cli.command import say
+from gridkit.cli.running import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

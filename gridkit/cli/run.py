@@ -8,10 +8,11 @@ from gridkit.base.errors import BadInput, TryLater
 from gridkit.base.files import list_folder, remove_file, remove_tree
 from gridkit.base.locks import Lock
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.command import EXIT_INTERRUPTED, Parser, say, whole_number
+from gridkit.cli.command import Parser, whole_number
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import Answers, tell_endings
 from gridkit.cli.output import fetch
+from gridkit.cli.running import EXIT_INTERRUPTED, say
 from gridkit.cli.submitting import Sending, add_job_arguments
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import earlier_results
@@ -19,7 +20,7 @@ from gridkit.render.progress import ProgressLine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
+    from types import SimpleNamespace
 
     from gridkit.flow.service import Service
     from gridkit.flow.status import Plain
@@ -57,7 +58,7 @@ def main(argv: list[str]) -> int:
     return status or answers.exit_status
 
 
-def _run_here(brokers: Brokers, sending: Sending, options: Namespace) -> tuple[Plain, int]:
+def _run_here(brokers: Brokers, sending: Sending, options: SimpleNamespace) -> tuple[Plain, int]:
     """The job's last status, and the exit status if it was interrupted."""
     submission = sending.checked_locally()
     from gridkit.flow.submit import accept
@@ -97,7 +98,9 @@ def _dispatch(service: Service, job_id: str, slots: int | None, interruption: In
         line.show_jobs(list(service.status([job_id])))
 
 
-def _run_remotely(brokers: Brokers, sending: Sending, options: Namespace) -> tuple[Plain, int]:
+def _run_remotely(
+    brokers: Brokers, sending: Sending, options: SimpleNamespace
+) -> tuple[Plain, int]:
     _check_folder(options.output or "output-", 0, force=options.force)
     ids: list[str] = []
     sending.submit(ids.append)

@@ -1,4 +1,4 @@
-"""A command's messages, and the one exit path. Nothing here needs argparse."""
+"""A command's messages, and the one exit path."""
 
 from __future__ import annotations
 

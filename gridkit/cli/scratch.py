@@ -10,7 +10,7 @@ import subprocess
 from gridkit.base.errors import EXIT_OK
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_size
-from gridkit.cli.lazy_parser import REMAINDER, LazyParser
+from gridkit.cli.command import REMAINDER, Parser
 from gridkit.cli.running import say
 from gridkit.node.scratch import make_scratch, starting_folder
 
@@ -21,7 +21,7 @@ _FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)  # the command gets these b
 
 
 def main(argv: list[str]) -> int:
-    parser = LazyParser("gk-scratch", "Print a new scratch folder, or run a command in one.")
+    parser = Parser("gk-scratch", "Print a new scratch folder, or run a command in one.")
     add = parser.add_argument
     add("--need", metavar="SIZE", type=parse_size, help="the room that it must have")
     add("--keep", action="store_true", help="leave the folder after the command")

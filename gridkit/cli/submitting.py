@@ -6,12 +6,13 @@ import os
 
 from gridkit.base.errors import BadInput
 from gridkit.cli.brokers import add_broker_option
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
+from gridkit.cli.running import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
     from collections.abc import Callable, Sequence
+    from types import SimpleNamespace
 
     from gridkit.cli.brokers import Brokers
     from gridkit.client.upload import Upload
@@ -48,7 +49,7 @@ class Sending:
         self._chosen = chosen
 
     @classmethod
-    def from_options(cls, brokers: Brokers, options: Namespace, **chosen: object) -> Sending:
+    def from_options(cls, brokers: Brokers, options: SimpleNamespace, **chosen: object) -> Sending:
         attributes = {"VirtualOrganisation": options.vo, "SubmitTo": options.resource}
         chosen.update(subproject=options.subproject, name=options.name)
         return cls(brokers, options.jdl, options.files, attributes, **chosen)

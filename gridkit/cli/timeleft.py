@@ -6,13 +6,13 @@ import os
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.units import parse_duration
-from gridkit.cli.lazy_parser import LazyParser
+from gridkit.cli.command import Parser
 from gridkit.cli.running import say
 from gridkit.node.features.timeleft import FOR_EVER, TimeLeft
 
 
 def main(argv: list[str]) -> int:
-    parser = LazyParser("gk-timeleft", "Print the seconds left to this job, unlimited, or unknown.")
+    parser = Parser("gk-timeleft", "Print the seconds left to this job, unlimited, or unknown.")
     add = parser.add_argument
     add("--hs06", action="store_true", help="in HS06-seconds, over all the job's cores")
     add("--json", action="store_true", help="print one object with all that is known")

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from gridkit.cli.lazy_parser import LazyParser
+from gridkit.cli.command import Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    Verbs = Mapping[str, tuple[Callable[[LazyParser, list[str]], int], str]]
+    Verbs = Mapping[str, tuple[Callable[[Parser, list[str]], int], str]]
 
 
 def run_verb(command: str, description: str, verbs: Verbs, argv: list[str]) -> int:
     """`verbs` has each one's function and its help."""
     if not argv or argv[0] not in verbs:
-        from gridkit.cli.command import Parser
+        from gridkit.cli.full_parser import FullParser
 
-        parser = Parser(command, description)
+        parser = FullParser(command, description)
         choices = parser.add_subparsers(metavar="VERB", required=True)
         for name, (_, text) in verbs.items():
             choices.add_parser(name, help=text)
         parser.parse_args(argv)
         parser.error("the verb comes first")
     action, text = verbs[argv[0]]
-    return action(LazyParser(f"{command} {argv[0]}", f"{text[0].upper()}{text[1:]}."), argv[1:])
+    return action(Parser(f"{command} {argv[0]}", f"{text[0].upper()}{text[1:]}."), argv[1:])

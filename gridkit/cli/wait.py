@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gridkit.base.errors import TryLater
+from gridkit.base.units import parse_duration
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.command import Parser, seconds
+from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import add_ids, read_ids, tell_endings
 from gridkit.jobs.job import is_settled
 from gridkit.render.progress import ProgressLine
@@ -13,7 +14,7 @@ from gridkit.render.progress import ProgressLine
 def main(argv: list[str]) -> int:
     parser = Parser("gk-wait", "Wait until jobs have ended or cannot go on.")
     parser.add_argument(
-        "--timeout", metavar="TIME", type=seconds, help="give up, with exit status 75"
+        "--timeout", metavar="TIME", type=parse_duration, help="give up, with exit status 75"
     )
     add_ids(parser)
     options = parser.parse_args(argv)

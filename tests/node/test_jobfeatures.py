@@ -1,5 +1,4 @@
 import os
-import random
 import subprocess
 import time
 
@@ -7,11 +6,10 @@ import pytest
 from node.nodes import Node, keys_in
 
 from gridkit.base.errors import NotAllowed
-from gridkit.cli.lazy_parser import REMAINDER, LazyParser
 from gridkit.node import system
 from gridkit.node.features import jobfolders
 from gridkit.node.features.job import Allocation
-from gridkit.node.settings import JobSettings, count
+from gridkit.node.settings import JobSettings
 
 DAY = 86400
 
@@ -117,25 +115,3 @@ def test_a_sweep_takes_only_what_cannot_be_running(tmp_path, monkeypatch):
         swept = jobfolders.sweep(str(tmp_path))
     assert [os.path.basename(each) for each in swept] == ["old", "over", "rebooted"]
     assert len(os.listdir(tmp_path)) == 5
-
-
-def test_the_plain_reading_of_arguments_is_argparses():
-    parser = LazyParser("x", "")
-    parser.add_argument("--a-flag", action="store_true")
-    parser.add_argument("--size", type=count, default=5)
-    parser.add_argument("--name", dest="other", required=True)
-    parser.add_argument("verb", choices=("go", "3"))
-    parser.add_argument("rest", nargs=REMAINDER)
-    words = ["--a-flag", "--size", "--size=4", "--name", "go", "3", "", "--", "-x", "a b"]
-    chance, plain = random.Random(6), 0
-    for _ in range(1500):
-        argv = ["--name", "n"][: chance.choice([0, 2])] + chance.choices(
-            words, k=chance.randrange(5)
-        )
-        try:
-            values = parser.parse_plainly(argv)
-        except (LookupError, ValueError):
-            continue
-        plain += 1
-        assert values == parser.parse_fully(argv), argv
-    assert plain > 50

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from gridkit.cli.command import Parser
+from gridkit.cli.full_parser import FullParser
 
 # Each subject, the module that has its `main(subject, argv)`, and what it is for.
 SUBJECTS = {
@@ -24,7 +24,7 @@ SUBJECTS = {
 
 def main(argv: list[str]) -> int:
     if not argv or argv[0] not in SUBJECTS:
-        parser = Parser("gk-admin", "Set up and look after a site. Each subject takes --help.")
+        parser = FullParser("gk-admin", "Set up and look after a site. Each subject takes --help.")
         subjects = parser.add_subparsers(metavar="SUBJECT", required=True, prog="gk-admin")
         for name, (_, purpose) in SUBJECTS.items():
             subjects.add_parser(name, help=purpose)

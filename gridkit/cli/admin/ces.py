@@ -11,7 +11,9 @@ from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_duration
 from gridkit.cli.admin.common import given, or_none, show, verb_parsers
-from gridkit.cli.command import Parser, say, whole_number
+from gridkit.cli.command import whole_number
+from gridkit.cli.full_parser import FullParser
+from gridkit.cli.running import say
 from gridkit.flow.elements import Elements, place_of
 from gridkit.flow.site import Site
 from gridkit.state import bundles, registry
@@ -95,7 +97,7 @@ def _has_work(site: Site, ce: CE) -> bool:
     return any(bundle.ce == ce.key for bundle in bundles.out(site.store))
 
 
-def _add_options(parser: Parser) -> None:
+def _add_options(parser: FullParser) -> None:
     add = parser.add_argument
     add("--slots", metavar="N", type=or_none(whole_number(1, 10**7)), help="the cores to use")
     add("--vo", dest="vos", metavar="VO", action="append", help="admit only these; none admits all")
@@ -105,7 +107,7 @@ def _add_options(parser: Parser) -> None:
     add("--attribute", metavar="NAME=EXPR", action="append", help="publish it; NAME= takes it back")
 
 
-def _add_backend_options(parser: Parser) -> None:
+def _add_backend_options(parser: FullParser) -> None:
     """They are read as text, since two kinds may each have their own use for one name."""
     takers: dict[str, dict[str, Option]] = {}
     for kind in kinds():
@@ -131,7 +133,7 @@ def _backend_options(kind: str, options: argparse.Namespace) -> dict[str, Any]:
             raise BadInput(f"{_flag(name)} is not for a CE whose --backend is {kind}")
         try:
             values = list(map(or_none(known[name].convert), texts))
-        except argparse.ArgumentTypeError as error:
+        except ValueError as error:
             raise BadInput(f"{_flag(name)}: {error}") from None
         chosen[name] = values if known[name].repeated and None not in values else values[-1]
     return chosen
@@ -188,5 +190,5 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
 
 def _ce_id(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", text, re.ASCII):
-        raise argparse.ArgumentTypeError(f"{printable(text)!r} cannot be a CE's id")
+        raise ValueError(f"{printable(text)!r} cannot be a CE's id")
     return text

@@ -8,7 +8,7 @@ import os
 import re
 
 from gridkit.base.errors import printable
-from gridkit.cli.command import Parser
+from gridkit.cli.full_parser import FullParser
 from gridkit.render.text import table
 
 TYPE_CHECKING = False
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 
-def verb_parsers(subject: str) -> tuple[Parser, dict[str, Parser]]:
+def verb_parsers(subject: str) -> tuple[FullParser, dict[str, FullParser]]:
     """A parser for `gk-admin SUBJECT add|set|remove|list`. An option not given is absent."""
-    parser = Parser(f"gk-admin {subject}")
+    parser = FullParser(f"gk-admin {subject}")
     verbs = parser.add_subparsers(dest="verb", required=True, prog=parser.prog)
     parsers = {
         verb: verbs.add_parser(verb, argument_default=argparse.SUPPRESS)
@@ -40,7 +40,7 @@ def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
 def name(text: str) -> str:
     """An argument type for the names that go into paths, and into authorized_keys."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text, re.ASCII):
-        raise argparse.ArgumentTypeError(
+        raise ValueError(
             f"{printable(text)!r} cannot be a name; use up to 64 letters, digits, '.', '_' and '-'"
         )
     return text
@@ -49,20 +49,13 @@ def name(text: str) -> str:
 def program(text: str) -> str:
     """An argument type for a program, which stays where it is."""
     if not text.isprintable() or not os.path.isfile(text) or not os.access(text, os.X_OK):
-        raise argparse.ArgumentTypeError(f"{printable(text)} is not an executable file")
+        raise ValueError(f"{printable(text)} is not an executable file")
     return os.path.abspath(text)
 
 
 def or_none(convert: Callable[[str], T]) -> Callable[[str], T | None]:
     """An argument type that also takes the word none."""
-
-    def optional(text: str) -> T | None:
-        try:
-            return None if text.lower() == "none" else convert(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return optional
+    return lambda text: None if text.lower() == "none" else convert(text)
 
 
 def show(records: Sequence[Mapping[str, object]], *, as_json: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import pwd
 import re
@@ -13,7 +12,9 @@ from gridkit.base.processes import sibling_command
 from gridkit.base.text import read_text
 from gridkit.base.units import parse_size
 from gridkit.cli.admin.common import given, name, or_none, show, verb_parsers
-from gridkit.cli.command import Parser, say, whole_number
+from gridkit.cli.command import whole_number
+from gridkit.cli.full_parser import FullParser
+from gridkit.cli.running import say
 from gridkit.flow.site import Site
 from gridkit.shell import keys
 from gridkit.state import registry
@@ -115,7 +116,7 @@ def _listed(store: Store, scientist: Scientist) -> dict[str, object]:
 
 
 def _grant(subject: str, argv: list[str]) -> None:
-    parser = Parser(f"gk-admin {subject}")
+    parser = FullParser(f"gk-admin {subject}")
     parser.add_argument("nick", metavar="NICK")
     parser.add_argument("subproject", metavar="SUBPROJECT")
     options = parser.parse_args(argv)
@@ -129,7 +130,7 @@ def _grant(subject: str, argv: list[str]) -> None:
 
 
 def _authorized_keys(subject: str, argv: list[str]) -> None:
-    parser = Parser(f"gk-admin {subject}", "Print the scientists' lines for authorized_keys.")
+    parser = FullParser(f"gk-admin {subject}", "Print the scientists' lines for authorized_keys.")
     parser.add_argument(
         "--install",
         metavar="FILE",
@@ -172,7 +173,7 @@ def check_authorized_keys(site: Site) -> Iterator[Finding]:
 
 def _vo(text: str) -> str:
     if not re.fullmatch(r"[\w.-]+|(/[\w.=-]+)+", text, re.ASCII):
-        raise argparse.ArgumentTypeError(f"{printable(text)!r} is neither a VO nor an FQAN")
+        raise ValueError(f"{printable(text)!r} is neither a VO nor an FQAN")
     return text
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, did_you_mean
+from gridkit.base.units import parse_duration
 from gridkit.cli.admin.common import given, name, or_none, program, show, verb_parsers
-from gridkit.cli.command import seconds, whole_number
+from gridkit.cli.command import whole_number
 from gridkit.flow.site import Site
 from gridkit.state import jobs, registry
 from gridkit.state.registry import Subproject
@@ -27,7 +28,9 @@ def _subproject(subject: str, argv: list[str]) -> None:
         count, hook = whole_number(1, LARGEST_MAX), or_none(program)
         each.add_argument("--min", metavar="N", type=count, help="refill below this many unsent")
         each.add_argument("--max", metavar="N", type=count, help="refill up to this many")
-        each.add_argument("--timeout", metavar="TIME", type=seconds, help="for a script or hook")
+        each.add_argument(
+            "--timeout", metavar="TIME", type=parse_duration, help="for a script or hook"
+        )
         each.add_argument("--verifier", metavar="PATH", type=hook, help="may reject a result")
         each.add_argument("--assimilator", metavar="PATH", type=hook, help="takes each result on")
     options = parser.parse_args(argv)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
-from gridkit.cli.command import Parser, seconds
+from gridkit.base.units import parse_duration
+from gridkit.cli.full_parser import FullParser
 from gridkit.flow import upkeep
 from gridkit.flow.site import Site
 
 
 def main(subject: str, argv: list[str]) -> int:
-    parser = Parser(f"gk-admin {subject}")
+    parser = FullParser(f"gk-admin {subject}")
     return {"check": _check, "backup": _backup, "purge": _purge}[subject](parser, argv)
 
 
-def _check(parser: Parser, argv: list[str]) -> int:
+def _check(parser: FullParser, argv: list[str]) -> int:
     parser.parse_args(argv)
     from gridkit.cli.admin.scientists import check_authorized_keys
     from gridkit.flow.health import check_set_up
@@ -26,14 +27,14 @@ def _check(parser: Parser, argv: list[str]) -> int:
     return status
 
 
-def _backup(parser: Parser, argv: list[str]) -> int:
+def _backup(parser: FullParser, argv: list[str]) -> int:
     parser.add_argument("folder", metavar="DIR", help="a new folder; it can serve as GRIDKIT_HOME")
     folder = parser.parse_args(argv).folder
     upkeep.backup(Site(), folder)
     return EXIT_OK
 
 
-def _purge(parser: Parser, argv: list[str]) -> int:
+def _purge(parser: FullParser, argv: list[str]) -> int:
     parser.add_argument(
         "--older-than", metavar="TIME", type=_age, required=True, help="since the job ended, as 30d"
     )
@@ -46,7 +47,5 @@ def _purge(parser: Parser, argv: list[str]) -> int:
 
 def _age(text: str) -> int:
     if text.isdigit() and int(text):
-        from argparse import ArgumentTypeError
-
-        raise ArgumentTypeError(f"give a unit, as in {text}d")  # days to some, seconds to others
-    return seconds(text)
+        raise ValueError(f"give a unit, as in {text}d")  # days to some, seconds to others
+    return parse_duration(text)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_NO, GridError
-from gridkit.cli.command import say
 from gridkit.cli.edg.common import (
     add_job_ids,
     add_output,
@@ -15,6 +14,7 @@ from gridkit.cli.edg.common import (
     write_answer,
 )
 from gridkit.cli.job_commands import Answers
+from gridkit.cli.running import say
 from gridkit.cli.status import statuses
 from gridkit.client.address import edg_id
 from gridkit.render.edg import banner

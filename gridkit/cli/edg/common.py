@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
 import sys
@@ -11,13 +10,15 @@ import time
 from gridkit.base.errors import BadInput, GridError
 from gridkit.base.waiting import readable
 from gridkit.cli.brokers import Brokers, add_broker_option
-from gridkit.cli.command import Parser, say
+from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import ids_in_file, read_ids
+from gridkit.cli.running import say
 from gridkit.client.configuration import Configuration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from types import SimpleNamespace
 
 ID_FILE_HEADING = "###Submitted Job Ids###"
 
@@ -60,7 +61,7 @@ def add_period(parser: Parser) -> None:
     parser.add_argument("--to", dest="until", metavar="TIME", type=_moment, default=2**62)
 
 
-def open_brokers(options: argparse.Namespace) -> Brokers:
+def open_brokers(options: SimpleNamespace) -> Brokers:
     brokers = Brokers(options.broker, Configuration(options.config, options.config_vo, options.vo))
     note = f"brokers: {' '.join(brokers.addresses)}"
     if options.debug:
@@ -71,13 +72,13 @@ def open_brokers(options: argparse.Namespace) -> Brokers:
     return brokers
 
 
-def wants_all(options: argparse.Namespace) -> bool:
+def wants_all(options: SimpleNamespace) -> bool:
     if options.all and (options.input or options.ids):
         raise BadInput("--all goes with neither job ids nor -i FILE")
     return bool(options.all)
 
 
-def job_ids(options: argparse.Namespace) -> list[str]:
+def job_ids(options: SimpleNamespace) -> list[str]:
     if bool(options.input) == bool(options.ids):
         raise BadInput("give either job ids or -i FILE")
     if options.ids:
@@ -88,7 +89,7 @@ def job_ids(options: argparse.Namespace) -> list[str]:
     return choose(ids, options)
 
 
-def choose(items: list[str], options: argparse.Namespace) -> list[str]:
+def choose(items: list[str], options: SimpleNamespace) -> list[str]:
     if len(items) == 1:
         return items
     menu = "".join(f"{number:<3}: {item}\n" for number, item in enumerate(items, 1))
@@ -106,7 +107,7 @@ def choose(items: list[str], options: argparse.Namespace) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def ask(question: str, options: argparse.Namespace) -> str:
+def ask(question: str, options: SimpleNamespace) -> str:
     """The answer in lower case, or "" for the default when nobody is there to give one."""
     if options.noint or not (sys.stdin.isatty() or readable([sys.stdin.fileno()], 0)):
         return ""
@@ -142,6 +143,4 @@ def _moment(text: str) -> float:
         written = f"{year} {month or now.tm_mon} {day or now.tm_mday} {hour} {minute}"
         return time.mktime(time.strptime(written, "%Y %m %d %H %M"))
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a time, [MM:DD:]hh:mm[:[CC]YY]"
-        ) from None
+        raise ValueError(f"{text!r} is not a time, [MM:DD:]hh:mm[:[CC]YY]") from None

@@ -9,10 +9,10 @@ import os
 from gridkit.base.errors import EXIT_NO, EXIT_TRY_LATER, BadInput, printable
 from gridkit.base.files import remove_file
 from gridkit.bundle.records import STREAMS
-from gridkit.cli.command import say
 from gridkit.cli.edg.common import add_job_ids, edg_parser, job_ids, open_brokers, write_answer
 from gridkit.cli.job_commands import Answers
 from gridkit.cli.output import fetch
+from gridkit.cli.running import say
 from gridkit.cli.status import statuses
 from gridkit.client.address import edg_id, split_id
 from gridkit.render.edg import banner, node_name, state_of

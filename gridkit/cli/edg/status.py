@@ -22,8 +22,8 @@ def main(argv: list[str]) -> int:
     parser = edg_parser("status", "Show how jobs stand.")
     parser.add_argument("--all", action="store_true", help="all your jobs")
     state = {"metavar": "STATE", "type": str.capitalize, "choices": STATES, "action": "append"}
-    parser.add_argument("-s", "--status", help="only jobs in this state", **state)  # type: ignore[arg-type]
-    parser.add_argument("-e", "--exclude", help="no jobs in this state", **state)  # type: ignore[arg-type]
+    parser.add_argument("-s", "--status", help="only jobs in this state", **state)
+    parser.add_argument("-e", "--exclude", help="no jobs in this state", **state)
     parser.add_argument("--nonodes", action="store_true", help="leave out the nodes")
     add_period(parser)
     add_output(parser)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
 import time
@@ -81,7 +80,7 @@ def _ces_in(path: str) -> list[str]:
 def _expiry(text: str) -> int:
     found = re.fullmatch(r"(\d{1,6}):([0-5]\d)", text, re.ASCII)
     if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is not hh:mm")
+        raise ValueError(f"{text!r} is not hh:mm")
     if not int(found[1]) + int(found[2]):
-        raise argparse.ArgumentTypeError("must be at least 0:01")
+        raise ValueError("must be at least 0:01")
     return int(time.time()) + int(found[1]) * 3600 + int(found[2]) * 60
