@@ -20,9 +20,9 @@ VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gridkit/__init__.py)
 unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 
 SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk packages boinc)
-# One pytest for each part, the longest first. The last has all that the others leave.
-TEST_FOLDERS = tests/flow tests/node tests/client tests/shell
-TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS) rest)
+# One pytest for each part, the longest first. "rest" has all that the others leave.
+TEST_FOLDERS = tests/campaigns tests/flow tests/node tests/client tests/shell
+TEST_PARTS = $(addprefix part-,rest $(TEST_FOLDERS))
 
 .PHONY: test $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
 
