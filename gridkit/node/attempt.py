@@ -70,7 +70,7 @@ class Attempt:
                     self._run_steps()
                 except _Ended as ended:
                     self._fail(ended)
-                self._sandbox.check_inputs()
+                self._sandbox.check_inputs(self._limits.elapsed())
                 self._keep_results()
             finally:
                 self._streams.close()

@@ -6,11 +6,21 @@ import glob
 import os
 import shutil
 import stat
+from itertools import islice
 
 from gridkit.base.files import is_shallow, remove_tree
 from gridkit.bundle.records import STREAMS, Manifest, Task
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 BROKER_INFO = ".BrokerInfo"
+
+# So many files of a shared folder are looked at, which costs a workunit a few parts in a hundred.
+_CHECKED_ALWAYS = 200
+_CHECKED_A_SECOND = 10_000
+_BYTECODE = "__pycache__"  # Python leaves it beside any module that it imports
 
 
 class SpoiledInput(Exception):
@@ -30,7 +40,7 @@ class Sandbox:
         self._spare = f"{os.path.dirname(path)}/spare"
         self._broker_info = ""
         self._shared_inputs: list[str] = []
-        self._given: dict[str, float] = {}  # each input's modification time
+        self._given: dict[str, set[float]] = {}  # the modification times in each input
 
     def enter(self, task: Task, broker_info: str) -> None:
         self._broker_info = broker_info
@@ -50,25 +60,25 @@ class Sandbox:
             else:
                 raise MissingInput(name)
             if not task.in_waves:  # a wave hands on all that it got
-                self._given[name] = os.stat(name).st_mtime
+                self._given[name] = set(_times_in(name))
         for relative in task.inputs:
             name = os.path.basename(relative)
             if task.carried and os.path.lexists(name):
                 continue
             source = f"{self._manifest.input_folder}/{relative}"
-            self._given[name] = self._manifest.input_stamp
+            self._given[name] = {self._manifest.input_stamp}
             # An input that only this workunit uses is stored writable, and is its own to change.
-            if self._unspoiled(source).st_mode & stat.S_IWUSR:
+            if self._is_writable(source):
                 _copy(source, name)
-                self._unspoiled(source)  # it may be shared, and being changed
+                self._check_unspoiled(source)  # it may be shared, and being changed
             else:
                 os.symlink(source, name)
                 self._shared_inputs.append(source)
 
-    def check_inputs(self) -> None:
+    def check_inputs(self, seconds_run: float) -> None:
         """Permissions do not stop root, or an owner who changes them."""
         for source in self._shared_inputs:
-            self._unspoiled(source)
+            self._check_unspoiled(source, _CHECKED_ALWAYS + int(_CHECKED_A_SECOND * seconds_run))
 
     def leave(self) -> None:
         """The emptied folder serves the next workunit, for a third of what a new one costs."""
@@ -150,7 +160,9 @@ class Sandbox:
 
     def _is_untouched_input(self, path: str) -> bool:
         try:
-            return path in self._given and os.stat(path).st_mtime == self._given[path]
+            if os.path.islink(path):
+                return os.readlink(path) in self._shared_inputs
+            return path in self._given and self._given[path].issuperset(_times_in(path))
         except OSError:
             return False
 
@@ -170,14 +182,37 @@ class Sandbox:
         self._kept.add(name)
         return f"{self._results}/{name}"
 
-    def _unspoiled(self, source: str) -> os.stat_result:
+    def _is_writable(self, source: str) -> bool:
+        self._check_unspoiled(source)
+        return bool(os.stat(source).st_mode & stat.S_IWUSR)
+
+    def _check_unspoiled(self, source: str, most_files: int = 1) -> None:
         try:
-            found = os.stat(source)
+            times = set(islice(_times_in(source), most_files))
         except FileNotFoundError:
             raise SpoiledInput(os.path.basename(source)) from None
-        if found.st_mtime != self._manifest.input_stamp:
+        if times - {self._manifest.input_stamp}:
             raise SpoiledInput(os.path.basename(source))
-        return found
+
+
+def _times_in(path: str) -> Iterator[float]:
+    """When a file was changed, or a folder and each thing in it, the nearest first."""
+    folders = []
+
+    def times_of(each: str) -> Iterator[float]:
+        found = os.lstat(each)
+        if stat.S_ISDIR(found.st_mode):
+            folders.append(each)
+            if os.path.isdir(f"{each}/{_BYTECODE}"):
+                return
+        yield found.st_mtime
+
+    yield from times_of(path)
+    for folder in folders:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name != _BYTECODE:
+                    yield from times_of(entry.path)
 
 
 def _copy(source: str, name: str) -> None:
