@@ -27,10 +27,13 @@ _HEAVIEST_BUNDLE = 16 << 20
 
 def bundle_size(job: JobRow, plan: Plan, element: Element, horizon: float) -> int:
     """`horizon` is the time until a dispatcher looks again, if it does not stay."""
-    pace, slots = element.backend.pace(), element.slots
+    pace, limit = element.backend.pace(), plan.job.max_running
     if not pace.serial:
-        limit = plan.job.max_running
         return min(pace.largest, limit - job.sent) if limit else pace.largest
+    if limit and horizon:
+        # Nothing can be queued behind it. Its patience hands back what is too much.
+        return max(1, min(-(-(job.ready + job.sent) // limit), pace.largest))
+    slots = element.slots
     waiting = job.unfinished - job.sent
     # Bundles shrink towards the end of a job, so that its slots all finish together.
     spread = -(-waiting // (2 * slots))
@@ -106,7 +109,9 @@ def pack(
         variables=_variables(job, plan, units[0], element),
         input_folder=folder.files,
         input_stamp=plan.job.input_stamp,
-        patience=max(horizon, 3 * element.backend.pace().seconds),
+        patience=max(
+            horizon * (3 if plan.job.max_running else 1), 3 * element.backend.pace().seconds
+        ),
         expected_seconds=job.mean_seconds,
         job_folder=folder.path,
         bells=site.layout.bells,

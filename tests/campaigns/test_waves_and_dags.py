@@ -139,3 +139,12 @@ def test_max_running_limits_a_job(gk, tmp_path):
         )
     )
     assert drain().stderr == ""
+
+
+def test_one_pass_from_cron_gives_a_limited_job_work_until_the_next(gk):
+    job = submit(shell_job("true", "Parameters = 30; MaxRunning = 1;"))
+    gk("gk-feed", "--once")
+    gk("gk-dispatch", "--once")
+    wait_until(lambda: status(job)["counts"]["unsent"] == 0)
+    drain()
+    assert status(job)["counts"]["done"] == 30
