@@ -131,7 +131,7 @@ def remove_tree(path: str) -> None:
                 current = nearer
             pending.append((current, True))
             pending += [(f"{current}/{name}", False) for name in os.listdir(current)]
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             pass
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping
+from functools import partial
 
 from gridkit.base.errors import BadInput
 from gridkit.classad.lexer import LEAVES
@@ -11,7 +12,7 @@ from gridkit.classad.values import UNDEFINED, AbsTime, RelTime, fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
 
     from gridkit.classad.lexer import Span
     from gridkit.classad.parser import Entries
@@ -102,6 +103,24 @@ class ClassAd(MutableMapping[str, Expr]):
         """An error to raise about an attribute, with its file, line and column if it has any."""
         place = self._place(name)
         return place[0].error(cause, place[1]) if place else BadInput(cause)
+
+    def repeats(self) -> Iterator[tuple[str, bool, Callable[[str], BadInput]]]:
+        """Each name that its text sets again, in it or in an ad within it.
+
+        With it come whether the value is an ad, and a maker of errors at that place.
+        """
+        scopes: list[set[str]] = [set()]
+        for span in self._sources:
+            tokens = span.tokens()
+            for at, token in enumerate(tokens):
+                if token == "[":
+                    scopes.append(set())
+                elif token == "]":
+                    scopes.pop()
+                elif token == "=" and type(name := LEAVES[tokens[at - 1]]) is Reference:
+                    if name.key in scopes[-1]:
+                        yield name.name, tokens[at + 1] == "[", partial(span.error_at_token, at - 1)
+                    scopes[-1].add(name.key)
 
     def _place(self, name: str) -> tuple[Span, int] | None:
         key = fold_case(name)

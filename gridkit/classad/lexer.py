@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from functools import cache
+from itertools import islice
 
 from gridkit.base.errors import SourceError
 from gridkit.classad.limits import LimitExceeded
@@ -106,6 +107,9 @@ class Span:
 
     def error(self, cause: str, offset: int, kind: type[SourceError] = SourceError) -> SourceError:
         return kind(cause, self.filename, self.text, offset, self.first_line)
+
+    def error_at_token(self, index: int, cause: str) -> SourceError:
+        return self.error(cause, next(islice(self.places(), index, None))[0])
 
     def _pattern(self) -> re.Pattern[str]:
         return _line_form_pattern() if self.line_form else _TOKEN

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import random
 import sys
 from functools import cache
@@ -12,7 +13,7 @@ from gridkit.base.text import display_name, read_text
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
 from gridkit.broker.stream import read_job_batches
-from gridkit.classad import MAX_AD_SIZE, LimitExceeded, parse_ad
+from gridkit.classad import MAX_AD_SIZE, LimitExceeded
 from gridkit.cli.command import Parser
 from gridkit.cli.resources import open_resources
 from gridkit.cli.running import say
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from gridkit.client.matching import RemoteMatcher
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
+_VARYING = frozenset(("parameters", "parameterfile", "parametertable"))
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> int:
     # Ads and terms are millions of small objects in no cycles, which the collector would only walk.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     random.seed(args.seed)  # for random() in a job
-    files = {path: parse_ad(read_text(path, MAX_AD_SIZE), path) for path in args.jdl if path != "-"}
+    files = {path: _read(path) for path in args.jdl if path != "-"}
     report = _Report(_matcher(args), args)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
@@ -65,6 +67,19 @@ def _parse_arguments(argv: list[str]) -> SimpleNamespace:
     if [args.resources, args.catalogue, *args.jdl].count("-") > 1:
         parser.error("standard input can be read only once")
     return args
+
+
+def _read(path: str) -> ClassAd:
+    from gridkit.jobs.jobfile import read_job
+
+    return read_job(read_text(path, MAX_AD_SIZE), path).ad
+
+
+def _first_workunit(job: ClassAd, path: str) -> ClassAd:
+    from gridkit.jobs.attributes import Attributes
+    from gridkit.jobs.sources import first_workunit
+
+    return first_workunit(Attributes(job), os.path.dirname(path))
 
 
 def _matcher(args: SimpleNamespace) -> Matcher | RemoteMatcher:
@@ -113,10 +128,8 @@ class _Report:
             for job in jobs:
                 self.jobs += 1
                 refuse_unlistable(job)
-                if "parameters" in job.entries:
-                    from gridkit.jobs.sources import first_workunit
-
-                    job = first_workunit(job)
+                if not _VARYING.isdisjoint(job.entries):
+                    job = _first_workunit(job, path)
                 try:
                     self.unmatched += not answer(job, path)
                 except LimitExceeded as error:

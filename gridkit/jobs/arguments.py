@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^'"\\]+""", re.DOTALL)
 _UNQUOTED_SYNTAX = re.compile(r"[|&;<>()$`*?\[]|(?<!\S)[#~]")
+_NOTHING = "${0:+}"  # before a value, so that 2>log or ~ana is not a descriptor or a home
 _ONLY_WORDS = re.compile(r"[ !#-&(-\[\]-~]*").fullmatch
 
 
@@ -27,7 +28,6 @@ class CommandLine:
         if "\n" in text:  # a long line that was wrapped, not a second command
             split_words(text)
             text = "".join(map(_unwrapped, _PIECE.findall(text)))
-        self._text = text
         self._placeholders = placeholders
         self._words = split_words(text)
         self._pieces: list[str] = _PIECE.findall(text)
@@ -35,6 +35,12 @@ class CommandLine:
         self._needs_shell = may_use_shell and any(
             _holds_syntax(placeholders.fill(piece, blanks)) for piece in self._pieces
         )
+        self._guard = "" if set(text).isdisjoint("<>~") else _NOTHING
+        if self._needs_shell:
+            self._pieces = [
+                piece if piece[0] == "'" else placeholders.set_apart(piece, "\\$")
+                for piece in self._pieces
+            ]
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
         """With `split_values`, a value with spaces in it is several arguments unless quoted."""
@@ -42,7 +48,8 @@ class CommandLine:
         plain = all(map(is_plain, values))
         if self._needs_shell:
             if plain:
-                return ["/bin/sh", "-c", f"{shlex.quote(program)} {fill(self._text, values)}"]
+                text = self._filled([self._guard + value for value in values], values, values)
+                return ["/bin/sh", "-c", f"{shlex.quote(program)} {text}"]
             # The values reach the shell as its own arguments, which it never parses.
             names = [f"${{{at}}}" for at, _ in enumerate(values, 1)]
             quoted = [f'"{name}"' for name in names]
@@ -59,7 +66,9 @@ class CommandLine:
         )
         return [program, *shlex.split(text)]
 
-    def _filled(self, bare: list[str], in_single: list[str], in_double: list[str]) -> str:
+    def _filled(
+        self, bare: Sequence[str], in_single: Sequence[str], in_double: Sequence[str]
+    ) -> str:
         by_quote = {"'": in_single, '"': in_double}
         fill = self._placeholders.fill
         return "".join(fill(piece, by_quote.get(piece[0], bare)) for piece in self._pieces)

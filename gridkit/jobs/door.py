@@ -185,7 +185,9 @@ class Door:
             self._warnings += support.review(attributes, inherited=whole.ad)
             make_entries_local(attributes, self._sandbox)
             plan = Plan(job, attributes.ad, attributes.error)
-            Staging(attributes, plan, self._sandbox, installed.apps).add_node(node.folder)
+            staging = Staging(attributes, plan, self._sandbox, installed.apps)
+            staging.add_node(node.folder)
+            self._warnings += staging.warnings
         job.source, job.total = NODES, len(nodes)
         job.nodes = [
             {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}

@@ -29,7 +29,15 @@ def _number(value: str) -> int:
 
 
 def _list(value: str) -> list[str]:
-    return [each.strip() for each in _text(value).split(",")]
+    """Also as JDL has it: each entry in quotes, and all in braces."""
+    text = re.sub(r"""^\{\s*(["'].*["'])\s*\}$""", r"\1", _text(value))
+    return [_text(each.strip()) for each in re.split("[,;]", text)]
+
+
+def _words(value: str) -> str:
+    """Quotes inside the value are the shell's, and so is a # or a \\; at its end."""
+    text = re.sub(r"(?<!\\);$", "", value).rstrip()
+    return text[1:-1] if re.fullmatch(r'"[^"]*"', text) else text
 
 
 def _flag(value: str) -> bool:
@@ -51,7 +59,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "rank": ("Rank", None),
     "vo": ("VirtualOrganisation", _text),
     "app": ("Executable", _text),
-    "arguments": ("Arguments", str),
+    "arguments": ("Arguments", _words),
     "lines": ("ParameterFile", _text),
     "table": ("ParameterTable", _text),
     "inputs": ("InputSandbox", _list),

@@ -32,6 +32,17 @@ class Placeholders:
             return text.replace(self.tokens[0], values[0])
         return self._pattern.sub(lambda found: values[self._place[found[0]]], text)
 
+    def set_apart(self, text: str, dollar: str) -> str:
+        """Keep a $ or $NAME from running on into a value. `dollar` is how to write a plain one."""
+
+        def closed(found: re.Match[str]) -> str:
+            return found[0] if found[1] is None else f"${{{found[1]}}}" if found[1] else dollar
+
+        if "$" not in text:
+            return text
+        pattern = rf"\$\$|\\\$|\$(|[A-Za-z_]\w*?)(?={self._pattern.pattern})"
+        return re.sub(pattern, closed, text)
+
     def fill_ad(self, ad: ClassAd, values: Sequence[str], names: Collection[str]) -> ClassAd:
         """A copy of the ad, with the named attributes filled in."""
 

@@ -206,7 +206,8 @@ class Plan:
     def _expandable(self, texts: list[str], values: Sequence[str]) -> list[str]:
         """For texts in which the runner expands $NAME."""
         values = [value.replace("$", "$$") for value in values]
-        return [self.placeholders.fill(text, values) for text in texts]
+        placeholders = self.placeholders
+        return [placeholders.fill(placeholders.set_apart(text, "$$"), values) for text in texts]
 
     def _add_inputs(
         self,
@@ -253,7 +254,7 @@ class Plan:
     ) -> None:
         said = read_line(line)
         if said.app:
-            task["app"], task["command"] = said.app, [self._app_path(said.app, apps)]
+            task["app"], task["command"][0] = said.app, self._app_path(said.app, apps)
         if not self.job.own_executables:
             # A script may pass on what it reads in the scientist's files.
             confinement.check_arguments(word.replace(f"{folder}/", "./") for word in said.args)

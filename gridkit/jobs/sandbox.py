@@ -30,6 +30,7 @@ class Sandbox:
         self.located: dict[str, str] = {}  # as `sources`, for the files that the door itself reads
         self._unclaimed: dict[str, None] = {}
         self._sent: dict[str, str] = {}
+        self._stands_for: dict[str, str] = {}  # the one entry that each sent file replaces
         for path in sent:
             name = os.path.basename(os.path.abspath(path))
             if not os.path.exists(path) or not name:
@@ -50,6 +51,12 @@ class Sandbox:
         """Each match as the entry would name it, and where it is."""
         name = os.path.basename(os.path.normpath(path))
         if name in self._sent:
+            first = self._stands_for.setdefault(name, path)
+            if first != path and os.path.abspath(first) != os.path.abspath(path):
+                raise BadInput(
+                    f"the file {name} that is sent could stand for {printable(first)} or for "
+                    f"{printable(path)}; leave it out, and let each be found by its own path"
+                )
             return [(path, self._sent[name])]
         for folder in (*self.folders, *also_in):
             found = self._matches_in(folder, path, pattern)
@@ -61,6 +68,11 @@ class Sandbox:
             names = matching(self._sent, os.path.basename(pattern))
             return [(os.path.join(os.path.dirname(path), each), self._sent[each]) for each in names]
         return []
+
+    def hides(self, source: str, folder: str, path: str) -> bool:
+        """Whether `path` in that folder is another file than the one that was found for it."""
+        others = self._matches_in(folder, path, inputs.escape_wildcards(path))
+        return any(not os.path.samefile(source, other) for _, other in others)
 
     def add(self, path: str, source: str, *, shared: bool) -> None:
         stored = inputs.stored_path(path)

@@ -7,7 +7,7 @@ import re
 
 from gridkit.base.errors import BadInput, did_you_mean
 from gridkit.classad import ClassAd, Expr, evaluate, rewrite, unparse
-from gridkit.classad.tree import List, Literal, Reference
+from gridkit.classad.tree import Binary, List, Literal, Reference
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job, new_job
 from gridkit.jobs.placeholders import PARAM, Placeholders, rename, text_of
@@ -49,11 +49,27 @@ def settle_source(
     return ()
 
 
-def first_workunit(ad: ClassAd) -> ClassAd:
-    """A parametric job's ad with its first value filled in, to stand for the job in a match."""
-    job, placeholders = new_job(), Placeholders([PARAM])
-    rows = _parametric(job, Attributes(ad.copy(), ad.error_at))
+def first_workunit(attributes: Attributes, folder: str | None) -> ClassAd:
+    """The ad with its first values filled in, to stand for the job in a match.
+
+    `folder` is that of the job's file, or None if its submitter's files are out of reach.
+    """
+    job, ad = new_job(), attributes.ad.copy()
+    attributes = Attributes(ad, attributes.error)
+    name = next((name for name in _SOURCES if name in attributes), "Script")
+    if name == "Script":
+        return ad
+    if name == "Parameters":
+        rows = _parametric(job, attributes)
+    elif folder is None:
+        raise attributes.error(name, f"the rows of a {name} are not here; use gk-match --broker")
+    else:
+        from gridkit.jobs.sandbox import Sandbox
+
+        rows = _sweep(job, attributes, Sandbox(["", folder]), name)
+        del ad[name]
     values = next((values for _, values in rows), None) or [str(job.start)]
+    placeholders = Placeholders(job.placeholders)
     return placeholders.fill_ad(ad, values, placeholders.dependents(ad))
 
 
@@ -89,7 +105,8 @@ def _parameter(item: Expr, attributes: Attributes) -> str:
     if type(item) is Literal and item.spelling:
         return item.spelling
     value = text_of(item) if type(item) is Reference else evaluate(item, attributes.ad)
-    if type(value) not in (str, int, float) or "\0" in str(value):
+    is_a_date = type(item) is Binary and item.op in ("-", "/")
+    if type(value) not in (str, int, float) or "\0" in str(value) or is_a_date:
         cause = f"Parameters takes strings, numbers and bare words, not {unparse(item)[:60]}"
         cause += "; put it in double quotes"
         raise attributes.error("Parameters", cause)

@@ -65,6 +65,7 @@ class Staging:
         self._plan = plan
         self._sandbox = sandbox
         self._apps = apps
+        self.warnings: list[str] = []
         self._common: dict[tuple[str, str], list[str]] = {}
         varying = plan.placeholders.dependents(attributes.ad)
         self.files_vary = "inputsandbox" in varying
@@ -102,6 +103,8 @@ class Staging:
                 self._note_landing(landed, entry)
                 continue
             for _, source in self._find(entry, entry, [] if folder is None else [folder]):
+                if folder and sandbox.hides(source, folder, entry):
+                    self.warnings.append(f"{source} is used, not the one in {folder}")
                 sandbox.add(sandbox.entry_for(source), source, shared=False)
                 self._note_landing(landed, sandbox.entry_for(source))
         self._attributes.ad["InputSandbox"] = list(landed.values())

@@ -5,6 +5,8 @@ It is refused where data would go missing or the job would run wrongly, and else
 
 from __future__ import annotations
 
+from itertools import islice
+
 from gridkit.base.errors import near_miss
 from gridkit.classad import walk
 from gridkit.classad.tree import Reference, Select
@@ -88,7 +90,8 @@ def review(attributes: Attributes, inherited: Collection[str] = ()) -> list[str]
         for name, needed in _COMPANIONS.items()
         if name in attributes and needed not in attributes
     ]
-    return warnings + _destinations(attributes) + _misspellings(attributes, inherited)
+    warnings += _repeats(attributes) + _destinations(attributes)
+    return warnings + _misspellings(attributes, inherited)
 
 
 def review_levels(whole: Attributes, nodes: Sequence[Attributes]) -> list[str]:
@@ -124,6 +127,15 @@ def _refuse_what_cannot_run(attributes: Attributes) -> None:
         raise attributes.error("GPUNumber", f"GPUNumber is not supported: {_REFUSED['GPUModel']}")
     if any(entry.lower().startswith("i2g_mpi_") for entry in attributes.texts("Environment")):
         raise attributes.error("Environment", f"MPI jobs are not supported: {one_node}")
+
+
+def _repeats(attributes: Attributes) -> list[str]:
+    warnings = []
+    for name, is_an_ad, error in islice(attributes.ad.repeats(), 100):
+        if is_an_ad or name.lower() in ("nodes", "dependencies"):
+            raise error(f"{name} is set twice, and the first would be lost")
+        warnings.append(f"{name} is set twice, and only the last counts")
+    return warnings
 
 
 def _destinations(attributes: Attributes) -> list[str]:

@@ -9,6 +9,7 @@ from gridkit.flow.claims import settle_vo
 from gridkit.flow.configuration import shell_limits
 from gridkit.jobs.job import MAX_REMOTE_JOB_FILE
 from gridkit.jobs.jobfile import read_job
+from gridkit.jobs.sources import first_workunit
 from gridkit.render.matches import match_lines
 from gridkit.shell.session import allow_memory, allow_seconds
 
@@ -27,7 +28,9 @@ def list_match(session: Session) -> None:
         attributes.ad["VirtualOrganisation"] = session.options["vo"]
     settle_vo(attributes, session.scientist)
     record = session.service.list_matches(
-        attributes.ad, explain="explain" in session.options, ce=session.options.get("ce")
+        first_workunit(attributes, None),
+        explain="explain" in session.options,
+        ce=session.options.get("ce"),
     )
     signal.alarm(0)
     session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))

@@ -33,6 +33,21 @@ def test_lists_ces_best_first(match):
     assert match("--best", "job.jdl").stdout == "b\n"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'ParameterTable = "t.csv"; VirtualOrganisation = "cms"; Requirements = Free > real("{{n}}");',
+        'ParameterFile = "lines"; VirtualOrganisation = "cms"; Requirements = Free > _PARAM_;',
+        'app=/bin/true\nvo=cms\ntable=t.csv\nrequirements=Free > real("{{n}}")',
+    ],
+)
+def test_a_sweep_or_a_job_file_is_matched_as_the_dispatcher_would(match, text):
+    os.mkdir("sweep")
+    for name, content in (("t.csv", "n\n2.7\n0\n"), ("lines", "2.7\n0\n"), ("job", text)):
+        Path("sweep", name).write_text(content)
+    assert match("sweep/job").stdout == 'c"é\n'
+
+
 def test_no_match_says_why_and_exits_1(match):
     done = match("none.jdl", status=1)
     reason = "no CE meets other.Free > 9; the largest Free is 2.5 among the CEs that meet the rest"

@@ -220,13 +220,41 @@ def test_shared_inputs_are_linked_read_only_and_a_lone_workunits_are_its_own(gk)
     assert lines_in("one/0/stdout") == ["data", "more"]
 
 
-def test_a_workunit_that_changes_a_shared_input_spoils_no_other(gk):
-    write("in.dat", "data\n")
-    body = "chmod u+w in.dat; echo more >> in.dat; cat in.dat"
-    job = shell_job(body, 'InputSandbox = {"job.sh", "in.dat"}; Parameters = 6;')
+@pytest.mark.parametrize("path", ["in.dat", "case/deep/state"])
+def test_a_workunit_that_changes_a_shared_input_spoils_no_other(gk, path):
+    write(path, "data\n")
+    name = path.partition("/")[0]
+    body = f"chmod u+w {path}; echo more >> {path}; cat {path}"
+    job = shell_job(body, f'InputSandbox = {{"job.sh", "{name}"}}; Parameters = 6;')
     errors = gk("gk-run", "--output", "out", job, status=1).stderr
-    assert "the shared input in.dat was changed" in errors
+    assert f"the shared input {name} was changed" in errors
     assert set(tree("out").values()) <= {"data\nmore\n", ""}
+
+
+def test_a_wildcard_brings_back_an_input_folder_only_if_something_in_it_changed(gk):
+    for path in ("case/results/log", "tables/a", "code/lib/m.py"):
+        write(path, "0\n")
+    body = "echo $GRIDKIT_WAVE >> case/results/log; mkdir -p code/lib/__pycache__"
+    more = 'InputSandbox = {"job.sh", "case", "tables", "code"}; Waves = 3;'
+    gk("gk-run", "--output", "out", shell_job(body, more))
+    assert tree("out/0") == {"case/results/log": "0\n1\n2\n3\n", "stdout": "", "stderr": ""}
+
+
+def test_a_value_never_runs_on_into_the_syntax_beside_it(gk):
+    write("n.csv", "n\n0\n1\n2\n")
+    text = """Executable = "/bin/echo"; ParameterTable = "n.csv"; OutputSandbox = "r";
+        Environment = {"P=p", "Q=$P{{n}}${{n}}"};
+        Arguments = "$Q $P{{n}} \\"$P{{n}}\\" $(({{n}}>1)) ${{n}} {{n}}>r";"""
+    gk("gk-run", "--output", "out", write("job.jdl", text))
+    assert [lines_in(f"out/{n}/r") for n in range(3)] == [
+        [f"p{n}${n} p{n} p{n} {int(n > 1)} ${n} {n}"] for n in range(3)
+    ]
+
+
+def test_an_output_folder_that_is_a_file_is_named(gk):
+    gk("gk-run", "--output", "out", shell_job("true"))
+    (job,) = records("gk-status")
+    assert "job.sh" in gk("gk-output", "--dir", "job.sh", job["id"], status=2).stderr
 
 
 def test_outputs_never_follow_a_link_out_and_missing_ones_are_named(gk):

@@ -31,6 +31,43 @@ def test_parameters(tasks, text, values):
     assert [task["variables"]["ParameterValue"] for task in made] == values
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (ECHO + "Parameters = {2024-01-05};", "put it in double quotes"),
+        (ECHO + "Parameters = {1/2};", "put it in double quotes"),
+        (f"Nodes = [a = [{ECHO}]; A = [{ECHO}]];", "job.jdl:2:4: A is set twice"),
+        (
+            f"Nodes = [a = [{ECHO}]; b = [{ECHO}]]; Dependencies = {{{{a, b}}}}; Dependencies = {{}};",
+            "Dependencies is set twice",
+        ),
+    ],
+)
+def test_what_would_be_silently_lost_is_refused(door, text, message):
+    with pytest.raises(BadInput, match=message):
+        door(text)
+
+
+def test_a_repeated_name_and_a_hidden_file_draw_warnings(door):
+    (warning,) = door(
+        ECHO + 'OutputSandbox = "a"; X = {1}[0]; outputsandbox = X ? "b" : "";'
+    ).warnings
+    assert warning == "outputsandbox is set twice, and only the last counts"
+    write("n/job.jdl", ECHO + 'InputSandbox = "in";')
+    write("n/in", "own")
+    assert door('Nodes = {[File = "n/job.jdl"]};').warnings == []
+    write("in", "other")
+    assert door('Nodes = {[File = "n/job.jdl"]};').warnings == ["in is used, not the one in n"]
+
+
+def test_a_file_that_is_sent_stands_for_one_entry_only(door):
+    for folder in ("d1", "d2"):
+        write(f"{folder}/in", folder)
+    text = ECHO + 'InputSandbox = "_PARAM_"; Parameters = {"d1/in", "d2/in"};'
+    with pytest.raises(BadInput, match="could stand for d1/in or for d2/in"):
+        door(text, "d1/in")
+
+
 def test_computed_attributes_see_the_parameter(tasks):
     made = tasks(ECHO + 'Parameters = 3; Seed = _PARAM_ * 10; Arguments = strcat("-s ", Seed);')
     assert [task["command"][1:] for task in made] == [["-s", "0"], ["-s", "10"], ["-s", "20"]]
@@ -254,7 +291,7 @@ def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(door, monkeypa
         "cannot be fetched",
         "are not supported",
         "is not in InputSandbox",
-        "there is no node nodeC",
+        "nodeB is set twice",
         "no Parameters",
         "needs a DataAccessProtocol",
         "has no Executable",

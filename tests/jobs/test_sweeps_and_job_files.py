@@ -114,6 +114,28 @@ def test_bad_job_files(door, text, message):
     assert message in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arguments=-n 'a b'\noutputs=x, y z",
+        'arguments = "-n \'a b\'";\noutputs = "x", "y z";',
+        'arguments=-n "a b" ;\noutputs={"x","y z"}',
+        "arguments=-n a\\ b;\noutputs=x; y z # both",
+        'arguments=-n a\\ b\noutputs="x, y z"',
+    ],
+)
+def test_arguments_and_lists_in_a_job_file_as_people_type_them(tasks, text):
+    (task,) = tasks(f"app=/bin/echo\n{text}")
+    assert (task["command"][1:], task["outputs"]) == (["-n", "a b"], ["x", "y z"])
+
+
+def test_a_line_that_names_its_app_still_gets_the_jobs_arguments(gk):
+    install(maker="""echo '{"app": "app", "args": ["own"]}'""")
+    job = submit(write("job.txt", "proyecto=lab\nscript=make\nnwus=1\narguments=common"))
+    drain()
+    assert stdout_of(job) == "common own\n"
+
+
 def test_the_quick_check_of_a_script_line_agrees_with_splitting_it():
     rng = random.Random(2)
     for _ in range(3000):

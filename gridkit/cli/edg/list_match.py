@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gridkit.base.errors import EXIT_NO, EXIT_OK
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
@@ -20,7 +22,7 @@ def main(argv: list[str]) -> int:
     brokers = open_brokers(options)
     attributes = read_job(read_text(options.jdl, MAX_AD_SIZE), display_name(options.jdl))
     brokers.amend(attributes)
-    ad = first_workunit(attributes.ad) if "Parameters" in attributes else attributes.ad
+    ad = first_workunit(attributes, os.path.dirname(options.jdl))
     record = brokers.first_answer(lambda to: to.list_matches(ad))
     write_answer(match_banner(record, ranks=options.rank), options.output)
     return EXIT_OK if record["matches"] else EXIT_NO
