@@ -7,15 +7,16 @@ import shutil
 import time
 
 from gridkit.base.errors import BadInput
-from gridkit.base.files import list_folder, remove_tree, sync, sync_all
+from gridkit.base.files import list_folder, remove_file, remove_tree, sync, sync_all
 from gridkit.base.locks import Lock, is_locked
 from gridkit.bundle.folder import BundleFolder
 from gridkit.flow import control, verdicts
 from gridkit.flow.collect import Collector
 from gridkit.flow.elements import Elements
-from gridkit.state import bundles, jobs, workunits
+from gridkit.state import bundles, jobs, registry, workunits
 from gridkit.state.layout import Layout
 from gridkit.state.spool import Spool
+from gridkit.state.store import Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -151,6 +152,7 @@ def backup(site: Site, target: str) -> None:
             # Results stay as they are once in place, but a checkpoint goes when the next comes.
             for job_id in known:
                 _copy_tree(layout.job(job_id).waves, copy.job(job_id).waves, written)
+        _set_apart(copy)
         for job_id in known:
             for part in set(list_folder(layout.job(job_id).path)) - {"waves"}:
                 _copy_tree(
@@ -167,6 +169,21 @@ def backup(site: Site, target: str) -> None:
     finally:
         removals.release()
         remove_tree(copy.home)
+
+
+def _set_apart(copy: Layout) -> None:
+    """With an id of its own and no work out, a copy touches nothing that the site has sent."""
+    store = Store(copy.home)
+    with store:
+        registry.set_site_value(store, "id", os.urandom(4).hex())
+        out = bundles.out(store)
+        for bundle in out:
+            if job := jobs.by_key(store, bundle.job):
+                verdicts.put_back(store, job, bundles.pending(store, bundle))
+                jobs.settle(store, job)
+        bundles.delete(store, out)
+    store.close()
+    remove_file(copy.host)
 
 
 def _copy_tree(source: str, target: str, written: list[str]) -> None:

@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.state.store import Store
 
+_MOST_A_SECOND = 1000
+
 
 class BundleRow(Record):
     number: int
@@ -36,6 +38,14 @@ class BundleRow(Record):
     def uncollected(self) -> int:
         """The workunits that have started and whose outcome the store does not have yet."""
         return max(0, min(self.folder.started() - self.attempted, self.unreported))
+
+
+def skip_to_now(store: Store) -> None:
+    """Number on from the clock. A store that was restored has forgotten the latest numbers."""
+    sql = "SELECT max(seq) FROM sqlite_sequence WHERE name = 'bundles'"
+    latest = max(store.value(sql) or 0, int(time.time() * _MOST_A_SECOND))
+    store.execute("DELETE FROM sqlite_sequence WHERE name = 'bundles'")
+    store.execute("INSERT INTO sqlite_sequence VALUES ('bundles', ?)", latest)
 
 
 def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int], folder: str) -> int:
