@@ -96,7 +96,7 @@ class Work:
         # Volunteers keep work for days, so this bundle must outlive a power cut.
         written = [f"{bundle.path}/{name}" for name in os.listdir(bundle.path)]
         sync_all([*written, self._place.bundles])
-        ledger = Ledger(job_id=launch.job_id, batch=os.urandom(6).hex())
+        ledger = Ledger(job_id=launch.needs.job_id, batch=os.urandom(6).hex())
         ledger.subproject, ledger.memory = launch.needs.subproject, launch.needs.memory
         ledger.open = [task["index"] for task in manifest.tasks]
         save(bundle, ledger)

@@ -55,6 +55,7 @@ class Place(Record):
 class Needs(Record):
     """What a workunit asks of a back end, beyond its Requirements."""
 
+    job_id: str
     subproject: str
     apps: Mapping[str, str] = {}  # the path of each of the subproject's apps, by name
     app: str = ""  # the one that its Executable names; empty for an executable of its own
@@ -78,6 +79,7 @@ class Pace(Record):
     seconds: float = 1.0  # of work in a bundle
     least_seconds: float = 0.03  # likewise, as bundles shrink towards the end of a job
     ahead_seconds: float = 0  # of work for each slot, queued even while a dispatcher stays
+    queues: bool = True  # if not, it would start at once what is sent beyond its room
     deepest: int = 100  # bundles out for each slot
     replans: bool = True  # a new dispatcher takes back what is queued, which costs nothing
 
@@ -88,7 +90,6 @@ class Launch(Record):
     folder: BundleFolder  # named by the bundle's number, which the site never uses again
     manifest: Manifest  # its paths are this machine's
     needs: Needs
-    job_id: str
     urgent: bool = False  # someone is waiting for it
 
 

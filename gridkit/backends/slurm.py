@@ -18,7 +18,7 @@ from gridkit.backends import slurm_options
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
 from gridkit.backends.slurm_cluster import ENDINGS, Cluster, Partition
 from gridkit.backends.slurm_ledger import FORGOTTEN, REFUSED, Desk, Entry, Ticket, numbers_in
-from gridkit.backends.staging import Stage
+from gridkit.backends.staging import NotCopied, Stage
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import read_end_of, remove_file
 from gridkit.base.locks import Lock, is_locked
@@ -83,6 +83,7 @@ class SlurmBackend(Backend):
             options.update(cluster.settings())
             with Lock(backend._desk.lock):
                 agent = Agent(backend._desk, cluster, place.site)
+                backend._desk.lift_bars(older_than=0)
                 agent.look()
             slurm_options.choose_partition(options, place.name, agent.ledger.partitions)
             slurm_options.rehearse(cluster, options, agent.ledger.partitions)
@@ -106,11 +107,14 @@ class SlurmBackend(Backend):
     def room(self) -> int:
         """What others have left free, and some more, since only a waiting job gains its turn."""
         ledger = self._ledger
-        if ledger.fault or ledger.is_full or self._stage_trouble or not self._partition.usable:
+        if ledger.fault or self._is_full() or self._stage_trouble or not self._partition.usable:
             return 0
         if self._partition.state not in ("up", "down"):
             return 0  # sbatch would refuse
         return min(self.slots, self._free_cores() + math.ceil(self.slots * _SHARE_QUEUED))
+
+    def _is_full(self) -> bool:
+        return self._ce in self._ledger.full
 
     def _own(self) -> list[int]:
         return self._ledger.own.get(self._ce, [0, 0, 0])
@@ -124,6 +128,7 @@ class SlurmBackend(Backend):
             seconds=seconds,
             least_seconds=seconds / 100,
             ahead_seconds=seconds / 10,
+            queues=self.slots >= self._partition.usable,
             deepest=4,
             replans=False,
         )
@@ -142,7 +147,10 @@ class SlurmBackend(Backend):
             return f"none of its nodes has {wanted}{f' and {memory} MiB' if memory else ''}"
         if 0 < partition.seconds < needs.seconds:
             return f"the workunits take longer than its limit of {partition.seconds // 60} min"
-        return ""
+        return self._desk.why_barred(self._work(needs))
+
+    def _work(self, needs: Needs) -> str:
+        return f"{self._ce}-{needs.job_id}-{needs.cpus}-{needs.memory}"
 
     def _memory(self, needs: Needs) -> int:
         return needs.memory or int(self.options.get("memory", 0)) * needs.cpus
@@ -210,8 +218,14 @@ class SlurmBackend(Backend):
                 fits = longest_that_fits(wall - _SECONDS_TO_START)
                 manifest.expected_seconds = min(manifest.expected_seconds, fits)
             manifest.scratch_root = options.get("scratch", "")
-            stage.create(launch)
+            try:
+                stage.create(launch)
+            except NotCopied as error:
+                self._desk.bar(self._work(launch.needs), str(error))
+                launch.folder.recall()
+                break  # those without a ticket are found gone, at no cost to their workunits
             ticket = self._ticket(launch.folder)
+            ticket.work = self._work(launch.needs)
             ticket.options = slurm_options.for_sbatch(options, launch.needs.cpus, memory, wall)
             ticket.arguments = [stage.bundles, runner, str(wall), str(memory)]
             ticket.arguments += [str(options["shared_delay"]), *slurm_options.pythons(options)]
@@ -239,7 +253,7 @@ class SlurmBackend(Backend):
         states = [self._state(SharedFolder(each.path), waiting) for each in bundles]
         ledger = self._ledger
         if ledger.is_due(self.options["poll"]) or (
-            waiting and not ledger.fault and not ledger.is_full
+            waiting and not ledger.fault and not self._is_full()
         ):
             self._wake()
         return states

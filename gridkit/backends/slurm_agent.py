@@ -16,9 +16,10 @@ import time
 from gridkit.backends.slurm_cluster import ENDINGS, PENDING, Cluster, Listed, Partition
 from gridkit.backends.slurm_ledger import FORGOTTEN, REFUSED, Desk, Entry, Ticket, numbers_in
 from gridkit.base.bells import ring
+from gridkit.base.errors import printable
 from gridkit.base.files import remove_file, write_atomically
 from gridkit.base.locks import Lock
-from gridkit.bundle.shared import SharedFolder
+from gridkit.bundle.shared import WITHDRAWN, SharedFolder
 from gridkit.node.calls import CallFailed
 
 TYPE_CHECKING = False
@@ -56,9 +57,9 @@ _NO_VERDICT = re.compile(
     re.IGNORECASE,
 )
 _NOT_NOW = "Required partition not available"
-_STUCK = re.compile(
-    r"Partition(Config|\w+Limit)|PerJob|Invalid|held|BadConstr|maintenance", re.IGNORECASE
-)
+# Reasons for which a job waits: for what it asks, and until somebody acts.
+_NEVER = re.compile(r"Partition(Config|\w+Limit)|Per(Job|Node|Limit)|Invalid|BadConstr")
+_STUCK = re.compile("held|maintenance", re.IGNORECASE)
 
 
 class Agent:
@@ -107,7 +108,8 @@ class Agent:
                 remove_file(entry.log)
                 del ledger.entries[number]
         ledger.partitions = {name: vars(partition) for name, partition in partitions.items()}
-        ledger.looked, ledger.fault, ledger.in_doubt, ledger.is_full = time.time(), "", False, False
+        ledger.looked, ledger.fault, ledger.in_doubt, ledger.full = time.time(), "", False, ()
+        self._desk.lift_bars()
         self._save()
 
     def _count(self, job: Listed, partitions: dict[str, Partition]) -> None:
@@ -133,11 +135,21 @@ class Agent:
         own[job.state == PENDING] += 1
         if job.state != PENDING:
             own[2] += job.cores
+        elif _NEVER.search(job.reason):
+            self._give_back(entry, job.reason)
         elif _STUCK.search(job.reason):
             self.ledger.stuck[entry.ce] = job.reason
 
+    def _give_back(self, entry: Entry, reason: str) -> None:
+        bundle = SharedFolder(entry.bundle)
+        if bundle.claimant() != WITHDRAWN:
+            self._desk.bar(entry.work, f"Slurm will not start its batch jobs: {printable(reason)}")
+            bundle.recall()  # so that it costs no retry
+            bundle.withdraw()
+        self._desk.ask_to_cancel(os.path.basename(entry.bundle))
+
     def _enter(self, number: str, ticket: Ticket, array: str, at: int) -> None:
-        entry = Entry(ce=ticket.ce, bundle=ticket.bundle, state=PENDING)
+        entry = Entry(ce=ticket.ce, bundle=ticket.bundle, state=PENDING, work=ticket.work)
         if array:
             entry.id = f"{array}_{at}" if ticket.array_size else array
             entry.log = f"{ticket.logs}/{int(number) - at}+{at}"
@@ -174,7 +186,7 @@ class Agent:
             else:
                 key = json.dumps([ticket.ce, ticket.options, ticket.arguments])
                 alike.setdefault(key, []).append((int(number), ticket))
-        if alike and not self.ledger.is_full:
+        if alike:
             write_atomically(self._desk.script, _SCRIPT, durable=False)
             for group in alike.values():
                 for array in _arrays(group):
@@ -183,12 +195,12 @@ class Agent:
     def _submit_array(self, array: list[tuple[int, Ticket]]) -> None:
         ledger, (first, ticket) = self.ledger, array[0]
         allowed = max(0, int(ticket.job_count * _SHARE_OF_JOB_COUNT) - ledger.jobs)
-        if ledger.is_full or not allowed:
-            self._stop_for_now()
+        if ticket.ce in ledger.full or not allowed:
+            self._stop_for_now(ticket.ce)
             return
         if len(array) > allowed:
             self._submit_array(array[:allowed])
-            self._stop_for_now()
+            self._stop_for_now(ticket.ce)
             return
         options = [*ticket.options, f"--job-name={self._prefix}{first}"]
         options.append(f"--output={ticket.logs}/{first}+{'%a' if ticket.array_size else 0}")
@@ -218,14 +230,16 @@ class Agent:
             for _, ticket in array:
                 SharedFolder(ticket.bundle).recall()  # so that it costs no retry
             self._end(array, REFUSED, said)
-        elif _TOO_MANY.search(said) and not _STUCK.search(said):
-            self._stop_for_now()
+        elif _TOO_MANY.search(said) and not _NEVER.search(said):
+            self._stop_for_now(array[0][1].ce)
         else:
             self._end(array, REFUSED, said)
 
-    def _stop_for_now(self) -> None:
-        self.ledger.is_full = True
-        self._desk.save(self.ledger)
+    def _stop_for_now(self, ce: str) -> None:
+        """Another CE may have another QOS or account, with room left."""
+        if ce not in self.ledger.full:
+            self.ledger.full = [*self.ledger.full, ce]
+            self._desk.save(self.ledger)
 
     def _end(self, array: list[tuple[int, Ticket]], state: str, detail: str) -> None:
         for number, ticket in array:

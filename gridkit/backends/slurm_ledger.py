@@ -10,20 +10,24 @@ import json
 import os
 import time
 
-from gridkit.base.files import list_folder, remove_file, write_atomically
+from gridkit.base.files import list_folder, read_file, remove_file, write_atomically
 from gridkit.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 REFUSED = "refused"  # two more states, beside Slurm's
 FORGOTTEN = "forgotten"
 
+_BARRED_SECONDS = 600
+
 
 class Ticket(Record):
     ce: str
     bundle: str  # its folder
+    work: str = ""  # names the workunits that ask the same of this CE
     logs: str = ""  # the folder for what its job prints
     options: list[str]  # sbatch's; none for a bundle that only has to be looked for
     arguments: list[str]  # the batch script's
@@ -35,6 +39,7 @@ class Entry(Record):
     ce: str
     bundle: str
     state: str
+    work: str = ""
     id: str = ""
     log: str = ""
     ended: float = 0  # when that was first seen
@@ -49,12 +54,12 @@ class Ledger(Record):
     looked: float = 0  # when Slurm was last asked, with or without an answer
     jobs: int = 0  # that count towards MaxJobCount
     fault: str = ""
-    is_full: bool = False  # a limit on submitted jobs has been reached
+    full: Sequence[str] = ()  # the CEs that have reached a limit on submitted jobs
     in_doubt: bool = True  # Slurm may have a job that is not among the entries
 
     def is_due(self, seconds: float) -> bool:
         """An idle site asks less often."""
-        is_busy = self.entries or self.fault or self.is_full
+        is_busy = self.entries or self.fault or self.full
         return not 0 <= time.time() - self.looked < seconds * (1 if is_busy else 4)
 
 
@@ -66,10 +71,11 @@ class Desk:
         self.script = f"{folder}/batch-script"
         self.to_submit = f"{folder}/to-submit"
         self.to_cancel = f"{folder}/to-cancel"
+        self._barred = f"{folder}/barred"
         self._ledger = f"{folder}/ledger.json"
 
     def make_folders(self) -> None:
-        for folder in (self.to_submit, self.to_cancel):
+        for folder in (self.to_submit, self.to_cancel, self._barred):
             os.makedirs(folder, exist_ok=True)
 
     def version(self) -> object:
@@ -99,6 +105,21 @@ class Desk:
             else:
                 remove_file(f"{self.to_submit}/{number}")
         return found
+
+    def bar(self, work: str, why: str) -> None:
+        """For a while, such work is to wait or go elsewhere, and leave the room to others."""
+        write_atomically(f"{self._barred}/{work}", why.encode(), durable=False)
+
+    def why_barred(self, work: str) -> str:
+        return read_file(f"{self._barred}/{work}").decode()
+
+    def lift_bars(self, older_than: float = _BARRED_SECONDS) -> None:
+        for path in (f"{self._barred}/{name}" for name in list_folder(self._barred)):
+            try:
+                if abs(time.time() - os.path.getmtime(path)) >= older_than:
+                    os.unlink(path)
+            except FileNotFoundError:
+                continue  # it was a bar being written
 
     def ask_to_cancel(self, number: str) -> None:
         os.close(os.open(f"{self.to_cancel}/{number}", os.O_CREAT | os.O_WRONLY, 0o600))

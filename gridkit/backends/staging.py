@@ -8,7 +8,7 @@ import zlib
 from functools import cached_property
 
 import gridkit
-from gridkit.base.errors import NO_ROOM, BadInput
+from gridkit.base.errors import BadInput
 from gridkit.base.files import copy_tree, list_folder, remove_tree, sync_all
 
 TYPE_CHECKING = False
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _FULL_BELOW = 4 << 20
 _RUNNER_PACKAGES = ("base", "bundle", "node")
 _RUNNER_MAIN = b"import sys\nfrom gridkit.node.batch import main\nsys.exit(main(sys.argv[1:]))\n"
+
+
+class NotCopied(Exception):
+    """A job's own files cannot be put in the shared folder."""
 
 
 class Stage:
@@ -91,12 +95,22 @@ class Stage:
     def create(self, launch: Launch) -> None:
         """Write a bundle that names no file outside the shared folder, where it has a choice."""
         manifest, path = launch.manifest, launch.folder.path
-        job = f"{self._inputs}/{launch.job_id}"
+        job = f"{self._inputs}/{launch.needs.job_id}"
         awaited = []
-        if any(each.get("inputs") for each in (manifest.shared, *manifest.tasks)):
-            manifest.input_folder = self._copied_once(manifest.input_folder, f"{job}/files")
-            awaited.append(manifest.input_folder)
-        manifest.spares = {app: self._spare(app, job) for app in _apps_used(launch)}
+        all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
+        commands = [fields["command"] for fields in all_fields if "command" in fields]
+        named = {word.partition(files)[2] for words in commands for word in words if files in word}
+        if named or any(fields.get("inputs") for fields in all_fields):
+            copy = manifest.input_folder = self._copied_once(files, f"{job}/files")
+            # A script may print the path of a file that it has made since the first copy.
+            made = (path for path in map(os.path.normpath, named) if path.startswith("/"))
+            awaited += [self._copied_once(files + path, copy + path) for path in made]
+            awaited = [copy, *filter(os.path.exists, awaited)]
+            for words in commands:
+                words[:] = [word.replace(files, copy) for word in words]
+        # One that this account may only run has to be on the nodes.
+        readable = (app for app in _apps_used(launch) if os.access(app, os.R_OK))
+        manifest.spares = {app: self._spare(app, job) for app in readable}
         carried: dict[str, str] = {}
 
         def moved(fields: Any) -> Any:
@@ -114,7 +128,7 @@ class Stage:
         launch.folder.create(manifest)
         for source, copy in present.items():
             os.makedirs(os.path.dirname(copy))
-            copy_tree(os.path.realpath(source), copy)
+            _copy(source, copy)
 
     def jobs(self) -> list[str]:
         return list_folder(self._inputs)
@@ -140,13 +154,7 @@ class Stage:
     def _copied_once(self, source: str, target: str) -> str:
         if not os.path.lexists(target) and os.path.exists(source):
             draft = f"{self._trash}/{os.urandom(6).hex()}"
-            try:
-                copy_tree(os.path.realpath(source), draft)
-            except OSError as error:
-                remove_tree(draft)  # or the folder would stay full
-                if error.errno in NO_ROOM:
-                    error.filename, error.filename2 = self._shared, None
-                raise
+            _copy(source, draft)
             os.makedirs(os.path.dirname(target), exist_ok=True)
             self._put_in_place(draft, target)
         return target
@@ -158,6 +166,16 @@ class Stage:
         if os.path.lexists(target):
             remove_tree(target)  # a purge of the file system has left part of it
         os.rename(draft, target)
+
+
+def _copy(source: str, target: str) -> None:
+    try:
+        copy_tree(os.path.realpath(source), target)
+    except OSError as error:
+        remove_tree(target)  # or the folder would stay full
+        raise NotCopied(
+            f"the job's files cannot be copied to its shared folder: {error.strerror}"
+        ) from None
 
 
 def _check_owned(folder: str, forbidden: int) -> None:

@@ -113,10 +113,11 @@ class Element:
     def _chosen(self) -> dict[str, object]:
         """What the administrator's options come to."""
         minutes = -(-self.options.get("wall_limit", 0) // 60)
+        own = self._description(idle=False) if minutes else {}
         chosen = {
             _RULES: [_rule(vo) for vo in self.options.get("vos") or ()],
             _TAGS: self.options.get("tags"),
-            **dict.fromkeys(_LIMITS, minutes),
+            **{name: min(minutes, int(str(own.get(name, minutes)))) for name in _LIMITS},
         }
         return {name: value for name, value in chosen.items() if value}
 

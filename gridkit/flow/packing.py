@@ -62,6 +62,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
     program = plan.placeholders.fill(template.programs["command"][0], plan.values(index, line))
     is_app = program in plan.job.apps or not plan.job.own_executables
     return Needs(
+        job_id=job.id,
         subproject=job.subproject,
         apps=registry.programs(site.store, registry.APP, job.subproject),
         app=program if is_app else "",

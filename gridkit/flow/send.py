@@ -55,6 +55,7 @@ class Sender:
         self._slow_turns: Counter[int] = Counter()
         self._elsewhere: set[int] = set()
         self._changed = False
+        self._has_sent = False
 
     @cached_property
     def _brokering(self) -> Brokering:
@@ -106,7 +107,7 @@ class Sender:
             is_short = seconds < 2 * self._horizon * room or backlog.cores < 2 * room
         else:
             is_short = backlog.seconds() < pace.ahead_seconds * room
-        return pace.serial and is_short and backlog.bundles < pace.deepest * room
+        return pace.serial and pace.queues and is_short and backlog.bundles < pace.deepest * room
 
     def _fill(self, shares: Shares, with_room: Callable[[list[Element]], list[Element]]) -> None:
         store = self._store
@@ -222,6 +223,8 @@ class Sender:
         cpus, folder = needs.cpus, element.backend.bundle_folder()
         indexes = [unit.idx for unit in units]
         workunits.move(store, job, indexes, READY, SENT)
+        if not self._has_sent and not self._packed:
+            bundles.skip_to_now(store)
         number = bundles.add(store, job.key, element.row.key, cpus, indexes, folder)
         if not job.started and not self._bundles_of[job.key] and not self._horizon:
             log(store, job.key, "matched", element.name)
@@ -229,7 +232,7 @@ class Sender:
         self._brokering.count(element, cpus, len(units), job.mean_seconds)
         shares.charge(job.owner, cpus, len(units) * job.mean_seconds)
         self._bundles_of[job.key] += 1
-        launch = Launch(manifest=manifest, needs=needs, job_id=job.id, urgent=bool(self._alone))
+        launch = Launch(manifest=manifest, needs=needs, urgent=bool(self._alone))
         launch.folder = BundleFolder(f"{folder}/{number}")
         self._packed.append((element, launch))
         self._changed = True
@@ -333,10 +336,11 @@ class Sender:
     def _launch(self) -> None:
         """One that is recorded but never launched is found gone, and its workunits come back."""
         packed, self._packed = self._packed, []
+        self._has_sent |= bool(packed)
         faults = []
         groups: dict[tuple[Element, str], list[Launch]] = {}
         for element, launch in packed:
-            groups.setdefault((element, launch.job_id), []).append(launch)
+            groups.setdefault((element, launch.needs.job_id), []).append(launch)
         for (element, _), launches in groups.items():
             try:
                 element.backend.submit(launches)

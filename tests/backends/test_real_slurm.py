@@ -1,6 +1,7 @@
 """The Slurm back end on a real slurmctld, with two slurmd and a partition on each."""
 
 import json
+import re
 import time
 
 import pytest
@@ -75,6 +76,22 @@ def test_requests_and_limits_go_both_ways(site):
         status=1,
     )
     assert "none of its nodes has a core and 5120 MiB" in wide.stderr
+
+
+def test_a_job_that_slurm_will_never_start_holds_up_no_other(site):
+    site.add("one")
+    site.slurm.run("scontrol", "update", "partitionname=one", "MaxMemPerNode=1000")
+    try:
+        greedy = site.submit("true", f'{EACH}20; RequestMemory = "2G";')
+        site.passes_until(lambda: squeue(site, "%T"))
+        jdl = write(site.folder / "modest.jdl", 'Executable = "/bin/true"; RequestMemory = 100;')
+        modest = site.run("gk-submit", jdl).stdout.strip()
+        said = site.run("gk-dispatch", "--drain", status=1).stderr
+    finally:
+        site.slurm.run("scontrol", "update", "partitionname=one", "MaxMemPerNode=0")
+    # Which it is depends on whether the scheduler has been round.
+    assert re.search("will not start its batch jobs: (MaxMemPerLimit|PartitionConfig)", said)
+    assert [site.status(job)["state"] for job in (greedy, modest)] == ["waiting", "done"]
 
 
 def fail_the_node(site, job):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from backends.bed_slurm import StandInBed
-from sites import script, submit, write
+from sites import install, script, submit, write
 from support import ROOT, wait_until
 
 from gridkit.backends import slurm_agent
@@ -194,7 +195,7 @@ def test_a_partition_that_starts_to_drain_gives_its_bundles_back(stepped):
     bed.agent(look=True)
     bed.dispatch()
     assert bed.out() == [] and bed.record(job)["failures"] == []
-    assert not bed.backend()._ledger.is_full
+    assert not bed.backend()._ledger.full
 
 
 def full_disk(*_):
@@ -204,15 +205,91 @@ def full_disk(*_):
 def test_inputs_that_do_not_fit_leave_nothing_and_hold_up_no_other_job(stepped, monkeypatch):
     bed = stepped()
     write("big", "x")
-    bed.job('InputSandbox = "big";')
+    big = bed.job('InputSandbox = "big"; Parameters = 20;')
     bed.job("")
     monkeypatch.setattr(
         "gridkit.backends.staging.copy_tree", lambda _, draft: full_disk(write(draft, "half"))
     )
-    with pytest.raises(OSError, match=f"No space left on device: '{bed.shared}'"):
-        bed.dispatch()
+    bed.dispatch()
+    bed.dispatch()
     bed.agent()
     assert len(bed.slurm.jobs()) == 1 and list(bed.shared.glob("*/trash/*")) == []
+    record = bed.record(big)
+    assert (record["state"], record["warnings"]) == ("waiting", [])
+    assert record["reason"].endswith("copied to its shared folder: No space left on device")
+
+
+def test_a_job_that_slurm_will_never_start_waits_and_leaves_its_room_to_others(stepped, gk):
+    bed = stepped(waits="MaxMemPerLimit")
+    greedy = bed.job('RequestMemory = "2G"; Parameters = 20;')
+    bed.dispatch()
+    bed.agent()
+    bed.agent(look=True)
+    assert {job["state"] for job in bed.slurm.jobs().values()} == {"CANCELLED"}
+    bed.slurm.set(waits="Priority")
+    bed.job("")
+    bed.dispatch()
+    record = bed.record(greedy)
+    assert (record["state"], record["warnings"], len(bed.out())) == ("waiting", [], 1)
+    assert record["reason"].endswith("Slurm will not start its batch jobs: MaxMemPerLimit")
+    gk("gk-admin", "ce", "set", "ce", "--poll", 1)
+    bed.dispatch()
+    assert bed.record(greedy)["state"] == "queued"
+
+
+def test_one_ces_limit_of_submitted_jobs_is_not_anothers(stepped):
+    said = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
+    bed = stepped("--qos", "debug")
+    bed.add("long")
+    bed.slurm.set(refusals={"--qos=debug": said})
+    for ce in ("ce", "long"):
+        bed.job(f'SubmitTo = "{ce}";')
+        bed.dispatch()
+        bed.agent()
+    assert [job["partition"] for job in bed.slurm.jobs().values()] == ["long"]
+
+
+def test_slots_bound_what_cron_sends_and_the_lower_time_limit_is_published(stepped):
+    bed = stepped("--slots", 1, "--wall-limit", "9d")
+    bed.job("Parameters = 20; Requirements = other.GlueCEPolicyMaxWallClockTime == 2880;")
+    bed.dispatch(horizon=120)
+    assert len(bed.out()) == 1
+
+
+def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, gk, monkeypatch):
+    bed = stepped()
+    bed.job("")
+    bed.dispatch()
+    gk("gk-admin", "backup", "backup")
+    bed.site.store.close()
+    shutil.copytree(bed.home, "snapshot", ignore=shutil.ignore_patterns("bells"))
+    sent = []
+    for home in (bed.home, "snapshot", "backup"):
+        monkeypatch.setenv("GRIDKIT_HOME", os.path.abspath(home))
+        bed.site = Site()
+        bed.site.layout.make_folders()
+        bed.backend()._desk.make_folders()
+        bed.agent(look=True)
+        bed.job("")
+        bed.dispatch()
+        sent.append({each.path for each in bed.out()})
+    original, snapshot, backup = sent
+    assert [len(each) for each in (*sent, original & snapshot)] == [2, 2, 2, 1]
+    assert backup.isdisjoint(original) and all(map(os.path.isdir, original))
+
+
+def test_a_path_among_the_jobs_files_leads_into_the_shared_folder(gk):
+    bed = StandInBed()
+    bed.add("ce")
+    line = '{"args": ["%s", "%s"], "inputs": []}\\n'
+    maker = (
+        f'echo $1 > made$1; printf \'{line}\' "$GRIDKIT_JOB_FILES/t" "$GRIDKIT_JOB_FILES/made$1"'
+    )
+    install(script("app", 'cat "$@"; dirname "$1"'), maker, least=1, most=1)
+    job = submit(write("job.txt", "proyecto=lab\nscript=make\nnwus=2"), write("t", "sent\n"))
+    bed.drain()
+    (copy,) = (f"{root}/inputs/{job}/files" for root in bed.shared.iterdir())
+    assert bed.output(job) == {f"{at}/stdout": f"sent\n{at}\n{copy}\n" for at in range(2)}
 
 
 def test_a_full_shared_folder_does_not_stop_collecting(stepped, monkeypatch):
@@ -290,7 +367,7 @@ def test_a_lost_answer_or_ledger_does_not_lose_or_double_a_job(stepped):
 def test_a_full_or_stuck_partition_shows(stepped):
     others = f"7|1-9:2,20%2|PENDING|grid,long|1|{int(time.time()) - 600}|77||Priority|a|b\nc\n"
     sinfo = "grid*|up|30:00|20/0/4/24|4|4000\ngrid*|up|30:00|8/0/0/8|8|16000\n"
-    bed = stepped(sinfo=sinfo, others=others, waits="QOSMaxWallDurationPerJobLimit")
+    bed = stepped(sinfo=sinfo, others=others, waits="JobHeldAdmin")
     ad = bed.backend().describe()
     names = ("StateWaitingJobs", "StateFreeCPUs", "PolicyMaxWallClockTime")
     assert [ad[f"GlueCE{name}"] for name in names] == [6, 0, 30]
@@ -299,7 +376,7 @@ def test_a_full_or_stuck_partition_shows(stepped):
     bed.dispatch()
     bed.agent()
     bed.agent(look=True)
-    assert bed.dispatch() == ["ce: Slurm will not start its jobs: QOSMaxWallDurationPerJobLimit"]
+    assert bed.dispatch() == ["ce: Slurm will not start its jobs: JobHeldAdmin"]
     assert len(bed.out()) == 3
     bed.shared.rename("unmounted")
     assert bed.dispatch() == [f"ce: {bed.shared}: No such file or directory"]
