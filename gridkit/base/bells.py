@@ -10,7 +10,6 @@ import errno
 import os
 
 from gridkit.base.files import list_folder, remove_file
-from gridkit.base.waiting import readable
 
 
 class Bell:
@@ -35,6 +34,8 @@ class Bell:
 
     def wait(self, seconds: float, *others: int) -> list[int]:
         """Sleep until the bell rings or another descriptor is readable. Returns those that are."""
+        from gridkit.base.waiting import readable  # most commands only ring
+
         ready = readable([self.descriptor, *others], seconds)
         if self.descriptor in ready:
             os.read(self.descriptor, 1 << 16)

@@ -13,7 +13,7 @@ from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, p
 from gridkit.flow import status
 from gridkit.flow.site import Site, UnknownJob, local_user
 from gridkit.jobs.job import is_job_id, is_settled
-from gridkit.state import jobs, registry
+from gridkit.state import history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ class Service:
         store = self._store
         running = status.running_counts(store)
 
-        def of_job(job: JobRow) -> Iterator[Plain]:
-            record = status.job_status(store, job, running[job.key])
+        def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[Plain]:
+            record = status.job_status(store, job, running[job.key], has_causes=has_causes)
             if nodes:
                 record["nodes"] = list(
                     islice(status.workunit_statuses(self.site, job), _MOST_NODES)
@@ -90,7 +90,8 @@ class Service:
             return _each(ids, of_id)
         holds = cache(self._holds)
         visible = (job for job in self.site.every_job(self._owner) if holds(job.subproject))
-        return (record for job in visible for record in of_job(job))
+        troubled = history.jobs_with_causes(store)
+        return (each for job in visible for each in of_job(job, has_causes=job.key in troubled))
 
     def workunits(self, ids: Sequence[str]) -> Iterator[Plain]:
         return _each(ids, lambda job_id: status.workunit_statuses(self.site, self.job(job_id)))

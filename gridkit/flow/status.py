@@ -30,7 +30,7 @@ def running_counts(store: Store, job: JobRow | None = None) -> Counter[int]:
     return counts
 
 
-def job_status(store: Store, job: JobRow, running: int) -> Plain:
+def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = True) -> Plain:
     running = min(running, job.sent)
     record: Plain = {
         "id": job.id,
@@ -68,7 +68,7 @@ def job_status(store: Store, job: JobRow, running: int) -> Plain:
     record["percent"] = max(100, round(percent)) if job.state == "done" else int(percent * 10) / 10
     record["rate"] = rate = _rate(job, runs, record["state"])
     record["seconds_left"] = round(runs_left / rate) if rate and not job.ended else None
-    for cause in history.causes(store, job) if job.started else ():
+    for cause in history.causes(store, job) if job.started and has_causes else ():
         record["failures" if cause.failure else "warnings"].append(
             {
                 "cause": cause.cause,

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import signal
 import sys
+from functools import cached_property
 
 from gridkit.base.errors import EXIT_OK, BadInput, TryLater, printable
-from gridkit.flow.service import Service
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
+    from gridkit.flow.service import Service
     from gridkit.flow.site import Site
     from gridkit.flow.status import Plain
     from gridkit.shell.verbs import Request
@@ -30,11 +31,16 @@ class Session:
         self.verb = request.verb.name
         self.options = request.options
         self.operands = request.operands
-        self.service = Service(site, scientist.nick)
         self.on_wire = "wire" in request.options
         self.exit_status = EXIT_OK
         self.refusals: list[str] = []  # about single ids, for the audit
         self.jobs_made: list[str] = []
+
+    @cached_property
+    def service(self) -> Service:
+        from gridkit.flow.service import Service  # a submission does without
+
+        return Service(self.site, self.scientist.nick)
 
     def number(self, text: str | None, least: int, most: int = 10**12) -> int | None:
         if text is None:

@@ -110,6 +110,10 @@ def causes(store: Store, job: JobRow) -> list[Cause]:
     return store.all(Cause, "SELECT * FROM causes WHERE job = ? ORDER BY count DESC", job.key)
 
 
+def jobs_with_causes(store: Store) -> set[int]:
+    return set(store.column("SELECT DISTINCT job FROM causes"))
+
+
 def forget_failures(store: Store, job: JobRow) -> None:
     store.execute("DELETE FROM causes WHERE job = ? AND failure", job.key)
     store.execute("UPDATE waves SET failed = 0 WHERE job = ?", job.key)

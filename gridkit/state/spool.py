@@ -40,7 +40,7 @@ class Spool:
         self._withdrawn = f"{folder}/withdrawn"
         self._lock = f"{folder}/lock"
         try:
-            with open(f"{folder}/FORMAT", encoding="ascii", errors="replace") as file:
+            with open(f"{folder}/FORMAT", encoding="utf-8", errors="replace") as file:
                 found = file.read().strip()
         except FileNotFoundError:
             for each in (self._partial, self._new, self._admitted, self._withdrawn):
