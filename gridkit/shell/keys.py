@@ -116,15 +116,24 @@ def authorized_lines(keys: Sequence[Key], home: str, shell: Sequence[str]) -> li
     return lines
 
 
-def install(path: str, home: str, keys: Sequence[Key], shell: Sequence[str]) -> None:
+def _marks(home: str) -> list[str]:
+    return [f"# {word} gridkit {home}" for word in ("BEGIN", "END")]
+
+
+def install(
+    path: str, home: str, keys: Sequence[Key], shell: Sequence[str], former_home: str | None = None
+) -> None:
     """Replace this site's block in the file, and leave every other line as it is."""
     path = os.path.realpath(path)
-    begin, end = (f"# {word} gridkit {home}" for word in ("BEGIN", "END"))
+    begin, end = _marks(home)
     try:
         with open(path, encoding="utf-8", errors="surrogateescape", newline="\n") as file:
             lines = [line.removesuffix("\n") for line in file]
     except FileNotFoundError:
         lines = []
+    if former_home and begin not in map(str.strip, lines):
+        renamed = dict(zip(_marks(former_home), (begin, end)))
+        lines = [renamed.get(line.strip(), line) for line in lines]
     marks = [at for at, line in enumerate(lines) if line.strip() in (begin, end)]
     if [lines[at].strip() for at in marks] not in ([], [begin, end]):
         raise BadInput(f"{path}: the lines '{begin}' and '{end}' must be there once, or not at all")

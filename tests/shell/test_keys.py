@@ -77,3 +77,16 @@ def test_the_block_is_kept_up_to_date_and_other_lines_are_left(gk):
     assert lines_in("authorized_keys") == [mine, begin, ben, end]
     assert Path("authorized_keys").stat().st_mode & 0o777 == 0o600
     assert "cy" not in admin("scientist list").stdout
+
+
+def test_a_restored_site_takes_the_keys_over_only_when_told_to(gk, tmp_path, monkeypatch):
+    admin("scientist add ana --key", write("ana.pub", KEY))
+    admin("authorized-keys --install authorized_keys")
+    admin("backup copy")
+    monkeypatch.setenv("GRIDKIT_HOME", str(tmp_path / "copy"))
+    assert "authorized_keys leads to" in admin("check", status=1).stdout
+    admin("scientist set ana --weight 2", status=2)
+    admin("authorized-keys --install authorized_keys")
+    _, line, _ = lines_in("authorized_keys")
+    assert f"GRIDKIT_HOME={tmp_path}/copy " in line
+    assert "leads to" not in admin("check", status=None).stdout

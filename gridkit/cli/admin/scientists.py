@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gridkit.state.store import Store
 
 _INSTALLED_IN = "authorized_keys"
+_INSTALLED_FOR = "home in authorized_keys"  # which a restore or a move leaves behind
 _LISTED = ("nick", "weight", "max_jobs", "max_disk", "max_daily", "account", "email")
 
 
@@ -148,8 +149,10 @@ def _authorized_keys(subject: str, argv: list[str]) -> None:
         return
     path = os.path.abspath(os.path.expanduser(path))
     with store:
-        keys.install(path, store.layout.home, registry.keys(store), shell)
+        former = registry.site_value(store, _INSTALLED_FOR)
+        keys.install(path, store.layout.home, registry.keys(store), shell, former)
         registry.set_site_value(store, _INSTALLED_IN, path)
+        registry.set_site_value(store, _INSTALLED_FOR, store.layout.home)
 
 
 def check_authorized_keys(site: Site) -> Iterator[Finding]:
@@ -163,6 +166,9 @@ def check_authorized_keys(site: Site) -> Iterator[Finding]:
         yield WARNING, "sshd may not know the keys; run gk-admin authorized-keys --install"
         return
     present = read_text(path, 1 << 30) if os.path.exists(path) else ""
+    former = registry.site_value(store, _INSTALLED_FOR)
+    if former and os.path.realpath(former) != os.path.realpath(store.layout.home):
+        yield FAULT, f"{path} leads to {former}; run gk-admin authorized-keys --install {path}"
     for key in registry.keys(store):
         if not re.search(rf"(?m)^restrict,command=.* {key.nick}\" {re.escape(key.line)}", present):
             yield FAULT, f"{path} lacks a key of {key.nick}; run gk-admin authorized-keys --install"
