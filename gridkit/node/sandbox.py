@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import glob
 import os
 import shutil
@@ -9,7 +10,7 @@ import stat
 from itertools import islice
 
 from gridkit.base.files import is_shallow, remove_tree
-from gridkit.bundle.records import STREAMS, Manifest, Task
+from gridkit.bundle.records import CONTINUE, FINISHED, STREAMS, Manifest, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Sandbox:
         self._spare = f"{os.path.dirname(path)}/spare"
         self._broker_info = ""
         self._shared_inputs: list[str] = []
-        self._given: dict[str, set[float]] = {}  # the modification times in each input
+        self._given: dict[str, str] = {}  # where each input is from
 
     def enter(self, task: Task, broker_info: str) -> None:
         self._broker_info = broker_info
@@ -60,13 +61,13 @@ class Sandbox:
             else:
                 raise MissingInput(name)
             if not task.in_waves:  # a wave hands on all that it got
-                self._given[name] = set(_times_in(name))
+                self._given[name] = source
         for relative in task.inputs:
             name = os.path.basename(relative)
             if task.carried and os.path.lexists(name):
                 continue
             source = f"{self._manifest.input_folder}/{relative}"
-            self._given[name] = {self._manifest.input_stamp}
+            self._given[name] = source
             # An input that only this workunit uses is stored writable, and is its own to change.
             if self._is_writable(source):
                 _copy(source, name)
@@ -105,7 +106,7 @@ class Sandbox:
         seen = {name for name in STREAMS if name in stream_files}
         for pattern in patterns:
             exact = os.path.lexists(pattern)
-            paths = [pattern] if exact else sorted(glob.glob(pattern))
+            paths = [pattern] if exact else _matches(pattern)
             if not paths and pattern not in STREAMS and pattern != "*":
                 missing.append(pattern)
             for path in map(os.path.normpath, paths):
@@ -160,9 +161,7 @@ class Sandbox:
 
     def _is_untouched_input(self, path: str) -> bool:
         try:
-            if os.path.islink(path):
-                return os.readlink(path) in self._shared_inputs
-            return path in self._given and self._given[path].issuperset(_times_in(path))
+            return path in self._given and _is_same(path, self._given[path])
         except OSError:
             return False
 
@@ -195,6 +194,13 @@ class Sandbox:
             raise SpoiledInput(os.path.basename(source))
 
 
+def _matches(pattern: str) -> list[str]:
+    """A star alone is all that the workunit leaves, hidden or not."""
+    if pattern != "*":
+        return sorted(glob.glob(pattern))
+    return sorted(set(os.listdir()) - {BROKER_INFO, f".{CONTINUE}", f".{FINISHED}"})
+
+
 def _times_in(path: str) -> Iterator[float]:
     """When a file was changed, or a folder and each thing in it, the nearest first."""
     folders = []
@@ -203,8 +209,9 @@ def _times_in(path: str) -> Iterator[float]:
         found = os.lstat(each)
         if stat.S_ISDIR(found.st_mode):
             folders.append(each)
-            if os.path.isdir(f"{each}/{_BYTECODE}"):
-                return
+            cache = f"{each}/{_BYTECODE}"
+            if os.path.isdir(cache) and found.st_mtime <= os.path.getmtime(cache):
+                return  # that came last, or with the job
         yield found.st_mtime
 
     yield from times_of(path)
@@ -213,6 +220,19 @@ def _times_in(path: str) -> Iterator[float]:
             for entry in entries:
                 if entry.name != _BYTECODE:
                     yield from times_of(entry.path)
+
+
+def _is_same(path: str, source: str) -> bool:
+    """All inputs have one time, so that alone cannot tell one from another put in its place."""
+    if os.path.islink(path):
+        return os.readlink(path) == source
+    if os.path.isdir(path):
+        names, given = ({*os.listdir(each)} - {_BYTECODE} for each in (path, source))
+        return names == given and all(_is_same(f"{path}/{n}", f"{source}/{n}") for n in names)
+    if not os.path.lexists(source):  # a stream that was empty
+        return not os.path.getsize(path)
+    same_time = os.path.getmtime(path) == os.path.getmtime(source)
+    return same_time and filecmp.cmp(path, source, shallow=False)
 
 
 def _copy(source: str, name: str) -> None:
