@@ -9,6 +9,7 @@ import os
 import time
 
 from gridkit.backends.interface import ENDING, GONE, QUEUED
+from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_file, remove_tree, sync_all
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail, read_report
@@ -41,7 +42,8 @@ class _News:
         self.reported: list[int] = []  # with those that a collector which died has committed
         self.returned: list[int] = []
         self.pending: list[int] = []
-        self.sizes: dict[int, int] = {}
+        self.left: dict[int, tuple[int, int]] = {}  # bytes and entries
+        self.unverifiable: Exception | None = None
 
     def why_ended(self) -> tuple[str, str]:
         cause, detail = self.element.backend.why_ended(self.bundle.folder)
@@ -206,12 +208,16 @@ class Collector:
             path = f"{folder.results}/{outcome.index}"
             listed = len(to_sync)
             if outcome.index in with_files:
-                news.sizes[outcome.index] = results.vet(path, to_sync)
+                news.left[outcome.index] = results.vet(path, to_sync), results.count_entries(path)
             if job and subproject and subproject.verifier and outcome.verdict == records.DONE:
-                hooks.verify(self._site, subproject, job, outcome, path)
+                try:
+                    hooks.verify(self._site, subproject, job, outcome, path)
+                except BadInput as error:
+                    news.unverifiable = error
+                    return
                 # It may have added or removed files.
                 del to_sync[listed:]
-                news.sizes[outcome.index] = results.vet(path, to_sync)
+                news.left[outcome.index] = results.vet(path, to_sync), results.count_entries(path)
         if len(to_sync) > before:
             to_sync += [folder.results, folder.path, self._site.layout.bundles]
 
@@ -223,11 +229,13 @@ class Collector:
         if news.outcomes:
             store.mark()
             try:
+                if news.unverifiable:
+                    raise news.unverifiable
                 plan = self._site.plan(job.id)
                 subproject = registry.find(store, registry.Subproject, job.subproject)
                 judge = verdicts.Judge(store, job, plan, bundle, news.element.row)
                 assimilate = bool(subproject and subproject.assimilator)
-                judge.apply(news.outcomes, news.sizes, assimilate=assimilate)
+                judge.apply(news.outcomes, news.left, assimilate=assimilate)
             except Exception as error:
                 reason = reason_to_hold(error)
                 store.undo_since_mark()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from gridkit.base.errors import BadInput
 from gridkit.base.locks import Lock
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
@@ -27,10 +28,12 @@ def verify(
     site: Site, subproject: Subproject, job: JobRow, outcome: records.Outcome, folder: str
 ) -> None:
     """A rejected result counts as a fault, and so is tried again."""
-    from gridkit.flow.programs import ProgramFailed
+    from gridkit.flow.programs import NotStarted, ProgramFailed
 
     try:
         _call(site, subproject, subproject.verifier, job, outcome.index, folder)
+    except NotStarted as failure:
+        raise BadInput(f"the verifier is broken: {failure}") from None
     except ProgramFailed as failure:
         outcome.verdict, outcome.detail = records.DEEP, as_detail(failure.errors)
         outcome.cause = f"rejected by the verifier: {failure.cause}"

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
-
 from gridkit.base.errors import GridError
 from gridkit.base.locks import Lock
+from gridkit.flow.results import are_whole
 from gridkit.jobs.delivery import Result
 from gridkit.state import history, workunits
 
@@ -26,11 +25,11 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
             unit.state == workunits.CANCELLED and ran
         ):
             continue
-        path = folder.output(unit.idx) if unit.has_files else None
-        if path and not os.path.isdir(path):
+        path = folder.output(unit.idx) if unit.entries else None
+        if not are_whole(unit, folder):
             _finish_moves(site)
-            if not os.path.isdir(path):
-                raise GridError(f"{path} is gone: the results of workunit {unit.idx} were removed")
+            if not are_whole(unit, folder):
+                raise GridError(f"{path}: results of workunit {unit.idx} were removed")
         result = Result(unit.idx, path, succeeded=unit.state == workunits.DONE)
         if unit.attempts > unit.wave:
             attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]

@@ -33,6 +33,10 @@ class ProgramFailed(GridError):
         self.too_much = too_much  # a smaller request might have succeeded
 
 
+class NotStarted(ProgramFailed):
+    pass
+
+
 def job_variables(layout: Layout, job: JobRow) -> dict[str, str]:
     """What the programs are told about the job."""
     return {
@@ -66,7 +70,7 @@ def call(
             start_new_session=True,
         )
     except OSError as error:
-        raise ProgramFailed(f"cannot start {command[0]}: {error.strerror}") from None
+        raise NotStarted(f"cannot start {command[0]}: {error.strerror}") from None
     output, errors = bytearray(), bytearray()
     with process:
         try:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gridkit.state.jobs import JobRow
     from gridkit.state.layout import JobFolder
     from gridkit.state.store import Store
+    from gridkit.state.workunits import Workunit
 
 
 def vet(path: str, kept: list[str]) -> int:
@@ -42,6 +43,22 @@ def vet(path: str, kept: list[str]) -> int:
             continue
         kept.append(current)
     return size
+
+
+def count_entries(path: str) -> int:
+    """At the top of a workunit's results. An empty stream may or may not be there."""
+    try:
+        with os.scandir(path) as entries:
+            return sum(each.name not in STREAMS or each.stat().st_size > 0 for each in entries)
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def are_whole(unit: Workunit, folder: JobFolder) -> bool:
+    """Whether all that a workunit left is still there. A wave that failed keeps only logs."""
+    if unit.entries and unit.state != workunits.DONE:
+        return os.path.isdir(folder.output(unit.idx))
+    return not unit.entries or count_entries(folder.output(unit.idx)) >= unit.entries
 
 
 def are_visible(bundle: BundleRow, outcome: Outcome) -> bool:

@@ -13,6 +13,7 @@ from gridkit.bundle.folder import BundleFolder
 from gridkit.flow import control, verdicts
 from gridkit.flow.collect import Collector
 from gridkit.flow.elements import Elements
+from gridkit.flow.results import are_whole
 from gridkit.state import bundles, jobs, registry, workunits
 from gridkit.state.layout import Layout
 from gridkit.state.spool import Spool
@@ -102,19 +103,17 @@ def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
         site.unpack(job.id)
         yield REPAIRED, f"{job.id} had lost its unpacked inputs"
     missing = [
-        unit.idx
+        unit
         for unit in workunits.every(store, job)
-        if unit.state == workunits.DONE
-        and unit.has_files
-        and not os.path.isdir(folder.output(unit.idx))
+        if unit.state == workunits.DONE and not are_whole(unit, folder)
     ]
     if missing:
         control.collect_now(site)
-        missing = [index for index in missing if not os.path.isdir(folder.output(index))]
+        missing = [unit for unit in missing if not are_whole(unit, folder)]
     if missing:
         yield (
             FAULT,
-            f"{job.id} has lost the results of {len(missing)} workunits, from {missing[0]} on",
+            f"{job.id} has lost results of {len(missing)} workunits, from {missing[0].idx} on",
         )
 
 

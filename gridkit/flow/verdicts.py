@@ -61,8 +61,10 @@ class Judge:
         self._bundle = bundle
         self._ce = ce
 
-    def apply(self, outcomes: list[Outcome], sizes: Mapping[int, int], *, assimilate: bool) -> None:
-        """`sizes` has the bytes of each attempt that left files."""
+    def apply(
+        self, outcomes: list[Outcome], left: Mapping[int, tuple[int, int]], *, assimilate: bool
+    ) -> None:
+        """`left` has the bytes and the entries of each attempt that left files."""
         store, job = self._store, self._job
         by_index = workunits.by_index(store, job, [each.index for each in outcomes])
         pairs = [(by_index[each.index], each) for each in outcomes]
@@ -78,8 +80,8 @@ class Judge:
             else:
                 self._fail(unit, outcome)
             if unit.state != READY:
-                unit.bundle, unit.has_files = self._bundle.number, unit.idx in sizes
-                size += sizes.get(unit.idx, 0)
+                more, unit.entries = left.get(unit.idx, (0, 0))
+                unit.bundle, size = self._bundle.number, size + more
         jobs.change(store, job, bytes=size)
         workunits.record_attempts(store, job, list(by_index.values()))
         done = [outcome for unit, outcome in pairs if unit.state == DONE]

@@ -125,7 +125,7 @@ CREATE TABLE workunits (
     deep INTEGER NOT NULL DEFAULT 0,
     shallow INTEGER NOT NULL DEFAULT 0,
     bundle INTEGER,
-    has_files INTEGER NOT NULL DEFAULT 0,
+    entries INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (job, idx)
 ) WITHOUT ROWID;
 CREATE INDEX workunits_undone ON workunits (job, state, idx) WHERE state != 0;

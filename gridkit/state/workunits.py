@@ -29,7 +29,7 @@ COUNTERS = ("done", "ready", "sent", "failed", "cancelled", "due", "blocked", "p
 
 # The index leaves out what is done, so that it stays small.
 _IN_STATE = "INDEXED BY workunits_undone WHERE job = ? AND state = ? AND state != 0"
-_CHANGED_BY_ATTEMPTS = ("state", "wave", "attempts", "deep", "shallow", "bundle", "has_files")
+_CHANGED_BY_ATTEMPTS = ("state", "wave", "attempts", "deep", "shallow", "bundle", "entries")
 _CHANGING = attrgetter(*_CHANGED_BY_ATTEMPTS)
 
 
@@ -42,7 +42,7 @@ class Workunit(Record):
     deep: int  # retries used
     shallow: int
     bundle: int | None  # the bundle of its last attempt that counted
-    has_files: int  # whether that attempt left any
+    entries: int  # the files and folders that it left, at the top of its results
 
 
 def add(store: Store, job: JobRow, lines: Sequence[str], state: int = READY) -> None:
@@ -84,7 +84,7 @@ def reset_retries(store: Store, job: JobRow, state: int) -> None:
 
 
 def forget_results(store: Store, job: JobRow, state: int) -> None:
-    sql = """UPDATE workunits SET bundle = NULL, has_files = 0
+    sql = """UPDATE workunits SET bundle = NULL, entries = 0
              WHERE job = ? AND state = ? AND state != 0"""
     store.execute(sql, job.key, state)
 

@@ -143,10 +143,10 @@ def test_status_is_read_again_when_the_store_changes_under_it(gk, monkeypatch):
     job = other.admitted(submit(shell_job("true")))
     job_status = statuses.job_status
 
-    def overtaken(*args):
+    def overtaken(*args, **how):
         if not job.priority:
             jobs.change(other.store, job, priority=7)
-        return job_status(*args)
+        return job_status(*args, **how)
 
     monkeypatch.setattr(statuses, "job_status", overtaken)
     assert [each["priority"] for each in Service(site).status(None)] == [7]

@@ -88,7 +88,7 @@ def test_check_repairs_what_is_safe_and_reports_the_rest(gk, home):
     shutil.rmtree(home / f"jobs/{done}/output")
     stray = write(home / "jobs/stray/output/x", "somebody's")
     findings = admin("check", status=1).stdout
-    assert "lost the results of 1 workunits" in findings
+    assert "lost results of 1 workunits" in findings
     assert "stray belongs to no job" in findings
     assert stray.exists()
 
@@ -161,3 +161,22 @@ def test_purge_erases_only_jobs_that_ended_long_enough_ago(gk):
         == f"{ended}\n"
     )
     assert [each["id"] for each in records("gk-status")] == [queued]
+
+
+def test_a_result_that_was_removed_in_part_is_missed(gk, home):
+    job = submit(shell_job("echo out; echo kept > f", 'Parameters = 2; OutputSandbox = "f";'))
+    drain()
+    min(home.glob("jobs/*/output/**/stdout")).unlink()
+    assert "workunit 0 were removed" in gk("gk-output", job, "--stdout", job, status=1).stderr
+    assert "has lost results of 1 workunits" in admin("check", status=1).stdout
+
+
+def test_a_verifier_that_is_gone_holds_the_job_and_fails_nothing(gk):
+    admin("subproject set default --verifier", script("verify", "true"))
+    os.rename("verify", "away")
+    job = submit(shell_job("echo good", "RetryCount = 0;"))
+    assert "the verifier is broken" in drain(status=1).stderr
+    os.rename("away", "verify")
+    gk("gk-release", job)
+    drain()
+    assert stdout_of(job) == "good\n"
