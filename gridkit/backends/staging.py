@@ -98,16 +98,14 @@ class Stage:
         job = f"{self._inputs}/{launch.needs.job_id}"
         awaited = []
         all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
-        commands = [fields["command"] for fields in all_fields if "command" in fields]
-        named = {word.partition(files)[2] for words in commands for word in words if files in word}
+        words = {word for fields in all_fields for word in fields.get("command", ())}
+        named = {path.rstrip(",:; ") for word in words for path in word.split(files)[1:]}
         if named or any(fields.get("inputs") for fields in all_fields):
             copy = manifest.input_folder = self._copied_once(files, f"{job}/files")
-            # A script may print the path of a file that it has made since the first copy.
-            made = (path for path in map(os.path.normpath, named) if path.startswith("/"))
-            awaited += [self._copied_once(files + path, copy + path) for path in made]
-            awaited = [copy, *filter(os.path.exists, awaited)]
-            for words in commands:
-                words[:] = [word.replace(files, copy) for word in words]
+            awaited.append(copy)
+            for path in (os.path.normpath(f"/{each}") for each in named):
+                awaited += self._top_up(files + path, copy + path)
+            manifest.site_input_folder = files if named else ""
         # One that this account may only run has to be on the nodes.
         readable = (app for app in _apps_used(launch) if os.access(app, os.R_OK))
         manifest.spares = {app: self._spare(app, job) for app in readable}
@@ -150,6 +148,20 @@ class Stage:
         found = os.stat(app)
         version = zlib.crc32(os.fsencode(f"{app} {found.st_size} {found.st_mtime_ns}"))
         return self._copied_once(app, f"{job}/{version:08x}/{os.path.basename(app)}")
+
+    def _top_up(self, source: str, target: str) -> list[str]:
+        """Copy what a script has made since the first copy. Returns the new paths."""
+        if not os.path.lexists(target):
+            return [self._copied_once(source, target)] if os.path.exists(source) else []
+        if not os.path.isdir(source):
+            return []
+        present = set(os.listdir(target))
+        return [
+            path
+            for each in os.scandir(source)
+            if each.name not in present or each.is_dir(follow_symlinks=False)
+            for path in self._top_up(each.path, f"{target}/{each.name}")
+        ]
 
     def _copied_once(self, source: str, target: str) -> str:
         if not os.path.lexists(target) and os.path.exists(source):

@@ -67,6 +67,7 @@ class Manifest(Record):
     job_folder: str = ""
     awaited: Sequence[str] = ()  # staged files, which a node may not see at once
     spares: Mapping[str, str] = {}  # a copy of each app, by its path, for a node that lacks it
+    site_input_folder: str = ""  # if arguments name it; likewise replaced by `input_folder`
     launcher: Sequence[str] = ()  # starts gk-runner under the owner's own account
     workspace: str = ""  # that runner's folder
 

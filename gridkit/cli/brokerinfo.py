@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("-f", "--file", help="by default, the running job's own")
     parser.add_argument("function", metavar="FUNCTION", help=", ".join(_FUNCTIONS))
     parser.add_argument("arguments", nargs="*", default=[], metavar="ARGUMENT")
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     usages = {usage.split()[0].lower(): usage for usage in _FUNCTIONS}
     usage = usages.get(options.function.lower())
     if usage is None:

@@ -82,15 +82,19 @@ class Parser:
         return _Group(self._arguments)
 
     def parse_args(self, argv: list[str]) -> SimpleNamespace:
-        return self.parse_plainly(argv) or SimpleNamespace(**vars(self.full().parse_args(argv)))
-
-    def parse_any_order(self, argv: list[str]) -> SimpleNamespace:
         """Options may stand between the operands."""
         if plain := self.parse_plainly(argv):
             return plain
         full = self.full()
         options, left_over = full.parse_known_args(argv)
-        return SimpleNamespace(**vars(full.parse_intermixed_args(argv) if left_over else options))
+        if left_over:
+            options = (full.parse_args if self._takes_the_rest() else full.parse_intermixed_args)(
+                argv
+            )
+        return SimpleNamespace(**vars(options))
+
+    def _takes_the_rest(self) -> bool:
+        return any(each.nargs == REMAINDER for each in self._arguments)
 
     def error(self, message: str) -> NoReturn:
         self.full().error(message)
@@ -120,7 +124,7 @@ class Parser:
         """`words` are in reverse, so that each is taken from the end."""
         options = {name: each for each in self._arguments if each.is_option for name in each.names}
         values = {each.dest: each.default for each in self._arguments}
-        takes_the_rest = any(each.nargs == REMAINDER for each in self._arguments)
+        takes_the_rest = self._takes_the_rest()
         given: set[_Argument] = set()
         operands: list[str] = []
         while words:

@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("gk-feed", "Keep each subproject's unsent workunits between MIN and MAX.")
     parser.add_argument("--once", action="store_true", help="make one pass, as from cron")
     parser.add_argument("subprojects", nargs="*", metavar="SUBPROJECT", help="by default, all")
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     site = Site()
     for name in options.subprojects:
         registry.get(site.store, registry.Subproject, name)

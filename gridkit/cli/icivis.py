@@ -30,7 +30,7 @@ def send_job(argv: list[str]) -> int:
     )
     parser.add_argument("jdl", metavar="JDL_FILE", help="a job file or JDL")
     parser.add_argument("files", metavar="FILE", nargs="*")
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     sending = Sending(
         _brokers(options, options.nick), options.jdl, options.files, {}, priority=options.priority
     )
@@ -78,7 +78,7 @@ def profile(argv: list[str]) -> int:
     parser = _parser("icivis_profile", "Show your profile, or set its name, email or institution.")
     add_json(parser)
     parser.add_argument("words", metavar="[NICK] FIELD=VALUE", nargs="*")
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     words = options.words
     brokers = _brokers(options, words.pop(0) if words and "=" not in words[0] else None)
     records = (
@@ -131,7 +131,7 @@ def _parser(name: str, description: str) -> Parser:
 
 def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[SimpleNamespace, Brokers, list[str]]:
     parser.add_argument("words", metavar="[NICK] ID", nargs="*")
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     words = options.words
     has_nick = words and words[0] != "-" and not is_job_id(split_id(words[0])[1].partition(".")[0])
     return options, _brokers(options, words.pop(0) if has_nick else None), words

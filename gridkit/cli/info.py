@@ -72,7 +72,7 @@ def _parse_arguments(argv: list[str]) -> SimpleNamespace:
         metavar="TIME",
         help="how long a refresh waits for its source",
     )
-    args = parser.parse_any_order(argv)
+    args = parser.parse_args(argv)
     refreshing = args.refresh is not None
     if (refreshing or args.status) and (args.ces or args.vo is not None or args.where):
         parser.error("--refresh and --status are about all the CEs, and take no filter")

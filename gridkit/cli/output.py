@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--force", action="store_true", help="replace what is in the way")
     add_ids(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     ids = read_ids(options.ids)
     brokers = Brokers(options.broker)
 

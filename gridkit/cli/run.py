@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--output", metavar="DIR", help="by default, a new folder output-ID")
     parser.add_argument("--force", action="store_true", help="replace earlier results in DIR")
     add_job_arguments(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     brokers = Brokers(options.broker)
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")

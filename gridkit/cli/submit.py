@@ -16,7 +16,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--token", help="any text; submitting with it again gives the same job")
     parser.add_argument("--check", action="store_true", help="check the job, and do not submit it")
     add_job_arguments(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     sending = Sending.from_options(
         Brokers(options.broker), options, priority=options.priority, owner=options.owner
     )

@@ -35,12 +35,15 @@ class CommandLine:
         self._needs_shell = may_use_shell and any(
             _holds_syntax(placeholders.fill(piece, blanks)) for piece in self._pieces
         )
-        self._guard = "" if set(text).isdisjoint("<>~") else _NOTHING
         if self._needs_shell:
-            self._pieces = [
-                piece if piece[0] == "'" else placeholders.set_apart(piece, "\\$")
-                for piece in self._pieces
-            ]
+            self._pieces = list(map(self._set_apart, self._pieces))
+
+    def _set_apart(self, piece: str) -> str:
+        if piece[0] == "'":
+            return piece
+        piece, value = self._placeholders.set_apart(piece, "\\$"), self._placeholders.pattern
+        at_risk = rf"(?<=~)(?={value})|(?=(?:{value})(?:{value}|\d)*[<>])"
+        return piece if piece[0] == '"' else re.sub(at_risk, _NOTHING, piece)
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
         """With `split_values`, a value with spaces in it is several arguments unless quoted."""
@@ -48,7 +51,7 @@ class CommandLine:
         plain = all(map(is_plain, values))
         if self._needs_shell:
             if plain:
-                text = self._filled([self._guard + value for value in values], values, values)
+                text = fill("".join(self._pieces), values)
                 return ["/bin/sh", "-c", f"{shlex.quote(program)} {text}"]
             # The values reach the shell as its own arguments, which it never parses.
             names = [f"${{{at}}}" for at, _ in enumerate(values, 1)]
@@ -66,9 +69,7 @@ class CommandLine:
         )
         return [program, *shlex.split(text)]
 
-    def _filled(
-        self, bare: Sequence[str], in_single: Sequence[str], in_double: Sequence[str]
-    ) -> str:
+    def _filled(self, bare: list[str], in_single: list[str], in_double: list[str]) -> str:
         by_quote = {"'": in_single, '"': in_double}
         fill = self._placeholders.fill
         return "".join(fill(piece, by_quote.get(piece[0], bare)) for piece in self._pieces)

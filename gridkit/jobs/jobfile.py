@@ -30,8 +30,10 @@ def _number(value: str) -> int:
 
 def _list(value: str) -> list[str]:
     """Also as JDL has it: each entry in quotes, and all in braces."""
-    text = re.sub(r"""^\{\s*(["'].*["'])\s*\}$""", r"\1", _text(value))
-    return [_text(each.strip()) for each in re.split("[,;]", text)]
+    text = re.sub(r"^\{(?!\{[^{])(.*)\}$", r"\1", _text(value))
+    return [
+        _text(each.strip()) for each in re.findall(r"""\s*(?:"[^"]*"|'[^']*')\s*|[^,;]+""", text)
+    ]
 
 
 def _words(value: str) -> str:

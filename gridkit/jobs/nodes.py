@@ -89,6 +89,8 @@ def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: Sandbox)
     given = Node(name or str(at), ClassAd(record.pairs), None, whole).attributes
     ad, folder = given.ad, None
     description = ad.get("Description")
+    if "File" in given and description is not None:
+        raise given.error("File", "a node has either a File or a Description, not both")
     if "File" in given:
         path = sandbox.locate(given.text("File"))
         if path is None:

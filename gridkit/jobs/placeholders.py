@@ -21,7 +21,8 @@ class Placeholders:
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = tokens
         self._place = {token: at for at, token in enumerate(tokens)}
-        self._pattern = re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+        self.pattern = "|".join(map(re.escape, tokens)) or "(?!)"
+        self._pattern = re.compile(self.pattern)
 
     def are_in(self, text: str) -> bool:
         return self._pattern.search(text) is not None
@@ -40,7 +41,7 @@ class Placeholders:
 
         if "$" not in text:
             return text
-        pattern = rf"\$\$|\\\$|\$(|[A-Za-z_]\w*?)(?={self._pattern.pattern})"
+        pattern = rf"\$\$|\\\$|\$(|[A-Za-z_]\w*?)(?={self.pattern})"
         return re.sub(pattern, closed, text)
 
     def fill_ad(self, ad: ClassAd, values: Sequence[str], names: Collection[str]) -> ClassAd:

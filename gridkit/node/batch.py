@@ -87,6 +87,14 @@ def _use_spare_apps(manifest: Manifest) -> None:
             fields[role][0] = lacking.get(fields[role][0], fields[role][0])
 
 
+def _use_staged_inputs(manifest: Manifest) -> None:
+    named = manifest.site_input_folder
+    if named and not os.path.isdir(named):
+        for fields in (manifest.shared, *manifest.tasks):
+            words = fields.get("command", [])
+            words[:] = [word.replace(named, manifest.input_folder) for word in words]
+
+
 def _provide_features(folder: str, job: Allocation) -> None:
     """For a cluster whose own hooks do not say how long the job may run."""
     left = TimeLeft(os.environ)
@@ -108,6 +116,7 @@ def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     # An order is the absence of a file, so it means something only once there was time to see it.
     _await(folder.permits, deadline)
     _use_spare_apps(manifest)
+    _use_staged_inputs(manifest)
     root = os.path.expandvars(manifest.scratch_root) or None
     manifest.scratch_root = tempfile.mkdtemp(prefix="gridkit-", dir=root)
     try:

@@ -278,18 +278,22 @@ def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, 
     assert backup.isdisjoint(original) and all(map(os.path.isdir, original))
 
 
-def test_a_path_among_the_jobs_files_leads_into_the_shared_folder(gk):
-    bed = StandInBed()
-    bed.add("ce")
-    line = '{"args": ["%s", "%s"], "inputs": []}\\n'
-    maker = (
-        f'echo $1 > made$1; printf \'{line}\' "$GRIDKIT_JOB_FILES/t" "$GRIDKIT_JOB_FILES/made$1"'
-    )
-    install(script("app", 'cat "$@"; dirname "$1"'), maker, least=1, most=1)
+def test_paths_among_the_jobs_files_are_staged_for_nodes_that_lack_them(stepped):
+    bed = stepped()
+    maker = """mkdir -p gen; echo gen$1 > gen/$1; echo made$1 > made$1
+        echo $GRIDKIT_JOB_FILES/t,$GRIDKIT_JOB_FILES/made$1 $GRIDKIT_JOB_FILES/gen $1"""
+    install(script("app", 'cat $(echo $1 | tr , " ") $2/$3'), maker, least=1, most=1)
     job = submit(write("job.txt", "proyecto=lab\nscript=make\nnwus=2"), write("t", "sent\n"))
-    bed.drain()
-    (copy,) = (f"{root}/inputs/{job}/files" for root in bed.shared.iterdir())
-    assert bed.output(job) == {f"{at}/stdout": f"sent\n{at}\n{copy}\n" for at in range(2)}
+    files = Path(bed.site.layout.job(job).files)
+    for _ in range(2):
+        bed.dispatch()
+        bundle = bed.out()[-1]
+        files.rename(files.with_name("away"))
+        words = (bed.backend()._stage.runner(), bundle.path, int(time.time()), 600, 0, 30)
+        subprocess.run([sys.executable, "-IS", *map(str, words)], check=True, timeout=20)
+        files.with_name("away").rename(files)
+        control.collect_now(bed.site)
+    assert bed.output(job) == {f"{at}/stdout": f"sent\nmade{at}\ngen{at}\n" for at in range(2)}
 
 
 def test_a_full_shared_folder_does_not_stop_collecting(stepped, monkeypatch):

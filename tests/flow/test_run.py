@@ -240,14 +240,34 @@ def test_a_wildcard_brings_back_an_input_folder_only_if_something_in_it_changed(
     assert tree("out/0") == {"case/results/log": "0\n1\n2\n3\n", "stdout": "", "stderr": ""}
 
 
+@pytest.mark.parametrize("more", ["", "Parameters = 2;"])
+def test_a_wildcard_brings_back_an_input_that_took_anothers_place(gk, more):
+    for name in ("a", "b", "c", "d"):
+        write(name, name)
+    body = "rm a; cp -pL b a; mv c moved; echo hidden > .state"
+    more += 'InputSandbox = {"job.sh", "a", "b", "c", "d"}; OutputSandbox = "*";'
+    gk("gk-run", "--output", "out", shell_job(body, more))
+    files = {name: text for name, text in tree("out/0").items() if text}
+    assert files == {"a": "b", "moved": "c", ".state": "hidden\n"}
+
+
+def test_pythons_cache_hides_no_change_in_a_shared_folder(gk):
+    for path in ("lib/a", "lib/b", "lib/__pycache__/m.pyc"):
+        write(path, path)
+    job = shell_job(
+        "chmod u+w lib/; mv -f lib/b lib/a", 'InputSandbox = {"job.sh", "lib"}; Parameters = 2;'
+    )
+    assert "the shared input lib was changed" in gk("gk-run", job, status=1).stderr
+
+
 def test_a_value_never_runs_on_into_the_syntax_beside_it(gk):
     write("n.csv", "n\n0\n1\n2\n")
     text = """Executable = "/bin/echo"; ParameterTable = "n.csv"; OutputSandbox = "r";
-        Environment = {"P=p", "Q=$P{{n}}${{n}}"};
-        Arguments = "$Q $P{{n}} \\"$P{{n}}\\" $(({{n}}>1)) ${{n}} {{n}}>r";"""
+        Environment = {"P=p", "Q=$P{{n}}${{n}}", "S0=s", "S1=s", "S2=s"};
+        Arguments = "${S{{n}}} $Q $P{{n}} \\"$P{{n}}\\" $(({{n}}>1)) ${{n}} {{n}}>r";"""
     gk("gk-run", "--output", "out", write("job.jdl", text))
     assert [lines_in(f"out/{n}/r") for n in range(3)] == [
-        [f"p{n}${n} p{n} p{n} {int(n > 1)} ${n} {n}"] for n in range(3)
+        [f"s p{n}${n} p{n} p{n} {int(n > 1)} ${n} {n}"] for n in range(3)
     ]
 
 

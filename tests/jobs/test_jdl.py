@@ -35,6 +35,7 @@ def test_parameters(tasks, text, values):
     ("text", "message"),
     [
         (ECHO + "Parameters = {2024-01-05};", "put it in double quotes"),
+        (f'Nodes = {{[File = "job.jdl"; Description = [{ECHO}]]}};', "either a File or"),
         (ECHO + "Parameters = {1/2};", "put it in double quotes"),
         (f"Nodes = [a = [{ECHO}]; A = [{ECHO}]];", "job.jdl:2:4: A is set twice"),
         (
@@ -53,6 +54,8 @@ def test_a_repeated_name_and_a_hidden_file_draw_warnings(door):
         ECHO + 'OutputSandbox = "a"; X = {1}[0]; outputsandbox = X ? "b" : "";'
     ).warnings
     assert warning == "outputsandbox is set twice, and only the last counts"
+    (warning,) = door(ECHO + 'Waves = 2; OutputSandbox = {"ck/state", "./log", "ck/"};').warnings
+    assert warning.startswith("the next wave finds ck/state by its base name")
     write("n/job.jdl", ECHO + 'InputSandbox = "in";')
     write("n/in", "own")
     assert door('Nodes = {[File = "n/job.jdl"]};').warnings == []

@@ -122,6 +122,7 @@ def test_bad_job_files(door, text, message):
         'arguments=-n "a b" ;\noutputs={"x","y z"}',
         "arguments=-n a\\ b;\noutputs=x; y z # both",
         'arguments=-n a\\ b\noutputs="x, y z"',
+        "arguments=-n a\\ b\noutputs={x, y z}",
     ],
 )
 def test_arguments_and_lists_in_a_job_file_as_people_type_them(tasks, text):

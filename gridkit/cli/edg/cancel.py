@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--all", action="store_true", help="all your unfinished jobs")
     add_output(parser)
     add_job_ids(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     brokers = open_brokers(options)
     if wants_all(options):
         mine = [each for each in Answers(statuses(brokers, None)) if brokers.is_mine(each)]

@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--dir", help="by default OutputStorage, or else the current folder")
     parser.add_argument("--force", action="store_true", help="replace what is in the way")
     add_job_ids(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     brokers = open_brokers(options)
     configured = brokers.configuration.text("OutputStorage") if brokers.configuration else ""
     base = options.dir or os.path.expandvars(configured) or "."

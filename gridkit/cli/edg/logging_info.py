@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     add_period(parser)
     add_output(parser)
     add_job_ids(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     answers = Answers(open_brokers(options).about(job_ids(options), lambda to, ids: to.log(ids)))
 
     def is_wanted(name: str) -> bool:

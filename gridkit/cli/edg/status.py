@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
     add_period(parser)
     add_output(parser)
     add_job_ids(parser)
-    options = parser.parse_any_order(argv)
+    options = parser.parse_args(argv)
     brokers = open_brokers(options)
     wanted = set(options.status or STATES).difference(options.exclude or ())
     ids = None if wants_all(options) else job_ids(options)
