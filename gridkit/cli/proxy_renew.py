@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import signal
 
 from gridkit.base.errors import EXIT_OK, BadInput
 from gridkit.base.home import home_folder
@@ -27,10 +28,12 @@ def main(argv: list[str]) -> int:
         raise BadInput("a new proxy would be due at once; renew below less than its lifetime")
     if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
         raise BadInput(f"{path} is not in a folder that you can write to")
+    # So that myproxy-logon is ended, and what it has written is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     left = seconds_valid(path, request)
     if left <= request.threshold or chosen.get("force"):
         try:
-            left = renew(path, request, 0 if chosen.get("force") else left)
+            left = renew(path, request, min(left, request.threshold))
         except NoProxy as error:
             state = f"it ends in {left // 60} minutes" if left else "there is no valid proxy"
             raise NoProxy(f"{path} is not renewed; {state}\n{error}") from None

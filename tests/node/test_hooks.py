@@ -122,6 +122,13 @@ def test_torque_gives_each_node_its_share(node):
     assert limits(node.keys("5")) == (2, None, 120, 2 << 30)
 
 
+def test_torque_states_no_limits_when_it_cannot_learn_the_share(node):
+    node.answer("qstat", "")
+    script(node.folder / "programs/qstat", "exit 1")
+    node.run("torque/prologue", 5, "alice", "users", "x", "cput=00:08:00,mem=8gb,nodes=2")
+    assert not node.keys("5").keys() & {"jobstart", "cpu_limit", "max_rss_bytes"}
+
+
 def test_qstats_wrapping_changes_no_value():
     chance = random.Random(6)
     for _ in range(200):
@@ -173,6 +180,13 @@ def test_lsf_undoes_its_factors_once(node, absolute, wall):
     assert (node.folder / "programs/bjobs.asked").read_text() == "-l 5[2]\n"
     node.run("lsf/post-exec", **job)
     assert os.listdir(node.jobs) == []
+
+
+def test_lsf_takes_the_memory_limit_from_the_queue_too(node):
+    node.answer("bjobs", "Job <5>\n\n CPULIMIT RUNLIMIT\n 60.0 min 60.0 min\n")
+    node.answer("bqueues", "MAXIMUM LIMITS:\n MEMLIMIT\n 2 G\n")
+    job = {"LSB_JOBID": 5, "LSB_QUEUE": "q", "LSB_MCPU_HOSTS": "wn1 1"}
+    assert limits(shown(node.run("lsf/job-starter", *JOB, **job).stdout))[3] == 2 << 30
 
 
 def test_lsfs_last_start_is_found_across_the_new_year():

@@ -46,6 +46,19 @@ def test_servers_are_tried_until_one_gives_a_sound_proxy(gk, logons):
     assert not [name for name in os.listdir() if name.endswith(".tmp")]
 
 
+def test_a_short_proxy_neither_ends_the_search_nor_replaces_a_good_one(gk):
+    write("short", "/CN=alice\n100\n")
+    renew(gk, "short", "good")
+    renew(gk, "short", more=["--force"], status=1)
+    assert Path("proxy").read_text() == "/CN=alice\n43200\n"
+
+
+def test_a_renewal_that_is_ended_leaves_nothing(gk):
+    script("tools/myproxy-logon", 'cat good > "${11}"; kill $PPID; exec sleep 30')
+    renew(gk, "good", status=130)
+    assert not [name for name in os.listdir() if "proxy" in name]
+
+
 def test_no_more_than_a_day_is_asked_for_and_no_secret_is_an_argument(gk, logons):
     assert "24h" in renew(gk, "good", more=["--lifetime", "25h"], status=2).stderr
     renew(gk, "good", more=["--pass-phrase-file", write("secret", "\ufeffsesame\r\n")])

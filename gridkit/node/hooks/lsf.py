@@ -38,7 +38,7 @@ class LsfHook(Hook):
         if not text.lstrip().startswith("Job <"):
             raise ValueError("bjobs does not list the job")
         limits = limits_in(text)
-        if not {"RUNLIMIT", "CPULIMIT"} <= limits.keys():
+        if not {"RUNLIMIT", "CPULIMIT", "MEMLIMIT"} <= limits.keys():
             limits = {**limits_in(self._ask("bqueues", "-l", variable("LSB_QUEUE"))), **limits}
         job.start = start_in(text, time.time()) or job.start
         if "MEMLIMIT" in limits:

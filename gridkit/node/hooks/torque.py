@@ -31,8 +31,8 @@ class TorqueHook(Hook):
                 attributes.update(pbs.attributes_in(self.ask("qstat", "-f", job.job_id)))
                 cores, share = cores_here(attributes.get("exec_host", ""))
             except CallFailed as error:
-                if not limits:
-                    raise
+                if not limits or attributes.keys() & {"Resource_List.cput", "Resource_List.mem"}:
+                    raise  # this node's part of them is not known
                 self.log(f"job {job.job_id}: its cores are unknown: {error}")
         job.cores = cores
         mom_config = system.text_of(self.argument(1, "the MOM's configuration"))

@@ -57,28 +57,32 @@ def seconds_valid(path: str, request: Request) -> int:
 
 
 def renew(path: str, request: Request, to_outlast: int = 0) -> int:
-    """Swap in the first good proxy that a server gives. Returns how long it is valid."""
+    """Swap in a better proxy, until one is not due at once. Returns how long it is valid."""
     folder, name = os.path.split(os.path.abspath(path))
     fresh = f"{folder}/.{name}.{os.urandom(6).hex()}.tmp"
-    causes = []
+    causes, best = [], 0
     for server in request.servers:
         os.close(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         try:
             _log_on(server, request, fresh)
             os.chmod(fresh, 0o600)
             seconds = _checked(fresh, request)
-            if seconds <= to_outlast:
+            if seconds <= max(best, to_outlast):
                 raise NoProxy(f"its proxy ends in {seconds} s; {ADVICE}")
             if seconds > LONGEST_LIFETIME + _CLOCK_SKEW:
                 raise NoProxy("its proxy lasts more than 24 hours")
             sync(fresh)
             os.replace(fresh, path)
-            return seconds
+            best = seconds
+            if best > request.threshold:
+                break
         except (CallFailed, NoProxy) as error:
             causes.append(f"{server}: {error}")
         finally:
             remove_file(fresh)
-    raise NoProxy("\n".join(causes))
+    if not best:
+        raise NoProxy("\n".join(causes))
+    return best
 
 
 def _log_on(server: str, request: Request, path: str) -> None:
