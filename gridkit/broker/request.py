@@ -52,12 +52,23 @@ class Request:
             job["VirtualOrganisation"] = vo
         self.job = job
         self.vo: str = self._setting("VirtualOrganisation", (str,), "a string", "")
+        if "/" in self.vo or self.vo != self.vo.strip():
+            job = self._split_fqan()
         self.fqan = self.vo and f"/{self.vo}"
         entries = job.entries
         self.clauses = _conjuncts(entries["requirements"][1]) if "requirements" in entries else []
         self.rank = entries["rank"][1] if "rank" in entries else DEFAULT_RANK
         if not _RARE.isdisjoint(entries):
             self._read_rare_settings()
+
+    def _split_fqan(self) -> ClassAd:
+        """A group or role in the VO's place is subject to all that its VO is."""
+        path = self.vo.strip().strip("/")
+        self.vo, self.job = path.partition("/")[0], self.job.copy()
+        self.job["VirtualOrganisation"] = self.vo
+        if path != self.vo:
+            self.job["VOMS_FQAN"] = f"/{path}"
+        return self.job
 
     def _read_rare_settings(self) -> None:
         fqan = self._setting("VOMS_FQAN", (str,), "a string", "")

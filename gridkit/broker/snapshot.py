@@ -31,7 +31,7 @@ MAX_RESOURCES_SIZE = 1 << 30
 MOST_SNAPSHOTS = 8
 
 # Raise the format whenever the same text would give other columns, or they are stored otherwise.
-_STAMP = f"gridkit {__version__} snapshot 3, {sys.byteorder}, Python {sys.version}\n".encode()
+_STAMP = f"gridkit {__version__} snapshot 4, {sys.byteorder}, Python {sys.version}\n".encode()
 _SUFFIX = ".snapshot"
 _CHUNK = 1 << 16
 _STORAGE = "SEs"  # in capitals, which no column's key has

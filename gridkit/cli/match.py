@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from gridkit.broker.catalogue import Catalogue
     from gridkit.classad import ClassAd
+    from gridkit.cli.brokers import Brokers
     from gridkit.client.matching import RemoteMatcher
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
@@ -38,7 +39,12 @@ def main(argv: list[str]) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     random.seed(args.seed)  # for random() in a job
     files = {path: _read(path) for path in args.jdl if path != "-"}
-    report = _Report(_matcher(args), args)
+    brokers = None
+    if args.resources is None:
+        from gridkit.cli.brokers import Brokers
+
+        brokers = Brokers(args.broker)
+    report = _Report(_matcher(args, brokers), args, brokers)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
             report.add(batch, path)
@@ -82,21 +88,17 @@ def _first_workunit(job: ClassAd, path: str) -> ClassAd:
     return first_workunit(Attributes(job), os.path.dirname(path))
 
 
-def _matcher(args: SimpleNamespace) -> Matcher | RemoteMatcher:
-    if args.resources is None:
-        from gridkit.cli.brokers import Brokers
+def _matcher(args: SimpleNamespace, brokers: Brokers | None) -> Matcher | RemoteMatcher:
+    if brokers and not brokers.is_local:
+        from gridkit.client.matching import RemoteMatcher
 
-        brokers = Brokers(args.broker)
-        if not brokers.is_local:
-            from gridkit.client.matching import RemoteMatcher
-
-            if args.catalogue or args.seed is not None:
-                raise BadInput("a remote broker has its own catalogue, and takes no seed")
-            return RemoteMatcher(
-                lambda job: brokers.first_answer(
-                    lambda to: to.list_matches(job, explain=args.explain, ce=args.ce)
-                )
+        if args.catalogue or args.seed is not None:
+            raise BadInput("a remote broker has its own catalogue, and takes no seed")
+        return RemoteMatcher(
+            lambda job: brokers.first_answer(
+                lambda to: to.list_matches(job, explain=args.explain, ce=args.ce)
             )
+        )
     return Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue)))
 
 
@@ -113,7 +115,10 @@ def _catalogue(path: str | None) -> Catalogue:
 
 
 class _Report:
-    def __init__(self, matcher: Matcher | RemoteMatcher, args: SimpleNamespace) -> None:
+    def __init__(
+        self, matcher: Matcher | RemoteMatcher, args: SimpleNamespace, brokers: Brokers | None
+    ) -> None:
+        self._configuration = brokers and brokers.configuration
         self._matcher = matcher
         self._args = args
         self._rng = random.Random(args.seed)
@@ -128,6 +133,10 @@ class _Report:
             for job in jobs:
                 self.jobs += 1
                 refuse_unlistable(job)
+                if self._configuration:
+                    from gridkit.jobs.attributes import Attributes
+
+                    self._configuration.amend(Attributes(job))
                 if not _VARYING.isdisjoint(job.entries):
                     job = _first_workunit(job, path)
                 try:

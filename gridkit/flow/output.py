@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import GridError
+from gridkit.base.errors import BadInput, GridError
 from gridkit.base.locks import Lock
+from gridkit.bundle.records import STREAMS
 from gridkit.flow.results import are_whole
 from gridkit.jobs.delivery import Result
 from gridkit.state import history, workunits
@@ -35,6 +36,16 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
             attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]
             result.earlier = [(each.started, each.started + each.seconds) for each in attempts]
         yield result
+
+
+def named_streams(site: Site, job: JobRow) -> list[str]:
+    """Those whose names the job also uses for files of its own."""
+    try:
+        record = site.record(job.id)
+    except BadInput:
+        return list(STREAMS)  # results outlive a damaged archive
+    texts = [record.ad, *(node["ad"] for node in record.nodes)]
+    return [name for name in STREAMS if any(f'{name}"' in text for text in texts)]
 
 
 def _finish_moves(site: Site) -> None:

@@ -149,11 +149,12 @@ class Service:
         """Each job's status, then its results. Given a sink, their standard output goes there."""
         import shutil
 
-        from gridkit.flow.output import results
+        from gridkit.flow.output import named_streams, results
 
         def of_id(job_id: str) -> Iterator[Plain | Result]:
             job = self.job(job_id)
-            yield from self.status([job_id])
+            for record in self.status([job_id]):
+                yield {**record, "named_streams": named_streams(self.site, job)}
             for result in results(self.site, self.site.look_up(job.id)):
                 if isinstance(staging, str):
                     yield result

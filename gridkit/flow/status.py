@@ -57,6 +57,8 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
         "failures": [],
         "warnings": [],
     }
+    if job.state == "waiting" and job.parked and job.cursor < job.total:
+        record["reason"] += f"; no more are made while {job.parked:,} match nothing, which is MAX"
     runs, runs_left = job.done, job.unfinished
     if job.waves:
         waves = history.waves(store, job)

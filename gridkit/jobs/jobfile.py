@@ -101,7 +101,7 @@ def is_job_file(text: str) -> bool:
         return False
     own = r"^[ \t]*(proyecto|subproject|script|nwus|workunits|nombre|app|lines|table)[ \t]*[=:]"
     return re.search(own, text, flags) is not None and not re.search(
-        r";\s*executable\s*=", text, flags
+        r";\s*(executable|nodes)\s*=", text, flags
     )
 
 

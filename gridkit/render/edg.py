@@ -66,6 +66,8 @@ def state_of(record: Plain) -> str:
         causes = [group["cause"] for group in record["failures"]]
         by_itself = causes and not counts["cancelled"] and all(map(_is_own_exit, causes))
         return "Done (Exit Code !=0)" if by_itself else "Aborted"
+    if state == "running" and record["total"] == 1 and not (counts["running"] or counts["done"]):
+        return "Scheduled" if record["scheduled"] else "Waiting"  # for its next attempt
     if state == "queued":
         return (
             "Scheduled" if record["scheduled"] else "Waiting" if counts["unsent"] else "Submitted"

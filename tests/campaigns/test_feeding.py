@@ -262,3 +262,11 @@ def test_a_slow_workunit_does_not_keep_the_rest_of_its_bundle(gk, home, tmp_path
         Path("go").touch()
         gk("gk-wait", job)
     assert_nothing_left(home)
+
+
+def test_a_job_says_when_workunits_that_match_nothing_stop_the_rest(gk):
+    admin("subproject set default --min 1 --max 2")
+    text = 'Executable = "/bin/true"; Parameters = 9; Requirements = _PARAM_ % 2 == 1;'
+    job = submit(write("job.jdl", text))
+    drain(status=1)
+    assert "no more are made while 2 match nothing" in status(job)["reason"]

@@ -46,6 +46,36 @@ def test_the_life_of_a_job(gk):
     assert "holds job ids" in gk("edg-job-status", "-o", "ids", url, status=2).stderr
 
 
+def test_a_stream_that_the_sandbox_names_stays_and_a_retry_waits(gk, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    text = """Executable = "/bin/false"; StdOutput = "std.out"; StdError = "stderr";
+        OutputSandbox = {"std.out", "stderr"};"""
+    url = gk("edg-job-submit", "--nomsg", write("job.jdl", text)).stdout.strip()
+    drain(status=1)
+    gk("edg-job-get-output", "--config", write("ui.conf", 'OutputStorage = "~/out";'), url)
+    assert tree(f"out/{getpass.getuser()}_{url[-22:]}") == {"std.out": "", "stderr": ""}
+    gk("gk-retry", url)
+    assert states(gk, url) == ["Waiting"]
+
+
+def test_gk_match_gives_a_job_the_defaults_that_submission_does(gk, monkeypatch):
+    admin("ce set local --vo dteam")
+    job = write("job.jdl", HELLO)
+    gk("gk-match", job, status=1)
+    monkeypatch.setenv("EDG_WL_UI_CONFIG_VO", str(write("vo", 'VirtualOrganisation = "dteam";')))
+    assert gk("gk-match", job).stdout == "local\n"
+
+
+def test_a_group_in_the_vos_place_is_subject_to_its_vos_lists(gk, home):
+    admin("ce set local --vo /atlas/Role=production --vo biomed")
+    write(home / "gridkit.conf", "[vo biomed]\ndeny = local")
+    job = write("job.jdl", HELLO)
+    assert gk("gk-match", "--vo", "/atlas/Role=production", job).stdout == "local\n"
+    admin("ce set local --vo", "*")
+    for vo in ("biomed", "/biomed", "/biomed/Role=x", "biomed "):
+        assert "admits" in gk("gk-match", "--vo", vo, job, status=1).stderr
+
+
 def test_upstreams_state_names_and_the_menu(gk):
     for more in (
         'Executable = "/bin/false";',

@@ -11,6 +11,7 @@ from support import REFERENCE
 
 from gridkit.base.errors import BadInput
 from gridkit.broker.glue import read_ldif
+from gridkit.broker.glue.aliases import rules_in_common
 from gridkit.broker.listing import Listing
 from gridkit.broker.resources import parse_resources
 from gridkit.classad import UNDEFINED, parse_expression, unparse
@@ -239,3 +240,11 @@ def test_public_ldif_of_other_services_is_passed_over():
     for path in paths:
         text = path.read_text(errors="replace")
         assert list(values(f"{GLUE1}{text}\n", "1")) == [NORTH, SOUTH]
+
+
+@pytest.mark.parametrize("wide", ["VOMS:/atlas/*", "VOMS:/atlas/uk/Role=NULL"])
+def test_rules_in_common_go_by_meaning(wide):
+    for pair in ([wide], ["VOMS:/atlas/uk"]), (["VOMS:/atlas/uk"], [wide]):
+        common = rules_in_common(*pair)
+        assert "VOMS:/atlas/uk" in common
+        assert "VOMS:/atlas/*" not in common

@@ -63,6 +63,10 @@ def test_a_repeated_name_and_a_hidden_file_draw_warnings(door):
     assert door('Nodes = {[File = "n/job.jdl"]};').warnings == ["in is used, not the one in n"]
 
 
+def test_jdl_on_one_line_is_not_taken_for_a_job_file(door):
+    assert door('Subproject = "default"; Nodes = {[Executable = "/bin/true"]};').job.total == 1
+
+
 def test_a_file_that_is_sent_stands_for_one_entry_only(door):
     for folder in ("d1", "d2"):
         write(f"{folder}/in", folder)

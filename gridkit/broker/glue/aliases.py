@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gridkit.broker.glue.joining import attributes, host_and_port
+from gridkit.classad.fqan import fqan_matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -123,11 +124,16 @@ def rules_in_common(of_endpoint: list[str], of_share: list[str]) -> list[str]:
     """A job must pass the endpoint, and be one that the share is for. No rules are no limit."""
 
     def passing(rules: list[str], others: list[str]) -> list[str]:
-        allowed = {rule.lower() for rule in others if not rule.startswith("DENY:")}
+        allowing = [rule for rule in others if not rule.startswith("DENY:")]
+        allowed = set(map(str.lower, allowing))
+        groups = [rule.removeprefix("VOMS:") for rule in allowing if rule.startswith("VOMS:")]
         return [
             rule
             for rule in rules
-            if rule.startswith("DENY:") or not allowed or not allowed.isdisjoint(_as_wide_as(rule))
+            if rule.startswith("DENY:")
+            or not allowed
+            or not allowed.isdisjoint(_as_wide_as(rule))
+            or any(fqan_matches(rule.removeprefix("VOMS:"), group) for group in groups)
         ]
 
     return list(dict.fromkeys(passing(of_endpoint, of_share) + passing(of_share, of_endpoint)))

@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     brokers = open_brokers(options)
     configured = brokers.configuration.text("OutputStorage") if brokers.configuration else ""
-    base = options.dir or os.path.expandvars(configured) or "."
+    base = options.dir or os.path.expanduser(os.path.expandvars(configured)) or "."
     if not options.dir and "$" in base:
         raise BadInput(f"OutputStorage is {printable(base)}, whose variable is not set; give --dir")
     answers = Answers(statuses(brokers, job_ids(options)))
@@ -76,15 +76,14 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) 
 
     def place(record: Plain, index: int) -> str:
         folder = folders[record["id"]]
-        delivered.append(
-            f"{folder}/{names[record['id']][index]}" if record["id"] in names else folder
-        )
-        return delivered[-1]
+        folder += f"/{names[record['id']][index]}" if record["id"] in names else ""
+        delivered.append((folder, record["named_streams"]))
+        return folder
 
     answers = Answers(fetch(brokers, list(jobs), base, place, force=force))
     fetched = [record["id"] for record in answers]
-    for folder in delivered:
-        _drop_repeated_streams(folder)
+    for folder, named in delivered:
+        _drop_repeated_streams(folder, named)
     lines = []
     for job_id in fetched:
         os.makedirs(folders[job_id], exist_ok=True)
@@ -107,11 +106,11 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) 
     return answers.exit_status
 
 
-def _drop_repeated_streams(folder: str) -> None:
+def _drop_repeated_streams(folder: str, named: list[str]) -> None:
     """Upstream returns the output sandbox alone. A stream stays only if it is not among that."""
     others = [
         entry.path for entry in os.scandir(folder) if entry.name not in STREAMS and entry.is_file()
     ]
-    for stream in (f"{folder}/{name}" for name in STREAMS):
+    for stream in (f"{folder}/{name}" for name in STREAMS if name not in named):
         if any(filecmp.cmp(stream, other, shallow=False) for other in others):
             remove_file(stream)
