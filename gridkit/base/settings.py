@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 4 << 20
 
+_AROUND_ITEMS = "\"'{}\u201c\u201d\u2018\u2019"
+
 
 def read_settings(path: str, schema: Schema) -> Settings:
     """The values by section and key. A file that does not exist sets nothing."""
@@ -48,7 +50,10 @@ def read_settings(path: str, schema: Schema) -> Settings:
 
 def words(text: str) -> list[str]:
     """A list, with commas, semicolons or spaces between its items, which may be in quotes."""
-    return [word.strip("\"'") for word in text.replace(",", " ").replace(";", " ").split()]
+    if " ;" in text.rstrip("; "):
+        raise ValueError("a comment starts with #, and a ; between items has no space before it")
+    items = (word.strip(_AROUND_ITEMS) for word in text.replace(",", " ").replace(";", " ").split())
+    return list(filter(None, items))
 
 
 def yes_or_no(text: str) -> bool:
@@ -76,7 +81,9 @@ def _section(heading: str, schema: Schema) -> tuple[str, Mapping[str, Callable[[
     if not kind or declared not in schema:
         hint = did_you_mean(declared, list(schema)).replace("*", "NAME")
         raise ValueError(f"unknown section [{heading}]{hint}")
-    return " ".join((kind, name.strip("\"'"))).strip(), schema[declared]
+    if not set(name).isdisjoint(" ,;/"):
+        raise ValueError(f"[{heading}] must have one name, with no space, comma or slash in it")
+    return " ".join((kind, name.strip(_AROUND_ITEMS))).strip(), schema[declared]
 
 
 def _setting(

@@ -61,6 +61,7 @@ class Manifest(Record):
     input_stamp: int  # the modification time of every input that nobody has changed
     patience: float  # seconds after which the workunits not yet started are handed back
     expected_seconds: float = 0  # that one workunit takes; 0 if none has been measured
+    expires: float | None = None  # the time after which none may start
     broker_info: str = ""
     scratch_root: str = ""
     bells: str = ""  # a folder to ring when there is a report

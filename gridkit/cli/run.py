@@ -42,6 +42,8 @@ def main(argv: list[str]) -> int:
         parser.error("--slots is for the local site, and a remote broker is configured")
     run = _run_here if brokers.is_local else _run_remotely
     record, interrupted = run(brokers, Sending.from_options(brokers, options), options)
+    if "error" in record:  # it has been erased
+        raise BadInput(record["error"])
     job_id = record["id"]
     if interrupted:
         say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
@@ -114,9 +116,7 @@ def _run_remotely(
         interrupted = EXIT_INTERRUPTED
     except TryLater as error:
         raise TryLater(f"{error}; the job goes on as {ids[0]}") from None
-    if "error" in records[0]:
-        raise BadInput(records[0]["error"])
-    if not records[0].get("ended"):
+    if "error" not in records[0] and not records[0].get("ended"):
         list(Answers(brokers.about(ids, lambda to, ids: to.act("cancel", ids))))
     return records[0], interrupted
 

@@ -7,10 +7,11 @@ import time
 from gridkit.base.errors import BadInput, GridError, TryLater
 from gridkit.base.files import remove_tree
 from gridkit.base.locks import Lock
+from gridkit.flow.caps import check_room
 from gridkit.flow.collect import Collector
 from gridkit.flow.elements import Elements
 from gridkit.flow.results import discard
-from gridkit.state import bundles, history, jobs, registry, workunits
+from gridkit.state import bundles, history, jobs, registry, usage, workunits
 from gridkit.state.store import log
 from gridkit.state.workunits import BLOCKED, CANCELLED, DUE, FAILED, PARKED, READY
 
@@ -43,6 +44,7 @@ def end_job(site: Site, job_id: str, why: str, reason: str) -> None:
         job = site.look_up(job_id)
         if job.ended and why != jobs.ERASED:
             return
+        usage.count_made(store, job.owner, -job.ready - job.parked, time.time())
         for state in (READY, DUE, BLOCKED, PARKED):
             workunits.move_all(store, job, state, CANCELLED)
         jobs.stop(store, job, why, reason)
@@ -104,6 +106,8 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
             return f"{job_id} has no failed workunits"
         if not registry.find(store, registry.Subproject, job.subproject):
             raise Refused(f"{job_id} cannot run: its subproject {job.subproject} has been removed")
+        if job.ended:
+            check_room(site, job.owner)
         folder = site.layout.job(job.id)
         freed = 0
         for state in (FAILED, CANCELLED):

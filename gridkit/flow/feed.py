@@ -8,11 +8,12 @@ from collections import Counter
 
 from gridkit.base.locks import Lock
 from gridkit.flow.batches import MARK, Batch, Round
+from gridkit.flow.caps import allowance
 from gridkit.flow.faults import reason_to_hold
 from gridkit.flow.shares import Shares
 from gridkit.flow.tallying import LevelLog
 from gridkit.state import bundles, jobs, registry, usage, workunits
-from gridkit.state.registry import Scientist, Subproject
+from gridkit.state.registry import Subproject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -189,12 +190,12 @@ class Pool:
     ) -> tuple[list[JobRow], int]:
         """The room goes to owners by weight, so that each has workunits when its turn comes."""
         shares = Shares(self._store, bundles.out(self._store))
-        owner = min(
-            queues, key=lambda each: (unsent[each] / shares.weight(each), shares.score(each))
-        )
+        owner = shares.next_to_make(queues, unsent)
         at_stake = room + sum(unsent[each] for each in queues)
         share = -(-at_stake * shares.weight(owner) // sum(map(shares.weight, queues)))
-        count = min(room, max(1, share - unsent[owner]), self._allowance(owner)[0], _LARGEST_BATCH)
+        count = min(
+            room, max(1, share - unsent[owner]), allowance(self._store, owner)[0], _LARGEST_BATCH
+        )
         return queues[owner], count
 
     def _launch(self, subproject: Subproject, queue: list[JobRow], count: int) -> None:
@@ -226,7 +227,7 @@ class Pool:
                 unsent = self._noted(self._unsent(subproject))
                 room = max(0, subproject.max - sum(unsent.values()))
                 if each.batches:  # another subproject may have used their owner's allowance
-                    room = min(room, max(0, self._allowance(each.batches[0].job.owner)[0]))
+                    room = min(room, max(0, allowance(self._store, each.batches[0].job.owner)[0]))
                 for batch in each.batches:
                     made = batch.commit(room)
                     room -= made
@@ -281,8 +282,8 @@ class Pool:
             for job in queue
             if job.key not in skipped and job.parked < subproject.max and not self._is_resting(job)
         ]
-        allowance, why = self._allowance(owner) if queue else (1, "")
-        if allowance > 0:
+        allowed, why = allowance(self._store, owner) if queue else (1, "")
+        if allowed > 0:
             return queue
         for job in queue:
             if job.reason != why:
@@ -295,17 +296,6 @@ class Pool:
         resting = time.monotonic() < self._failed_at[job.key] + _RETRY_AFTER * job.script_faults
         self.must_look_again |= resting and not self._once
         return resting or self._once
-
-    def _allowance(self, owner: str) -> tuple[int, str]:
-        """How many workunits the owner's caps allow now, and what to say when that is none."""
-        scientist = registry.find(self._store, Scientist, owner)
-        disk, daily = (scientist.max_disk, scientist.max_daily) if scientist else (None, None)
-        if disk is not None and jobs.totals_of(self._store, owner)[1] > disk:
-            return 0, f"{owner}'s jobs take more than the disk cap of {disk:,} bytes"
-        if daily is None:
-            return _LARGEST_BATCH, ""
-        left = daily - usage.made_today(self._store, owner, time.time())
-        return left, f"{owner} has reached the cap of {daily:,} workunits a day"
 
     def _take_lock(self, subproject: Subproject) -> bool:
         name = self._alone.id if self._alone else subproject.name

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from itertools import zip_longest
 
+from gridkit.flow.caps import allowance
 from gridkit.flow.shares import Shares
 from gridkit.flow.status import job_status, running_counts
 from gridkit.state import bundles, history, jobs, registry
@@ -32,21 +34,24 @@ def queue(site: Site, subproject: registry.Subproject) -> Plain:
         job for turn in zip_longest(*map(by_owner.__getitem__, owners)) for job in turn if job
     )
     order = sorted(in_turn, key=lambda job: bool(job.stop))
-    going = [job for job in order if not job.stop]
-    upcoming = [job for job in going if job.due or job.cursor < job.total] or [
-        job for job in going if job.ready
-    ]
     running = running_counts(store)
     statuses = [job_status(store, job, running[job.key]) for job in order]
+    unsent: Counter[str] = Counter()
+    to_make: dict[str, JobRow] = {}
+    for job, status in zip(order, statuses):
+        if not job.stop:
+            unsent[job.owner] += status["counts"]["unsent"] - job.parked
+            if (job.due or job.cursor < job.total) and job.parked < subproject.max:
+                to_make.setdefault(job.owner, job)
+    if allowed := [owner for owner in to_make if allowance(store, owner)[0] > 0]:
+        upcoming = [to_make[shares.next_to_make(allowed, unsent)]]
+    else:
+        upcoming = [job for job in order if job.ready and not job.stop]
     return {
         "subproject": subproject.name,
         "min": subproject.min,
         "max": subproject.max,
-        "unsent": sum(
-            status["counts"]["unsent"] - job.parked
-            for job, status in zip(order, statuses)
-            if not job.stop
-        ),
+        "unsent": sum(unsent.values()),
         "next": upcoming[0].id if upcoming else None,
         "jobs": [{**status, "place": place} for place, status in enumerate(statuses, 1)],
     }

@@ -114,6 +114,7 @@ def pack(
             horizon * (3 if plan.job.max_running else 1), 3 * element.backend.pace().seconds
         ),
         expected_seconds=job.mean_seconds,
+        expires=job.expires,
         job_folder=folder.path,
         bells=site.layout.bells,
     )

@@ -95,8 +95,8 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
         last = history.last_attempt(store, job, index) if job.waves else None
         if last and last.wave < unit.wave:
             target = folder.checkpoint(last.wave, index)
-        elif last and unit.state != workunits.DONE:
-            # A checkpoint must not pass for a result.
+        elif unit.state == workunits.CANCELLED or (last and unit.state != workunits.DONE):
+            # A checkpoint, or a file that is half written, must not pass for a result.
             _keep_only_logs(f"{bundle.landing.results}/{index}")
         parent = os.path.dirname(target)
         if parent not in parents:

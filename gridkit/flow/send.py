@@ -80,6 +80,8 @@ class Sender:
             self._brokering.refresh()
             for job in filter(self._is_mine, jobs.waiting_for_a_match(store) if rematch else ()):
                 self._guarded(job, self._rematch)
+            if rematch and not any(each.is_open for each in self._elements.all):
+                jobs.uncheck_ready(store)  # nothing below would look at them
             for job in filter(self._is_mine, jobs.unchecked(store, _CHECKED_AT_ONCE)):
                 jobs.change(store, job, checked=1)
                 self._guarded(job, lambda job, plan: self._first_that_fits(job, plan, -1))
@@ -185,6 +187,8 @@ class Sender:
         with_room: Callable[[list[Element]], list[Element]],
     ) -> None:
         if 0 < plan.job.max_running <= self._bundles_of[job.key]:
+            return
+        if job.expires and job.expires < time.time():
             return
         after = -1
         for _ in range(_LOOK_AHEAD):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from functools import cache, partial
-from itertools import islice
+from itertools import count, islice
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, printable
 from gridkit.flow import status
@@ -184,6 +184,7 @@ class Service:
 
         site = self.site
         stopped = []
+        places = count(number)
         actions: dict[str, Callable[[str], str | None]] = {
             "cancel": lambda each: control.cancel(site, each),
             "erase": lambda each: control.erase(site, each),
@@ -193,7 +194,7 @@ class Service:
             "retry": lambda each: control.retry(site, each, cancelled_too=False),
             "resume": lambda each: control.retry(site, each, cancelled_too=True),
             "priority": lambda each: control.set_priority(site, each, number),
-            "move": lambda each: control.move(site, each, number),
+            "move": lambda each: control.move(site, each, next(places)),
         }
 
         def do(job_id: str) -> Iterator[Plain]:

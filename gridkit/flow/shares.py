@@ -8,6 +8,7 @@ from gridkit.state import usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections import Counter
     from collections.abc import Iterable
 
     from gridkit.state.bundles import BundleRow
@@ -30,6 +31,11 @@ class Shares:
 
     def charge(self, owner: str, cpus: int, seconds: float) -> None:
         self._used[owner] = self._used.get(owner, 0) + cpus * (seconds or _ASSUMED_SECONDS)
+
+    def next_to_make(self, owners: Iterable[str], unsent: Counter[str]) -> str:
+        return min(
+            owners, key=lambda each: (unsent[each] / self.weight(each), self.score(each), each)
+        )
 
     def weight(self, owner: str) -> int:
         return self._weights.get(owner, 1)

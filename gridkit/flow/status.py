@@ -69,7 +69,8 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
     percent = 100 * runs / (job.total * max(1, job.waves))
     record["percent"] = max(100, round(percent)) if job.state == "done" else int(percent * 10) / 10
     record["rate"] = rate = _rate(job, runs, record["state"])
-    record["seconds_left"] = round(runs_left / rate) if rate and not job.ended else None
+    stands_still = job.ended or (job.reason and not job.ready + job.sent)
+    record["seconds_left"] = round(runs_left / rate) if rate and not stands_still else None
     for cause in history.causes(store, job) if job.started and has_causes else ():
         record["failures" if cause.failure else "warnings"].append(
             {

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
-from gridkit.base.errors import NotAllowed, TryLater, printable
+from gridkit.base.errors import NotAllowed, printable
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
+from gridkit.flow.caps import check_room
 from gridkit.flow.site import Site, local_user
 from gridkit.flow.vetting import vet
 from gridkit.jobs.door import Door, Installed, Submission
 from gridkit.jobs.job import Job, new_job
 from gridkit.jobs.sandbox import Sandbox
-from gridkit.state import archive, jobs, registry
-from gridkit.state.registry import Scientist, Subproject
+from gridkit.state import archive, registry
+from gridkit.state.registry import Subproject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,24 +86,8 @@ def check(
 def accept(site: Site, submission: Submission) -> None:
     """When this returns, the job is safely on disk. The same id again changes nothing."""
     job = submission.job
+    check_caps = partial(check_room, site, job.owner, job.bytes)
     if not site.spool.path_of(job.id):
-        _check_caps(site, job)
-    site.spool.accept(
-        job.id, lambda file: archive.write(submission, file), lambda: _check_caps(site, job)
-    )
+        check_caps()
+    site.spool.accept(job.id, lambda file: archive.write(submission, file), check_caps)
     site.ring()
-
-
-def _check_caps(site: Site, job: Job) -> None:
-    scientist = registry.find(site.store, Scientist, job.owner)
-    if scientist is None or (scientist.max_jobs is None and scientist.max_disk is None):
-        return
-    site.admit()
-    unfinished, size = jobs.totals_of(site.store, job.owner)
-    if scientist.max_jobs is not None and unfinished >= scientist.max_jobs:
-        raise TryLater(f"{job.owner} has {unfinished} unfinished jobs, which is the cap")
-    if scientist.max_disk is not None and size + job.bytes > scientist.max_disk:
-        raise (NotAllowed if job.bytes > scientist.max_disk else TryLater)(
-            f"this job's {job.bytes:,} bytes and the {size:,} that {job.owner}'s jobs take are "
-            f"over the disk cap of {scientist.max_disk:,}; erase old jobs"
-        )

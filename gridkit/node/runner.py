@@ -90,7 +90,8 @@ class Runner:
             while self._waiting and self.is_disk_low():
                 self.children.pause()
                 self.tick()
-            if self._is_time_short():
+            expires = self.manifest.expires
+            if self._is_time_short() or (expires and expires < time.time()):
                 self._hand_back()
             if not self._waiting:
                 break

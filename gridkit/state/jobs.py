@@ -142,6 +142,10 @@ def unchecked(store: Store, limit: int) -> list[JobRow]:
     return store.all(JobRow, sql, limit)
 
 
+def uncheck_ready(store: Store) -> None:
+    store.execute(f"UPDATE jobs INDEXED BY jobs_ready SET checked = 0 WHERE {_HAS_READY}")
+
+
 def owners_with_ready(store: Store) -> list[str]:
     return _owners(store, f"jobs_ready WHERE {_HAS_READY}")
 

@@ -34,7 +34,7 @@ def made_today(store: Store, owner: str, now: float) -> int:
 
 def count_made(store: Store, owner: str, count: int, now: float) -> None:
     _open_account(store, owner)
-    made = made_today(store, owner, now) + count
+    made = max(0, made_today(store, owner, now) + count)
     store.update("usage", "owner", owner, day=int(now // _DAY), made=made)
 
 

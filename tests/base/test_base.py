@@ -3,6 +3,7 @@ import os
 import resource
 
 import pytest
+from sites import write
 
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_tree, write_atomically
@@ -101,3 +102,21 @@ def test_a_descriptor_with_a_high_number_can_be_waited_for():
     assert readable([high], 10) == [high]
     os.close(high)
     os.close(output)
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ('[vo a]\ndeny = {"x", \u201cy\u201d};', None),
+        ("[vo a]\ndeny = x ; not y", "a comment starts with #"),
+        ("[vo a, b]\ndeny = x", "must have one name"),
+        ("[vo /a]\ndeny = x", "must have one name"),
+    ],
+)
+def test_a_list_of_sites_is_understood_or_refused(text, outcome):
+    path, schema = str(write("conf", text)), {"vo *": {"deny": words}}
+    if outcome:
+        with pytest.raises(BadInput, match=outcome):
+            read_settings(path, schema)
+    else:
+        assert read_settings(path, schema) == {"vo a": {"deny": ["x", "y"]}}

@@ -270,3 +270,22 @@ def test_a_job_says_when_workunits_that_match_nothing_stop_the_rest(gk):
     job = submit(write("job.jdl", text))
     drain(status=1)
     assert "no more are made while 2 match nothing" in status(job)["reason"]
+
+
+def test_caps_count_retries_spare_what_never_ran_and_decide_who_is_next(gk):
+    for words in ("ana --max-jobs 1 --max-daily 5", "bob"):
+        admin(f"scientist add {words}")
+        admin(f"grant {words[:3]} default")
+    failed = submit("--owner", "ana", write("bad.jdl", 'Executable = "/bin/false";'))
+    drain(status=1)
+    text = 'Executable = "/bin/true"; Parameters = 9;'
+    capped = submit("--owner", "ana", write("job.jdl", text))
+    assert "which is the cap" in gk("gk-retry", failed, status=75).stderr
+    gk("gk-feed", "--once")
+    assert records("gk-queue")[0]["next"] == capped  # to be sent
+    bobs = submit("--owner", "bob", "job.jdl")
+    assert records("gk-queue")[0]["next"] == bobs
+    gk("gk-cancel", capped, bobs)
+    again = submit("--owner", "ana", "job.jdl")
+    gk("gk-feed", "--once")
+    assert status(again)["counts"]["unsent"] == 4

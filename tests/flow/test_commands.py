@@ -27,6 +27,9 @@ from sites import (
 )
 from support import command_line, wait_until
 
+from gridkit.flow.site import Site
+from gridkit.state import jobs
+
 ECHO = 'Executable = "/bin/echo"; Arguments = "_PARAM_"; Parameters = %d;'
 
 
@@ -142,6 +145,40 @@ def test_a_job_expires(gk):
     wait_until(lambda: time.time() > expiry)
     gk("gk-dispatch", "--once")
     assert (status(job)["state"], status(job)["reason"]) == ("failed", "request expired")
+
+
+def test_nothing_starts_after_its_expiry_though_it_was_queued(gk, tmp_path):
+    admin("ce set local --slots 1")
+    job = submit(shell_job(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done", name="first"))
+    expiry = time.time() + 1
+    late = submit(write("job.jdl", ECHO % 3))
+    site = Site()
+    jobs.change(site.store, site.admitted(late), expires=expiry)
+    gk("gk-feed", "--once")
+    gk("gk-dispatch", "--once")
+    wait_until(lambda: time.time() > expiry)
+    write("go", "")
+    wait_until(lambda: not runners_of(site.layout.home))
+    drain(status=1)
+    assert (status(job)["state"], status(late)["counts"]) == ("done", counts(cancelled=3))
+
+
+def test_closing_the_last_ce_makes_a_started_job_wait_and_say_why(gk):
+    admin("ce set local --vo a,b --vo c")
+    assert records("gk-admin", "ce", "list")[0]["vos"] == ["a", "b", "c"]
+    job = submit("--vo", "b", write("job.jdl", ECHO % 3))
+    gk("gk-feed", "--once")
+    site = Site()
+    jobs.change(site.store, site.admitted(job), checked=1)
+    admin("ce set local --closed yes")
+    assert "Production" in drain(status=1).stderr
+    assert status(job)["state"] == "waiting"
+
+
+def test_several_jobs_keep_their_order_when_they_are_placed(gk):
+    ids = [submit(write("job.jdl", ECHO % 1)) for _ in range(3)]
+    gk("gk-priority", "--place", 1, *ids[1:])
+    assert [job["id"] for job in records("gk-queue")[0]["jobs"]] == [*ids[1:], ids[0]]
 
 
 def test_cancel_ends_a_process_group_that_ignores_sigterm(gk, home, tmp_path):

@@ -162,17 +162,24 @@ def test_the_broker_chooses_between_configured_ces(gk):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_every_process_of_the_job(gk, home, tmp_path, number):
-    body = f"sleep 100 & setsid sleep 100 & echo partial; echo up >> {tmp_path}/up; wait"
-    with Background(
-        "gk-run", "--slots", 2, "--output", "out", shell_job(body, "Parameters = 9;")
-    ) as run:
+    body = f"sleep 100 & setsid sleep 100 & echo partial | tee half; echo up >> {tmp_path}/up; wait"
+    job = shell_job(body, 'Parameters = 9; OutputSandbox = "half";')
+    with Background("gk-run", "--slots", 2, "--output", "out", job) as run:
         wait_until(lambda: len(lines_in("up")) == 2)
         assert run.stop(number) == 128 + number
     assert not [line for line in processes_of(home).values() if "sleep" in line]
     (record,) = records("gk-status")
     assert (record["state"], record["counts"]["cancelled"]) == ("cancelled", 9)
-    assert lines_in("out/0/stdout") == ["partial"]
+    assert tree("out/0") == {"stdout": "partial\n", "stderr": ""}
     assert_nothing_left(home)
+
+
+def test_a_job_that_is_erased_under_gk_run_ends_it(gk, tmp_path):
+    with Background("gk-run", shell_job(f"touch {tmp_path}/up; sleep 100")) as run:
+        wait_until(Path("up").exists)
+        gk("gk-erase", records("gk-status")[0]["id"])
+        run.process.wait(20)
+    assert (run.process.returncode, "there is no job" in run.stderr) == (2, True)
 
 
 def test_what_a_workunit_leaves_running_is_ended(gk, home):

@@ -100,8 +100,9 @@ def _has_work(site: Site, ce: CE) -> bool:
 def _add_options(parser: FullParser) -> None:
     add = parser.add_argument
     add("--slots", metavar="N", type=or_none(whole_number(1, 10**7)), help="the cores to use")
-    add("--vo", dest="vos", metavar="VO", action="append", help="admit only these; none admits all")
-    add("--tag", dest="tags", metavar="TAG", action="append", help="a software tag to publish")
+    listed: dict[str, Any] = {"action": "extend", "type": _listed}
+    add("--vo", dest="vos", metavar="VO", **listed, help="admit only these; none admits all")
+    add("--tag", dest="tags", metavar="TAG", **listed, help="a software tag to publish")
     add("--wall-limit", metavar="TIME", type=or_none(parse_duration), help="for each workunit")
     add("--closed", choices=("yes", "no"), help="a closed CE is sent nothing new")
     add("--attribute", metavar="NAME=EXPR", action="append", help="publish it; NAME= takes it back")
@@ -186,6 +187,10 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
         for each in elements.all
     ]
     show(records, as_json=as_json)
+
+
+def _listed(text: str) -> list[str]:
+    return [each.strip() for each in text.split(",")]
 
 
 def _ce_id(text: str) -> str:
