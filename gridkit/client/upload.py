@@ -11,7 +11,7 @@ from gridkit.classad import ClassAd, parse_ad, unparse
 from gridkit.jobs.door import Door, Installed
 from gridkit.jobs.job import JOB_FILE, Job
 from gridkit.jobs.jobfile import read_job
-from gridkit.jobs.staging import make_entries_local
+from gridkit.jobs.staging import make_entries_local, spell_out
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,10 +55,12 @@ class Upload:
         def installed(name: str) -> Installed:
             return Installed(name=name, apps=_AnyName(), scripts=_AnyName())
 
-        self.warnings = Door(job, sandbox, installed, amend_and_keep).admit(text, filename).warnings
+        door = Door(job, sandbox, installed, amend_and_keep)
+        self.warnings = door.admit(text, filename).warnings
         self.job = job
         self._sandbox = sandbox
         ad = amended[0]
+        spell_out(ad, door.spelled_out)
         if job.nodes:
             _write_nodes_in_place(ad, job)
         else:

@@ -42,8 +42,8 @@ class CommandLine:
         if piece[0] == "'":
             return piece
         piece, value = self._placeholders.set_apart(piece, "\\$"), self._placeholders.pattern
-        at_risk = rf"(?<=~)(?={value})|(?=(?:{value})(?:{value}|\d)*[<>])"
-        return piece if piece[0] == '"' else re.sub(at_risk, _NOTHING, piece)
+        at_risk = rf"~[\w.-]*?(?={value})|(?=(?:{value})(?:{value}|\d)*[<>])"
+        return piece if piece[0] == '"' else re.sub(at_risk, rf"\g<0>{_NOTHING}", piece)
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
         """With `split_values`, a value with spaces in it is several arguments unless quoted."""

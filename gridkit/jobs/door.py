@@ -8,7 +8,7 @@ import os
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.record import Record
-from gridkit.classad import ClassAd, unparse
+from gridkit.classad import MAX_AD_SIZE, ClassAd, unparse
 from gridkit.jobs import support
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, ROWS, Job
@@ -16,7 +16,7 @@ from gridkit.jobs.jobfile import is_job_file, read_job
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.sandbox import MAX_FILES, Sandbox
 from gridkit.jobs.sources import settle_source
-from gridkit.jobs.staging import Staging, make_entries_local
+from gridkit.jobs.staging import Staging, make_entries_local, spell_out
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class Door:
         self._amend = amend or (lambda _: None)
         self._rows: IO[bytes] = io.BytesIO()
         self._warnings: list[str] = []
+        self.spelled_out: dict[str, list[str]] = {}  # the wildcards that were replaced by files
 
     def admit(self, text: str, filename: str) -> Submission:
         job = self._job
@@ -146,6 +147,13 @@ class Door:
         for index, place, line in self._lines(rows, every=staging.files_vary):
             if not index or staging.must_see_each:
                 staging.add_workunit(index, line, place)
+        self.spelled_out = staging.spelled_out()
+        if self.spelled_out:
+            spell_out(attributes.ad, self.spelled_out)
+            job.ad = unparse(attributes.ad)
+            if len(job.ad) > MAX_AD_SIZE:
+                cause = "a wildcard fits other files of this job too; give its files a folder"
+                raise attributes.error("InputSandbox", cause)
 
     def _lines(self, rows: Rows, *, every: bool) -> Iterator[tuple[int, str, str]]:
         """Index, place and line of the workunits to check. Rows are stored as they pass."""

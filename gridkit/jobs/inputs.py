@@ -7,6 +7,10 @@ from __future__ import annotations
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
 
 _WILDCARDS = frozenset("*?[")
@@ -48,6 +52,19 @@ def find(folder: str, path: str, pattern: str) -> list[str]:
 
     skip = 0 if os.path.isabs(pattern) else len(os.path.join(folder, ""))
     return sorted(each[skip:] for each in glob.glob(os.path.join(glob.escape(folder), pattern)))
+
+
+def would_match(pattern: str, stored_paths: Iterable[str]) -> set[str]:
+    """What a pattern finds in a job's folder that holds these paths."""
+    from fnmatch import fnmatchcase
+
+    wanted = stored_path(pattern).split("/")
+    heads = (path.split("/")[: len(wanted)] for path in stored_paths)
+    return {
+        "/".join(parts)
+        for parts in heads
+        if len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
+    }
 
 
 def escape_wildcards(value: str) -> str:

@@ -184,7 +184,8 @@ class UploadedSandbox(Sandbox):
         self._unclaimed.pop(os.path.relpath(source, self._root).partition("/")[0], None)
 
     def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:
-        return super()._matches_in(folder, inputs.stored_path(path), inputs.stored_path(pattern))
+        found = super()._matches_in(folder, inputs.stored_path(path), inputs.stored_path(pattern))
+        return [each for each in found if each[0] != JOB_FILE or not inputs.has_wildcards(path)]
 
 
 def _readable(path: str) -> os.stat_result:

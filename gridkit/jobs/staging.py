@@ -7,14 +7,16 @@ import re
 
 from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
 from gridkit.jobs import confinement, inputs
+from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import ROWS
+from gridkit.jobs.placeholders import is_written_out
 from gridkit.jobs.template import PROGRAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
+    from collections.abc import Collection, Mapping, Sequence
 
-    from gridkit.jobs.attributes import Attributes
+    from gridkit.classad import ClassAd
     from gridkit.jobs.plan import Plan
     from gridkit.jobs.sandbox import Sandbox
     from gridkit.jobs.template import Template
@@ -36,6 +38,13 @@ def make_entries_local(attributes: Attributes, sandbox: Sandbox) -> None:
     if local != entries:
         attributes.ad["InputSandbox"] = local
         attributes.ad.pop("InputSandboxBaseURI", None)
+
+
+def spell_out(ad: ClassAd, files: Mapping[str, list[str]]) -> None:
+    """Put each wildcard's files in its place."""
+    if files and is_written_out(ad["InputSandbox"]):
+        entries = Attributes(ad).texts("InputSandbox")
+        ad["InputSandbox"] = [path for entry in entries for path in files.get(entry, [entry])]
 
 
 def _without_uri(entry: str, base: str) -> str:
@@ -109,6 +118,16 @@ class Staging:
                 self._note_landing(landed, sandbox.entry_for(source))
         self._attributes.ad["InputSandbox"] = list(landed.values())
         self._check_programs(template, (), landed)
+
+    def spelled_out(self) -> dict[str, list[str]]:
+        """The files of each wildcard that would find others too, once all lie in one folder."""
+        held = [*self._sandbox.sources, *self._sandbox.located]
+        return {
+            path: list(map(inputs.as_path, found))
+            for (path, pattern), found in self._common.items()
+            if inputs.has_wildcards(pattern)
+            and inputs.would_match(pattern, held).difference(map(inputs.stored_path, found))
+        }
 
     def _add_entry(self, written: str, entry: tuple[str, str]) -> list[str]:
         if entry in self._common or not entry[0]:

@@ -67,6 +67,11 @@ def test_jdl_on_one_line_is_not_taken_for_a_job_file(door):
     assert door('Subproject = "default"; Nodes = {[Executable = "/bin/true"]};').job.total == 1
 
 
+def test_a_value_completes_nobodys_home(tasks):
+    (task,) = tasks(ECHO + 'Arguments = "~r_PARAM_"; Parameters = {oot};')
+    assert subprocess.check_output(task["command"], text=True) == "~root\n"
+
+
 def test_a_file_that_is_sent_stands_for_one_entry_only(door):
     for folder in ("d1", "d2"):
         write(f"{folder}/in", folder)
