@@ -130,10 +130,11 @@ class Remote:
         result = None
         notes: Plain = {}
         has_job = False
+        os.umask(umask := os.umask(0o077))
         for member in tar:
             if "/" in member.name:
                 if isinstance(staging, str):
-                    tar.extract(member, staging)
+                    tar.extract(member, staging, (member.mode | 0o600) & ~umask)
                 else:
                     for chunk in tar.chunks():
                         staging.write(chunk)

@@ -9,7 +9,8 @@ from gridkit.base.errors import BadInput
 from gridkit.base.locks import Lock
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
-from gridkit.state import history, jobs, registry
+from gridkit.flow.results import count_entries
+from gridkit.state import history, jobs, registry, workunits
 from gridkit.state.registry import Subproject
 from gridkit.state.store import log
 
@@ -93,8 +94,11 @@ class Assimilator:
             taken.append(index)
             if time.monotonic() > until:
                 break
+        # What the hook adds or takes away is the administrator's wish, and no loss.
+        entries = {index: count_entries(site.layout.job(job.id).output(index)) for index in taken}
         with store:
             if job := jobs.by_key(store, key):
+                workunits.set_entries(store, job, entries)
                 left = job.unassimilated - history.mark_assimilated(store, job, taken)
                 faults = (0 if taken else job.hook_faults) + bool(reason)
                 jobs.change(store, job, unassimilated=left, hook_faults=faults)

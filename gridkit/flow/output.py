@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+
 from gridkit.base.errors import BadInput, GridError
 from gridkit.base.locks import Lock
 from gridkit.bundle.records import STREAMS
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 def results(site: Site, job: JobRow) -> Iterator[Result]:
     """Of the workunits that have ended, as of the job's row. A checkpoint is never among them."""
     store, folder = site.store, site.layout.job(job.id)
+    losses, first = 0, 0
     for unit in workunits.every(store, job):
         ran = unit.bundle is not None and not job.waves
         if unit.state not in (workunits.DONE, workunits.FAILED) and not (
@@ -30,12 +34,17 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
         if not are_whole(unit, folder):
             _finish_moves(site)
             if not are_whole(unit, folder):
-                raise GridError(f"{path}: results of workunit {unit.idx} were removed")
+                losses, first = losses + 1, first if losses else unit.idx
+                if not os.path.isdir(folder.output(unit.idx)):
+                    continue
         result = Result(unit.idx, path, succeeded=unit.state == workunits.DONE)
         if unit.attempts > unit.wave:
             attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]
             result.earlier = [(each.started, each.started + each.seconds) for each in attempts]
         yield result
+    if losses:
+        more = f", and so were some of {losses - 1:,} more" if losses > 1 else ""
+        raise GridError(f"{folder.output(first)}: results of workunit {first} were removed{more}")
 
 
 def named_streams(site: Site, job: JobRow) -> list[str]:
@@ -45,7 +54,7 @@ def named_streams(site: Site, job: JobRow) -> list[str]:
     except BadInput:
         return list(STREAMS)  # results outlive a damaged archive
     texts = [record.ad, *(node["ad"] for node in record.nodes)]
-    return [name for name in STREAMS if any(f'{name}"' in text for text in texts)]
+    return [name for name in STREAMS if any(re.search(f'["/]{name}"', text) for text in texts)]
 
 
 def _finish_moves(site: Site) -> None:

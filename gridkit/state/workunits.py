@@ -78,6 +78,11 @@ def record_attempts(store: Store, job: JobRow, changed: Sequence[Workunit]) -> N
         _count_move(store, job, SENT, fields[0] or DONE, moved)
 
 
+def set_entries(store: Store, job: JobRow, entries: Mapping[int, int]) -> None:
+    sql = f"UPDATE workunits SET entries = ?2 WHERE job = {job.key:d} AND idx = ?1"
+    store.execute_many(sql, entries.items())
+
+
 def reset_retries(store: Store, job: JobRow, state: int) -> None:
     sql = "UPDATE workunits SET deep = 0, shallow = 0 WHERE job = ? AND state = ? AND state != 0"
     store.execute(sql, job.key, state)

@@ -12,6 +12,25 @@ from gridkit.client.address import edg_id, normal_address, split_id, ssh_destina
 ECHO = 'Executable = "echo"; Arguments = "_PARAM_"; Parameters = 2;'
 
 
+@pytest.mark.parametrize("broker", ["local", "ana@one"])
+def test_a_wildcard_gives_what_it_matched_and_modes_are_kept(brokers, gk, broker):
+    site = brokers[0].run if broker != "local" else gk
+    site("gk-admin", "app", "add", "default", "show", script("show", "ls; umask 77; echo > key"))
+    for path in ("top.dat", "sweep/q.dat", "sweep/r.dat"):
+        write(path, "")
+    write("sweep/rows.dat", "q.dat\nr.dat\n")
+    text = """Executable = "show"; InputSandbox = {"*.dat", "_PARAM_"}; OutputSandbox = "key";
+        ParameterFile = "rows.dat";"""
+    job = submit("--broker", broker, write("sweep/run.jdl", text))
+    site("gk-dispatch", "--drain")
+    gk("gk-output", "--broker", broker, "--dir", "out", job)
+    assert [lines_in(f"out/{at}/stdout") for at in (0, 1)] == [
+        ["q.dat", "top.dat"],
+        ["r.dat", "top.dat"],
+    ]
+    assert os.stat("out/0/key").st_mode & 0o777 == 0o600
+
+
 def test_the_commands_work_as_they_do_locally(brokers, gk, home):
     one, _ = brokers
     ids = [submit("--priority", 2, write("first.jdl", ECHO)) for _ in range(3)]

@@ -167,8 +167,21 @@ def test_a_result_that_was_removed_in_part_is_missed(gk, home):
     job = submit(shell_job("echo out; echo kept > f", 'Parameters = 2; OutputSandbox = "f";'))
     drain()
     min(home.glob("jobs/*/output/**/stdout")).unlink()
-    assert "workunit 0 were removed" in gk("gk-output", job, "--stdout", job, status=1).stderr
+    done = gk("gk-output", job, "--stdout", job, status=1)
+    assert ("workunit 0 were removed" in done.stderr, done.stdout) == (True, "out\n")
     assert "has lost results of 1 workunits" in admin("check", status=1).stdout
+
+
+def test_results_are_as_the_assimilator_leaves_them(gk):
+    admin("subproject set default --assimilator", script("take", "rm -f big*; echo $2 > receipt"))
+    job = shell_job(
+        "[ $1 = 0 ] || touch big1 big2",
+        'Parameters = 2; Arguments = "_PARAM_"; OutputSandbox = "*";',
+    )
+    gk("gk-run", "--output", "out", job)
+    assert [sorted(os.listdir(f"out/{at}")) for at in (0, 1)] == [
+        ["receipt", "stderr", "stdout"]
+    ] * 2
 
 
 def test_a_verifier_that_is_gone_holds_the_job_and_fails_nothing(gk):

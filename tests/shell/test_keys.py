@@ -79,13 +79,16 @@ def test_the_block_is_kept_up_to_date_and_other_lines_are_left(gk):
     assert "cy" not in admin("scientist list").stdout
 
 
-def test_a_restored_site_takes_the_keys_over_only_when_told_to(gk, tmp_path, monkeypatch):
+def test_a_restored_site_takes_the_keys_over_only_from_one_that_is_gone(
+    gk, home, tmp_path, monkeypatch
+):
     admin("scientist add ana --key", write("ana.pub", KEY))
     admin("authorized-keys --install authorized_keys")
     admin("backup copy")
     monkeypatch.setenv("GRIDKIT_HOME", str(tmp_path / "copy"))
     assert "authorized_keys leads to" in admin("check", status=1).stdout
-    admin("scientist set ana --weight 2", status=2)
+    admin("authorized-keys --install authorized_keys", status=2)
+    home.rename("lost")
     admin("authorized-keys --install authorized_keys")
     _, line, _ = lines_in("authorized_keys")
     assert f"GRIDKIT_HOME={tmp_path}/copy " in line

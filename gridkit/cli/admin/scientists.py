@@ -18,6 +18,7 @@ from gridkit.cli.running import say
 from gridkit.flow.site import Site
 from gridkit.shell import keys
 from gridkit.state import registry
+from gridkit.state.layout import Layout
 from gridkit.state.registry import Scientist, Subproject
 
 TYPE_CHECKING = False
@@ -150,6 +151,8 @@ def _authorized_keys(subject: str, argv: list[str]) -> None:
     path = os.path.abspath(os.path.expanduser(path))
     with store:
         former = registry.site_value(store, _INSTALLED_FOR)
+        if former and os.path.exists(Layout(former).store):
+            former = None  # a backup that is being tried out must not take the site's keys
         keys.install(path, store.layout.home, registry.keys(store), shell, former)
         registry.set_site_value(store, _INSTALLED_IN, path)
         registry.set_site_value(store, _INSTALLED_FOR, store.layout.home)
@@ -168,7 +171,8 @@ def check_authorized_keys(site: Site) -> Iterator[Finding]:
     present = read_text(path, 1 << 30) if os.path.exists(path) else ""
     former = registry.site_value(store, _INSTALLED_FOR)
     if former and os.path.realpath(former) != os.path.realpath(store.layout.home):
-        yield FAULT, f"{path} leads to {former}; run gk-admin authorized-keys --install {path}"
+        advice = f"once that folder is gone, run gk-admin authorized-keys --install {path}"
+        yield FAULT, f"{path} leads to {former}; {advice}"
     for key in registry.keys(store):
         if not re.search(rf"(?m)^restrict,command=.* {key.nick}\" {re.escape(key.line)}", present):
             yield FAULT, f"{path} lacks a key of {key.nick}; run gk-admin authorized-keys --install"
