@@ -86,7 +86,9 @@ def test_nothing_but_the_verbs(grid, broker):
         assert done.returncode != 0
         # sshd throws away a subsystem's standard error.
         assert "gk-shell: " in done.stderr or attempt.startswith(("sftp", "scp job"))
-    assert [json.loads(line)["exit"] for line in lines_in(audit)[before:]] == [77] * len(attempts)
+    # A success is audited after its answer, so an earlier test's may come late.
+    statuses = [json.loads(line)["exit"] for line in lines_in(audit)[before:]]
+    assert list(filter(None, statuses)) == [77] * len(attempts)
     assert "prohibited" in grid.sh("alice", f"ssh -W {ADDRESS}:{PORT} {broker}", status=255).stderr
     assert not (grid.home(broker) / "owned").exists()
 
