@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class Ledger(Record):
     job_id: str
-    batch: str  # random, since a restored site uses its bundles' numbers again
+    batch: str  # random, and part of each of its workunits' names
     subproject: str
     memory: int
     open: list[int]  # the indexes not yet reported

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from gridkit.backends.boinc_templates import App
     from gridkit.bundle.records import Task
 
-WISHES = (records.CONTINUE, records.FINISHED)
 
 # Printable ASCII, without what SQL, XML or one of BOINC's ways to split a line would act on.
 _WORD = re.compile(r"""(?:(?![<>&'"\\])[!-~])+""")
@@ -90,7 +89,7 @@ def _outputs_beyond(app: App, task: Task) -> list[str]:
                 f"{printable(pattern)} matches no output in BOINC's templates/{app.name}_out; "
                 "name the files in OutputSandbox"
             )
-    names += [f".{wish}" for wish in WISHES if task.in_waves]
+    names += [f".{wish}" for wish in records.WISHES if task.in_waves]
     return [name for name in dict.fromkeys(names) if name not in app.outputs]
 
 

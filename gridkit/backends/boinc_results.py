@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 
-from gridkit.backends.boinc_order import WISHES, matching
+from gridkit.backends.boinc_order import matching
 from gridkit.base.files import remove_tree, sync_all
 from gridkit.base.processes import describe_exit
 from gridkit.bundle import records
@@ -52,7 +52,7 @@ def take_endings(bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]
         kept, missing = _chosen_files(tasks[index], ending, f"{inbox}/{index}")
         if outcome.verdict == records.DONE and missing:
             outcome.cause, outcome.detail = "output missing", as_detail(", ".join(missing))
-        for wish in WISHES if tasks[index].in_waves else ():
+        for wish in records.WISHES if tasks[index].in_waves else ():
             if f".{wish}" in ending.files:
                 outcome.wish = wish
         remove_tree(results)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import gridkit
 from gridkit.base.errors import BadInput
-from gridkit.base.files import copy_tree, list_folder, remove_tree, sync_all
+from gridkit.base.files import copy_tree, has_less_room, list_folder, remove_tree, sync_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.backends.interface import Launch
+    from gridkit.bundle.records import Manifest
 
 _FULL_BELOW = 4 << 20
 _RUNNER_PACKAGES = ("base", "bundle", "node")
@@ -58,13 +59,11 @@ class Stage:
         """Why nothing can be staged now; empty if it can."""
         try:
             self.prepare()
-            disk = os.statvfs(self.root)
+            is_full = has_less_room(self.root, _FULL_BELOW)
         except BadInput as error:
             return str(error)
         except OSError as error:
             return f"{error.filename}: {error.strerror}"
-        # Some network file systems report no sizes at all.
-        is_full = disk.f_blocks and disk.f_bavail * disk.f_frsize < _FULL_BELOW
         return f"{self._shared} is full" if is_full else ""
 
     @cached_property
@@ -96,16 +95,7 @@ class Stage:
         """Write a bundle that names no file outside the shared folder, where it has a choice."""
         manifest, path = launch.manifest, launch.folder.path
         job = f"{self._inputs}/{launch.needs.job_id}"
-        awaited = []
-        all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
-        words = {word for fields in all_fields for word in fields.get("command", ())}
-        named = {path.rstrip(",:; ") for word in words for path in word.split(files)[1:]}
-        if named or any(fields.get("inputs") for fields in all_fields):
-            copy = manifest.input_folder = self._copied_once(files, f"{job}/files")
-            awaited.append(copy)
-            for path in (os.path.normpath(f"/{each}") for each in named):
-                awaited += self._top_up(files + path, copy + path)
-            manifest.site_input_folder = files if named else ""
+        awaited = self._stage_inputs(manifest, f"{job}/files")
         # One that this account may only run has to be on the nodes.
         readable = (app for app in _apps_used(launch) if os.access(app, os.R_OK))
         manifest.spares = {app: self._spare(app, job) for app in readable}
@@ -143,6 +133,19 @@ class Stage:
                 remove_tree(f"{trash}/{name}")
         except OSError:
             pass
+
+    def _stage_inputs(self, manifest: Manifest, copy: str) -> list[str]:
+        """Point the manifest at a copy of the job's files, if it uses any. Returns its paths."""
+        all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
+        words = {word for fields in all_fields for word in fields.get("command", ())}
+        named = {path.rstrip(",:; ") for word in words for path in word.split(files)[1:]}
+        if not named and not any(fields.get("inputs") for fields in all_fields):
+            return []
+        awaited = [self._copied_once(files, copy)]
+        for path in (os.path.normpath(f"/{each}") for each in named):
+            awaited += self._top_up(files + path, copy + path)
+        manifest.input_folder, manifest.site_input_folder = copy, files if named else ""
+        return awaited
 
     def _spare(self, app: str, job: str) -> str:
         found = os.stat(app)

@@ -95,6 +95,12 @@ def read_end_of(path: str, most_bytes: int) -> str:
         return ""
 
 
+def has_less_room(path: str, size: int) -> bool:
+    """Whether its file system has fewer bytes free. Some network ones report no sizes at all."""
+    disk = os.statvfs(path)
+    return bool(disk.f_blocks) and disk.f_bavail * disk.f_frsize < size
+
+
 def is_shallow(relative: str) -> bool:
     """Whether a file with this path can be moved to any folder, and sent in an archive."""
     return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45

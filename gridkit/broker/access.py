@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gridkit.broker.resources import EXCLUDED, RULES
-from gridkit.classad.fqan import fqan_matches
+from gridkit.classad.fqan import fqan_matches, vo_of
 from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ class Access:
         for rule in {*rules.postings, *self._lone_codes}:
             scheme, _, subject = fold_case(rule).partition(":")
             if scheme in ("vo", "voms", "deny"):
-                vo = subject.removeprefix("vo:").removeprefix("voms:").lstrip("/").split("/")[0]
+                vo = vo_of(subject.removeprefix("vo:").removeprefix("voms:"))
                 by_vo = self._denying if scheme == "deny" else self._allowing
                 by_vo.setdefault("*" if "*" in vo else vo, []).append(rule)
 

@@ -9,6 +9,7 @@ from gridkit.broker.rowsets import to_rows
 from gridkit.broker.search import Search
 from gridkit.classad import ClassAd, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
+from gridkit.classad.fqan import vo_of
 from gridkit.classad.tree import Record, Reference, Select
 
 TYPE_CHECKING = False
@@ -31,7 +32,7 @@ class Listing:
         self.job = ClassAd()
         rows = resources.everything ^ resources.view_rows
         if who is not None:
-            vo = who.lstrip("/").partition("/")[0]
+            vo = vo_of(who)
             self.job["VirtualOrganisation"] = vo
             rows = Access(resources).rows(vo, vo and f"/{who.lstrip('/')}")[1]
         if ids:

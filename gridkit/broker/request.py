@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import isfinite
 
 from gridkit.classad import UNDEFINED
+from gridkit.classad.fqan import vo_of
 from gridkit.classad.tree import Binary, Call, Literal, Logical, Reference, Select, Unary
 from gridkit.classad.values import fold_case
 
@@ -64,7 +65,7 @@ class Request:
     def _split_fqan(self) -> ClassAd:
         """A group or role in the VO's place is subject to all that its VO is."""
         path = self.vo.strip().strip("/")
-        self.vo, self.job = path.partition("/")[0], self.job.copy()
+        self.vo, self.job = vo_of(path), self.job.copy()
         self.job["VirtualOrganisation"] = self.vo
         if path != self.vo:
             self.job["VOMS_FQAN"] = f"/{path}"

@@ -21,6 +21,7 @@ VERDICTS = (DONE, FAILED, SHALLOW, DEEP, LOST, SPOILED, CANCELLED)
 # What a workunit of a job in waves may ask for, by creating a file named with a dot before it.
 FINISHED = "finished"
 CONTINUE = "continue"
+WISHES = (CONTINUE, FINISHED)  # of a workunit that has made both, the last counts
 
 STREAMS = ("stdout", "stderr")
 

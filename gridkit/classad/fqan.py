@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 
+def vo_of(name: str) -> str:
+    """The VO of an FQAN. A VO's own name stays as it is."""
+    return name.lstrip("/").partition("/")[0]
+
+
 def fqan_matches(fqan: str, rule: str) -> bool:
     """Whether a rule, without its `VOMS:` or `DENY:`, covers an FQAN.
 

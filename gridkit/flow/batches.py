@@ -8,7 +8,7 @@ import time
 from itertools import islice
 
 from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
-from gridkit.base.files import remove_tree, sync_all
+from gridkit.base.files import has_less_room, remove_tree, sync_all
 from gridkit.flow.faults import reason_to_hold
 from gridkit.jobs import job as records
 from gridkit.state import jobs, registry, usage, workunits
@@ -131,7 +131,10 @@ class Batch:
         store = self._site.store
         no_room = any(os.strerror(number) in str(error) for number in NO_ROOM)
         # A script may have met some other full disk, and that must not stop the site.
-        if no_room and (not isinstance(error, ProgramFailed) or _is_full(self._site.layout.jobs)):
+        if no_room and (
+            not isinstance(error, ProgramFailed)
+            or has_less_room(self._site.layout.jobs, _FULL_BELOW)
+        ):
             raise TryLater(f"{self._folder.path}: the disk is full")
         if not isinstance(error, ProgramFailed):
             jobs.change(store, job, unpacked=0)
@@ -145,11 +148,6 @@ class Batch:
         log(store, job.key, "script failed", reason)
         if job.script_faults >= SCRIPT_TRIES:
             jobs.stop(store, job, jobs.HELD, reason)
-
-
-def _is_full(folder: str) -> bool:
-    disk = os.statvfs(folder)
-    return bool(disk.f_blocks) and disk.f_bavail * disk.f_frsize < _FULL_BELOW
 
 
 class Round(threading.Thread):

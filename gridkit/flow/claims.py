@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gridkit.base.errors import NotAllowed, printable
+from gridkit.classad.fqan import vo_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
 def settle_vo(attributes: Attributes, scientist: Scientist) -> None:
     """Each claim is checked and then written out, so that no expression can change it later."""
     granted = scientist.vos.split()
-    vos = {each.lstrip("/").partition("/")[0].lower() for each in granted}
+    vos = {vo_of(each).lower() for each in granted}
     if "VirtualOrganisation" not in attributes and len(vos) == 1:
-        attributes.ad["VirtualOrganisation"] = granted[0].lstrip("/").partition("/")[0]
+        attributes.ad["VirtualOrganisation"] = vo_of(granted[0])
     for name in ("VirtualOrganisation", "VOMS_FQAN"):
         if name in attributes:
             claim = attributes.ad[name] = attributes.text(name)

@@ -166,7 +166,7 @@ class Attempt:
                 outcome.cause = "output missing"
                 outcome.detail = as_detail(", ".join(missing))
         if task.in_waves:
-            for wish in (records.CONTINUE, records.FINISHED):
+            for wish in records.WISHES:
                 if os.path.lexists(f".{wish}"):
                     outcome.wish = wish
         self._streams.keep(self._sandbox)

@@ -9,7 +9,7 @@ import time
 
 from gridkit.base.bells import ring
 from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
-from gridkit.base.files import remove_tree
+from gridkit.base.files import has_less_room, remove_tree
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import SPOILED, Manifest, Report, Task
 from gridkit.node.attempt import Attempt
@@ -177,12 +177,10 @@ class Runner:
     def _has_less_than(self, size: int) -> bool:
         for path in self._disks:
             try:
-                disk = os.statvfs(path)
+                if has_less_room(path, size):
+                    return True
             except OSError:
                 continue  # whatever uses the folder next will name the fault
-            # Some network file systems report no sizes at all.
-            if disk.f_blocks and disk.f_bavail * disk.f_frsize < size:
-                return True
         return False
 
     def _make_scratch(self) -> None:

@@ -10,7 +10,7 @@ import stat
 from itertools import islice
 
 from gridkit.base.files import is_shallow, remove_tree
-from gridkit.bundle.records import CONTINUE, FINISHED, STREAMS, Manifest, Task
+from gridkit.bundle.records import STREAMS, WISHES, Manifest, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -198,7 +198,7 @@ def _matches(pattern: str) -> list[str]:
     """A star alone is all that the workunit leaves, hidden or not."""
     if pattern != "*":
         return sorted(glob.glob(pattern))
-    return sorted(set(os.listdir()) - {BROKER_INFO, f".{CONTINUE}", f".{FINISHED}"})
+    return sorted(set(os.listdir()) - {BROKER_INFO, *(f".{wish}" for wish in WISHES)})
 
 
 def _times_in(path: str) -> Iterator[float]:

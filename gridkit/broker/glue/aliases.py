@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gridkit.broker.glue.joining import attributes, host_and_port
-from gridkit.classad.fqan import fqan_matches
+from gridkit.classad.fqan import fqan_matches, vo_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def rules_in_common(of_endpoint: list[str], of_share: list[str]) -> list[str]:
 
 
 def _as_wide_as(rule: str) -> tuple[str, ...]:
-    vo = rule.partition(":")[2].lstrip("/").split("/")[0]
+    vo = vo_of(rule.partition(":")[2])
     return rule.lower(), f"vo:{vo.lower()}", "vo:*"
 
 
