@@ -61,7 +61,7 @@ class Batch:
                 inputs[known_as] = self._share(path)
             else:
                 own.append(f"{name}-{number}")
-                self._copy(path, own[-1], stamped=path not in task.carried)
+                self._copy(path, own[-1], stored=path not in task.carried)
         templates = (
             self._template("making/", app.input_template(inputs, memory)),
             self._template("", app.output_template(order.outputs, inputs, most_bytes)),
@@ -115,20 +115,18 @@ class Batch:
             if not os.path.exists(f"{staged}.md5") or not os.path.getsize(f"{staged}.md5"):
                 self._project.unstage(name)
                 open(f"{self._folder}/{name}", "ab").close()
-                self._copy(path, name, stamped=True)
+                self._copy(path, name, stored=True)
             self._shared[path] = name
         return self._shared[path]
 
-    def _copy(self, path: str, name: str, *, stamped: bool) -> None:
+    def _copy(self, path: str, name: str, *, stored: bool) -> None:
         known_as, target = os.path.basename(path), f"{self._folder}/making/files/{name}"
-        if not os.path.exists(path) and not stamped:
+        if not os.path.exists(path) and not stored:
             if known_as not in records.STREAMS:
                 raise Unfit(f"the input {known_as} is missing")
             path = os.devnull  # an empty stream is not stored
-        if stamped and not (
-            os.path.exists(path) and os.path.getmtime(path) == self._manifest.input_stamp
-        ):
-            raise _Spoiled(f"the shared input {known_as} was changed")
+        if not os.path.exists(path):
+            raise _Spoiled(f"the stored input {known_as} is gone")
         shutil.copyfile(path, target)
         os.chmod(target, 0o644)
         self._to_stage.append(name)

@@ -14,7 +14,7 @@ FAILED = "failed"  # the program itself said no
 SHALLOW = "shallow"  # a fault before the program started
 DEEP = "deep"  # a fault after it started
 LOST = "lost"  # a fault of the machine, which says nothing about the workunit
-SPOILED = "spoiled"  # an input that workunits share was changed
+SPOILED = "spoiled"  # the stored copy of an input is gone or damaged
 CANCELLED = "cancelled"
 VERDICTS = (DONE, FAILED, SHALLOW, DEEP, LOST, SPOILED, CANCELLED)
 
@@ -26,6 +26,8 @@ WISHES = (CONTINUE, FINISHED)  # of a workunit that has made both, the last coun
 STREAMS = ("stdout", "stderr")
 
 TOLD_TO_STOP = "the runner was told to stop"
+OUT_OF_MEMORY = "it ran out of memory"
+OUT_OF_TIME = "its batch job's time ran out"
 KILLED = -9
 CHILD_KILLED = 137  # as a shell passes it on
 
@@ -45,11 +47,16 @@ class Task(Record):
     stderr: str = ""
     inputs: Sequence[str] = ()  # paths in the manifest's input folder
     carried: Sequence[str] = ()  # earlier results, by absolute path; they replace inputs
-    outputs: Sequence[str] = ()  # patterns
+    outputs: Sequence[str] = ()  # patterns, with $NAME expanded
+    named_outputs: Sequence[int] = ()  # the places of those that are one name, and no pattern
+    requires_outputs: bool = False  # one of those that is missing fails it
+    keeps_changes: bool = False  # every new or changed file is an output
     deadline: float = 0  # seconds from its start; 0 for none
     cpu_limit: float = 0  # seconds, summed over its processes; 0 for none
     proxy: Mapping[str, Any] | None = None  # a renewal request; empty if the site renews none
     in_waves: bool = False
+    wave: Mapping[str, Any] = {}  # the fields of a bundle.waves.Wave
+    fault: str = ""  # why it fails without being started
 
 
 class Manifest(Record):
@@ -59,7 +66,7 @@ class Manifest(Record):
     tasks: Sequence[Mapping[str, Any]]  # each one's own fields
     variables: Mapping[str, str]
     input_folder: str
-    input_stamp: int  # the modification time of every input that nobody has changed
+    cache: str = ""  # the node's folder for copies of the job's inputs that outlive one runner
     patience: float  # seconds after which the workunits not yet started are handed back
     expected_seconds: float = 0  # that one workunit takes; 0 if none has been measured
     expires: float | None = None  # the time after which none may start
@@ -85,6 +92,7 @@ class Outcome(Record):
     cause: str = ""  # few distinct texts, so that failures group; on success, a warning
     detail: str = ""
     wish: str = ""
+    exhausted: bool = False  # it ran out of memory or time, and would do so again
     extent: Sequence[int] = ()  # of its files, if they may become visible after the report
 
     @property

@@ -109,7 +109,6 @@ def pack(
         tasks=[{name: task[name] for name in task if name not in shared} for task in tasks],
         variables=_variables(job, plan, units[0], element),
         input_folder=folder.files,
-        input_stamp=plan.job.input_stamp,
         patience=max(
             horizon * (3 if plan.job.max_running else 1), 3 * element.backend.pace().seconds
         ),

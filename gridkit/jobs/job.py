@@ -20,6 +20,7 @@ NODES = "nodes"
 
 JOB_FILE = "job.jdl"  # its name in an archive, whatever its dialect
 
+RULES = 2
 MAX_WORKUNITS = 10**12
 MAX_REMOTE_JOB_FILE = 2 << 20
 
@@ -38,6 +39,8 @@ class Job(Record):
     own_executables: bool = True
     variables: Mapping[str, str] = {}  # from the submitter's environment
     bytes: int = 0
+    rules: int = 1  # the edition of jdl(5) that it was submitted under, and still runs by
+    requires_outputs: bool = False  # a named output that is missing fails its workunit
 
     ad: str  # the JDL that describes each workunit, placeholders included
     has_files: bool = False
@@ -76,9 +79,8 @@ class Job(Record):
 def new_job(**chosen: object) -> Job:
     """What is known of a job before its file is read. A choice of None is no choice."""
     # 22 characters, as in a gLite id: the date, and 65 random bits.
-    job = Job(
-        id=time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13)), submitted=time.time()
-    )
+    job_id = time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13))
+    job = Job(id=job_id, submitted=time.time(), rules=RULES, requires_outputs=True)
     vars(job).update({name: value for name, value in chosen.items() if value is not None})
     return job
 

@@ -7,6 +7,7 @@ import os
 from functools import cached_property, lru_cache
 
 from gridkit.base.errors import BadInput, printable
+from gridkit.base.wildcards import escape_wildcards, has_wildcards
 from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
 from gridkit.jobs import confinement, inputs
 from gridkit.jobs.attributes import Attributes
@@ -133,9 +134,7 @@ class Plan:
     def input_entries(self, template: Template, values: Sequence[str]) -> list[tuple[str, str]]:
         """Each InputSandbox entry as a path, and as a pattern in which the values are plain."""
         fill = self.placeholders.fill
-        escaped = [
-            inputs.escape_wildcards(each) if inputs.has_wildcards(each) else each for each in values
-        ]
+        escaped = [escape_wildcards(each) if has_wildcards(each) else each for each in values]
         return [(fill(entry, values), fill(entry, escaped)) for entry in template.inputs]
 
     def task(
@@ -168,12 +167,13 @@ class Plan:
             if path:
                 task[role] = fill(path, values)
                 if role != "stdin" and task[role] != path:
-                    # A shared folder is a link, from which ".." would lead among the job's inputs.
                     target = task[role] = os.path.normpath(task[role])
                     if leaves_folder(target):
                         raise BadInput(f"workunit {index} would write {target}, outside its folder")
         if template.outputs:
-            task["outputs"] = self._expandable(template.outputs, values)
+            self._add_outputs(task, template.outputs, values)
+        elif template.keeps_changes:
+            task["keeps_changes"] = True
         if template.environment:
             task["environment"] = self._expandable(template.environment, values)
         if template.deadline:
@@ -209,6 +209,15 @@ class Plan:
         placeholders = self.placeholders
         return [placeholders.fill(placeholders.set_apart(text, "$$"), values) for text in texts]
 
+    def _add_outputs(self, task: dict[str, Any], entries: list[str], values: Sequence[str]) -> None:
+        named = [at for at, entry in enumerate(entries) if not has_wildcards(entry)]
+        outputs = self._expandable(entries, values)
+        if len(named) < len(entries) and any(map(has_wildcards, values)):
+            patterns = self._expandable(entries, list(map(escape_wildcards, values)))
+            outputs = [outputs[at] if at in named else each for at, each in enumerate(patterns)]
+        task.update(outputs=outputs, named_outputs=named)
+        task["requires_outputs"] = self.job.requires_outputs
+
     def _add_inputs(
         self,
         task: dict[str, Any],
@@ -231,7 +240,7 @@ class Plan:
         task["inputs"] = list(by_name.values())
 
     def _stored(self, folder: str, path: str, pattern: str) -> list[str]:
-        if not inputs.has_wildcards(pattern):
+        if not has_wildcards(pattern):
             return [inputs.stored_path(path)]
         if pattern not in self._found:
             if len(self._found) > 100:

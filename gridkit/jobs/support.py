@@ -5,13 +5,11 @@ It is refused where data would go missing or the job would run wrongly, and else
 
 from __future__ import annotations
 
-import os
 from itertools import islice
 
-from gridkit.base.errors import near_miss, printable
+from gridkit.base.errors import near_miss
 from gridkit.classad import walk
-from gridkit.classad.tree import Literal, Reference, Select
-from gridkit.jobs.placeholders import is_written_out
+from gridkit.classad.tree import Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,12 +90,6 @@ def review(attributes: Attributes, inherited: Collection[str] = ()) -> list[str]
         for name, needed in _COMPANIONS.items()
         if name in attributes and needed not in attributes
     ]
-    if "Waves" in attributes and is_written_out(attributes.ad.get("OutputSandbox", Literal(""))):
-        warnings += [
-            f"the next wave finds {printable(entry)} by its base name, not in its folder"
-            for entry in attributes.texts("OutputSandbox")
-            if "/" in os.path.normpath(entry)
-        ]
     warnings += _repeats(attributes) + _destinations(attributes)
     return warnings + _misspellings(attributes, inherited)
 

@@ -57,6 +57,7 @@ class Template:
             if entry
         ]
         self._check_output_names()
+        self.keeps_changes = "OutputSandbox" not in attributes
         self.cpus = attributes.integer(
             "CpuNumber", attributes.integer("NodeNumber", 1, 1), 1, 10**6
         )
@@ -70,6 +71,7 @@ class Template:
             attributes.integer("ShallowRetryCount", DEFAULT_RETRIES, -1), MAX_RETRIES
         )
         self.retry_on_failure = attributes.flag("RetryOnFailure")
+        self.asks_for_retries = self.retry_on_failure or "RetryCount" in attributes
 
     def _program(self, name: str) -> str:
         program = self._attributes.text(name).removeprefix("./")

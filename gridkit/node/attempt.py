@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import signal
 
 from gridkit.base.errors import NO_ROOM
@@ -14,7 +13,9 @@ from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
 from gridkit.bundle.records import Outcome, Task
 from gridkit.node.children import first_line
+from gridkit.node.environment import BadVariable, apply_environment, expand
 from gridkit.node.sandbox import MissingInput, Sandbox, SpoiledInput
+from gridkit.node.shell import NoShell, startable
 from gridkit.node.streams import Streams
 
 TYPE_CHECKING = False
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 DISK_FULL = "the disk was full"
 
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
-_VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
 
 class _Ended(Exception):
@@ -56,14 +56,12 @@ class Attempt:
         self._proxy = runner.proxy_for(task)
         if self._proxy:
             self._environment["X509_USER_PROXY"] = self._proxy.path
-        for assignment in task.environment:
-            name, _, value = assignment.partition("=")
-            self._environment[name] = self._expanded(value)
 
     def run(self) -> Outcome:
         outcome = self._outcome
         try:
             try:
+                apply_environment(self._task, self._environment)
                 self._sandbox.enter(self._task, self._runner.broker_info)
                 self._streams.open_outputs(self._task)
                 try:
@@ -75,6 +73,10 @@ class Attempt:
             finally:
                 self._streams.close()
                 self._sandbox.leave()
+        except BadVariable as error:
+            self._fail(_Ended(records.FAILED, str(error)))
+        except NoShell as error:
+            self._fail(_Ended(records.SHALLOW, str(error)))
         except SpoiledInput as spoiled:
             self._fail(_Ended(records.SPOILED, f"the shared input {spoiled} was changed"))
         except MissingInput as missing:
@@ -111,6 +113,7 @@ class Attempt:
             raise _Ended(records.DEEP, f"epilogue: {describe_exit(after)}")
 
     def _run(self, role: str, command: Sequence[str]) -> int:
+        command = startable(command, self._environment)
         try:
             status = self._runner.children.run(
                 command, self._environment, self._streams.descriptors, self._look_after
@@ -160,7 +163,7 @@ class Attempt:
             outcome.detail = outcome.detail or as_detail(self._streams.end_of_errors())
             self._disk_was_full |= os.strerror(errno.ENOSPC) in outcome.detail
         if task.outputs:
-            patterns = list(map(self._expanded, task.outputs))
+            patterns = [expand(each, self._environment) for each in task.outputs]
             missing = self._sandbox.keep_outputs(patterns, self._streams.named_as_streams())
             if missing and succeeded:
                 outcome.cause = "output missing"
@@ -176,12 +179,6 @@ class Attempt:
         outcome.verdict, outcome.cause = ended.verdict, as_detail(ended.cause)
         outcome.detail = as_detail(ended.detail)
         outcome.status = outcome.status or None
-
-    def _expanded(self, text: str) -> str:
-        if "$" not in text:
-            return text
-        known = self._environment
-        return _VARIABLE.sub(lambda found: found[1] or known.get(found[2] or found[3], ""), text)
 
 
 def _why_not_started(program: str) -> str:

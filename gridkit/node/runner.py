@@ -14,13 +14,13 @@ from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import SPOILED, Manifest, Report, Task
 from gridkit.node.attempt import Attempt
 from gridkit.node.children import TICK, Children
+from gridkit.node.environment import bundle_variables
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import job_values
 from gridkit.node.features.source import machine_location
 from gridkit.node.limits import Limits, Surroundings, seconds_needed
 from gridkit.node.sandbox import BROKER_INFO
 from gridkit.node.streams import Captures
-from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ _FULL_BELOW = 64 << 10
 _LOW_BELOW = 1 << 20
 _LEAST_HOLD = 10.0
 _SIGNAL_LAG = 1.0
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME")
 
 
 def scratch_folder(bundle: BundleFolder, scratch_root: str) -> str:
@@ -61,9 +60,7 @@ class Runner:
         self._features = FeatureFolder(f"{self.scratch}/features")
         self._proxies: dict[str, Keeper] = {}
         self.variables = {
-            "PATH": SYSTEM_PATH,
-            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
-            **manifest.variables,
+            **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
             "JOBFEATURES": self._features.path,
             MARK: path,
         }

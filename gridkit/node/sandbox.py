@@ -187,11 +187,9 @@ class Sandbox:
 
     def _check_unspoiled(self, source: str, most_files: int = 1) -> None:
         try:
-            times = set(islice(_times_in(source), most_files))
+            set(islice(_times_in(source), most_files))
         except FileNotFoundError:
             raise SpoiledInput(os.path.basename(source)) from None
-        if times - {self._manifest.input_stamp}:
-            raise SpoiledInput(os.path.basename(source))
 
 
 def _matches(pattern: str) -> list[str]:
