@@ -1,6 +1,7 @@
 """Short workunits on two slots, from submission to collected, beside xargs and HyperQueue."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +13,18 @@ COUNT = 5000
 TRUE = f'Executable = "/bin/true"; Parameters = {COUNT};'
 COPY = f"""Executable = "/bin/cp"; Arguments = "in.dat out.dat"; Parameters = {COUNT};
     InputSandbox = "in.dat"; OutputSandbox = "out.dat";"""
+SHARING = f"""Executable = "/bin/true"; Parameters = {COUNT};
+    InputSandbox = {{"../shared/large.dat", "../shared/folder"}};"""
+LARGE_MEGABYTES = 2048
+SMALL_FILES = 3000
+
+
+def make_shared_inputs(folder):
+    (folder / "shared/folder").mkdir(parents=True)
+    with open(folder / "shared/large.dat", "wb") as file:
+        file.writelines(os.urandom(1 << 20) for _ in range(LARGE_MEGABYTES))
+    for at in range(SMALL_FILES):
+        (folder / f"shared/folder/{at}.dat").write_bytes(os.urandom(1024))
 
 
 def hyperqueue(folder, streams):
@@ -44,6 +57,8 @@ def pipeline(folder, jdl, drive):
     job = drive(site)
     seconds = time.perf_counter() - start
     assert site.status(job)["counts"]["done"] == COUNT
+    if jdl == SHARING:
+        shutil.rmtree(site.folder)  # it has a copy of the large input
     return seconds
 
 
@@ -93,10 +108,16 @@ def run(folder):
     report("  HyperQueue", hq, "s")
     report("  HyperQueue, with the output thrown away", hq_silent, "s")
     report("  gk-submit and gk-dispatch --drain", drain, "s")
-    report("    against xargs", drain / bare, "times", at_most=1.4)
+    report("    against xargs", drain / bare, "times", at_most=1.2)
     report("    faster than HyperQueue", hq / drain, "times", at_least=2)
     report("  gk-run, which also delivers, against xargs", gk_run / bare, "times")
     report("  with the daemon, against xargs", daemon / bare, "times")
     report("  by cron alone, against xargs", cron / bare, "times")
     report("5,000 x cp of a shared input to a kept output: xargs -P2", bare_copy, "s")
     report("  gridkit, synced, against xargs", copy / bare_copy, "times")
+    make_shared_inputs(folder)
+    plain, sharing = medians(
+        3, lambda: pipeline(folder, TRUE, drained), lambda: pipeline(folder, SHARING, drained)
+    )
+    report("5,000 x /bin/true that share 2 GB and a 3,000-file folder", sharing, "s")
+    report("  more for each workunit", (sharing - plain) / COUNT * 1000, "ms", at_most=20)
