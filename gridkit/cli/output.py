@@ -12,7 +12,7 @@ from gridkit.cli.command import Parser
 from gridkit.cli.job_commands import Answers, add_ids, read_ids
 from gridkit.cli.running import say
 from gridkit.client.address import split_id
-from gridkit.jobs.delivery import Result, deliver, shortfall
+from gridkit.jobs.delivery import Delivery, Result, shortfall, sync_stream, sync_with_parents
 from gridkit.render.progress import TransferLine
 
 TYPE_CHECKING = False
@@ -55,37 +55,40 @@ def main(argv: list[str]) -> int:
             )
         )
     status = EXIT_OK
+    folders = []
     for record in answers:
         if not options.stdout:
-            os.makedirs(folder_of(record), exist_ok=True)
-            if not options.dir:
-                print(folder_of(record))
+            folders.append(folder_of(record))
+            os.makedirs(folders[-1], exist_ok=True)
         message, lacking = shortfall(record, as_stream=options.stdout)
         status = max(status, lacking)
         if message:
             say(message)
+    if options.stdout:
+        sync_stream(sys.stdout.buffer)
+    sync_with_parents(folders)  # a job with no results has a folder too
+    for folder in () if options.dir else folders:
+        print(folder)
     return answers.exit_status or status
 
 
 def fetch(
     brokers: Brokers, ids: list[str], base: str, place: Callable[[Plain, int], str], *, force: bool
 ) -> Iterator[Plain]:
-    """Deliver each workunit to its place under `base`. Yields each job's status first."""
+    """Deliver each workunit to its place under `base`. Yields each job's status first.
+
+    The results are all in place, and on disk, only when the last status has been passed.
+    """
     staging = f"{base}/.gridkit-{os.urandom(4).hex()}"
     record: Plain = {}
-    parents = set()
-    with TransferLine("fetched") as line:
+    with TransferLine("fetched") as line, Delivery(force=force) as delivery:
         brokers.on_bytes = line.count
         try:
             for each in brokers.about(ids, lambda to, ids: to.fetch(ids, staging)):
-                if not isinstance(each, Result):
+                if isinstance(each, Result):
+                    delivery.add(each, place(record, each.index))
+                else:
                     record = each
                     yield record
-                    continue
-                target = place(record, each.index)
-                if (parent := os.path.dirname(target)) not in parents:
-                    parents.add(parent)
-                    os.makedirs(parent, exist_ok=True)
-                deliver(each, target, force=force)
         finally:
             remove_tree(staging)

@@ -15,7 +15,7 @@ from gridkit.cli.output import fetch
 from gridkit.cli.running import EXIT_INTERRUPTED, say
 from gridkit.cli.submitting import Sending, add_job_arguments
 from gridkit.client.address import split_id
-from gridkit.jobs.delivery import earlier_results
+from gridkit.jobs.delivery import earlier_results, sync_with_parents
 from gridkit.render.progress import ProgressLine
 
 TYPE_CHECKING = False
@@ -51,13 +51,33 @@ def main(argv: list[str]) -> int:
     if not (record["started"] or record["counts"]["running"]):
         return status
     folder = options.output or f"output-{split_id(job_id)[1]}"
-    for path in earlier_results(folder) if options.force else ():
-        remove_tree(path)
+    delivered = _deliver(brokers, job_id, folder, force=options.force)
+    return status or delivered
+
+
+def _deliver(brokers: Brokers, job_id: str, folder: str, *, force: bool) -> int:
+    """Fetch the results and print their folder. Earlier ones are kept until these are on disk."""
     os.makedirs(folder, exist_ok=True)
+    earlier = earlier_results(folder) if force else []
+    aside = f"{folder}/.replaced-by-{split_id(job_id)[1]}"
     answers = Answers(fetch(brokers, [job_id], folder, lambda _, at: f"{folder}/{at}", force=False))
-    if list(answers):
+    try:
+        if earlier:
+            os.mkdir(aside)
+        for path in earlier:
+            if not os.access(path, os.W_OK):
+                os.chmod(path, 0o700)  # or it cannot move to another folder
+            os.rename(path, f"{aside}/{os.path.basename(path)}")
+        fetched = list(answers)
+        if not answers.exit_status:
+            remove_tree(aside)
+    finally:
+        if os.path.isdir(aside):
+            say(f"the earlier results are kept in {aside}")
+    sync_with_parents([folder])
+    if fetched:
         print(folder)
-    return status or answers.exit_status
+    return answers.exit_status
 
 
 def _run_here(brokers: Brokers, sending: Sending, options: SimpleNamespace) -> tuple[Plain, int]:

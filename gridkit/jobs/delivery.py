@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER, BadInput
-from gridkit.base.files import list_folder, remove_tree
+from gridkit.base.files import list_folder, remove_tree, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.jobs.job import is_settled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import Any, BinaryIO
 
 _CLOCK_SLACK = 1.0
+# These bound a batch's memory, and the disk that it takes beside the results that it replaces.
+_BATCH_PATHS = 20_000
+_BATCH_BYTES = 256 << 20
 
 
 class Result:
@@ -48,30 +52,108 @@ def shortfall(status: Mapping[str, Any], *, as_stream: bool) -> tuple[str, int]:
     return message, EXIT_NO if as_stream else EXIT_OK
 
 
-def deliver(result: Result, target: str, *, force: bool) -> None:
-    """Make `target` hold the workunit's stdout, stderr and output sandbox."""
-    try:
-        os.mkdir(target)
-    except FileExistsError:
-        if not force and not _may_replace(target, result.folder, result):
+class Delivery:
+    """Puts results in their folders. All of them survive a power cut once the `with` block ends.
+
+    Results are written as hidden drafts, synced in batches, and then renamed. So a workunit's
+    folder is whole or absent, and what it replaces stays until the new copy is on disk.
+    """
+
+    def __init__(self, *, force: bool) -> None:
+        self._force = force
+        self._hidden = f".gridkit-{os.urandom(4).hex()}"
+        self._drafts: list[tuple[Result, str, str]] = []  # with the draft's path and the target
+        self._written: dict[str, list[str]] = {}  # the drafts' files and folders, by parent
+        self._paths = self._bytes = 0
+
+    def __enter__(self) -> Delivery:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._commit()
+
+    def add(self, result: Result, target: str) -> None:
+        """Have `target` hold the workunit's stdout, stderr and output sandbox."""
+        parent = os.path.dirname(target) or "."
+        if parent not in self._written:
+            os.makedirs(f"{parent}/{self._hidden}")
+            self._written[parent] = []
+        draft = f"{parent}/{self._hidden}/{len(self._drafts)}"
+        if result.folder and result.is_a_copy:
+            os.rename(result.folder, draft)
+        else:
+            os.mkdir(draft)
+            if result.folder:
+                _copy_contents(result.folder, draft)
+        paths, size = _paths_and_size(draft) if result.folder else ([draft], 0)
+        for stream in (f"{draft}/{name}" for name in STREAMS):
+            if stream not in paths:
+                os.close(os.open(stream, os.O_WRONLY | os.O_CREAT, 0o666))
+                paths.append(stream)
+        self._drafts.append((result, draft, target))
+        self._written[parent] += paths
+        self._paths += len(paths)
+        self._bytes += size
+        if self._paths >= _BATCH_PATHS or self._bytes >= _BATCH_BYTES:
+            self._commit()
+
+    def _commit(self) -> None:
+        drafts, written = self._drafts, self._written
+        self._drafts, self._written, self._paths, self._bytes = [], {}, 0, 0
+        try:
+            by_device: dict[int, list[str]] = {}
+            for parent, paths in written.items():
+                by_device.setdefault(os.stat(parent).st_dev, []).extend(paths)
+            for paths in by_device.values():
+                sync_all(paths)
+            for result, draft, target in drafts:
+                self._rename(result, draft, target)
+        finally:
+            for parent in written:
+                remove_tree(f"{parent}/{self._hidden}")
+            sync_with_parents(written)
+
+    def _rename(self, result: Result, draft: str, target: str) -> None:
+        if not os.path.lexists(target):
+            os.rename(draft, target)
+            return
+        if not self._force and not _may_replace(target, draft, result):
             raise BadInput(
                 f"{target} holds other files than this result; choose another folder, or "
                 "replace them with --force"
-            ) from None
-        remove_tree(target)
-        os.mkdir(target)
+            )
+        replaced = f"{os.path.dirname(draft)}.replaced"
+        os.rename(target, replaced)
+        os.rename(draft, target)
+        remove_tree(replaced)
+
+
+def sync_with_parents(paths: Iterable[str]) -> None:
+    """Flush files or folders, and each folder above them in which this user can have made one."""
+    by_device: dict[int, set[str]] = {}
+    for path in map(os.path.realpath, paths):
+        device = os.stat(path).st_dev
+        found = by_device.setdefault(device, set())
+        while path not in found:
+            found.add(path)
+            parent = os.path.dirname(path)
+            if os.access(parent, os.W_OK) and os.stat(parent).st_dev == device:
+                path = parent
     try:
-        if result.folder and result.is_a_copy:
-            os.rename(result.folder, target)
-            names = os.listdir(target)
-        else:
-            names = _copy_contents(result.folder, target) if result.folder else []
-        for stream in STREAMS:
-            if stream not in names:
-                os.close(os.open(f"{target}/{stream}", os.O_WRONLY | os.O_CREAT, 0o666))
-    except BaseException:
-        remove_tree(target)
-        raise
+        for found in by_device.values():
+            sync_all(list(found))
+    except PermissionError:  # a drop box can be written, but not opened
+        os.sync()
+
+
+def sync_stream(stream: BinaryIO) -> None:
+    """Flush an output stream, to disk if it is a regular file."""
+    stream.flush()
+    if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+        os.fsync(stream.fileno())
+        path = os.path.realpath(f"/proc/self/fd/{stream.fileno()}")
+        if os.path.isfile(path):  # the shell has only just made its name
+            sync_with_parents([os.path.dirname(path)])
 
 
 def earlier_results(folder: str) -> list[str]:
@@ -80,8 +162,7 @@ def earlier_results(folder: str) -> list[str]:
     return [path for path in numbered if all(os.path.isfile(f"{path}/{each}") for each in STREAMS)]
 
 
-def _copy_contents(source: str, target: str) -> list[str]:
-    names = []
+def _copy_contents(source: str, target: str) -> None:
     for entry in os.scandir(source):
         if entry.is_dir(follow_symlinks=False):
             os.mkdir(f"{target}/{entry.name}")
@@ -94,11 +175,22 @@ def _copy_contents(source: str, target: str) -> list[str]:
                 shutil.copyfileobj(original, copy, min(1 << 20, found.st_size + 1))
                 copy.flush()
                 os.utime(descriptor, ns=(found.st_atime_ns, found.st_mtime_ns))
-        names.append(entry.name)
-    return names
 
 
-def _may_replace(path: str, source: str | None, result: Result) -> bool:
+def _paths_and_size(folder: str) -> tuple[list[str], int]:
+    """A folder and all that is in it, and the bytes in the files."""
+    paths, size, pending = [folder], 0, [folder]
+    while pending:
+        for entry in os.scandir(pending.pop()):
+            paths.append(entry.path)
+            if entry.is_dir():
+                pending.append(entry.path)
+            else:
+                size += entry.stat().st_size
+    return paths, size
+
+
+def _may_replace(path: str, source: str, result: Result) -> bool:
     """Whether all that is there is this result, or one of the workunit's earlier attempts."""
     import filecmp
 
@@ -106,13 +198,12 @@ def _may_replace(path: str, source: str | None, result: Result) -> bool:
         return False
     if os.path.isdir(path):
         return all(
-            _may_replace(f"{path}/{name}", source and f"{source}/{name}", result)
-            for name in os.listdir(path)
+            _may_replace(f"{path}/{name}", f"{source}/{name}", result) for name in os.listdir(path)
         )
     found = os.stat(path)
     if not found.st_size and os.path.basename(path) in STREAMS:
         return True
-    if source and os.path.isfile(source) and filecmp.cmp(source, path, shallow=False):
+    if os.path.isfile(source) and filecmp.cmp(source, path, shallow=False):
         return True
     slack = _CLOCK_SLACK
     return any(began - slack <= found.st_mtime <= ended + slack for began, ended in result.earlier)

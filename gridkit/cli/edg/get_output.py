@@ -15,6 +15,7 @@ from gridkit.cli.output import fetch
 from gridkit.cli.running import say
 from gridkit.cli.status import statuses
 from gridkit.client.address import edg_id, split_id
+from gridkit.jobs.delivery import sync_with_parents
 from gridkit.render.edg import banner, node_name, state_of
 
 TYPE_CHECKING = False
@@ -82,15 +83,16 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) 
 
     answers = Answers(fetch(brokers, list(jobs), base, place, force=force))
     fetched = [record["id"] for record in answers]
-    for folder, named in delivered:
-        _drop_repeated_streams(folder, named)
+    changed = [folder for folder, named in delivered if _drop_repeated_streams(folder, named)]
     lines = []
     for job_id in fetched:
         os.makedirs(folders[job_id], exist_ok=True)
         os.chmod(folders[job_id], 0o700)  # OutputStorage is usually under /tmp
+        changed.append(folders[job_id])
         if job_id in names:
             with open(f"{folders[job_id]}/{_NODE_MAP}", "w", encoding="utf-8") as file:
                 file.writelines(f"{index}\t{name}\n" for index, name in names[job_id].items())
+            changed.append(file.name)
         lines += [
             " The output sandbox of the job",
             f" - {edg_id(job_id)}",
@@ -98,6 +100,7 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) 
             f" {folders[job_id]}",
             "",
         ]
+    sync_with_parents(changed)
     if not answers.exit_status:
         write_answer(banner("JOB GET OUTPUT OUTCOME", ["", *lines]), None)
         # Cleared would hide that a job was aborted or cancelled.
@@ -106,11 +109,14 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) 
     return answers.exit_status
 
 
-def _drop_repeated_streams(folder: str, named: list[str]) -> None:
-    """Upstream returns the output sandbox alone. A stream stays only if it is not among that."""
+def _drop_repeated_streams(folder: str, named: list[str]) -> bool:
+    """Remove each stream that the output sandbox repeats, as upstream has none. True if any was."""
     others = [
         entry.path for entry in os.scandir(folder) if entry.name not in STREAMS and entry.is_file()
     ]
+    dropped = False
     for stream in (f"{folder}/{name}" for name in STREAMS if name not in named):
         if any(filecmp.cmp(stream, other, shallow=False) for other in others):
             remove_file(stream)
+            dropped = True
+    return dropped
