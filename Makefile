@@ -19,7 +19,7 @@ VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gridkit/__init__.py)
 
 unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 
-SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk packages boinc)
+SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk powercut packages boinc)
 # One pytest for each part, the longest first. "rest" has all that the others leave.
 TEST_FOLDERS = tests/campaigns tests/flow tests/node tests/client tests/shell
 TEST_PARTS = $(addprefix part-,rest $(TEST_FOLDERS))
