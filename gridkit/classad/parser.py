@@ -80,6 +80,8 @@ def read_attributes(tokens: list[str], at: int, closer: str, calls: int = 0) -> 
         token = tokens[at]
         if token == ";":
             at += 1
+        elif token == ":" and is_number(tokens[at - 1]):
+            raise Unexpected(at, "double quotes around a time")
         elif token != closer:
             raise Unexpected(at, "']'" if token == END else "';'")
 

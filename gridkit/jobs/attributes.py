@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from gridkit.base.errors import BadInput
-from gridkit.classad import ERROR, UNDEFINED, ClassAd, unparse
+from gridkit.classad import ERROR, UNDEFINED, ClassAd, evaluate, unparse
+from gridkit.classad.tree import Binary, Call, Literal, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,15 +16,26 @@ if TYPE_CHECKING:
 
     Locate = Callable[[str, str], BadInput]
 
-_MOST_MEGABYTES = 1 << 28  # more is a count of bytes, such as 2G without its quotes
+_MOST_MEGABYTES = 1 << 28  # more is a count of bytes
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=", "is", "isnt")
+_CONVERSIONS = ("int", "real", "floor", "ceiling", "round")
+PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+# The numbers that are times or sizes, and what a bare one counts.
+_MEASURED_IN = {
+    "Deadline": "seconds",
+    "CpuLimit": "seconds",
+    "ExpiryTime": "seconds",
+    "RequestMemory": "megabytes",
+}
 
 
 class Attributes:
-    """`locate(name, cause)` makes the error for an attribute."""
+    """`locate(name, cause)` makes the error for an attribute. A stored job has none."""
 
     def __init__(self, ad: ClassAd, locate: Locate | None = None) -> None:
         self.ad = ad
         self.error = locate or ad.error_at
+        self._is_stored = locate is None
 
     def __contains__(self, name: str) -> bool:
         return name in self.ad
@@ -39,6 +53,8 @@ class Attributes:
         if name not in self.ad:
             return default
         value = self._value(name)
+        if name in _MEASURED_IN and not self._is_stored:
+            self._refuse_misread_units(name)
         if type(value) is float and value.is_integer():
             value = int(value)
         if type(value) is not int:
@@ -60,10 +76,7 @@ class Attributes:
             return self.integer(name, 0, 1, 10**9)
         from gridkit.base.units import parse_duration
 
-        try:
-            return parse_duration(self.text(name))
-        except ValueError as error:
-            raise self.error(name, f"{name}: {error}") from None
+        return self._parsed(name, parse_duration)
 
     def megabytes(self, name: str) -> int:
         """MiB, from a number of them or a string such as "2G". 0 if absent."""
@@ -71,10 +84,35 @@ class Attributes:
             return self.integer(name, 0, 1, _MOST_MEGABYTES)
         from gridkit.base.units import parse_megabytes
 
+        return self._parsed(name, parse_megabytes)
+
+    def _parsed(self, name: str, parse: Callable[[str], int]) -> int:
         try:
-            return parse_megabytes(self.text(name))
+            return parse(self.text(name))
         except ValueError as error:
             raise self.error(name, f"{name}: {error}") from None
+
+    def _refuse_misread_units(self, name: str) -> None:
+        """Refuse a number computed from `30m`, which is 30 * 2**20, or `int("2G")`, which is 2."""
+        pending, seen = [self.ad[name]], {name.lower()}
+        advice = f"write a number of {_MEASURED_IN[name]}"
+        if name != "ExpiryTime":
+            advice += ", or the whole value with its unit in double quotes"
+        while pending:
+            node = pending.pop()
+            if type(node) is Literal and re.fullmatch(r"(?i).*\d[bkmgt]", node.spelling):
+                cause = f"{node.spelling} without quotes is the number {node.value:,.0f}"
+                raise self.error(name, f"{name}: {cause}; {advice}")
+            if type(node) is Call and node.key in _CONVERSIONS and node.args:
+                text = evaluate(node.args[0], self.ad)
+                if type(text) is str and not re.fullmatch(PLAIN_NUMBER, text.strip()):
+                    cause = f"{node.name}() reads only the first number in {text[:40]!r}"
+                    raise self.error(name, f"{name}: {cause}; {advice}")
+            if isinstance(node, (Reference, Select)) and node.key in self.ad:
+                pending += [] if node.key in seen else [self.ad[node.key]]
+                seen.add(node.key)
+            if type(node) is not Binary or node.op not in _COMPARISONS:
+                pending += node.children()
 
     def _value(self, name: str) -> Value:
         try:

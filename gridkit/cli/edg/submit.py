@@ -7,6 +7,7 @@ import re
 import time
 
 from gridkit.base.errors import EXIT_OK, BadInput
+from gridkit.base.units import parse_duration
 from gridkit.cli.edg.common import ID_FILE_HEADING, choose, edg_parser, open_brokers
 from gridkit.cli.job_commands import ids_in_file
 from gridkit.cli.submitting import Sending
@@ -78,9 +79,9 @@ def _ces_in(path: str) -> list[str]:
 
 
 def _expiry(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,6}):([0-5]\d)", text, re.ASCII)
-    if not found:
-        raise ValueError(f"{text!r} is not hh:mm")
-    if not int(found[1]) + int(found[2]):
+    if text.strip().isdigit():
+        raise ValueError(f"{text!r} is not hh:mm, and has no unit")
+    seconds = parse_duration(f"{text}:00" if text.count(":") == 1 else text)  # gLite's hh:mm
+    if seconds < 60:
         raise ValueError("must be at least 0:01")
-    return int(time.time()) + int(found[1]) * 3600 + int(found[2]) * 60
+    return int(time.time()) + seconds
