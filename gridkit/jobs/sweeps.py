@@ -8,6 +8,7 @@ from itertools import islice
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.base.text import read_text
+from gridkit.jobs.attributes import PLAIN_NUMBER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,8 +21,16 @@ _DELIMITERS = ",;\t"
 _TOTALS = ("total", "totals", "totales", "grand total")
 _HEADER_WITHIN = 50  # rows
 _ROWS_UNDER_UNITS = 10  # so many are looked at to tell that a column holds numbers
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
-_DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?").fullmatch
+_NUMBER = re.compile(PLAIN_NUMBER).fullmatch
+_COMMA_NUMBER = re.compile(
+    r"[-+]?([\d.]*\d,\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(\s\d{3})+,\d+)"
+).fullmatch
+_TYPESET_NUMBER = re.compile(r"[-+\u2212\u2013]?\d[\d.\xa0\u202f]*([eE][-+\u2212]?\d+)?").fullmatch
+# What stands in a column of numbers for one that is missing or left to the program.
+_NO_NUMBER = re.compile(
+    r"(?i)|[-.?*]+|#?n[/.]?[ad]\.?|<na>|nan|null|nil|none|missing|[-+]?inf(inity)?|auto|default|off"
+).fullmatch
+_COMMENT = re.compile(r"\s*#+( |\s*$)").match
 
 
 def column_key(heading: str) -> str:
@@ -29,9 +38,12 @@ def column_key(heading: str) -> str:
 
 
 def read_lines(path: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and value of each line that is not blank."""
+    """The number and value of each line that is neither blank nor a comment."""
     for number, line in enumerate(_lines(read_text(path, MAX_BYTES)), 1):
-        if value := line.strip():
+        value = line.strip()
+        if value.startswith("#"):
+            _require_comment(line, path, number, "a table, where it can stand in double quotes")
+        elif value:
             yield number, _checked([value], path, number)
 
 
@@ -42,26 +54,29 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
     settles the delimiter too, and passes over any title above it.
     """
     text = read_text(path, MAX_BYTES)
-    delimiter, header_line, header = _find_header(text, path, columns)
+    delimiter, header_line, headings = _find_header(text, path, columns)
+    header = _keys(headings, columns)
     last = 0, ""
     top: list[tuple[int, list[str]]] = []
     places = [header.index(column) for column in columns]
-    for number, cells in _rows(text, path, delimiter):
-        if number <= header_line or not any(cells):
+    for number, cells in _rows(text, path, delimiter, after=header_line):
+        if not any(cells):
             continue
         if any(cells[len(header) :]) or len(cells) < len(header):
             raise BadInput(
                 f"{path}:{number}: this row has {len(cells)} fields and the header has "
                 f"{len(header)}; put a value that holds {delimiter!r} in double quotes"
             )
+        if column_key(cells[0]) in header and _repeats_header(
+            cells[: len(header)], headings, f"{path}:{number}"
+        ):
+            continue
         values = [cells[at] for at in places]
-        if column_key(values[0]) == columns[0] and list(map(column_key, values)) == list(columns):
-            continue  # the header again, where tables were joined
-        for value in filter(_DECIMAL_COMMA, values if delimiter == ";" else ()):
+        for value in filter(_COMMA_NUMBER, values):
             raise BadInput(
-                f"{path}:{number}: {value} looks like a number with a decimal comma, which the "
-                "program would get as it is; save the table with decimal points, or with tabs "
-                "between the fields if the comma is meant"
+                f"{path}:{number}: {value} looks like a number with a decimal comma or a thousands "
+                "separator, which the program would get as it is; save numbers as in 1234.5, or "
+                "if the comma is meant, use two columns as in {{a}},{{b}}"
             )
         last = number, next(filter(None, cells))
         if len(top) <= _ROWS_UNDER_UNITS:
@@ -79,59 +94,134 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
         )
 
 
+def _repeats_header(cells: list[str], headings: list[str], place: str) -> bool:
+    """Whether a row is the whole header again, as where tables were joined."""
+    if len(headings) == 1:
+        if cells == headings:
+            raise BadInput(
+                f"{place}: {printable(cells[0])} may be a value or the header again; rename the "
+                "column, or remove this row"
+            )
+        return False
+    row, header = _keys(cells, ()), _keys(headings, ())
+    if row != header and sorted(row) == sorted(header):
+        raise BadInput(f"{place}: this row is the header again, with the columns in another order")
+    return row == header
+
+
 def _unit(rows: list[list[str]], places: list[int]) -> str:
-    """A word in a first row without numbers, at a place where all the other rows have one."""
+    """A word in a first row without numbers, at a place where the other rows have numbers."""
     if len(rows) < 3 or any(map(_NUMBER, rows[0])):
         return ""
-    numeric = (at for at in places if all(_NUMBER(row[at]) for row in rows[1:]))
-    return next((rows[0][at] for at in numeric if rows[0][at] and not rows[0][at][0].isdigit()), "")
+    is_all_dashes = set(rows[0]) <= {"", "-"}  # the unit of what has none
+    for at in places:
+        word = rows[0][at]
+        below = [row[at] for row in rows[1:] if not _NO_NUMBER(row[at])]
+        is_a_value = not word or (_NO_NUMBER(word) and not is_all_dashes) or word[0].isdigit()
+        if below and all(map(_NUMBER, below)) and not is_a_value:
+            return word
+    return ""
+
+
+def _keys(headings: list[str], columns: Sequence[str]) -> list[str]:
+    """The columns that a header names. A # before it, as numpy writes, is no part of a name."""
+    keys = list(map(column_key, headings))
+    if keys and keys[0] not in columns:
+        keys[0] = keys[0].lstrip("# ")
+    return keys
 
 
 def _find_header(text: str, path: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The delimiter, and the header's line and headings."""
     found = []
-    headings: set[str] = set()
+    seen: set[str] = set()
     for delimiter in _DELIMITERS:
-        for number, cells in islice(_rows(text, path, delimiter, strict=False), _HEADER_WITHIN):
-            header = list(map(column_key, cells))
-            headings.update(header)
+        rows = (row for row in _rows(text, path, delimiter, after=None) if any(row[1]))
+        candidates = []
+        for number, cells in islice(rows, _HEADER_WITHIN):
+            header = _keys(cells, columns)
+            seen.update(header)
             if set(columns) <= set(header):
-                while not header[-1]:
-                    header.pop()
-                found.append((number, -len(header), _DELIMITERS.index(delimiter), header))
+                candidates.append((number, cells))
+            if candidates and not cells[0].startswith("#"):
                 break
+        if candidates:
+            # A comment may name the columns too, so the row after it comes first.
+            number, cells = candidates[-1]
+            if len(candidates) > 1:
+                above, below = (_keys(row, ()) for _, row in candidates[-2:])
+                if len(above) == len(below) and above != below:
+                    raise BadInput(
+                        f"{path}:{candidates[-2][0]}: this line with # or line {number} could be "
+                        "the header; remove the # from a header, or remove a comment"
+                    )
+            while not cells[-1]:
+                cells.pop()
+            is_comment = cells[0].startswith("#") and len(cells) == 1
+            found.append((is_comment, number, -len(cells), _DELIMITERS.index(delimiter), cells))
     if not found:
-        missing = next((column for column in columns if column not in headings), columns[0])
-        hint = did_you_mean(missing, list(headings - {missing}))
+        missing = next((column for column in columns if column not in seen), columns[0])
+        hint = did_you_mean(missing, list(seen - {missing}))
         raise BadInput(f"{path}: no header row names the column {printable(missing)!r}{hint}")
-    number, _, which, header = min(found)
+    _, number, _, which, headings = min(found)
     for column in columns:
-        if header.count(column) > 1:
+        if _keys(headings, columns).count(column) > 1:
             raise BadInput(f"{path}:{number}: two columns are named {column!r}")
-    return _DELIMITERS[which], number, header
+    return _DELIMITERS[which], number, headings
 
 
 def _rows(
-    text: str, path: str, delimiter: str, *, strict: bool = True
+    text: str, path: str, delimiter: str, *, after: int | None
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    number = 0
+    """The line number and cells of each row below a line. None gives all that might be a header."""
+    start = 0  # the line on which the row being read began
+
+    def lines() -> Iterator[str]:
+        nonlocal start
+        for number, line in enumerate(_lines(text), 1):
+            if not start:
+                if after is not None and number < after:
+                    continue
+                if after is not None and number > after and line.lstrip(" ").startswith("#"):
+                    _require_comment(line, path, number, "double quotes")
+                    continue
+                start = number
+            yield line
+
+    strict = after is not None
     try:
-        for cells in reader:
-            yield number + 1, [cell.strip() for cell in cells]
-            number = reader.line_num
+        for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=strict):
+            if start != after:
+                yield start, [cell.strip() for cell in cells]
+            start = 0
     except csv.Error as error:
         if strict:
-            raise BadInput(f"{path}:{number + 1}: check this row's quotes: {error}") from None
+            raise BadInput(f"{path}:{start}: check this row's quotes: {error}") from None
+
+
+def _require_comment(line: str, path: str, number: int, place_for_value: str) -> None:
+    """Refuse a line such as #ff0000, which may be a value or a row that was switched off."""
+    if not _COMMENT(line):
+        raise BadInput(
+            f"{path}:{number}: {printable(line.strip()[:40])!r} starts with #; put a space after "
+            f"the # if it is a comment, or else put the value in {place_for_value}"
+        )
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (found[0] for found in re.finditer(r".*\n|.+", text))
+    """Without the byte-order marks that files bring along when they are joined."""
+    return (found[0].lstrip("\ufeff") for found in re.finditer(r".*\n|.+", text))
 
 
 def _checked(values: list[str], path: str, number: int) -> list[str]:
     for value in values:
         if "\0" in value:
             raise BadInput(f"{path}:{number}: a NUL character; save the file as UTF-8")
+        if not value.isascii() and _TYPESET_NUMBER(value):
+            raise BadInput(
+                f"{path}:{number}: {value[:40]!a} is a number with a typeset sign, space or digit, "
+                "which a program would misread; type it as in -1234.5"
+            )
         if len(value) > MAX_VALUE:
             raise BadInput(
                 f"{path}:{number}: a value is over the limit of {MAX_VALUE:,} characters"
