@@ -38,6 +38,19 @@ def say(message: str) -> None:
     print(f"{os.path.basename(sys.argv[0])}: {message}", file=sys.stderr)
 
 
+def _restart_in_utf8_mode() -> NoReturn:
+    """Jobs are UTF-8 text, so names and arguments must be the same bytes under every locale."""
+    flags = sys.flags
+    kept = {
+        "-I": flags.isolated,
+        "-E": flags.ignore_environment,
+        "-s": flags.no_user_site,
+        "-S": flags.no_site,
+    }
+    options = [option for option, is_set in kept.items() if is_set]
+    os.execv(sys.executable, [sys.executable, "-X", "utf8", *options, *sys.argv])
+
+
 def run(main: Callable[[list[str]], int]) -> NoReturn:
     """Call a command's `main`, and turn its result or failure into an exit status."""
     ending: list[int] = []
@@ -49,6 +62,8 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
             os.set_inheritable(getattr(sys, name).fileno(), True)
     # Python cannot find itself when `env python3` starts it with no PATH.
     sys.executable = sys.executable or os.path.realpath("/proc/self/exe")
+    if sys.getfilesystemencoding() != "utf-8":
+        _restart_in_utf8_mode()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -72,8 +87,7 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
         )
         status = EXIT_TRY_LATER if error.errno in _PASSING_FAULTS else EXIT_BAD_INPUT
     except UnicodeEncodeError as error:
-        advice = "" if error.encoding == "utf-8" else "; use a UTF-8 locale"
-        say(f"{error.object[:200]!a} cannot be written in {error.encoding}{advice}")
+        say(f"{error.object[:200]!a} cannot be written in {error.encoding}; use a UTF-8 locale")
         status = EXIT_BAD_INPUT
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
