@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gzip
 import os
+import re
 import tarfile
 import zlib
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 MAX_NAME_BYTES = 1000
 MAX_DEPTH = 50
 
+SECOND = 10**9  # in the nanoseconds that modification times are kept in
+
 _BLOCK = tarfile.BLOCKSIZE
 _CHUNK = 1 << 20
 _MAX_EXTENSION = 1 << 16
@@ -40,12 +43,18 @@ class BadArchive(BadInput):
 
 
 class Member:
-    def __init__(self, name: str, header: tarfile.TarInfo) -> None:
+    def __init__(self, name: str, header: tarfile.TarInfo, exact_time: str) -> None:
         self.name = name
         self.is_folder = header.isdir()
         self.size = 0 if self.is_folder else header.size
         self.mode = header.mode & 0o777
-        self.mtime = max(0, min(header.mtime, 2**33))
+        mtime_ns = int(header.mtime) * SECOND
+        if exact := re.fullmatch(r"(\d{1,12})(?:\.(\d{0,9})\d*)?", exact_time, re.ASCII):
+            mtime_ns = int(exact[1] + (exact[2] or "").ljust(9, "0"))
+        self.mtime_ns = max(0, min(mtime_ns, 2**33 * SECOND))
+
+    def set_time(self, file: int | str) -> None:
+        os.utime(file, ns=(self.mtime_ns, self.mtime_ns))
 
 
 def compressing(sink: Sink, size: int) -> gzip.GzipFile:
@@ -58,18 +67,22 @@ def decompressing(source: Source) -> gzip.GzipFile:
 
 
 class Writer:
+    """`mtime` is in whole seconds. Where the order of files' times matters, `ns` adds the rest."""
+
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
 
-    def add_folder(self, name: str, mode: int, mtime: float) -> None:
-        self._sink.write(_header(name, tarfile.DIRTYPE, 0, mode, mtime))
+    def add_folder(self, name: str, mode: int, mtime: float, ns: int = 0) -> None:
+        self._sink.write(_header(name, tarfile.DIRTYPE, 0, mode, mtime, ns))
 
     def add_bytes(self, name: str, data: bytes, mode: int, mtime: float) -> None:
         header = _header(name, tarfile.REGTYPE, len(data), mode, mtime)
         self._sink.write(header + data + bytes(-len(data) % _BLOCK))
 
-    def add_file(self, name: str, file: Source, size: int, mode: int, mtime: float) -> None:
-        pending, left = _header(name, tarfile.REGTYPE, size, mode, mtime), size
+    def add_file(
+        self, name: str, file: Source, size: int, mode: int, mtime: float, ns: int = 0
+    ) -> None:
+        pending, left = _header(name, tarfile.REGTYPE, size, mode, mtime, ns), size
         while left:
             chunk = file.read(min(left, _CHUNK))
             if not chunk:
@@ -82,7 +95,7 @@ class Writer:
 
     def add_tree(self, name: str, folder: str) -> None:
         """A folder's plain files and folders. No link is followed."""
-        self.add_folder(name, 0o755, os.lstat(folder).st_mtime)
+        self.add_folder(name, 0o755, *divmod(os.lstat(folder).st_mtime_ns, SECOND))
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.is_dir(follow_symlinks=False):
                 self.add_tree(f"{name}/{entry.name}", entry.path)
@@ -90,15 +103,19 @@ class Writer:
                 with open(os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW), "rb", 0) as file:
                     found = os.fstat(file.fileno())
                     inside = f"{name}/{entry.name}"
-                    self.add_file(inside, file, found.st_size, found.st_mode, found.st_mtime)
+                    mtime = divmod(found.st_mtime_ns, SECOND)
+                    self.add_file(inside, file, found.st_size, found.st_mode, *mtime)
 
     def finish(self) -> None:
         self._sink.write(bytes(2 * _BLOCK))
 
 
-def _header(name: str, kind: bytes, size: int, mode: int, mtime: float) -> bytes:
+def _header(name: str, kind: bytes, size: int, mode: int, mtime: float, ns: int = 0) -> bytes:
     header = tarfile.TarInfo(name)
     header.type, header.size, header.mode, header.mtime = kind, size, mode & 0o777, int(mtime)
+    if ns and mtime >= 0:
+        header.pax_headers = {"mtime": f"{int(mtime)}.{ns:09}"}
+        return header.tobuf(tarfile.PAX_FORMAT, "utf-8")
     return header.tobuf(tarfile.GNU_FORMAT, "utf-8")
 
 
@@ -130,9 +147,11 @@ class Reader:
             if "size" in extended:
                 header.size = int(extended["size"])
             sparse = any(key.startswith("GNU.sparse") for key in extended)
+            if header.type == tarfile.LNKTYPE:
+                raise _hard_link_error(name, extended.get("linkpath", header.linkname))
             if sparse or header.type not in (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.DIRTYPE):
                 raise BadArchive(f"{printable(name[:200])} is neither a plain file nor a folder")
-            member, extended = Member(_safe_name(name), header), {}
+            member, extended = Member(_safe_name(name), header, extended.get("mtime", "")), {}
             self._left, self._padding = member.size, -member.size % _BLOCK
             if member.name:
                 yield member
@@ -160,12 +179,12 @@ class Reader:
                 os.makedirs(os.path.dirname(path))
                 descriptor = os.open(path, flags, mode)
         except (FileExistsError, NotADirectoryError):
-            raise BadArchive(f"{printable(member.name)} is in the archive twice") from None
+            raise _twice_error(member.name) from None
         with open(descriptor, "wb") as file:
             file.writelines(self.chunks())
             file.flush()
             os.fchmod(descriptor, mode)
-            os.utime(descriptor, (member.mtime, member.mtime))
+            member.set_time(descriptor)
         return path
 
     def _extension(self, header: tarfile.TarInfo) -> dict[str, str]:
@@ -173,8 +192,9 @@ class Reader:
             raise BadArchive("an extended header is too long")
         self._spend(header.size)
         data = self._read(header.size + -header.size % _BLOCK)[: header.size]
-        if header.type == tarfile.GNUTYPE_LONGNAME:
-            return {"path": data.rstrip(b"\0").decode(errors="surrogateescape")}
+        if header.type in (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK):
+            field = "path" if header.type == tarfile.GNUTYPE_LONGNAME else "linkpath"
+            return {field: data.rstrip(b"\0").decode(errors="surrogateescape")}
         fields = {}
         while data and header.type == tarfile.XHDTYPE:
             length, _, _ = data[:7].partition(b" ")
@@ -212,6 +232,20 @@ class Reader:
             raise BadArchive("the archive is cut short") from None
         except (zlib.error, gzip.BadGzipFile) as error:
             raise BadArchive(f"this is not a sound tar.gz: {printable(str(error))}") from None
+
+
+def _twice_error(name: str) -> BadArchive:
+    return BadArchive(f"{printable(name[:200])} is in the archive twice; name each file once")
+
+
+def _hard_link_error(name: str, target: str) -> BadArchive:
+    """GNU tar stores a file that is named twice as a hard link to itself."""
+    if os.path.normpath(name) == os.path.normpath(target):
+        return _twice_error(name)
+    return BadArchive(
+        f"{printable(name[:200])} is neither a plain file nor a folder, but a hard link to "
+        f"{printable(target[:200])}; make the archive with tar --hard-dereference"
+    )
 
 
 def _parsed(block: bytes) -> tarfile.TarInfo:

@@ -38,3 +38,24 @@ def matching_paths(pattern: str) -> list[str]:
                 if each.is_dir(follow_symlinks=False) and not each.name.startswith(".")
             ]
     return sorted({path for each in folders for path in matching_paths(glob.escape(each) + rest)})
+
+
+def matched_heads(pattern: list[str], path: list[str]) -> set[int]:
+    """The numbers of leading parts of a path that `matching_paths` would find for a pattern."""
+    from fnmatch import fnmatchcase
+
+    reached = {0}
+    for number, wanted in enumerate(pattern, 1):
+        if wanted == "**" and number < len(pattern):
+            for at in range(len(path)):
+                if at in reached and not path[at].startswith("."):
+                    reached.add(at + 1)
+        else:
+            reached = {
+                at + 1
+                for at in reached
+                if at < len(path)
+                and fnmatchcase(path[at], wanted)
+                and (wanted.startswith(".") or not path[at].startswith("."))
+            }
+    return reached

@@ -81,7 +81,7 @@ class Upload:
         tar = tarstream.Writer(packed)
         try:
             tar.add_bytes(JOB_FILE, self._text.encode(), 0o644, self.job.submitted)
-            self._sandbox.pack(tar, "", self.job.submitted)
+            self._sandbox.pack(tar, "")
             tar.finish()
         finally:
             packed.close()

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.wildcards import escape_wildcards, has_wildcards, matched_heads, matching_paths
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Sequence
 
 FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
-
-_WILDCARDS = frozenset("*?[")
 
 
 def stored_path(path: str) -> str:
@@ -38,34 +38,26 @@ def as_path(path: str) -> str:
     return f"./{path}" if path.startswith(FROM_NODE) else path
 
 
-def has_wildcards(entry: str) -> bool:
-    return not _WILDCARDS.isdisjoint(entry)
-
-
 def find(folder: str, path: str, pattern: str) -> list[str]:
     """`path` if it is there, and else what `pattern` matches; relative to the folder, as given."""
     if os.path.exists(os.path.join(folder, path)):
         return [path]
     if not has_wildcards(pattern):
         return []
-    import glob
-
     skip = 0 if os.path.isabs(pattern) else len(os.path.join(folder, ""))
-    return sorted(each[skip:] for each in glob.glob(os.path.join(glob.escape(folder), pattern)))
+    return [each[skip:] for each in matching_paths(os.path.join(escape_wildcards(folder), pattern))]
 
 
-def would_match(pattern: str, stored_paths: Iterable[str]) -> set[str]:
-    """What a pattern finds in a job's folder that holds these paths."""
-    from fnmatch import fnmatchcase
+def would_match(pattern: str, sorted_paths: Sequence[str]) -> set[str]:
+    """What a pattern finds in a job's folder that holds these stored paths."""
+    from bisect import bisect_left
 
-    wanted = stored_path(pattern).split("/")
-    heads = (path.split("/")[: len(wanted)] for path in stored_paths)
-    return {
-        "/".join(parts)
-        for parts in heads
-        if len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
-    }
-
-
-def escape_wildcards(value: str) -> str:
-    return "".join(f"[{char}]" if char in _WILDCARDS else char for char in value)
+    stored = stored_path(pattern)
+    start = escape_wildcards(stored).partition("[")[0]  # all before the first wildcard
+    wanted, found = stored.split("/"), set[str]()
+    for at in range(bisect_left(sorted_paths, start), len(sorted_paths)):
+        if not sorted_paths[at].startswith(start):
+            break
+        parts = sorted_paths[at].split("/")
+        found.update("/".join(parts[:count]) for count in matched_heads(wanted, parts))
+    return found

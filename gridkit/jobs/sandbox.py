@@ -7,6 +7,7 @@ import stat
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import is_shallow
+from gridkit.base.wildcards import escape_wildcards, has_wildcards
 from gridkit.jobs import inputs
 from gridkit.jobs.job import JOB_FILE
 
@@ -26,6 +27,7 @@ class Sandbox:
         self.folders = list(dict.fromkeys(folders))
         self.sources: dict[str, str] = {}
         self.shared: set[str] = set()
+        self.bases: set[str | None] = set()  # where files were found; None for those sent
         self.program_patterns: set[str] = set()
         self.located: dict[str, str] = {}  # as `sources`, for the files that the door itself reads
         self._unclaimed: dict[str, None] = {}
@@ -57,21 +59,24 @@ class Sandbox:
                     f"the file {name} that is sent could stand for {printable(first)} or for "
                     f"{printable(path)}; leave it out, and let each be found by its own path"
                 )
+            self.bases.add(None)
             return [(path, self._sent[name])]
         for folder in (*self.folders, *also_in):
             found = self._matches_in(folder, path, pattern)
             if found:
+                self.bases.add(folder)
                 return found
-        if inputs.has_wildcards(pattern):
+        if has_wildcards(pattern):
             from fnmatch import filter as matching
 
+            self.bases.add(None)
             names = matching(self._sent, os.path.basename(pattern))
             return [(os.path.join(os.path.dirname(path), each), self._sent[each]) for each in names]
         return []
 
     def hides(self, source: str, folder: str, path: str) -> bool:
         """Whether `path` in that folder is another file than the one that was found for it."""
-        others = self._matches_in(folder, path, inputs.escape_wildcards(path))
+        others = self._matches_in(folder, path, escape_wildcards(path))
         return any(not os.path.samefile(source, other) for _, other in others)
 
     def add(self, path: str, source: str, *, shared: bool) -> None:
@@ -106,53 +111,82 @@ class Sandbox:
         return os.path.abspath(source)
 
     def size(self) -> int:
-        return sum(size for *_, size in self._members())
+        return sum(found.st_size for _, _, mode, found in self._members() if not stat.S_ISDIR(mode))
 
-    def pack(self, tar: Writer, prefix: str, mtime: float) -> None:
-        for stored, source, mode, size in self._members():
+    def stored_paths(self) -> list[str]:
+        """The sorted paths of all that the job's folder, or its upload, will hold."""
+        return sorted({*(stored for stored, *_ in self._members()), *self.located})
+
+    def pack(self, tar: Writer, prefix: str) -> None:
+        """With each file's own modification time, which programs such as make go by."""
+        from gridkit.base.tarstream import SECOND
+
+        for stored, source, mode, found in self._members():
+            mtime = divmod(found.st_mtime_ns, SECOND)
             if stat.S_ISDIR(mode):
-                tar.add_folder(prefix + stored, mode, mtime)
+                tar.add_folder(prefix + stored, mode, *mtime)
                 continue
             with open(source, "rb", buffering=0) as file:
-                tar.add_file(prefix + stored, file, size, mode, mtime)
+                tar.add_file(prefix + stored, file, found.st_size, mode, *mtime)
                 if file.read(1):
                     raise BadInput(f"{printable(stored)} grew while it was being read")
 
-    def was_sent(self, name: str) -> bool:
-        return name in self._sent
+    def sent_file(self, name: str) -> str | None:
+        return self._sent.get(name)
 
-    def _members(self) -> Iterator[tuple[str, str, int, int]]:
-        """Stored path, source, mode and size of everything, with folders' contents."""
+    def _members(self) -> Iterator[tuple[str, str, int, os.stat_result]]:
+        """Stored path, source, mode and status of everything, with folders' contents.
+
+        What several workunits use has no write bit.
+        """
         from fnmatch import fnmatchcase
 
         seen: set[str] = set()
         # Sorted, so that a folder comes before anything in it that is also named by itself.
         for top in sorted(self.sources):
-            pending: list[tuple[str, str, tuple[int, ...]]] = [(top, self.sources[top], ())]
+            self._refuse_merging(top)
+            pending: list[tuple[str, str, tuple[int, ...], bool]]
+            pending = [(top, self.sources[top], (), top in self.shared)]
             while pending:
-                stored, source, above = pending.pop()
+                stored, source, above, shared = pending.pop()
                 if stored in seen:
                     continue
                 found = _readable(source)
                 if not is_shallow(stored):
                     raise BadInput(f"{printable(stored[:200])}: this path is too long or too deep")
-                writable = 0 if top in self.shared or (above and stored in self.shared) else 0o200
+                shared = shared or (stored != top and stored in self.sources)
+                writable = 0 if shared else 0o200
                 if stat.S_ISDIR(found.st_mode):
                     if found.st_ino in above and os.path.islink(source):
                         raise BadInput(f"{source} is a link to a folder that holds it")
-                    names = sorted(os.listdir(source), reverse=True)
                     inside = (*above, found.st_ino)
-                    pending += [(f"{stored}/{name}", f"{source}/{name}", inside) for name in names]
-                    yield stored, source, stat.S_IFDIR | 0o555 | writable, 0
+                    pending += [
+                        (f"{stored}/{name}", f"{source}/{name}", inside, shared)
+                        for name in sorted(os.listdir(source), reverse=True)
+                    ]
+                    yield stored, source, stat.S_IFDIR | 0o555 | writable, found
                 else:
                     name = os.path.basename(stored)
                     runs = found.st_mode & 0o100 or any(
                         fnmatchcase(name, pattern) for pattern in self.program_patterns
                     )
-                    yield stored, source, (0o555 if runs else 0o444) | writable, found.st_size
+                    yield stored, source, (0o555 if runs else 0o444) | writable, found
                 seen.add(stored)
                 if len(seen) > MAX_FILES:
                     raise BadInput(f"the job has more files than the limit of {MAX_FILES:,}")
+
+    def _refuse_merging(self, stored: str) -> None:
+        """Refuse an entry that is stored inside another entry, but comes from somewhere else."""
+        source, outer = self.sources[stored], stored
+        while outer := outer.rpartition("/")[0]:
+            if outer in self.sources:
+                there = self.sources[outer] + stored.removeprefix(outer)
+                if not (os.path.exists(there) and os.path.samefile(there, source)):
+                    raise BadInput(
+                        f"{printable(outer)} means {os.path.abspath(self.sources[outer])}, but "
+                        f"{printable(stored)} means {os.path.abspath(source)}, which is not in it; "
+                        "name one of them by its absolute path"
+                    )
 
     def _claim(self, path: str, source: str) -> None:
         """What the job names is not also given to every workunit."""
@@ -185,7 +219,7 @@ class UploadedSandbox(Sandbox):
 
     def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:
         found = super()._matches_in(folder, inputs.stored_path(path), inputs.stored_path(pattern))
-        return [each for each in found if each[0] != JOB_FILE or not inputs.has_wildcards(path)]
+        return [each for each in found if each[0] != JOB_FILE or not has_wildcards(path)]
 
 
 def _readable(path: str) -> os.stat_result:

@@ -6,10 +6,12 @@ import os
 import re
 
 from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
+from gridkit.base.wildcards import escape_wildcards, has_wildcards
 from gridkit.jobs import confinement, inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import ROWS
 from gridkit.jobs.placeholders import is_written_out
+from gridkit.jobs.script_check import script_fault
 from gridkit.jobs.template import PROGRAMS
 
 TYPE_CHECKING = False
@@ -76,6 +78,8 @@ class Staging:
         self._apps = apps
         self.warnings: list[str] = []
         self._common: dict[tuple[str, str], list[str]] = {}
+        self._row_wildcards: dict[tuple[str, str], list[str]] = {}
+        self._checked_programs: set[str] = set()
         varying = plan.placeholders.dependents(attributes.ad)
         self.files_vary = "inputsandbox" in varying
         # Otherwise the first workunit stands for all.
@@ -121,13 +125,29 @@ class Staging:
 
     def spelled_out(self) -> dict[str, list[str]]:
         """The files of each wildcard that would find others too, once all lie in one folder."""
-        held = [*self._sandbox.sources, *self._sandbox.located]
-        return {
-            path: list(map(inputs.as_path, found))
-            for (path, pattern), found in self._common.items()
-            if inputs.has_wildcards(pattern)
-            and inputs.would_match(pattern, held).difference(map(inputs.stored_path, found))
-        }
+        wildcards = {each: found for each, found in self._common.items() if has_wildcards(each[1])}
+        if len(self._sandbox.bases) > 1:
+            wildcards.update(self._row_wildcards)
+        held = self._sandbox.stored_paths() if wildcards else []
+        files = {}
+        for (path, pattern), found in wildcards.items():
+            others = inputs.would_match(pattern, held).difference(map(inputs.stored_path, found))
+            if not others or found == [os.path.normpath(path)]:
+                continue
+            if (path, pattern) not in self._common or not self._lists(path):
+                raise self._attributes.error(
+                    "InputSandbox",
+                    f"{printable(path)} would also take {printable(min(others))}, which comes from "
+                    "another folder; name one of them by its absolute path",
+                )
+            files[path] = list(map(inputs.as_path, found))
+        return files
+
+    def _lists(self, entry: str) -> bool:
+        """Whether InputSandbox has this entry as plain text, which can be replaced."""
+        attributes = self._attributes
+        is_plain = is_written_out(attributes.ad["InputSandbox"])
+        return is_plain and entry in attributes.texts("InputSandbox")
 
     def _add_entry(self, written: str, entry: tuple[str, str]) -> list[str]:
         if entry in self._common or not entry[0]:
@@ -141,12 +161,14 @@ class Staging:
         paths = [os.path.normpath(named) for named, _ in found]
         if for_all:
             self._common[entry] = paths
+        elif has_wildcards(entry[1]):
+            self._row_wildcards[entry] = paths
         return paths
 
     def _find(self, path: str, pattern: str, also_in: Sequence[str] = ()) -> list[tuple[str, str]]:
         found = self._sandbox.find(path, pattern, also_in)
         if not found:
-            kind = "nothing matches" if inputs.has_wildcards(pattern) else "there is no file"
+            kind = "nothing matches" if has_wildcards(pattern) else "there is no file"
             raise self._attributes.error("InputSandbox", f"InputSandbox: {kind} {printable(path)}")
         return found
 
@@ -157,12 +179,12 @@ class Staging:
             raise self._attributes.error("InputSandbox", cause)
 
     def _check_programs(
-        self, template: Template, values: Sequence[str], landed: Collection[str]
+        self, template: Template, values: Sequence[str], landed: Mapping[str, str]
     ) -> None:
         job, placeholders, error = self._plan.job, self._plan.placeholders, self._attributes.error
 
         def is_input(name: str) -> bool:
-            return name in landed or self._sandbox.was_sent(name)
+            return name in landed or self._sandbox.sent_file(name) is not None
 
         if "command" not in template.programs:
             raise error("Executable", "the job has no Executable")
@@ -173,8 +195,13 @@ class Staging:
         for role, (written, _) in template.programs.items():
             program = placeholders.fill(written, values)
             if is_input(program) and (job.own_executables or program not in self._apps):
-                wild = placeholders.fill(inputs.escape_wildcards(written), "*" * len(values))
+                wild = placeholders.fill(escape_wildcards(written), "*" * len(values))
                 self._sandbox.program_patterns.add(wild)
+                if program in landed:
+                    source = self._sandbox.sources.get(inputs.stored_path(landed[program]))
+                else:
+                    source = self._sandbox.sent_file(program)
+                self._check_script(role, program, source)
             elif program in self._apps:
                 job.apps = sorted({*job.apps, program})
             elif not os.path.isabs(program):
@@ -184,7 +211,16 @@ class Staging:
                 raise error(
                     name, f'{name} "{program}" is not in InputSandbox, nor an installed app{hint}'
                 )
+            elif not job.remote:  # a remote sender is to learn nothing of the broker's files
+                self._check_script(role, program, program)
         stdin = placeholders.fill(template.streams["stdin"], values)
         made_there = "prologue" in template.programs or job.script
         if stdin and not (os.path.isabs(stdin) or is_input(stdin) or made_there):
             raise error("StdInput", f'StdInput "{stdin}" is not in InputSandbox')
+
+    def _check_script(self, role: str, program: str, source: str | None) -> None:
+        if source and source not in self._checked_programs:
+            self._checked_programs.add(source)
+            if fault := script_fault(source):
+                name = PROGRAMS[role][0]
+                raise self._attributes.error(name, f'{name} "{printable(program)}" {fault}')

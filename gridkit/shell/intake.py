@@ -64,6 +64,7 @@ def unpack(source: tarstream.Source, folder: str, most_bytes: int, most_files: i
     tar = tarstream.Reader(tarstream.decompressing(source), (most_files + 16) * _HEADER_BYTES)
     size = count = 0
     folders = {""}
+    listed_folders = {}
     for member in tar:
         if not member.name.isprintable():
             raise BadInput(
@@ -79,7 +80,11 @@ def unpack(source: tarstream.Source, folder: str, most_bytes: int, most_files: i
             raise BadInput(f"the upload holds more than the limit of {most_bytes:,} bytes")
         if count + len(folders) - 1 > most_files:
             raise BadInput(f"the upload holds more than the limit of {most_files:,} files")
-        tar.extract(member, folder)
+        path = tar.extract(member, folder)
+        if member.is_folder:
+            listed_folders[path] = member
+    for path, member in listed_folders.items():  # last, since writing in a folder changes its time
+        member.set_time(path)
     if not os.path.isfile(f"{folder}/{JOB_FILE}"):
         raise BadInput(
             f"the archive has no {JOB_FILE} at its top; make it with `tar czf - -C FOLDER .`"

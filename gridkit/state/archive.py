@@ -35,12 +35,12 @@ def write(submission: Submission, file: BinaryIO) -> None:
     job = submission.job
     with tarstream.compressing(file, job.bytes) as packed:
         tar = tarstream.Writer(packed)
-        tar.add_bytes(RECORD, json.dumps(vars(job)).encode(), 0o444, job.input_stamp)
-        tar.add_bytes(JOB_FILE, submission.text.encode(), 0o444, job.input_stamp)
+        tar.add_bytes(RECORD, json.dumps(vars(job)).encode(), 0o444, job.submitted)
+        tar.add_bytes(JOB_FILE, submission.text.encode(), 0o444, job.submitted)
         if size := submission.rows.seek(0, os.SEEK_END):
             submission.rows.seek(0)
-            tar.add_file(ROWS, submission.rows, size, 0o444, job.input_stamp)
-        submission.sandbox.pack(tar, f"{FILES}/", job.input_stamp)
+            tar.add_file(ROWS, submission.rows, size, 0o444, job.submitted)
+        submission.sandbox.pack(tar, f"{FILES}/")
         tar.finish()
 
 
@@ -79,7 +79,7 @@ def unpack(file: BinaryIO, folder: str) -> None:
     except tarstream.BadArchive as error:
         raise Damaged(error) from None
     for path, member in finish_later:
-        os.utime(path, (member.mtime, member.mtime))
+        member.set_time(path)
         os.chmod(path, member.mode)
     sync_all([*written, *folders, os.path.dirname(above)])
 
