@@ -25,6 +25,12 @@ WISHES = (CONTINUE, FINISHED)  # of a workunit that has made both, the last coun
 
 STREAMS = ("stdout", "stderr")
 
+# Each keeps a program to some of a machine's GPUs.
+GPU_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR",
+)  # fmt: skip
+
 TOLD_TO_STOP = "the runner was told to stop"
 OUT_OF_MEMORY = "it ran out of memory"
 OUT_OF_TIME = "its batch job's time ran out"
@@ -42,6 +48,7 @@ class Task(Record):
     epilogue: Sequence[str] = ()
     variables: Mapping[str, str] = {}  # set as they are
     environment: Sequence[str] = ()  # NAME=value, with $NAME expanded, in order
+    threads: int = 0  # the default of OMP_NUM_THREADS and its kin; 0 for none
     stdin: str = ""
     stdout: str = ""
     stderr: str = ""

@@ -20,15 +20,32 @@ if TYPE_CHECKING:
     from gridkit.jobs.attributes import Attributes
     from gridkit.jobs.door import Submission
 
+_LENIENT = "AllowMissingOutputs"
+
 
 def add_job_arguments(parser: Parser) -> None:
     parser.add_argument("--subproject", metavar="NAME", help="if the job file names none")
     parser.add_argument("--name", help="the job's name; by default, its file's")
     parser.add_argument("--vo", help="the virtual organisation, in place of the job's own")
     parser.add_argument("-r", "--resource", metavar="CEID", help="send it to this CE, unmatched")
+    parser.add_argument(
+        "--env",
+        metavar="NAME",
+        action="append",
+        type=_variable_name,
+        help="pass on this variable of yours; may be repeated",
+    )
     add_broker_option(parser)
     parser.add_argument("jdl", metavar="JDL", help="a JDL or job file; - reads it from stdin")
     parser.add_argument("files", nargs="*", metavar="FILE", help="inputs to send with it")
+
+
+def _variable_name(text: str) -> str:
+    from gridkit.jobs.template import is_variable_name
+
+    if not is_variable_name(text):
+        raise ValueError("give only a variable's name, as in SEED=1 gk-run --env SEED")
+    return text
 
 
 class Sending:
@@ -47,12 +64,15 @@ class Sending:
         self._files = files
         self._attributes = {name: value for name, value in attributes.items() if value is not None}
         self._chosen = chosen
+        self._passed_on: Sequence[str] = ()
 
     @classmethod
     def from_options(cls, brokers: Brokers, options: SimpleNamespace, **chosen: object) -> Sending:
         attributes = {"VirtualOrganisation": options.vo, "SubmitTo": options.resource}
         chosen.update(subproject=options.subproject, name=options.name)
-        return cls(brokers, options.jdl, options.files, attributes, **chosen)
+        sending = cls(brokers, options.jdl, options.files, attributes, **chosen)
+        sending._passed_on = options.env or ()
+        return sending
 
     def submit(self, announce: Callable[[str], None], token: str | None = None) -> None:
         """`announce` gets the job's id once the job is safely on its broker's disk."""
@@ -66,21 +86,28 @@ class Sending:
 
         if token:
             self._chosen["id"] = job_id_for(str(self._chosen.get("owner") or local_user()), token)
-        submission = self.checked_locally()
+        submission = self._checked(())
         accept(site, submission)
         announce(submission.job.id)
 
     def check(self) -> None:
         if self._brokers.is_local:
-            self.checked_locally()
+            self._checked(())
         else:
             self._to_remote("check", lambda _: None, None)
 
     def checked_locally(self) -> Submission:
+        """For a job that this process dispatches, and that so keeps to this process's GPUs."""
+        from gridkit.bundle.records import GPU_VARIABLES
+
+        # The local CE's runners may come from another dispatcher, with other variables.
+        return self._checked(GPU_VARIABLES)
+
+    def _checked(self, also_recorded: Sequence[str]) -> Submission:
         site = self._brokers.site()
         from gridkit.flow import submit
 
-        job = submit.new_local_job(**self._chosen)
+        job = submit.new_local_job(also_recorded, **self._chosen)
         submission = submit.check_local(site, job, self._path, self._files, self._amend)
         _warn(submission.warnings)
         return submission
@@ -89,6 +116,9 @@ class Sending:
         self._brokers.amend(attributes)
         for name, value in self._attributes.items():
             attributes.ad[name] = value
+        if self._passed_on:
+            names = [*attributes.texts("GetEnv"), *self._passed_on]
+            attributes.ad["GetEnv"] = list(dict.fromkeys(names))
 
     def _upload(self) -> Upload:
         from gridkit.base.text import display_name, read_text
@@ -101,7 +131,18 @@ class Sending:
             raise BadInput("a remote broker takes the owner from your key")
         sandbox = Sandbox(["", os.path.dirname(self._path)], self._files)
         text = read_text(self._path, MAX_AD_SIZE)
-        return Upload(new_job(**self._chosen), text, display_name(self._path), sandbox, self._amend)
+        job = new_job(**self._chosen, passed_on=os.environ)
+        is_whole = True
+
+        def amend(attributes: Attributes) -> None:
+            nonlocal is_whole
+            self._amend(attributes)
+            has_outputs = "OutputSandbox" in attributes or "Nodes" in attributes
+            if is_whole and has_outputs and not job.requires_outputs:
+                attributes.ad[_LENIENT] = True
+            is_whole = False
+
+        return Upload(job, text, display_name(self._path), sandbox, amend)
 
     def _to_remote(self, verb: str, announce: Callable[[str], None], token: str | None) -> None:
         from gridkit.client import failover
@@ -113,7 +154,10 @@ class Sending:
 
         def answered(answer: Plain) -> None:
             line.end()
-            _warn(answer["warnings"])
+            # A broker that does not know the attribute allows missing outputs anyway.
+            _warn(
+                [each for each in answer["warnings"] if not each.startswith(f"{_LENIENT} is no ")]
+            )
             announce(answer["id"])
 
         with TransferLine("sent", upload.size) as line:

@@ -7,6 +7,7 @@ Only then is another broker tried. A note that could not be settled waits for th
 
 from __future__ import annotations
 
+import json
 import os
 import random
 
@@ -57,7 +58,9 @@ def submit(
     folder = f"{home_folder()}/unsettled"
     make_folder(home_folder(), 0o700)
     make_folder(folder, 0o700)
-    fingerprint = upload.fingerprint(sorted(options.items()), sorted(addresses))
+    fingerprint = upload.fingerprint(
+        sorted(options.items()), sorted(addresses), *sorted(upload.job.passed_on.items())
+    )
     if note := _left_by_an_earlier_run(folder, fingerprint):
         answer = _settle(reach(note.address), note.token)
         if answer:
@@ -116,8 +119,11 @@ class _Attempt:
             raise
 
     def send(self, verb: str) -> Plain:
-        with self._remote.connect(verb, **self._options) as connection:
+        variables = self._upload.job.passed_on
+        with self._remote.connect(verb, **self._options, env=bool(variables)) as connection:
             try:
+                if variables:  # not in the request, which ps and the audit log show
+                    connection.write(f"{json.dumps(variables)}\n".encode())
                 self._upload.write(connection)
                 self._sent_whole = True
             except BrokenPipeError:

@@ -29,9 +29,11 @@ DEFAULT_SUBPROJECT = "default"
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
-def new_local_job(**chosen: object) -> Job:
-    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    return new_job(**{**chosen, "owner": chosen.get("owner") or local_user()}, variables=variables)
+def new_local_job(also_recorded: Sequence[str] = (), /, **chosen: object) -> Job:
+    names = (*_PASSED_ON, *also_recorded)
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    chosen["owner"] = chosen.get("owner") or local_user()
+    return new_job(**chosen, variables=variables, passed_on=os.environ)
 
 
 def check_local(

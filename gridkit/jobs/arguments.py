@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from gridkit.jobs.bash_script import BashScript
+
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^'"\\]+""", re.DOTALL)
 _UNQUOTED_SYNTAX = re.compile(r"[|&;<>()$`*?\[]|(?<!\S)[#~]")
 _NOTHING = "${0:+}"  # before a value, so that 2>log or ~ana is not a descriptor or a home
@@ -22,7 +24,38 @@ def split_words(text: str) -> list[str]:
     return text.split() if _ONLY_WORDS(text) else shlex.split(text)
 
 
+def read_arguments(
+    text: str, placeholders: Placeholders, *, may_use_shell: bool
+) -> CommandLine | BashScript:
+    """Raises ValueError for a quote or bracket that is not closed."""
+    if may_use_shell and _needs_bash(placeholders.fill(text, "x" * len(placeholders.tokens))):
+        from gridkit.jobs.bash_script import BashScript
+
+        return BashScript(text, placeholders)
+    return CommandLine(text, placeholders, may_use_shell=False)
+
+
+def unquoted(text: str) -> str:
+    """The text with a letter in the place of each quotation and escaped character."""
+    pieces = _PIECE.findall(text.replace("\\\n", ""))
+    return "".join("x" if piece[0] in "'\"\\" else piece for piece in pieces)
+
+
+def has_braces(unquoted_word: str) -> bool:
+    """Whether bash may expand it as {a,b} or {1..9}."""
+    inside = unquoted_word.partition("{")[2].rpartition("}")[0]
+    return "," in inside or ".." in inside
+
+
+def _needs_bash(text: str) -> bool:
+    return any(map(_holds_syntax, _PIECE.findall(text))) or any(
+        has_braces(word) or re.match(r"\w+=(.*:)?~", word) for word in unquoted(text).split()
+    )
+
+
 class CommandLine:
+    """Arguments as a list of words. Only a job stored under the first rules uses its /bin/sh."""
+
     def __init__(self, text: str, placeholders: Placeholders, *, may_use_shell: bool) -> None:
         """Raises ValueError for a quote that is not closed."""
         if "\n" in text:  # a long line that was wrapped, not a second command

@@ -41,6 +41,8 @@ def check(
 ) -> None:
     for role in template.programs.keys() - {"command"}:
         raise Confined(f"the job has a {PROGRAMS[role][0]}")
+    if template.passed_on:
+        raise Confined(f"the job passes on the variable {template.passed_on[0][:100]}")
     if template.environment:
         raise Confined("the job sets its Environment")
     written, command_line = template.programs["command"]

@@ -17,6 +17,7 @@ from gridkit.jobs.plan import Plan
 from gridkit.jobs.sandbox import MAX_FILES, Sandbox
 from gridkit.jobs.sources import settle_source
 from gridkit.jobs.staging import Staging, make_entries_local, spell_out
+from gridkit.jobs.template import passed_on_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Door:
         amend: Callable[[Attributes], None] | None = None,
     ) -> None:
         self._job = job
+        self._offered = vars(job).pop("passed_on", {})
         self._sandbox = sandbox
         self._installed = installed
         self._amend = amend or (lambda _: None)
@@ -80,6 +82,7 @@ class Door:
         self._read_job_settings(attributes, filename)
         installed = self._subproject(attributes)
         self._amend(attributes)
+        self._keep_variables(attributes)
         if names := list(dict.fromkeys(filter(None, attributes.texts("Notify")))):
             job.notify = names
         if kind == "job":
@@ -105,6 +108,8 @@ class Door:
         job.name = printable(vars(job).get("name") or attributes.text("JobName") or default_name)
         if len(job.name) > MAX_NAME:
             raise attributes.error("JobName", f"a name has at most {MAX_NAME} characters")
+        if "AllowMissingOutputs" in attributes:
+            job.requires_outputs = not attributes.flag("AllowMissingOutputs")
         job.waves = attributes.integer("Waves", 0, 1, MAX_WAVES)
         if "MaxWaves" in attributes and not job.waves:
             raise attributes.error("MaxWaves", "a cap on waves needs the planned number too")
@@ -116,6 +121,14 @@ class Door:
         job.max_failure_percent = attributes.integer(
             "MaxFailurePercent", job.max_failure_percent, 0, 100
         )
+
+    def _keep_variables(self, attributes: Attributes) -> None:
+        """Record the submitter's value of each variable in GetEnv."""
+        for name in passed_on_names(attributes):
+            if name not in self._offered:
+                cause = f"${name[:100]} cannot be passed on: the submitter has not exported it"
+                raise attributes.error("GetEnv", cause)
+            vars(self._job).setdefault("passed_on", {})[name] = self._offered[name]
 
     def _subproject(self, attributes: Attributes) -> Installed:
         named, chosen = attributes.text("Subproject"), vars(self._job).get("subproject")
@@ -190,6 +203,11 @@ class Door:
             if "Notify" in attributes:
                 raise attributes.error("Notify", "Notify belongs to the whole job, not to a node")
             self._amend(attributes)
+            if inherited := passed_on_names(whole):
+                attributes.ad["GetEnv"] = list(
+                    dict.fromkeys(inherited + passed_on_names(attributes))
+                )
+            self._keep_variables(attributes)
             self._warnings += support.review(attributes, inherited=whole.ad)
             make_entries_local(attributes, self._sandbox)
             plan = Plan(job, attributes.ad, attributes.error)

@@ -38,6 +38,8 @@ class Job(Record):
     remote: bool = False  # sent through the minishell
     own_executables: bool = True
     variables: Mapping[str, str] = {}  # from the submitter's environment
+    # The values for GetEnv. The door is given all that the submitter has, and keeps only those.
+    passed_on: Mapping[str, str] = {}
     bytes: int = 0
     rules: int = 1  # the edition of jdl(5) that it was submitted under, and still runs by
     requires_outputs: bool = False  # a named output that is missing fails its workunit

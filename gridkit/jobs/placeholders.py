@@ -27,6 +27,10 @@ class Placeholders:
     def are_in(self, text: str) -> bool:
         return self._pattern.search(text) is not None
 
+    def places_in(self, text: str) -> list[int]:
+        """For each placeholder in the text, in order, the place of its value."""
+        return [self._place[token] for token in self._pattern.findall(text)]
+
     def fill(self, text: str, values: Sequence[str]) -> str:
         """In one pass, so that a value that looks like a placeholder stays as it is."""
         if len(values) == 1:

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
+from gridkit.bundle.variables import LITERAL_BRACE, insisting
 from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
 from gridkit.jobs import confinement, inputs
 from gridkit.jobs.attributes import Attributes
@@ -182,8 +183,12 @@ class Plan:
             task["cpu_limit"] = template.cpu_limit
         if template.myproxy_server:
             task["myproxy_server"] = template.myproxy_server
+        if job.rules > 1:
+            task["threads"] = template.cpus
+        if template.passed_on:
+            task["variables"] = self._passed_on(template.passed_on)
         if job.parametric:
-            task["variables"] = {"ParameterValue": self.values(index, line)[0]}
+            task.setdefault("variables", {})["ParameterValue"] = self.values(index, line)[0]
         if job.source == SCRIPT:
             self._apply_script_line(task, line, folder, apps)
         return task
@@ -200,14 +205,29 @@ class Plan:
     def _read(self, ad: ClassAd) -> Template:
         may_use_shell = self.job.own_executables and self.job.source != SCRIPT
         return Template(
-            Attributes(ad, self._locate), self.placeholders, may_use_shell=may_use_shell
+            Attributes(ad, self._locate),
+            self.placeholders,
+            may_use_shell=may_use_shell,
+            rules=self.job.rules,
         )
+
+    def _passed_on(self, names: list[str]) -> dict[str, str]:
+        for name in set(names).difference(self.job.passed_on):
+            raise BadInput(f"GetEnv is computed, and did not name {name} at submission")
+        return {name: self.job.passed_on[name] for name in names}
 
     def _expandable(self, texts: list[str], values: Sequence[str]) -> list[str]:
         """For texts in which the runner expands $NAME."""
         values = [value.replace("$", "$$") for value in values]
         placeholders = self.placeholders
-        return [placeholders.fill(placeholders.set_apart(text, "$$"), values) for text in texts]
+        texts = [placeholders.set_apart(text, "$$") for text in texts]
+        if self.job.rules == 1:
+            return [placeholders.fill(text, values) for text in texts]
+        # A brace in a value would end a ${NAME:-text} around it.
+        braced = [value.replace("}", LITERAL_BRACE) for value in values]
+        return [
+            placeholders.fill(insisting(text), braced if "${" in text else values) for text in texts
+        ]
 
     def _add_outputs(self, task: dict[str, Any], entries: list[str], values: Sequence[str]) -> None:
         named = [at for at, entry in enumerate(entries) if not has_wildcards(entry)]

@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 _VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox Requirements
     Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
     ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
-    VirtualOrganisation Subproject Workunits""".split()  # noqa: SIM905
+    VirtualOrganisation Subproject Workunits GetEnv""".split()  # noqa: SIM905
 _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount Notify
     ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
     MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
     OutputSandboxBaseDestURI Node_Type GPUNumber CpuLimit MyProxyServer
-    RequestMemory""".split()  # noqa: SIM905
+    RequestMemory AllowMissingOutputs""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
 _IGNORED = {
     "PerusalFileEnable": _NO_PERUSAL,
@@ -77,7 +77,13 @@ _COMPANIONS = {
 _OF_A_NODE = """Arguments Environment StdInput StdOutput StdError OutputSandbox Prologue Epilogue
     CpuNumber NodeNumber SMPGranularity RequestMemory InputData DataRequirements OutputSE
     DataAccessProtocol RetryCount ShallowRetryCount""".split()  # noqa: SIM905
-_OF_THE_WHOLE = ("ExpiryTime", "Subproject", "MaxRunning", "MaxFailurePercent")
+_OF_THE_WHOLE = (
+    "ExpiryTime",
+    "Subproject",
+    "MaxRunning",
+    "MaxFailurePercent",
+    "AllowMissingOutputs",
+)
 _KNOWN = {name.lower(): name for name in (*_VITAL, *_OTHERS, *_IGNORED, *_REFUSED)}
 
 

@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import re
 
-from gridkit.jobs.arguments import CommandLine
+from gridkit.bundle import variables
+from gridkit.jobs.arguments import CommandLine, read_arguments, unquoted
 from gridkit.jobs.placeholders import Placeholders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.jobs.attributes import Attributes
+    from gridkit.jobs.bash_script import BashScript
 
 MAX_RETRIES = 10
 DEFAULT_RETRIES = 3
+
+_EXPANDS_ONLY = "expands only $NAME, ${NAME}, ${NAME:-text} and ${NAME:+text}"
 
 # The attribute that names each program, and the one with its arguments.
 PROGRAMS = {
@@ -35,11 +39,12 @@ TEXT_ATTRIBUTES = frozenset(
 
 class Template:
     def __init__(
-        self, attributes: Attributes, placeholders: Placeholders, *, may_use_shell: bool
+        self, attributes: Attributes, placeholders: Placeholders, *, may_use_shell: bool, rules: int
     ) -> None:
+        self._is_strict = rules > 1
         self._attributes = attributes
         self._placeholders = placeholders
-        self.programs: dict[str, tuple[str, CommandLine]] = {}
+        self.programs: dict[str, tuple[str, CommandLine | BashScript]] = {}
         for role, (name, arguments) in PROGRAMS.items():
             if program := self._program(name):
                 self.programs[role] = program, self._command_line(arguments, may_use_shell)
@@ -49,7 +54,10 @@ class Template:
                 if self.streams[role] == self.streams["stdin"]:
                     name = STREAM_ATTRIBUTES[role]
                     raise attributes.error(name, f"{name} would empty StdInput before it is read")
-        self.environment = list(map(self._assignment, attributes.texts("Environment")))
+        self.passed_on = passed_on_names(attributes) if self._is_strict else []
+        # What is passed on is part of the Environment, for its limits and for all that refuse one.
+        self.environment = [f"{name}=${{{name}}}" for name in self.passed_on]
+        self.environment += map(self._assignment, attributes.texts("Environment"))
         self.inputs = list(filter(None, attributes.texts("InputSandbox")))
         self.outputs = [
             self._inside("OutputSandbox", entry)
@@ -57,6 +65,8 @@ class Template:
             if entry
         ]
         self._check_output_names()
+        if self._is_strict:
+            self._check_expansions()
         self.keeps_changes = "OutputSandbox" not in attributes
         self.cpus = attributes.integer(
             "CpuNumber", attributes.integer("NodeNumber", 1, 1), 1, 10**6
@@ -86,9 +96,16 @@ class Template:
             )
         return program
 
-    def _command_line(self, name: str, may_use_shell: bool) -> CommandLine:
+    def _command_line(self, name: str, may_use_shell: bool) -> CommandLine | BashScript:
         text = self._attributes.text(name)
+        if self._is_strict and not text.isascii():
+            from gridkit.jobs.pasted import look_alike
+
+            if found := look_alike(unquoted(self._blanked(text, "x"))):
+                raise self._attributes.error(name, f"{name} holds {found}")
         try:
+            if self._is_strict:
+                return read_arguments(text, self._placeholders, may_use_shell=may_use_shell)
             return CommandLine(text, self._placeholders, may_use_shell=may_use_shell)
         except ValueError as error:
             raise self._attributes.error(name, f"{name}: {str(error).lower()}") from None
@@ -111,8 +128,7 @@ class Template:
         return normal
 
     def _assignment(self, text: str) -> str:
-        blanked = self._placeholders.fill(text, ["x"] * len(self._placeholders.tokens))
-        if not re.match(r"\s*[A-Za-z_]\w*\s*=", blanked, re.ASCII):
+        if not re.match(r"\s*[A-Za-z_]\w*\s*=", self._blanked(text, "x"), re.ASCII):
             raise self._attributes.error("Environment", f"Environment takes NAME=value, not {text}")
         name, _, value = text.partition("=")
         if name != name.rstrip():
@@ -123,10 +139,29 @@ class Template:
         value = (quoted[2] if quoted else value).replace("\\$", "$$")
         if not quoted:
             value = re.sub(r"(?<![^:])~(?![^/:])", "${HOME}", value)
-        if re.search(r"`|\$\(|\$\{\w*[^\w{}]", value.replace("$$", "")):
-            cause = f"Environment expands only $NAME and ${{NAME}}; set {name} in a wrapper script"
+        if re.search(r"`|\$\(", value.replace("$$", "")):
+            cause = f"Environment {_EXPANDS_ONLY}; set {name} in a wrapper script"
             raise self._attributes.error("Environment", cause)
         return f"{name.strip()}={value}"
+
+    def _blanked(self, text: str, value: str) -> str:
+        return self._placeholders.fill(text, [value] * len(self._placeholders.tokens))
+
+    def _check_expansions(self) -> None:
+        used: list[str] = []
+        for name, texts in (("Environment", self.environment), ("OutputSandbox", self.outputs)):
+            for text in texts:
+                try:
+                    used += variables.names_in(self._blanked(text, "\0"))
+                except ValueError:
+                    cause = f"{name} {_EXPANDS_ONLY}, and not {text[:100]}"
+                    raise self._attributes.error(name, cause) from None
+        try:
+            # One character stands for each value that only the node knows.
+            shortest = (self._blanked(text, "x") for text in self.environment)
+            variables.assign(shortest, dict.fromkeys(used, "x"))
+        except variables.BadVariable as error:
+            raise self._attributes.error("Environment", f"Environment: {error}") from None
 
     def _check_output_names(self) -> None:
         seen: dict[str, str] = {}
@@ -135,6 +170,20 @@ class Template:
             if seen.setdefault(name, path) != path and "*" not in name:
                 cause = f"{seen[name]} and {path} would both come back as {name}"
                 raise self._attributes.error("OutputSandbox", cause)
+
+
+def passed_on_names(attributes: Attributes) -> list[str]:
+    """The submitter's variables that GetEnv asks for."""
+    names = attributes.texts("GetEnv")
+    for name in names:
+        if not is_variable_name(name):
+            cause = f'GetEnv takes names, as in {{"SEED", "DATA"}}, not {name[:100]!r}'
+            raise attributes.error("GetEnv", cause)
+    return list(dict.fromkeys(names))
+
+
+def is_variable_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
 
 
 def leaves_folder(normal_path: str) -> bool:

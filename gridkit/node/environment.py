@@ -1,40 +1,56 @@
-"""A workunit's environment variables, and the expansion of $NAME."""
+"""A workunit's environment variables: those that it inherits, and those that its job sets."""
 
 from __future__ import annotations
 
 import os
-import re
 
+from gridkit.bundle.records import GPU_VARIABLES
+from gridkit.bundle.variables import BadVariable, assign, expand
 from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from gridkit.bundle.records import Manifest, Task
 
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME")
-_VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+__all__ = ["BadVariable", "apply_environment", "bundle_variables", "expand"]
 
-
-class BadVariable(Exception):
-    """A variable cannot be expanded. The workunit fails, with this message as its cause."""
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", *GPU_VARIABLES)
+# These describe the shell that started the runner, not its batch job.
+_NOT_INHERITED = ("_", "OLDPWD", "PWD", "SHLVL")
+_PYTHONS_OWN_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
+_THREAD_COUNTS = (
+    "CUBACORES", "GOMAXPROCS", "JULIA_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS", "TF_LOOP_PARALLEL_ITERATIONS", "TF_NUM_THREADS",
+)  # fmt: skip
 
 
 def bundle_variables(manifest: Manifest, *, is_batch_job: bool) -> dict[str, str]:
-    """The variables that all of a bundle's workunits start with."""
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    return {"PATH": SYSTEM_PATH, **inherited, **manifest.variables}
+    """The variables that all of a bundle's workunits start with.
+
+    A batch job is submitted with none of the dispatcher's variables, so all that its runner has
+    are from the batch system or the site. A local runner has the dispatcher's, and passes on few.
+    """
+    given = dict(manifest.variables)
+    if is_batch_job:
+        inherited = {name: os.environ[name] for name in os.environ if name not in _NOT_INHERITED}
+        if inherited.get("LC_CTYPE") in _PYTHONS_OWN_LOCALES:
+            del inherited["LC_CTYPE"]  # Python sets it at start, and it would override LANG
+        for name in GPU_VARIABLES:
+            given.pop(name, None)  # those are the submitting machine's
+    else:
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return {"PATH": SYSTEM_PATH, **inherited, **given}
 
 
 def apply_environment(task: Task, variables: dict[str, str]) -> None:
-    """Set the job's Environment in `variables`, in order."""
-    for assignment in task.environment:
-        name, _, value = assignment.partition("=")
-        variables[name] = expand(value, variables)
-
-
-def expand(text: str, variables: Mapping[str, str]) -> str:
-    if "$" not in text:
-        return text
-    return _VARIABLE.sub(lambda found: found[1] or variables.get(found[2] or found[3], ""), text)
+    """Set the thread counts and then the job's Environment in `variables`. Raises BadVariable."""
+    if task.threads:
+        variables.update(dict.fromkeys(_THREAD_COUNTS - task.variables.keys(), str(task.threads)))
+    if task.environment:
+        assign(task.environment, variables)
+        chosen = {assignment.partition("=")[0] for assignment in task.environment}
+        if task.threads and "OMP_NUM_THREADS" in chosen and "OMP_THREAD_LIMIT" not in chosen:
+            del variables["OMP_THREAD_LIMIT"]  # it would overrule the job's choice
+    for name in task.outputs:
+        expand(name, variables)  # to fail before the work is done, not after

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import json
+import os
 import signal
+import sys
 
-from gridkit.base.errors import EXIT_NO, GridError
+from gridkit.base.errors import EXIT_NO, BadInput, GridError
 from gridkit.base.files import remove_tree
+from gridkit.bundle.variables import MAX_ENVIRONMENT
 from gridkit.flow import entitlements
 from gridkit.flow import submit as submitting
 from gridkit.flow.configuration import shell_limits
 from gridkit.jobs.job import job_id_for
 from gridkit.shell.intake import receive
-from gridkit.shell.session import allow_memory
+from gridkit.shell.session import allow_memory, allow_seconds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.shell.session import Session
+
+_VARIABLES_SECONDS = 120
 
 
 def submit(session: Session) -> None:
@@ -28,7 +34,7 @@ def check(session: Session) -> None:
 
 def _take(session: Session, *, accept: bool) -> None:
     site, options, scientist = session.site, session.options, session.scientist
-    chosen = {
+    chosen: dict[str, object] = {
         "priority": session.number(options.get("priority"), -(10**9), 10**9),
         "subproject": options.get("subproject"),
         "name": options.get("name"),
@@ -38,6 +44,8 @@ def _take(session: Session, *, accept: bool) -> None:
     if scientist.max_disk is not None:
         limits["upload_size"] = min(limits["upload_size"], scientist.max_disk)
     allow_memory(limits["upload_memory"])
+    if "env" in options:
+        chosen["passed_on"] = _read_variables()
     site.spool.sweep()
     workspace, lock = site.spool.workspace()
     try:
@@ -57,6 +65,21 @@ def _take(session: Session, *, accept: bool) -> None:
         session.tell(f"warning: {warning}")
     answer = {"id": submission.job.id if accept else None, "warnings": submission.warnings}
     session.show([answer], lambda _: [submission.job.id] if accept else [])
+
+
+def _read_variables() -> dict[str, str]:
+    """The client's values for GetEnv: a JSON object on the line before the archive."""
+    allow_seconds(_VARIABLES_SECONDS, f"no line of variables came in {_VARIABLES_SECONDS} s")
+    line = sys.stdin.buffer.readline(MAX_ENVIRONMENT + 1)
+    if len(line) > MAX_ENVIRONMENT:
+        raise BadInput(f"the variables take more than the limit of {MAX_ENVIRONMENT:,} bytes")
+    try:
+        variables = dict(json.loads(line).items())
+        if b"\0" in os.fsencode("".join(variables.values())):
+            raise ValueError
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise BadInput('with --env, the input starts with a line like {"SEED": "1"}') from None
+    return variables
 
 
 def settle(session: Session) -> None:

@@ -30,7 +30,7 @@ class Verb:
         self.operands = [word for word in words if not word.startswith("[--")]
 
 
-_SENDING = "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT]"
+_SENDING = "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT] [--env]"
 VERBS = {
     name: Verb(name, *rest)
     for name, *rest in (

@@ -10,6 +10,7 @@ from support import REFERENCE
 from gridkit.base.errors import BadInput
 from gridkit.classad import unparse
 from gridkit.jobs.sandbox import Sandbox
+from gridkit.node.shell import startable
 
 ECHO = 'Executable = "/bin/echo";\n'
 
@@ -69,7 +70,7 @@ def test_jdl_on_one_line_is_not_taken_for_a_job_file(door):
 
 def test_a_value_completes_nobodys_home(tasks):
     (task,) = tasks(ECHO + 'Arguments = "~r_PARAM_"; Parameters = {oot};')
-    assert subprocess.check_output(task["command"], text=True) == "~root\n"
+    assert subprocess.check_output(startable(task["command"], {}), text=True) == "~root\n"
 
 
 def test_a_file_that_is_sent_stands_for_one_entry_only(door):
@@ -99,11 +100,12 @@ def test_computed_attributes_see_the_parameter(tasks):
 def test_arguments_go_through_a_shell_only_when_they_hold_its_syntax(
     tasks, arguments, through_shell, printed
 ):
+    variables = {"X": "1 2", "PATH": os.defpath}
     written = unparse("'<%s>' " + arguments)
     (task,) = tasks(f'Executable = "/usr/bin/printf"; Arguments = {written};')
     assert (task["command"][0] == "/bin/sh") is through_shell
     assert (
-        subprocess.check_output(task["command"], env={"X": "1 2", "PATH": os.defpath}, text=True)
+        subprocess.check_output(startable(task["command"], variables), env=variables, text=True)
         == printed
     )
 
@@ -119,7 +121,9 @@ def test_any_value_reaches_the_program_as_text(tasks, suffix):
     made = tasks(
         f'Executable = "/usr/bin/printf"; Arguments = {arguments}; ParameterTable = "table.csv";'
     )
-    printed = [subprocess.check_output(task["command"], encoding="utf-8") for task in made]
+    printed = [
+        subprocess.check_output(startable(task["command"], {}), encoding="utf-8") for task in made
+    ]
     assert printed == [f"<{value}><1{value}><2{value}><>" for value in values]
 
 
@@ -248,7 +252,7 @@ def test_what_has_no_effect_where_it_stands_is_named(door):
 def test_environment_as_a_shell_would_read_it(tasks):
     given = ["A=~/x:~:a~", r"B=\$A", "C='`$A~'", 'D="~"']
     (task,) = tasks(ECHO + f"Environment = {unparse(given)};")
-    assert task["environment"] == ["A=${HOME}/x:${HOME}:a~", "B=$$A", "C=`$$A~", "D=~"]
+    assert task["environment"] == ["A=${HOME?}/x:${HOME?}:a~", "B=$$A", "C=`$$A~", "D=~"]
 
 
 def test_damaged_jobs_never_crash_the_door(door):

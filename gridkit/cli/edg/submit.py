@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
                 print(*shown, sep="\n", flush=True)
 
         attributes = {"SubmitTo": options.resource, "ExpiryTime": options.valid}
-        Sending(brokers, options.jdl, [], attributes).submit(announce)
+        Sending(brokers, options.jdl, [], attributes, requires_outputs=False).submit(announce)
     return EXIT_OK
 
 
