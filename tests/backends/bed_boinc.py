@@ -10,6 +10,8 @@ from servers.boinc import make_standin_project, real_project
 
 
 class BoincBed(Bed):
+    runs_only_apps = True
+
     def __init__(self, app):
         super().__init__()
         self._app = app

@@ -4,11 +4,21 @@ import json
 from pathlib import Path
 
 from sites import script, write
-from support import run_command, wait_until
+from support import ROOT, run_command, wait_until
+
+_SUBMIT_ALL = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from gridkit.cli.submit import main
+sys.exit(max(main([path]) for path in sys.argv[2:]))
+"""
 
 
 class Bed:
     """A site with one CE, named `ce`. Commands run in `folder`, which workunits can reach too."""
+
+    bin = ROOT / "bin"
+    runs_only_apps = False
 
     def __init__(self):
         self.folder = Path.cwd()
@@ -30,6 +40,11 @@ class Bed:
         self.install_app(script(self.folder / "app.sh", body))
         jdl = write(self.folder / "job.jdl", f'Subproject = "lab"; Executable = "app"; {more}')
         return self.run("gk-submit", jdl).stdout.strip()
+
+    def submit_all(self, paths):
+        """The ids of a job for each JDL file. One process submits them all, to save time."""
+        program = write(self.folder / "submit_all.py", _SUBMIT_ALL)
+        return self.run(program, self.bin.parent, *paths).stdout.split()
 
     def drain(self, status=0):
         return self.run("gk-dispatch", "--drain", status=status)

@@ -170,7 +170,9 @@ class App:
                 Path(slot, *inside(ref, "open_name")).write_bytes(data)
             command = [program, *inside(inputs, "command_line")[0].split()]
             with Path(slot, "stdout").open("wb") as out, Path(slot, "stderr.txt").open("wb") as err:
-                done = subprocess.Popen(command, cwd=slot, stdout=out, stderr=err)
+                done = subprocess.Popen(
+                    command, cwd=slot, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+                )
             wait_until(lambda: done.poll() is not None or not goes_on())
             done.kill()
             done.wait()

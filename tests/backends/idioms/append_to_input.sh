@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+echo "one more run" >> notes.txt
+wc -l < notes.txt

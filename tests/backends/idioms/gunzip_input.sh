@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+gunzip reads.fa.gz
+grep -c '^>' reads.fa

@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+gzip -n table.csv
+test ! -e table.csv

@@ -1,0 +1,4 @@
+#!/usr/bin/env python3
+from model.physics import energy
+
+print(energy(3))

@@ -1,0 +1,6 @@
+#!/bin/bash
+set -e
+mkfifo stream
+gzip -dc reads.fa.gz > stream &
+wc -l < stream
+rm stream

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -e
+paste <(head -n 3 numbers.txt) <(tail -n 3 numbers.txt) > pairs.txt

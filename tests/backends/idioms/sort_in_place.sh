@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+sort -rn -o numbers.txt numbers.txt
+head -n 1 numbers.txt

@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+tar -xzf archive.tar.gz
+cat unpacked/*.txt > joined.txt

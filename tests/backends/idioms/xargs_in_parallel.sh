@@ -1,0 +1,3 @@
+#!/bin/bash
+set -e
+seq 4 | xargs -P 4 -I{} sh -c 'echo $(({} * {})) > square{}.txt'
