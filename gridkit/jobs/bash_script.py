@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from gridkit.jobs.placeholders import Placeholders
 
+    _Part = str | tuple[int, str]  # text, or the place of a value and its form
+
 MAX_DEPTH = 50
 
 # Where a value stands: how its variable is written there.
@@ -31,6 +33,7 @@ _IN_DOUBLE = "${{{}}}"
 _IN_SINGLE = "'\"${{{}}}\"'"
 _IN_ESCAPES = "'\"${{{}}}\"$'"
 _NUMBER = "number"  # bash would evaluate a variable's text here, so the digits are written out
+_IN_NAME = "name"  # likewise for letters and digits that are part of a variable's name
 _PROGRAM = "program"
 
 _AFTER_WRITER = " ); exit $(($? == 141 ? 0 : $?)); } |"
@@ -42,10 +45,10 @@ _BLANK = re.compile(r"(?:[ \t\n]|\\\n)+")
 _OPERATOR = re.compile(r"\|[|&]?|&&|&>>?|&|;;&?|;&?|\(\(?|\)|\d*(?:<<<|<[<>&]?|>[>&|]?)(?!\()")
 _WORD_END = re.compile(r"[ \t\n|&;()]|[<>](?!\()|\Z")
 _ORDINARY = re.compile(r"\w+|.", re.DOTALL)
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?\+?=", re.ASCII)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]{0,200}\])?\+?=", re.ASCII)
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _PARAMETER = re.compile(r"[A-Za-z_]\w*|[1-9]", re.ASCII)
-_IN_BRACES = re.compile(r"\{([#!]?)([A-Za-z_]\w*|\d+|[-@*#?$!])", re.ASCII)
+_IN_BRACES = re.compile(r"\{([#!]?)([\w\0]+|[-@*#?$!])", re.ASCII)
 _SEQUENCE = re.compile(r"\{[-\w\0]+(?:\.\.[-\w\0]+){1,2}\}")
 _COMPARISON = r"[ \t\n]+-(?:eq|ne|lt|le|gt|ge)[ \t\n]+"
 _BASH_OWN = re.compile(
@@ -72,8 +75,9 @@ class BashScript:
         self._places = iter(placeholders.places_in(arguments))
         self._text = "program " + placeholders.fill(arguments, "\0" * len(placeholders.tokens))
         self._at = self._depth = 0
-        self._parts: list[str | tuple[int, str]] = []
+        self._parts: list[_Part] = []
         self._needed: dict[str, None] = {}
+        self._computed_names: list[list[_Part]] = []  # needed too, and with values in them
         self._maybe_set: set[str] = set()
         self._any_may_be_set = self._has_arithmetic = self._has_checks = self._has_pipes = False
         self._bash_only = ""
@@ -83,7 +87,7 @@ class BashScript:
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
         words: dict[str, str] = {}  # each one's variable
-        needs = ShellNeeds(variables=list(self._needed), bash_for=self._bash_only)
+        needs = ShellNeeds(bash_for=printable(self._bash_only))
 
         def variable(word: str) -> str:
             return words.setdefault(word, f"_gridkit_{len(words) + 1}")
@@ -94,6 +98,11 @@ class BashScript:
             value = values[place]
             if form == _NUMBER and re.fullmatch(r"[-+]?[0-9]+", value):
                 return value
+            if form == _IN_NAME:
+                if re.fullmatch(r"\w*", value, re.ASCII):
+                    return value
+                needs.fault = f"{printable(value[:100])!r} cannot be part of a variable's name"
+                return "_"
             # Arithmetic runs the commands in a subscript, by whatever way the text gets there.
             if form == _NUMBER or (self._has_arithmetic and re.search(r"(?s)\[.*[$`]", value)):
                 needs.fault = f"bash would evaluate {printable(value[:100])!r}, not a whole number"
@@ -103,7 +112,11 @@ class BashScript:
                 return " ".join(_BARE.format(variable(word)) for word in several)
             return form.format(variable(value))
 
-        text = "".join(part if isinstance(part, str) else written(*part) for part in self._parts)
+        def joined(parts: list[_Part]) -> str:
+            return "".join(part if isinstance(part, str) else written(*part) for part in parts)
+
+        needs.variables = [*self._needed, *map(joined, self._computed_names)]
+        text = joined(self._parts)
         if words:
             bound = " ".join(f"{name}=${{{at}}}" for at, name in enumerate(words.values(), 1))
             text = f"{bound}; set --; {text}"
@@ -273,7 +286,7 @@ class BashScript:
         word = self._text[begin : self._at]
         unquoted = re.sub(r"""(?s)'[^']*'|"[^"]*"|\\.|\$\{""", "", word)
         if has_braces(unquoted) or "[^" in unquoted or "=~" in unquoted:
-            self._needs_bash(printable(word[:40].replace("\0", "...")))
+            self._needs_bash(word[:40])
         return word
 
     def _piece(self, form: str, awaited: str, *, quoted: bool = False) -> None:
@@ -359,23 +372,30 @@ class BashScript:
 
     def _braces(self, prefix: str, name: str, form: str, *, quoted: bool) -> None:
         """The rest of ${NAME...}."""
-        if self._sees("\0"):
-            raise ValueError("A placeholder cannot be part of a variable's name")
-        if self._sees("}") and not prefix:
+        if self._sees("}") and not prefix and "\0" not in name:
             self._at += 1
             self._variable(name, f"${{{name}}}")
             return
         self._enter()
-        self._parts.append(f"${{{prefix}{name}")
+        begin = len(self._parts)
+        spelled: list[_Part] = [
+            (next(self._places), _IN_NAME) if each == "\0" else each
+            for each in re.split(r"(\0)", name)
+        ]
+        self._parts += [f"${{{prefix}", *spelled]
         if prefix == "!" or not re.match(r":?[-=+?]|[#%}]", self._ahead(2)):
             self._needs_bash(f"${{{prefix}{name}{self._ahead(1)}")
         self._has_arithmetic |= prefix == "!"
-        if self._sees("["):
+        if is_array := self._sees("["):
             self._arithmetic("[", "]")
         has_default = bool(re.match(r":?[-=+]", self._ahead(2)))
         if has_default or prefix == "!":
             self._maybe_set.add(name)
-        self._need(name)
+        elif "\0" in name:
+            self._computed_names.append(spelled)
+        elif not self._need(name) and not is_array and _PARAMETER.match(name):
+            self._parts.insert(begin, f"$(: {_CHECKED.format(name)})")
+            self._has_checks = True
         if self._sees(":") and not has_default and not self._sees(":?"):
             self._arithmetic("{", "}", depth=1)
         else:
@@ -408,7 +428,7 @@ class BashScript:
         self._parts.append((next(self._places), form))
 
     def _needs_bash(self, what: str) -> None:
-        self._bash_only = self._bash_only or what
+        self._bash_only = self._bash_only or what.replace("\0", "...")
 
     def _enter(self) -> None:
         self._depth += 1

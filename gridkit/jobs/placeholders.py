@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from gridkit.base.errors import BadInput
 from gridkit.classad import ClassAd, Expr, rewrite, walk
 from gridkit.classad.tree import Call, List, Literal, Reference, Select
 
@@ -47,6 +48,19 @@ class Placeholders:
             return text
         pattern = rf"\$\$|\\\$|\$(|[A-Za-z_]\w*?)(?={self.pattern})"
         return re.sub(pattern, closed, text)
+
+    def fill_names(self, text: str, values: Sequence[str]) -> str:
+        """Fill in only the placeholders that are part of the name in a ${NAME}."""
+
+        def filled(found: re.Match[str]) -> str:
+            name = self.fill(found[1] or "", values)
+            if found[1] and not (name.isascii() and name.isidentifier()):
+                raise BadInput(f"{name[:100]!r} is not the name of a variable")
+            return f"${{{name}" if name else found[0]
+
+        if "${" not in text:
+            return text
+        return re.sub(rf"\$\$|\$\{{((?:{self.pattern}|\w)+)", filled, text)
 
     def fill_ad(self, ad: ClassAd, values: Sequence[str], names: Collection[str]) -> ClassAd:
         """A copy of the ad, with the named attributes filled in."""

@@ -225,6 +225,7 @@ class Plan:
             return [placeholders.fill(text, values) for text in texts]
         # A brace in a value would end a ${NAME:-text} around it.
         braced = [value.replace("}", LITERAL_BRACE) for value in values]
+        texts = [placeholders.fill_names(text, values) for text in texts]
         return [
             placeholders.fill(insisting(text), braced if "${" in text else values) for text in texts
         ]

@@ -152,7 +152,7 @@ class Template:
         for name, texts in (("Environment", self.environment), ("OutputSandbox", self.outputs)):
             for text in texts:
                 try:
-                    used += variables.names_in(self._blanked(text, "\0"))
+                    used += variables.names_in(self._blanked(text, "x"))
                 except ValueError:
                     cause = f"{name} {_EXPANDS_ONLY}, and not {text[:100]}"
                     raise self._attributes.error(name, cause) from None

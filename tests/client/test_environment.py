@@ -52,6 +52,15 @@ def test_an_unset_variable_is_named_before_the_start(gk, more):
         environment(admitted(f"{ECHO} {more};"))
 
 
+def test_a_value_in_a_variables_name_is_only_a_name(gk):
+    job = admitted(ECHO + 'Parameters = {"1", "2", "3:-b"}; Environment = "B=${A_PARAM_}";')
+    assert environment(job, 0, '["1"]', A1="a")["B"] == "a"
+    with pytest.raises(BadVariable, match=r"^\$A2 is not set"):
+        environment(job, 1, '["2"]')
+    with pytest.raises(BadInput, match="not the name of a variable"):
+        environment(job, 2, '["3:-b"]')
+
+
 def test_a_job_stored_under_the_first_rules_runs_by_them():
     ad = f'[{ECHO} Arguments = "{{a,b}} \u2013x $NO"; Environment = "A=$NO"; GetEnv = true]'
     job = Job(id="stored", ad=ad)

@@ -79,6 +79,7 @@ def test_the_result_is_bashs(arguments):
         ("a; y=$(false | cat)", 1),
         ("a; . /dev/null; echo $(echo $NO)", 1),
         ("a ${NO:-$NEITHER} | cat", 1),
+        ("a; . /dev/null; echo ${NO%.x} | cat", 1),
     ],
 )
 def test_a_failure_in_a_pipeline_counts(arguments, status):
@@ -127,6 +128,14 @@ def test_arithmetic_takes_only_numbers(arguments):
     assert run(f"%s, {arguments}", "2") == outcome(["/bin/bash", "--norc", "-c", by_hand])
     with pytest.raises(BadVariable, match="not a whole number"):
         run(arguments, "N[$(touch owned)]")
+
+
+def test_a_value_in_a_variables_name_is_only_a_name():
+    assert run("%s, ${HO_PARAM_} ${NO_PARAM_:-b}", "ME") == (0, "/home/ana,b,")
+    with pytest.raises(BadVariable, match=r"^\$HOLE is not set"):
+        run("${HO_PARAM_}", "LE")
+    with pytest.raises(BadVariable, match="cannot be part of a variable's name"):
+        run("${HO_PARAM_}", "LE:-b")
 
 
 def test_bash_reads_no_start_up_file(tmp_path):
