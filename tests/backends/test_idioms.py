@@ -107,7 +107,7 @@ def jobs_for_boinc(by_hand, inputs):
         if set(used) & set(FOLDERS):
             refused[f'Subproject = "lab"; {text} OutputSandbox = {{}};'] = "cannot take the folder"
         elif any("/" in path for path in outputs):  # named, they would lose their paths
-            refused[f'Subproject = "lab"; {text}'] = "name the files in OutputSandbox"
+            refused[f'Subproject = "lab"; {text} OutputSandbox = "**";'] = "name the files"
         else:
             nodes[name] = f"{text} OutputSandbox = {jdl_list(outputs)};"
     jobs = {f'Subproject = "lab"; {text}': [name] for name, text in nodes.items()}
@@ -119,6 +119,7 @@ def jobs_for_boinc(by_hand, inputs):
 def test_each_gives_what_it_gives_by_hand(bed, inputs, by_hand):
     assert len(by_hand) >= 30
     shutil.copytree(inputs, bed.folder / "work")
+    (bed.folder / "work").chmod(0o755)  # the site may be another account's
     for idiom in IDIOMS:
         shutil.copy(idiom, bed.folder / "work")
     if bed.runs_only_apps:
