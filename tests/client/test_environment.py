@@ -115,7 +115,7 @@ def test_only_a_batch_job_passes_on_all_that_it_was_given(monkeypatch):
 def test_gk_run_passes_on_what_is_asked_and_keeps_to_its_gpus(gk):
     path = shell_job('printf %s/ "$A" "$B" "$C" $CUDA_VISIBLE_DEVICES', 'GetEnv="A"; Parameters=1;')
     given = {"A": AWKWARD, "B": "b", "C": "c", "CUDA_VISIBLE_DEVICES": "1"}
-    gk("gk-run", "--env", "B", "--output", "out", path, env=given)
+    gk("gk-run", "--env", "B", "--output", "out", path, env={**os.environ, **given})
     with open("out/0/stdout") as file:
         assert file.read() == f"{AWKWARD}/b//1/"
     assert "$A cannot be passed on" in gk("gk-run", path, status=2).stderr
