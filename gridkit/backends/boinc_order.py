@@ -34,11 +34,18 @@ class Unfit(Exception):
     verdict = records.SHALLOW
 
 
+class Unrunnable(Unfit):
+    verdict = records.FAILED
+
+
 class Order:
     """A workunit in BOINC's terms. Raises Unfit rather than change anything."""
 
     def __init__(self, task: Task, input_folder: str, app: App) -> None:
+        if task.fault:
+            raise Unrunnable(task.fault)
         for what, asked in (
+            ("its files as an earlier wave left them", any(task.wave.values())),
             ("a standard input", task.stdin not in ("", os.devnull)),
             ("a Deadline", task.deadline),
             ("a CpuLimit", task.cpu_limit),

@@ -11,6 +11,7 @@ from gridkit.base.files import remove_tree, sync_all
 from gridkit.base.processes import describe_exit
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
+from gridkit.bundle.outputs import free_name, judge_outputs
 from gridkit.bundle.records import STREAMS, Outcome, Task
 
 TYPE_CHECKING = False
@@ -49,12 +50,13 @@ def take_endings(bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]
     outcomes, written = [], [bundle.results]
     for index, ending in endings.items():
         outcome, results = _outcome(index, ending), f"{bundle.results}/{index}"
-        kept, missing = _chosen_files(tasks[index], ending, f"{inbox}/{index}")
-        if outcome.verdict == records.DONE and missing:
-            outcome.cause, outcome.detail = "output missing", as_detail(", ".join(missing))
-        for wish in records.WISHES if tasks[index].in_waves else ():
+        task = tasks[index]
+        kept, missing = _chosen_files(task, ending, f"{inbox}/{index}")
+        for wish in records.WISHES if task.in_waves else ():
             if f".{wish}" in ending.files:
                 outcome.wish = wish
+        given = list(map(os.path.basename, (*task.inputs, *task.carried)))
+        judge_outputs(task, outcome, missing, [at for at in missing if _had(task, at, given)])
         remove_tree(results)
         if kept:
             os.mkdir(results)
@@ -66,10 +68,17 @@ def take_endings(bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]
     return outcomes
 
 
-def _chosen_files(task: Task, ending: Ending, folder: str) -> tuple[dict[str, str], list[str]]:
-    """The source of each result, by its name, and the entries of OutputSandbox that gave none."""
+def _had(task: Task, at: int, given: list[str]) -> bool:
+    """Whether an entry of OutputSandbox had files when the wave began."""
+    names = given if at in task.named_outputs else given[len(task.inputs) :]
+    return bool(matching(os.path.basename(task.outputs[at]), names))
+
+
+def _chosen_files(task: Task, ending: Ending, folder: str) -> tuple[dict[str, str], dict[int, str]]:
+    """The source of each result by its name, and the entries that gave none by their places."""
     files = {name: f"{folder}/{kept_as}" for name, kept_as in ending.files.items()}
-    kept, missing = {}, []
+    kept: dict[str, str] = {}
+    missing = {}
     for stream, name in zip(STREAMS, (task.stdout, task.stderr)):
         source = files.pop(stream, None)
         if name != os.devnull and (source := files.get(name, source)):
@@ -77,17 +86,15 @@ def _chosen_files(task: Task, ending: Ending, folder: str) -> tuple[dict[str, st
                 files[name] = source
             if os.path.getsize(source):
                 kept[stream] = source
-    for pattern in task.outputs:
+    chosen: set[str] = set()
+    for at, pattern in enumerate(["*"] if task.keeps_changes else task.outputs):
         names = matching(pattern, files)
-        if not names and pattern not in (*STREAMS, "*"):
-            missing.append(pattern)
+        if not names and pattern not in STREAMS and not task.keeps_changes:
+            missing[at] = pattern
         for name in names:
-            base = free = os.path.basename(name)
-            number = 1
-            while kept.get(free, files[name]) != files[name] or free in STREAMS:
-                number += 1
-                free = f"{base}.{number}"
-            kept[free] = files[name]
+            if name not in chosen:
+                chosen.add(name)
+                kept[free_name(os.path.basename(name), kept)] = files[name]
     return kept, missing
 
 

@@ -66,6 +66,7 @@ class Needs(Record):
     environment: bool = False
     cpus: int = 1
     memory: int = 0  # MiB; 0 if it does not say
+    reuses_inputs: bool = False  # other workunits or waves of its job may use the same files
     seconds: float = 0  # that its job's workunits have taken; 0 until one has ended
     task: Mapping[str, Any] = {}  # see READS_TASKS; empty if the question is about a whole job
     input_folder: str = ""  # that the task's inputs are in

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from functools import cached_property
@@ -13,6 +14,7 @@ from gridkit.base.bells import ring
 from gridkit.base.errors import TryLater, printable
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.base.locks import is_locked
+from gridkit.base.units import parse_megabytes
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.node.system import pairs, text_of
 
@@ -51,6 +53,12 @@ class LocalBackend(Backend):
     OPTIONS = (
         Option(name="scratch", metavar="DIR", convert=_folder, help="where scratch folders go"),
         Option(
+            name="total_memory",
+            metavar="SIZE",
+            convert=parse_megabytes,
+            help="that its workunits may ask for together (the machine's)",
+        ),
+        Option(
             name="launcher",
             metavar="sudo|COMMAND",
             convert=_launcher,
@@ -64,6 +72,7 @@ class LocalBackend(Backend):
         self._scratch_root = options.get("scratch") or ""
         self._launcher: Sequence[str] = options.get("launcher", ())
         self._queue = Queue(place.folder)
+        self._caches = f"{place.folder}/caches"  # a link to each job's folder of copied inputs
         self._starter: subprocess.Popen[bytes] | None = None
 
     @property
@@ -79,6 +88,8 @@ class LocalBackend(Backend):
 
         if needs.account and not self._launcher:
             return "it is not set to run jobs under another account"
+        if needs.memory and needs.memory > self._memory:
+            return f"it has {self._memory:,} MiB of memory, and RequestMemory is {needs.memory:,}"
         if self._surroundings.seconds_left() < seconds_needed(needs.seconds):
             return "its machine's shutdown or time limit is too near for a workunit to finish"
         return ""
@@ -89,15 +100,48 @@ class LocalBackend(Backend):
 
         return Surroundings()
 
+    @cached_property
+    def _memory(self) -> int:
+        """MiB: what the machine has, or the control group or batch job that the site runs in."""
+        from gridkit.node.usage import memory_limit
+
+        outer = self._surroundings.memory or math.inf
+        return self.options.get("total_memory") or int(min(memory_limit(), outer)) >> 20
+
     def _adapt(self, manifest: Manifest, needs: Needs) -> None:
         manifest.scratch_root = self._scratch_root
         if needs.account:
-            manifest.launcher = [
-                word.replace("{account}", needs.account) for word in self._launcher
-            ]
-            manifest.workspace = (
-                f"{self._scratch_root or '/var/tmp'}/gridkit-{os.urandom(12).hex()}"
-            )
+            manifest.launcher = self._launcher_for(needs.account)
+            manifest.workspace = self._new_folder("/var/tmp")
+        if needs.reuses_inputs:
+            link = f"{self._caches}/{needs.job_id}:{needs.account}"
+            if not os.path.lexists(link):
+                os.makedirs(self._caches, exist_ok=True)
+                os.symlink(
+                    self._new_folder("/var/tmp" if needs.account else self.place.folder), link
+                )
+            manifest.cache = os.readlink(link)
+
+    def _launcher_for(self, account: str) -> list[str]:
+        return [word.replace("{account}", account) for word in self._launcher]
+
+    def _new_folder(self, default_root: str) -> str:
+        return f"{self._scratch_root or default_root}/gridkit-{os.urandom(12).hex()}"
+
+    def staged_jobs(self) -> list[str]:
+        return [name.partition(":")[0] for name in list_folder(self._caches)]
+
+    def unstage(self, job_id: str) -> None:
+        for name in list_folder(self._caches):
+            if name.startswith(f"{job_id}:"):
+                folder, account = os.readlink(f"{self._caches}/{name}"), name.partition(":")[2]
+                if not account:
+                    remove_tree(folder)
+                elif self._launcher and os.path.lexists(folder):
+                    from gridkit.backends.local_relay import clean
+
+                    clean(self._launcher_for(account), folder)
+                os.unlink(f"{self._caches}/{name}")
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         system = os.uname()
@@ -130,7 +174,10 @@ class LocalBackend(Backend):
         for each in launches:
             self._adapt(each.manifest, each.needs)
             each.folder.create(each.manifest)
-            self._queue.add(each.folder.path, each.needs.cpus, self.slots, urgent=each.urgent)
+            cpus, memory = (each.needs.cpus, self.slots), each.needs.memory
+            self._queue.add(
+                each.folder.path, cpus, (memory, memory and self._memory), urgent=each.urgent
+            )
             self._wake_starter()
 
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
@@ -158,13 +205,14 @@ class LocalBackend(Backend):
     def clean_up(self, bundle: BundleFolder) -> None:
         from gridkit.base.processes import end_marked
         from gridkit.node.runner import scratch_folder
+        from gridkit.node.scratch_space import remove_scratch
 
         end_marked(MARK, bundle.path)
         if self._launcher and (manifest := bundle.manifest()).launcher:
             from gridkit.backends.local_relay import clean
 
-            clean(manifest)
-        remove_tree(scratch_folder(bundle, self._scratch_root))
+            clean(manifest.launcher, manifest.workspace)
+        remove_scratch(scratch_folder(bundle, self._scratch_root))
         self._queue.forget(os.path.basename(bundle.path))
 
     def close(self) -> None:
@@ -191,7 +239,7 @@ class LocalBackend(Backend):
                 raise TryLater(f"runners cannot be started; see {self._queue.log}")
         with open(self._queue.log, "ab") as log:
             self._starter = subprocess.Popen(
-                [sys.executable, "-ESm", _STARTER, self._queue.folder, self.place.bells],
+                [sys.executable, "-Xutf8", "-ESm", _STARTER, self._queue.folder, self.place.bells],
                 cwd=os.path.dirname(os.path.dirname(gridkit.__file__)),
                 stdin=subprocess.PIPE,
                 stdout=log,

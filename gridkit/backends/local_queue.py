@@ -1,4 +1,7 @@
-"""A local CE's queue: a ticket for each bundle, which is a link named BUNDLE.CPUS.SLOTS.URGENT."""
+"""A local CE's queue: a ticket for each bundle, which is a link to its folder.
+
+A ticket is named BUNDLE.CPUS.SLOTS.URGENT.MEMORY.TOTAL, the last two in MiB.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,13 @@ from gridkit.base.files import list_folder, remove_file
 class Ticket:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.bundle, self.cpus, self.slots, self.urgent = map(int, name.split("."))
+        self.bundle, self.cpus, self.slots, self.urgent, *memory = map(int, name.split("."))
+        self.memory, self.total_memory = memory or (0, 0)  # format 1 has neither
+
+    def fits_beside(self, others: list[Ticket]) -> bool:
+        cpus, memory = sum(each.cpus for each in others), sum(each.memory for each in others)
+        has_memory = not self.memory or memory + self.memory <= self.total_memory
+        return not others or (cpus + self.cpus <= self.slots and has_memory)
 
 
 class Queue:
@@ -22,10 +31,14 @@ class Queue:
         self.lock = f"{folder}/lock"
         self.log = f"{folder}/log"
 
-    def add(self, bundle: str, cpus: int, slots: int, *, urgent: bool) -> None:
+    def add(
+        self, bundle: str, cpus: tuple[int, int], memory: tuple[int, int], *, urgent: bool
+    ) -> None:
+        """`cpus` and `memory` each have what the bundle takes, and what the CE has."""
         os.makedirs(self.running, exist_ok=True)
         os.makedirs(self.waiting, exist_ok=True)
-        os.symlink(bundle, f"{self.waiting}/{os.path.basename(bundle)}.{cpus}.{slots}.{urgent:d}")
+        name = ".".join(map(str, (os.path.basename(bundle), *cpus, int(urgent), *memory)))
+        os.symlink(bundle, f"{self.waiting}/{name}")
 
     def waiting_names(self) -> set[str]:
         return {name.partition(".")[0] for name in list_folder(self.waiting)}

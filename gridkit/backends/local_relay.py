@@ -24,6 +24,8 @@ from gridkit.node.launched import RECALL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Manifest
 
@@ -44,7 +46,7 @@ def relay(folder: BundleFolder, manifest: Manifest) -> None:
         threading.Thread(target=_pass_on_orders, args=(folder, manifest, ours), daemon=True).start()
         _receive(folder, manifest, ours)
     except (OSError, ValueError, tarstream.BadArchive):
-        clean(manifest)
+        clean(manifest.launcher, manifest.workspace)
         launched.send_signal(signal.SIGCONT)  # sudo stops when its child does
         raise
     finally:
@@ -52,9 +54,10 @@ def relay(folder: BundleFolder, manifest: Manifest) -> None:
     launched.wait(_CLEAN_SECONDS)
 
 
-def clean(manifest: Manifest) -> None:
+def clean(launcher: Sequence[str], folder: str) -> None:
+    """End the processes of another account's runner, and remove a folder of that account's."""
     subprocess.run(
-        [*manifest.launcher, "clean", manifest.workspace],
+        [*launcher, "clean", folder],
         stdin=subprocess.DEVNULL,
         cwd="/",
         timeout=_CLEAN_SECONDS,
@@ -82,17 +85,18 @@ def _opened_job_folder(manifest: Manifest) -> int:
 def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
     os.umask(0o022)
     tar = tarstream.Reader(channel.makefile("rb"))
-    reports = 0
+    reports, unsynced = 0, []
     for member in tar:
         if re.match(r"results/\d+(/|$)", member.name, re.ASCII):
-            tar.extract(member, folder.path)
+            unsynced.append(tar.extract(member, folder.path))
         elif member.size > MAX_REPORT_BYTES:
             raise ValueError("a report is too large")
         elif member.name == "started":
             folder.count_start(min(int(b"".join(tar.chunks())), len(manifest.tasks)))
         else:
+            folder.sync_results(unsynced)
             folder.publish_bytes(reports, b"".join(tar.chunks()))
-            reports += 1
+            reports, unsynced = reports + 1, []
             ring(manifest.bells)
 
 

@@ -67,8 +67,7 @@ class Starter:
 
     def _start_what_fits(self) -> None:
         for ticket in tickets_in(self._queue.waiting):
-            used = sum(each.cpus for each in (*self._children.values(), *self._orphans))
-            if used and used + ticket.cpus > ticket.slots:
+            if not ticket.fits_beside([*self._children.values(), *self._orphans]):
                 return  # nothing overtakes it, or small workunits would starve a wide one
             self._start(ticket)
 

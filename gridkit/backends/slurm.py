@@ -340,7 +340,7 @@ class SlurmBackend(Backend):
         settings += [options["commands"], options["variables"], options["poll"]]
         with open(desk.log, "ab") as log:
             self._agent = subprocess.Popen(
-                [sys.executable, "-ESm", _AGENT, json.dumps(settings)],
+                [sys.executable, "-Xutf8", "-ESm", _AGENT, json.dumps(settings)],
                 cwd=os.path.dirname(os.path.dirname(gridkit.__file__)),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

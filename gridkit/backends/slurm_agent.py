@@ -35,7 +35,7 @@ waited=0
 until [ -f "$runner/__main__.py" ] || [ $((waited += 1)) -gt "$delay" ]; do sleep 1; done
 for python do
     if "$python" -ISc 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
-        exec "$python" -IS "$runner" "$bundle" "$start" "$wall" "$memory" "$delay"
+        exec "$python" -Xutf8 -IS "$runner" "$bundle" "$start" "$wall" "$memory" "$delay"
     fi
 done
 echo "gridkit: none of $* is Python 3.9 or newer here; see gk-admin ce set --python" >&2

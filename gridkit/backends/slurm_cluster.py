@@ -7,6 +7,7 @@ import re
 import time
 
 from gridkit.base.record import Record
+from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 from gridkit.node.calls import CallFailed, call
 from gridkit.node.hooks.slurm import time_limit
 from gridkit.node.system import SYSTEM_PATH
@@ -24,12 +25,12 @@ ENDINGS = {
     COMPLETED: "",
     FAILED: "its batch job failed",
     "CANCELLED": "its batch job was cancelled from outside gridkit",
-    "TIMEOUT": "its batch job's time ran out",
-    "DEADLINE": "its batch job's time ran out",
+    "TIMEOUT": OUT_OF_TIME,
+    "DEADLINE": OUT_OF_TIME,
     "NODE_FAIL": "its node failed",
     "BOOT_FAIL": "its node failed",
     "PREEMPTED": "its batch job was preempted",
-    "OUT_OF_MEMORY": "it ran out of memory",
+    "OUT_OF_MEMORY": OUT_OF_MEMORY,
 }
 
 _SECONDS = 60

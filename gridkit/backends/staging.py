@@ -113,6 +113,8 @@ class Stage:
         present = {source: copy for source, copy in carried.items() if os.path.exists(source)}
         manifest.awaited = [*awaited, *manifest.spares.values(), *present.values()]
         manifest.bells = manifest.job_folder = ""
+        if launch.needs.reuses_inputs:
+            manifest.cache = f"{os.path.basename(self.root)}-{launch.needs.job_id}"
         launch.folder.create(manifest)
         for source, copy in present.items():
             os.makedirs(os.path.dirname(copy))

@@ -82,8 +82,9 @@ def read_file(path: str) -> bytes:
 
 def read_end(descriptor: int, most_bytes: int) -> str:
     """The last of what a program has written to a file, for a message."""
-    start = max(0, os.lseek(descriptor, 0, os.SEEK_END) - most_bytes)
-    return os.pread(descriptor, most_bytes, start).decode(errors="replace")
+    size = os.lseek(descriptor, 0, os.SEEK_END)
+    wanted = min(size, most_bytes)
+    return os.pread(descriptor, wanted, size - wanted).decode(errors="replace")
 
 
 def read_end_of(path: str, most_bytes: int) -> str:

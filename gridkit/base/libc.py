@@ -6,6 +6,7 @@ import ctypes
 import os
 
 _PR_SET_CHILD_SUBREAPER = 36
+_MEMORY_FILE_SYSTEMS = (0x01021994, 0x858458F6)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -28,3 +29,9 @@ def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent ends, where the system allows it."""
     if hasattr(_libc, "prctl"):
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def is_in_memory(path: str) -> bool:
+    """Whether `path` is on a tmpfs or a ramfs."""
+    answer = (ctypes.c_ulong * 64)()  # a struct statfs, which starts with the type
+    return not _libc.statfs(os.fsencode(path), answer) and answer[0] in _MEMORY_FILE_SYSTEMS

@@ -7,8 +7,8 @@ import json
 import os
 import stat
 
-from gridkit.base.files import list_folder, remove_file, write_atomically
-from gridkit.bundle.records import VERDICTS, Manifest, Outcome, Report
+from gridkit.base.files import list_folder, remove_file, remove_tree, sync_all, write_atomically
+from gridkit.bundle.records import LOST, VERDICTS, Manifest, Outcome, Report
 
 MARK = "GRIDKIT_BUNDLE"  # in the environment of every process that a bundle starts
 
@@ -25,6 +25,7 @@ class BundleFolder:
         self.counter = f"{path}/started"
         self.manifest_path = f"{path}/manifest.json"
         self._running = f"{path}/running"
+        self._current = f"{path}/current"
         self._counting: int | None = None
         # Both are withdrawn by removal, which works on a full disk too.
         self._may_run = f"{path}/may-run"
@@ -73,6 +74,19 @@ class BundleFolder:
             os.close(self._counting)
             self._counting = None
 
+    def mark_current(self, index: int | None) -> None:
+        """Say whose the capture files are, in case the runner is killed with that workunit."""
+        if index is None:
+            remove_file(self._current)
+        else:
+            os.symlink(str(index), self._current)
+
+    def current(self) -> int | None:
+        try:
+            return int(os.readlink(self._current))
+        except (OSError, ValueError):
+            return None
+
     def set_running(self, indexes: list[int], ended: int) -> None:
         """For a back end that starts them in any order. The rest count towards MIN and MAX."""
         if (indexes, ended + len(indexes)) != (self.running(), self.started()):
@@ -94,10 +108,25 @@ class BundleFolder:
             return 0
 
     def publish(self, number: int, report: Report) -> None:
+        """Sync the results, and then report them: no report outlives its files in a power cut."""
+        folders = {str(outcome.index): outcome for outcome in report.outcomes}
+        names = folders.keys() & list_folder(self.results)
+        try:
+            self.sync_results([path for name in names for path in _tree(f"{self.results}/{name}")])
+        except OSError as error:  # a second sync would succeed, with the data gone
+            for name in names:
+                outcome = folders[name]
+                outcome.verdict, outcome.status, outcome.extent = LOST, None, ()
+                outcome.cause, outcome.detail = "its results could not be saved", str(error)
+                remove_tree(f"{self.results}/{name}")
         self.publish_bytes(number, encode_report(report))
 
+    def sync_results(self, paths: list[str]) -> None:
+        if paths:
+            sync_all([self.results, *paths])
+
     def publish_bytes(self, number: int, report: bytes) -> None:
-        # The collector syncs what it keeps.
+        # If a power cut takes the report, its workunits run again.
         write_atomically(self.report_path(number), report, durable=False)
 
     def report_path(self, number: int) -> str:
@@ -114,6 +143,19 @@ def _is_absent(path: str) -> bool:
     except OSError as error:  # a file server's trouble is no order
         return error.errno in (errno.ENOENT, errno.ESTALE)
     return False
+
+
+def _tree(folder: str) -> list[str]:
+    """A folder, and the plain files and folders in it."""
+    paths, folders = [], [folder]
+    for each in folders:
+        with os.scandir(each) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif entry.is_file(follow_symlinks=False):
+                    paths.append(entry.path)
+    return paths + folders
 
 
 def extent_of(path: str) -> list[int]:
@@ -158,6 +200,7 @@ def _is_sound(outcome: Outcome) -> bool:
         and 0 <= outcome.started < 1e11
         and 0 <= outcome.seconds < 1e9
         and outcome.verdict in VERDICTS
+        and type(outcome.exhausted) is bool
         and (outcome.status is None or outcome.status in range(-128, 256))
         and len(text.encode()) <= 4 * _MAX_TEXT
     )

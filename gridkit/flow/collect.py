@@ -14,7 +14,7 @@ from gridkit.base.files import remove_file, remove_tree, sync_all
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail, read_report
 from gridkit.bundle.records import Outcome
-from gridkit.flow import hooks, results, verdicts
+from gridkit.flow import checkpoints, hooks, results, verdicts
 from gridkit.flow.faults import reason_to_hold
 from gridkit.state import bundles, history, jobs, registry
 
@@ -42,7 +42,8 @@ class _News:
         self.reported: list[int] = []  # with those that a collector which died has committed
         self.returned: list[int] = []
         self.pending: list[int] = []
-        self.left: dict[int, tuple[int, int]] = {}  # bytes and entries
+        self.first: int | None = None  # the workunit that had all of the bundle's time
+        self.left: dict[int, verdicts.Left] = {}
         self.unverifiable: Exception | None = None
 
     def why_ended(self) -> tuple[str, str]:
@@ -133,6 +134,7 @@ class Collector:
     def _read(self, news: _News) -> None:
         bundle = news.bundle
         pending = dict.fromkeys(bundles.pending(self._store, bundle), True)
+        news.first = None if bundle.attempted else next(iter(pending), None)
         reports = {path: read_report(path) for path in news.reports}
         for path, report in reports.items():
             if bundle.elsewhere and not self._is_ripe(news, report):
@@ -143,14 +145,14 @@ class Collector:
             news.returned += [index for index in report.returned if pending.pop(index, False)]
         news.pending = list(pending)
         news.gone |= news.stopped and not pending
-        if bundle.elsewhere and news.outcomes:
-            results.land(bundle, news.outcomes)
         if news.gone and pending:
             if bundle.folder.started():
                 news.element.backend.clean_up(bundle.folder)
             self._account_for_loss(news)
             news.returned += news.pending
             news.pending = []
+        if bundle.elsewhere and news.outcomes:
+            results.land(bundle, news.outcomes)
 
     def _is_ripe(self, news: _News, report: Report) -> bool:
         """Whether all is known about a report from afar that ever will be. If so, fill that in."""
@@ -172,27 +174,37 @@ class Collector:
             outcome.verdict, outcome.cause = records.CANCELLED, "cancelled"
         elif cause:
             outcome.cause, outcome.detail = cause, detail
+            outcome.exhausted = cause.endswith(records.OUT_OF_MEMORY) or (
+                cause.endswith(records.OUT_OF_TIME) and outcome.index == news.first
+            )
             if outcome.status == records.CHILD_KILLED:
                 outcome.status = records.KILLED
 
     def _account_for_loss(self, news: _News) -> None:
         """The workunit that was running pays with a retry. The others cost nothing."""
         folder = news.bundle.folder
+        current, is_certain = folder.current(), news.bundle.size == 1
         unreported = folder.started() - news.bundle.attempted - len(news.outcomes)
         if unreported <= 0 and folder.started() and news.why_ended()[0]:
             unreported = 1  # a count from afar lags behind
-        if unreported > 0:
-            index = news.pending.pop(min(unreported, len(news.pending)) - 1)
-            verdict, cause = records.LOST, "the runner was lost"
+        verdict, cause = records.LOST, "the runner was lost"
+        if current is not None and current in news.pending:
+            index, is_certain = current, True
+        elif unreported > 0:
+            index = news.pending[min(unreported, len(news.pending)) - 1]
         elif not folder.started() and not folder.is_recalled():
-            index = news.pending.pop(0)
+            index = news.pending[0]
             verdict, cause = records.SHALLOW, "the runner never started"
         else:
             return
-        remove_tree(f"{news.bundle.landing.results}/{index}")
+        news.pending.remove(index)
         lost = Outcome(index=index, started=time.time(), seconds=0, status=None)
         lost.verdict, lost.cause = verdict, cause
+        remove_tree(f"{folder.results}/{index}")
+        if is_certain:
+            results.keep_captures(folder, index)
         self._explain(news, lost)
+        lost.exhausted &= is_certain
         news.outcomes.append(lost)
 
     def _examine(self, news: _News, to_sync: list[str]) -> None:
@@ -202,22 +214,28 @@ class Collector:
         folder = bundle.landing
         subproject = registry.find(store, registry.Subproject, bundle.subproject)
         job = jobs.by_key(store, bundle.job)
+        in_waves = bool(job and job.waves)
         with_files = set(results.indexes_with_files(bundle))
         before = len(to_sync)
         for outcome in news.outcomes:
             path = f"{folder.results}/{outcome.index}"
-            listed = len(to_sync)
-            if outcome.index in with_files:
-                news.left[outcome.index] = results.vet(path, to_sync), results.count_entries(path)
+            has_files = outcome.index in with_files
             if job and subproject and subproject.verifier and outcome.verdict == records.DONE:
+                if has_files:
+                    results.vet(path, [])
                 try:
                     hooks.verify(self._site, subproject, job, outcome, path)
                 except BadInput as error:
                     news.unverifiable = error
                     return
-                # It may have added or removed files.
-                del to_sync[listed:]
-                news.left[outcome.index] = results.vet(path, to_sync), results.count_entries(path)
+                has_files = True
+            if has_files or in_waves:
+                size = results.vet(path, to_sync) if has_files else 0
+                if in_waves and not os.path.isdir(path):
+                    os.makedirs(path)  # for what its earlier waves left
+                    to_sync.append(path)
+                files = checkpoints.count_files(path) if in_waves else 0
+                news.left[outcome.index] = size, results.count_entries(path), files
         if len(to_sync) > before:
             to_sync += [folder.results, folder.path, self._site.layout.bundles]
 

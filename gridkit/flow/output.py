@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def results(site: Site, job: JobRow) -> Iterator[Result]:
-    """Of the workunits that have ended, as of the job's row. A checkpoint is never among them."""
+    """Of the workunits that have ended, as of the job's row."""
     store, folder = site.store, site.layout.job(job.id)
     losses, first = 0, 0
     for unit in workunits.every(store, job):
@@ -31,6 +31,10 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
         ):
             continue
         path = folder.output(unit.idx) if unit.entries else None
+        if unit.wave > 1 and not path:  # its earlier waves may have left something
+            if not os.path.isdir(folder.output(unit.idx)):
+                _finish_moves(site)
+            path = folder.output(unit.idx) if os.path.isdir(folder.output(unit.idx)) else None
         if not are_whole(unit, folder):
             _finish_moves(site)
             if not are_whole(unit, folder):

@@ -7,7 +7,10 @@ from functools import cache, partial
 from gridkit.backends.interface import Needs
 from gridkit.base.errors import NotAllowed
 from gridkit.base.files import list_folder
+from gridkit.bundle.outputs import CHECKPOINT_LOST
 from gridkit.bundle.records import STREAMS, Manifest
+from gridkit.bundle.waves import HANDOVER
+from gridkit.flow.checkpoints import read_checkpoint
 from gridkit.jobs.job import SCRIPT, wave_id
 from gridkit.state import registry
 
@@ -73,6 +76,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
         environment=bool(template.environment),
         cpus=template.cpus,
         memory=template.memory,
+        reuses_inputs=plan.job.has_files and (job.total > 1 or job.waves > 0),
         seconds=job.mean_seconds,
     )
 
@@ -98,7 +102,7 @@ def pack(
         if server := task.pop("myproxy_server", ""):
             task["proxy"] = proxy_request(server)
         if job.waves:
-            _add_wave(task, job, unit.wave, folder.checkpoint(unit.wave - 1, unit.idx))
+            _add_wave(task, job, plan, unit, folder.checkpoint(unit.wave - 1, unit.idx))
     shared = {
         name: value
         for name, value in tasks[0].items()
@@ -136,15 +140,23 @@ def _proxy_request(site: Site, owner: str, server: str) -> Mapping[str, Any]:
     return request_for_job(f"{site.layout.home}/{FILE_NAME}", owner, server)
 
 
-def _add_wave(task: dict[str, Any], job: JobRow, wave: int, checkpoint: str) -> None:
+def _add_wave(task: dict[str, Any], job: JobRow, plan: Plan, unit: Workunit, folder: str) -> None:
+    """`folder` has the checkpoint that the wave starts from."""
     task["in_waves"] = True
     task["variables"] = {
         **task.get("variables", {}),
-        "GRIDKIT_JOB_ID": wave_id(job.id, wave),
+        "GRIDKIT_JOB_ID": wave_id(job.id, unit.wave),
         "GRIDKIT_CONTINUITY_ID": job.id,
-        "GRIDKIT_WAVE": str(wave),
+        "GRIDKIT_WAVE": str(unit.wave),
         "GRIDKIT_WAVES": str(job.waves),
     }
-    names = [name for name in list_folder(checkpoint) if name not in STREAMS]
+    try:
+        handover = read_checkpoint(folder, unit)
+    except ValueError as error:
+        task["fault"] = f"{CHECKPOINT_LOST}: {error}"
+        return
+    # Under the first rules a wave finds kept files by base name, and gets all of its inputs again.
+    task["wave"] = vars(handover) if plan.job.rules > 1 else {"parts": handover.parts}
+    names = [name for name in list_folder(folder) if name not in (*STREAMS, HANDOVER)]
     earlier = [path for path in task.get("carried", ()) if path.rpartition("/")[2] not in names]
-    task["carried"] = earlier + [f"{checkpoint}/{name}" for name in names]
+    task["carried"] = earlier + [f"{folder}/{name}" for name in names]

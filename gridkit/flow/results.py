@@ -8,10 +8,15 @@ import stat
 from gridkit.base.files import copy_tree, is_shallow, list_folder, remove_tree, sync_all
 from gridkit.bundle.folder import extent_of
 from gridkit.bundle.records import STREAMS
+from gridkit.bundle.waves import HANDOVER
+from gridkit.flow import checkpoints
 from gridkit.state import history, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Outcome
     from gridkit.state.bundles import BundleRow
     from gridkit.state.jobs import JobRow
@@ -55,7 +60,7 @@ def count_entries(path: str) -> int:
 
 
 def are_whole(unit: Workunit, folder: JobFolder) -> bool:
-    """Whether all that a workunit left is still there. A wave that failed keeps only logs."""
+    """Whether all that a workunit left is still there."""
     if unit.entries and unit.state != workunits.DONE:
         return os.path.isdir(folder.output(unit.idx))
     return not unit.entries or count_entries(folder.output(unit.idx)) >= unit.entries
@@ -79,6 +84,17 @@ def land(bundle: BundleRow, outcomes: list[Outcome]) -> None:
             copy_tree(source, target)
 
 
+def keep_captures(folder: BundleFolder, index: int) -> None:
+    """Make results of what a workunit had printed when its runner was killed."""
+    for stream in STREAMS:
+        try:
+            if os.path.getsize(capture := f"{folder.path}/{stream}"):
+                os.makedirs(f"{folder.results}/{index}", exist_ok=True)
+                os.link(capture, f"{folder.results}/{index}/{stream}", follow_symlinks=False)
+        except OSError:
+            continue  # It printed nothing, or the folder is full or gone.
+
+
 def indexes_with_files(bundle: BundleRow) -> list[int]:
     names = [name for name in list_folder(bundle.landing.results) if len(name) < 19]
     return sorted(int(name) for name in names if name.isdecimal() and str(int(name)) == name)
@@ -91,13 +107,16 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
     for index, unit in workunits.by_index(store, job, indexes).items():
         if unit.bundle != bundle.number:
             continue
-        target = folder.output(index)
+        source, target = f"{bundle.landing.results}/{index}", folder.output(index)
         last = history.last_attempt(store, job, index) if job.waves else None
         if last and last.wave < unit.wave:
             target = folder.checkpoint(last.wave, index)
-        elif unit.state == workunits.CANCELLED or (last and unit.state != workunits.DONE):
-            # A checkpoint, or a file that is half written, must not pass for a result.
-            _keep_only_logs(f"{bundle.landing.results}/{index}")
+        elif unit.state == workunits.CANCELLED:
+            remove_all_but(source, STREAMS)  # a file that is half written is no result
+        elif last and os.path.lexists(target):
+            continue  # a collector died just after this move
+        elif last:
+            source = checkpoints.complete(source, folder, unit, last.cause)
         parent = os.path.dirname(target)
         if parent not in parents:
             os.makedirs(parent, exist_ok=True)
@@ -106,17 +125,18 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
                 parent = os.path.dirname(parent)
         if os.path.lexists(target):
             remove_tree(target)
-        os.rename(f"{bundle.landing.results}/{index}", target)
+        os.rename(source, target)
     sync_all(list(parents))
 
 
 def drop_checkpoint(folder: JobFolder, wave: int, index: int) -> int:
-    """A wave's logs stay. Returns the bytes freed."""
-    return _keep_only_logs(folder.checkpoint(wave, index))
+    """A wave's logs and parts stay. Returns the bytes freed."""
+    path = folder.checkpoint(wave, index)
+    return remove_all_but(path, (*STREAMS, HANDOVER, *checkpoints.parts_in(path)))
 
 
-def _keep_only_logs(path: str) -> int:
-    return sum(discard(f"{path}/{name}") for name in list_folder(path) if name not in STREAMS)
+def remove_all_but(folder: str, kept: Collection[str]) -> int:
+    return sum(discard(f"{folder}/{name}") for name in list_folder(folder) if name not in kept)
 
 
 def discard(path: str) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
 
 from gridkit.bundle import records
 from gridkit.bundle.records import Outcome
+from gridkit.bundle.waves import goes_on
 from gridkit.flow.tallying import tally_runs
 from gridkit.state import history, jobs, registry, usage, workunits
 from gridkit.state.store import log
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from gridkit.state.jobs import JobRow
     from gridkit.state.store import Store
     from gridkit.state.workunits import Workunit
+
+    # Of an attempt's results: the bytes, the entries at the top, and the files of a checkpoint.
+    Left = tuple[int, int, int]
 
 BRAKE_FAILURES = 50
 STRIKES = 10
@@ -61,10 +66,7 @@ class Judge:
         self._bundle = bundle
         self._ce = ce
 
-    def apply(
-        self, outcomes: list[Outcome], left: Mapping[int, tuple[int, int]], *, assimilate: bool
-    ) -> None:
-        """`left` has the bytes and the entries of each attempt that left files."""
+    def apply(self, outcomes: list[Outcome], left: Mapping[int, Left], *, assimilate: bool) -> None:
         store, job = self._store, self._job
         by_index = workunits.by_index(store, job, [each.index for each in outcomes])
         pairs = [(by_index[each.index], each) for each in outcomes]
@@ -80,14 +82,17 @@ class Judge:
             else:
                 self._fail(unit, outcome)
             if unit.state != READY:
-                more, unit.entries = left.get(unit.idx, (0, 0))
+                more, unit.entries, files = left.get(unit.idx, (0, 0, 0))
+                if outcome.verdict == records.DONE:
+                    unit.checkpoint = files
                 unit.bundle, size = self._bundle.number, size + more
         jobs.change(store, job, bytes=size)
         workunits.record_attempts(store, job, list(by_index.values()))
         done = [outcome for unit, outcome in pairs if unit.state == DONE]
         failed = [outcome for unit, outcome in pairs if unit.state == FAILED]
         history.count_causes(store, job, failed, failure=True)
-        history.count_causes(store, job, [each for each in done if each.cause], failure=False)
+        warned = [each for each in outcomes if each.verdict == records.DONE and each.cause]
+        history.count_causes(store, job, warned, failure=False)
         if self._bundle.elsewhere:
             history.count_causes(store, job, _retried_faults(pairs), failure=False)
         if assimilate and done:
@@ -117,9 +122,7 @@ class Judge:
                 unit.deep = 1 << 30
 
     def _goes_on(self, unit: Workunit, outcome: Outcome) -> bool:
-        return outcome.wish == records.CONTINUE or (
-            not outcome.wish and unit.wave < self._job.waves
-        )
+        return goes_on(outcome.wish, unit.wave, self._job.waves)
 
     def _succeed(self, unit: Workunit, outcome: Outcome) -> None:
         store, job = self._store, self._job
@@ -136,8 +139,7 @@ class Judge:
         unit.state = _again(job)
         if outcome.verdict == records.SPOILED and not job.stop:
             jobs.change(store, job, unpacked=0)
-            advice = "workunits share their inputs, so one that must change a file should copy it"
-            jobs.stop(store, job, jobs.HELD, f"{outcome.cause}; {advice}")
+            jobs.stop(store, job, jobs.HELD, f"{outcome.cause}; gk-release unpacks it again")
         if outcome.verdict in (records.SPOILED, records.CANCELLED) or self._spend_retry(
             unit, outcome
         ):
@@ -148,8 +150,11 @@ class Judge:
 
     def _spend_retry(self, unit: Workunit, outcome: Outcome) -> bool:
         template = self._plan.template(unit.idx, unit.line)
-        # SIGKILL comes from outside, as when the machine runs out of memory.
-        own_failure = outcome.verdict == records.FAILED and outcome.status != records.KILLED
+        if outcome.exhausted and not template.asks_for_retries:
+            return self._has_more_time_elsewhere(unit, outcome, template.deadline)
+        # SIGKILL comes from outside.
+        is_killed = outcome.exhausted or outcome.status == records.KILLED
+        own_failure = outcome.verdict == records.FAILED and not is_killed
         if own_failure and not template.retry_on_failure:
             return False
         if outcome.verdict == records.SHALLOW and template.shallow_retries >= 0:
@@ -164,6 +169,22 @@ class Judge:
             return True
         outcome.cause += f"; hit job retry count ({allowed})"
         return False
+
+    def _has_more_time_elsewhere(self, unit: Workunit, outcome: Outcome, deadline: int) -> bool:
+        """Whether it met this CE's wall limit for the first time, and another's is higher."""
+
+        def limit_of(ce: registry.CE) -> float:
+            options = json.loads(ce.options)
+            limit = min(options.get("wall_limit") or math.inf, deadline or math.inf)
+            return 0 if options.get("closed") else limit
+
+        here = limit_of(self._ce)
+        earlier = history.attempts(self._store, self._job, unit.idx, unit.idx)
+        return (
+            0 < here <= outcome.seconds
+            and sum((each.ce, each.wave) == (self._ce.name, unit.wave) for each in earlier) == 1
+            and any(limit_of(each) > here for each in registry.every(self._store, registry.CE))
+        )
 
     def _measure(self, outcomes: list[Outcome]) -> None:
         store, job, now = self._store, self._job, time.time()

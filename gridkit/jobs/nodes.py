@@ -183,7 +183,8 @@ def _inherit(node: Node, whole: Attributes, nodes: list[Node], places: dict[str,
 
 def _check_wanted_files(node: Node, nodes: list[Node]) -> None:
     for at, file in node.wants:
-        kept = nodes[at].attributes.texts("OutputSandbox")
+        source = nodes[at].attributes
+        kept = source.texts("OutputSandbox") if "OutputSandbox" in source else ["*"]
         names = [os.path.basename(entry.rstrip("/")) for entry in kept]
         if file not in (*STREAMS, *names) and not any(
             "$" in name or fnmatchcase(file, name) for name in names

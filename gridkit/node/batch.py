@@ -119,6 +119,8 @@ def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     _use_staged_inputs(manifest)
     root = os.path.expandvars(manifest.scratch_root) or None
     manifest.scratch_root = tempfile.mkdtemp(prefix="gridkit-", dir=root)
+    if manifest.cache:  # only its name, since the head node does not know this folder
+        manifest.cache = f"{os.path.dirname(manifest.scratch_root)}/{manifest.cache}"
     try:
         job = Allocation(job_id=os.path.basename(path), start=start - _HEAD_START, wall=wall)
         job.cores, job.memory = int(manifest.variables["GRIDKIT_CPUS"]), megabytes << 20

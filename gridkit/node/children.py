@@ -1,4 +1,4 @@
-"""Running one program at a time in its own process group, and leaving nothing of it behind."""
+"""Running one program at a time in its own process group, and ending all that it has started."""
 
 from __future__ import annotations
 
@@ -8,28 +8,31 @@ import signal
 import time
 
 from gridkit.base.libc import adopt_orphans
-from gridkit.base.processes import end_marked, signal_group
+from gridkit.base.processes import signal_group
 from gridkit.base.waiting import readable
-from gridkit.bundle.folder import MARK
+from gridkit.node.usage import process_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
 TICK = 0.1
 GRACE = 3.0  # seconds from SIGTERM to SIGKILL
 WARNING = signal.SIGURG  # harmless to a program that does not ask for it
 
+_SECONDS_TO_DIE = 30
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 
 
 class Children:
-    """Takes over the process's signals."""
+    """Takes over the process's signals, and adopts every orphan below it, whatever its session."""
 
-    def __init__(self, mark: str) -> None:
+    def __init__(self) -> None:
         self.told_to_stop = False
-        self._mark = mark
+        self.has_survivors = False  # some process could not be ended
+        self.status: int | None = None  # the program's, once it has exited
+        self.helper_statuses: list[int] = []  # of the processes that have ended since
         self._leader = 0
         self._wake, waker = os.pipe()
         os.set_blocking(waker, False)
@@ -42,39 +45,51 @@ class Children:
     def _stop(self, *_: object) -> None:
         self.told_to_stop = True
 
-    def run(
-        self,
-        command: Sequence[str],
-        environment: dict[str, str],
-        streams: Sequence[int],
-        must_end: Callable[[], bool],
-    ) -> int:
-        """The program's exit status. `must_end` is asked at every tick. Raises OSError."""
-        pid = self._leader = _spawn(command, environment, streams)
-        kill_at = None
-        while True:
-            self.pause()
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                break
-            if kill_at is None:
-                if must_end():
-                    signal_group(pid, signal.SIGTERM)
-                    kill_at = time.monotonic() + GRACE
-            elif time.monotonic() > kill_at:
-                signal_group(pid, signal.SIGKILL)
-        signal_group(pid, signal.SIGKILL)
-        while _has_children() and end_marked(MARK, self._mark):
-            self.pause()
-        return os.waitstatus_to_exitcode(status)
+    def start(
+        self, command: Sequence[str], environment: dict[str, str], streams: Sequence[int]
+    ) -> None:
+        """Raises OSError."""
+        self.status, self.helper_statuses = None, []
+        self._leader = _spawn(command, environment, streams)
+
+    def reap(self) -> bool:
+        """Note the processes that have ended. Returns whether any are left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                status = os.waitstatus_to_exitcode(ended[1])
+                if ended[0] == self._leader and self.status is None:
+                    self.status = status
+                elif self.status is not None:
+                    self.helper_statuses.append(status)
+        except ChildProcessError:
+            return False
+        return True
 
     def warn(self) -> None:
         """Tell the running program that its end is near."""
         signal_group(self._leader, WARNING)
 
-    def pause(self) -> None:
-        """Sleep for a tick, or until a signal comes."""
-        if readable([self._wake], TICK):
+    def terminate(self) -> None:
+        """Ask the program's process group to end, and give the program time to."""
+        signal_group(self._leader, signal.SIGTERM)
+        kill_at = time.monotonic() + GRACE
+        while self.reap() and self.status is None and time.monotonic() < kill_at:
+            self.pause()
+
+    def kill_all(self) -> None:
+        give_up_at = time.monotonic() + _SECONDS_TO_DIE
+        while self.reap() and not self.has_survivors:
+            for pid in list(process_tree(os.getpid()))[1:]:
+                try:
+                    os.kill(pid, signal.SIGKILL)
+                except OSError:
+                    pass  # It has ended, or it is another user's.
+            self.pause()
+            self.has_survivors = time.monotonic() > give_up_at
+
+    def pause(self, seconds: float = TICK) -> None:
+        """Sleep for so long, or until a signal comes."""
+        if readable([self._wake], seconds):
             os.read(self._wake, 4096)
 
 
@@ -101,12 +116,3 @@ def first_line(path: str) -> bytes:
             return file.readline(256)
     except OSError:
         return b""
-
-
-def _has_children() -> bool:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True

@@ -17,7 +17,8 @@ from gridkit.base.processes import end_marked
 from gridkit.base.waiting import readable
 from gridkit.bundle.folder import MARK, BundleFolder, encode_report
 from gridkit.bundle.records import Manifest, Report
-from gridkit.node.runner import Runner
+from gridkit.node.runner import Runner, scratch_folder
+from gridkit.node.scratch_space import remove_scratch
 
 RECALL = b"r"  # the end of the input cancels
 
@@ -85,18 +86,23 @@ def run(workspace: str) -> None:
     try:
         Runner(folder, manifest).run()
     finally:
-        remove_tree(workspace)
+        _remove(workspace)
     folder.finish()
 
 
 def clean(workspace: str) -> None:
     """End and remove what a runner has left, or a runner that will not stop."""
     end_marked(MARK, workspace)
+    _remove(workspace)
+
+
+def _remove(workspace: str) -> None:
+    remove_scratch(scratch_folder(BundleFolder(workspace), ""))
     remove_tree(workspace)
 
 
 def _reach_through(manifest: Manifest, opened: str) -> None:
-    """Inputs are still linked, by a path that skips the site's closed folders."""
+    """Point the manifest at the job's files by a path that skips the site's closed folders."""
 
     def moved(path: str) -> str:
         return opened + path.removeprefix(manifest.job_folder)

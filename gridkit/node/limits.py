@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.bundle.records import DEEP, LOST, Task
+from gridkit.bundle.records import DEEP, LOST, OUT_OF_TIME, Task
 from gridkit.node.features.job import Allocation
 from gridkit.node.features.timeleft import FOR_EVER, JOB_SHUTDOWN, WALL, TimeLeft
 from gridkit.node.usage import cpu_seconds_of_tree
@@ -60,12 +60,16 @@ class Limits:
     """One attempt's, counted from now."""
 
     def __init__(self, task: Task, surroundings: Surroundings, job_id: str, cores: int) -> None:
-        self.start = time.time()
-        self._began = time.monotonic()
         self._task = task
         self._around = surroundings
         self._job_id = job_id
         self._cores = cores
+        self.restart()
+
+    def restart(self) -> None:
+        task, surroundings = self._task, self._around
+        self.start = time.time()
+        self._began = time.monotonic()
         self._outer_wall = surroundings.left.ends.get(WALL, FOR_EVER) - int(self.start)
         self._outer_cpu = surroundings.left.cpu_seconds
         self._cpu_before = cpu_seconds_of_tree(os.getpid()) if task.cpu_limit else 0.0
@@ -106,7 +110,7 @@ class Limits:
             if self._cpu_left < 0:
                 return DEEP, f"used up its CPU limit of {task.cpu_limit:g} s"
         if time.time() > self._around.left.ends.get(WALL, FOR_EVER):
-            return LOST, "the batch job's time ran out"
+            return LOST, OUT_OF_TIME
         return None
 
     def is_warning_due(self) -> bool:

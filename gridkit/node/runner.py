@@ -9,18 +9,20 @@ import time
 
 from gridkit.base.bells import ring
 from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
-from gridkit.base.files import has_less_room, remove_tree
+from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import SPOILED, Manifest, Report, Task
 from gridkit.node.attempt import Attempt
 from gridkit.node.children import TICK, Children
+from gridkit.node.disk_watch import DiskWatch
 from gridkit.node.environment import bundle_variables
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import job_values
 from gridkit.node.features.source import machine_location
 from gridkit.node.limits import Limits, Surroundings, seconds_needed
-from gridkit.node.sandbox import BROKER_INFO
+from gridkit.node.scratch_space import BROKER_INFO, ScratchSpace
 from gridkit.node.streams import Captures
+from gridkit.node.usage import memory_kills
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,8 +30,6 @@ if TYPE_CHECKING:
 
     from gridkit.node.proxy.keeper import Keeper
 
-_FULL_BELOW = 64 << 10
-_LOW_BELOW = 1 << 20
 _LEAST_HOLD = 10.0
 _SIGNAL_LAG = 1.0
 
@@ -51,13 +51,17 @@ class Runner:
         self.folder = folder
         self.manifest = manifest
         path = folder.path
-        self.scratch = scratch_folder(self.folder, manifest.scratch_root)
-        self.children = Children(path)
+        self.children = Children()
         self.captures = Captures(path)
         self.cancelled = False
         self.broker_info = f"{path}/{BROKER_INFO}" if manifest.broker_info else ""
+        scratch = scratch_folder(folder, manifest.scratch_root)
+        self.space = ScratchSpace(scratch, manifest, self.broker_info)
+        self.disks = DiskWatch([path, manifest.scratch_root] if manifest.scratch_root else [path])
+        self.started = 0
+        self._memory_kills, self._memory_kills_at = 0, 0.0
         self._surroundings = Surroundings()
-        self._features = FeatureFolder(f"{self.scratch}/features")
+        self._features = FeatureFolder(f"{scratch}/features")
         self._proxies: dict[str, Keeper] = {}
         self.variables = {
             **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
@@ -69,7 +73,6 @@ class Runner:
         if self.broker_info:
             self.variables["GLITE_WMS_RB_BROKERINFO"] = self.broker_info
             self.variables["EDG_WL_RB_BROKERINFO"] = self.broker_info
-        self._disks = [path, manifest.scratch_root] if manifest.scratch_root else [path]
         self._waiting = list(reversed(manifest.tasks))
         self._report = Report(outcomes=[], returned=[])
         self._reports = 0
@@ -78,13 +81,12 @@ class Runner:
         self._give_up_at = time.monotonic() + manifest.patience
 
     def run(self) -> None:
-        started = 0
         self._when_there_is_room(self._write_broker_info)
         self._hold_while_time_is_short()
         while True:
-            if started or self.folder.is_recalled():
+            if self.started or self.folder.is_recalled():
                 self.tick()
-            while self._waiting and self.is_disk_low():
+            while self._waiting and self.disks.is_low():
                 self.children.pause()
                 self.tick()
             expires = self.manifest.expires
@@ -92,20 +94,37 @@ class Runner:
                 self._hand_back()
             if not self._waiting:
                 break
-            task = Task(**{**self.manifest.shared, **self._waiting.pop()})
-            started += 1
-            self.folder.count_start(started)
+            self._run_next()
+        self.space.close(keep_copies=not self.IS_BATCH_JOB)
+        self._when_there_is_room(self._publish)
+
+    def _run_next(self) -> None:
+        task = Task(**{**self.manifest.shared, **self._waiting.pop()})
+        self.started += 1
+        self.folder.count_start(self.started)
+        if time.monotonic() > self._memory_kills_at + TICK:
+            self.count_memory_kills()  # those from before are not this workunit's
+        while True:
             if not os.path.isdir(self._features.path):
                 self._make_scratch()
-            outcome = Attempt(self, task).run()
-            self._report.outcomes.append(outcome)
-            self._longest = max(self._longest, outcome.seconds)
-            # A batch system says that it killed for want of memory only once the job has ended.
-            killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside
-            if outcome.verdict == SPOILED or self.children.told_to_stop or killed:
-                self._hand_back()
-        remove_tree(self.scratch)
-        self._when_there_is_room(self._publish)
+            attempt = Attempt(self, task)
+            outcome = attempt.run()
+            if not attempt.saw_changed_input:
+                break
+            remove_tree(f"{self.folder.results}/{task.index}")  # now it gets a copy of its own
+        self._report.outcomes.append(outcome)
+        self._longest = max(self._longest, outcome.seconds)
+        # A batch system says that it killed for want of memory only once the job has ended.
+        killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside
+        children = self.children
+        if outcome.verdict == SPOILED or killed or children.told_to_stop or children.has_survivors:
+            self._hand_back()
+
+    def count_memory_kills(self) -> int:
+        """The machine's kills for want of memory since the last call."""
+        before, self._memory_kills = self._memory_kills, memory_kills()
+        self._memory_kills_at = time.monotonic()
+        return self._memory_kills - before
 
     def tick(self) -> None:
         """Look for orders and publish what has finished, at most once a tick."""
@@ -146,7 +165,7 @@ class Runner:
         from gridkit.node.proxy.renewal import Request
 
         request = Request(**task.proxy)
-        path = f"{self.scratch}/proxy-{request.servers[0].replace(':', '-')}"
+        path = f"{self.space.path}/proxy-{request.servers[0].replace(':', '-')}"
         return self._proxies.setdefault(path, Keeper(path, request))
 
     def _is_time_short(self) -> bool:
@@ -165,25 +184,9 @@ class Runner:
             self.tick()
         self._give_up_at = time.monotonic() + self.manifest.patience
 
-    def is_disk_full(self) -> bool:
-        return self._has_less_than(_FULL_BELOW)
-
-    def is_disk_low(self) -> bool:
-        return self._has_less_than(_LOW_BELOW)
-
-    def _has_less_than(self, size: int) -> bool:
-        for path in self._disks:
-            try:
-                if has_less_room(path, size):
-                    return True
-            except OSError:
-                continue  # whatever uses the folder next will name the fault
-        return False
-
     def _make_scratch(self) -> None:
         try:
-            if not os.path.isdir(self.scratch):
-                os.mkdir(self.scratch, 0o700)
+            self.space.make()
             self._features = FeatureFolder(self._features.path)
             os.mkdir(self._features.path)
         except OSError:

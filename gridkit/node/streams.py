@@ -6,9 +6,13 @@ import os
 
 from gridkit.base.files import read_end, remove_file
 from gridkit.bundle.records import STREAMS, Task
-from gridkit.node.sandbox import Sandbox
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.node.outputs import Outputs
 
 _TAIL_BYTES = 1000
+_SEARCHED_BYTES = 4 << 20
 _APPEND = os.O_RDWR | os.O_CREAT | os.O_APPEND
 
 
@@ -52,7 +56,7 @@ class Streams:
             elif name != os.devnull:
                 if "/" in name:
                     os.makedirs(os.path.dirname(name), exist_ok=True)
-                remove_file(name)  # it may be a link to a shared input
+                remove_file(name)  # it may be a link to a large input
                 self.descriptors[at] = self._named[name] = os.open(name, _APPEND, 0o666)
                 self._files[stream] = name, self.descriptors[at]
 
@@ -72,14 +76,34 @@ class Streams:
     def end_of_errors(self) -> str:
         return read_end(self.descriptors[2], _TAIL_BYTES).rstrip()
 
-    def keep(self, sandbox: Sandbox) -> None:
+    def mention(self, words: str, *, on_stdout_too: bool = False) -> bool:
+        """Whether the words are in the last few megabytes that were printed."""
+        searched = self.descriptors[1 if on_stdout_too else 2 :]
+        return any(_size(each) and words in read_end(each, _SEARCHED_BYTES) for each in searched)
+
+    def sizes(self) -> list[int]:
+        return [_size(descriptor) for _, descriptor in self._files.values()]
+
+    def inodes(self) -> dict[int, str]:
+        """The name of each stream, by its file's inode."""
+        return {os.fstat(each).st_ino: stream for stream, (_, each) in self._files.items()}
+
+    def copy_to_captures(self) -> None:
+        """Add what is new in the named files to the captures, which outlast the node's scratch."""
+        for stream, (path, descriptor) in self._files.items():
+            if path in self._named:
+                capture = self._captures.descriptor(stream)
+                while more := os.pread(descriptor, 1 << 20, _size(capture)):
+                    os.write(capture, more)
+
+    def keep(self, outputs: Outputs) -> None:
         for stream, (path, descriptor) in self._files.items():
             if path in self._named:
                 # The program may have replaced the file, or removed it.
                 if os.path.isfile(path) and not os.path.islink(path) and os.path.getsize(path):
-                    sandbox.keep_stream(path, stream)
+                    outputs.keep_file(path, stream)
             elif _size(descriptor):
-                sandbox.keep_stream(path, stream)
+                outputs.keep_file(path, stream)
 
     def close(self) -> None:
         self.close_input()

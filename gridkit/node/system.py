@@ -46,3 +46,8 @@ def disk_space(path: str) -> tuple[int, int]:
     """The free and the total bytes of the file system that holds `path`."""
     disk = os.statvfs(path)
     return disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
+
+
+def boot_id() -> str:
+    """A word that differs each time that the machine starts."""
+    return text_of("/proc/sys/kernel/random/boot_id").strip()

@@ -6,6 +6,10 @@ import os
 
 from gridkit.base.files import list_folder
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 _PARENT = 1
 _CPU_TIMES = slice(11, 15)  # its own, and those of the children that it has waited for
 
@@ -21,17 +25,47 @@ def cpu_seconds_of_job(features: str) -> float:
 
 
 def cpu_seconds_of_tree(top: int) -> float:
+    ticks = sum(sum(map(int, _status(pid)[_CPU_TIMES])) for pid in process_tree(top))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def process_tree(top: int) -> Iterator[int]:
+    """A process and its descendants. Parents come first, so that no sum counts a child twice."""
     children_of = _children if os.path.exists("/proc/thread-self/children") else _family().pop
-    ticks, pending = 0, [top]
+    pending = [top]
     while pending:
-        # A parent is read before its children, so that one which ends meanwhile never counts twice.
-        pid = pending.pop()
-        ticks += sum(map(int, _status(pid)[_CPU_TIMES]))
+        yield (pid := pending.pop())
         try:
             pending += children_of(pid)
         except (KeyError, OSError):
             pass
-    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def bytes_written_by_tree(top: int, counter: bytes) -> int:
+    """The sum of a counter in /proc/PID/io, which includes the children that have ended."""
+    return sum(_counter(f"/proc/{pid}/io", counter) for pid in process_tree(top))
+
+
+def memory_limit() -> int:
+    """The bytes of memory that the machine has, or that this process's control groups allow."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in os.fsdecode(_read("/proc/self/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        root, name = ("/memory", "limit_in_bytes") if controllers == "memory" else ("", "max")
+        while group and controllers in ("", "memory"):
+            text = _read(f"/sys/fs/cgroup{root}{group}/memory.{name}").strip()
+            limits += [int(text)] if text.isdigit() else []
+            group = "" if group == "/" else os.path.dirname(group)
+    return min(limits)
+
+
+def memory_kills() -> int:
+    """How many processes the kernel has killed for want of memory, in any control group."""
+    return _counter("/proc/vmstat", b"oom_kill ")
+
+
+def _counter(path: str, name: bytes) -> int:
+    return int(_read(path).partition(b"\n" + name)[2].partition(b"\n")[0] or 0)
 
 
 def starting_environment(pid: int) -> list[bytes]:

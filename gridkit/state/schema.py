@@ -220,3 +220,8 @@ INSERT INTO site VALUES ('id', lower(hex(randomblob(4))));
 INSERT INTO subprojects (name) VALUES ('default');
 INSERT INTO ces (name, backend) VALUES ('local', 'local')
 """
+
+# What turns each format into the next. A new store goes through them too.
+MIGRATIONS = {
+    1: "ALTER TABLE workunits ADD COLUMN checkpoint INTEGER NOT NULL DEFAULT 0",
+}

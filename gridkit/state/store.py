@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     Row = TypeVar("Row", bound=Record)
     T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 
 _BUSY_SECONDS = 60
 _REREAD_SECONDS = 0.2
@@ -54,7 +54,20 @@ class Store:
         if version < 1:
             raise BadInput(f"{self.layout.store}: not a gridkit store; restore it from a backup")
         self.execute("PRAGMA synchronous = FULL")
+        if version < FORMAT:
+            self._migrate()
         self.execute("PRAGMA foreign_keys = ON")
+
+    def _migrate(self) -> None:
+        """Bring the store to today's format, in one transaction."""
+        from gridkit.state.schema import MIGRATIONS
+
+        with self:
+            # Another command may have done it while this one waited.
+            for version in range(self.value("PRAGMA user_version"), FORMAT):
+                for statement in MIGRATIONS[version].split(";"):
+                    self.execute(statement)
+                self.execute(f"PRAGMA user_version = {version + 1}")
 
     def _connect(self, path: str) -> sqlite3.Connection:
         try:
@@ -78,7 +91,8 @@ class Store:
             with self:
                 for statement in SCHEMA.split(";"):
                     self.execute(statement)
-                self.execute(f"PRAGMA user_version = {FORMAT}")
+                self.execute("PRAGMA user_version = 1")
+                self._migrate()
             self.execute("PRAGMA journal_mode = WAL")
             self.close()
             os.rename(draft, layout.store)

@@ -29,7 +29,16 @@ COUNTERS = ("done", "ready", "sent", "failed", "cancelled", "due", "blocked", "p
 
 # The index leaves out what is done, so that it stays small.
 _IN_STATE = "INDEXED BY workunits_undone WHERE job = ? AND state = ? AND state != 0"
-_CHANGED_BY_ATTEMPTS = ("state", "wave", "attempts", "deep", "shallow", "bundle", "entries")
+_CHANGED_BY_ATTEMPTS = (
+    "state",
+    "wave",
+    "attempts",
+    "deep",
+    "shallow",
+    "bundle",
+    "entries",
+    "checkpoint",
+)
 _CHANGING = attrgetter(*_CHANGED_BY_ATTEMPTS)
 
 
@@ -43,6 +52,7 @@ class Workunit(Record):
     shallow: int
     bundle: int | None  # the bundle of its last attempt that counted
     entries: int  # the files and folders that it left, at the top of its results
+    checkpoint: int  # the files and folders, at any depth, that its last good wave left
 
 
 def add(store: Store, job: JobRow, lines: Sequence[str], state: int = READY) -> None:

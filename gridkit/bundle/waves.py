@@ -1,0 +1,52 @@
+"""What one wave hands to the next, beside its files."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from gridkit.base.files import read_file
+from gridkit.base.record import Record
+from gridkit.bundle.records import CONTINUE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+HANDOVER = ".gridkit-wave"  # a file among a checkpoint's
+
+
+class Handover(Record):
+    paths: Mapping[str, str] = {}  # where each kept file was, by its name, unless at the top
+    parts: Sequence[str] = ()  # the kept files that are named after their wave
+    deleted: Sequence[str] = ()  # the job's inputs that the waves so far have removed
+
+
+def goes_on(wish: str, wave: int, planned: int) -> bool:
+    """Whether another wave follows one that has succeeded."""
+    return wish == CONTINUE or (not wish and wave < planned)
+
+
+def read_handover(checkpoint: str) -> Handover:
+    """Raises ValueError if it is damaged, or names a path outside a workunit's folder."""
+    try:
+        found = Handover(**json.loads(read_file(f"{checkpoint}/{HANDOVER}") or "{}"))
+        handover = Handover(
+            paths=dict(found.paths), parts=list(found.parts), deleted=list(found.deleted)
+        )
+        paths = [*handover.paths.values(), *handover.parts, *handover.deleted]
+        is_sound = all(map(_is_inside, paths)) and not any("/" in each for each in handover.parts)
+    except (TypeError, AttributeError, RecursionError, IsADirectoryError):
+        is_sound = False
+    if not is_sound:
+        raise ValueError(f"{HANDOVER} is damaged")
+    return handover
+
+
+def _is_inside(path: str) -> bool:
+    return "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
+
+
+def write_handover(path: str, handover: Handover) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), "wb") as file:
+        file.write(json.dumps(vars(handover)).encode())
