@@ -171,11 +171,10 @@ def test_jobs_in_bundles(site, tmp_path, runners):
         wait_until(site.is_idle)
     site.installation.upgrade()
     if runners == "at work":
-        # Today's dispatcher hands today's bundles to the released starter.
-        site.submit(
-            shell_job('echo "$1" > out', f'{TWO} OutputSandbox = "out";', "new"),
-            for_both("out", "N\n"),
-        )
+        # A new job gets today's rules, though the released starter is the one that is there.
+        write("notes", "shared\n")
+        jdl = shell_job('echo "$1" >> notes', f'{TWO} InputSandbox = {{"new.sh", "notes"}};', "new")
+        site.submit(jdl, for_both("notes", "shared\nN\n"))
         site.one_pass()
         assert not site.is_idle()
     Path("go").touch()
