@@ -338,17 +338,33 @@ def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
     assert "was preempted" in bed.record(job)["warnings"][0]["cause"]
 
 
-def test_a_memory_kill_under_a_shell_is_named_and_retried(gk):
+@pytest.mark.parametrize("asks", ["", "RetryCount = 1;"])
+def test_a_memory_kill_under_a_shell_is_named_and_retried_only_if_asked(gk, asks):
     bed = StandInBed()
     bed.add("ce")
     body = f"""
         mkdir {bed.folder}/once 2>/dev/null || exit 0
         echo "Detected 1 oom-kill event(s)" >> $(ls {bed.shared}/*/logs/*)
-        sh -c 'kill -9 $$'; exit $?"""
-    job = bed.submit(body)
-    bed.drain()
-    status = bed.status(job)
-    assert status["state"] == "done" and "out of memory" in status["warnings"][0]["cause"]
+        echo so far; sh -c 'kill -9 $$'; exit $?"""
+    job = bed.submit(body, asks)
+    bed.drain(status=0 if asks else 1)
+    assert "out of memory" in bed.status(job)["warnings" if asks else "failures"][0]["cause"]
+    assert bed.output(job).get("0/stdout") == (None if asks else "so far\n")
+
+
+@pytest.mark.parametrize("stream", ["", 'StdOutput = "log";'])
+def test_what_was_printed_outlives_a_memory_kill_of_the_whole_batch_job(gk, stream):
+    bed = StandInBed()
+    bed.add("ce")
+    job = bed.submit(f"echo x >> {bed.folder}/ran; echo so far; exec sleep 600", stream)
+    bed.passes_until(
+        lambda: any(each.read_text() for each in bed.shared.glob("*/bundles/*/stdout"))
+    )
+    (batch_job,) = bed.slurm.jobs()
+    bed.slurm.end(batch_job, "OUT_OF_MEMORY")
+    bed.drain(status=1)
+    assert "out of memory" in bed.status(job)["failures"][0]["cause"]
+    assert (bed.output(job), lines_in("ran")) == ({"0/stdout": "so far\n"}, ["x"])
 
 
 def test_a_lost_answer_or_ledger_does_not_lose_or_double_a_job(stepped):
@@ -444,7 +460,7 @@ class Node:
         self.runner, self.bundle = stage.runner(), SharedFolder(f"{stage.bundles}/1")
         tasks = [{"index": at, "command": command} for at, command in enumerate(commands)]
         manifest = Manifest(shared={}, tasks=tasks, variables={"GRIDKIT_CPUS": "1"}, patience=60)
-        vars(manifest).update(input_folder="/none", input_stamp=0, **fields)
+        vars(manifest).update(input_folder="/none", **fields)
         self.bundle.create(manifest)
 
     def start(self, seconds_left=600):

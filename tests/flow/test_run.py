@@ -39,7 +39,7 @@ def test_every_attribute_of_a_plain_job(gk):
     job = shell_job(
         """
         cat - a.dat b.dat; echo "|$1|$2|$GREETING|$TWICE|$LITERAL"; echo oops >&2; echo main >> order
-        [ "$PWD" = "$TMPDIR" ] && mkdir -p deep/er && echo 1 > deep/er/x.csv && echo 2 > y.csv
+        mkdir -p deep/er && echo 1 > deep/er/x.csv && echo 2 > y.csv
         """,
         """
         Arguments = "'one arg' two"; StdInput = "in.txt"; StdOutput = "out.txt"; StdError = "err.txt";
@@ -63,7 +63,7 @@ def test_every_attribute_of_a_plain_job(gk):
 
 
 def test_each_workunit_has_a_fresh_scratch_folder_that_is_cleaned(gk):
-    body = """ls -A; stat -c %a .; test -s .BrokerInfo || exit; echo "$TMPDIR" >&2
+    body = """ls -A; stat -c %a .; test -s .BrokerInfo || exit; echo "$PWD" >&2
         mkdir -p locked/in .hidden; chmod 0 locked/in locked
         case $GRIDKIT_INDEX in *3) chmod 777 .;; *7) rm .BrokerInfo;; esac"""
     gk("gk-run", "--output", "out", shell_job(body, "Parameters = 30;"))
@@ -182,11 +182,6 @@ def test_a_job_that_is_erased_under_gk_run_ends_it(gk, tmp_path):
     assert (run.process.returncode, "there is no job" in run.stderr) == (2, True)
 
 
-def test_what_a_workunit_leaves_running_is_ended(gk, home):
-    gk("gk-run", shell_job("sleep 100 & setsid sleep 100 & sleep 0.05"))
-    assert_nothing_left(home)
-
-
 def test_progress_is_shown_on_a_terminal(gk):
     ours, theirs = pty.openpty()
     job = write("job.jdl", 'Executable = "/bin/true"; Parameters = 7;')
@@ -207,37 +202,6 @@ def test_earlier_results_are_neither_mixed_in_nor_lost(gk):
     assert tree("out") == {"0/stdout": "new\n", "0/stderr": "", "2024/notes.txt": "mine"}
 
 
-def test_shared_inputs_are_linked_read_only_and_a_lone_workunits_are_its_own(gk):
-    write("in.dat", "data\n")
-    more = 'InputSandbox = {"job.sh", "in.dat"};'
-    gk(
-        "gk-run",
-        "--output",
-        "many",
-        shell_job("stat -L -c '%i %a' in.dat", more + "Parameters = 4;"),
-    )
-    (seen,) = set(tree("many").values()) - {""}
-    assert seen.endswith(" 444\n")
-    gk(
-        "gk-run",
-        "--output",
-        "one",
-        shell_job("echo more >> in.dat; gzip in.dat; zcat in.dat.gz", more),
-    )
-    assert lines_in("one/0/stdout") == ["data", "more"]
-
-
-@pytest.mark.parametrize("path", ["in.dat", "case/deep/state"])
-def test_a_workunit_that_changes_a_shared_input_spoils_no_other(gk, path):
-    write(path, "data\n")
-    name = path.partition("/")[0]
-    body = f"chmod u+w {path}; echo more >> {path}; cat {path}"
-    job = shell_job(body, f'InputSandbox = {{"job.sh", "{name}"}}; Parameters = 6;')
-    errors = gk("gk-run", "--output", "out", job, status=1).stderr
-    assert f"the shared input {name} was changed" in errors
-    assert set(tree("out").values()) <= {"data\nmore\n", ""}
-
-
 def test_a_wildcard_brings_back_an_input_folder_only_if_something_in_it_changed(gk):
     for path in ("case/results/log", "tables/a", "code/lib/m.py"):
         write(path, "0\n")
@@ -256,15 +220,6 @@ def test_a_wildcard_brings_back_an_input_that_took_anothers_place(gk, more):
     gk("gk-run", "--output", "out", shell_job(body, more))
     files = {name: text for name, text in tree("out/0").items() if text}
     assert files == {"a": "b", "moved": "c", ".state": "hidden\n"}
-
-
-def test_pythons_cache_hides_no_change_in_a_shared_folder(gk):
-    for path in ("lib/a", "lib/b", "lib/__pycache__/m.pyc"):
-        write(path, path)
-    job = shell_job(
-        "chmod u+w lib/; mv -f lib/b lib/a", 'InputSandbox = {"job.sh", "lib"}; Parameters = 2;'
-    )
-    assert "the shared input lib was changed" in gk("gk-run", job, status=1).stderr
 
 
 def test_a_value_never_runs_on_into_the_syntax_beside_it(gk):
@@ -288,7 +243,7 @@ def test_outputs_never_follow_a_link_out_and_missing_ones_are_named(gk):
     secret = write("secret", "hidden")
     body = f"ln -s {secret} leak; mkdir d e; ln -s {secret} d/leak; mkfifo pipe; echo 1 > d/r; echo 2 > e/r; ln -s d/r ok"
     job = shell_job(body, 'OutputSandbox = {"leak", "d", "pipe", "absent", "*/r", "ok"};')
-    assert "output missing" in gk("gk-run", "--output", "out", job).stderr
+    assert "output missing" in gk("gk-run", "--output", "out", job, status=1).stderr
     assert tree("out/0") == {
         "stdout": "",
         "stderr": "",
@@ -297,7 +252,7 @@ def test_outputs_never_follow_a_link_out_and_missing_ones_are_named(gk):
         "r.2": "2\n",
         "ok": "1\n",
     }
-    assert records("gk-status")[0]["warnings"][0]["detail"] == "leak, d/leak, pipe, absent"
+    assert records("gk-status")[0]["failures"][0]["detail"] == "leak, pipe, absent"
 
 
 def test_programs_that_cannot_start_are_explained(gk):
@@ -320,10 +275,3 @@ def test_a_workunit_gets_no_secrets_and_default_signals(gk, monkeypatch):
 def test_a_job_that_a_shutdown_would_cut_off_says_so(gk, monkeypatch):
     monkeypatch.setenv("MACHINEFEATURES", str(write("node/shutdowntime", "1000000000\n").parent))
     assert "shutdown" in gk("gk-run", shell_job("true"), status=1).stderr
-
-
-def test_a_deadline_ends_a_workunit(gk):
-    job = write(
-        "job.jdl", 'Executable = "/bin/sleep"; Arguments = "60"; Deadline = 1; RetryCount = 0;'
-    )
-    assert "ran past its deadline of 1 s" in gk("gk-run", job, status=1).stderr

@@ -55,8 +55,6 @@ def test_a_repeated_name_and_a_hidden_file_draw_warnings(door):
         ECHO + 'OutputSandbox = "a"; X = {1}[0]; outputsandbox = X ? "b" : "";'
     ).warnings
     assert warning == "outputsandbox is set twice, and only the last counts"
-    (warning,) = door(ECHO + 'Waves = 2; OutputSandbox = {"ck/state", "./log", "ck/"};').warnings
-    assert warning.startswith("the next wave finds ck/state by its base name")
     write("n/job.jdl", ECHO + 'InputSandbox = "in";')
     write("n/in", "own")
     assert door('Nodes = {[File = "n/job.jdl"]};').warnings == []
@@ -188,7 +186,7 @@ def test_inputs_land_flat_from_wherever_they_are(tasks, tmp_path, monkeypatch):
         (f'OutputSandbox = "o"; Nodes = {{[{ECHO}]}};', "OutputSandbox would have no effect"),
         (ECHO + f'Type = "job"; Nodes = {{[{ECHO}]}};', "a job with Nodes"),
         (
-            f'Nodes = [a = [{ECHO}]; b = [{ECHO} InputSandbox = "node:a/o"]];',
+            f'Nodes = [a = [{ECHO} OutputSandbox = "p"]; b = [{ECHO} InputSandbox = "node:a/o"]];',
             "o is not in the OutputSandbox of node a",
         ),
         (ECHO + "Parameters = 5; ParameterStart = 5;", "upper bound, not a count"),

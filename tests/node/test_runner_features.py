@@ -24,7 +24,7 @@ def start_runner(tmp_path, *scripts, expected=0, **shared):
     bundle = BundleFolder(str(tmp_path / "bundle"))
     tasks = [{"index": at, "command": ["/bin/sh", "-c", text]} for at, text in enumerate(scripts)]
     manifest = Manifest(shared=shared, tasks=tasks, variables={"GRIDKIT_JOB_ID": "j"}, patience=60)
-    manifest.input_folder, manifest.input_stamp, manifest.expected_seconds = "/", 0, expected
+    manifest.input_folder, manifest.expected_seconds = "/", expected
     bundle.create(manifest)
     command = [sys.executable, "-m", "gridkit.node.runner", os.path.relpath(bundle.path, ROOT)]
     return bundle, subprocess.Popen(command, cwd=ROOT)

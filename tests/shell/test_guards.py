@@ -50,7 +50,7 @@ def test_a_scripts_lines_stay_inside_the_job_too(site):
 def test_paths_too_long_for_the_system_stop_nothing(site):
     deep = ("d" * 200 + "/") * 20 + "e" * 60 + "/x"
     job = send_job(f'Executable = "echo"; StdOutput = "{deep}"; OutputSandbox = "*";')
-    assert "output missing" in drain().stderr
+    assert "output left out" in drain().stderr
     ask("ana", f"output {job}")
     ask("ana", f"erase {job}")
 
