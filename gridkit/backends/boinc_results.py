@@ -57,6 +57,8 @@ def take_endings(bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]
                 outcome.wish = wish
         given = list(map(os.path.basename, (*task.inputs, *task.carried)))
         judge_outputs(task, outcome, missing, [at for at in missing if _had(task, at, given)])
+        if task.keeps_changes and not outcome.cause and kept.keys() <= set(STREAMS):
+            outcome.cause = "BOINC returns only the files that OutputSandbox or the app names"
         remove_tree(results)
         if kept:
             os.mkdir(results)

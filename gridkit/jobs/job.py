@@ -72,11 +72,6 @@ class Job(Record):
     def needs_unpacking(self) -> bool:
         return self.has_files or self.source in (ROWS, SCRIPT)
 
-    @property
-    def input_stamp(self) -> int:
-        """The modification time that its unpacked inputs are given, so that a change shows."""
-        return int(self.submitted) - 2
-
 
 def new_job(**chosen: object) -> Job:
     """What is known of a job before its file is read. A choice of None is no choice."""

@@ -76,6 +76,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "retry_on_failure": ("RetryOnFailure", _flag),
     "max_failure_percent": ("MaxFailurePercent", _number),
     "max_running": ("MaxRunning", _number),
+    "getenv": ("GetEnv", _list),
     "notify": ("Notify", _list),
 }
 

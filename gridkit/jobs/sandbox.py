@@ -28,6 +28,7 @@ class Sandbox:
         self.sources: dict[str, str] = {}
         self.shared: set[str] = set()
         self.bases: set[str | None] = set()  # where files were found; None for those sent
+        self.programs: set[str] = set()
         self.program_patterns: set[str] = set()
         self.located: dict[str, str] = {}  # as `sources`, for the files that the door itself reads
         self._unclaimed: dict[str, None] = {}
@@ -167,7 +168,8 @@ class Sandbox:
                     yield stored, source, stat.S_IFDIR | 0o555 | writable, found
                 else:
                     name = os.path.basename(stored)
-                    runs = found.st_mode & 0o100 or any(
+                    runs = found.st_mode & 0o100 or name in self.programs
+                    runs = runs or any(
                         fnmatchcase(name, pattern) for pattern in self.program_patterns
                     )
                     yield stored, source, (0o555 if runs else 0o444) | writable, found

@@ -195,8 +195,10 @@ class Staging:
         for role, (written, _) in template.programs.items():
             program = placeholders.fill(written, values)
             if is_input(program) and (job.own_executables or program not in self._apps):
-                wild = placeholders.fill(escape_wildcards(written), "*" * len(values))
-                self._sandbox.program_patterns.add(wild)
+                self._sandbox.programs.add(program)
+                if job.script:  # its workunits are not known yet
+                    wild = placeholders.fill(escape_wildcards(written), "*" * len(values))
+                    self._sandbox.program_patterns.add(wild)
                 if program in landed:
                     source = self._sandbox.sources.get(inputs.stored_path(landed[program]))
                 else:

@@ -59,7 +59,7 @@ class Attempt:
         self._interruption: _Ended | None = None
         self._warning = "", ""
         self._unfinished: set[int] = set()  # the inodes that helpers were ended in the middle of
-        self._disk_was_full = self._is_marked = False
+        self._disk_was_full = self._is_marked = self._has_printed = False
         self._fault = records.SHALLOW
 
     def run(self) -> Outcome:
@@ -106,6 +106,7 @@ class Attempt:
             except _Ended as ended:
                 self._fail(ended)
             self._check_large_inputs()
+            self._has_printed = any(self._streams.sizes())
             self._check_disks()
             self._keep_results()
         finally:
@@ -264,8 +265,8 @@ class Attempt:
     def _check_disks(self) -> None:
         """A full disk that the runner has not seen may still show in what was printed."""
         disks, mention = self._runner.disks, self._streams.mention
-        self._disk_was_full |= disks.was_full or mention(OVER_QUOTA)
-        if mention(NO_SPACE, on_stdout_too=disks.was_tight):
+        self._disk_was_full |= disks.was_full or (self._has_printed and mention(OVER_QUOTA))
+        if self._has_printed and mention(NO_SPACE, on_stdout_too=disks.was_tight):
             self._disk_was_full |= disks.was_tight or self._outcome.verdict != records.DONE
             self._warning = "it has reported a full disk, though its own had room", NO_SPACE
 
@@ -276,6 +277,10 @@ class Attempt:
         for wish in records.WISHES if task.in_waves else ():
             if os.path.lexists(f".{wish}"):
                 outcome.wish = wish
+        changes = self._space.changes()
+        made = changes.added or changes.modified or self._has_printed or self._unfinished
+        if not (made or self._entries or self._wave):
+            return
         outputs = Outputs(self._space, self._results, self._unfinished)
         own_streams = streams.named_as_streams()
         if task.keeps_changes:

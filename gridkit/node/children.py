@@ -10,6 +10,7 @@ import time
 from gridkit.base.libc import adopt_orphans
 from gridkit.base.processes import signal_group
 from gridkit.base.waiting import readable
+from gridkit.node.shell import script_shell
 from gridkit.node.usage import process_tree
 
 TYPE_CHECKING = False
@@ -107,7 +108,7 @@ def _spawn(command: Sequence[str], environment: dict[str, str], streams: Sequenc
         if error.errno != errno.ENOEXEC or b"\0" in first_line(command[0]):
             raise
         # A script with no #! line, which a shell would run.
-        return _spawn(["/bin/sh", *command], environment, streams)
+        return _spawn([script_shell(environment), *command], environment, streams)
 
 
 def first_line(path: str) -> bytes:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import math
 import os
+import time
 
 from gridkit.base.libc import is_in_memory
 from gridkit.node.children import TICK
@@ -34,6 +35,7 @@ class DiskWatch:
         self._counter = b"wchar:" if any(map(is_in_memory, folders)) else b"write_bytes:"
         self._free = math.inf
         self._written = 0
+        self._looked = 0.0
 
     @property
     def pause(self) -> float:
@@ -42,7 +44,8 @@ class DiskWatch:
 
     def is_low(self) -> bool:
         """Whether no workunit should start."""
-        self._free = self._least_free()
+        if not _TIGHT_BELOW < self._free < math.inf or time.monotonic() > self._looked + TICK:
+            self._free = self._least_free()
         return self._free < _LOW_BELOW
 
     def begin(self) -> None:
@@ -64,14 +67,13 @@ class DiskWatch:
         self.was_tight = True
 
     def _least_free(self) -> float:
-        least = math.inf
+        least, self._looked = math.inf, time.monotonic()
         for folder in self._folders:
             try:
                 disk = os.statvfs(folder)
             except OSError:
                 continue  # whatever uses the folder next will name the fault
             if disk.f_blocks:  # some network file systems report no sizes at all
-                least = min(least, disk.f_bavail * disk.f_frsize)
-            if disk.f_files:
-                least = min(least, disk.f_favail * _BYTES_AN_INODE)
+                inodes = disk.f_favail * _BYTES_AN_INODE if disk.f_files else least
+                least = min(least, disk.f_bavail * disk.f_frsize, inodes)
         return least

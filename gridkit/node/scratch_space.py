@@ -6,6 +6,7 @@ import json
 import math
 import os
 import stat
+import time
 
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.libc import is_in_memory
@@ -23,12 +24,13 @@ BROKER_INFO = ".BrokerInfo"
 
 _PRIVATE_FOLDER = stat.S_IFDIR | 0o700
 _LONGEST_TMPDIR = 40  # a socket's path has 107 bytes at most, and programs add to this one
+_SET_BACK = 600
 _SHORT_NAMES = "/tmp/gk-"
 _SHORT_NAME = "short-name"  # a link to the link, by which a dead runner's is found
 
 
 class ScratchSpace:
-    """Between `enter` and `leave`, the workunit's folder is the current directory."""
+    """The workunit's folder is the current directory from the first `enter` until `close`."""
 
     def __init__(self, path: str, manifest: Manifest, broker_info: str) -> None:
         self.path = path
@@ -39,7 +41,8 @@ class ScratchSpace:
         self._manifest = manifest
         self._broker_info = broker_info
         self._short_name = ""
-        self._in_memory = False
+        self._unused_temporary = 0, 0  # its mode and time
+        self._in_memory = self._has_broker_info = False
         self._given_large: set[str] = set()
         self._entered: os.stat_result | None = None
         self._changes: Changes | None = None
@@ -61,16 +64,17 @@ class ScratchSpace:
         """Make `folder` hold just these inputs, given as sources by name."""
         self._entered = self._changes = None
         self._empty_temporary()
-        if self.folder:
-            os.chdir(self.folder)
-        else:
+        if not self.folder:
             self._start_folder(f"{self.path}/next")
-        if self._broker_info and BROKER_INFO not in inputs and not os.path.lexists(BROKER_INFO):
-            os.symlink(self._broker_info, BROKER_INFO)
         self.large.take_changed()
-        self.inputs.drop_links(self.large.changed)
+        if self.large.changed:
+            self.inputs.drop_links(self.large.changed)
+        if self._has_broker_info and BROKER_INFO in inputs:
+            os.unlink(BROKER_INFO)
         self.inputs.provide(inputs)
         self._given_large = self.inputs.linked_sources()
+        if self._broker_info and not self._has_broker_info and BROKER_INFO not in inputs:
+            os.symlink(self._broker_info, BROKER_INFO)
         # This comes last, so that the folder's ctime tells the file system's time at the start.
         os.rename(self.folder, folder)
         self.folder = folder
@@ -91,7 +95,10 @@ class ScratchSpace:
     def _survey(self, trusted_before: float) -> Changes:
         changes = self.inputs.survey(trusted_before)
         self.inputs.forget(changes)
-        if BROKER_INFO in changes.added and _target_of(BROKER_INFO) == self._broker_info:
+        self._has_broker_info = (
+            BROKER_INFO in changes.added and _target_of(BROKER_INFO) == self._broker_info
+        )
+        if self._has_broker_info:
             changes.added.remove(BROKER_INFO)
         return changes
 
@@ -99,14 +106,12 @@ class ScratchSpace:
         """Remove all that the workunit has made or changed."""
         try:
             found = os.lstat(self.folder)
-            is_ours = self._entered and os.path.samestat(found, self._entered)
+            is_ours = self._entered and found.st_ino == self._entered.st_ino
             if is_ours and found.st_mode == _PRIVATE_FOLDER:
                 _remove_changes(self.changes())
                 return
         except OSError:
             pass
-        finally:
-            os.chdir("/")
         self._discard_folder()
 
     def close(self, *, keep_copies: bool) -> None:
@@ -116,7 +121,7 @@ class ScratchSpace:
                 self._store_copies()
             except OSError:
                 pass  # The next runner makes its own.
-            os.chdir("/")
+        os.chdir("/")
         if self._short_name:
             remove_file(self._short_name)
         remove_tree(self.path)
@@ -125,20 +130,25 @@ class ScratchSpace:
             self.large.remove_unused()
 
     def _discard_folder(self) -> None:
+        os.chdir("/")
         if self.folder:
             remove_tree(self.folder)
-        self.folder, self.inputs = "", InputCopies(self.large)
+        self.folder, self.inputs, self._has_broker_info = "", InputCopies(self.large), False
 
     def _empty_temporary(self) -> None:
         try:
-            is_private = os.lstat(self.temporary).st_mode == _PRIVATE_FOLDER
-            if is_private and not os.listdir(self.temporary):
+            found = os.lstat(self.temporary)
+            if (found.st_mode, found.st_mtime_ns) == self._unused_temporary:
                 return
             remove_tree(self.temporary)
         except FileNotFoundError:
             if self._short_name and not os.path.lexists(self._short_name):
                 os.symlink(self.path, self._short_name)
         os.mkdir(self.temporary, 0o700)
+        # Set back, so that a use within the same tick of the clock shows too.
+        os.utime(self.temporary, (time.time() - _SET_BACK,) * 2)
+        found = os.lstat(self.temporary)
+        self._unused_temporary = found.st_mode, found.st_mtime_ns
 
     def _start_folder(self, path: str) -> None:
         remove_tree(path)
@@ -148,7 +158,6 @@ class ScratchSpace:
             os.chdir(path)
 
     def _store_copies(self) -> None:
-        os.chdir(self.folder)
         self.inputs.drop_links()
         if self.inputs.is_worth_keeping():
             cache = self._manifest.cache

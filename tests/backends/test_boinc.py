@@ -120,6 +120,7 @@ def test_a_job_runs_from_the_command_line_under_a_daemon(app):
         write(name, f"{text}\n")
     jdl = """Subproject = "lab"; Executable = "app"; Arguments = "_PARAM_ --x=1,2"; Parameters = 2;
         InputSandbox = {"shared.txt", "own _PARAM_"}; OutputSandbox = {"sum", "log", "none"};
+        AllowMissingOutputs = true;
         StdOutput = "log";"""
     job = run_command("gk-submit", write("job.jdl", jdl)).stdout.strip()
     with Background("gk-dispatch", "--drain") as dispatcher:

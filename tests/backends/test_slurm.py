@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from backends.bed_slurm import StandInBed
-from sites import install, script, submit, write
+from sites import lines_in, install, script, submit, write
 from support import ROOT, wait_until
 
 from gridkit.backends import slurm_agent
@@ -361,7 +361,7 @@ def test_what_was_printed_outlives_a_memory_kill_of_the_whole_batch_job(gk, stre
         lambda: any(each.read_text() for each in bed.shared.glob("*/bundles/*/stdout"))
     )
     (batch_job,) = bed.slurm.jobs()
-    bed.slurm.end(batch_job, "OUT_OF_MEMORY")
+    bed.slurm.end(batch_job, "OUT_OF_MEMORY", signal.SIGKILL)
     bed.drain(status=1)
     assert "out of memory" in bed.status(job)["failures"][0]["cause"]
     assert (bed.output(job), lines_in("ran")) == ({"0/stdout": "so far\n"}, ["x"])
