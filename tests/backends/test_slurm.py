@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from backends.bed_slurm import StandInBed
-from sites import lines_in, install, script, submit, write
+from sites import install, lines_in, script, submit, write
 from support import ROOT, wait_until
 
 from gridkit.backends import slurm_agent

@@ -258,7 +258,7 @@ def test_outputs_never_follow_a_link_out_and_missing_ones_are_named(gk):
 def test_programs_that_cannot_start_are_explained(gk):
     Path("dos.sh").write_bytes(b"#!/bin/sh\r\necho hi\r\n")
     job = write("job.jdl", 'Executable = "dos.sh"; ShallowRetryCount = 0;')
-    assert "Windows line ends" in gk("gk-run", job, "dos.sh", status=1).stderr
+    assert "Windows line ends" in gk("gk-run", job, "dos.sh", status=2).stderr
     write("bare.sh", "echo no first line\n")
     gk("gk-run", "--output", "out", write("job.jdl", 'Executable = "bare.sh";'), "bare.sh")
     assert lines_in("out/0/stdout") == ["no first line"]

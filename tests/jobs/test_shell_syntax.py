@@ -71,7 +71,7 @@ def test_the_result_is_bashs(arguments):
     [
         ("%d x | cat", 1),
         ("%d x | cat && true", 1),
-        ("%d x | yes | head -1", 1),
+        ("%d x > /dev/null | yes | head -1", 1),
         ("%d x | cat || exit 5", 5),
         ("a | sh -c 'exit 3' | cat", 3),
         ("a | sh -c 'kill -KILL $$' | cat", 137),
