@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 
 SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk powercut packages boinc)
 # One pytest for each part, the longest first. "rest" has all that the others leave.
-TEST_FOLDERS = tests/campaigns tests/flow tests/node tests/client tests/shell
+TEST_FOLDERS = tests/flow tests/backends tests/node tests/cli tests/client tests/shell
 TEST_PARTS = $(addprefix part-,rest $(TEST_FOLDERS))
 
 .PHONY: test $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean

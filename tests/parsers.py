@@ -11,7 +11,7 @@ from unittest import mock
 
 from support import ROOT
 
-from gridkit.cli import full_parser, running
+from gridkit.cli import entry, full_parser
 
 COMMANDS = sorted(path.name for path in (ROOT / "bin").iterdir() if path.is_file())
 
@@ -27,7 +27,7 @@ def _hand_over(parser):
 def main_of(name):
     mains = []
     with (
-        mock.patch.object(running, "run", mains.append),
+        mock.patch.object(entry, "run", mains.append),
         mock.patch.object(sys, "path", list(sys.path)),
     ):
         runpy.run_path(str(ROOT / "bin" / name))

@@ -13,13 +13,13 @@ from parsers import COMMANDS, options_of, parsers
 from sites import script
 from support import ROOT
 
-from gridkit.backends import backend_class, kinds
+from gridkit.backends.registry import KINDS, backend_class
 from gridkit.flow import configuration
-from gridkit.jobs import jobfile
+from gridkit.jobs.reading import jobfile
 from gridkit.node import settings as node_settings
 from gridkit.node import validation
 from gridkit.node.proxy import settings as proxy_settings
-from gridkit.shell.verbs import VERBS
+from gridkit.shell.verbs.table import VERBS
 
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("man/*"))}
 SETTINGS = {
@@ -72,7 +72,7 @@ def is_a_back_ends(command, verbs, option):
         return False
     return any(
         option in options_in(PAGES.get(f"gridkit-{kind}.7", ""))
-        for kind in kinds()
+        for kind in KINDS
         if option[2:].replace("-", "_")
         in {each.name.replace("-", "_") for each in backend_class(kind).OPTIONS}
     )

@@ -54,7 +54,10 @@ def cli_packages() -> dict[str, set[str]]:
         text = source.read_text(encoding="utf-8")
         for name in re.findall(r"from gridkit\.(cli\.[\w.]+) import", text):
             module = name.replace(".", "/")
-            for part in (module, f"{module}/__init__", f"{os.path.dirname(module)}/__init__"):
+            above = (
+                f"{each}/__init__" for each in (Path(module), *list(Path(module).parents)[:-2])
+            )
+            for part in (module, *above):
                 path = SOURCE / f"gridkit/{part}.py"
                 if path.exists() and package not in users.setdefault(part, set()):
                     users[part].add(package)

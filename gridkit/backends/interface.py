@@ -41,7 +41,7 @@ class Option(Record):
     repeated: bool = False  # its value is a list, of one item each time that it is given
 
 
-class Place(Record):
+class BackendPaths(Record):
     """Where a back end stands in its site."""
 
     name: str  # the CE's
@@ -100,15 +100,15 @@ class Backend(ABC):
     READS_TASKS = False  # `refusal` is asked about each workunit, with the fields of its Task
     COUNTS_WHEN_POLLED = False  # only `poll` learns what has started, which the feeder must know
 
-    def __init__(self, place: Place, options: Mapping[str, Any]) -> None:
-        self.place = place
+    def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
+        self.paths = paths
         self.options = options
 
     @classmethod
-    def set_up(cls, place: Place, options: dict[str, Any]) -> None:
+    def set_up(cls, paths: BackendPaths, options: dict[str, Any]) -> None:
         """Check a new or changed CE, or raise BadInput. What it adds to `options` is kept.
 
-        A new CE has no `place.folder` yet.
+        A new CE has no `paths.folder` yet.
         """
 
     @property
@@ -131,7 +131,7 @@ class Backend(ABC):
 
     def bundle_folder(self) -> str:
         """Where new bundles go. Results are copied from any other folder than the site's."""
-        return self.place.bundles
+        return self.paths.bundles
 
     @abstractmethod
     def refusal(self, needs: Needs) -> str:

@@ -41,7 +41,7 @@ def sync_all(paths: list[str]) -> None:
     """Flush files and folders that share a file system."""
     if len(paths) > _MOST_SEPARATE_SYNCS:
         # One flush of everything costs a tenth of a flush for each.
-        from gridkit.base.libc import sync_file_system
+        from gridkit.base.unix.libc import sync_file_system
 
         if sync_file_system(paths[0]):
             return

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from gridkit.broker.resources import EXCLUDED, RULES
+from gridkit.broker.table.resources import EXCLUDED, RULES
 from gridkit.classad.fqan import fqan_matches, vo_of
 from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.broker.resources import Resources
+    from gridkit.broker.table.resources import Resources
 
 
 class Access:

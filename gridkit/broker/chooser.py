@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gridkit.broker.attribute import Attribute
 from gridkit.broker.backlog import RESPONSE, STATE, Backlog, figures
 from gridkit.broker.match import Matcher
-from gridkit.broker.resources import Resources
-from gridkit.broker.rowview import RowView
+from gridkit.broker.table.attribute import Attribute
+from gridkit.broker.table.resources import Resources
+from gridkit.broker.table.rowview import RowView
 from gridkit.classad.tree import Literal
 
 TYPE_CHECKING = False
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
     from random import Random
 
-    from gridkit.broker.catalogue import Catalogue
+    from gridkit.broker.data.catalogue import Catalogue
     from gridkit.classad import ClassAd
 
 _STATE_NAMES = {name.lower(): name for name in STATE}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gridkit.base.errors import did_you_mean, printable
 from gridkit.broker.access import Access
-from gridkit.broker.combining import describe
-from gridkit.broker.rowsets import to_rows
-from gridkit.broker.search import Search
+from gridkit.broker.engine.search import Search
+from gridkit.broker.table.combining import describe
+from gridkit.broker.table.rowsets import to_rows
 from gridkit.classad import ClassAd, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.fqan import vo_of
@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Iterator
 
-    from gridkit.broker.resources import Resources
+    from gridkit.broker.table.resources import Resources
     from gridkit.classad import Expr
     from gridkit.classad.values import Value
 

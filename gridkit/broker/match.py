@@ -7,10 +7,10 @@ from math import atan, pi
 
 from gridkit.base.errors import near_miss, printable
 from gridkit.broker.access import Access
+from gridkit.broker.engine.search import Search
 from gridkit.broker.placeholders import unknown_state_rows
 from gridkit.broker.request import Request, of_ce
-from gridkit.broker.rowsets import count, from_rows
-from gridkit.broker.search import Search
+from gridkit.broker.table.rowsets import count, from_rows
 from gridkit.classad import unparse
 from gridkit.classad.tree import Binary, Literal
 
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterator, Sequence
     from random import Random
 
-    from gridkit.broker.catalogue import Catalogue
-    from gridkit.broker.explain import Explanation
-    from gridkit.broker.nearness import Nearness
-    from gridkit.broker.resources import Resources
-    from gridkit.broker.storage import Storage
-    from gridkit.broker.terms import Term
+    from gridkit.broker.data.catalogue import Catalogue
+    from gridkit.broker.data.locality import Nearness
+    from gridkit.broker.data.storage import Storage
+    from gridkit.broker.engine.terms import Term
+    from gridkit.broker.explain.explanation import Explanation
+    from gridkit.broker.table.resources import Resources
     from gridkit.classad import ClassAd, Expr
 
 _IN_PRODUCTION = Binary("==", of_ce("GlueCEStateStatus"), Literal("Production"))
@@ -136,7 +136,7 @@ class Matcher:
         return clauses
 
     def explain(self, job: ClassAd, vo: str | None = None) -> Explanation:
-        from gridkit.broker.explain import Explanation
+        from gridkit.broker.explain.explanation import Explanation
 
         return Explanation(self, job, vo)
 
@@ -152,13 +152,13 @@ class Matcher:
         """How close the CEs are to a job's InputData, if it has any."""
         if not (request.data and request.data.names):
             return None
-        from gridkit.broker.nearness import Nearness
+        from gridkit.broker.data.locality import Nearness
 
         return Nearness(request.data, self._catalogue and self._catalogue(), self.storage)
 
     @cached_property
     def storage(self) -> Storage:
-        from gridkit.broker.storage import Storage
+        from gridkit.broker.data.storage import Storage
 
         return Storage(self.resources)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.broker.attribute import Attribute
-    from gridkit.broker.resources import Resources
+    from gridkit.broker.table.attribute import Attribute
+    from gridkit.broker.table.resources import Resources
 
 _STATES = {
     "gluecestatewaitingjobs": 444444,

@@ -11,7 +11,7 @@ from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.broker.inputdata import InputData
+    from gridkit.broker.data.inputdata import InputData
     from gridkit.classad import ClassAd, Expr
     from gridkit.classad.values import Value
 
@@ -87,7 +87,7 @@ class Request:
                     raise self.job.error_at(name, f"{name} must be at least 1")
                 self.implied += ((name, Binary(">=", of_ce(limit), Literal(size))),)
         if any(name in self.job for name in _DATA):
-            from gridkit.broker.inputdata import InputData
+            from gridkit.broker.data.inputdata import InputData
 
             self.data = InputData(self.job)
         output_se, self.submit_to = self._name("OutputSE", "an SE"), self._name("SubmitTo", "a CE")

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from fnmatch import translate
 
-from gridkit.broker.attribute import Attribute
-from gridkit.broker.resources import EXCLUDED, ID, Resources
+from gridkit.broker.table.attribute import Attribute
+from gridkit.broker.table.resources import EXCLUDED, ID, Resources
 from gridkit.classad.tree import List
 
 TYPE_CHECKING = False

@@ -92,8 +92,8 @@ class Outcome(Record):
     """How one attempt ended."""
 
     index: int
-    started: float
-    seconds: float
+    started: float = 0
+    seconds: float = 0
     verdict: str = DONE
     status: int | None = 0  # the program's exit status; negative for a signal
     cause: str = ""  # few distinct texts, so that failures group; on success, a warning

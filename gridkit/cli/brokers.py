@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput, GridError, NoBroker, TryLater
-from gridkit.cli.command import Parser
-from gridkit.cli.running import say
+from gridkit.cli.arguments import Parser
+from gridkit.cli.entry import say
 from gridkit.client import places
 from gridkit.client.address import LOCAL, full_id, normal_address, split_id
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from gridkit.client.configuration import Configuration
     from gridkit.client.remote import Remote
+    from gridkit.flow.reports.status import Plain
     from gridkit.flow.service import Service
     from gridkit.flow.site import Site
-    from gridkit.flow.status import Plain
     from gridkit.jobs.attributes import Attributes
 
     T = TypeVar("T")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from types import SimpleNamespace
 
-    from gridkit.cli.command import Parser
+    from gridkit.cli.arguments import Parser
     from gridkit.render.jobs import Plain
 
 

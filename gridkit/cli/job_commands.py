@@ -5,15 +5,15 @@ from __future__ import annotations
 import sys
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
+from gridkit.cli.arguments import Parser, whole_number
 from gridkit.cli.brokers import Brokers, add_broker_option
-from gridkit.cli.command import Parser, whole_number
-from gridkit.cli.running import say
+from gridkit.cli.entry import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-    from gridkit.flow.status import Plain
+    from gridkit.flow.reports.status import Plain
 
 MAX_ID_FILE = 64 << 20
 

@@ -6,12 +6,12 @@ import sys
 
 from gridkit.base.errors import NoBroker
 from gridkit.base.text import display_name
-from gridkit.broker.snapshot import load_resources
-from gridkit.cli.running import say
+from gridkit.broker.table.snapshot import load_resources
+from gridkit.cli.entry import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.broker.resources import Resources
+    from gridkit.broker.table.resources import Resources
 
 _MOST_PROBLEMS = 20
 
@@ -20,14 +20,14 @@ def open_resources(path: str | None) -> Resources:
     """The CEs in a file, or else the site's, under the VOs' site lists."""
     if path is None:
         try:
-            from gridkit.flow.site_resources import site_resources
+            from gridkit.flow.ces.site_resources import site_resources
         except ModuleNotFoundError:  # only the client's package is installed
             raise NoBroker from None
         return site_resources()[0]
     resources = load_resources(path)
     warn_of_problems(resources, path)
     try:
-        from gridkit.flow.information import site_lists
+        from gridkit.flow.ces.information import site_lists
     except ModuleNotFoundError:
         return resources
     return site_lists().applied_to(resources)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput
+from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import add_broker_option
-from gridkit.cli.command import Parser
-from gridkit.cli.running import say
+from gridkit.cli.entry import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
     from gridkit.cli.brokers import Brokers
     from gridkit.client.upload import Upload
-    from gridkit.flow.status import Plain
+    from gridkit.flow.reports.status import Plain
     from gridkit.jobs.attributes import Attributes
-    from gridkit.jobs.door import Submission
+    from gridkit.jobs.reading.reader import Submission
 
 _LENIENT = "AllowMissingOutputs"
 
@@ -80,8 +80,8 @@ class Sending:
             self._to_remote("submit", announce, token)
             return
         site = self._brokers.site()  # first, since it says so if there is no server here
+        from gridkit.flow.intake.submit import accept
         from gridkit.flow.site import local_user
-        from gridkit.flow.submit import accept
         from gridkit.jobs.job import job_id_for
 
         if token:
@@ -105,7 +105,7 @@ class Sending:
 
     def _checked(self, also_recorded: Sequence[str]) -> Submission:
         site = self._brokers.site()
-        from gridkit.flow import submit
+        from gridkit.flow.intake import submit
 
         job = submit.new_local_job(also_recorded, **self._chosen)
         submission = submit.check_local(site, job, self._path, self._files, self._amend)
@@ -125,7 +125,7 @@ class Sending:
         from gridkit.classad import MAX_AD_SIZE
         from gridkit.client.upload import Upload
         from gridkit.jobs.job import new_job
-        from gridkit.jobs.sandbox import Sandbox
+        from gridkit.jobs.reading.input_files import Sandbox
 
         if self._chosen.get("owner"):
             raise BadInput("a remote broker takes the owner from your key")

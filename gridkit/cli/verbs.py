@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.cli.command import Parser
+from gridkit.cli.arguments import Parser
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

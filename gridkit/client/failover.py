@@ -14,7 +14,7 @@ import random
 from gridkit.base.errors import GridError, TryLater
 from gridkit.base.files import list_folder, make_folder, remove_file, sync
 from gridkit.base.home import home_folder
-from gridkit.base.locks import Lock
+from gridkit.base.unix.locks import Lock
 from gridkit.client.connection import Garbled, Unreachable
 
 TYPE_CHECKING = False

@@ -8,17 +8,17 @@ from collections.abc import Collection
 from gridkit.base import tarstream
 from gridkit.base.errors import BadInput
 from gridkit.classad import ClassAd, parse_ad, unparse
-from gridkit.jobs.door import Door, Installed
 from gridkit.jobs.job import JOB_FILE, Job
-from gridkit.jobs.jobfile import read_job
-from gridkit.jobs.staging import make_entries_local, spell_out
+from gridkit.jobs.reading.gathering import make_entries_local, spell_out
+from gridkit.jobs.reading.jobfile import read_job
+from gridkit.jobs.reading.reader import Installed, JobReader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from gridkit.jobs.attributes import Attributes
-    from gridkit.jobs.sandbox import Sandbox
+    from gridkit.jobs.reading.input_files import Sandbox
 
 
 class _AnyName(Collection[str]):
@@ -55,7 +55,7 @@ class Upload:
         def installed(name: str) -> Installed:
             return Installed(name=name, apps=_AnyName(), scripts=_AnyName())
 
-        door = Door(job, sandbox, installed, amend_and_keep)
+        door = JobReader(job, sandbox, installed, amend_and_keep)
         self.warnings = door.admit(text, filename).warnings
         self.job = job
         self._sandbox = sandbox

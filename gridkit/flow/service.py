@@ -10,10 +10,10 @@ from functools import cache, partial
 from itertools import count, islice
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, printable
-from gridkit.flow import status
+from gridkit.flow.reports import status
 from gridkit.flow.site import Site, UnknownJob, local_user
 from gridkit.jobs.job import is_job_id, is_settled
-from gridkit.state import history, jobs, registry
+from gridkit.state.tables import history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
     from gridkit.base.tarstream import Sink
     from gridkit.classad import ClassAd
-    from gridkit.flow.status import Plain
+    from gridkit.flow.reports.status import Plain
     from gridkit.jobs.delivery import Result
-    from gridkit.state.jobs import JobRow
+    from gridkit.state.tables.jobs import JobRow
 
     T = TypeVar("T")
 
@@ -99,7 +99,7 @@ class Service:
     def log(
         self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
     ) -> Iterator[Plain]:
-        from gridkit.flow.listings import log
+        from gridkit.flow.reports.listings import log
 
         return _each(
             ids, lambda each: log(self.site, self.job(each), attempts=attempts, index=index)
@@ -107,7 +107,7 @@ class Service:
 
     def queue(self, names: Sequence[str]) -> Iterator[Plain]:
         """One record for each subproject. A name is a subproject's, or a job's id."""
-        from gridkit.flow.listings import queue
+        from gridkit.flow.reports.listings import queue
 
         store = self._store
         held = [
@@ -133,7 +133,7 @@ class Service:
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
     def figures(self, period: int, *, brief: bool) -> Plain:
-        from gridkit.flow.figures import gather
+        from gridkit.flow.reports.statistics import gather
 
         return gather(self.site, self._owner, period, brief=brief)
 
@@ -141,7 +141,7 @@ class Service:
         return Service(self.site, registry.get(self._store, registry.Scientist, nick).nick)
 
     def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
-        from gridkit.flow.listmatch import list_matches
+        from gridkit.flow.ces.list_match import list_matches
 
         return list_matches(ad, explain=explain, ce=ce)
 
@@ -149,7 +149,7 @@ class Service:
         """Each job's status, then its results. Given a sink, their standard output goes there."""
         import shutil
 
-        from gridkit.flow.output import named_streams, results
+        from gridkit.flow.reports.output import named_streams, results
 
         def of_id(job_id: str) -> Iterator[Plain | Result]:
             job = self.job(job_id)
@@ -180,7 +180,7 @@ class Service:
 
     def act(self, action: str, ids: Sequence[str], number: int = 0) -> Iterator[Plain]:
         """Change jobs. `number` is the new priority or place."""
-        from gridkit.flow import control
+        from gridkit.flow.admin import control
 
         site = self.site
         stopped = []
@@ -213,7 +213,7 @@ class Service:
             control.wait_for_runners(site, stopped)
 
     def _hold(self, job_id: str) -> None:
-        from gridkit.flow.control import hold
+        from gridkit.flow.admin.control import hold
 
         imposed = not self._owner and self.job(job_id).owner != local_user()
         hold(self.site, job_id, _IMPOSED if imposed else "held on request", overrule=imposed)

@@ -9,16 +9,16 @@ from functools import lru_cache
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import list_folder, remove_file
 from gridkit.base.home import home_folder
-from gridkit.base.locks import is_locked
+from gridkit.base.unix.locks import is_locked
 from gridkit.jobs.job import Job, is_job_id
-from gridkit.state import jobs
 from gridkit.state.spool import Spool
 from gridkit.state.store import Store, log
+from gridkit.state.tables import jobs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.jobs.plan import Plan
-    from gridkit.state.jobs import JobRow
+    from gridkit.state.tables.jobs import JobRow
 
 _ADMITTED_AT_ONCE = 500
 
@@ -109,7 +109,7 @@ class Site:
 
     def ring(self) -> None:
         """Wake the feeders and dispatchers."""
-        from gridkit.base.bells import ring
+        from gridkit.base.unix.wakeup import ring
 
         ring(self.layout.bells)
 

@@ -29,9 +29,9 @@ _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 class Job(Record):
     id: str
-    name: str
-    subproject: str
-    owner: str
+    name: str = ""
+    subproject: str = ""
+    owner: str = ""
     priority: int = 0
     submitted: float
     expires: float | None = None
@@ -44,7 +44,7 @@ class Job(Record):
     rules: int = 1  # the edition of jdl(5) that it was submitted under, and still runs by
     requires_outputs: bool = False  # a named output that is missing fails its workunit
 
-    ad: str  # the JDL that describes each workunit, placeholders included
+    ad: str = ""  # the JDL that describes each workunit, placeholders included
     has_files: bool = False
     files: Sequence[str] = ()  # sent with the job, for every workunit
     apps: Sequence[str] = ()  # the executables that are the subproject's apps

@@ -9,7 +9,7 @@ import re
 from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.base.record import Record
 from gridkit.base.text import decode
-from gridkit.jobs.arguments import split_words
+from gridkit.jobs.arguments.command_line import split_words
 from gridkit.jobs.template import leaves_folder
 
 TYPE_CHECKING = False

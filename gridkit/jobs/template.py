@@ -6,13 +6,13 @@ import os
 import re
 
 from gridkit.bundle import variables
-from gridkit.jobs.arguments import CommandLine, read_arguments, unquoted
+from gridkit.jobs.arguments.command_line import CommandLine, read_arguments, unquoted
 from gridkit.jobs.placeholders import Placeholders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.jobs.arguments.bash_script import BashScript
     from gridkit.jobs.attributes import Attributes
-    from gridkit.jobs.bash_script import BashScript
 
 MAX_RETRIES = 10
 DEFAULT_RETRIES = 3
@@ -99,7 +99,7 @@ class Template:
     def _command_line(self, name: str, may_use_shell: bool) -> CommandLine | BashScript:
         text = self._attributes.text(name)
         if self._is_strict and not text.isascii():
-            from gridkit.jobs.pasted import look_alike
+            from gridkit.jobs.arguments.pasted import look_alike
 
             if found := look_alike(unquoted(self._blanked(text, "x"))):
                 raise self._attributes.error(name, f"{name} holds {found}")

@@ -7,7 +7,7 @@ import select
 import time
 
 from gridkit.base.errors import GridError, printable
-from gridkit.base.waiting import readable
+from gridkit.base.unix.waiting import readable
 from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
@@ -63,7 +63,7 @@ def call(
     if status is None:
         raise CallFailed(f"{name} gave no answer in {seconds:.3g} s")
     if status:
-        from gridkit.base.processes import describe_exit
+        from gridkit.base.unix.processes import describe_exit
 
         said = " ".join((received[errors] or received[output]).decode(errors="replace").split())
         raise CallFailed(f"{name}: {printable(said[-_MAX_CAUSE:]) or describe_exit(status)}")
@@ -86,7 +86,7 @@ def _finish(pid: int, received: dict[int, bytearray], deadline: float) -> int | 
         if status is None:
             import signal
 
-            from gridkit.base.processes import signal_group
+            from gridkit.base.unix.processes import signal_group
 
             # It is not waited for: one that is stuck on a dead file server would never end.
             signal_group(pid, signal.SIGKILL)

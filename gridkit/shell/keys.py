@@ -11,7 +11,7 @@ import shlex
 from gridkit.base.errors import BadInput
 from gridkit.base.files import make_folder, write_atomically
 from gridkit.base.text import display_name, read_text
-from gridkit.state.registry import Key
+from gridkit.state.tables.registry import Key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

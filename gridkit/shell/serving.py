@@ -21,12 +21,12 @@ from gridkit.base.errors import (
 )
 from gridkit.flow.site import Site
 from gridkit.shell.session import Session
-from gridkit.shell.verbs import GRANT, parse_request
-from gridkit.state import registry
+from gridkit.shell.verbs.table import GRANT, parse_request
+from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.shell.verbs import Request
+    from gridkit.shell.verbs.table import Request
 
 _AUDITED_CHARACTERS = 2000
 
@@ -78,7 +78,7 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
     if session and session.jobs_made:
         entry["jobs"] = session.jobs_made
     _write(audit, entry)
-    message = session.discreet(str(failure)) if session else str(failure)
+    message = session.redact_paths(str(failure)) if session else str(failure)
     if failure and on_wire:
         print(json.dumps({"error": message, "exit": status}))
     elif failure:
@@ -88,7 +88,7 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
 
 def _help_for_anyone(audit: int, entry: dict[str, object]) -> int:
     """For a login with no command, which as a login shell we cannot tie to a key."""
-    from gridkit.shell.account import help_text
+    from gridkit.shell.verbs.account import help_text
 
     _write(audit, {**entry, "exit": EXIT_OK})
     print(help_text())

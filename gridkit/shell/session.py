@@ -13,11 +13,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
+    from gridkit.flow.reports.status import Plain
     from gridkit.flow.service import Service
     from gridkit.flow.site import Site
-    from gridkit.flow.status import Plain
-    from gridkit.shell.verbs import Request
-    from gridkit.state.registry import Scientist
+    from gridkit.shell.verbs.table import Request
+    from gridkit.state.tables.registry import Scientist
 
 MAX_INPUT = 4 << 20
 
@@ -75,9 +75,9 @@ class Session:
             lines: Iterable[str] = map(json.dumps, self.noted(records))
         else:
             lines = as_text(self.noted(records))
-        sys.stdout.writelines(f"{self.discreet(line)}\n" for line in lines)
+        sys.stdout.writelines(f"{self.redact_paths(line)}\n" for line in lines)
 
-    def discreet(self, text: str) -> str:
+    def redact_paths(self, text: str) -> str:
         """The reason for a hold or a failure may name a file of the site."""
         return text.replace(f"{self.site.layout.home}/", "$GRIDKIT_HOME/")
 
@@ -93,7 +93,7 @@ class Session:
             yield record
 
     def tell(self, message: str) -> None:
-        print(f"gk-shell: {self.discreet(message)}", file=sys.stderr)
+        print(f"gk-shell: {self.redact_paths(message)}", file=sys.stderr)
 
 
 def allow_seconds(seconds: float, or_else: str) -> None:

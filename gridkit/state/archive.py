@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import BinaryIO
 
-    from gridkit.jobs.door import Submission
+    from gridkit.jobs.reading.reader import Submission
 
 RECORD = "job.json"
 

@@ -13,7 +13,7 @@ import time
 from urllib.parse import quote
 
 from gridkit.base.errors import BadInput, NotAllowed
-from gridkit.state.workunits import STATE_NAMES
+from gridkit.state.tables.workunits import STATE_NAMES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

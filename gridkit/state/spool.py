@@ -18,7 +18,7 @@ from gridkit.base.files import (
     sync,
     write_atomically,
 )
-from gridkit.base.locks import Lock, is_locked
+from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.jobs.job import is_job_id
 
 TYPE_CHECKING = False

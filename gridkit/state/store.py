@@ -9,8 +9,8 @@ import time
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
 from gridkit.base.files import make_folder, remove_file, sync, write_atomically
-from gridkit.base.locks import Lock
 from gridkit.base.record import Record
+from gridkit.base.unix.locks import Lock
 from gridkit.state.layout import Layout
 
 TYPE_CHECKING = False

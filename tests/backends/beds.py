@@ -9,7 +9,7 @@ from support import ROOT, run_command, wait_until
 _SUBMIT_ALL = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from gridkit.cli.submit import main
+from gridkit.cli.commands.jobs.submit import main
 sys.exit(max(main([path]) for path in sys.argv[2:]))
 """
 

@@ -7,10 +7,10 @@ from sites import write
 
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_tree, write_atomically
-from gridkit.base.locks import Lock, is_locked
 from gridkit.base.settings import read_settings, words
 from gridkit.base.units import parse_duration, parse_size
-from gridkit.base.waiting import readable
+from gridkit.base.unix.locks import Lock, is_locked
+from gridkit.base.unix.waiting import readable
 from gridkit.bundle.folder import read_report
 
 SCHEMA = {"": {"wall_limit": int}, "vo *": {"allow": words, "note": str}}

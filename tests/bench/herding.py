@@ -13,7 +13,7 @@ from itertools import count
 
 from gridkit.broker.chooser import Chooser
 from gridkit.broker.match import Matcher
-from gridkit.broker.resources import Resources
+from gridkit.broker.table.resources import Resources
 from gridkit.classad import ClassAd
 
 REFRESH_SECONDS = 300

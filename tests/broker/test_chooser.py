@@ -8,7 +8,7 @@ from bench.herding import mean_waits
 from sites import admin, submit, write
 
 from gridkit.broker.chooser import Chooser
-from gridkit.broker.resources import Resources
+from gridkit.broker.table.resources import Resources
 from gridkit.classad import parse_ad
 
 

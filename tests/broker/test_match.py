@@ -7,7 +7,7 @@ import pytest
 
 from gridkit.base.errors import BadInput
 from gridkit.broker.match import Matcher
-from gridkit.broker.resources import Resources
+from gridkit.broker.table.resources import Resources
 from gridkit.classad import parse_ad
 
 USUAL = 'GlueCEStateStatus = "Production"; GlueCEStateEstimatedResponseTime = 0'

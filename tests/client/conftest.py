@@ -6,8 +6,8 @@ import minishell
 import pytest
 from support import run_command
 
-from gridkit.state import registry
 from gridkit.state.store import Store
+from gridkit.state.tables import registry
 
 
 class Broker:

@@ -9,13 +9,13 @@ from sites import shell_job, submit, write
 from gridkit.base.errors import BadInput
 from gridkit.bundle.records import Manifest, Task
 from gridkit.classad import unparse
+from gridkit.flow.intake.submit import check, new_local_job
 from gridkit.flow.site import Site
-from gridkit.flow.submit import check, new_local_job
 from gridkit.jobs.job import Job, new_job
 from gridkit.jobs.plan import Plan
-from gridkit.jobs.sandbox import Sandbox
-from gridkit.node.environment import BadVariable, apply_environment, bundle_variables
-from gridkit.node.shell import startable
+from gridkit.jobs.reading.input_files import Sandbox
+from gridkit.node.runner.environment import BadVariable, apply_environment, bundle_variables
+from gridkit.node.runner.shell import startable
 
 ECHO = 'Executable = "/bin/echo";'
 AWKWARD = "it's $HOME `x` _PARAM_ \\ ~ }"

@@ -1,7 +1,7 @@
 import pytest
 from sites import write
 
-from gridkit.flow import submit
+from gridkit.flow.intake import submit
 from gridkit.flow.site import Site
 from gridkit.jobs.plan import Plan
 

@@ -6,7 +6,7 @@ import pytest
 from sites import shell_job, tree, write
 
 from gridkit.base.errors import BadInput
-from gridkit.cli import run
+from gridkit.cli.commands.jobs import run
 from gridkit.jobs import delivery
 from gridkit.jobs.delivery import Delivery, Result
 

@@ -102,7 +102,7 @@ def test_the_nodes_commands_need_only_the_nodes_packages():
     modules = "machinefeatures jobfeatures timeleft scratch node_check proxy_renew".replace(
         " ", ",gridkit.cli."
     )
-    code = f"import sys,gridkit.node.runner,gridkit.cli.{modules}; print(*sys.modules)"
+    code = f"import sys,gridkit.node.runner.runner,gridkit.cli.{modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     packages = {name.split(".")[1] for name in loaded if name.startswith("gridkit.")}
     assert packages <= {"base", "classad", "bundle", "node", "cli"}

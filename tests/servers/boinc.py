@@ -18,9 +18,9 @@ from servers.boinc_standins import inside
 from sites import script, write
 from support import ROOT, command_line, wait_until
 
-from gridkit.backends.boinc_project import Project
+from gridkit.backends.boinc.project import Project
 from gridkit.flow.site import Site
-from gridkit.state import registry
+from gridkit.state.tables import registry
 
 
 def make_standin_project(root, monkeypatch):

@@ -3,7 +3,7 @@ from minishell import public_key
 
 from gridkit.flow.site import Site
 from gridkit.shell.keys import read_keys
-from gridkit.state import registry
+from gridkit.state.tables import registry
 
 
 @pytest.fixture

@@ -8,10 +8,12 @@ from minishell import ask, packed
 from sites import admin, drain, lines_in, script, status, stdout_of, write
 
 from gridkit.base.errors import BadInput
-from gridkit.flow import feed, send, verdicts
-from gridkit.flow.dispatch import Dispatcher
-from gridkit.flow.packing import within_weight
-from gridkit.state.workunits import Workunit
+from gridkit.flow.collect import retry_policy
+from gridkit.flow.dispatch import sender
+from gridkit.flow.dispatch.dispatcher import Dispatcher
+from gridkit.flow.dispatch.packing import within_weight
+from gridkit.flow.feed import feeder
+from gridkit.state.tables.workunits import Workunit
 
 DAG = """Type = "dag"; Nodes = {
     [NodeName = "a.1"; Executable = "echo"; Arguments = "x"; StdOutput = "o"; OutputSandbox = "o"],
@@ -56,7 +58,7 @@ def test_paths_too_long_for_the_system_stop_nothing(site):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"), [(feed, "Batch"), (send, "pack"), (verdicts, "tally_runs")]
+    ("module", "name"), [(feeder, "Batch"), (sender, "pack"), (retry_policy, "tally_runs")]
 )
 def test_a_bug_that_one_job_meets_holds_that_job_alone(site, monkeypatch, module, name):
     bad, good = (send_job('Executable = "echo";', nick) for nick in ("ana", "ben"))

@@ -11,7 +11,7 @@ from sites import admin, drain, lines_in, write
 from support import command_line, wait_until
 
 from gridkit.base.errors import GridError
-from gridkit.shell.verbs import VERBS, parse_request
+from gridkit.shell.verbs.table import VERBS, parse_request
 from gridkit.state.query import run_query
 
 ECHO = {"job.jdl": 'Executable = "echo"; Arguments = "n _PARAM_ $HOME;id"; Parameters = 2;'}

@@ -12,7 +12,7 @@ from sites import admin, drain, status, stdout_of, write
 from support import command_line, wait_until
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed
-from gridkit.flow import entitlements, submit
+from gridkit.flow.intake import submit, uploads
 from gridkit.shell.intake import unpack
 
 JOB = {
@@ -24,7 +24,7 @@ JOB = {
 def checked(site, files, nick="ana"):
     folder = f"upload-{os.urandom(4).hex()}"
     unpack(io.BytesIO(packed(files)), folder, 10**6, 100)
-    return entitlements.check_upload(site, nick, os.path.abspath(folder), {})
+    return uploads.check_upload(site, nick, os.path.abspath(folder), {})
 
 
 @pytest.mark.parametrize("form", ["gnu", "pax", "ustar"])

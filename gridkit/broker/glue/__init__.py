@@ -5,12 +5,12 @@ from __future__ import annotations
 from gridkit.broker.glue import graph, version1, version2
 from gridkit.broker.glue.ldif import Directory
 from gridkit.broker.glue.searches import check_complete
-from gridkit.broker.resources import VIEWS
+from gridkit.broker.table.resources import VIEWS
 from gridkit.classad import ClassAd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.broker.resources import Problem
+    from gridkit.broker.table.resources import Problem
 
 _UNENDED = "the last line has no end; the text may have been cut off"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gridkit.broker.resources import ID, VIEWS
+from gridkit.broker.table.resources import ID, VIEWS
 from gridkit.classad import to_expression
 from gridkit.classad.tree import List, Literal, Record
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection
     from typing import Any
 
-    from gridkit.broker.resources import Problem
+    from gridkit.broker.table.resources import Problem
     from gridkit.classad.parser import Entries
     from gridkit.classad.values import Value
 

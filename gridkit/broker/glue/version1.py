@@ -11,7 +11,7 @@ from gridkit.broker.glue.joining import (
     published,
 )
 from gridkit.broker.glue.storage import CloseStorage, StorageElement
-from gridkit.broker.resources import ID, SE_ID
+from gridkit.broker.table.resources import ID, SE_ID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

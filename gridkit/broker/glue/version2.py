@@ -33,7 +33,7 @@ from gridkit.broker.glue.joining import (
     is_usable,
 )
 from gridkit.broker.glue.storage import CloseStorage, StorageElement
-from gridkit.broker.resources import RULES, rules_of
+from gridkit.broker.table.resources import RULES, rules_of
 from gridkit.classad import ClassAd
 from gridkit.classad.tree import List, Record
 

@@ -14,8 +14,8 @@ import re
 
 from gridkit.base.errors import BadInput, GridError
 from gridkit.base.files import make_folder, write_atomically
-from gridkit.base.locks import Lock
 from gridkit.base.record import Record
+from gridkit.base.unix.locks import Lock
 from gridkit.node import system
 from gridkit.node.features import MACHINE_2011, MACHINE_2016
 from gridkit.node.features.folder import FeatureFolder

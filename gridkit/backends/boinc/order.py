@@ -1,0 +1,111 @@
+"""What BOINC can run as it is. Its tools escape nothing, so all of a job's text is checked here."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import stat
+
+from gridkit.backends.boinc.templates import LONGEST_LINE
+from gridkit.base.errors import printable
+from gridkit.bundle import records
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from gridkit.backends.boinc.templates import App
+    from gridkit.bundle.records import Task
+
+
+# Printable ASCII, without what SQL, XML or one of BOINC's ways to split a line would act on.
+_WORD = re.compile(r"""(?:(?![<>&'"\\])[!-~])+""")
+_FILE_NAME = re.compile(rf"(?=.{{1,200}}\Z){_WORD.pattern}(?: +{_WORD.pattern})*")
+# The client keeps some names for itself, and rejects any with two dots in a row or a percent sign.
+_CLIENT_REFUSES = re.compile(r"init_data\.xml|stderr\.txt|boinc_\w+|.*(\.\.|%).*", re.IGNORECASE)
+_MOST_WORDS = 80  # BOINC's programs overrun buffers of 100
+_LONGEST_STAGED = 66
+
+
+class Unfit(Exception):
+    """BOINC cannot run a workunit as it is. The message says why."""
+
+    verdict = records.SHALLOW
+
+
+class Unrunnable(Unfit):
+    verdict = records.FAILED
+
+
+class Order:
+    """A workunit in BOINC's terms. Raises Unfit rather than change anything."""
+
+    def __init__(self, task: Task, input_folder: str, app: App) -> None:
+        if task.fault:
+            raise Unrunnable(task.fault)
+        for what, asked in (
+            ("its files as an earlier wave left them", any(task.wave.values())),
+            ("a standard input", task.stdin not in ("", os.devnull)),
+            ("a Deadline", task.deadline),
+            ("a CpuLimit", task.cpu_limit),
+            ("a proxy", "myproxy_server" in vars(task)),
+            ("a shell for its Arguments", task.command[:2] == ["/bin/sh", "-c"]),
+        ):
+            if asked:
+                raise Unfit(f"BOINC cannot give a workunit {what}")
+        for word in task.command[1:]:
+            if not _WORD.fullmatch(word):
+                raise Unfit(f"BOINC cannot pass the argument {printable(word[:100])!r} as it is")
+        self.arguments = " ".join(task.command[1:])
+        sent = [f"{input_folder}/{path}" for path in task.inputs]
+        self.inputs = {os.path.basename(path): path for path in (*sent, *task.carried)}
+        self.outputs = _outputs_beyond(app, task)
+        for name in (*self.inputs, *self.outputs):
+            if not _FILE_NAME.fullmatch(name) or _CLIENT_REFUSES.fullmatch(name):
+                raise Unfit(f"BOINC cannot take a file named {printable(name[:100])!r}")
+        self.shared = set()
+        for name, path in self.inputs.items():
+            mode = os.stat(path).st_mode if os.path.exists(path) else stat.S_IWUSR
+            if stat.S_ISDIR(mode):
+                raise Unfit(f"BOINC cannot take the folder {name} as an input")
+            if stat.S_ISREG(mode) and os.path.getsize(path) >= 2**31:
+                # BOINC's staging tool records a size in 32 bits.
+                raise Unfit(f"BOINC cannot take {name}, an input of 2 GiB or more")
+            if name.lower() in app.own_files:
+                raise Unfit(f"the input {name} would replace a file of BOINC's app {app.name}")
+            if not mode & stat.S_IWUSR and path not in task.carried:
+                self.shared.add(name)
+        line = len(self.arguments) + (len(self.inputs) - len(self.shared)) * _LONGEST_STAGED
+        if max(len(task.command) - 1, len(self.inputs)) > _MOST_WORDS or line > LONGEST_LINE:
+            raise Unfit("it has more arguments or inputs than BOINC can take")
+        if len(self.outputs) + len(app.outputs) > app.most_outputs:
+            raise Unfit(f"this BOINC project can pass on {app.most_outputs} outputs at most")
+
+
+def _outputs_beyond(app: App, task: Task) -> list[str]:
+    """BOINC must be told each file's name, so a pattern can only pick among the app's own."""
+    names = ["stdout"] if task.stdout != os.devnull else []
+    for pattern in task.outputs:
+        if "$" in pattern:
+            raise Unfit(f"BOINC cannot expand the output's name {printable(pattern)}")
+        if not re.search(r"[*?[]", pattern):
+            names.append(pattern)
+        elif not (matching(pattern, app.outputs) or (pattern == "*" and app.lists_outputs)):
+            raise Unfit(
+                f"{printable(pattern)} matches no output in BOINC's templates/{app.name}_out; "
+                "name the files in OutputSandbox"
+            )
+    names += [f".{wish}" for wish in records.WISHES if task.in_waves]
+    return [name for name in dict.fromkeys(names) if name not in app.outputs]
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """As a glob would choose among files with these names."""
+    if pattern in names:
+        return [pattern]
+    return [
+        name
+        for name in sorted(fnmatch.filter(names, pattern))
+        if name.count("/") == pattern.count("/") and (name[0] != "." or pattern[0] == ".")
+    ]

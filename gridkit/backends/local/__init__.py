@@ -1,0 +1,1 @@
+"""The back end for this machine's own cores."""

@@ -1,0 +1,119 @@
+"""Standing in for a runner that works under another account: see gridkit.node.runner.launched.
+
+All that comes back is written by this process, so the site's account owns it, and it can only be
+plain files and folders in this bundle.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+from gridkit.base import tarstream
+from gridkit.base.unix.wakeup import ring
+from gridkit.bundle.folder import MAX_REPORT_BYTES
+from gridkit.node.runner.children import GRACE, TICK
+from gridkit.node.runner.launched import RECALL
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gridkit.bundle.folder import BundleFolder
+    from gridkit.bundle.records import Manifest
+
+_CLEAN_SECONDS = 60
+
+
+def relay(folder: BundleFolder, manifest: Manifest) -> None:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [*manifest.launcher, "run", manifest.workspace]
+        launched = subprocess.Popen(
+            command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/"
+        )
+    try:
+        text = json.dumps(vars(manifest)).encode()
+        socket.send_fds(ours, [b"%16d" % len(text)], [_opened_job_folder(manifest)])
+        ours.sendall(text)
+        threading.Thread(target=_pass_on_orders, args=(folder, manifest, ours), daemon=True).start()
+        _receive(folder, manifest, ours)
+    except (OSError, ValueError, tarstream.BadArchive):
+        clean(manifest.launcher, manifest.workspace)
+        launched.send_signal(signal.SIGCONT)  # sudo stops when its child does
+        raise
+    finally:
+        ours.close()
+    launched.wait(_CLEAN_SECONDS)
+
+
+def clean(launcher: Sequence[str], folder: str) -> None:
+    """End the processes of another account's runner, and remove a folder of that account's."""
+    subprocess.run(
+        [*launcher, "clean", folder],
+        stdin=subprocess.DEVNULL,
+        cwd="/",
+        timeout=_CLEAN_SECONDS,
+        check=False,
+    )
+
+
+def _opened_job_folder(manifest: Manifest) -> int:
+    """Whoever has this descriptor can read the job's own files. The folder above stays closed."""
+    root = manifest.job_folder
+    os.chmod(os.path.dirname(root), 0o700)
+    os.makedirs(root, exist_ok=True)
+    carried = (
+        path for each in (manifest.shared, *manifest.tasks) for path in each.get("carried", ())
+    )
+    folders = {root}
+    for path in carried:
+        while (path := os.path.dirname(path)).startswith(root):
+            folders.add(path)
+    for path in filter(os.path.isdir, folders):
+        os.chmod(path, 0o755)
+    return os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
+    os.umask(0o022)
+    tar = tarstream.Reader(channel.makefile("rb"))
+    reports, unsynced = 0, []
+    for member in tar:
+        if re.match(r"results/\d+(/|$)", member.name, re.ASCII):
+            unsynced.append(tar.extract(member, folder.path))
+        elif member.size > MAX_REPORT_BYTES:
+            raise ValueError("a report is too large")
+        elif member.name == "started":
+            folder.count_start(min(int(b"".join(tar.chunks())), len(manifest.tasks)))
+        else:
+            folder.sync_results(unsynced)
+            folder.publish_bytes(reports, b"".join(tar.chunks()))
+            reports, unsynced = reports + 1, []
+            ring(manifest.bells)
+
+
+def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
+    """A job shares its account with its runner and so can stop it. Limits hold all the same."""
+    deadlines = [each.get("deadline", 0) for each in (manifest.shared, *manifest.tasks)]
+    longest = max(deadlines) + _CLEAN_SECONDS if any(deadlines) else math.inf
+    started, since, recalled = 0, time.monotonic(), False
+    try:
+        while not folder.is_cancelled() and time.monotonic() < since + longest:
+            if folder.started() != started:
+                started, since = folder.started(), time.monotonic()
+            if not recalled and (recalled := folder.is_recalled()):
+                channel.sendall(RECALL)
+            time.sleep(TICK)
+        channel.shutdown(socket.SHUT_WR)
+        time.sleep(GRACE + 2)
+        channel.shutdown(socket.SHUT_RD)
+    except OSError:
+        return  # the runner has gone already

@@ -1,0 +1,1 @@
+"""Processes, locks, wake-up pipes and system calls."""

@@ -1,0 +1,71 @@
+"""Which CEs can reach a storage element (SE), and by which protocols."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from gridkit.classad import ClassAd, evaluate, to_expression
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from gridkit.broker.table.resources import Resources
+    from gridkit.classad.values import Value
+
+CLOSE = "CloseStorageElements"
+_BOUND = "GlueCESEBindGroupSEUniqueID"
+
+
+def named_ads(value: Value) -> dict[str, ClassAd]:
+    """The ads in a list by their `name`. A string stands for an ad that has nothing else."""
+    items = value if type(value) is list else [value]
+    ads = [ClassAd({"name": item}) if type(item) is str else item for item in items]
+    named = [(ad.evaluate("name"), ad) for ad in ads if type(ad) is ClassAd]
+    return {name: ad for name, ad in named if type(name) is str}
+
+
+def complete_storage(ce: ClassAd) -> None:
+    """A CE that is described by hand need name its close SEs in only one of the usual ways."""
+    if CLOSE in ce or _BOUND in ce:
+        close = named_ads(ce.evaluate(CLOSE if CLOSE in ce else _BOUND))
+        ads = list(close.values())
+        for name, value in ((CLOSE, ads), (_BOUND, list(close)), ("storage", {"CloseSEs": ads})):
+            ce.setdefault(name, to_expression(value))
+
+
+class Storage:
+    """SEs are named in lower case."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._column = resources.attribute(CLOSE.lower())
+
+    @cached_property
+    def _bindings(self) -> dict[str, list[tuple[int, ClassAd]]]:
+        """For each SE, what the CEs with each code in the column say of it."""
+        bindings: dict[str, list[tuple[int, ClassAd]]] = {}
+        for code, cell in enumerate(self._column.cells):
+            for se, ad in named_ads(cell and evaluate(cell)).items():
+                bindings.setdefault(se.lower(), []).append((code, ad))
+        return bindings
+
+    def is_bound(self, se: str) -> bool:
+        return se in self._bindings
+
+    def protocols(self, se: str) -> dict[str, ClassAd]:
+        """As the SE publishes them, or as the CEs that are close to it describe them."""
+        sources = [ad for _, ad in self._bindings.get(se, ())]
+        if se in self._resources.storage:
+            sources.append(self._resources.storage[se])
+        offered = [named_ads(ad.evaluate("protocols")) for ad in sources]
+        return {name.lower(): ad for each in offered for name, ad in each.items()}
+
+    def reaching(self, se: str, protocols: Iterable[str]) -> int:
+        """The rows that are close to an SE and can use one of these protocols with it."""
+        usable = self.protocols(se).keys() & map(str.lower, protocols)
+        rows = 0
+        for code, ad in self._bindings.get(se, ()):
+            if usable - {"file"} or (usable and ad.evaluate("mount")):
+                rows |= self._column.between(code, code + 1)
+        return rows

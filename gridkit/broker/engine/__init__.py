@@ -1,0 +1,1 @@
+"""Evaluating an expression for all CEs at once."""

@@ -1,0 +1,173 @@
+"""anyMatch and allMatch for all CEs at once, with the ads in their lists as a table of its own."""
+
+from __future__ import annotations
+
+from gridkit.broker.engine.planner import Planner
+from gridkit.broker.table.attribute import Attribute, is_self_contained
+from gridkit.broker.table.resources import Resources
+from gridkit.broker.table.rowsets import to_digits
+from gridkit.classad import UNDEFINED, ClassAd, LimitExceeded, evaluate, walk
+from gridkit.classad.evaluator import SCOPE_NAMES
+from gridkit.classad.tree import Binary, Call, Literal, Record, Reference, Select
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.broker.engine.terms import Work
+    from gridkit.broker.table.column import Verdict
+    from gridkit.classad import Expr
+    from gridkit.classad.parser import Entries
+
+_VO = "virtualorganisation"
+_MOST_TABLES = 32
+_MOST_VERDICTS = 64
+
+
+class _NeedsMore(Exception):
+    """It takes the plain evaluator, with the whole CE and the whole job."""
+
+
+class _Only(dict[str, "tuple[str, Expr]"]):
+    """The entries of an ad of which only one attribute is at hand."""
+
+    def __init__(self, key: str, entry: tuple[str, Expr] | None) -> None:
+        super().__init__({key: entry} if entry else {})
+        self._key = key
+
+    def __contains__(self, key: object) -> bool:
+        if key != self._key and key not in ("other", "target"):
+            raise _NeedsMore
+        return super().__contains__(key)
+
+
+class _Table:
+    """A row for each ad that a path such as `other.storage.CloseSEs` lists, for one VO."""
+
+    def __init__(self, resources: Resources, path: Expr, key: str, vo: Expr | None) -> None:
+        self._column = column = resources.attribute(key)
+        job = ClassAd.from_entries(_Only(_VO, vo and (_VO, vo)))
+        members: list[ClassAd] = []
+        self._spans: list[slice] = []
+        listing = []
+        for cell in column.cells:
+            ads = evaluate(path, job, ClassAd.from_entries(_Only(key, cell and (key, cell))))
+            listing.append(ads is not UNDEFINED)
+            ads = [] if ads is UNDEFINED else ads
+            if type(ads) is not list or any(type(ad) is not ClassAd for ad in ads):
+                raise _NeedsMore
+            self._spans.append(slice(len(members), len(members) + len(ads)))
+            members += ads
+        self._unlisted = resources.everything ^ column.where(listing)
+        self._everything = resources.everything
+        # A name that one of the ads lacks is looked up in the ads around it.
+        self._outer_names = {*resources.names, *SCOPE_NAMES, *_enclosing_names(members)}
+        self._members = _as_resources([ad.entries for ad in members])
+        self._verdicts: dict[tuple[Expr, bool], Verdict] = {}
+
+    def verdict(self, test: Expr, *, every: bool, work: Work) -> Verdict:
+        if (test, every) not in self._verdicts:
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            self._verdicts[test, every] = self._judge(test, every, work)
+        return self._verdicts[test, every]
+
+    def _judge(self, test: Expr, every: bool, work: Work) -> Verdict:
+        members = self._members
+        for node in walk(test):
+            if type(node) is Select:
+                column = members.attribute(node.key)
+                if column.formulas or (column.missing_rows and node.key in self._outer_names):
+                    raise _NeedsMore
+        planner = Planner(members)
+        planner.work.budget = work.budget
+        term = planner.plan(test)
+        if term.hard or term.volatile:
+            raise _NeedsMore
+        if term.logical:
+            true, false, _ = term.verdict(members.everything, planner.work)
+        else:
+            terms = [planner.plan(Binary("is", test, Literal(each))) for each in (True, False)]
+            true, false = (each.verdict(members.everything, planner.work)[0] for each in terms)
+        judged = (
+            self._everything ^ self._unlisted ^ self._listing(members.everything ^ true ^ false)
+        )
+        decided = judged & self._listing(false if every else true)
+        if every:
+            return judged ^ decided, decided, self._unlisted
+        return decided, judged ^ decided, self._unlisted
+
+    def _listing(self, members: int) -> int:
+        """The CEs that list one of these ads."""
+        digits = to_digits(members, self._members.size)
+        return members and self._column.where(["1" in digits[span] for span in self._spans])
+
+
+class Gangs:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._tables: dict[tuple[Expr, Expr | None], _Table | None] = {}
+
+    def verdict(self, call: Call, job: ClassAd, work: Work) -> Verdict | None:
+        """None unless the list needs only the job's VO, and the test only the job's constants."""
+        path, test = call.args
+        try:
+            vo = _constant(job, _VO) if _VO in job.entries else None
+            table = self._table(path, vo)
+            every = call.key == "allmatch"
+            return table.verdict(_closed(test, job), every=every, work=work) if table else None
+        except (_NeedsMore, LimitExceeded):
+            return None
+
+    def _table(self, path: Expr, vo: Expr | None) -> _Table | None:
+        if (path, vo) not in self._tables:
+            if len(self._tables) >= _MOST_TABLES:
+                del self._tables[next(iter(self._tables))]
+            self._tables[path, vo] = None
+            self._tables[path, vo] = _Table(self._resources, path, _first_key(path), vo)
+        return self._tables[path, vo]
+
+
+def _first_key(path: Expr) -> str:
+    """The attribute of the CE with which a path starts."""
+    while type(path) is Select:
+        if type(path.base) is Reference and path.base.key == "other":
+            return path.key
+        path = path.base
+    raise _NeedsMore
+
+
+def _closed(test: Expr, job: ClassAd) -> Expr:
+    """The test with the job's attributes put in, so that it has no names but `target`'s."""
+    if type(test) is Select and type(test.base) is Reference:
+        if test.base.key == "target":
+            return test
+        if test.base.key in ("my", "self"):
+            return _constant(job, test.key)
+    if type(test) is Reference:
+        return _constant(job, test.key)
+    if type(test) is Select or type(test) is Record:
+        raise _NeedsMore
+    return test.with_children([_closed(child, job) for child in test.children()])
+
+
+def _constant(job: ClassAd, key: str) -> Expr:
+    if key not in job.entries or not is_self_contained(job[key]):
+        raise _NeedsMore
+    return job[key]
+
+
+def _enclosing_names(ads: list[ClassAd]) -> set[str]:
+    names: set[str] = set()
+    for ad in ads:
+        while ad.parent is not None:
+            ad = ad.parent
+            names.update(ad.entries)
+    return names
+
+
+def _as_resources(rows: list[Entries]) -> Resources:
+    names = {key: key for key in set().union(*rows)}
+
+    def load(key: str) -> Attribute:
+        return Attribute.of_cells(key, [row.get(key, (key, None))[1] for row in rows])
+
+    return Resources(len(rows), 0, names, load)

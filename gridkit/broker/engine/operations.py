@@ -1,0 +1,220 @@
+"""The terms that have operands: operators, functions and the three-valued logic."""
+
+from __future__ import annotations
+
+from itertools import compress, repeat
+from operator import not_
+
+from gridkit.broker.engine.arithmetic import find_kernel
+from gridkit.broker.engine.terms import Batch, Constant, Known, Published, Term, as_number
+from gridkit.broker.table.rowsets import from_rows
+from gridkit.classad import ERROR, UNDEFINED
+from gridkit.classad.operators import BINARY, UNARY, truth
+from gridkit.classad.values import refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+
+    from gridkit.broker.engine.arithmetic import Kernel
+    from gridkit.broker.engine.terms import Work
+    from gridkit.broker.table.column import Verdict
+    from gridkit.classad.functions import Function
+    from gridkit.classad.values import Value
+
+_MIRRORED = {"<": ">", "<=": ">=", "==": "==", "!=": "!=", ">=": "<=", ">": "<"}
+
+
+class Application(Term):
+    """A function of its operands' values."""
+
+    def __init__(self, function: Callable[..., Value], operands: Sequence[Term]) -> None:
+        super().__init__(operands)
+        self._function = function
+
+    def _compute(self, batch: Batch) -> Sequence[Value]:
+        source = self.source
+        if source is None or len(source.values) > 2 * len(batch.rows):
+            return self._apply(batch)
+        # One row stands for all that have the same value in the source.
+        codes = batch.pick(source.codes)
+        sample = dict(zip(codes, batch.rows))
+        results = self._apply(Batch(list(sample.values()), batch.regular, batch.work))
+        return list(map(dict(zip(sample, results)).__getitem__, codes))
+
+    def _apply(self, batch: Batch) -> list[Value]:
+        return list(map(self._function, *[operand.values(batch) for operand in self.operands]))
+
+
+class Builtin(Application):
+    """A call of one of the language's functions, other than a lazy one."""
+
+    def __init__(self, function: Function, operands: Sequence[Term]) -> None:
+        super().__init__(function.apply, operands)
+        if not function.pure:
+            self.volatile = True
+
+    def _apply(self, batch: Batch) -> list[Value]:
+        columns = [operand.values(batch) for operand in self.operands]
+        arguments = zip(*columns) if columns else [()] * len(batch.rows)
+        return batch.work.limited(self._function, arguments)
+
+
+class Operation(Application):
+    """An operator with one or two operands."""
+
+    _kernel: Kernel | None = None
+
+    def __init__(self, op: str, operands: Sequence[Term], work: Work) -> None:
+        if operands[0].logical or operands[-1].logical:
+            operands = [as_number(operand, work) for operand in operands]
+        super().__init__((UNARY if len(operands) == 1 else BINARY)[op], operands)
+        if quick := find_kernel(op, operands):
+            self._kernel, self.kind, self.magnitude = quick
+            if op == "/" and type(operands[1]) is Published:
+                # Otherwise one CE that publishes a zero would slow down the whole batch.
+                self.irregular |= operands[1].verdict(work.everything, work)[1]
+
+    def _compute(self, batch: Batch) -> Sequence[Value]:
+        if self._kernel and batch.regular:
+            return self._kernel(*[operand.values(batch) for operand in self.operands])
+        return super()._compute(batch)
+
+
+class Comparison(Operation):
+    """One of `<`, `<=`, `==`, `!=`, `>=` and `>`."""
+
+    logical = True
+
+    def __init__(self, op: str, operands: Sequence[Term], work: Work) -> None:
+        if type(operands[0]) is Constant:
+            op, operands = _MIRRORED[op], operands[::-1]
+        super().__init__(op, operands, work)
+        self._op = op
+
+    def _look_up(self, work: Work) -> Verdict | None:
+        left, right = self.operands
+        if type(right) is Constant and (column := left.settled(work)):
+            return column.compare(self._op, right.value) or super()._look_up(work)
+        return super()._look_up(work)
+
+
+class Membership(Builtin):
+    """`member`, with its arguments in either order."""
+
+    logical = True
+
+    def _look_up(self, work: Work) -> Verdict | None:
+        for constant, published in (self.operands, self.operands[::-1]):
+            if type(constant) is Constant and type(published) is Published:
+                if type(constant.value) is str:
+                    return published.column.member(constant.value)
+                if type(constant.value) is list and (
+                    found := published.column.among(constant.value)
+                ):
+                    return found
+        return super()._look_up(work)
+
+
+class Regexp(Builtin):
+    """`regexp`, which searches many strings in one go if the pattern is the same for all."""
+
+    logical = True
+
+    def _apply(self, batch: Batch) -> list[Value]:
+        from gridkit.classad.regex import compile_pattern
+
+        pattern, subject, *options = self.operands
+        texts: list[Value] = [type(each) is Constant and each.value for each in (pattern, *options)]
+        budget = batch.work.budget
+        is_fixed = set(map(type, texts)) == {str}
+        compiled = is_fixed and compile_pattern(texts[0], "".join(texts[1:]), budget)
+        if not compiled:
+            return super()._apply(batch)
+        subjects = subject.values(batch)
+        if set(map(type, subjects)) == {str}:
+            return compiled.found_in(subjects, budget)
+        found = iter(compiled.found_in([each for each in subjects if type(each) is str], budget))
+        return [next(found) if type(each) is str else refusal(each) for each in subjects]
+
+
+class _Logic(Term):
+    """A term that is worked out on row sets, from its operands' verdicts."""
+
+    logical = True
+
+    def _look_up(self, work: Work) -> Verdict | None:
+        if all(operand.lookup(work) for operand in self.operands):
+            return self._decide(work.everything, work)
+        return None
+
+    def _compute(self, batch: Batch) -> Sequence[Value]:
+        return batch.spread(self._decide(from_rows(batch.rows, batch.work.size), batch.work))
+
+
+class Negation(_Logic):
+    def _decide(self, rows: int, work: Work) -> Verdict:
+        true, false, undefined = self.operands[0].verdict(rows, work)
+        return false, true, undefined
+
+
+class Connective(_Logic):
+    """A chain of `&&` or of `||`. Each operand sees only the rows that are still open."""
+
+    def __init__(self, op: str, operands: Sequence[Term]) -> None:
+        super().__init__(operands)
+        self._any = op == "||"
+
+    def _decide(self, rows: int, work: Work) -> Verdict:
+        decided = undefined = 0
+        for operand in self.operands:
+            passive, decisive, unknown = operand.verdict(rows, work)
+            if self._any:
+                passive, decisive = decisive, passive
+            decided |= decisive
+            undefined = undefined & passive | unknown
+            rows = passive | unknown
+        rows ^= undefined
+        return (decided, rows, undefined) if self._any else (rows, decided, undefined)
+
+
+class Choice(Term):
+    """`test ? then : otherwise`. Each branch sees only its own rows."""
+
+    def __init__(self, operands: Sequence[Term], work: Work) -> None:
+        test, then, otherwise = [as_number(operand, work) for operand in operands]
+        super().__init__((test, then, otherwise))
+        if test.kind and then.kind is otherwise.kind:
+            self.kind = then.kind
+            self.magnitude = max(then.magnitude, otherwise.magnitude)
+        if type(test) is Known:
+            true, false, _ = test.known
+            self.hard = test.hard | then.hard & true | otherwise.hard & false
+            self.irregular = test.irregular | then.irregular & true | otherwise.irregular & false
+
+    def _compute(self, batch: Batch) -> Sequence[Value]:
+        test, then, otherwise = self.operands
+        tests = test.values(batch)
+        if batch.regular and test.kind is bool:
+            failures = list(map(not_, tests))
+        else:
+            tests = list(map(truth, tests))
+            failures = [value is False for value in tests]
+        branches = {
+            True: _branch(then, batch, tests),
+            False: _branch(otherwise, batch, failures),
+            UNDEFINED: repeat(UNDEFINED),
+            ERROR: repeat(ERROR),
+        }
+        return list(map(next, map(branches.__getitem__, tests)))
+
+    def _decide(self, rows: int, work: Work) -> Verdict:
+        test, then, otherwise = self.operands
+        true, false, undefined = test.verdict(rows, work)
+        first, second = then.verdict(true, work), otherwise.verdict(false, work)
+        return first[0] | second[0], first[1] | second[1], first[2] | second[2] | undefined
+
+
+def _branch(term: Term, batch: Batch, taken: Sequence[Value]) -> Iterator[Value]:
+    rows = list(compress(batch.rows, taken))
+    return iter(term.values(Batch(rows, batch.regular, batch.work)) if rows else ())

@@ -1,0 +1,121 @@
+"""Conditions and Ranks over sets of rows. Hard rows go to the plain evaluator from here."""
+
+from __future__ import annotations
+
+from itertools import compress
+from math import isfinite
+
+from gridkit.broker.engine.planner import Planner
+from gridkit.broker.engine.terms import Constant
+from gridkit.broker.table.rowsets import from_rows, to_rows
+from gridkit.classad import ClassAd, evaluate
+from gridkit.classad.operators import truth
+from gridkit.classad.tree import Reference
+from gridkit.classad.values import NUMBER_TYPES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from gridkit.broker.engine.terms import Term
+    from gridkit.broker.table.resources import Resources
+    from gridkit.classad import Expr
+    from gridkit.classad.values import Value
+
+
+class Search:
+    """Answers for one job at a time, and keeps what the next job can use."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._planner = Planner(resources)
+        self._work = self._planner.work
+        self._job = ClassAd()
+        self.plan = self._planner.plan
+
+    def start_job(self, job: ClassAd) -> None:
+        self._job = job
+        self._planner.start_job(job)
+
+    def passing(self, clauses: Iterable[Expr], rows: int) -> int:
+        """Those of `rows` in which every clause is true. Indexes go first, to spare visits."""
+        work = self._work
+        to_visit = []
+        for clause in clauses:
+            term = self.plan(clause)
+            known = None if term.hard else term.known or term.lookup(work)
+            if known:
+                rows &= known[0]
+            else:
+                to_visit.append((clause, term))
+        for clause, term in to_visit:
+            hard = rows & term.hard
+            rows = term.verdict(rows ^ hard, work)[0]
+            if hard:
+                hard_rows, values = self._evaluate_plainly("Requirements", clause, hard)
+                rows |= from_rows(compress(hard_rows, map(truth, values)), work.size)
+        return rows
+
+    def ranks(self, rank: Expr, term: Term, rows: int) -> list[tuple[int, float]]:
+        """Each row that has a rank, with that rank, in the order of the rows."""
+        found: list[tuple[int, float]] = []
+        for part, numbers in self._numbers(rank, term, rows):
+            found += zip(part, map(float, numbers))
+        return sorted(found)
+
+    def values(self, expr: Expr, rows: int) -> list[Value]:
+        """The value in each of `rows`, in no particular order."""
+        term = self.plan(expr)
+        hard = rows & term.hard
+        found = self._evaluate_plainly("Requirements", expr, hard)[1] if hard else []
+        return found + [each for _, some in term.scan(rows ^ hard, self._work) for each in some]
+
+    def best(self, rank: Expr, term: Term, rows: int) -> tuple[float, list[int]] | None:
+        """The highest rank in `rows`, and the rows that have it, in order."""
+        if not rows & term.hard:
+            column = term.settled(self._work)
+            if column and column.all_numbers_in_order:
+                rows &= column.number_rows
+                if not rows:
+                    return None
+                value, rows = column.highest(rows)
+                return float(value), to_rows(rows)
+            if type(term) is Constant and term.kind:
+                return float(term.value), to_rows(rows)
+        top = None
+        tied: list[int] = []
+        for part, numbers in self._numbers(rank, term, rows):
+            highest = max(numbers, default=None)
+            if highest is not None and (top is None or highest >= top):
+                if highest != top:
+                    top, tied = highest, []
+                if numbers.count(top) == 1:
+                    tied.append(part[numbers.index(top)])
+                else:
+                    tied += [row for row, number in zip(part, numbers) if number == top]
+        return None if top is None else (float(top), sorted(tied))
+
+    def _numbers(
+        self, rank: Expr, term: Term, rows: int
+    ) -> Iterator[tuple[list[int], Sequence[float]]]:
+        hard = rows & term.hard
+        for batch, values in term.scan(rows ^ hard, self._work):
+            quick = batch.regular and term.kind
+            yield (batch.rows, values) if quick else _finite_numbers(batch.rows, values)
+        if hard:
+            yield _finite_numbers(*self._evaluate_plainly("Rank", rank, hard))
+
+    def _evaluate_plainly(self, name: str, expr: Expr, rows: int) -> tuple[list[int], list[Value]]:
+        from gridkit.broker.table.rowview import RowView
+
+        # Reached through its attribute, the expression meets any cycle just where it would have.
+        job = self._job.copy()
+        job[name] = expr
+        start, listed = Reference(name), to_rows(rows)
+        ces = (RowView(self._resources, row).ad() for row in listed)
+        return listed, self._work.limited(lambda ce, budget: evaluate(start, job, ce, budget), ces)
+
+
+def _finite_numbers(rows: list[int], values: Sequence[Value]) -> tuple[list[int], list[float]]:
+    usable = [type(value) in NUMBER_TYPES and isfinite(value) for value in values]
+    return list(compress(rows, usable)), list(map(float, compress(values, usable)))

@@ -1,0 +1,1 @@
+"""Why a job matches nothing, and what would make it match."""

@@ -1,0 +1,1 @@
+"""The CEs as a table of columns, and its cache on disk."""

@@ -1,0 +1,142 @@
+"""One attribute of all the CEs: a column that also knows what each CE wrote."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from gridkit.broker.table.column import Column, encode
+from gridkit.classad import Budget, LimitExceeded, evaluate, parse_expression, to_expression, walk
+from gridkit.classad.functions import find_function
+from gridkit.classad.printer import unparse
+from gridkit.classad.tree import Call, List, Literal, Record, Reference
+from gridkit.classad.values import UNDEFINED, Special, fold_case
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from gridkit.classad import Expr
+    from gridkit.classad.values import Value
+
+    Stored = tuple[Any, ...]
+
+# Anything dearer is left to be worked out under the limits of a job that needs it.
+_STEPS_TO_PRECOMPUTE = 1000
+_UNKNOWN = Record(())
+
+
+def is_self_contained(expr: Expr) -> bool:
+    """Whether the value is the same in every ad and at all times."""
+    for node in walk(expr):
+        if type(node) is Reference or type(node) is Record:
+            return False
+        if type(node) is Call and (function := find_function(node.key)) and not function.pure:
+            return False
+    return True
+
+
+def field(record: Record, key: str) -> Expr | None:
+    """What a nested ad gives a name, unless it takes the ads around it to tell."""
+    for name, expr in reversed(record.pairs):
+        if fold_case(name) == key:
+            return expr if type(expr) is Record or is_self_contained(expr) else None
+    return None
+
+
+def _is_plain(cell: Expr | None) -> bool:
+    if type(cell) is Literal:
+        return type(cell.value) is not Special
+    return type(cell) is List and cell.strings is not None
+
+
+def _value_of(cell: Expr | None) -> Value:
+    """A cell's value, or None if it has none by itself."""
+    if cell is None:
+        return UNDEFINED
+    if type(cell) is Literal:
+        return cell.value
+    if type(cell) is List and cell.strings is not None:
+        return list(cell.strings)
+    try:
+        return (
+            evaluate(cell, budget=Budget(_STEPS_TO_PRECOMPUTE)) if is_self_contained(cell) else None
+        )
+    except LimitExceeded:
+        return None
+
+
+class Attribute(Column):
+    """`written` has the cell behind each code that is no plain number, string or list of strings.
+
+    That cell is None where a CE lacks the attribute. A cell that depends on other attributes, or
+    that holds a nested ad, is a formula, and its value here is None.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        values: list[Value],
+        codes: bytes,
+        ends: list[int],
+        written: dict[int, Expr | None],
+    ) -> None:
+        super().__init__(values, codes, ends)
+        self.name = name
+        self.written = written
+
+    @classmethod
+    def of_cells(cls, name: str, cells: Sequence[Expr | None]) -> Attribute:
+        values, codes, ends, rows = encode(cells, lambda row: _value_of(cells[row]))
+        written = {code: cells[row] for code, row in enumerate(rows) if not _is_plain(cells[row])}
+        return cls(name, values, codes, ends, written)
+
+    def store(self) -> Stored:
+        """This attribute in the types that marshal knows."""
+        # With one object for each word, marshal writes and reads the word once.
+        word = {item: item for item in self.postings}.__getitem__
+        values = [
+            None if code in self.written else list(map(word, each)) if type(each) is list else each
+            for code, each in enumerate(self.values)
+        ]
+        texts = {code: cell and unparse(cell) for code, cell in self.written.items()}
+        return self.name, values, self.codes.tobytes(), self.ends, texts, self.postings
+
+    @classmethod
+    def restore(cls, stored: Stored) -> Attribute:
+        name, values, codes, ends, texts, postings = stored
+        written = {code: text and parse_expression(text) for code, text in texts.items()}
+        for code, cell in written.items():
+            values[code] = _value_of(cell)
+        attribute = cls(name, values, codes, ends, written)
+        attribute.postings = postings
+        return attribute
+
+    @cached_property
+    def missing_rows(self) -> int:
+        return sum(self.between(code, code + 1) for code, cell in self.written.items() if not cell)
+
+    @cached_property
+    def formulas(self) -> dict[int, Expr]:
+        cells = self.written.items()
+        return {code: cell for code, cell in cells if cell and self.values[code] is None}
+
+    @cached_property
+    def formula_rows(self) -> int:
+        return self.where([value is None for value in self.values]) if self.formulas else 0
+
+    @cached_property
+    def cells(self) -> list[Expr | None]:
+        """The cell behind every code."""
+        return [
+            self.written[code] if code in self.written else to_expression(value)
+            for code, value in enumerate(self.values)
+        ]
+
+    def select(self, key: str) -> Attribute:
+        """The attribute `key` of the ads nested here. Where that is not simple, it is a formula."""
+        inner = [
+            cell and ((type(cell) is Record and field(cell, key)) or _UNKNOWN)
+            for cell in self.cells
+        ]
+        return self.of_cells(key, [inner[code] for code in self.codes])

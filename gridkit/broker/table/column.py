@@ -1,0 +1,235 @@
+"""One value for every row, with the indexes that answer a question for all rows at once.
+
+The distinct values are kept in order: numbers, strings, lists, then the rest. A row holds a code,
+its value's place in that order. A range of values is therefore a range of codes, and a few
+operations on one row set for each bit of the code find its rows.
+"""
+
+from __future__ import annotations
+
+import sys
+from bisect import bisect_left, bisect_right
+from functools import cached_property
+from itertools import count
+
+from gridkit.broker.table.rowsets import from_digits, from_rows
+from gridkit.classad.operators import BINARY, truth
+from gridkit.classad.values import NUMBER_TYPES, UNDEFINED, Special, fold_case, to_bytes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Hashable, Iterable, Sequence
+    from typing import Any
+
+    from gridkit.classad.values import Value
+
+    # The rows where a condition is true, false and undefined. In all others it is an error.
+    Verdict = tuple[int, int, int]
+
+# Below this size, Python's numbers and the language's 64-bit ones compare and divide alike.
+EXACT = 2**52
+# What each comparison says of a value that is below, equal to and above another.
+OUTCOMES = {
+    op: [BINARY[op](side, 0) for side in (-1, 0, 1)] for op in ("<", "<=", "==", "!=", ">=", ">")
+}
+
+_CODE_BYTES = 4
+_BIT_DIGITS = [(b"0" * 2**bit + b"1" * 2**bit) * (128 >> bit) for bit in range(8)]
+_MOST_REMEMBERED_CUTS = 64
+
+
+def is_exact_number(value: Value) -> bool:
+    return type(value) in NUMBER_TYPES and bool(-EXACT < value < EXACT)
+
+
+def _string_order(text: str) -> bytes:
+    return to_bytes(fold_case(text))
+
+
+def _pack(numbers: Iterable[int]) -> bytes:
+    from array import array  # a warm start builds no column
+
+    return array("I", numbers).tobytes()
+
+
+def encode(
+    keys: Iterable[Hashable], value_at: Callable[[int], Value]
+) -> tuple[list[Value], bytes, list[int], list[int]]:
+    """A Column's arguments, then a row for each code. Rows with equal keys have one value."""
+    first_with: dict[Hashable, int] = {}
+    first_rows = list(map(first_with.setdefault, keys, count()))
+    value_of = {row: value_at(row) for row in first_with.values()}
+    numbers, strings, lists, rest = [], [], [], []
+    for row, value in value_of.items():
+        if type(value) is str:
+            strings.append(row)
+        elif type(value) is list:
+            lists.append(row)
+        elif is_exact_number(value):
+            numbers.append(row)
+        else:
+            rest.append(row)
+    numbers.sort(key=value_of.__getitem__)
+    strings.sort(key=lambda row: _string_order(value_of[row]))
+    order = numbers + strings + lists + rest
+    codes = _pack(map(dict(zip(order, count())).__getitem__, first_rows))
+    ends = [len(numbers), len(numbers) + len(strings), len(order) - len(rest)]
+    return [value_of[row] for row in order], codes, ends, order
+
+
+class Column:
+    """`ends` are the codes at which the numbers, the strings and the lists end."""
+
+    def __init__(self, values: list[Value], codes: bytes, ends: list[int]) -> None:
+        self.values = values
+        self.codes = memoryview(codes).cast("I")
+        self.ends = ends
+        self.size = len(self.codes)
+        self._everything = (1 << self.size) - 1
+        self._cuts = {0: self._everything, len(values): 0}
+
+    @staticmethod
+    def of_values(values: Sequence[Value]) -> Column:
+        kinds = set(map(type, values)) - {str, Special}
+        # Python takes 1, 1.0 and true for one key, and 0.0 and -0.0 as well.
+        keys = values if kinds <= {int} or kinds == {bool} else map(repr, values)
+        return Column(*encode(keys, values.__getitem__)[:3])
+
+    @cached_property
+    def per_row(self) -> list[Value]:
+        values = self.values
+        return [values[code] for code in self.codes]
+
+    def where(self, flags: Iterable[bool]) -> int:
+        """The rows of the flagged values, given one flag for each distinct value."""
+        digits = bytes(flags).translate(_BIT_DIGITS[0])
+        return from_digits(bytes([digits[code] for code in self.codes])) if b"1" in digits else 0
+
+    def from_code(self, code: int) -> int:
+        """The rows whose code is this one or higher."""
+        rows = self._cuts.get(code)
+        if rows is None:
+            rows = self._everything
+            for bit, with_bit in enumerate(self._slices):
+                rows = rows & with_bit if code >> bit & 1 else rows | with_bit
+            if len(self._cuts) < _MOST_REMEMBERED_CUTS:
+                self._cuts[code] = rows
+        return rows
+
+    def between(self, start: int, end: int) -> int:
+        return self.from_code(start) ^ self.from_code(end) if start < end else 0
+
+    @cached_property
+    def _slices(self) -> list[int]:
+        """For each bit of a code, the rows that have it set."""
+        packed = self.codes.tobytes()
+        planes = [packed[byte::_CODE_BYTES] for byte in range(_CODE_BYTES)]
+        if sys.byteorder == "big":
+            planes.reverse()
+        return [
+            from_digits(planes[bit // 8].translate(_BIT_DIGITS[bit % 8]))
+            for bit in range((len(self.values) - 1).bit_length())
+        ]
+
+    @cached_property
+    def number_rows(self) -> int:
+        return self.between(0, self.ends[0])
+
+    @cached_property
+    def undefined_rows(self) -> int:
+        rest = enumerate(self.values[self.ends[2] :], self.ends[2])
+        return sum(self.between(code, code + 1) for code, value in rest if value is UNDEFINED)
+
+    @cached_property
+    def all_numbers_in_order(self) -> bool:
+        """False if some number is too large, or not a number at all, to have a place."""
+        return NUMBER_TYPES.isdisjoint(map(type, self.values[self.ends[2] :]))
+
+    def verdict(self) -> Verdict:
+        """The values, taken as conditions."""
+        truths = list(map(truth, self.values))
+        true, false = (self.where([each is wanted for each in truths]) for wanted in (True, False))
+        return true, false, self.undefined_rows
+
+    def compare(self, op: str, bound: Value) -> Verdict | None:
+        """`value op bound`, if the order of the values can tell."""
+        keys: list[Any]
+        if type(bound) is str:
+            start, end = self.ends[:2]
+            keys, bound = self._string_keys, _string_order(bound)
+        elif is_exact_number(bound) and self.all_numbers_in_order:
+            start, end = 0, self.ends[0]
+            keys = self.values
+        else:
+            return None
+        below, equal, above = OUTCOMES[op]
+        comparable = self.between(start, end)
+        # Go up through the values, and flip the rows from each place where the answer changes.
+        true = comparable if below else 0
+        if below != equal:
+            true ^= self.between(bisect_left(keys, bound, start, end), end)
+        if equal != above:
+            true ^= self.between(bisect_right(keys, bound, start, end), end)
+        return true, comparable ^ true, self.undefined_rows
+
+    def equal_to(self, number: int) -> int:
+        return self._with_key(self.values, number, 0, self.ends[0])
+
+    def _with_key(self, keys: list[Any], key: Any, start: int, end: int) -> int:
+        return self.between(bisect_left(keys, key, start, end), bisect_right(keys, key, start, end))
+
+    @cached_property
+    def _string_keys(self) -> list[bytes]:
+        start, end = self.ends[:2]
+        return [b""] * start + list(map(_string_order, self.values[start:end]))
+
+    def highest(self, rows: int) -> tuple[Value, int]:
+        """The highest value in some rows that all hold numbers, and those of them that have it."""
+        top = rows
+        for with_bit in reversed(self._slices):
+            top = top & with_bit or top
+        code = self.codes[top.bit_length() - 1]
+        value = self.values[code]
+        if code and self.values[code - 1] == value:  # such as 1 and 1.0
+            top = rows & self.from_code(bisect_left(self.values, value, 0, code))
+        return value, top
+
+    @cached_property
+    def postings(self) -> dict[str, bytes]:
+        """For each string in any list, the rows whose list has it, packed like the codes."""
+        rows_of: dict[str, list[int]] = {}
+        if self.ends[1] < self.ends[2]:
+            for row, items in enumerate(self.per_row):
+                if type(items) is list:
+                    for item in items:
+                        if type(item) is str:
+                            rows_of.setdefault(item, []).append(row)
+        return {item: _pack(rows) for item, rows in rows_of.items()}
+
+    def listing(self, items: Iterable[str]) -> int:
+        """The rows whose list has one of these strings, exactly as spelt."""
+        packed = b"".join([self.postings.get(item, b"") for item in items])
+        return from_rows(memoryview(packed).cast("I"), self.size) if packed else 0
+
+    def member(self, item: str) -> Verdict:
+        """`member(item, value)`."""
+        true = self.listing(self._spellings.get(fold_case(item), ()))
+        return true, self.between(*self.ends[1:]) ^ true, self.undefined_rows
+
+    def among(self, items: list[Value]) -> Verdict | None:
+        """`member(value, items)`, if every defined value is a string."""
+        start, end = self.ends[:2]
+        strings = self.between(start, end)
+        if strings | self.undefined_rows != self._everything:
+            return None
+        true = 0
+        for key in {_string_order(item) for item in items if type(item) is str}:
+            true |= self._with_key(self._string_keys, key, start, end)
+        return true, strings ^ true, self.undefined_rows
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for item in self.postings:
+            spellings.setdefault(fold_case(item), []).append(item)
+        return spellings

@@ -1,0 +1,199 @@
+"""gk-admin ce."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+
+from gridkit.backends.registry import KINDS, backend_class
+from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
+from gridkit.base.files import remove_tree
+from gridkit.base.units import parse_duration
+from gridkit.cli.arguments import whole_number
+from gridkit.cli.commands.admin.common import given, or_none, show, verb_parsers
+from gridkit.cli.entry import say
+from gridkit.cli.full_parser import FullParser
+from gridkit.flow.ces.elements import Elements, backend_paths
+from gridkit.flow.site import Site
+from gridkit.state.tables import bundles, registry
+from gridkit.state.tables.registry import CE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gridkit.backends.interface import Option
+
+_OPTIONS = ("slots", "vos", "tags", "wall_limit", "closed")
+_OWN = "backend_"
+
+
+def main(subject: str, argv: list[str]) -> int:
+    parser, verbs = verb_parsers(subject)
+    for verb in ("add", "set", "remove"):
+        verbs[verb].add_argument("name", metavar="NAME", type=_ce_id)
+    # Only these need every back end imported.
+    for verb in {"add", "set"}.intersection(argv[:1]):
+        if verb == "add":
+            verbs[verb].add_argument("--backend", choices=KINDS, default="local", help="its kind")
+        _add_options(verbs[verb])
+        _add_backend_options(verbs[verb])
+    verbs["list"].add_argument(
+        "--ads", action="store_true", default=False, help="print each CE's ClassAd"
+    )
+    options = parser.parse_args(argv)
+    site = Site()
+    if options.verb == "list":
+        _list(site, as_json=options.json, as_ads=options.ads)
+        return EXIT_OK
+    {"add": _add, "set": _set, "remove": _remove}[options.verb](site, options)
+    site.ring()
+    return EXIT_OK
+
+
+def _add(site: Site, options: argparse.Namespace) -> None:
+    store, kind = site.store, options.backend
+    chosen = _merged(kind, {}, options)
+    backend_class(kind).set_up(backend_paths(site, kind, options.name, 0), chosen)
+    with store:
+        registry.add(store, CE, options.name, backend=kind, options=json.dumps(chosen))
+        if backend_class(kind).RETIRES_LOCAL:
+            _retire_local(site)
+
+
+def _retire_local(site: Site) -> None:
+    """The one that came with the site, unless somebody has set anything on it."""
+    local = registry.find(site.store, CE, "local")
+    if not local or (local.key, local.options) != (1, "{}"):
+        return
+    if _has_work(site, local):
+        registry.change(site.store, CE, local.name, options=json.dumps({"closed": "yes"}))
+        say("closed the CE local; gk-admin ce set local --closed no opens it again")
+    else:
+        registry.remove(site.store, CE, local.name)
+        say("removed the CE local; gk-admin ce add local brings it back")
+
+
+def _set(site: Site, options: argparse.Namespace) -> None:
+    ce = registry.get(site.store, CE, options.name)
+    chosen = _merged(ce.backend, json.loads(ce.options), options)
+    # A CE that is out of reach can still be closed.
+    if vars(options).keys() != {"verb", "name", "closed"}:
+        backend_class(ce.backend).set_up(backend_paths(site, ce.backend, ce.name, ce.key), chosen)
+    registry.change(site.store, CE, ce.name, options=json.dumps(chosen), strikes=0, rested_until=0)
+
+
+def _remove(site: Site, options: argparse.Namespace) -> None:
+    with site.store:
+        ce = registry.get(site.store, CE, options.name)
+        if _has_work(site, ce):
+            raise GridError(f"{ce.name} still has work; close it with --closed yes, and wait")
+        registry.remove(site.store, CE, ce.name)
+        remove_tree(site.layout.ce(ce.key))
+
+
+def _has_work(site: Site, ce: CE) -> bool:
+    return any(bundle.ce == ce.key for bundle in bundles.out(site.store))
+
+
+def _add_options(parser: FullParser) -> None:
+    add = parser.add_argument
+    add("--slots", metavar="N", type=or_none(whole_number(1, 10**7)), help="the cores to use")
+    listed: dict[str, Any] = {"action": "extend", "type": _listed}
+    add("--vo", dest="vos", metavar="VO", **listed, help="admit only these; none admits all")
+    add("--tag", dest="tags", metavar="TAG", **listed, help="a software tag to publish")
+    add("--wall-limit", metavar="TIME", type=or_none(parse_duration), help="for each workunit")
+    add("--closed", choices=("yes", "no"), help="a closed CE is sent nothing new")
+    add("--attribute", metavar="NAME=EXPR", action="append", help="publish it; NAME= takes it back")
+
+
+def _add_backend_options(parser: FullParser) -> None:
+    """They are read as text, since two kinds may each have their own use for one name."""
+    takers: dict[str, dict[str, Option]] = {}
+    for kind in KINDS:
+        for option in backend_class(kind).OPTIONS:
+            takers.setdefault(option.name, {})[kind] = option
+    for name, by_kind in takers.items():
+        parser.add_argument(
+            _flag(name),
+            dest=f"{_OWN}{name}",
+            action="append",
+            metavar=next(iter(by_kind.values())).metavar,
+            help="; ".join(f"{kind}: {option.help}" for kind, option in by_kind.items()),
+        )
+
+
+def _backend_options(kind: str, options: argparse.Namespace) -> dict[str, Any]:
+    known = {option.name: option for option in backend_class(kind).OPTIONS}
+    chosen = {}
+    for key, texts in vars(options).items():
+        if (name := key.removeprefix(_OWN)) == key:
+            continue
+        if name not in known:
+            raise BadInput(f"{_flag(name)} is not for a CE whose --backend is {kind}")
+        try:
+            values = list(map(or_none(known[name].convert), texts))
+        except ValueError as error:
+            raise BadInput(f"{_flag(name)}: {error}") from None
+        chosen[name] = values if known[name].repeated and None not in values else values[-1]
+    return chosen
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _merged(kind: str, before: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    merged = {**before, **given(options, *_OPTIONS), **_backend_options(kind, options)}
+    if "attribute" in options:
+        from gridkit.classad import ClassAd, parse_ad, unparse
+
+        ad = parse_ad(before["attributes"]) if before.get("attributes") else ClassAd()
+        for text in options.attribute:
+            name, _, value = text.partition("=")
+            if value.strip():
+                ad.update(parse_ad(text, "--attribute"))
+            elif ad.pop(name.strip(), None) is None:
+                raise BadInput(f"the CE has no attribute {printable(name)} of its own")
+        if "GlueCEUniqueID" in ad:
+            raise BadInput("a CE's GlueCEUniqueID is its name")
+        merged["attributes"] = unparse(ad) if ad else None
+    return {key: value for key, value in merged.items() if value not in (None, ["none"], "no")}
+
+
+def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
+    elements = Elements(site)
+    elements.refresh()
+    for trouble in elements.observe():
+        say(trouble)
+    elements.count(bundles.out(site.store))
+    if as_ads:
+        from gridkit.classad import unparse
+
+        print("".join(f"{unparse(each.ad())}\n" for each in elements.all), end="")
+        return
+    records = [
+        {
+            "name": each.name,
+            "backend": each.row.backend,
+            "state": "closed" if not each.is_open else "rested" if each.is_rested() else "open",
+            "slots": each.slots,
+            "busy": min(each.backlog.cores, each.slots),
+            "vos": each.options.get("vos", []),
+            "tags": each.options.get("tags", []),
+            **({"launcher": each.options.get("launcher", [])} if as_json else {}),
+        }
+        for each in elements.all
+    ]
+    show(records, as_json=as_json)
+
+
+def _listed(text: str) -> list[str]:
+    return [each.strip() for each in text.split(",")]
+
+
+def _ce_id(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", text, re.ASCII):
+        raise ValueError(f"{printable(text)!r} cannot be a CE's id")
+    return text

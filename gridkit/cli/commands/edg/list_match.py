@@ -1,0 +1,28 @@
+"""edg-job-list-match."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.base.text import display_name, read_text
+from gridkit.classad import MAX_AD_SIZE
+from gridkit.cli.commands.edg.common import add_output, edg_parser, open_brokers, write_answer
+from gridkit.jobs.reading.jobfile import read_job
+from gridkit.jobs.reading.sources import first_workunit
+from gridkit.render.edg import match_banner
+
+
+def main(argv: list[str]) -> int:
+    parser = edg_parser("list-match", "List the CEs that match a job, best first.")
+    parser.add_argument("--rank", action="store_true", help="show each one's rank")
+    add_output(parser)
+    parser.add_argument("jdl", metavar="JDL")
+    options = parser.parse_args(argv)
+    brokers = open_brokers(options)
+    attributes = read_job(read_text(options.jdl, MAX_AD_SIZE), display_name(options.jdl))
+    brokers.amend(attributes)
+    ad = first_workunit(attributes, os.path.dirname(options.jdl))
+    record = brokers.first_answer(lambda to: to.list_matches(ad))
+    write_answer(match_banner(record, ranks=options.rank), options.output)
+    return EXIT_OK if record["matches"] else EXIT_NO

@@ -1,0 +1,158 @@
+"""gk-run: submit one job, run it to the end and deliver its output."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.errors import BadInput, TryLater
+from gridkit.base.files import list_folder, remove_file, remove_tree
+from gridkit.base.unix.locks import Lock
+from gridkit.cli.arguments import Parser, whole_number
+from gridkit.cli.brokers import Brokers
+from gridkit.cli.commands.jobs.output import fetch
+from gridkit.cli.entry import EXIT_INTERRUPTED, say
+from gridkit.cli.interruption import Interruption
+from gridkit.cli.job_commands import Answers, tell_endings
+from gridkit.cli.submitting import Sending, add_job_arguments
+from gridkit.client.address import split_id
+from gridkit.jobs.delivery import earlier_results, sync_with_parents
+from gridkit.render.progress import ProgressLine
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import SimpleNamespace
+
+    from gridkit.flow.reports.status import Plain
+    from gridkit.flow.service import Service
+
+MAX_SLOTS = 4096
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-run", "Run one job to the end, and print the folder that has its output.")
+    parser.add_argument(
+        "--slots", metavar="N", type=whole_number(1, MAX_SLOTS), help="the local cores to use"
+    )
+    parser.add_argument("--output", metavar="DIR", help="by default, a new folder output-ID")
+    parser.add_argument("--force", action="store_true", help="replace earlier results in DIR")
+    add_job_arguments(parser)
+    options = parser.parse_args(argv)
+    brokers = Brokers(options.broker)
+    if options.slots and not brokers.is_local:
+        parser.error("--slots is for the local site, and a remote broker is configured")
+    run = _run_here if brokers.is_local else _run_remotely
+    record, interrupted = run(brokers, Sending.from_options(brokers, options), options)
+    if "error" in record:  # it has been erased
+        raise BadInput(record["error"])
+    job_id = record["id"]
+    if interrupted:
+        say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
+    status = interrupted or tell_endings([record])
+    if not (record["started"] or record["counts"]["running"]):
+        return status
+    folder = options.output or f"output-{split_id(job_id)[1]}"
+    delivered = _deliver(brokers, job_id, folder, force=options.force)
+    return status or delivered
+
+
+def _deliver(brokers: Brokers, job_id: str, folder: str, *, force: bool) -> int:
+    """Fetch the results and print their folder. Earlier ones are kept until these are on disk."""
+    os.makedirs(folder, exist_ok=True)
+    earlier = earlier_results(folder) if force else []
+    aside = f"{folder}/.replaced-by-{split_id(job_id)[1]}"
+    answers = Answers(fetch(brokers, [job_id], folder, lambda _, at: f"{folder}/{at}", force=False))
+    try:
+        if earlier:
+            os.mkdir(aside)
+        for path in earlier:
+            if not os.access(path, os.W_OK):
+                os.chmod(path, 0o700)  # or it cannot move to another folder
+            os.rename(path, f"{aside}/{os.path.basename(path)}")
+        fetched = list(answers)
+        if not answers.exit_status:
+            remove_tree(aside)
+    finally:
+        if os.path.isdir(aside):
+            say(f"the earlier results are kept in {aside}")
+    sync_with_parents([folder])
+    if fetched:
+        print(folder)
+    return answers.exit_status
+
+
+def _run_here(brokers: Brokers, sending: Sending, options: SimpleNamespace) -> tuple[Plain, int]:
+    """The job's last status, and the exit status if it was interrupted."""
+    submission = sending.checked_locally()
+    from gridkit.flow.intake.submit import accept
+
+    service, job_id = brokers.local(), submission.job.id
+    _check_folder(options.output or f"output-{job_id}", submission.job.total, force=options.force)
+    with Lock(f"{service.site.layout.alone}/{job_id}") as alone:
+        try:
+            accept(service.site, submission)
+            with Interruption() as interruption:
+                try:
+                    _dispatch(service, job_id, options.slots, interruption)
+                    return next(service.status([job_id])), interruption.exit_status
+                finally:
+                    # Left behind, it would start by surprise under the next dispatcher.
+                    list(service.act("cancel", [job_id]))
+        finally:
+            remove_file(alone.path)
+
+
+def _dispatch(service: Service, job_id: str, slots: int | None, interruption: Interruption) -> None:
+    from gridkit.flow.dispatch.dispatcher import Dispatcher
+
+    site = service.site
+    with (
+        ProgressLine() as line,
+        Dispatcher(site, alone=site.admitted(job_id), slots=slots, warn=say) as dispatcher,
+    ):
+
+        def goes_on() -> bool:
+            if line.is_due():
+                line.show_jobs(list(service.status([job_id])))
+            return not interruption.number
+
+        interruption.on_signal = dispatcher.wake
+        dispatcher.drain(goes_on)
+        line.show_jobs(list(service.status([job_id])))
+
+
+def _run_remotely(
+    brokers: Brokers, sending: Sending, options: SimpleNamespace
+) -> tuple[Plain, int]:
+    _check_folder(options.output or "output-", 0, force=options.force)
+    ids: list[str] = []
+    sending.submit(ids.append)
+    records: list[Plain] = [{"id": ids[0], "started": None, "counts": {"running": 0}}]
+    interrupted = 0
+    try:
+        with ProgressLine() as line:
+            for records in brokers.wait(ids, None):
+                line.show_jobs(records)
+    except KeyboardInterrupt:
+        interrupted = EXIT_INTERRUPTED
+    except TryLater as error:
+        raise TryLater(f"{error}; the job goes on as {ids[0]}") from None
+    if "error" not in records[0] and not records[0].get("ended"):
+        list(Answers(brokers.about(ids, lambda to, ids: to.act("cancel", ids))))
+    return records[0], interrupted
+
+
+def _check_folder(folder: str, total: int, *, force: bool) -> None:
+    """Before the work is done, not after."""
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
+        raise BadInput(f"{nearest} is not a folder that you can write to")
+    earlier = set(earlier_results(folder))
+    if earlier and not force:
+        raise BadInput(
+            f"{folder} holds earlier results; choose another, or replace them with --force"
+        )
+    for name in list_folder(folder):
+        if name.isdecimal() and int(name) < total and f"{folder}/{name}" not in earlier:
+            raise BadInput(f"{folder}/{name} is in the way of workunit {name}'s output")

@@ -1,0 +1,91 @@
+"""gk-status: how jobs stand."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import EXIT_TRY_LATER, printable
+from gridkit.cli.arguments import Parser
+from gridkit.cli.brokers import Brokers
+from gridkit.cli.job_commands import Answers, add_ids, add_json, read_ids
+from gridkit.render.jobs import status_lines, workunit_lines
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from gridkit.flow.reports.status import Plain
+
+_WIDE = 110  # columns that a watch needs for the whole table
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-status", "Show how jobs stand: these, with details, or else all.")
+    add_json(parser)
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("--workunits", action="store_true", help="list each workunit made so far")
+    view.add_argument("--waves", action="store_true", help="list each wave after its job")
+    parser.add_argument(
+        "--watch", action="store_true", help="keep it up to date until all have ended"
+    )
+    add_ids(parser, required=False)
+    options = parser.parse_args(argv)
+    if options.workunits and not options.ids:
+        parser.error("--workunits needs a job id")
+    if options.watch and (options.workunits or options.json):
+        parser.error("--watch goes with neither --workunits nor --json")
+    brokers = Brokers(options.broker)
+    ids = read_ids(options.ids) if options.ids else None
+    if options.watch:
+        is_local = brokers.is_local and not any("@" in each for each in ids or ())
+        return _watch(
+            lambda: statuses(brokers, ids, waves=options.waves),
+            1 if is_local else 5,
+            details=ids is not None,
+        )
+    return show_status(
+        brokers, ids, workunits=options.workunits, waves=options.waves, as_json=options.json
+    )
+
+
+def statuses(
+    brokers: Brokers, ids: list[str] | None, *, waves: bool = False, nodes: bool = False
+) -> Iterable[Plain]:
+    if ids is None:
+        return brokers.everywhere(lambda to: to.status(None, waves=waves, nodes=nodes))
+    return brokers.about(ids, lambda to, ids: to.status(ids, waves=waves, nodes=nodes))
+
+
+def show_status(
+    brokers: Brokers, ids: list[str] | None, *, workunits: bool, waves: bool = False, as_json: bool
+) -> int:
+    if workunits:
+        records = brokers.about(ids or [], lambda to, ids: to.workunits(ids))
+        return Answers(records).show(workunit_lines, as_json=as_json)
+    return Answers(statuses(brokers, ids, waves=waves)).show(
+        lambda records: status_lines(records, details=ids is not None), as_json=as_json
+    )
+
+
+def _watch(look: Callable[[], Iterable[Plain]], pause: float, *, details: bool) -> int:
+    """It ends as a plain gk-status would."""
+    import signal
+    import time
+
+    from gridkit.jobs.job import is_settled
+    from gridkit.render.live import LiveView
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the screen is given back
+    records = list(look())
+    cut_off = False
+    with LiveView() as view:
+        while cut_off or not all(map(is_settled, records)):
+            errors = [printable(record["error"]) for record in records if "error" in record]
+            # What is going on comes first, where it stays on the screen.
+            jobs = sorted(
+                (record for record in records if "error" not in record),
+                key=lambda record: (bool(record["ended"]), not record["started"]),
+            )
+            view.show([*errors, *status_lines(jobs, details=False, narrow=view.size()[0] < _WIDE)])
+            time.sleep(pause)
+            records = list(look())
+            cut_off = any(record.get("exit") == EXIT_TRY_LATER for record in records)
+    return Answers(records).show(lambda jobs: status_lines(jobs, details=details), as_json=False)

@@ -1,0 +1,1 @@
+"""The commands that match jobs and evaluate ClassAds."""

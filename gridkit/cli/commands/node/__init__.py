@@ -1,0 +1,1 @@
+"""The commands for worker nodes, and for use inside a job."""

@@ -1,0 +1,73 @@
+"""gk-dispatch: broker, start and collect workunits."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
+from gridkit.base.units import parse_duration
+from gridkit.cli.arguments import Parser
+from gridkit.cli.entry import say
+from gridkit.cli.interruption import Interruption
+from gridkit.cli.job_commands import tell_endings
+from gridkit.flow.dispatch.dispatcher import Dispatcher
+from gridkit.flow.heartbeat import DISPATCHER, FEEDER, attend
+from gridkit.flow.service import Service
+from gridkit.flow.site import Site
+from gridkit.render.progress import ProgressLine
+from gridkit.state.tables import jobs
+
+DEFAULT_HORIZON = 300
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-dispatch", "Broker, start and collect workunits.")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--once", action="store_true", help="make one pass, as from cron")
+    mode.add_argument("--drain", action="store_true", help="return when nothing can progress")
+    parser.add_argument(
+        "--horizon",
+        metavar="TIME",
+        type=parse_duration,
+        help="with --once, the time to the next pass (5m)",
+    )
+    options = parser.parse_args(argv)
+    if options.horizon is not None and not options.once:
+        parser.error("--horizon goes with --once")
+    site = Site()
+    for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
+        attend(site.layout, role, once=options.once)
+    horizon = DEFAULT_HORIZON if options.horizon is None else options.horizon
+    dispatcher = Dispatcher(
+        site, horizon=horizon if options.once else 0, once=options.once, warn=say
+    )
+    with dispatcher, Interruption(dispatcher.wake) as interruption:
+        if options.drain:
+            return _drain(site, dispatcher, interruption)
+        if options.once:
+            dispatcher.once(lambda: not interruption.number)
+            return interruption.exit_status or (EXIT_TRY_LATER if dispatcher.troubles else EXIT_OK)
+        dispatcher.serve(say, lambda: not interruption.number)
+    return EXIT_OK
+
+
+def _drain(site: Site, dispatcher: Dispatcher, interruption: Interruption) -> int:
+    store, service = site.store, Service(site)
+    newest = jobs.last_key(store)
+    at_start = jobs.active_keys(store)
+
+    def ids() -> list[str]:
+        """Of the jobs that this run has had to do with."""
+        rows = [*(jobs.by_key(store, key) for key in at_start), *jobs.newer_than(store, newest)]
+        elsewhere = site.running_alone()
+        return [
+            row.id for row in rows if row and row.state != "cancelled" and row.key not in elsewhere
+        ]
+
+    def goes_on() -> bool:
+        if line.is_due():
+            line.show_jobs(list(service.status(ids())))
+        return not interruption.number
+
+    with ProgressLine() as line:
+        dispatcher.drain(goes_on)
+        line.show_jobs(records := list(service.status(ids())))
+    return interruption.exit_status or tell_endings(records)

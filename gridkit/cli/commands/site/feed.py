@@ -1,0 +1,58 @@
+"""gk-feed: keep the unsent workunits between MIN and MAX."""
+
+from __future__ import annotations
+
+from gridkit.backends.registry import backend_class
+from gridkit.base.errors import EXIT_OK
+from gridkit.base.unix.wakeup import Bell
+from gridkit.cli.arguments import Parser
+from gridkit.cli.entry import say
+from gridkit.cli.interruption import Interruption
+from gridkit.flow.feed.feeder import Feeder
+from gridkit.flow.heartbeat import FEEDER, attend
+from gridkit.flow.loops import IDLE_SECONDS, SOON, keep_going
+from gridkit.flow.site import Site
+from gridkit.state.tables import bundles, registry
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("gk-feed", "Keep each subproject's unsent workunits between MIN and MAX.")
+    parser.add_argument("--once", action="store_true", help="make one pass, as from cron")
+    parser.add_argument("subprojects", nargs="*", metavar="SUBPROJECT", help="by default, all")
+    options = parser.parse_args(argv)
+    site = Site()
+    for name in options.subprojects:
+        registry.get(site.store, registry.Subproject, name)
+    attend(site.layout, FEEDER, once=options.once)
+    if options.once:
+        _learn_what_has_started(site)
+    bell = Bell(site.layout.bells)
+    feeder = Feeder(site, bell.ring, options.subprojects, once=options.once)
+
+    def step() -> bool:
+        progress = feeder.step()
+        if progress:
+            bell.ring_others()
+        elif feeder.is_making() or not options.once:
+            bell.wait(SOON if feeder.expects_more() else IDLE_SECONDS)
+        return progress or feeder.is_making()
+
+    try:
+        with Interruption(bell.ring) as interruption:
+            if not options.once:
+                keep_going(step, lambda: not interruption.number, say)
+            while not interruption.number and step():
+                pass
+    finally:
+        feeder.close()
+        bell.close()
+    return interruption.exit_status if options.once else EXIT_OK
+
+
+def _learn_what_has_started(site: Site) -> None:
+    busy = {bundle.ce for bundle in bundles.out(site.store)}
+    kinds = {ce.backend for ce in registry.every(site.store, registry.CE) if ce.key in busy}
+    if any(backend_class(kind).COUNTS_WHEN_POLLED for kind in kinds):
+        from gridkit.flow.admin.control import collect_now
+
+        collect_now(site)

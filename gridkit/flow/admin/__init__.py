@@ -1,0 +1,1 @@
+"""Changing jobs and looking after a site: cancel, retry, check, backup and purge."""

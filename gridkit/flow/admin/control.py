@@ -1,0 +1,232 @@
+"""What users do to a job: cancel, hold, release, retry, reorder and erase it."""
+
+from __future__ import annotations
+
+import time
+
+from gridkit.base.errors import BadInput, GridError, TryLater
+from gridkit.base.files import remove_tree
+from gridkit.base.unix.locks import Lock
+from gridkit.flow.ces.elements import Elements
+from gridkit.flow.collect.collector import Collector
+from gridkit.flow.collect.results import discard
+from gridkit.flow.intake.caps import check_room
+from gridkit.state.store import log
+from gridkit.state.tables import bundles, history, jobs, registry, usage, workunits
+from gridkit.state.tables.workunits import BLOCKED, CANCELLED, DUE, FAILED, PARKED, READY
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gridkit.flow.site import Site
+    from gridkit.state.tables.jobs import JobRow
+
+_STOP_SECONDS = 30
+
+
+class Refused(GridError):
+    """The job is not in a state in which this can be done."""
+
+
+def cancel(site: Site, job_id: str) -> str:
+    """Its runners are told at the next collection; `wait_for_runners` does that, and waits."""
+    site.admitted(job_id)
+    collect_now(site)  # what has finished counts as finished
+    end_job(site, job_id, jobs.CANCELLED, "")
+    state = site.look_up(job_id).state
+    return "" if state == "cancelled" else f"{job_id} had ended already: it is {state}"
+
+
+def end_job(site: Site, job_id: str, why: str, reason: str) -> None:
+    store = site.store
+    with store:
+        job = site.look_up(job_id)
+        if job.ended and why != jobs.ERASED:
+            return
+        usage.count_made(store, job.owner, -job.ready - job.parked, time.time())
+        for state in (READY, DUE, BLOCKED, PARKED):
+            workunits.move_all(store, job, state, CANCELLED)
+        jobs.stop(store, job, why, reason)
+
+
+def collect_now(site: Site) -> None:
+    """Bring the store and the jobs' folders up to date with the runners."""
+    if bundles.out(site.store):
+        elements = Elements(site)
+        with Lock(site.layout.dispatch_lock):
+            Collector(site, elements).collect()
+        elements.close()
+
+
+def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> None:
+    keys = {job.key for job in stopped}
+    deadline = time.monotonic() + _STOP_SECONDS
+    while True:
+        collect_now(site)
+        if not any(each.job in keys for each in bundles.out(site.store)):
+            site.ring()
+            return
+        if time.monotonic() > deadline:
+            raise TryLater("some workunits have been told to stop, and have not done so yet")
+        time.sleep(0.02)
+
+
+def hold(site: Site, job_id: str, reason: str, *, overrule: bool) -> None:
+    """Workunits that are running finish. No more start."""
+    with site.store:
+        job = _unfinished(site, job_id)
+        if job.stop != jobs.HELD or overrule:
+            jobs.stop(site.store, job, jobs.HELD, reason)
+    collect_now(site)
+
+
+def release(site: Site, job_id: str) -> None:
+    _restore_inputs(site, site.admitted(job_id))
+    with site.store:
+        job = _unfinished(site, job_id)
+        if job.stop == jobs.HELD:
+            log(site.store, job.key, "released")
+            _resume(site, job)
+    site.ring()
+
+
+def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
+    """Run the failed workunits again, and no others. Returns a note if there are none."""
+    store = site.store
+    job = site.admitted(job_id)
+    _restore_inputs(site, job)
+    elements = Elements(site)
+    with Lock(site.layout.removal_lock), Lock(site.layout.dispatch_lock):
+        Collector(site, elements).collect()
+        job = site.look_up(job_id)
+        if job.stop in jobs.FOR_GOOD and not cancelled_too:
+            raise Refused(f"{job_id} has been stopped; --cancelled takes it up where it was")
+        if not job.failed and job.stop not in jobs.FOR_GOOD:
+            return f"{job_id} has no failed workunits"
+        if not registry.find(store, registry.Subproject, job.subproject):
+            raise Refused(f"{job_id} cannot run: its subproject {job.subproject} has been removed")
+        if job.ended:
+            check_room(site, job.owner)
+        folder = site.layout.job(job.id)
+        freed = 0
+        for state in (FAILED, CANCELLED):
+            workunits.forget_results(store, job, state)  # first, so that none counts as lost
+            for index in workunits.indexes_in_state(store, job, state):
+                freed += discard(folder.output(index))
+        with store:
+            job = site.look_up(job_id)
+            plan = site.plan(job.id)
+            workunits.reset_retries(store, job, FAILED)
+            count = workunits.move_all(store, job, FAILED, DUE)
+            count += workunits.move_all(store, job, CANCELLED, BLOCKED if plan.job.nodes else DUE)
+            if job.blocked:
+                from gridkit.flow.collect.dependencies import Dependencies
+
+                Dependencies(store, job, plan).release(
+                    workunits.indexes_in_state(store, job, BLOCKED)
+                )
+            count += job.total - job.cursor if job.stop in jobs.FOR_GOOD else 0
+            history.forget_failures(store, job)
+            jobs.free_bytes(store, job, freed)
+            if job.expires and job.expires < time.time():
+                jobs.change(store, job, expires=None)
+            log(store, job.key, "retried", f"{count} workunits")
+            _resume(site, job)
+    site.ring()
+    return ""
+
+
+def clear(site: Site, job_id: str) -> None:
+    """Note that its output has been fetched. The results stay."""
+    with site.store:
+        job = site.admitted(job_id)
+        if job.ended:
+            jobs.change(site.store, job, cleared=time.time())
+            log(site.store, job.key, "cleared")
+
+
+def set_priority(site: Site, job_id: str, priority: int) -> None:
+    with site.store:
+        job = _unfinished(site, job_id)
+        jobs.change(site.store, job, priority=priority)
+        log(site.store, job.key, "priority", str(priority))
+    site.ring()
+
+
+def move(site: Site, job_id: str, place: int) -> None:
+    """Make it the nth of its owner's jobs in its subproject. It takes its neighbour's priority."""
+    store = site.store
+    if place < 1:
+        raise BadInput("places count from 1")
+    site.admit()
+    with store:
+        job = _unfinished(site, job_id)
+        others = [
+            each
+            for each in jobs.active(store, job.subproject)
+            if each.owner == job.owner and each.key != job.key
+        ]
+        if not others:
+            return
+        before, after = others[: place - 1][-1:], others[place - 1 : place]
+        neighbour = (after or before)[0]
+        position = neighbour.position + (-1e-3 if after else 1e-3)
+        if before and after and before[0].priority == neighbour.priority:
+            position = (before[0].position + neighbour.position) / 2
+        jobs.change(store, job, priority=neighbour.priority, position=position)
+        log(store, job.key, "moved", f"to place {min(place, len(others) + 1)}")
+    site.ring()
+
+
+def erase(site: Site, job_id: str) -> None:
+    """The job is invisible from the first step, and `finish_erasing` can take up the rest."""
+    job = site.admitted(job_id)
+    end_job(site, job_id, jobs.ERASED, "")
+    finish_erasing(site, job)
+
+
+def finish_erasing(site: Site, job: JobRow) -> None:
+    if bundles.out(site.store, job.key):
+        wait_for_runners(site, [job])
+    job = jobs.by_key(site.store, job.key) or job
+    if job.unassimilated:
+        with Lock(site.layout.assimilate_lock):
+            pass  # the calls under way have ended, and no more start for this job
+    with Lock(site.layout.removal_lock):
+        site.spool.remove(job.id)
+        remove_tree(site.layout.job(job.id).path)
+        jobs.delete(site.store, job)
+
+
+def _unfinished(site: Site, job_id: str) -> JobRow:
+    job = site.admitted(job_id)
+    if job.ended or job.stop in jobs.FOR_GOOD:
+        raise Refused(f"{job_id} has ended: it is {job.state}")
+    return job
+
+
+def _restore_inputs(site: Site, job: JobRow) -> None:
+    """Unpack again what a workunit or someone else has changed."""
+    if (
+        job.cursor
+        and not job.unpacked
+        and job.state != "done"
+        and site.plan(job.id).job.needs_unpacking
+    ):
+        site.unpack(job.id)
+        jobs.change(site.store, job, unpacked=1)
+
+
+def _resume(site: Site, job: JobRow) -> None:
+    jobs.change(
+        site.store,
+        job,
+        cleared=None,
+        script_faults=0,
+        hook_faults=0,
+        recent_good=0,
+        recent_bad=0,
+        checked=0,
+    )
+    jobs.stop(site.store, job, None)

@@ -1,0 +1,1 @@
+"""The site's CEs, and what the grid publishes about them and its data."""

@@ -1,0 +1,94 @@
+"""What the site knows of the grid: the published CEs, and the VOs' site lists."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+
+from gridkit.base.errors import SourceError, TryLater
+from gridkit.base.home import home_folder
+from gridkit.flow.configuration import configuration_path, read_configuration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.broker.site_lists import SiteLists
+    from gridkit.broker.table.resources import Resources
+    from gridkit.classad import ClassAd
+
+
+def published_path() -> str:
+    """The text of the last good refresh."""
+    return f"{home_folder()}/information"
+
+
+def published_resources() -> Resources | None:
+    if not os.path.exists(published_path()):
+        return None
+    from gridkit.broker.table.snapshot import load_resources
+
+    return load_resources(published_path())
+
+
+def site_lists() -> SiteLists:
+    from gridkit.broker.site_lists import SiteLists
+
+    return SiteLists(
+        (section.removeprefix("vo "), key == "allow", values[key])
+        for section, values in read_configuration().items()
+        if section.startswith("vo ")
+        for key in ("allow", "deny")
+        if key in values
+    )
+
+
+class Information:
+    """One state of both files. Neither is parsed before somebody needs a CE's ad.
+
+    `edited` says that this process has seen an earlier state.
+    """
+
+    def __init__(self, *, edited: bool = False) -> None:
+        self._edited = edited
+        self._state = _state_of_files()
+        self._ads: dict[str, ClassAd | None] = {}
+
+    def is_stale(self) -> bool:
+        return self._state != _state_of_files()
+
+    @cached_property
+    def published(self) -> Resources | None:
+        return published_resources()
+
+    @cached_property
+    def site_lists(self) -> SiteLists:
+        try:
+            return site_lists()
+        except SourceError as error:
+            # A slip in an edit must not end a running dispatcher, nor let work past the lists.
+            if self._edited:
+                raise TryLater(str(error).partition("\n")[0]) from None
+            raise
+
+    def published_ad(self, ce: str) -> ClassAd | None:
+        if self.published and ce not in self._ads:
+            from gridkit.broker.table.combining import describe
+
+            rows = self.published.rows_of([ce])
+            self._ads[ce] = describe(self.published, rows.bit_length() - 1) if rows else None
+        return self._ads.get(ce)
+
+
+def _state_of_files() -> tuple[object, object]:
+    """The configuration is small and edited in place, so its bytes are compared, not its time."""
+    configuration = published = None
+    try:
+        with open(configuration_path(), "rb") as file:
+            configuration = file.read()
+    except OSError:
+        pass
+    try:
+        found = os.stat(published_path())
+        published = found.st_ino, found.st_size, found.st_ctime_ns
+    except OSError:
+        pass
+    return configuration, published

@@ -1,0 +1,295 @@
+"""Collecting: sync the results, commit the attempts, and only then move the files into place.
+
+The commit is the one point at which a workunit is done. Every step after it can be repeated.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gridkit.backends.interface import ENDING, GONE, QUEUED
+from gridkit.base.errors import BadInput
+from gridkit.base.files import remove_file, remove_tree, sync_all
+from gridkit.bundle import records
+from gridkit.bundle.folder import as_detail, read_report
+from gridkit.bundle.records import Outcome
+from gridkit.flow.collect import checkpoints, results, retry_policy
+from gridkit.flow.faults import reason_to_hold
+from gridkit.flow.hooks import assimilator
+from gridkit.state.tables import bundles, history, jobs, registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.bundle.records import Report
+    from gridkit.flow.ces.elements import Element, Elements
+    from gridkit.flow.site import Site
+    from gridkit.state.tables.bundles import BundleRow
+    from gridkit.state.tables.jobs import JobRow
+
+_ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
+
+
+class _News:
+    """What one bundle has to tell that the store does not know yet."""
+
+    def __init__(self, bundle: BundleRow, element: Element, state: str) -> None:
+        self.bundle = bundle
+        self.element = element
+        self.stopped = state in (ENDING, GONE)
+        self.gone = state == GONE
+        self.reports = bundle.folder.report_paths()
+        self.outcomes: list[Outcome] = []
+        self.reported: list[int] = []  # with those that a collector which died has committed
+        self.returned: list[int] = []
+        self.pending: list[int] = []
+        self.first: int | None = None  # the workunit that had all of the bundle's time
+        self.left: dict[int, retry_policy.Left] = {}
+        self.unverifiable: Exception | None = None
+
+    def why_ended(self) -> tuple[str, str]:
+        cause, detail = self.element.backend.why_ended(self.bundle.folder)
+        return as_detail(cause), as_detail(detail)
+
+
+class Collector:
+    """Call it with the dispatch lock held."""
+
+    def __init__(self, site: Site, elements: Elements) -> None:
+        self._site = site
+        self._store = site.store
+        self._elements = elements
+        # The lock file is not empty from just before a commit until its files are in place.
+        self._moving = site.layout.dispatch_lock
+
+    def finish_moves(self) -> None:
+        """Put in place what a collector that died had committed."""
+        if os.path.getsize(self._moving):
+            self.collect()
+
+    def collect(self, *, withdraw: bool = False) -> bool:
+        """With `withdraw`, queued bundles are taken back. Returns whether there was any news."""
+        out = bundles.out(self._store)
+        if not out:
+            return False
+        self._elements.refresh()
+        news = [each for each in self._poll(out, withdraw) if each.stopped or each.reports]
+        for each in news:
+            self._read(each)
+        news = [each for each in news if each.gone or each.reports]
+        if not news:
+            return False
+        to_sync: list[str] = []
+        for each in news:
+            self._examine(each, to_sync)
+        sync_all(to_sync)
+        os.truncate(self._moving, 1)
+        with self._store:
+            for each in news:
+                self._apply(each)
+        for each in news:
+            self._clear(each)
+        os.truncate(self._moving, 0)
+        closed = [each.bundle for each in news if each.gone]
+        if closed:
+            bundles.delete(self._store, closed)
+            self.unstage()
+        return True
+
+    def unstage(self) -> None:
+        """Have the back ends remove the inputs of the jobs that have stopped."""
+        for element in self._elements.all:
+            for job_id in element.backend.staged_jobs():
+                job = jobs.by_id(self._store, job_id)
+                if not job or ((job.ended or job.stop) and not bundles.out(self._store, job.key)):
+                    element.backend.unstage(job_id)
+
+    def _poll(self, out: list[BundleRow], withdraw: bool) -> list[_News]:
+        news = []
+        for key, element in self._elements.by_key.items():
+            own = [bundle for bundle in out if bundle.ce == key]
+            if not own:
+                continue
+            backend, folders = element.backend, [bundle.folder for bundle in own]
+            if cancelled := [bundle.folder for bundle in own if bundle.stop in _ENDS_ITS_WORK]:
+                backend.cancel(cancelled)
+            for bundle in own:
+                if bundle.stop:
+                    bundle.folder.recall()
+            replan = withdraw and backend.pace().replans
+            states = backend.poll(folders)
+            unwanted = [
+                bundle.folder
+                for bundle, state in zip(own, states)
+                if state == QUEUED and (replan or bundle.stop or not element.is_open)
+            ]
+            if unwanted:
+                for folder in unwanted:
+                    folder.recall()
+                backend.withdraw(unwanted)
+                states = backend.poll(folders)
+            # The state is read before the reports, so that none can come after "gone".
+            news += [_News(each, element, state) for each, state in zip(own, states)]
+        return news
+
+    def _read(self, news: _News) -> None:
+        bundle = news.bundle
+        pending = dict.fromkeys(bundles.pending(self._store, bundle), True)
+        news.first = None if bundle.attempted else next(iter(pending), None)
+        reports = {path: read_report(path) for path in news.reports}
+        for path, report in reports.items():
+            if bundle.elsewhere and not self._is_ripe(news, report):
+                news.reports.remove(path)
+                continue
+            news.reported += [each.index for each in report.outcomes if 0 <= each.index < 2**62]
+            news.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
+            news.returned += [index for index in report.returned if pending.pop(index, False)]
+        news.pending = list(pending)
+        news.gone |= news.stopped and not pending
+        if news.gone and pending:
+            if bundle.folder.started():
+                news.element.backend.clean_up(bundle.folder)
+            self._account_for_loss(news)
+            news.returned += news.pending
+            news.pending = []
+        if bundle.elsewhere and news.outcomes:
+            results.land(bundle, news.outcomes)
+
+    def _is_ripe(self, news: _News, report: Report) -> bool:
+        """Whether all is known about a report from afar that ever will be. If so, fill that in."""
+        for outcome in report.outcomes:
+            if not results.are_visible(news.bundle, outcome):
+                if not news.gone:
+                    return False
+                outcome.verdict, outcome.cause = records.LOST, "its results never arrived"
+                outcome.extent, outcome.status = [0, 0], None
+            elif outcome.was_ended_from_outside:
+                if not news.stopped:
+                    return False
+                self._explain(news, outcome)
+        return True
+
+    def _explain(self, news: _News, outcome: Outcome) -> None:
+        cause, detail = news.why_ended()
+        if news.bundle.stop in _ENDS_ITS_WORK:
+            outcome.verdict, outcome.cause = records.CANCELLED, "cancelled"
+        elif cause:
+            outcome.cause, outcome.detail = cause, detail
+            outcome.exhausted = cause.endswith(records.OUT_OF_MEMORY) or (
+                cause.endswith(records.OUT_OF_TIME) and outcome.index == news.first
+            )
+            if outcome.status == records.CHILD_KILLED:
+                outcome.status = records.KILLED
+
+    def _account_for_loss(self, news: _News) -> None:
+        """The workunit that was running pays with a retry. The others cost nothing."""
+        folder = news.bundle.folder
+        current, is_certain = folder.current(), news.bundle.size == 1
+        unreported = folder.started() - news.bundle.attempted - len(news.outcomes)
+        if unreported <= 0 and folder.started() and news.why_ended()[0]:
+            unreported = 1  # a count from afar lags behind
+        verdict, cause = records.LOST, "the runner was lost"
+        if current is not None and current in news.pending:
+            index, is_certain = current, True
+        elif unreported > 0:
+            index = news.pending[min(unreported, len(news.pending)) - 1]
+        elif not folder.started() and not folder.is_recalled():
+            index = news.pending[0]
+            verdict, cause = records.SHALLOW, "the runner never started"
+        else:
+            return
+        news.pending.remove(index)
+        lost = Outcome(index=index, started=time.time(), seconds=0, status=None)
+        lost.verdict, lost.cause = verdict, cause
+        remove_tree(f"{folder.results}/{index}")
+        if is_certain:
+            results.keep_captures(folder, index)
+        self._explain(news, lost)
+        lost.exhausted &= is_certain
+        news.outcomes.append(lost)
+
+    def _examine(self, news: _News, to_sync: list[str]) -> None:
+        if not news.outcomes:
+            return
+        store, bundle = self._store, news.bundle
+        folder = bundle.landing
+        subproject = registry.find(store, registry.Subproject, bundle.subproject)
+        job = jobs.by_key(store, bundle.job)
+        in_waves = bool(job and job.waves)
+        with_files = set(results.indexes_with_files(bundle))
+        before = len(to_sync)
+        for outcome in news.outcomes:
+            path = f"{folder.results}/{outcome.index}"
+            has_files = outcome.index in with_files
+            if job and subproject and subproject.verifier and outcome.verdict == records.DONE:
+                if has_files:
+                    results.vet(path, [])
+                try:
+                    assimilator.verify(self._site, subproject, job, outcome, path)
+                except BadInput as error:
+                    news.unverifiable = error
+                    return
+                has_files = True
+            if has_files or in_waves:
+                size = results.vet(path, to_sync) if has_files else 0
+                if in_waves and not os.path.isdir(path):
+                    os.makedirs(path)  # for what its earlier waves left
+                    to_sync.append(path)
+                files = checkpoints.count_files(path) if in_waves else 0
+                news.left[outcome.index] = size, results.count_entries(path), files
+        if len(to_sync) > before:
+            to_sync += [folder.results, folder.path, self._site.layout.bundles]
+
+    def _apply(self, news: _News) -> None:
+        store, bundle = self._store, news.bundle
+        job = jobs.by_key(store, bundle.job)
+        if job is None or not (news.outcomes or news.returned):
+            return
+        if news.outcomes:
+            store.mark()
+            try:
+                if news.unverifiable:
+                    raise news.unverifiable
+                plan = self._site.plan(job.id)
+                subproject = registry.find(store, registry.Subproject, job.subproject)
+                judge = retry_policy.Judge(store, job, plan, bundle, news.element.row)
+                assimilate = bool(subproject and subproject.assimilator)
+                judge.apply(news.outcomes, news.left, assimilate=assimilate)
+            except Exception as error:
+                reason = reason_to_hold(error)
+                store.undo_since_mark()
+                job = jobs.by_key(store, bundle.job) or job
+                if job.stop in (None, jobs.UNMATCHED):
+                    jobs.stop(store, job, jobs.HELD, reason)
+                news.returned += [each.index for each in news.outcomes]
+            store.drop_mark()
+        retry_policy.put_back(store, job, news.returned)
+        bundles.advance(store, bundle, len(news.outcomes), news.pending)
+        jobs.settle(store, job)
+
+    def _clear(self, news: _News) -> None:
+        store, bundle = self._store, news.bundle
+        job = jobs.by_key(store, bundle.job)
+        if job:
+            results.place(store, job, self._site.layout.job(job.id), bundle)
+            if job.waves:
+                self._drop_old_checkpoints(job, news.reported)
+            if job.stop:
+                bundle.folder.recall()
+        if news.gone:
+            news.element.backend.discard(bundle.folder)
+            if bundle.elsewhere:
+                remove_tree(bundle.landing.path)
+        else:
+            for path in news.reports:
+                remove_file(path)
+
+    def _drop_old_checkpoints(self, job: JobRow, indexes: list[int]) -> None:
+        store, folder = self._store, self._site.layout.job(job.id)
+        freed = 0
+        for index in indexes:
+            last = history.last_attempt(store, job, index)
+            if last and last.verdict == records.DONE:
+                freed += results.drop_checkpoint(folder, last.wave - 1, index)
+        if freed:
+            jobs.free_bytes(store, job, freed)

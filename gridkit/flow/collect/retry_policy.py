@@ -1,0 +1,238 @@
+"""What an attempt's outcome means for its workunit, its job and its CE."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+
+from gridkit.bundle import records
+from gridkit.bundle.records import Outcome
+from gridkit.bundle.waves import goes_on
+from gridkit.flow.collect.run_counts import tally_runs
+from gridkit.state.store import log
+from gridkit.state.tables import history, jobs, registry, usage, workunits
+from gridkit.state.tables.workunits import CANCELLED, DONE, DUE, FAILED, READY, SENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.store import Store
+    from gridkit.state.tables.bundles import BundleRow
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.workunits import Workunit
+
+    # Of an attempt's results: the bytes, the entries at the top, and the files of a checkpoint.
+    Left = tuple[int, int, int]
+
+BRAKE_FAILURES = 50
+STRIKES = 10
+QUICK_SECONDS = 10
+REST_SECONDS = 300
+
+_MEMORY = 1000  # results; older ones fade from the mean and from the brake's count
+
+
+def put_back(store: Store, job: JobRow, indexes: Sequence[int]) -> None:
+    """Workunits that left a bundle without an attempt."""
+    workunits.move(store, job, indexes, SENT, _again(job))
+
+
+def _again(job: JobRow) -> int:
+    return CANCELLED if job.stop in jobs.FOR_GOOD else READY
+
+
+def _retried_faults(pairs: list[tuple[Workunit, Outcome]]) -> list[Outcome]:
+    """What a cluster did to workunits is worth a warning, even if they succeed in the end."""
+    return [
+        Outcome(index=unit.idx, cause=f"{outcome.cause}; tried again", detail=outcome.detail)
+        for unit, outcome in pairs
+        if unit.state == READY
+        and (outcome.verdict in (records.LOST, records.SHALLOW) or outcome.was_ended_from_outside)
+    ]
+
+
+class Judge:
+    """Applies one bundle's outcomes, inside the collector's transaction."""
+
+    def __init__(
+        self, store: Store, job: JobRow, plan: Plan, bundle: BundleRow, ce: registry.CE
+    ) -> None:
+        self._store = store
+        self._job = job
+        self._plan = plan
+        self._bundle = bundle
+        self._ce = ce
+
+    def apply(self, outcomes: list[Outcome], left: Mapping[int, Left], *, assimilate: bool) -> None:
+        store, job = self._store, self._job
+        by_index = workunits.by_index(store, job, [each.index for each in outcomes])
+        pairs = [(by_index[each.index], each) for each in outcomes]
+        if job.waves:
+            self._refuse_waves_past_the_cap(pairs)
+        history.add_attempts(store, job, self._ce.name, pairs)
+        tally_runs(store, job, self._plan, self._bundle, pairs)
+        size = job.bytes
+        for unit, outcome in pairs:
+            unit.attempts += 1
+            if outcome.verdict == records.DONE:
+                self._succeed(unit, outcome)
+            else:
+                self._fail(unit, outcome)
+            if unit.state != READY:
+                more, unit.entries, files = left.get(unit.idx, (0, 0, 0))
+                if outcome.verdict == records.DONE:
+                    unit.checkpoint = files
+                unit.bundle, size = self._bundle.number, size + more
+        jobs.change(store, job, bytes=size)
+        workunits.record_attempts(store, job, list(by_index.values()))
+        done = [outcome for unit, outcome in pairs if unit.state == DONE]
+        failed = [outcome for unit, outcome in pairs if unit.state == FAILED]
+        history.count_causes(store, job, failed, failure=True)
+        warned = [each for each in outcomes if each.verdict == records.DONE and each.cause]
+        history.count_causes(store, job, warned, failure=False)
+        if self._bundle.elsewhere:
+            history.count_causes(store, job, _retried_faults(pairs), failure=False)
+        if assimilate and done:
+            queued = history.queue_for_assimilation(store, job, [each.index for each in done])
+            jobs.change(store, job, unassimilated=job.unassimilated + queued)
+        if job.blocked:
+            from gridkit.flow.collect.dependencies import Dependencies
+
+            dependencies = Dependencies(store, job, self._plan)
+            dependencies.after_success(each.index for each in done)
+            for each in failed:
+                dependencies.after_failure(each.index)
+        self._measure(outcomes)
+        self._count_strikes(outcomes)
+        self._brake(sum(each.verdict == records.DONE for each in outcomes), failed)
+
+    def _refuse_waves_past_the_cap(self, pairs: list[tuple[Workunit, Outcome]]) -> None:
+        cap = self._plan.job.max_waves
+        for unit, outcome in pairs:
+            if (
+                outcome.verdict == records.DONE
+                and unit.wave >= cap
+                and self._goes_on(unit, outcome)
+            ):
+                outcome.verdict, outcome.detail = records.FAILED, ""
+                outcome.cause = f"not finished at the cap of {cap} waves"
+                unit.deep = 1 << 30
+
+    def _goes_on(self, unit: Workunit, outcome: Outcome) -> bool:
+        return goes_on(outcome.wish, unit.wave, self._job.waves)
+
+    def _succeed(self, unit: Workunit, outcome: Outcome) -> None:
+        store, job = self._store, self._job
+        unit.state = DONE
+        if job.waves:
+            history.count_in_wave(store, job, unit.wave, "done")
+            if self._goes_on(unit, outcome):
+                unit.state = CANCELLED if job.stop in jobs.FOR_GOOD else DUE
+                unit.wave, unit.deep, unit.shallow = unit.wave + 1, 0, 0
+                history.count_in_wave(store, job, unit.wave, "total")
+
+    def _fail(self, unit: Workunit, outcome: Outcome) -> None:
+        store, job = self._store, self._job
+        unit.state = _again(job)
+        if outcome.verdict == records.SPOILED and not job.stop:
+            jobs.change(store, job, unpacked=0)
+            jobs.stop(store, job, jobs.HELD, f"{outcome.cause}; gk-release unpacks it again")
+        if outcome.verdict in (records.SPOILED, records.CANCELLED) or self._spend_retry(
+            unit, outcome
+        ):
+            return
+        unit.state = FAILED
+        if job.waves:
+            history.count_in_wave(store, job, unit.wave, "failed")
+
+    def _spend_retry(self, unit: Workunit, outcome: Outcome) -> bool:
+        template = self._plan.template(unit.idx, unit.line)
+        if outcome.exhausted and not template.asks_for_retries:
+            return self._has_more_time_elsewhere(unit, outcome, template.deadline)
+        # SIGKILL comes from outside.
+        is_killed = outcome.exhausted or outcome.status == records.KILLED
+        own_failure = outcome.verdict == records.FAILED and not is_killed
+        if own_failure and not template.retry_on_failure:
+            return False
+        if outcome.verdict == records.SHALLOW and template.shallow_retries >= 0:
+            if unit.shallow < template.shallow_retries:
+                unit.shallow += 1
+                return True
+            outcome.cause += f"; hit job shallow retry count ({template.shallow_retries})"
+            return False
+        allowed = template.lost_retries if outcome.verdict == records.LOST else template.retries
+        if unit.deep < allowed:
+            unit.deep, unit.shallow = unit.deep + 1, 0
+            return True
+        outcome.cause += f"; hit job retry count ({allowed})"
+        return False
+
+    def _has_more_time_elsewhere(self, unit: Workunit, outcome: Outcome, deadline: int) -> bool:
+        """Whether it met this CE's wall limit for the first time, and another's is higher."""
+
+        def limit_of(ce: registry.CE) -> float:
+            options = json.loads(ce.options)
+            limit = min(options.get("wall_limit") or math.inf, deadline or math.inf)
+            return 0 if options.get("closed") else limit
+
+        here = limit_of(self._ce)
+        earlier = history.attempts(self._store, self._job, unit.idx, unit.idx)
+        return (
+            0 < here <= outcome.seconds
+            and sum((each.ce, each.wave) == (self._ce.name, unit.wave) for each in earlier) == 1
+            and any(limit_of(each) > here for each in registry.every(self._store, registry.CE))
+        )
+
+    def _measure(self, outcomes: list[Outcome]) -> None:
+        store, job, now = self._store, self._job, time.time()
+        usage.charge(
+            store, job.owner, sum(each.seconds for each in outcomes) * self._bundle.cpus, now
+        )
+        if not job.started:
+            jobs.change(store, job, started=min(now, *(each.started for each in outcomes)))
+        ran = [each for each in outcomes if each.verdict in (records.DONE, records.FAILED)]
+        if not ran:
+            return
+        samples = min(job.samples, _MEMORY)
+        seconds = job.mean_seconds * samples + sum(each.seconds for each in ran)
+        samples += len(ran)
+        jobs.change(store, job, mean_seconds=max(1e-5, seconds / samples), samples=samples)
+        window = job.rate_window
+        ages = (max(0, now - each.started - each.seconds) for each in ran)
+        rate = job.rate * math.exp(-max(0, now - job.rate_at) / window)
+        jobs.change(
+            store, job, rate=rate + sum(math.exp(-age / window) for age in ages), rate_at=now
+        )
+
+    def _count_strikes(self, outcomes: list[Outcome]) -> None:
+        ce, strikes, until = self._ce, self._ce.strikes, self._ce.rested_until
+        for outcome in outcomes:
+            if outcome.verdict == records.DONE:
+                strikes, until = 0, 0
+            elif outcome.verdict != records.CANCELLED and outcome.seconds < QUICK_SECONDS:
+                strikes += 1
+        if strikes >= STRIKES and strikes != ce.strikes:
+            if until < time.time():
+                log(self._store, self._job.key, "CE rested", f"{ce.name} failed {strikes} in a row")
+            until = time.time() + REST_SECONDS
+        if (strikes, until) != (ce.strikes, ce.rested_until):
+            ce.strikes, ce.rested_until = strikes, until
+            registry.change(self._store, registry.CE, ce.name, strikes=strikes, rested_until=until)
+
+    def _brake(self, good: int, failed: list[Outcome]) -> None:
+        store, job = self._store, self._job
+        fade = min(1, _MEMORY / (job.recent_good + job.recent_bad or 1))
+        recent_good, recent_bad = job.recent_good * fade + good, job.recent_bad * fade + len(failed)
+        jobs.change(store, job, recent_good=recent_good, recent_bad=recent_bad)
+        percent = 100 * recent_bad / (recent_good + recent_bad or 1)
+        if (
+            failed
+            and not job.stop
+            and recent_bad >= BRAKE_FAILURES
+            and percent > self._plan.job.max_failure_percent
+            and job.unfinished > job.sent
+        ):
+            jobs.stop(store, job, jobs.HELD, f"{percent:.0f} % of its recent workunits failed")

@@ -1,0 +1,92 @@
+"""Keeping, as the work goes on, what gk-report and gk-stats would otherwise have to add up."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+
+from gridkit.bundle import records
+from gridkit.state.tables import totals, trends
+from gridkit.state.tables.trends import EVERYONE, MINUTE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.store import Store
+    from gridkit.state.tables.bundles import BundleRow
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.workunits import Workunit
+
+_PATIENCE = 20  # seconds for which a level waits for a commit to share
+
+
+def tally_runs(
+    store: Store,
+    job: JobRow,
+    plan: Plan,
+    bundle: BundleRow,
+    attempts: Iterable[tuple[Workunit, records.Outcome]],
+) -> None:
+    """Inside the collector's transaction. A run counts when it ended, however late it is found."""
+    now = time.time()
+    by_app: dict[str, list[records.Outcome]] = {}
+    for unit, outcome in attempts:
+        by_app.setdefault(plan.app(unit.idx, unit.line), []).append(outcome)
+    ended: Counter[tuple[int, bool]] = Counter()
+    for app, outcomes in by_app.items():
+        judged = [
+            (int(min(now, each.started + each.seconds) // MINUTE) * MINUTE, is_good)
+            for each in outcomes
+            if (is_good := each.verdict == records.DONE) or each.verdict != records.CANCELLED
+        ]
+        ended.update(judged)
+        good = sum(is_good for _, is_good in judged)
+        seconds = sum(each.seconds for each in outcomes) * bundle.cpus
+        totals.count_runs(store, job, app, bundle.ce_name, good, len(judged) - good, seconds)
+    trends.count_runs(store, job.subproject, job.owner, ended, now)
+
+
+class LevelLog:
+    """The changes in one subproject's unsent workunits, as its feeder happens to see them.
+
+    They are saved with the process's next commit. Only when none comes do they get their own.
+    """
+
+    def __init__(self, store: Store, subproject: str) -> None:
+        self._store = store
+        self._subproject = subproject
+        self._last = trends.last_levels(store, subproject)
+        self._unsaved: dict[tuple[str, int], tuple[float, int, int, int]] = {}
+        self._waiting_since = 0.0
+
+    def note(self, unsent: Counter[str]) -> None:
+        """`unsent` is by owner."""
+        unsent = +unsent
+        if unsent != self._last:
+            self._add(unsent)
+        if self._unsaved and time.monotonic() > self._waiting_since + _PATIENCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsaved:
+            with self._store:
+                self._save()
+
+    def _add(self, unsent: Counter[str]) -> None:
+        if not self._unsaved:
+            self._waiting_since = time.monotonic()
+        now = time.time()
+        levels = {owner: unsent[owner] for owner in {*unsent, *self._last}}
+        for owner, level in {**levels, EVERYONE: sum(unsent.values())}.items():
+            key = owner, trends.slot_of(now, MINUTE)
+            _, low, high, _ = self._unsaved.get(key, (now, level, level, level))
+            self._unsaved[key] = now, min(low, level), max(high, level), level
+        self._last = unsent
+        self._store.with_next_commit.add(self._save)
+
+    def _save(self) -> None:
+        for (owner, _), level in self._unsaved.items():
+            trends.save_level(self._store, self._subproject, owner, *level)
+        self._unsaved.clear()

@@ -1,0 +1,162 @@
+"""Turning workunits into a bundle: how many go together, and the manifest that describes them."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+
+from gridkit.backends.interface import Needs
+from gridkit.base.errors import NotAllowed
+from gridkit.base.files import list_folder
+from gridkit.bundle.outputs import CHECKPOINT_LOST
+from gridkit.bundle.records import STREAMS, Manifest
+from gridkit.bundle.waves import HANDOVER
+from gridkit.flow.collect.checkpoints import read_checkpoint
+from gridkit.jobs.job import SCRIPT, wave_id
+from gridkit.state.tables import registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from gridkit.flow.ces.elements import Element
+    from gridkit.flow.site import Site
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.workunits import Workunit
+
+_HEAVIEST_BUNDLE = 16 << 20
+
+
+def bundle_size(job: JobRow, plan: Plan, element: Element, horizon: float) -> int:
+    """`horizon` is the time until a dispatcher looks again, if it does not stay."""
+    pace, limit = element.backend.pace(), plan.job.max_running
+    if not pace.serial:
+        return min(pace.largest, limit - job.sent) if limit else pace.largest
+    if limit and horizon:
+        # Nothing can be queued behind it. Its patience hands back what is too much.
+        return max(1, min(-(-(job.ready + job.sent) // limit), pace.largest))
+    slots = element.slots
+    waiting = job.unfinished - job.sent
+    # Bundles shrink towards the end of a job, so that its slots all finish together.
+    spread = -(-waiting // (2 * slots))
+    if job.mean_seconds:
+        spread = max(spread, int(pace.least_seconds / job.mean_seconds))
+        # The deepest queue must last for a few horizons.
+        size = int(max(pace.seconds, 3 * horizon / pace.deepest) / job.mean_seconds)
+    else:
+        # Nothing is measured yet. A dispatcher that leaves must provide for short workunits too.
+        size = job.sent // slots if horizon else 1
+    return max(1, min(size, spread, -(-(job.ready + job.sent) // slots), pace.largest))
+
+
+def within_weight(plan: Plan, units: list[Workunit]) -> list[Workunit]:
+    """The first of them, and as many more as a manifest of bounded size can describe."""
+    weight = 0
+    for at, unit in enumerate(units):
+        weight += plan.weight(unit.idx, unit.line)
+        if at and weight > _HEAVIEST_BUNDLE:
+            return units[:at]
+    return units
+
+
+def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
+    template = plan.template(index, line)
+    program = plan.placeholders.fill(template.programs["command"][0], plan.values(index, line))
+    is_app = program in plan.job.apps or not plan.job.own_executables
+    return Needs(
+        job_id=job.id,
+        subproject=job.subproject,
+        apps=registry.programs(site.store, registry.APP, job.subproject),
+        app=program if is_app else "",
+        scripted=plan.job.source == SCRIPT,
+        account=_account(site, job) if plan.job.needs_own_account else "",
+        prologue="prologue" in template.programs,
+        epilogue="epilogue" in template.programs,
+        environment=bool(template.environment),
+        cpus=template.cpus,
+        memory=template.memory,
+        reuses_inputs=plan.job.has_files and (job.total > 1 or job.waves > 0),
+        seconds=job.mean_seconds,
+    )
+
+
+def _account(site: Site, job: JobRow) -> str:
+    scientist = registry.find(site.store, registry.Scientist, job.owner)
+    if not scientist or not scientist.account:
+        raise NotAllowed(f"{job.owner} may no longer run executables of their own")
+    return scientist.account
+
+
+def pack(
+    site: Site, job: JobRow, plan: Plan, units: Sequence[Workunit], element: Element, horizon: float
+) -> Manifest:
+    folder = site.layout.job(job.id)
+    apps = registry.programs(site.store, registry.APP, job.subproject)
+    tasks = [plan.task(unit.idx, unit.line, folder.files, apps, folder.output) for unit in units]
+    limit = element.options.get("wall_limit")
+    proxy_request = cache(partial(_proxy_request, site, job.owner))
+    for unit, task in zip(units, tasks):
+        if limit:
+            task["deadline"] = min(limit, task.get("deadline", limit))
+        if server := task.pop("myproxy_server", ""):
+            task["proxy"] = proxy_request(server)
+        if job.waves:
+            _add_wave(task, job, plan, unit, folder.checkpoint(unit.wave - 1, unit.idx))
+    shared = {
+        name: value
+        for name, value in tasks[0].items()
+        if name != "index" and all(task.get(name) == value for task in tasks)
+    }
+    return Manifest(
+        shared=shared,
+        tasks=[{name: task[name] for name in task if name not in shared} for task in tasks],
+        variables=_variables(job, plan, units[0], element),
+        input_folder=folder.files,
+        patience=max(
+            horizon * (3 if plan.job.max_running else 1), 3 * element.backend.pace().seconds
+        ),
+        expected_seconds=job.mean_seconds,
+        expires=job.expires,
+        job_folder=folder.path,
+        bells=site.layout.bells,
+    )
+
+
+def _variables(job: JobRow, plan: Plan, unit: Workunit, element: Element) -> Mapping[str, str]:
+    return {
+        **plan.job.variables,
+        "GRIDKIT_JOB_ID": job.id,
+        "GLITE_WMS_JOBID": job.id,
+        "EDG_WL_JOBID": job.id,
+        "GRIDKIT_CE": element.name,
+        "GRIDKIT_CPUS": str(plan.template(unit.idx, unit.line).cpus),
+    }
+
+
+def _proxy_request(site: Site, owner: str, server: str) -> Mapping[str, Any]:
+    from gridkit.node.proxy.settings import FILE_NAME, request_for_job
+
+    return request_for_job(f"{site.layout.home}/{FILE_NAME}", owner, server)
+
+
+def _add_wave(task: dict[str, Any], job: JobRow, plan: Plan, unit: Workunit, folder: str) -> None:
+    """`folder` has the checkpoint that the wave starts from."""
+    task["in_waves"] = True
+    task["variables"] = {
+        **task.get("variables", {}),
+        "GRIDKIT_JOB_ID": wave_id(job.id, unit.wave),
+        "GRIDKIT_CONTINUITY_ID": job.id,
+        "GRIDKIT_WAVE": str(unit.wave),
+        "GRIDKIT_WAVES": str(job.waves),
+    }
+    try:
+        handover = read_checkpoint(folder, unit)
+    except ValueError as error:
+        task["fault"] = f"{CHECKPOINT_LOST}: {error}"
+        return
+    # Under the first rules a wave finds kept files by base name, and gets all of its inputs again.
+    task["wave"] = vars(handover) if plan.job.rules > 1 else {"parts": handover.parts}
+    names = [name for name in list_folder(folder) if name not in (*STREAMS, HANDOVER)]
+    earlier = [path for path in task.get("carried", ()) if path.rpartition("/")[2] not in names]
+    task["carried"] = earlier + [f"{folder}/{name}" for name in names]

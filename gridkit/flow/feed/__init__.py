@@ -1,0 +1,1 @@
+"""Making workunits, between each subproject's MIN and MAX."""

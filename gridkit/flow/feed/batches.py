@@ -1,0 +1,169 @@
+"""Making the next workunits of jobs, away from the store, and then committing them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from itertools import islice
+
+from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
+from gridkit.base.files import has_less_room, remove_tree, sync_all
+from gridkit.flow.faults import reason_to_hold
+from gridkit.jobs import job as records
+from gridkit.state.store import log
+from gridkit.state.tables import jobs, registry, usage, workunits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.flow.site import Site
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.registry import Subproject
+
+MARK = "GRIDKIT_FEEDER"  # in the environment of scripts, so that a dead feeder's can be found
+SCRIPT_TRIES = 3
+
+_FULL_BELOW = 1 << 20
+
+
+class Batch:
+    """Up to `count` workunits of one job: first those that are due, then new ones."""
+
+    def __init__(self, site: Site, subproject: Subproject, job: JobRow, count: int) -> None:
+        self.job = job
+        self.error: Exception | None = None
+        self._site = site
+        self._timeout = subproject.timeout
+        self._folder = site.layout.job(job.id)
+        self._record = site.plan(job.id).job
+        self._due = min(count, job.due)
+        self._new = min(count - self._due, job.total - job.cursor, job.batch_limit or count)
+        self._lines: list[str] = []
+        self._unpacked = False
+        self._came_easily = False  # the script stayed far within its limits
+        self.count = self._due + self._new
+        self.calls_script = bool(self._new and self._record.script)
+        if self.calls_script:
+            self._apps = registry.programs(site.store, registry.APP, job.subproject)
+            self._scripts = registry.programs(site.store, registry.SCRIPT, job.subproject)
+
+    def make(self, mark: str, abandoned: Callable[[], bool]) -> None:
+        """The slow part. It touches neither the store nor anything that others rely on yet."""
+        record = self._record
+        try:
+            if record.needs_unpacking and not self.job.unpacked:
+                self._site.unpack(self.job.id)
+                self._unpacked = True
+            if self.calls_script:
+                self._lines = self._from_script(mark, abandoned)
+            elif self._new and record.source == records.ROWS:
+                with open(self._folder.rows, "rb") as file:
+                    file.seek(self.job.offset)
+                    self._lines = [line[:-1].decode() for line in islice(file, self._new)]
+                if len(self._lines) < self._new:
+                    raise BadInput("its unpacked list of rows is cut short")
+            else:
+                self._lines = [""] * self._new
+        except Exception as error:  # for the feeder's own thread to deal with
+            self.error = error
+
+    def commit(self, room: int) -> int:
+        """In a transaction, make no more than `room` ready. Returns how many."""
+        store = self._site.store
+        job = jobs.by_key(store, self.job.key)
+        if job is None or job.stop == jobs.ERASED:
+            remove_tree(self._folder.path)
+            return 0
+        if self._unpacked:
+            jobs.change(store, job, unpacked=1)
+        if job.stop or job.cursor != self.job.cursor:
+            return 0
+        if self.error:
+            self._note_failure(job, self.error)
+            return 0
+        if self._record.source == records.NODES and not job.cursor:
+            from gridkit.flow.collect.dependencies import Dependencies
+
+            workunits.add(store, job, [""] * job.total, workunits.BLOCKED)
+            Dependencies(store, job, self._site.plan(job.id)).release(range(job.total))
+            self._due, self._lines = self.count, []
+        due = workunits.indexes_in_state(store, job, workunits.DUE, min(room, self._due))
+        workunits.move(store, job, due, workunits.DUE, workunits.READY)
+        lines = self._lines[: room - len(due)]
+        workunits.add(store, job, lines)
+        if self._record.source == records.ROWS:
+            jobs.change(store, job, offset=job.offset + sum(map(len, lines)) + len(lines))
+        if job.script_faults or (job.reason and not job.parked):
+            jobs.change(store, job, script_faults=0, reason="")
+        if self._came_easily and job.batch_limit:
+            jobs.change(store, job, batch_limit=max(job.batch_limit, 2 * self._new))
+        usage.count_made(store, job.owner, len(due) + len(lines), time.time())
+        jobs.settle(store, job)
+        return len(due) + len(lines)
+
+    def _from_script(self, mark: str, abandoned: Callable[[], bool]) -> list[str]:
+        from gridkit.flow.hooks import programs
+        from gridkit.jobs.plan import was_made_by_script
+        from gridkit.jobs.script_lines import check_output
+
+        job, folder = self.job, self._folder.files
+        if self._record.script not in self._scripts:
+            raise programs.ProgramFailed("it is no longer installed")
+        command = [self._scripts[self._record.script], str(job.cursor), str(self._new)]
+        variables = {**programs.job_variables(self._site.layout, job), MARK: mark}
+        began = time.monotonic()
+        output, errors = programs.call(command, folder, variables, self._timeout, abandoned)
+        used = max((time.monotonic() - began) / self._timeout, len(output) / programs.MAX_OUTPUT)
+        self._came_easily = used < 0.25
+        try:
+            lines, named = check_output(output, self._new, self._apps, folder)
+        except BadInput as error:
+            raise programs.ProgramFailed(str(error), errors) from None
+        made = [path for name in named if was_made_by_script(path := f"{folder}/{name}")]
+        sync_all([*made, *set(map(os.path.dirname, made))])
+        return lines
+
+    def _note_failure(self, job: JobRow, error: Exception) -> None:
+        from gridkit.flow.hooks.programs import ProgramFailed
+
+        store = self._site.store
+        no_room = any(os.strerror(number) in str(error) for number in NO_ROOM)
+        # A script may have met some other full disk, and that must not stop the site.
+        if no_room and (
+            not isinstance(error, ProgramFailed)
+            or has_less_room(self._site.layout.jobs, _FULL_BELOW)
+        ):
+            raise TryLater(f"{self._folder.path}: the disk is full")
+        if not isinstance(error, ProgramFailed):
+            jobs.change(store, job, unpacked=0)
+            cause = BadInput(error) if isinstance(error, (GridError, OSError)) else error
+            jobs.stop(store, job, jobs.HELD, reason_to_hold(cause))
+            return
+        reason = f"the script {self._record.script} {job.cursor} {self._new} failed: {error}"
+        jobs.change(store, job, script_faults=job.script_faults + 1, reason=reason)
+        if error.too_much:
+            jobs.change(store, job, batch_limit=max(1, self._new // 10))
+        log(store, job.key, "script failed", reason)
+        if job.script_faults >= SCRIPT_TRIES:
+            jobs.stop(store, job, jobs.HELD, reason)
+
+
+class Round(threading.Thread):
+    """Batches being made in the background, so that a slow one holds up nothing else."""
+
+    def __init__(self, batches: list[Batch], mark: str, wake: Callable[[], None]) -> None:
+        super().__init__(daemon=True)
+        self.batches = batches
+        self.began = time.monotonic()
+        self.abandoned = False
+        self.made = False
+        self._mark = mark
+        self._wake = wake
+
+    def run(self) -> None:
+        for batch in self.batches:
+            batch.make(self._mark, lambda: self.abandoned)
+        self.made = True
+        self._wake()

@@ -1,0 +1,158 @@
+"""Running the notifications that jobs have asked for: at least once, and in the background."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+from gridkit.base.errors import BadInput, printable
+from gridkit.base.files import remove_file
+from gridkit.base.unix.locks import Lock
+from gridkit.state.store import log
+from gridkit.state.tables import jobs, notices, registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.flow.site import Site
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.notices import Notice
+
+RETRY_AFTER = (10, 60, 600, 3600)  # seconds
+
+_MARK = "GRIDKIT_NOTIFIER"  # in their environment, so that a dead dispatcher's can be found
+_AT_ONCE = 8
+_DEFAULT_TIMEOUT = 30
+
+
+class Notifier:
+    """With `alone`, it runs only that job's. A job's notifications run one at a time."""
+
+    def __init__(self, site: Site, wake: Callable[[], None], alone: JobRow | None) -> None:
+        self._site = site
+        self._store = site.store
+        self._wake = wake
+        self._only = alone.key if alone else None
+        self._calls: dict[int, _Call] = {}  # by job key
+
+    def is_busy(self) -> bool:
+        return bool(self._calls)
+
+    def step(self, put_results_in_place: Callable[[], None]) -> bool:
+        """Note how calls have ended and start those that are due. Never waits for one."""
+        progress = self._record([call for call in self._calls.values() if call.ended])
+        if len(self._calls) < _AT_ONCE and (due := notices.due(self._store, self._only, 100)):
+            put_results_in_place()
+            for notice in due:
+                if notice.job not in self._calls and len(self._calls) < _AT_ONCE:
+                    self._start(notice)
+        return progress
+
+    def close(self) -> None:
+        """What is cut short stays owed."""
+        self._record([call for call in self._calls.values() if call.ended])
+        for call in self._calls.values():
+            call.abandoned = True
+        for call in self._calls.values():
+            call.join(1)
+            _unlock(call.lock)
+
+    def _start(self, notice: Notice) -> None:
+        lock = Lock(f"{self._site.layout.notifying}/{notice.job}")
+        left_behind = os.path.exists(lock.path)
+        if not lock.acquire(wait=False):
+            return
+        if left_behind:
+            from gridkit.base.unix.processes import end_marked
+
+            end_marked(_MARK, lock.path)
+        job = jobs.by_key(self._store, notice.job)
+        # Another dispatcher may have run it before this one had the lock.
+        if job and job.stop != jobs.ERASED and notices.is_unchanged(self._store, notice):
+            variables = {**self._variables(job, notice), _MARK: lock.path}
+            self._calls[job.key] = _Call(notice, lock, variables, self._wake)
+            self._calls[job.key].start()
+        else:
+            _unlock(lock)
+
+    def _variables(self, job: JobRow, notice: Notice) -> dict[str, str]:
+        from gridkit.flow.hooks.programs import job_variables
+
+        scientist = registry.find(self._store, registry.Scientist, job.owner)
+        return {
+            **job_variables(self._site.layout, job),
+            "GRIDKIT_STATE": notice.state,
+            "GRIDKIT_REASON": printable(notice.reason.partition("\n")[0]),
+            "GRIDKIT_DONE": str(job.done),
+            "GRIDKIT_FAILED": str(job.failed),
+            "GRIDKIT_EMAIL": printable(scientist.email) if scientist else "",
+        }
+
+    def _record(self, ended: list[_Call]) -> bool:
+        if not ended:
+            return False
+        with self._store:
+            for call in ended:
+                if notices.is_unchanged(self._store, call.notice):  # or else its job is erased
+                    self._conclude(call.notice, call.failure)
+        for call in ended:
+            _unlock(self._calls.pop(call.notice.job).lock)
+        return True
+
+    def _conclude(self, notice: Notice, failure: str) -> None:
+        what = f"{notice.name} ({notice.state})"
+        if not failure:
+            notices.remove(self._store, notice)
+            log(self._store, notice.job, "notified", what)
+            return
+        wait = RETRY_AFTER[notice.tries] if notice.tries < len(RETRY_AFTER) else None
+        notices.put_off(self._store, notice, wait)
+        event = "notification failed" if wait else "notification given up"
+        log(self._store, notice.job, event, f"{what}: {failure}")
+
+
+class _Call(threading.Thread):
+    def __init__(
+        self, notice: Notice, lock: Lock, variables: dict[str, str], wake: Callable[[], None]
+    ) -> None:
+        super().__init__(daemon=True)
+        self.notice = notice
+        self.lock = lock
+        self.failure = ""
+        self.abandoned = self.ended = False
+        self._variables = variables
+        self._wake = wake
+
+    def run(self) -> None:
+        try:
+            self._call()
+        except Exception as error:  # whatever it is, the job's log gets it
+            self.failure = str(error) or repr(error)
+        self.ended = True
+        self._wake()
+
+    def _call(self) -> None:
+        from gridkit.flow.configuration import notifications
+        from gridkit.flow.hooks import programs
+
+        try:
+            settings = notifications().get(self.notice.name)
+        except BadInput:
+            # The scientist reads this, and the line at fault is not theirs to see.
+            raise programs.ProgramFailed("gridkit.conf has an error") from None
+        if settings is None:
+            raise programs.ProgramFailed("the site no longer has this notification")
+        variables = self._variables
+        programs.call(
+            [*settings["command"], variables["GRIDKIT_JOB_ID"], self.notice.state],
+            variables["GRIDKIT_HOME"],
+            variables,
+            settings.get("timeout", _DEFAULT_TIMEOUT),
+            lambda: self.abandoned,
+        )
+
+
+def _unlock(lock: Lock) -> None:
+    remove_file(lock.path)
+    lock.release()

@@ -1,0 +1,1 @@
+"""Taking jobs in: the checks, the owner's caps, and the spool."""

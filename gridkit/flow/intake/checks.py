@@ -1,0 +1,61 @@
+"""Refusing at submission what the broker would refuse later, and warning of what it ignores."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import did_you_mean, printable
+from gridkit.broker.request import Request
+from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.plan import Plan
+from gridkit.state.tables import registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from gridkit.broker.data.inputdata import InputData
+    from gridkit.flow.site import Site
+    from gridkit.jobs.reading.reader import Submission
+
+
+def vet(site: Site, submission: Submission, described: list[Attributes]) -> None:
+    """`described` has each ad that passed the door. Of a sweep, the first workunit is checked."""
+    if submission.job.notify:
+        _check_notifications(submission.job.notify, described[0])
+    if submission.job.placeholders:
+        (whole,) = described
+        submission.rows.seek(0)
+        first = Plan(submission.job, whole.ad, whole.error).ad(
+            0, submission.rows.readline().decode()
+        )
+        described = [Attributes(first, whole.error)]
+    ces = [ce.name for ce in registry.every(site.store, registry.CE)]
+    warnings: list[str] = []
+    for attributes in described:
+        request = Request(attributes.ad, None)
+        if request.submit_to and request.submit_to not in ces:
+            hint = did_you_mean(request.submit_to, ces) or "; gk-admin ce list names those it has"
+            cause = f"the site has no CE {printable(request.submit_to[:200])}{hint}"
+            raise attributes.error("SubmitTo", cause)
+        if request.data and request.data.names:
+            warnings += _about_data(request.data)
+    submission.warnings += dict.fromkeys(warnings)
+
+
+def _check_notifications(names: Sequence[str], attributes: Attributes) -> None:
+    from gridkit.flow.configuration import notifications
+
+    known = sorted(notifications())
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name[:200], known) or f"; it has {', '.join(known) or 'none'}"
+            cause = f"the site has no notification {printable(name[:200])}{hint}"
+            raise attributes.error("Notify", cause)
+
+
+def _about_data(data: InputData) -> Iterator[str]:
+    from gridkit.flow.ces.replicas import NONE_CONFIGURED, catalogue_path
+
+    for url in data.catalogue_urls:
+        yield f"DataCatalog is ignored: the site's own catalogue is consulted, not {printable(url)}"
+    if catalogue_path() is None:
+        yield f"the job will wait for its InputData: {NONE_CONFIGURED}"

@@ -1,0 +1,96 @@
+"""Accepting a job: through the door, past the owner's caps, and into the spool."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from gridkit.base.errors import NotAllowed, printable
+from gridkit.base.text import display_name, read_text
+from gridkit.classad import MAX_AD_SIZE
+from gridkit.flow.intake.caps import check_room
+from gridkit.flow.intake.checks import vet
+from gridkit.flow.site import Site, local_user
+from gridkit.jobs.job import Job, new_job
+from gridkit.jobs.reading.input_files import Sandbox
+from gridkit.jobs.reading.reader import Installed, JobReader, Submission
+from gridkit.state import archive
+from gridkit.state.tables import registry
+from gridkit.state.tables.registry import Subproject
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from gridkit.jobs.attributes import Attributes
+
+DEFAULT_SUBPROJECT = "default"
+
+# So that a job finds the same programs under cron as in its submitter's shell.
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+def new_local_job(also_recorded: Sequence[str] = (), /, **chosen: object) -> Job:
+    names = (*_PASSED_ON, *also_recorded)
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    chosen["owner"] = chosen.get("owner") or local_user()
+    return new_job(**chosen, variables=variables, passed_on=os.environ)
+
+
+def check_local(
+    site: Site,
+    job: Job,
+    path: str,
+    files: Sequence[str],
+    amend: Callable[[Attributes], None] | None = None,
+) -> Submission:
+    """Read a job from this machine's files. Nothing is stored."""
+    sandbox = Sandbox(["", os.path.dirname(path)], files)
+    return check(site, job, read_text(path, MAX_AD_SIZE), display_name(path), sandbox, amend)
+
+
+def check(
+    site: Site,
+    job: Job,
+    text: str,
+    filename: str,
+    sandbox: Sandbox,
+    amend: Callable[[Attributes], None] | None = None,
+) -> Submission:
+    store = site.store
+
+    def installed(name: str) -> Installed:
+        if job.remote or job.owner != local_user():
+            held = registry.granted(store, job.owner)
+            name = name or (held[0] if len(held) == 1 else DEFAULT_SUBPROJECT)
+            if name not in held:
+                raise NotAllowed(
+                    f"{job.owner} is not authorised for the subproject {printable(name)}; "
+                    f"they hold {', '.join(held) or 'none'}"
+                )
+        name = registry.get(store, Subproject, name or DEFAULT_SUBPROJECT).name
+        apps, scripts = (
+            registry.programs(store, kind, name) for kind in (registry.APP, registry.SCRIPT)
+        )
+        return Installed(name=name, apps=apps, scripts=scripts)
+
+    described: list[Attributes] = []
+
+    def amend_and_note(attributes: Attributes) -> None:
+        if amend:
+            amend(attributes)
+        described.append(attributes)
+
+    submission = JobReader(job, sandbox, installed, amend_and_note).admit(text, filename)
+    vet(site, submission, described)
+    return submission
+
+
+def accept(site: Site, submission: Submission) -> None:
+    """When this returns, the job is safely on disk. The same id again changes nothing."""
+    job = submission.job
+    check_caps = partial(check_room, site, job.owner, job.bytes)
+    if not site.spool.path_of(job.id):
+        check_caps()
+    site.spool.accept(job.id, lambda file: archive.write(submission, file), check_caps)
+    site.ring()

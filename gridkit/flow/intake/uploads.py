@@ -1,0 +1,48 @@
+"""What a job that came through the minishell may bring and run."""
+
+from __future__ import annotations
+
+from gridkit.base.errors import BadInput
+from gridkit.base.text import read_text
+from gridkit.flow.intake.submit import check
+from gridkit.flow.intake.vo_claims import settle_vo
+from gridkit.jobs.confinement import Confined
+from gridkit.jobs.job import JOB_FILE, MAX_REMOTE_JOB_FILE, new_job
+from gridkit.jobs.reading.input_files import UploadedSandbox
+from gridkit.state.tables import registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from gridkit.flow.site import Site
+    from gridkit.jobs.reading.reader import Submission
+
+MAX_NODES_TEXT = 32 << 20
+
+
+def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object]) -> Submission:
+    """A job gets the wider rights only if it needs them, since they narrow where it can run."""
+    # Read anew: an upload can take long, and a right may have been taken away meanwhile.
+    scientist = registry.get(site.store, registry.Scientist, nick)
+    text = read_text(f"{folder}/{JOB_FILE}", MAX_REMOTE_JOB_FILE)
+
+    def checked(*, own_executables: bool) -> Submission:
+        job = new_job(owner=nick, remote=True, own_executables=own_executables, **chosen)
+        sandbox = UploadedSandbox(folder)
+        submission = check(
+            site, job, text, JOB_FILE, sandbox, lambda each: settle_vo(each, scientist)
+        )
+        # The dispatcher keeps the record in memory, and each node has a copy of what it inherits.
+        if sum(len(node["ad"]) for node in job.nodes) > MAX_NODES_TEXT:
+            raise BadInput(
+                f"the nodes, with what each inherits, take more than {MAX_NODES_TEXT:,} characters"
+            )
+        return submission
+
+    try:
+        return checked(own_executables=False)
+    except Confined:
+        if scientist.account is None:
+            raise
+    return checked(own_executables=True)

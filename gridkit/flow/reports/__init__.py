@@ -1,0 +1,1 @@
+"""The answers to users' questions: status, queue, log, output and statistics."""

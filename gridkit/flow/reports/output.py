@@ -1,0 +1,70 @@
+"""Listing a job's results, in workunit order."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from gridkit.base.errors import BadInput, GridError
+from gridkit.base.unix.locks import Lock
+from gridkit.bundle.records import STREAMS
+from gridkit.flow.collect.results import are_whole
+from gridkit.jobs.delivery import Result
+from gridkit.state.tables import history, workunits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.flow.site import Site
+    from gridkit.state.tables.jobs import JobRow
+
+
+def results(site: Site, job: JobRow) -> Iterator[Result]:
+    """Of the workunits that have ended, as of the job's row."""
+    store, folder = site.store, site.layout.job(job.id)
+    losses, first = 0, 0
+    for unit in workunits.every(store, job):
+        ran = unit.bundle is not None and not job.waves
+        if unit.state not in (workunits.DONE, workunits.FAILED) and not (
+            unit.state == workunits.CANCELLED and ran
+        ):
+            continue
+        path = folder.output(unit.idx) if unit.entries else None
+        if unit.wave > 1 and not path:  # its earlier waves may have left something
+            if not os.path.isdir(folder.output(unit.idx)):
+                _finish_moves(site)
+            path = folder.output(unit.idx) if os.path.isdir(folder.output(unit.idx)) else None
+        if not are_whole(unit, folder):
+            _finish_moves(site)
+            if not are_whole(unit, folder):
+                losses, first = losses + 1, first if losses else unit.idx
+                if not os.path.isdir(folder.output(unit.idx)):
+                    continue
+        result = Result(unit.idx, path, succeeded=unit.state == workunits.DONE)
+        if unit.attempts > unit.wave:
+            attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]
+            result.earlier = [(each.started, each.started + each.seconds) for each in attempts]
+        yield result
+    if losses:
+        more = f", and so were some of {losses - 1:,} more" if losses > 1 else ""
+        raise GridError(f"{folder.output(first)}: results of workunit {first} were removed{more}")
+
+
+def named_streams(site: Site, job: JobRow) -> list[str]:
+    """Those whose names the job also uses for files of its own."""
+    try:
+        record = site.record(job.id)
+    except BadInput:
+        return list(STREAMS)  # results outlive a damaged archive
+    texts = [record.ad, *(node["ad"] for node in record.nodes)]
+    return [name for name in STREAMS if any(re.search(f'["/]{name}"', text) for text in texts)]
+
+
+def _finish_moves(site: Site) -> None:
+    """A collector is between its commit and its moves, or has died there."""
+    from gridkit.flow.ces.elements import Elements
+    from gridkit.flow.collect.collector import Collector
+
+    with Lock(site.layout.dispatch_lock):
+        Collector(site, Elements(site)).collect()

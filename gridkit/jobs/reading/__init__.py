@@ -1,0 +1,1 @@
+"""Reading a job file, in any dialect, into a job record with its files."""

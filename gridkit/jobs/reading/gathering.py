@@ -1,0 +1,228 @@
+"""Gathering the files that a job's workunits name, and checking their programs."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
+from gridkit.base.wildcards import escape_wildcards, has_wildcards
+from gridkit.jobs import confinement, inputs
+from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.job import ROWS
+from gridkit.jobs.placeholders import is_written_out
+from gridkit.jobs.reading.script_check import script_fault
+from gridkit.jobs.template import PROGRAMS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Mapping, Sequence
+
+    from gridkit.classad import ClassAd
+    from gridkit.jobs.plan import Plan
+    from gridkit.jobs.reading.input_files import Sandbox
+    from gridkit.jobs.template import Template
+
+_URI = re.compile(r"[A-Za-z][\w+.-]*://")
+
+
+def make_entries_local(attributes: Attributes, sandbox: Sandbox) -> None:
+    """Rewrite InputSandbox so that it means the same anywhere: no $VAR, ~ or file:// is left."""
+    try:
+        entries = attributes.texts("InputSandbox")
+    except BadInput:
+        return  # It may be computed from a placeholder. If not, the template will say so.
+    base = attributes.text("InputSandboxBaseURI")
+    try:
+        local = [sandbox.expanded(_without_uri(entry, base)) for entry in entries]
+    except BadInput as error:
+        raise attributes.error("InputSandbox", str(error)) from None
+    if local != entries:
+        attributes.ad["InputSandbox"] = local
+        attributes.ad.pop("InputSandboxBaseURI", None)
+
+
+def spell_out(ad: ClassAd, files: Mapping[str, list[str]]) -> None:
+    """Put each wildcard's files in its place."""
+    if files and is_written_out(ad["InputSandbox"]):
+        entries = Attributes(ad).texts("InputSandbox")
+        ad["InputSandbox"] = [path for entry in entries for path in files.get(entry, [entry])]
+
+
+def _without_uri(entry: str, base: str) -> str:
+    if (
+        base
+        and entry
+        and not _URI.match(entry)
+        and not entry.startswith((*"/$~", inputs.FROM_NODE))
+    ):
+        entry = inputs.as_path(f"{base.rstrip('/')}/{entry}")
+    if entry.startswith("file://"):
+        return inputs.as_path(entry.removeprefix("file://").removeprefix("localhost"))
+    if _URI.match(entry):
+        raise BadInput(
+            f"{entry} cannot be fetched; InputSandbox takes files of the submitting host"
+        )
+    return entry
+
+
+class Staging:
+    """Adds the files of the workunits that one ad describes to the sandbox."""
+
+    def __init__(
+        self, attributes: Attributes, plan: Plan, sandbox: Sandbox, apps: Collection[str]
+    ) -> None:
+        self._attributes = attributes
+        self._plan = plan
+        self._sandbox = sandbox
+        self._apps = apps
+        self.warnings: list[str] = []
+        self._common: dict[tuple[str, str], list[str]] = {}
+        self._row_wildcards: dict[tuple[str, str], list[str]] = {}
+        self._checked_programs: set[str] = set()
+        varying = plan.placeholders.dependents(attributes.ad)
+        self.files_vary = "inputsandbox" in varying
+        # Otherwise the first workunit stands for all.
+        self.must_see_each = bool(
+            self.files_vary
+            or not (plan.uniform and plan.job.own_executables)
+            or varying & {"executable", "prologue", "epilogue", "stdinput"}
+        )
+
+    def add_workunit(self, index: int, line: str, place: str) -> None:
+        """`place` is where its row stands, if that says more than the place in the job's file."""
+        plan = self._plan
+        try:
+            template, values = plan.template(index, line), plan.values(index, line)
+            landed: dict[str, str] = {}
+            for written, entry in zip(template.inputs, plan.input_entries(template, values)):
+                for path in self._add_entry(written, entry):
+                    self._note_landing(landed, path)
+            self._check_programs(template, plan.landed(template, values), landed)
+        except BadInput as error:
+            if not place:
+                raise
+            raise BadInput(
+                f"{place}: {error.cause if isinstance(error, SourceError) else error}"
+            ) from None
+
+    def add_node(self, folder: str | None) -> None:
+        """A node's entries become exact, as nodes from different folders may use the same names."""
+        sandbox = self._sandbox
+        landed: dict[str, str] = {}
+        template = self._plan.template(0, "")
+        for entry in template.inputs:
+            if entry.startswith(inputs.FROM_NODE):
+                self._note_landing(landed, entry)
+                continue
+            for _, source in self._find(entry, entry, [] if folder is None else [folder]):
+                if folder and sandbox.hides(source, folder, entry):
+                    self.warnings.append(f"{source} is used, not the one in {folder}")
+                sandbox.add(sandbox.entry_for(source), source, shared=False)
+                self._note_landing(landed, sandbox.entry_for(source))
+        self._attributes.ad["InputSandbox"] = list(landed.values())
+        self._check_programs(template, (), landed)
+
+    def spelled_out(self) -> dict[str, list[str]]:
+        """The files of each wildcard that would find others too, once all lie in one folder."""
+        wildcards = {each: found for each, found in self._common.items() if has_wildcards(each[1])}
+        if len(self._sandbox.bases) > 1:
+            wildcards.update(self._row_wildcards)
+        held = self._sandbox.stored_paths() if wildcards else []
+        files = {}
+        for (path, pattern), found in wildcards.items():
+            others = inputs.would_match(pattern, held).difference(map(inputs.stored_path, found))
+            if not others or found == [os.path.normpath(path)]:
+                continue
+            if (path, pattern) not in self._common or not self._lists(path):
+                raise self._attributes.error(
+                    "InputSandbox",
+                    f"{printable(path)} would also take {printable(min(others))}, which comes from "
+                    "another folder; name one of them by its absolute path",
+                )
+            files[path] = list(map(inputs.as_path, found))
+        return files
+
+    def _lists(self, entry: str) -> bool:
+        """Whether InputSandbox has this entry as plain text, which can be replaced."""
+        attributes = self._attributes
+        is_plain = is_written_out(attributes.ad["InputSandbox"])
+        return is_plain and entry in attributes.texts("InputSandbox")
+
+    def _add_entry(self, written: str, entry: tuple[str, str]) -> list[str]:
+        if entry in self._common or not entry[0]:
+            return self._common.get(entry, [])
+        job = self._plan.job
+        for_all = not self.files_vary or (written == entry[0] and self._plan.uniform)
+        many = job.total > 1 or job.source == ROWS or bool(job.script)
+        found = self._find(*entry)
+        for named, source in found:
+            self._sandbox.add(named, source, shared=many and for_all)
+        paths = [os.path.normpath(named) for named, _ in found]
+        if for_all:
+            self._common[entry] = paths
+        elif has_wildcards(entry[1]):
+            self._row_wildcards[entry] = paths
+        return paths
+
+    def _find(self, path: str, pattern: str, also_in: Sequence[str] = ()) -> list[tuple[str, str]]:
+        found = self._sandbox.find(path, pattern, also_in)
+        if not found:
+            kind = "nothing matches" if has_wildcards(pattern) else "there is no file"
+            raise self._attributes.error("InputSandbox", f"InputSandbox: {kind} {printable(path)}")
+        return found
+
+    def _note_landing(self, landed: dict[str, str], path: str) -> None:
+        name = os.path.basename(path)
+        if landed.setdefault(name, path) != path:
+            cause = f"{landed[name]} and {path} would both land as {name}"
+            raise self._attributes.error("InputSandbox", cause)
+
+    def _check_programs(
+        self, template: Template, values: Sequence[str], landed: Mapping[str, str]
+    ) -> None:
+        job, placeholders, error = self._plan.job, self._plan.placeholders, self._attributes.error
+
+        def is_input(name: str) -> bool:
+            return name in landed or self._sandbox.sent_file(name) is not None
+
+        if "command" not in template.programs:
+            raise error("Executable", "the job has no Executable")
+        if not job.own_executables:
+            confinement.check(
+                template, placeholders, values, self._apps, split_values=job.parametric
+            )
+        for role, (written, _) in template.programs.items():
+            program = placeholders.fill(written, values)
+            if is_input(program) and (job.own_executables or program not in self._apps):
+                self._sandbox.programs.add(program)
+                if job.script:  # its workunits are not known yet
+                    wild = placeholders.fill(escape_wildcards(written), "*" * len(values))
+                    self._sandbox.program_patterns.add(wild)
+                if program in landed:
+                    source = self._sandbox.sources.get(inputs.stored_path(landed[program]))
+                else:
+                    source = self._sandbox.sent_file(program)
+                self._check_script(role, program, source)
+            elif program in self._apps:
+                job.apps = sorted({*job.apps, program})
+            elif not os.path.isabs(program):
+                name = PROGRAMS[role][0]
+                hint = did_you_mean(program, [*landed, *self._apps])
+                hint = hint or "; list it there, or give its absolute path"
+                raise error(
+                    name, f'{name} "{program}" is not in InputSandbox, nor an installed app{hint}'
+                )
+            elif not job.remote:  # a remote sender is to learn nothing of the broker's files
+                self._check_script(role, program, program)
+        stdin = placeholders.fill(template.streams["stdin"], values)
+        made_there = "prologue" in template.programs or job.script
+        if stdin and not (os.path.isabs(stdin) or is_input(stdin) or made_there):
+            raise error("StdInput", f'StdInput "{stdin}" is not in InputSandbox')
+
+    def _check_script(self, role: str, program: str, source: str | None) -> None:
+        if source and source not in self._checked_programs:
+            self._checked_programs.add(source)
+            if fault := script_fault(source):
+                name = PROGRAMS[role][0]
+                raise self._attributes.error(name, f'{name} "{printable(program)}" {fault}')

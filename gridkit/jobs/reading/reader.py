@@ -1,0 +1,221 @@
+"""The door: a job file in any dialect is checked and becomes a job record with its files."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+
+from gridkit.base.errors import BadInput, printable
+from gridkit.base.record import Record
+from gridkit.classad import MAX_AD_SIZE, ClassAd, unparse
+from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.job import NODES, ROWS, Job
+from gridkit.jobs.plan import Plan
+from gridkit.jobs.reading import unsupported
+from gridkit.jobs.reading.gathering import Staging, make_entries_local, spell_out
+from gridkit.jobs.reading.input_files import MAX_FILES, Sandbox
+from gridkit.jobs.reading.jobfile import is_job_file, read_job
+from gridkit.jobs.reading.sources import settle_source
+from gridkit.jobs.template import passed_on_names
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterator
+    from typing import IO
+
+    from gridkit.jobs.reading.sources import Rows
+
+MAX_NAME = 200
+MAX_WAVES = 100_000
+WAVES_CAP_FACTOR = 4
+
+
+class Installed(Record):
+    """A subproject that the submitter may use."""
+
+    name: str
+    apps: Collection[str]  # in the order in which they were installed
+    scripts: Collection[str]
+
+
+class Submission(Record):
+    job: Job
+    text: str  # the job file as it was sent
+    sandbox: Sandbox
+    rows: IO[bytes]  # one JSON list of values a line
+    warnings: list[str]
+
+
+class JobReader:
+    """`job` comes with what the submitter decides: id, owner, priority, and perhaps more.
+
+    `installed` answers for the subproject that the job names, or for "" if it names none.
+    `amend` may add defaults to each ad that describes a workunit, or refuse it.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        sandbox: Sandbox,
+        installed: Callable[[str], Installed],
+        amend: Callable[[Attributes], None] | None = None,
+    ) -> None:
+        self._job = job
+        self._offered = vars(job).pop("passed_on", {})
+        self._sandbox = sandbox
+        self._installed = installed
+        self._amend = amend or (lambda _: None)
+        self._rows: IO[bytes] = io.BytesIO()
+        self._warnings: list[str] = []
+        self.spelled_out: dict[str, list[str]] = {}  # the wildcards that were replaced by files
+
+    def admit(self, text: str, filename: str) -> Submission:
+        job = self._job
+        attributes = read_job(text, filename)
+        self._warnings += unsupported.review(attributes)
+        kind = attributes.text("Type", "collection" if "Nodes" in attributes else "job").lower()
+        if kind not in ("job", "collection", "dag"):
+            raise attributes.error("Type", 'Type must be "job", "collection" or "dag"')
+        if kind == "job" and "Nodes" in attributes and attributes.ad["Nodes"].children():
+            raise attributes.error("Type", 'a job with Nodes has the Type "collection" or "dag"')
+        self._read_job_settings(attributes, filename)
+        installed = self._subproject(attributes)
+        self._amend(attributes)
+        self._keep_variables(attributes)
+        if names := list(dict.fromkeys(filter(None, attributes.texts("Notify")))):
+            job.notify = names
+        if kind == "job":
+            self._admit_workunits(attributes, installed, app_is_optional=is_job_file(text))
+        else:
+            self._admit_nodes(attributes, installed)
+        if "ExpiryTime" in attributes:
+            job.expires = attributes.integer("ExpiryTime", 0, 0)
+            if job.expires <= job.submitted:
+                cause = "ExpiryTime has passed; it is a Unix time, not a duration"
+                raise attributes.error("ExpiryTime", cause)
+        job.files = self._sandbox.add_unclaimed(shared=job.total > 1 or bool(job.script))
+        job.has_files = bool(self._sandbox.sources)
+        job.bytes = self._sandbox.size() + len(text) + self._rows.tell()
+        warnings = list(dict.fromkeys(self._warnings))
+        return Submission(
+            job=job, text=text, sandbox=self._sandbox, rows=self._rows, warnings=warnings
+        )
+
+    def _read_job_settings(self, attributes: Attributes, filename: str) -> None:
+        job = self._job
+        default_name = os.path.splitext(os.path.basename(filename))[0]
+        job.name = printable(vars(job).get("name") or attributes.text("JobName") or default_name)
+        if len(job.name) > MAX_NAME:
+            raise attributes.error("JobName", f"a name has at most {MAX_NAME} characters")
+        if "AllowMissingOutputs" in attributes:
+            job.requires_outputs = not attributes.flag("AllowMissingOutputs")
+        job.waves = attributes.integer("Waves", 0, 1, MAX_WAVES)
+        if "MaxWaves" in attributes and not job.waves:
+            raise attributes.error("MaxWaves", "a cap on waves needs the planned number too")
+        cap = WAVES_CAP_FACTOR * job.waves
+        job.max_waves = attributes.integer("MaxWaves", cap, job.waves, WAVES_CAP_FACTOR * MAX_WAVES)
+        job.max_running = attributes.integer(
+            "MaxRunning", attributes.integer("Max_Nodes_Running", 0, 1), 1
+        )
+        job.max_failure_percent = attributes.integer(
+            "MaxFailurePercent", job.max_failure_percent, 0, 100
+        )
+
+    def _keep_variables(self, attributes: Attributes) -> None:
+        """Record the submitter's value of each variable in GetEnv."""
+        for name in passed_on_names(attributes):
+            if name not in self._offered:
+                cause = f"${name[:100]} cannot be passed on: the submitter has not exported it"
+                raise attributes.error("GetEnv", cause)
+            vars(self._job).setdefault("passed_on", {})[name] = self._offered[name]
+
+    def _subproject(self, attributes: Attributes) -> Installed:
+        named, chosen = attributes.text("Subproject"), vars(self._job).get("subproject")
+        if named and chosen and named != chosen:
+            raise attributes.error("Subproject", f"this is not the subproject {chosen}")
+        try:
+            installed = self._installed(chosen or named)
+        except BadInput as error:
+            raise attributes.error("Subproject", str(error)) from None
+        self._job.subproject = installed.name
+        return installed
+
+    def _admit_workunits(
+        self, attributes: Attributes, installed: Installed, *, app_is_optional: bool
+    ) -> None:
+        job = self._job
+        rows = settle_source(job, attributes, self._sandbox, installed.scripts)
+        is_campaign = job.script or (job.source == ROWS and not job.parametric)
+        if "Executable" not in attributes and (app_is_optional or is_campaign):
+            if not installed.apps:
+                raise attributes.error("Subproject", f"the subproject {job.subproject} has no app")
+            attributes.ad["Executable"] = next(iter(installed.apps))
+        if job.waves and "OutputSandbox" not in attributes:
+            attributes.ad["OutputSandbox"] = "*"
+        make_entries_local(attributes, self._sandbox)
+        job.ad = unparse(attributes.ad)
+        plan = Plan(job, attributes.ad, attributes.error)
+        staging = Staging(attributes, plan, self._sandbox, installed.apps)
+        for index, place, line in self._lines(rows, every=staging.files_vary):
+            if not index or staging.must_see_each:
+                staging.add_workunit(index, line, place)
+        self.spelled_out = staging.spelled_out()
+        if self.spelled_out:
+            spell_out(attributes.ad, self.spelled_out)
+            job.ad = unparse(attributes.ad)
+            if len(job.ad) > MAX_AD_SIZE:
+                cause = "a wildcard fits other files of this job too; give its files a folder"
+                raise attributes.error("InputSandbox", cause)
+
+    def _lines(self, rows: Rows, *, every: bool) -> Iterator[tuple[int, str, str]]:
+        """Index, place and line of the workunits to check. Rows are stored as they pass."""
+        job = self._job
+        if job.source != ROWS:
+            if every and job.total > MAX_FILES:
+                raise BadInput(f"at most {MAX_FILES:,} workunits can have inputs of their own")
+            indexes = range(job.total) if every else sorted({0, job.total - 1})
+            yield from ((index, "", "") for index in indexes)
+            return
+        if not job.parametric:
+            import tempfile
+
+            self._rows = tempfile.TemporaryFile()  # noqa: SIM115
+        encode = json.JSONEncoder(separators=(",", ":")).encode
+        for index, (place, values) in enumerate(rows):
+            line = encode(values)
+            self._rows.write(f"{line}\n".encode())
+            job.total = index + 1
+            yield index, place if index else "", line
+
+    def _admit_nodes(self, whole: Attributes, installed: Installed) -> None:
+        from gridkit.jobs.reading.nodes import read_nodes
+
+        job = self._job
+        for name in ("Executable", "Parameters", "Script", "Waves"):
+            if name in whole:
+                raise whole.error(name, f"a collection or DAG has no {name} of its own")
+        nodes = read_nodes(whole, self._sandbox)
+        self._warnings += unsupported.review_levels(whole, [node.attributes for node in nodes])
+        job.ad = unparse(ClassAd())
+        for node in nodes:
+            attributes = node.attributes
+            if "Notify" in attributes:
+                raise attributes.error("Notify", "Notify belongs to the whole job, not to a node")
+            self._amend(attributes)
+            if inherited := passed_on_names(whole):
+                attributes.ad["GetEnv"] = list(
+                    dict.fromkeys(inherited + passed_on_names(attributes))
+                )
+            self._keep_variables(attributes)
+            self._warnings += unsupported.review(attributes, inherited=whole.ad)
+            make_entries_local(attributes, self._sandbox)
+            plan = Plan(job, attributes.ad, attributes.error)
+            staging = Staging(attributes, plan, self._sandbox, installed.apps)
+            staging.add_node(node.folder)
+            self._warnings += staging.warnings
+        job.source, job.total = NODES, len(nodes)
+        job.nodes = [
+            {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}
+            for node in nodes
+        ]

@@ -1,0 +1,1 @@
+"""The runner, which works through one bundle, and its attempts at workunits."""

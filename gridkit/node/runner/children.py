@@ -1,0 +1,119 @@
+"""Running one program at a time in its own process group, and ending all that it has started."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import time
+
+from gridkit.base.unix.libc import adopt_orphans
+from gridkit.base.unix.processes import signal_group
+from gridkit.base.unix.waiting import readable
+from gridkit.node.runner.shell import script_shell
+from gridkit.node.usage import process_tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+TICK = 0.1
+GRACE = 3.0  # seconds from SIGTERM to SIGKILL
+WARNING = signal.SIGURG  # harmless to a program that does not ask for it
+
+_SECONDS_TO_DIE = 30
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
+
+
+class Children:
+    """Takes over the process's signals, and adopts every orphan below it, whatever its session."""
+
+    def __init__(self) -> None:
+        self.told_to_stop = False
+        self.has_survivors = False  # some process could not be ended
+        self.status: int | None = None  # the program's, once it has exited
+        self.helper_statuses: list[int] = []  # of the processes that have ended since
+        self._leader = 0
+        self._wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in _STOP_SIGNALS:
+            signal.signal(number, self._stop)
+        adopt_orphans()
+
+    def _stop(self, *_: object) -> None:
+        self.told_to_stop = True
+
+    def start(
+        self, command: Sequence[str], environment: dict[str, str], streams: Sequence[int]
+    ) -> None:
+        """Raises OSError."""
+        self.status, self.helper_statuses = None, []
+        self._leader = _spawn(command, environment, streams)
+
+    def reap(self) -> bool:
+        """Note the processes that have ended. Returns whether any are left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                status = os.waitstatus_to_exitcode(ended[1])
+                if ended[0] == self._leader and self.status is None:
+                    self.status = status
+                elif self.status is not None:
+                    self.helper_statuses.append(status)
+        except ChildProcessError:
+            return False
+        return True
+
+    def warn(self) -> None:
+        """Tell the running program that its end is near."""
+        signal_group(self._leader, WARNING)
+
+    def terminate(self) -> None:
+        """Ask the program's process group to end, and give the program time to."""
+        signal_group(self._leader, signal.SIGTERM)
+        kill_at = time.monotonic() + GRACE
+        while self.reap() and self.status is None and time.monotonic() < kill_at:
+            self.pause()
+
+    def kill_all(self) -> None:
+        give_up_at = time.monotonic() + _SECONDS_TO_DIE
+        while self.reap() and not self.has_survivors:
+            for pid in list(process_tree(os.getpid()))[1:]:
+                try:
+                    os.kill(pid, signal.SIGKILL)
+                except OSError:
+                    pass  # It has ended, or it is another user's.
+            self.pause()
+            self.has_survivors = time.monotonic() > give_up_at
+
+    def pause(self, seconds: float = TICK) -> None:
+        """Sleep for so long, or until a signal comes."""
+        if readable([self._wake], seconds):
+            os.read(self._wake, 4096)
+
+
+def _spawn(command: Sequence[str], environment: dict[str, str], streams: Sequence[int]) -> int:
+    try:
+        return os.posix_spawn(
+            command[0],
+            list(command),
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, each, at) for at, each in enumerate(streams)],
+            setpgroup=0,
+            setsigdef=_IGNORED_BY_PYTHON,
+        )
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or b"\0" in first_line(command[0]):
+            raise
+        # A script with no #! line, which a shell would run.
+        return _spawn([script_shell(environment), *command], environment, streams)
+
+
+def first_line(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.readline(256)
+    except OSError:
+        return b""

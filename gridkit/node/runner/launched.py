@@ -1,0 +1,118 @@
+"""A runner that a launcher such as sudo has started under a scientist's own Unix account.
+
+It can open nothing of the site's. Its standard input is a socket, over which it gets the job's
+folder as an open descriptor, then the manifest, then orders. Its results go back the same way.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+
+from gridkit.base import tarstream
+from gridkit.base.files import remove_tree
+from gridkit.base.unix.processes import end_marked
+from gridkit.base.unix.waiting import readable
+from gridkit.bundle.folder import MARK, BundleFolder, encode_report
+from gridkit.bundle.records import Manifest, Report
+from gridkit.node.runner.runner import Runner, scratch_folder
+from gridkit.node.sandbox.scratch_space import remove_scratch
+
+RECALL = b"r"  # the end of the input cancels
+
+
+class _RelayedFolder(BundleFolder):
+    def __init__(self, path: str, channel: socket.socket) -> None:
+        super().__init__(path)
+        self._channel = channel
+        self._tar = tarstream.Writer(self)
+        self._recalled = self._cancelled = False
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._channel.sendall(data)
+        except OSError:
+            self._recalled = self._cancelled = True
+
+    def is_recalled(self) -> bool:
+        if not self._cancelled and readable([self._channel.fileno()], 0):
+            self._recalled = True
+            try:
+                self._cancelled = not self._channel.recv(1)
+            except OSError:
+                self._cancelled = True
+        return self._recalled
+
+    def is_cancelled(self) -> bool:
+        return self.is_recalled() and self._cancelled
+
+    def count_start(self, started: int) -> None:
+        self._tar.add_bytes("started", b"%d" % started, 0o644, 0)
+
+    def publish(self, number: int, report: Report) -> None:
+        for outcome in report.outcomes:
+            if os.path.isdir(folder := f"{self.results}/{outcome.index}"):
+                self._tar.add_tree(f"results/{outcome.index}", folder)
+                remove_tree(folder)
+        self._tar.add_bytes("report", encode_report(report), 0o644, 0)
+
+    def finish(self) -> None:
+        self._tar.finish()
+
+
+def run(workspace: str) -> None:
+    if os.environ.get(MARK) != workspace:
+        # So that `clean` finds this process too. A launcher passes on no variables.
+        os.execve(
+            sys.executable, [sys.executable, "-I", *sys.argv], {**os.environ, MARK: workspace}
+        )
+    if os.getpgrp() != os.getpid():
+        os.setsid()
+    channel = socket.socket(fileno=os.dup(0))
+    for descriptor in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    size, (job_folder,), _, _ = socket.recv_fds(channel, 16, 1)
+    os.set_inheritable(job_folder, False)
+    text = bytearray()
+    while len(text) < int(size) and (more := channel.recv(int(size) - len(text))):
+        text += more
+    manifest = Manifest(**json.loads(text))
+    _reach_through(manifest, f"/proc/{os.getpid()}/fd/{job_folder}")
+    folder = _RelayedFolder(workspace, channel)
+    os.umask(0o077)
+    folder.create(manifest)
+    try:
+        Runner(folder, manifest).run()
+    finally:
+        _remove(workspace)
+    folder.finish()
+
+
+def clean(workspace: str) -> None:
+    """End and remove what a runner has left, or a runner that will not stop."""
+    end_marked(MARK, workspace)
+    _remove(workspace)
+
+
+def _remove(workspace: str) -> None:
+    remove_scratch(scratch_folder(BundleFolder(workspace), ""))
+    remove_tree(workspace)
+
+
+def _reach_through(manifest: Manifest, opened: str) -> None:
+    """Point the manifest at the job's files by a path that skips the site's closed folders."""
+
+    def moved(path: str) -> str:
+        return opened + path.removeprefix(manifest.job_folder)
+
+    manifest.input_folder = moved(manifest.input_folder)
+    manifest.bells = manifest.scratch_root = ""
+    manifest.shared, *tasks = (
+        {**fields, "carried": list(map(moved, fields["carried"]))}
+        if "carried" in fields
+        else fields
+        for fields in (manifest.shared, *manifest.tasks)
+    )
+    manifest.tasks = tasks

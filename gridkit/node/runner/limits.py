@@ -1,0 +1,128 @@
+"""A runner's limits: those set on it from outside, and those that it sets on a workunit."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gridkit.bundle.records import DEEP, LOST, OUT_OF_TIME, Task
+from gridkit.node.features.job import Allocation
+from gridkit.node.features.timeleft import FOR_EVER, JOB_SHUTDOWN, WALL, TimeLeft
+from gridkit.node.usage import cpu_seconds_of_tree
+
+_MARGIN = 1.25  # workunits vary about their mean
+_SECONDS_TO_REPORT = 2
+_LONGEST_NOTICE = 60
+_CPU_POLL = 0.5
+
+
+def seconds_needed(expected: float, deadline: float = 0) -> float:
+    """The time left below which a workunit is not started."""
+    return min(expected * _MARGIN, deadline or FOR_EVER) + _SECONDS_TO_REPORT
+
+
+def longest_that_fits(seconds_left: float) -> float:
+    """The most that a workunit may be expected to take, if it is to be started."""
+    return (seconds_left - _SECONDS_TO_REPORT) / _MARGIN
+
+
+class NodeLimits:
+    """The node, and the batch job if there is one, as this process's own features describe them."""
+
+    left: TimeLeft
+    _stale_at: float
+
+    def __init__(self) -> None:
+        self._read()
+        self.score_per_core = self.left.score_per_core()
+        job = self.left.job
+        self.memory, self.swap, self.scratch, self.grace = (
+            job.number_if_readable(key) if job else None
+            for key in ("max_rss_bytes", "max_swap_bytes", "scratch_limit_bytes", "grace_secs_job")
+        )
+
+    def seconds_left(self) -> float:
+        """How long this node or batch job may still run; infinite if no limit is known."""
+        if time.monotonic() > self._stale_at:
+            before = self.left
+            self._read()
+            if self.left.doubt and not before.doubt and before.job:
+                self.left = before
+        return self.left.seconds()
+
+    def _read(self) -> None:
+        began = time.monotonic()
+        self.left = TimeLeft(os.environ)
+        self._stale_at = began + max(1, 100 * (time.monotonic() - began))  # a URL is slow
+
+
+class Limits:
+    """One attempt's, counted from now."""
+
+    def __init__(self, task: Task, surroundings: NodeLimits, job_id: str, cores: int) -> None:
+        self._task = task
+        self._around = surroundings
+        self._job_id = job_id
+        self._cores = cores
+        self.restart()
+
+    def restart(self) -> None:
+        task, surroundings = self._task, self._around
+        self.start = time.time()
+        self._began = time.monotonic()
+        self._outer_wall = surroundings.left.ends.get(WALL, FOR_EVER) - int(self.start)
+        self._outer_cpu = surroundings.left.cpu_seconds
+        self._cpu_before = cpu_seconds_of_tree(os.getpid()) if task.cpu_limit else 0.0
+        self._cpu_left = task.cpu_limit or FOR_EVER
+        self._next_cpu_poll = _CPU_POLL
+        self._warned = False
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def allocation(self) -> Allocation:
+        task, around = self._task, self._around
+        wall = max(1, min(task.deadline or FOR_EVER, self._outer_wall))
+        cpu = task.cpu_limit or FOR_EVER
+        if self._outer_cpu is not None:
+            cpu = max(1, min(task.cpu_limit or wall * self._cores, self._outer_cpu))
+        return Allocation(
+            job_id=self._job_id,
+            start=self.start,
+            wall=wall if wall < FOR_EVER else None,
+            cpu=cpu if cpu < FOR_EVER else None,
+            cores=self._cores,
+            memory=around.memory,
+            swap=around.swap,
+            scratch=around.scratch,
+            shutdown=around.left.ends.get(JOB_SHUTDOWN),
+            grace=around.grace,
+        )
+
+    def overrun(self) -> tuple[str, str] | None:
+        """The verdict and its cause, once a limit has been reached."""
+        task, elapsed = self._task, self.elapsed()
+        if task.deadline and elapsed > task.deadline:
+            return DEEP, f"ran past its deadline of {task.deadline:g} s"
+        if task.cpu_limit and elapsed > self._next_cpu_poll:
+            self._next_cpu_poll = elapsed + _CPU_POLL
+            self._cpu_left = task.cpu_limit - (cpu_seconds_of_tree(os.getpid()) - self._cpu_before)
+            if self._cpu_left < 0:
+                return DEEP, f"used up its CPU limit of {task.cpu_limit:g} s"
+        if time.time() > self._around.left.ends.get(WALL, FOR_EVER):
+            return LOST, OUT_OF_TIME
+        return None
+
+    def is_warning_due(self) -> bool:
+        """True once: a minute before a limit, or in the last quarter of a short one."""
+        task, elapsed, outside = self._task, self.elapsed(), self._around.seconds_left()
+        due = not self._warned and any(
+            limit and left < min(_LONGEST_NOTICE, limit / 4)
+            for left, limit in (
+                (task.deadline - elapsed, task.deadline),
+                (self._cpu_left / self._cores, task.cpu_limit / self._cores),
+                (outside, outside + elapsed),
+            )
+        )
+        self._warned |= due
+        return due

@@ -1,0 +1,238 @@
+"""The runner: a process of its own that works through one bundle and reports as it goes."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
+from gridkit.base.files import remove_tree
+from gridkit.base.unix.wakeup import ring
+from gridkit.bundle.folder import MARK, BundleFolder
+from gridkit.bundle.records import SPOILED, Manifest, Report, Task
+from gridkit.node.features.folder import FeatureFolder
+from gridkit.node.features.job import job_values
+from gridkit.node.features.source import machine_location
+from gridkit.node.runner.attempt import Attempt
+from gridkit.node.runner.children import TICK, Children
+from gridkit.node.runner.disk_watch import DiskWatch
+from gridkit.node.runner.environment import bundle_variables
+from gridkit.node.runner.limits import Limits, NodeLimits, seconds_needed
+from gridkit.node.sandbox.scratch_space import BROKER_INFO, ScratchSpace
+from gridkit.node.sandbox.streams import Captures
+from gridkit.node.usage import memory_kills
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.node.proxy.keeper import Keeper
+
+_LEAST_HOLD = 10.0
+_SIGNAL_LAG = 1.0
+
+
+def scratch_folder(bundle: BundleFolder, scratch_root: str) -> str:
+    """Where the bundle's workunits have their scratch folders."""
+    if not scratch_root:
+        return f"{bundle.path}/scratch"
+    import zlib
+
+    site = zlib.crc32(os.fsencode(bundle.path))
+    return f"{scratch_root}/gridkit-{os.path.basename(bundle.path)}-{site:08x}"
+
+
+class Runner:
+    IS_BATCH_JOB = False
+
+    def __init__(self, folder: BundleFolder, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        path = folder.path
+        self.children = Children()
+        self.captures = Captures(path)
+        self.cancelled = False
+        self.broker_info = f"{path}/{BROKER_INFO}" if manifest.broker_info else ""
+        scratch = scratch_folder(folder, manifest.scratch_root)
+        self.space = ScratchSpace(scratch, manifest, self.broker_info)
+        self.disks = DiskWatch([path, manifest.scratch_root] if manifest.scratch_root else [path])
+        self.started = 0
+        self._memory_kills, self._memory_kills_at = 0, 0.0
+        self._surroundings = NodeLimits()
+        self._features = FeatureFolder(f"{scratch}/features")
+        self._proxies: dict[str, Keeper] = {}
+        self.variables = {
+            **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
+            "JOBFEATURES": self._features.path,
+            MARK: path,
+        }
+        if machine := machine_location(os.environ.get("MACHINEFEATURES")):
+            self.variables["MACHINEFEATURES"] = machine
+        if self.broker_info:
+            self.variables["GLITE_WMS_RB_BROKERINFO"] = self.broker_info
+            self.variables["EDG_WL_RB_BROKERINFO"] = self.broker_info
+        self._waiting = list(reversed(manifest.tasks))
+        self._report = Report(outcomes=[], returned=[])
+        self._reports = 0
+        self._longest = manifest.expected_seconds
+        self._next_tick = 0.0
+        self._give_up_at = time.monotonic() + manifest.patience
+
+    def run(self) -> None:
+        self._when_there_is_room(self._write_broker_info)
+        self._hold_while_time_is_short()
+        while True:
+            if self.started or self.folder.is_recalled():
+                self.tick()
+            while self._waiting and self.disks.is_low():
+                self.children.pause()
+                self.tick()
+            expires = self.manifest.expires
+            if self._is_time_short() or (expires and expires < time.time()):
+                self._hand_back()
+            if not self._waiting:
+                break
+            self._run_next()
+        self.space.close(keep_copies=not self.IS_BATCH_JOB)
+        self._when_there_is_room(self._publish)
+
+    def _run_next(self) -> None:
+        task = Task(**{**self.manifest.shared, **self._waiting.pop()})
+        self.started += 1
+        self.folder.count_start(self.started)
+        if time.monotonic() > self._memory_kills_at + TICK:
+            self.count_memory_kills()  # those from before are not this workunit's
+        while True:
+            if not os.path.isdir(self._features.path):
+                self._make_scratch()
+            attempt = Attempt(self, task)
+            outcome = attempt.run()
+            if not attempt.saw_changed_input:
+                break
+            remove_tree(f"{self.folder.results}/{task.index}")  # now it gets a copy of its own
+        self._report.outcomes.append(outcome)
+        self._longest = max(self._longest, outcome.seconds)
+        # A batch system says that it killed for want of memory only once the job has ended.
+        killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside
+        children = self.children
+        if outcome.verdict == SPOILED or killed or children.told_to_stop or children.has_survivors:
+            self._hand_back()
+
+    def count_memory_kills(self) -> int:
+        """The machine's kills for want of memory since the last call."""
+        before, self._memory_kills = self._memory_kills, memory_kills()
+        self._memory_kills_at = time.monotonic()
+        return self._memory_kills - before
+
+    def tick(self) -> None:
+        """Look for orders and publish what has finished, at most once a tick."""
+        now = time.monotonic()
+        if now < self._next_tick:
+            return
+        self._next_tick = now + TICK
+        recalled = self.folder.is_recalled()
+        self.cancelled = recalled and self.folder.is_cancelled()
+        if recalled or now > self._give_up_at or self.children.told_to_stop:
+            self._hand_back()
+        try:
+            self.publish_news()
+        except OSError:
+            pass  # The next tick tries again, and the end insists.
+
+    def publish_news(self) -> None:
+        self._publish()
+
+    def await_stop_signal(self) -> None:
+        """A batch system may signal the program a moment before it signals the runner."""
+        until = time.monotonic() + _SIGNAL_LAG
+        while self.IS_BATCH_JOB and not self.children.told_to_stop and time.monotonic() < until:
+            self.children.pause()
+
+    def limits_for(self, task: Task) -> Limits:
+        known = self.variables
+        job_id = task.variables.get("GRIDKIT_JOB_ID") or known.get("GRIDKIT_JOB_ID", "")
+        return Limits(task, self._surroundings, job_id, int(known.get("GRIDKIT_CPUS", 1)))
+
+    def show_features(self, limits: Limits) -> None:
+        self._features.update(job_values(limits.allocation(), self._surroundings.score_per_core))
+
+    def proxy_for(self, task: Task) -> Keeper | None:
+        if not task.proxy:
+            return None
+        from gridkit.node.proxy.keeper import Keeper
+        from gridkit.node.proxy.renewal import Request
+
+        request = Request(**task.proxy)
+        path = f"{self.space.path}/proxy-{request.servers[0].replace(':', '-')}"
+        return self._proxies.setdefault(path, Keeper(path, request))
+
+    def _is_time_short(self) -> bool:
+        """Whether a limit from outside would cut off the next workunit."""
+        if not self._waiting:
+            return False
+        deadline = self._waiting[-1].get("deadline") or self.manifest.shared.get("deadline", 0)
+        needed = seconds_needed(self._longest, deadline)
+        return self._surroundings.seconds_left() < needed
+
+    def _hold_while_time_is_short(self) -> None:
+        """A bundle that went back at once would be sent here again at once, without end."""
+        self._give_up_at = time.monotonic() + max(_LEAST_HOLD, self.manifest.patience)
+        while self._is_time_short():
+            self.children.pause()
+            self.tick()
+        self._give_up_at = time.monotonic() + self.manifest.patience
+
+    def _make_scratch(self) -> None:
+        try:
+            self.space.make()
+            self._features = FeatureFolder(self._features.path)
+            os.mkdir(self._features.path)
+        except OSError:
+            pass  # The attempt fails for want of it, and its outcome says so.
+
+    def _write_broker_info(self) -> None:
+        if self.broker_info:
+            with open(self.broker_info, "w", encoding="utf-8") as file:
+                file.write(self.manifest.broker_info)
+
+    def _hand_back(self) -> None:
+        self._report.returned += [task["index"] for task in self._waiting]
+        self._waiting.clear()
+
+    def _publish(self) -> None:
+        if self._report.outcomes or self._report.returned:
+            self.folder.publish(self._reports, self._report)
+            self._reports += 1
+            self._report = Report(outcomes=[], returned=[])
+            if self.manifest.bells:
+                ring(self.manifest.bells)
+
+    def _when_there_is_room(self, write: Callable[[], None]) -> None:
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                hopeless = self.children.told_to_stop or self.folder.is_cancelled()
+                if hopeless or error.errno not in NO_ROOM:
+                    raise
+                self.children.pause()
+
+
+def main(argv: list[str]) -> int:
+    """`python -m gridkit.node.runner.runner BUNDLE` runs one by hand."""
+    if len(argv) != 1 or argv[0].startswith("-"):
+        print("usage: python -m gridkit.node.runner.runner BUNDLE", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    try:
+        folder = BundleFolder(os.path.abspath(argv[0]))
+        Runner(folder, folder.manifest()).run()
+    except (OSError, json.JSONDecodeError) as error:
+        print(f"gridkit runner: {argv[0]}: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    return EXIT_OK
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""A workunit's files: its folder, its inputs, its streams and its outputs."""

@@ -1,0 +1,1 @@
+"""The minishell's verbs. table.py lists them."""

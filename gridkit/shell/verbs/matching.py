@@ -1,0 +1,40 @@
+"""The verb list-match."""
+
+from __future__ import annotations
+
+import signal
+
+from gridkit.base.errors import EXIT_NO
+from gridkit.flow.configuration import shell_limits
+from gridkit.flow.intake.vo_claims import settle_vo
+from gridkit.jobs.job import MAX_REMOTE_JOB_FILE
+from gridkit.jobs.reading.jobfile import read_job
+from gridkit.jobs.reading.sources import first_workunit
+from gridkit.render.matches import match_lines
+from gridkit.shell.session import allow_memory, allow_seconds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.shell.session import Session
+
+_MATCH_SECONDS = 120
+
+
+def list_match(session: Session) -> None:
+    allow_memory(shell_limits()["upload_memory"])
+    attributes = read_job(session.read_text(MAX_REMOTE_JOB_FILE), "<stdin>")
+    allow_seconds(_MATCH_SECONDS, f"matching took longer than the limit of {_MATCH_SECONDS} s")
+    if "vo" in session.options:
+        attributes.ad["VirtualOrganisation"] = session.options["vo"]
+    settle_vo(attributes, session.scientist)
+    record = session.service.list_matches(
+        first_workunit(attributes, None),
+        explain="explain" in session.options,
+        ce=session.options.get("ce"),
+    )
+    signal.alarm(0)
+    session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
+    if not record["matches"]:
+        session.exit_status = EXIT_NO
+        if not session.on_wire and "explain" not in session.options:
+            session.tell(record["why_not"])

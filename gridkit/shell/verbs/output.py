@@ -1,0 +1,86 @@
+"""The verb that sends results back."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+from gridkit.base import tarstream
+from gridkit.base.errors import BadInput
+from gridkit.bundle.records import STREAMS
+from gridkit.jobs.delivery import Result, shortfall
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.flow.reports.status import Plain
+    from gridkit.shell.session import Session
+
+
+def output(session: Session) -> None:
+    ids = session.ids()
+    only_stdout = "stdout" in session.options
+    statuses = list(session.service.status(ids))
+    if not session.on_wire:
+        # Before any of an archive is written.
+        ids = [record["id"] for record in session.noted(statuses)]
+        if not ids:
+            return
+    if only_stdout and not session.on_wire:
+        for record in session.service.fetch(ids, sys.stdout.buffer):
+            if isinstance(record, dict):
+                _note(session, record)
+        return
+    if sys.stdout.isatty():
+        raise BadInput("this is a tar.gz; pipe it to `tar xz`")
+    if session.on_wire:
+        print(json.dumps({"archive": True}), flush=True)
+    packed = tarstream.compressing(
+        sys.stdout.buffer, sum(each.get("bytes", 0) for each in statuses)
+    )
+    tar = tarstream.Writer(packed)
+    prefix = ""
+    for each in session.service.fetch(ids, ""):
+        if isinstance(each, Result):
+            _add(tar, prefix, each, on_wire=session.on_wire, only_stdout=only_stdout)
+            continue
+        _note(session, each)
+        if session.on_wire:
+            tar.add_bytes(
+                "notes", session.redact_paths(json.dumps(each)).encode(), 0o644, time.time()
+            )
+        elif len(statuses) > 1:
+            prefix = f"{each['id']}/"
+    # Only a whole archive gets an end, so that one cut short by a fault is seen to be.
+    tar.finish()
+    packed.close()
+
+
+def _note(session: Session, record: Plain) -> None:
+    for answered in session.noted([record]):
+        if not session.on_wire:
+            message, status = shortfall(answered, as_stream="stdout" in session.options)
+            session.exit_status = max(session.exit_status, status)
+            if message:
+                session.tell(message)
+
+
+def _add(
+    tar: tarstream.Writer, prefix: str, result: Result, *, on_wire: bool, only_stdout: bool
+) -> None:
+    name, now = f"{prefix}{result.index}", time.time()
+    if only_stdout:
+        if file := result.open_stdout():
+            with file:
+                tar.add_file(f"{name}/stdout", file, os.fstat(file.fileno()).st_size, 0o644, now)
+        return
+    if on_wire and result.earlier:
+        tar.add_bytes("notes", json.dumps({"earlier": result.earlier}).encode(), 0o644, now)
+    if result.folder:
+        tar.add_tree(name, result.folder)
+    else:
+        tar.add_folder(name, 0o755, now)
+    for stream in () if on_wire else STREAMS:
+        if not (result.folder and os.path.lexists(f"{result.folder}/{stream}")):
+            tar.add_bytes(f"{name}/{stream}", b"", 0o644, now)

@@ -1,0 +1,105 @@
+"""The verbs that only ask: status, wait, log, queue, next and sql."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from gridkit.base.errors import EXIT_NO, BadInput, TryLater, printable
+from gridkit.jobs.job import is_settled
+from gridkit.render import jobs as render
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.flow.reports.status import Plain
+    from gridkit.shell.session import Session
+
+
+def status(session: Session) -> None:
+    ids = session.ids() if session.operands else None
+    if "workunits" in session.options:
+        if ids is None:
+            raise BadInput("--workunits needs a job id")
+        session.show(session.service.workunits(ids), render.workunit_lines)
+        return
+    found = session.service.status(
+        ids, waves="waves" in session.options, nodes="nodes" in session.options
+    )
+    session.show(found, lambda records: render.status_lines(records, details=ids is not None))
+
+
+def wait(session: Session) -> None:
+    seconds = session.number(session.options.get("timeout"), 0)
+    records: list[Plain] = []
+    told_at = 0.0
+    for records in session.service.wait(session.ids(), seconds):
+        if time.monotonic() > told_at + 1:
+            told_at = time.monotonic()
+            _check_connection()
+            if session.on_wire:
+                print(session.redact_paths(json.dumps({"jobs": records})), flush=True)
+    answered = list(session.noted(records))
+    if session.on_wire:
+        print(session.redact_paths(json.dumps({"jobs": records})))
+        return
+    for record in answered:
+        if not is_settled(record):
+            raise TryLater(f"{record['id']} is still {record['state']}")
+        if lines := render.ending(record):
+            session.tell("\n".join(lines))
+        if record["state"] != "done":
+            session.exit_status = max(session.exit_status, EXIT_NO)
+
+
+def _check_connection() -> None:
+    """sshd sends no signal when a client without a terminal goes away."""
+    import select
+
+    poll = select.poll()
+    poll.register(1, 0)
+    if poll.poll(0):
+        raise BrokenPipeError
+
+
+def log(session: Session) -> None:
+    index = session.number(session.options.get("workunit"), 0)
+    records = session.service.log(
+        session.ids(), attempts="no-attempts" not in session.options, index=index
+    )
+    session.show(records, render.log_lines)
+
+
+def queue(session: Session) -> None:
+    session.show(session.service.queue(session.ids()), render.queue_lines)
+
+
+def next_job(session: Session) -> None:
+    """Of each queue, the scientist's first job that can go on."""
+    firsts = (
+        [job for job in record["jobs"] if job["id"] == record["next"]]
+        or [job for job in record["jobs"] if not is_settled(job)][:1]
+        for record in session.service.queue(session.ids())
+    )
+    session.show(
+        (job for first in firsts for job in first),
+        lambda jobs: render.status_lines(jobs, details=False),
+    )
+
+
+def sql(session: Session) -> None:
+    from gridkit.flow.configuration import shell_limits
+    from gridkit.render.text import table
+    from gridkit.state.query import run_query
+
+    site = session.site
+    limits = shell_limits()
+    query = session.read_text(100_000) if session.operands == ["-"] else " ".join(session.operands)
+    site.admit()
+    names, rows = run_query(
+        site.layout.store, session.scientist.nick, query, limits["sql_time"], limits["sql_rows"]
+    )
+    if session.on_wire or "json" in session.options:
+        lines = [json.dumps(dict(zip(names, row))) for row in rows]
+    else:
+        lines = list(table([printable(name).lstrip(">") or "?" for name in names], rows))
+    print("".join(f"{session.redact_paths(line)}\n" for line in lines), end="")

@@ -1,0 +1,90 @@
+"""The verbs that take a job: submit, check and settle."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+
+from gridkit.base.errors import EXIT_NO, BadInput, GridError
+from gridkit.base.files import remove_tree
+from gridkit.bundle.variables import MAX_ENVIRONMENT
+from gridkit.flow.configuration import shell_limits
+from gridkit.flow.intake import submit as submitting
+from gridkit.flow.intake import uploads
+from gridkit.jobs.job import job_id_for
+from gridkit.shell.intake import receive
+from gridkit.shell.session import allow_memory, allow_seconds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.shell.session import Session
+
+_VARIABLES_SECONDS = 120
+
+
+def submit(session: Session) -> None:
+    _take(session, accept=True)
+
+
+def check(session: Session) -> None:
+    _take(session, accept=False)
+
+
+def _take(session: Session, *, accept: bool) -> None:
+    site, options, scientist = session.site, session.options, session.scientist
+    chosen: dict[str, object] = {
+        "priority": session.number(options.get("priority"), -(10**9), 10**9),
+        "subproject": options.get("subproject"),
+        "name": options.get("name"),
+        "id": job_id_for(scientist.nick, options["token"]) if options.get("token") else None,
+    }
+    limits = shell_limits()
+    if scientist.max_disk is not None:
+        limits["upload_size"] = min(limits["upload_size"], scientist.max_disk)
+    allow_memory(limits["upload_memory"])
+    if "env" in options:
+        chosen["passed_on"] = _read_variables()
+    site.spool.sweep()
+    workspace, lock = site.spool.workspace()
+    try:
+        receive(f"{workspace}/files", limits)
+        submission = uploads.check_upload(site, scientist.nick, f"{workspace}/files", chosen)
+        signal.alarm(0)
+        if accept:
+            submitting.accept(site, submission)
+            session.jobs_made.append(submission.job.id)
+    except GridError as error:
+        error.args = (str(error).replace(f"{workspace}/files/", ""),)
+        raise
+    finally:
+        remove_tree(workspace)
+        lock.release()
+    for warning in () if session.on_wire else submission.warnings:
+        session.tell(f"warning: {warning}")
+    answer = {"id": submission.job.id if accept else None, "warnings": submission.warnings}
+    session.show([answer], lambda _: [submission.job.id] if accept else [])
+
+
+def _read_variables() -> dict[str, str]:
+    """The client's values for GetEnv: a JSON object on the line before the archive."""
+    allow_seconds(_VARIABLES_SECONDS, f"no line of variables came in {_VARIABLES_SECONDS} s")
+    line = sys.stdin.buffer.readline(MAX_ENVIRONMENT + 1)
+    if len(line) > MAX_ENVIRONMENT:
+        raise BadInput(f"the variables take more than the limit of {MAX_ENVIRONMENT:,} bytes")
+    try:
+        variables = dict(json.loads(line).items())
+        if b"\0" in os.fsencode("".join(variables.values())):
+            raise ValueError
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise BadInput('with --env, the input starts with a line like {"SEED": "1"}') from None
+    return variables
+
+
+def settle(session: Session) -> None:
+    job_id = job_id_for(session.scientist.nick, session.operands[0])
+    exists = session.site.spool.withdraw(job_id)
+    session.show([{"id": job_id if exists else None, "warnings": []}], lambda _: [job_id] * exists)
+    if not exists:
+        session.exit_status = EXIT_NO

@@ -1,0 +1,1 @@
+"""The store's rows and their SQL, one module for each subject."""

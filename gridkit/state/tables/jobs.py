@@ -1,0 +1,288 @@
+"""A job's row: its cursor, its counters, and the state that follows from them."""
+
+from __future__ import annotations
+
+import time
+
+from gridkit.base.record import Record
+from gridkit.state.store import log
+from gridkit.state.tables import notices
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.jobs.job import Job
+    from gridkit.state.store import Store
+
+# Why a job is stopped. A stopped job makes and sends nothing.
+HELD = "held"
+UNMATCHED = "unmatched"
+CANCELLED = "cancelled"
+EXPIRED = "expired"
+ERASED = "erased"
+FOR_GOOD = (CANCELLED, EXPIRED, ERASED)
+
+FINAL_STATES = ("done", "failed", "cancelled")
+
+_IN_ORDER = "ORDER BY priority DESC, position"
+_HAS_READY = "ready > 0 AND stop IS NULL"
+_CAN_MAKE = "ended IS NULL AND stop IS NULL AND (cursor < total OR due > 0)"
+
+
+class JobRow(Record):
+    key: int = 0  # 0 until it is in the store
+    id: str
+    name: str
+    subproject: str
+    owner: str
+    priority: int
+    position: float  # the order among equal priorities
+    submitted: float
+    total: int
+    waves: int  # planned; 0 for a job that is not run in waves
+    started: float | None = None
+    ended: float | None = None
+    expires: float | None = None
+    cleared: float | None = None  # when edg-job-get-output fetched it
+    state: str = "queued"
+    stop: str | None = None
+    reason: str = ""
+    cursor: int = 0  # the next index to make
+    offset: int = 0  # where that index's row starts in the sweep file
+    # One counter for each state of a workunit.
+    blocked: int = 0
+    due: int = 0
+    ready: int = 0
+    parked: int = 0
+    sent: int = 0
+    done: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    unassimilated: int = 0
+    mean_seconds: float = 0
+    samples: int = 0
+    recent_good: float = 0
+    recent_bad: float = 0
+    rate: float = 0  # attempts that ended lately, each fading with time
+    rate_at: float = 0
+    script_faults: int = 0  # failures in a row
+    hook_faults: int = 0
+    checked: int = 0  # whether the broker has looked at it
+    batch_limit: int | None = None
+    unpacked: int = 0
+    notify: str = ""  # one name a line
+    bytes: int = 0
+
+    @property
+    def unfinished(self) -> int:
+        return self.total - self.done - self.failed - self.cancelled
+
+    @property
+    def rate_window(self) -> float:
+        """The seconds over which its rate is averaged."""
+        return max(60, 5 * self.mean_seconds)
+
+
+def row_for(job: Job) -> JobRow:
+    """The row that a job starts with."""
+    return JobRow(
+        id=job.id,
+        name=job.name,
+        subproject=job.subproject,
+        owner=job.owner,
+        priority=job.priority,
+        position=job.submitted,
+        submitted=job.submitted,
+        expires=job.expires,
+        total=job.total,
+        waves=job.waves,
+        notify="\n".join(job.notify),
+        bytes=job.bytes,
+    )
+
+
+def add(store: Store, row: JobRow) -> int:
+    return store.insert("jobs", **vars(row))
+
+
+def by_id(store: Store, job_id: str) -> JobRow | None:
+    return store.one(JobRow, "SELECT * FROM jobs WHERE id = ?", job_id)
+
+
+def by_key(store: Store, key: int) -> JobRow | None:
+    return store.one(JobRow, "SELECT * FROM jobs WHERE key = ?", key)
+
+
+def every(store: Store, owner: str | None = None) -> Iterator[JobRow]:
+    if owner is None:
+        return store.stream(JobRow, "SELECT * FROM jobs ORDER BY submitted")
+    return store.stream(JobRow, "SELECT * FROM jobs WHERE owner = ? ORDER BY submitted", owner)
+
+
+def active(store: Store, subproject: str) -> list[JobRow]:
+    sql = f"SELECT * FROM jobs WHERE ended IS NULL AND subproject = ? {_IN_ORDER}"
+    return store.all(JobRow, sql, subproject)
+
+
+def active_keys(store: Store) -> list[int]:
+    return store.column("SELECT key FROM jobs INDEXED BY jobs_queue WHERE ended IS NULL")
+
+
+def last_key(store: Store) -> int:
+    return int(store.value("SELECT max(key) FROM jobs") or 0)
+
+
+def newer_than(store: Store, key: int) -> list[JobRow]:
+    return store.all(JobRow, "SELECT * FROM jobs WHERE key > ?", key)
+
+
+def unchecked(store: Store, limit: int) -> list[JobRow]:
+    sql = f"SELECT * FROM jobs INDEXED BY jobs_unchecked WHERE {_HAS_READY} AND NOT checked LIMIT ?"
+    return store.all(JobRow, sql, limit)
+
+
+def uncheck_ready(store: Store) -> None:
+    store.execute(f"UPDATE jobs INDEXED BY jobs_ready SET checked = 0 WHERE {_HAS_READY}")
+
+
+def owners_with_ready(store: Store) -> list[str]:
+    return _owners(store, f"jobs_ready WHERE {_HAS_READY}")
+
+
+def with_ready(store: Store, owner: str, skip: int) -> JobRow | None:
+    """An owner's first job that has workunits ready, after so many."""
+    sql = f"SELECT * FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND owner = ? {_IN_ORDER}"
+    return store.one(JobRow, f"{sql} LIMIT 1 OFFSET ?", owner, skip)
+
+
+def any_ready(store: Store, subproject: str) -> bool:
+    sql = f"SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND subproject = ? LIMIT 1"
+    return bool(store.value(sql, subproject))
+
+
+def has_ready_ahead(store: Store, job: JobRow) -> bool:
+    """Whether it, or a job that its owner has put before it, has workunits ready."""
+    sql = f"""SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND owner = ?1 AND
+              subproject = ?2 AND priority >= ?3 AND (priority > ?3 OR position <= ?4) LIMIT 1"""
+    return bool(store.value(sql, job.owner, job.subproject, job.priority, job.position))
+
+
+def owners_in(store: Store, subproject: str) -> list[str]:
+    return _owners(store, "jobs_queue WHERE ended IS NULL AND subproject = ?", subproject)
+
+
+def _owners(store: Store, where: str, *values: object) -> list[str]:
+    sql = f"SELECT owner FROM jobs INDEXED BY {where} AND owner > ? ORDER BY owner LIMIT 1"
+    owners: list[str] = []
+    # One step through the index for each owner, however many jobs each has.
+    while (owner := store.value(sql, *values, owners[-1] if owners else "")) is not None:
+        owners.append(owner)
+    return owners
+
+
+def able_to_make(store: Store, subproject: str, owner: str, most: int, limit: int) -> list[JobRow]:
+    sql = f"""SELECT * FROM jobs INDEXED BY jobs_queue
+              WHERE {_CAN_MAKE} AND subproject = ? AND owner = ? AND parked < ?
+              {_IN_ORDER} LIMIT ?"""
+    return store.all(JobRow, sql, subproject, owner, most, limit)
+
+
+def ready_by_owner(store: Store, subproject: str, but: set[int]) -> dict[str, int]:
+    marks = ", ".join("?" * len(but))
+    sql = f"""SELECT owner, sum(ready) FROM jobs INDEXED BY jobs_ready
+              WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({marks}) GROUP BY owner"""
+    return dict(store.execute(sql, subproject, *but))
+
+
+def most_ready(store: Store, subproject: str, but: set[int]) -> JobRow | None:
+    marks = ", ".join("?" * len(but))
+    sql = f"""SELECT * FROM jobs INDEXED BY jobs_ready
+              WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({marks})
+              ORDER BY ready DESC LIMIT 1"""
+    return store.one(JobRow, sql, subproject, *but)
+
+
+def waiting_for_a_match(store: Store) -> list[JobRow]:
+    sql = """SELECT * FROM jobs INDEXED BY jobs_queue
+             WHERE ended IS NULL AND (stop = ? OR stop IS NULL AND parked > 0)"""
+    return store.all(JobRow, sql, UNMATCHED)
+
+
+def overdue(store: Store, now: float) -> list[JobRow]:
+    """Jobs past their expiry time with workunits that have not been sent."""
+    sql = """SELECT * FROM jobs INDEXED BY jobs_queue WHERE ended IS NULL AND expires < ?
+             AND (stop IS NULL OR stop IN (?, ?)) AND total > done + failed + cancelled + sent"""
+    return store.all(JobRow, sql, now, HELD, UNMATCHED)
+
+
+def to_tidy(store: Store) -> list[JobRow]:
+    return store.all(JobRow, "SELECT * FROM jobs WHERE state = 'done' AND unpacked")
+
+
+def totals_of(store: Store, owner: str) -> tuple[int, int]:
+    """An owner's unfinished jobs, and the bytes that all their jobs take."""
+    sql = "SELECT total(ended IS NULL), total(bytes) FROM jobs WHERE owner = ?"
+    unfinished, size = store.execute(sql, owner).fetchone()
+    return int(unfinished), int(size)
+
+
+def change(store: Store, job: JobRow, **fields: object) -> None:
+    store.update("jobs", "key", job.key, **fields)
+    vars(job).update(fields)
+
+
+def free_bytes(store: Store, job: JobRow, size: int) -> None:
+    store.execute("UPDATE jobs SET bytes = max(0, bytes - ?) WHERE key = ?", size, job.key)
+
+
+def stop(store: Store, job: JobRow, why: str | None, reason: str = "") -> None:
+    """Stop a job, or with None let it go on."""
+    change(store, job, stop=why, reason=reason)
+    settle(store, job)
+
+
+def settle(store: Store, job: JobRow) -> None:
+    """Bring `state` up to date with the counters. Every change to a job ends with this."""
+    state = _state_of(store, job)
+    if state != job.state:
+        ended = time.time() if state in FINAL_STATES else None
+        if job.state == "waiting" and not job.stop:
+            change(store, job, reason="")
+        elif state == "done" and job.stop == HELD:  # its last workunits were running by then
+            change(store, job, stop=None, reason="")
+        with store:
+            change(store, job, state=state, ended=ended)
+            log(store, job.key, state, job.reason)
+            if (ended or state == "held") and job.stop != ERASED:
+                notices.queue(store, job)
+
+
+def _state_of(store: Store, job: JobRow) -> str:
+    if job.stop in (CANCELLED, ERASED):
+        return "cancelled"
+    if job.stop == EXPIRED and not job.sent:
+        return "failed" if job.done < job.total else "done"
+    if not job.unfinished and not job.unassimilated:
+        return "done" if job.done == job.total else "failed"
+    if job.stop == HELD:
+        return "held"
+    if job.stop == UNMATCHED and not job.sent:
+        return "waiting"
+    if job.parked and not (job.ready or job.sent or job.due):
+        most = store.value("SELECT max FROM subprojects WHERE name = ?", job.subproject) or 0
+        if job.cursor == job.total or job.parked >= most:
+            return "waiting"
+    return "running" if job.started else "queued"
+
+
+def delete(store: Store, job: JobRow) -> None:
+    """Remove all trace of a job, in steps short enough that others can write in between."""
+    for table in ("attempts", "workunits"):
+        for first in range(0, job.cursor, 100_000):
+            sql = f"DELETE FROM {table} WHERE job = ? AND idx BETWEEN ? AND ?"
+            store.execute(sql, job.key, first, first + 99_999)
+    with store:
+        for table in ("waves", "causes", "to_assimilate", "events", "notices", "runs"):
+            store.execute(f"DELETE FROM {table} WHERE job = ?", job.key)
+        store.execute("DELETE FROM jobs WHERE key = ?", job.key)

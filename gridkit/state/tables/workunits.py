@@ -1,0 +1,158 @@
+"""Workunit rows. Each change of state goes through here, and keeps the job's counters true."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+
+from gridkit.base.record import Record
+from gridkit.state.tables import jobs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from gridkit.state.store import Store
+    from gridkit.state.tables.jobs import JobRow
+
+DONE = 0
+READY = 1  # made, and free to be sent
+SENT = 2  # in a bundle
+FAILED = 3
+CANCELLED = 4
+DUE = 5  # waits for the feeder to find room: a DAG node, a next wave, or a retry by hand
+BLOCKED = 6  # waits for other nodes
+PARKED = 7  # matches no CE, though others of its job may
+
+# As users know them. One that is sent is running once its runner has started it.
+STATE_NAMES = ("done", "unsent", "unsent", "failed", "cancelled", "unsent", "blocked", "waiting")
+COUNTERS = ("done", "ready", "sent", "failed", "cancelled", "due", "blocked", "parked")
+
+# The index leaves out what is done, so that it stays small.
+_IN_STATE = "INDEXED BY workunits_undone WHERE job = ? AND state = ? AND state != 0"
+_CHANGED_BY_ATTEMPTS = (
+    "state",
+    "wave",
+    "attempts",
+    "deep",
+    "shallow",
+    "bundle",
+    "entries",
+    "checkpoint",
+)
+_CHANGING = attrgetter(*_CHANGED_BY_ATTEMPTS)
+
+
+class Workunit(Record):
+    idx: int
+    line: str  # what the job's source gave for this index
+    state: int
+    wave: int
+    attempts: int
+    deep: int  # retries used
+    shallow: int
+    bundle: int | None  # the bundle of its last attempt that counted
+    entries: int  # the files and folders that it left, at the top of its results
+    checkpoint: int  # the files and folders, at any depth, that its last good wave left
+
+
+def add(store: Store, job: JobRow, lines: Sequence[str], state: int = READY) -> None:
+    """Make the next workunits, and move the cursor past them."""
+    sql = f"INSERT INTO workunits (job, idx, line, state) VALUES ({job.key:d}, ?, ?, {state:d})"
+    store.execute_many(sql, enumerate(lines, job.cursor))
+    counter = COUNTERS[state]
+    count = getattr(job, counter) + len(lines)
+    jobs.change(store, job, cursor=job.cursor + len(lines), **{counter: count})
+
+
+def move(store: Store, job: JobRow, indexes: Sequence[int], old: int, new: int) -> int:
+    """Change the state of those among `indexes` that are in state `old`."""
+    sql = f"UPDATE workunits SET state = {new:d} WHERE job = {job.key:d} AND +state = {old:d}"
+    moved = store.execute_many(f"{sql} AND idx BETWEEN ? AND ?", runs(indexes))
+    return _count_move(store, job, old, new, moved)
+
+
+def move_all(store: Store, job: JobRow, old: int, new: int) -> int:
+    sql = "UPDATE workunits SET state = ? WHERE job = ? AND state = ? AND state != 0"
+    return _count_move(store, job, old, new, store.execute(sql, new, job.key, old).rowcount)
+
+
+def record_attempts(store: Store, job: JobRow, changed: Sequence[Workunit]) -> None:
+    """Save workunits that were sent, as the collector has changed them."""
+    groups: dict[tuple[int | None, ...], list[int]] = {}
+    for each in changed:
+        groups.setdefault(_CHANGING(each), []).append(each.idx)
+    sql = f"""UPDATE workunits SET {" = ?, ".join(_CHANGED_BY_ATTEMPTS)} = ?
+              WHERE job = {job.key:d} AND +state = {SENT} AND idx BETWEEN ? AND ?"""
+    for fields, indexes in groups.items():
+        moved = store.execute_many(sql, (fields + run for run in runs(indexes)))
+        _count_move(store, job, SENT, fields[0] or DONE, moved)
+
+
+def set_entries(store: Store, job: JobRow, entries: Mapping[int, int]) -> None:
+    sql = f"UPDATE workunits SET entries = ?2 WHERE job = {job.key:d} AND idx = ?1"
+    store.execute_many(sql, entries.items())
+
+
+def reset_retries(store: Store, job: JobRow, state: int) -> None:
+    sql = "UPDATE workunits SET deep = 0, shallow = 0 WHERE job = ? AND state = ? AND state != 0"
+    store.execute(sql, job.key, state)
+
+
+def forget_results(store: Store, job: JobRow, state: int) -> None:
+    sql = """UPDATE workunits SET bundle = NULL, entries = 0
+             WHERE job = ? AND state = ? AND state != 0"""
+    store.execute(sql, job.key, state)
+
+
+def in_state(
+    store: Store, job: JobRow, state: int, limit: int = -1, after: int = -1
+) -> list[Workunit]:
+    sql = f"SELECT * FROM workunits {_IN_STATE} AND idx > ? ORDER BY idx LIMIT ?"
+    return store.all(Workunit, sql, job.key, state, after, limit)
+
+
+def indexes_in_state(store: Store, job: JobRow, state: int, limit: int = -1) -> list[int]:
+    sql = f"SELECT idx FROM workunits {_IN_STATE} ORDER BY idx LIMIT ?"
+    return store.column(sql, job.key, state, limit)
+
+
+def by_index(store: Store, job: JobRow, indexes: Sequence[int]) -> Mapping[int, Workunit]:
+    sql = "SELECT * FROM workunits WHERE job = ? AND idx BETWEEN ? AND ?"
+    return {
+        each.idx: each
+        for first, last in runs(indexes)
+        for each in store.stream(Workunit, sql, job.key, first, last)
+    }
+
+
+def every(store: Store, job: JobRow) -> Iterator[Workunit]:
+    """In order, a page at a time: a reader that lingers would make the write-ahead log grow."""
+    for first in range(0, job.cursor, 2000):
+        yield from by_index(store, job, range(first, first + 2000)).values()
+
+
+def recount(store: Store, job: JobRow) -> dict[str, int]:
+    """The job's counters as its rows have them."""
+    sql = "SELECT state, count(*) FROM workunits WHERE job = ? GROUP BY state"
+    counts = dict(store.execute(sql, job.key))
+    return {name: counts.get(state, 0) for state, name in enumerate(COUNTERS)}
+
+
+def runs(indexes: Sequence[int]) -> list[tuple[int, int]]:
+    """First and last of each stretch of consecutive numbers."""
+    stretches: list[tuple[int, int]] = []
+    first = last = -2
+    for index in indexes:
+        if index != last + 1:
+            stretches.append((first, last))
+            first = index
+        last = index
+    return [*stretches, (first, last)][1:]
+
+
+def _count_move(store: Store, job: JobRow, old: int, new: int, moved: int) -> int:
+    if moved:
+        less, more = COUNTERS[old], COUNTERS[new]
+        counts = {less: getattr(job, less) - moved, more: getattr(job, more) + moved}
+        jobs.change(store, job, **counts)
+    return moved
