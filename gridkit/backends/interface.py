@@ -141,6 +141,13 @@ class Backend(ABC):
         """Look at the CE if that is due, waiting a moment at most. Returns any trouble with it."""
         return ""
 
+    def hang(self) -> str:
+        """What the CE has been waiting for too long, if anything; see activity.Hang.
+
+        Any command may ask. It reads only the site's own disk, and never waits.
+        """
+        return ""
+
     @abstractmethod
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         """GLUE attributes, without this CE's own bundles. If `idle`, without their effects too."""

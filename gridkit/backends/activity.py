@@ -1,0 +1,105 @@
+"""What a back end's agent has been waiting for, in a file that other processes read.
+
+Waits are kept in memory, and a thread writes out only those that last. So noting one is cheap.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+
+from gridkit.base.files import read_file, remove_file, write_atomically
+from gridkit.base.record import Record
+from gridkit.base.unix.locks import Lock, is_locked
+from gridkit.base.unix.wakeup import ring
+
+HANG_SECONDS = 0.7
+_CHECK_SECONDS = 0.05
+
+
+class Hang(Record):
+    what: str  # such as "the shared folder /x"
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.what} has not answered for {max(1, self.seconds):.0f} s"
+
+
+def longest_hang(path: str) -> Hang | None:
+    """The oldest wait of the agent that writes to `path`, if it is alive. This never waits."""
+    try:
+        since, what = json.loads(read_file(path))
+    except ValueError:
+        return None
+    return Hang(what=what, seconds=time.time() - since) if is_locked(f"{path}.lock") else None
+
+
+class Wait:
+    """A context in which one thread waits for something."""
+
+    def __init__(self, what: str, waits: set[Wait]) -> None:
+        self.what = what
+        self.since = time.time()
+        self._waits = waits
+
+    def progress(self) -> None:
+        """Start the wait anew, since part of the answer has come."""
+        self.since = time.time()
+
+    def __enter__(self) -> Wait:
+        self._waits.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._waits.discard(self)
+
+
+class Activity:
+    """The agent's side, as a context. It rings `bells` when a hang begins or ends.
+
+    Only one at a time may write to a path; the agent's own lock sees to that.
+    """
+
+    def __init__(self, path: str, bells: str) -> None:
+        import threading
+
+        self._path = path
+        self._bells = bells
+        self._lock = Lock(f"{path}.lock")
+        self._waits: set[Wait] = set()
+        self._closed = threading.Event()
+        self._writer = threading.Thread(target=self._write_changes, daemon=True)
+
+    def waiting_for(self, what: str) -> Wait:
+        """Use it in a `with`, from any thread."""
+        return Wait(what, self._waits)
+
+    def __enter__(self) -> Activity:
+        remove_file(self._path)
+        self._lock.acquire()
+        self._writer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._writer.join()
+        remove_file(self._path)
+        self._lock.release()
+
+    def _write_changes(self) -> None:
+        written = None
+        while not self._closed.wait(_CHECK_SECONDS):
+            waits = [(each.since, each.what) for each in self._waits.copy()]
+            began_by = time.time() - HANG_SECONDS
+            oldest = min((each for each in waits if each[0] < began_by), default=None)
+            if oldest == written:
+                continue
+            try:
+                if oldest:
+                    write_atomically(self._path, json.dumps(oldest).encode(), durable=False)
+                else:
+                    remove_file(self._path)
+            except OSError:
+                continue  # The site's disk is full, and the next check tries again.
+            written = oldest
+            ring(self._bells)
