@@ -11,7 +11,7 @@ from unittest import mock
 
 from support import ROOT
 
-from gridkit.cli import entry, full_parser
+from gridkit.cli import arguments, entry
 
 COMMANDS = sorted(path.name for path in (ROOT / "bin").iterdir() if path.is_file())
 
@@ -40,7 +40,7 @@ def parsers(name):
     main, found, pending = main_of(name), {}, [()]
     umask = os.umask(0o022)  # some commands set it
     with (
-        mock.patch.object(full_parser.FullParser, "print_help", _hand_over),
+        mock.patch.object(arguments.Parser, "print_help", _hand_over),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         for path in pending:

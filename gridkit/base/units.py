@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import re
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
@@ -17,11 +21,19 @@ _CLOCK = r"(?:(\d{1,6})[-:])?(\d{1,6}):([0-5]?\d):([0-5]?\d)"
 _LONGEST_DURATION = 10**12
 
 
-def parse_count(text: str, most: int = 10**9) -> int:
-    """A number from 1 to `most`, in plain digits. Raises ValueError."""
-    if not re.fullmatch(r"\d{1,18}", text, re.ASCII) or not 0 < int(text) <= most:
-        raise ValueError(f"{text!r} is not a whole number from 1 to {most}")
+def parse_count(text: str, most: int = 10**9, *, least: int = 1) -> int:
+    """A whole number from `least` to `most`, in plain digits. Raises ValueError."""
+    if not re.fullmatch(r"[-+]?[0-9]{1,19}", text) or not least <= int(text) <= most:
+        raise ValueError(f"{text[:40]!r} is not a whole number from {least} to {most}")
     return int(text)
+
+
+def whole_number(least: int, most: int = 10**12) -> Callable[[str], int]:
+    """`parse_count` with these bounds, as the type of an argument or a setting."""
+    return lambda text: parse_count(text, most, least=least)
+
+
+parse_priority = whole_number(-(10**9), 10**9)
 
 
 def parse_duration(text: str) -> int:

@@ -12,8 +12,8 @@ from gridkit.render.stats import read_period
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Callable, Iterable
-    from types import SimpleNamespace
 
     from gridkit.cli.arguments import Parser
     from gridkit.render.jobs import Plain
@@ -26,9 +26,7 @@ def add_figure_options(parser: Parser) -> None:
     add_broker_option(parser)
 
 
-def publish(
-    options: SimpleNamespace, as_lines: Callable[[Plain], Iterable[str]], *, brief: bool
-) -> int:
+def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]], *, brief: bool) -> int:
     content = "".join(f"{line}\n" for line in as_lines(_gather(options, brief=brief)))
     if options.output in (None, "-"):
         sys.stdout.write(content)
@@ -37,7 +35,7 @@ def publish(
     return EXIT_OK
 
 
-def _gather(options: SimpleNamespace, *, brief: bool) -> Plain:
+def _gather(options: Namespace, *, brief: bool) -> Plain:
     period = read_period(options.period)
     brokers = Brokers(options.broker, nick=options.scientist)
     if len(brokers.addresses) > 1:

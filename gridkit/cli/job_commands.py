@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
-from gridkit.cli.arguments import Parser, whole_number
+from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.entry import say
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from gridkit.flow.reports.status import Plain
 
 MAX_ID_FILE = 64 << 20
-
-priority_number = whole_number(-(10**9), 10**9)
 
 
 def add_ids(parser: Parser, *, required: bool = True) -> None:
@@ -86,7 +84,7 @@ def act_on_ids(argv: list[str], action: str, description: str) -> int:
     return act(Brokers(options.broker), action, options.ids)
 
 
-def tell_endings(records: Iterable[Plain]) -> int:
+def report_outcomes(records: Iterable[Plain]) -> int:
     """Say what went wrong in jobs that were waited for. Returns the exit status."""
     from gridkit.render.jobs import ending
 

@@ -11,8 +11,8 @@ from gridkit.cli.entry import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Callable, Sequence
-    from types import SimpleNamespace
 
     from gridkit.cli.brokers import Brokers
     from gridkit.client.upload import Upload
@@ -48,7 +48,7 @@ def _variable_name(text: str) -> str:
     return text
 
 
-class Sending:
+class Submitter:
     """`attributes` replace the job's own, and `chosen` go in its record, unless None."""
 
     def __init__(
@@ -67,12 +67,12 @@ class Sending:
         self._passed_on: Sequence[str] = ()
 
     @classmethod
-    def from_options(cls, brokers: Brokers, options: SimpleNamespace, **chosen: object) -> Sending:
+    def from_options(cls, brokers: Brokers, options: Namespace, **chosen: object) -> Submitter:
         attributes = {"VirtualOrganisation": options.vo, "SubmitTo": options.resource}
         chosen.update(subproject=options.subproject, name=options.name)
-        sending = cls(brokers, options.jdl, options.files, attributes, **chosen)
-        sending._passed_on = options.env or ()
-        return sending
+        submitter = cls(brokers, options.jdl, options.files, attributes, **chosen)
+        submitter._passed_on = options.env or ()
+        return submitter
 
     def submit(self, announce: Callable[[str], None], token: str | None = None) -> None:
         """`announce` gets the job's id once the job is safely on its broker's disk."""

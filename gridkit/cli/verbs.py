@@ -12,11 +12,9 @@ if TYPE_CHECKING:
 
 
 def run_verb(command: str, description: str, verbs: Verbs, argv: list[str]) -> int:
-    """`verbs` has each one's function and its help."""
+    """Run the verb that `argv` starts with. `verbs` has each one's function and help."""
     if not argv or argv[0] not in verbs:
-        from gridkit.cli.full_parser import FullParser
-
-        parser = FullParser(command, description)
+        parser = Parser(command, description)
         choices = parser.add_subparsers(metavar="VERB", required=True)
         for name, (_, text) in verbs.items():
             choices.add_parser(name, help=text)

@@ -60,7 +60,7 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
         if nick is None and request.verb.name == "help":
             return _help_for_anyone(audit, entry)
         session = Session(site, _authorised(site, nick, fingerprint, request), request)
-        module = __import__(f"gridkit.shell.{request.verb.module}", fromlist=["_"])
+        module = __import__(f"gridkit.shell.verbs.{request.verb.module}", fromlist=["_"])
         getattr(module, request.verb.function)(session)
         if on_wire and request.verb.name != "output":
             print(json.dumps({"end": True}))

@@ -7,7 +7,7 @@ import signal
 import sys
 from functools import cached_property
 
-from gridkit.base.errors import EXIT_OK, BadInput, TryLater, printable
+from gridkit.base.errors import EXIT_OK, BadInput, TryLater
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,16 +41,6 @@ class Session:
         from gridkit.flow.service import Service  # a submission does without
 
         return Service(self.site, self.scientist.nick)
-
-    def number(self, text: str | None, least: int, most: int = 10**12) -> int | None:
-        if text is None:
-            return None
-        digits = text.removeprefix("-")
-        if not (
-            digits.isascii() and digits.isdigit() and len(text) < 20 and least <= int(text) <= most
-        ):
-            raise BadInput(f"{printable(text[:40])!r} is not a whole number from {least} to {most}")
-        return int(text)
 
     def ids(self, skip: int = 0) -> list[str]:
         """The operands, with those on standard input in the place of a dash."""
@@ -94,6 +84,14 @@ class Session:
 
     def tell(self, message: str) -> None:
         print(f"gk-shell: {self.redact_paths(message)}", file=sys.stderr)
+
+
+def number(text: str | None, parse: Callable[[str], int]) -> int | None:
+    """The value of a numeric option or operand, or None if it was not given."""
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
 
 
 def allow_seconds(seconds: float, or_else: str) -> None:

@@ -1,55 +1,68 @@
-"""What a command reads without argparse is what argparse would have read."""
+"""What every command's parser adds to argparse, and the one parser of whole numbers."""
 
-import contextlib
-import os
+import argparse
 import random
 
 import pytest
-from parsers import COMMANDS, main_of, options_of, parsers
+from parsers import COMMANDS, parsers
 
+from gridkit.base.units import whole_number
 from gridkit.cli.arguments import Parser
 
-VALUES = ["1", "1", "3", "2h", "12:30", "a b", "", "-", "--", "-5", "--json=1"]
+
+@pytest.fixture
+def parser():
+    parser = Parser("gk-example", "An example.")
+    parser.add_argument("--count", type=whole_number(1, 9))
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("first")
+    parser.add_argument("rest", nargs="*")
+    return parser
 
 
-class Declared(Exception):
-    pass
+def test_options_may_stand_anywhere_among_the_operands(parser):
+    chance = random.Random(1)
+    for _ in range(100):
+        groups = [["a"], ["-"], ["c"]]
+        for option in (["--json"], chance.choice([["--count", "3"], ["--count=3"]])):
+            groups.insert(chance.randint(0, len(groups)), option)
+        options = parser.parse_args([word for group in groups for word in group])
+        assert vars(options) == {"count": 3, "json": True, "first": "a", "rest": ["-", "c"]}
 
 
-def declared(name, monkeypatch):
-    """The command's parser, or one for each of its verbs."""
+def test_two_dashes_end_the_options(parser):
+    options = parser.parse_args(["--", "--json", "-x"])
+    assert (options.json, options.first, options.rest) == (False, "--json", ["-x"])
 
-    def hand_over(parser, _):
-        raise Declared(parser)
 
-    found, paths = [], list(parsers(name))
-    umask = os.umask(0o022)  # some commands set it
-    with monkeypatch.context() as patch:
-        patch.setattr(Parser, "parse_plainly", hand_over)
-        for path in paths:
-            with contextlib.suppress(SystemExit):
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        (["a", "--js"], "unrecognized arguments: --js"),
+        (["a", "--count", "10"], "'10' is not a whole number from 1 to 9"),
+    ],
+)
+def test_a_mistake_is_named(parser, capsys, argv, cause):
+    with pytest.raises(SystemExit, match="2"):
+        parser.parse_args(argv)
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_argument_type_loses_its_message_to_argparse(name):
+    """argparse replaces the text of a ValueError with "invalid value"."""
+    for parser in parsers(name).values():
+        for action in parser._actions:
+            if action.type and not isinstance(action.type, type):
                 try:
-                    main_of(name)([*path, "--help"])
-                except Declared as handed:
-                    found += handed.args
-    os.umask(umask)
-    return found
+                    action.type("no/such value")
+                except argparse.ArgumentTypeError as error:
+                    assert str(error)
 
 
-@pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"gk-admin", "gk-shell"}))
-def test_the_plain_reading_is_argparses(name, monkeypatch):
-    monkeypatch.setattr("time.time", lambda: 1_800_000_000.0)
-    chance, plain = random.Random(name), 0
-    for parser in declared(name, monkeypatch):
-        full = parser.full()
-        options = options_of(full)
-        values = VALUES + [str(each) for action in full._actions for each in action.choices or ()]
-        for _ in range(800):
-            argv = []
-            for _ in range(chance.randrange(4)):
-                argv += chance.choices(options, k=chance.randrange(2))
-                argv += chance.choices(values, k=chance.choice([0, 1, 1, 2, 3]))
-            if read := parser.parse_plainly(argv):
-                plain += 1
-                assert vars(read) == vars(full.parse_args(argv)), argv
-    assert plain > 0
+def test_whole_numbers_are_plain_digits_within_their_bounds():
+    parse = whole_number(-5, 5)
+    assert [parse(text) for text in ("-5", "0", "+5", "05")] == [-5, 0, 5, 5]
+    for text in ("-6", "6", "", "-", "1.0", "0_1", "1\n", "\u0663", "9" * 5000):
+        with pytest.raises(ValueError, match="is not a whole number from -5 to 5"):
+            parse(text)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_OK, GridError, NoBroker, NotAllowed
+from gridkit.base.units import parse_priority
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers, add_broker_option
-from gridkit.cli.job_commands import Answers, act, add_json, priority_number, read_ids
+from gridkit.cli.job_commands import Answers, act, add_json, read_ids
 from gridkit.client.address import split_id
 from gridkit.jobs.job import is_job_id
 from gridkit.render.account import account_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import SimpleNamespace
+    from argparse import Namespace
 
     from gridkit.flow.reports.status import Plain
 
@@ -20,24 +21,24 @@ _STEPS = ("name lookup", "connection", "key", "grant")
 
 
 def send_job(argv: list[str]) -> int:
-    from gridkit.cli.submitting import Sending, print_id
+    from gridkit.cli.submitting import Submitter, print_id
 
     parser = _parser("icivis_send_job", "Send a job, and print its id.")
     parser.add_argument("--check", action="store_true", help="check the job, and do not send it")
     parser.add_argument("nick", metavar="NICK")
     parser.add_argument(
-        "priority", metavar="PRIORITY", type=priority_number, help="higher goes first"
+        "priority", metavar="PRIORITY", type=parse_priority, help="higher goes first"
     )
     parser.add_argument("jdl", metavar="JDL_FILE", help="a job file or JDL")
     parser.add_argument("files", metavar="FILE", nargs="*")
     options = parser.parse_args(argv)
-    sending = Sending(
+    submitter = Submitter(
         _brokers(options, options.nick), options.jdl, options.files, {}, priority=options.priority
     )
     if options.check:
-        sending.check()
+        submitter.check()
     else:
-        sending.submit(print_id)
+        submitter.submit(print_id)
     return EXIT_OK
 
 
@@ -129,7 +130,7 @@ def _parser(name: str, description: str) -> Parser:
     return parser
 
 
-def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[SimpleNamespace, Brokers, list[str]]:
+def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[Namespace, Brokers, list[str]]:
     parser.add_argument("words", metavar="[NICK] ID", nargs="*")
     options = parser.parse_args(argv)
     words = options.words
@@ -137,7 +138,7 @@ def _nick_and_ids(parser: Parser, argv: list[str]) -> tuple[SimpleNamespace, Bro
     return options, _brokers(options, words.pop(0) if has_nick else None), words
 
 
-def _brokers(options: SimpleNamespace, nick: str | None) -> Brokers:
+def _brokers(options: Namespace, nick: str | None) -> Brokers:
     brokers = Brokers(options.broker, nick=nick)
     if brokers.is_local:
         raise NoBroker

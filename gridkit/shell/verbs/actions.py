@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from gridkit.base.units import parse_priority
+from gridkit.shell.session import number
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -16,8 +19,8 @@ def act(session: Session) -> None:
 
 
 def reorder(session: Session) -> None:
-    number = session.number(session.operands[0], -(10**9), 10**9) or 0
-    session.show(session.service.act(session.verb, session.ids(skip=1), number), _notes)
+    value = number(session.operands[0], parse_priority) or 0
+    session.show(session.service.act(session.verb, session.ids(skip=1), value), _notes)
 
 
 def _notes(records: Iterable[Plain]) -> Iterable[str]:

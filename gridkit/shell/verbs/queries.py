@@ -6,8 +6,10 @@ import json
 import time
 
 from gridkit.base.errors import EXIT_NO, BadInput, TryLater, printable
+from gridkit.base.units import whole_number
 from gridkit.jobs.job import is_settled
 from gridkit.render import jobs as render
+from gridkit.shell.session import number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ def status(session: Session) -> None:
 
 
 def wait(session: Session) -> None:
-    seconds = session.number(session.options.get("timeout"), 0)
+    seconds = number(session.options.get("timeout"), whole_number(0))
     records: list[Plain] = []
     told_at = 0.0
     for records in session.service.wait(session.ids(), seconds):
@@ -62,7 +64,7 @@ def _check_connection() -> None:
 
 
 def log(session: Session) -> None:
-    index = session.number(session.options.get("workunit"), 0)
+    index = number(session.options.get("workunit"), whole_number(0))
     records = session.service.log(
         session.ids(), attempts="no-attempts" not in session.options, index=index
     )

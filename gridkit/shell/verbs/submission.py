@@ -9,13 +9,14 @@ import sys
 
 from gridkit.base.errors import EXIT_NO, BadInput, GridError
 from gridkit.base.files import remove_tree
+from gridkit.base.units import parse_priority
 from gridkit.bundle.variables import MAX_ENVIRONMENT
 from gridkit.flow.configuration import shell_limits
 from gridkit.flow.intake import submit as submitting
 from gridkit.flow.intake import uploads
 from gridkit.jobs.job import job_id_for
 from gridkit.shell.intake import receive
-from gridkit.shell.session import allow_memory, allow_seconds
+from gridkit.shell.session import allow_memory, allow_seconds, number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def check(session: Session) -> None:
 def _take(session: Session, *, accept: bool) -> None:
     site, options, scientist = session.site, session.options, session.scientist
     chosen: dict[str, object] = {
-        "priority": session.number(options.get("priority"), -(10**9), 10**9),
+        "priority": number(options.get("priority"), parse_priority),
         "subproject": options.get("subproject"),
         "name": options.get("name"),
         "id": job_id_for(scientist.nick, options["token"]) if options.get("token") else None,

@@ -30,7 +30,7 @@ class Verb:
         self.operands = [word for word in words if not word.startswith("[--")]
 
 
-_SENDING = "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT] [--env]"
+_SUBMIT_OPTIONS = "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT] [--env]"
 VERBS = {
     name: Verb(name, *rest)
     for name, *rest in (
@@ -45,17 +45,23 @@ VERBS = {
         ),
         (
             "submit",
-            _SENDING,
+            _SUBMIT_OPTIONS,
             GRANT,
-            "sending.submit",
+            "submission.submit",
             "send the job.jdl of the tar.gz on standard input",
         ),
-        ("check", _SENDING, GRANT, "sending.check", "check such a job without sending it"),
+        (
+            "check",
+            _SUBMIT_OPTIONS,
+            GRANT,
+            "submission.check",
+            "check such a job without sending it",
+        ),
         (
             "settle",
             "TOKEN",
             KEY,
-            "sending.settle",
+            "submission.settle",
             "print the job sent with a token, or void the token",
         ),
         (
@@ -69,25 +75,25 @@ VERBS = {
             "status",
             "[--json] [--workunits] [--waves] [--nodes] [ID...]",
             GRANT,
-            "asking.status",
+            "queries.status",
             "how your jobs stand",
         ),
-        ("wait", "[--timeout=SECONDS] ID...", GRANT, "asking.wait", "wait for jobs to end"),
+        ("wait", "[--timeout=SECONDS] ID...", GRANT, "queries.wait", "wait for jobs to end"),
         (
             "log",
             "[--json] [--no-attempts] [--workunit=INDEX] ID...",
             GRANT,
-            "asking.log",
+            "queries.log",
             "their history",
         ),
-        ("queue", "[--json] [SUBPROJECT...]", GRANT, "asking.queue", "your jobs in each queue"),
-        ("next", "[--json] [SUBPROJECT...]", GRANT, "asking.next_job", "which of them is next"),
-        ("report", "[--period=TIME]", GRANT, "figures.report", "your figures, as an HTML page"),
+        ("queue", "[--json] [SUBPROJECT...]", GRANT, "queries.queue", "your jobs in each queue"),
+        ("next", "[--json] [SUBPROJECT...]", GRANT, "queries.next_job", "which of them is next"),
+        ("report", "[--period=TIME]", GRANT, "statistics.report", "your figures, as an HTML page"),
         (
             "stats",
             "[--json] [--csv] [--prometheus] [--period=TIME] [TABLE]",
             GRANT,
-            "figures.stats",
+            "statistics.stats",
             "the same figures as tables",
         ),
         (
@@ -97,25 +103,25 @@ VERBS = {
             "output.output",
             "their results, as a tar.gz on standard output",
         ),
-        ("move", "PLACE ID...", GRANT, "changing.reorder", "move a job among yours; 1 is first"),
-        ("priority", "N ID...", GRANT, "changing.reorder", "set the priority; higher goes first"),
-        ("hold", "ID...", GRANT, "changing.act", "pause jobs"),
-        ("release", "ID...", GRANT, "changing.act", "let them go on"),
+        ("move", "PLACE ID...", GRANT, "actions.reorder", "move a job among yours; 1 is first"),
+        ("priority", "N ID...", GRANT, "actions.reorder", "set the priority; higher goes first"),
+        ("hold", "ID...", GRANT, "actions.act", "pause jobs"),
+        ("release", "ID...", GRANT, "actions.act", "let them go on"),
         (
             "retry",
             "[--cancelled] ID...",
             GRANT,
-            "changing.act",
+            "actions.act",
             "relaunch the workunits that failed",
         ),
-        ("cancel", "ID...", GRANT, "changing.act", "stop jobs"),
-        ("clear", "ID...", GRANT, "changing.act", "note that you have fetched their output"),
-        ("erase", "ID...", GRANT, "changing.act", "remove jobs and their results"),
+        ("cancel", "ID...", GRANT, "actions.act", "stop jobs"),
+        ("clear", "ID...", GRANT, "actions.act", "note that you have fetched their output"),
+        ("erase", "ID...", GRANT, "actions.act", "remove jobs and their results"),
         (
             "sql",
             "[--json] QUERY...",
             GRANT,
-            "asking.sql",
+            "queries.sql",
             "a SELECT on your jobs, workunits, attempts and events",
         ),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from gridkit.cli.full_parser import FullParser
+from gridkit.cli.arguments import Parser
 
 # Each subject, the module that has its `main(subject, argv)`, and what it is for.
 SUBJECTS = {
@@ -16,15 +16,15 @@ SUBJECTS = {
     "revoke": ("scientists", "take that back"),
     "authorized-keys": ("scientists", "print or install the lines that let scientists in"),
     "ce": ("ces", "compute elements"),
-    "check": ("upkeep", "compare spool, store and folders, and repair what is safe"),
-    "backup": ("upkeep", "copy the site while it runs"),
-    "purge": ("upkeep", "erase old jobs"),
+    "check": ("maintenance", "compare spool, store and folders, and repair what is safe"),
+    "backup": ("maintenance", "copy the site while it runs"),
+    "purge": ("maintenance", "erase old jobs"),
 }
 
 
 def main(argv: list[str]) -> int:
     if not argv or argv[0] not in SUBJECTS:
-        parser = FullParser("gk-admin", "Set up and look after a site. Each subject takes --help.")
+        parser = Parser("gk-admin", "Set up and look after a site. Each subject takes --help.")
         subjects = parser.add_subparsers(metavar="SUBJECT", required=True, prog="gk-admin")
         for name, (_, purpose) in SUBJECTS.items():
             subjects.add_parser(name, help=purpose)

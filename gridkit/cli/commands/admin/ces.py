@@ -9,11 +9,10 @@ import re
 from gridkit.backends.registry import KINDS, backend_class
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
 from gridkit.base.files import remove_tree
-from gridkit.base.units import parse_duration
-from gridkit.cli.arguments import whole_number
+from gridkit.base.units import parse_duration, whole_number
+from gridkit.cli.arguments import Parser
 from gridkit.cli.commands.admin.common import given, or_none, show, verb_parsers
 from gridkit.cli.entry import say
-from gridkit.cli.full_parser import FullParser
 from gridkit.flow.ces.elements import Elements, backend_paths
 from gridkit.flow.site import Site
 from gridkit.state.tables import bundles, registry
@@ -97,7 +96,7 @@ def _has_work(site: Site, ce: CE) -> bool:
     return any(bundle.ce == ce.key for bundle in bundles.out(site.store))
 
 
-def _add_options(parser: FullParser) -> None:
+def _add_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--slots", metavar="N", type=or_none(whole_number(1, 10**7)), help="the cores to use")
     listed: dict[str, Any] = {"action": "extend", "type": _listed}
@@ -108,7 +107,7 @@ def _add_options(parser: FullParser) -> None:
     add("--attribute", metavar="NAME=EXPR", action="append", help="publish it; NAME= takes it back")
 
 
-def _add_backend_options(parser: FullParser) -> None:
+def _add_backend_options(parser: Parser) -> None:
     """They are read as text, since two kinds may each have their own use for one name."""
     takers: dict[str, dict[str, Option]] = {}
     for kind in KINDS:

@@ -8,7 +8,7 @@ import os
 import re
 
 from gridkit.base.errors import printable
-from gridkit.cli.full_parser import FullParser
+from gridkit.cli.arguments import Parser
 from gridkit.render.text import table
 
 TYPE_CHECKING = False
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 
-def verb_parsers(subject: str) -> tuple[FullParser, dict[str, FullParser]]:
+def verb_parsers(subject: str) -> tuple[Parser, dict[str, Parser]]:
     """A parser for `gk-admin SUBJECT add|set|remove|list`. An option not given is absent."""
-    parser = FullParser(f"gk-admin {subject}")
+    parser = Parser(f"gk-admin {subject}")
     verbs = parser.add_subparsers(dest="verb", required=True, prog=parser.prog)
     parsers = {
         verb: verbs.add_parser(verb, argument_default=argparse.SUPPRESS)

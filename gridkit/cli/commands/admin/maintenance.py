@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, printable
 from gridkit.base.units import parse_duration
-from gridkit.cli.full_parser import FullParser
+from gridkit.cli.arguments import Parser
 from gridkit.flow.admin import backup
 from gridkit.flow.site import Site
 
 
 def main(subject: str, argv: list[str]) -> int:
-    parser = FullParser(f"gk-admin {subject}")
+    parser = Parser(f"gk-admin {subject}")
     return {"check": _check, "backup": _backup, "purge": _purge}[subject](parser, argv)
 
 
-def _check(parser: FullParser, argv: list[str]) -> int:
+def _check(parser: Parser, argv: list[str]) -> int:
     parser.parse_args(argv)
     from gridkit.cli.commands.admin.scientists import check_authorized_keys
     from gridkit.flow.admin.health import check_set_up
@@ -27,14 +27,14 @@ def _check(parser: FullParser, argv: list[str]) -> int:
     return status
 
 
-def _backup(parser: FullParser, argv: list[str]) -> int:
+def _backup(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("folder", metavar="DIR", help="a new folder; it can serve as GRIDKIT_HOME")
     folder = parser.parse_args(argv).folder
     backup.backup(Site(), folder)
     return EXIT_OK
 
 
-def _purge(parser: FullParser, argv: list[str]) -> int:
+def _purge(parser: Parser, argv: list[str]) -> int:
     parser.add_argument(
         "--older-than", metavar="TIME", type=_age, required=True, help="since the job ended, as 30d"
     )

@@ -9,12 +9,11 @@ import sys
 
 from gridkit.base.errors import EXIT_OK, BadInput, printable
 from gridkit.base.text import read_text
-from gridkit.base.units import parse_size
+from gridkit.base.units import parse_size, whole_number
 from gridkit.base.unix.processes import sibling_command
-from gridkit.cli.arguments import whole_number
+from gridkit.cli.arguments import Parser
 from gridkit.cli.commands.admin.common import given, name, or_none, show, verb_parsers
 from gridkit.cli.entry import say
-from gridkit.cli.full_parser import FullParser
 from gridkit.flow.site import Site
 from gridkit.shell import keys
 from gridkit.state.layout import Layout
@@ -118,7 +117,7 @@ def _listed(store: Store, scientist: Scientist) -> dict[str, object]:
 
 
 def _grant(subject: str, argv: list[str]) -> None:
-    parser = FullParser(f"gk-admin {subject}")
+    parser = Parser(f"gk-admin {subject}")
     parser.add_argument("nick", metavar="NICK")
     parser.add_argument("subproject", metavar="SUBPROJECT")
     options = parser.parse_args(argv)
@@ -132,7 +131,7 @@ def _grant(subject: str, argv: list[str]) -> None:
 
 
 def _authorized_keys(subject: str, argv: list[str]) -> None:
-    parser = FullParser(f"gk-admin {subject}", "Print the scientists' lines for authorized_keys.")
+    parser = Parser(f"gk-admin {subject}", "Print the scientists' lines for authorized_keys.")
     parser.add_argument(
         "--install",
         metavar="FILE",

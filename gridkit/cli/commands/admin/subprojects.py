@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, did_you_mean
-from gridkit.base.units import parse_duration
-from gridkit.cli.arguments import whole_number
+from gridkit.base.units import parse_duration, whole_number
 from gridkit.cli.commands.admin.common import given, name, or_none, program, show, verb_parsers
 from gridkit.flow.site import Site
 from gridkit.state.tables import jobs, registry

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from gridkit.base.units import parse_priority
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.job_commands import act, add_ids, priority_number
+from gridkit.cli.job_commands import act, add_ids
 
 
 def main(argv: list[str]) -> int:
@@ -12,7 +13,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--place", action="store_true", help="N is a place among the owner's jobs, from 1"
     )
-    parser.add_argument("number", metavar="N", type=priority_number)
+    parser.add_argument("number", metavar="N", type=parse_priority)
     add_ids(parser)
     options = parser.parse_args(argv)
     return act(

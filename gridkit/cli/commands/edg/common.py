@@ -17,8 +17,8 @@ from gridkit.client.configuration import Configuration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Iterable
-    from types import SimpleNamespace
 
 ID_FILE_HEADING = "###Submitted Job Ids###"
 
@@ -61,7 +61,7 @@ def add_period(parser: Parser) -> None:
     parser.add_argument("--to", dest="until", metavar="TIME", type=_moment, default=2**62)
 
 
-def open_brokers(options: SimpleNamespace) -> Brokers:
+def open_brokers(options: Namespace) -> Brokers:
     brokers = Brokers(options.broker, Configuration(options.config, options.config_vo, options.vo))
     note = f"brokers: {' '.join(brokers.addresses)}"
     if options.debug:
@@ -72,13 +72,13 @@ def open_brokers(options: SimpleNamespace) -> Brokers:
     return brokers
 
 
-def wants_all(options: SimpleNamespace) -> bool:
+def wants_all(options: Namespace) -> bool:
     if options.all and (options.input or options.ids):
         raise BadInput("--all goes with neither job ids nor -i FILE")
     return bool(options.all)
 
 
-def job_ids(options: SimpleNamespace) -> list[str]:
+def job_ids(options: Namespace) -> list[str]:
     if bool(options.input) == bool(options.ids):
         raise BadInput("give either job ids or -i FILE")
     if options.ids:
@@ -89,7 +89,7 @@ def job_ids(options: SimpleNamespace) -> list[str]:
     return choose(ids, options)
 
 
-def choose(items: list[str], options: SimpleNamespace) -> list[str]:
+def choose(items: list[str], options: Namespace) -> list[str]:
     if len(items) == 1:
         return items
     menu = "".join(f"{number:<3}: {item}\n" for number, item in enumerate(items, 1))
@@ -107,7 +107,7 @@ def choose(items: list[str], options: SimpleNamespace) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def ask(question: str, options: SimpleNamespace) -> str:
+def ask(question: str, options: Namespace) -> str:
     """The answer in lower case, or "" for the default when nobody is there to give one."""
     if options.noint or not (sys.stdin.isatty() or readable([sys.stdin.fileno()], 0)):
         return ""

@@ -10,7 +10,7 @@ from gridkit.base.errors import EXIT_OK, BadInput
 from gridkit.base.units import parse_duration
 from gridkit.cli.commands.edg.common import ID_FILE_HEADING, choose, edg_parser, open_brokers
 from gridkit.cli.job_commands import ids_in_file
-from gridkit.cli.submitting import Sending
+from gridkit.cli.submitting import Submitter
 from gridkit.client.address import edg_id
 from gridkit.render.edg import banner
 
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
                 print(*shown, sep="\n", flush=True)
 
         attributes = {"SubmitTo": options.resource, "ExpiryTime": options.valid}
-        Sending(brokers, options.jdl, [], attributes, requires_outputs=False).submit(announce)
+        Submitter(brokers, options.jdl, [], attributes, requires_outputs=False).submit(announce)
     return EXIT_OK
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from gridkit.cli.arguments import Parser, whole_number
+from gridkit.base.units import whole_number
+from gridkit.cli.arguments import Parser, with_own_message
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.job_commands import Answers, add_ids, add_json, read_ids
 from gridkit.render.jobs import log_lines
@@ -14,7 +15,10 @@ def main(argv: list[str]) -> int:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--no-attempts", action="store_true", help="only the job's own events")
     which.add_argument(
-        "--workunit", metavar="INDEX", type=whole_number(0), help="only its attempts"
+        "--workunit",
+        metavar="INDEX",
+        type=with_own_message(whole_number(0)),
+        help="only its attempts",
     )
     add_ids(parser)
     options = parser.parse_args(argv)

@@ -6,21 +6,22 @@ import os
 
 from gridkit.base.errors import BadInput, TryLater
 from gridkit.base.files import list_folder, remove_file, remove_tree
+from gridkit.base.units import whole_number
 from gridkit.base.unix.locks import Lock
-from gridkit.cli.arguments import Parser, whole_number
+from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.entry import EXIT_INTERRUPTED, say
 from gridkit.cli.interruption import Interruption
-from gridkit.cli.job_commands import Answers, tell_endings
-from gridkit.cli.submitting import Sending, add_job_arguments
+from gridkit.cli.job_commands import Answers, report_outcomes
+from gridkit.cli.submitting import Submitter, add_job_arguments
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import earlier_results, sync_with_parents
 from gridkit.render.progress import ProgressLine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import SimpleNamespace
+    from argparse import Namespace
 
     from gridkit.flow.reports.status import Plain
     from gridkit.flow.service import Service
@@ -41,13 +42,13 @@ def main(argv: list[str]) -> int:
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")
     run = _run_here if brokers.is_local else _run_remotely
-    record, interrupted = run(brokers, Sending.from_options(brokers, options), options)
+    record, interrupted = run(brokers, Submitter.from_options(brokers, options), options)
     if "error" in record:  # it has been erased
         raise BadInput(record["error"])
     job_id = record["id"]
     if interrupted:
         say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
-    status = interrupted or tell_endings([record])
+    status = interrupted or report_outcomes([record])
     if not (record["started"] or record["counts"]["running"]):
         return status
     folder = options.output or f"output-{split_id(job_id)[1]}"
@@ -80,9 +81,9 @@ def _deliver(brokers: Brokers, job_id: str, folder: str, *, force: bool) -> int:
     return answers.exit_status
 
 
-def _run_here(brokers: Brokers, sending: Sending, options: SimpleNamespace) -> tuple[Plain, int]:
+def _run_here(brokers: Brokers, submitter: Submitter, options: Namespace) -> tuple[Plain, int]:
     """The job's last status, and the exit status if it was interrupted."""
-    submission = sending.checked_locally()
+    submission = submitter.checked_locally()
     from gridkit.flow.intake.submit import accept
 
     service, job_id = brokers.local(), submission.job.id
@@ -120,12 +121,10 @@ def _dispatch(service: Service, job_id: str, slots: int | None, interruption: In
         line.show_jobs(list(service.status([job_id])))
 
 
-def _run_remotely(
-    brokers: Brokers, sending: Sending, options: SimpleNamespace
-) -> tuple[Plain, int]:
+def _run_remotely(brokers: Brokers, submitter: Submitter, options: Namespace) -> tuple[Plain, int]:
     _check_folder(options.output or "output-", 0, force=options.force)
     ids: list[str] = []
-    sending.submit(ids.append)
+    submitter.submit(ids.append)
     records: list[Plain] = [{"id": ids[0], "started": None, "counts": {"running": 0}}]
     interrupted = 0
     try:

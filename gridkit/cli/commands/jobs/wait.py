@@ -6,7 +6,7 @@ from gridkit.base.errors import TryLater
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.job_commands import add_ids, read_ids, tell_endings
+from gridkit.cli.job_commands import add_ids, read_ids, report_outcomes
 from gridkit.jobs.job import is_settled
 from gridkit.render.progress import ProgressLine
 
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     with ProgressLine() as line:
         for records in Brokers(options.broker).wait(ids, options.timeout):
             line.show_jobs(records)
-    status = tell_endings(filter(is_settled, records))
+    status = report_outcomes(filter(is_settled, records))
     for record in records:
         if not is_settled(record):
             raise TryLater(f"{record['id']} is still {record['state']}")

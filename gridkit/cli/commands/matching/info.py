@@ -17,8 +17,8 @@ from gridkit.flow.ces.information import published_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Iterable, Iterator
-    from types import SimpleNamespace
 
     from gridkit.broker.listing import Listing
     from gridkit.classad.values import Value
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
     return status
 
 
-def _parse_arguments(argv: list[str]) -> SimpleNamespace:
+def _parse_arguments(argv: list[str]) -> Namespace:
     parser = Parser("gk-info", "List the CEs that this site knows of, or refresh them.")
     add, form = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("ces", nargs="*", metavar="CE", help="only these CEs")
@@ -127,7 +127,7 @@ def _status(path: str | None, *, as_json: bool) -> int:
     return EXIT_OK
 
 
-def _list(args: SimpleNamespace) -> int:
+def _list(args: Namespace) -> int:
     from gridkit.broker.listing import Listing
     from gridkit.classad import parse_expression
 

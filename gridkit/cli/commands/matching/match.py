@@ -21,8 +21,8 @@ from gridkit.render.matches import rank_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Iterable
-    from types import SimpleNamespace
 
     from gridkit.broker.data.catalogue import Catalogue
     from gridkit.classad import ClassAd
@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     return EXIT_OK if report.jobs and not report.unmatched else EXIT_NO
 
 
-def _parse_arguments(argv: list[str]) -> SimpleNamespace:
+def _parse_arguments(argv: list[str]) -> Namespace:
     parser = Parser("gk-match", "List the CEs that a job can run on, best first.")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--broker", metavar="ADDRESS", action="append", help="ask a remote broker")
@@ -88,7 +88,7 @@ def _first_workunit(job: ClassAd, path: str) -> ClassAd:
     return first_workunit(Attributes(job), os.path.dirname(path))
 
 
-def _matcher(args: SimpleNamespace, brokers: Brokers | None) -> Matcher | RemoteMatcher:
+def _matcher(args: Namespace, brokers: Brokers | None) -> Matcher | RemoteMatcher:
     if brokers and not brokers.is_local:
         from gridkit.client.matching import RemoteMatcher
 
@@ -116,7 +116,7 @@ def _catalogue(path: str | None) -> Catalogue:
 
 class _Report:
     def __init__(
-        self, matcher: Matcher | RemoteMatcher, args: SimpleNamespace, brokers: Brokers | None
+        self, matcher: Matcher | RemoteMatcher, args: Namespace, brokers: Brokers | None
     ) -> None:
         self._configuration = brokers and brokers.configuration
         self._matcher = matcher

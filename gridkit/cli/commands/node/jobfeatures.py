@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import time
+from argparse import REMAINDER
 
 from gridkit.base.errors import EXIT_OK, GridError, printable
 from gridkit.base.units import parse_duration, parse_size
-from gridkit.cli.arguments import REMAINDER, Parser
+from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.cli.verbs import run_verb
 from gridkit.node.features import jobfolders
@@ -18,7 +19,7 @@ from gridkit.node.settings import DEFAULT_PATH, count, job_settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import SimpleNamespace
+    from argparse import Namespace
 
 
 def main(argv: list[str]) -> int:
@@ -111,6 +112,6 @@ def _syslog(message: str) -> None:
     syslog.syslog(syslog.LOG_WARNING, printable(message))
 
 
-def _parse(parser: Parser, argv: list[str]) -> SimpleNamespace:
+def _parse(parser: Parser, argv: list[str]) -> Namespace:
     parser.add_argument("--config", metavar="FILE", help=f"by default {DEFAULT_PATH}")
     return parser.parse_args(argv)

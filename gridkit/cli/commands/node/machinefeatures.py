@@ -16,7 +16,7 @@ from gridkit.node.settings import DEFAULT_PATH, count, machine_settings, plain_p
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import SimpleNamespace
+    from argparse import Namespace
 
 _SLACK = 60
 
@@ -73,13 +73,13 @@ def _cancel(parser: Parser, argv: list[str]) -> int:
     return EXIT_OK
 
 
-def _parse(parser: Parser, argv: list[str]) -> SimpleNamespace:
+def _parse(parser: Parser, argv: list[str]) -> Namespace:
     parser.add_argument("--root", metavar="DIR", default="/", help="put DIR before every path")
     parser.add_argument("--config", metavar="FILE", help=f"by default {DEFAULT_PATH}")
     return parser.parse_args(argv)
 
 
-def _write(chosen: SimpleNamespace, **to_remember: object) -> Machine:
+def _write(chosen: Namespace, **to_remember: object) -> Machine:
     root = os.path.abspath(chosen.root).rstrip("/")
     settings = machine_settings(chosen.config, root)
     with Machine(root) as machine:

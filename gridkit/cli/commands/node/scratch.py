@@ -6,11 +6,12 @@ import os
 import shutil
 import signal
 import subprocess
+from argparse import REMAINDER
 
 from gridkit.base.errors import EXIT_OK
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_size
-from gridkit.cli.arguments import REMAINDER, Parser
+from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.node.scratch import make_scratch, starting_folder
 

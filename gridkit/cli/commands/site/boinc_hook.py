@@ -10,7 +10,8 @@ import shutil
 from gridkit.backends.boinc.project import ENDING, Ending, Project, decoded, element, elements
 from gridkit.base.errors import EXIT_OK, printable
 from gridkit.base.files import make_folder, remove_tree, sync, sync_all
-from gridkit.cli.arguments import Parser, whole_number
+from gridkit.base.units import whole_number
+from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 
 _NO_VALID_RESULT = 32

@@ -7,7 +7,7 @@ from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.cli.interruption import Interruption
-from gridkit.cli.job_commands import tell_endings
+from gridkit.cli.job_commands import report_outcomes
 from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.heartbeat import DISPATCHER, FEEDER, attend
 from gridkit.flow.service import Service
@@ -70,4 +70,4 @@ def _drain(site: Site, dispatcher: Dispatcher, interruption: Interruption) -> in
     with ProgressLine() as line:
         dispatcher.drain(goes_on)
         line.show_jobs(records := list(service.status(ids())))
-    return interruption.exit_status or tell_endings(records)
+    return interruption.exit_status or report_outcomes(records)
