@@ -21,7 +21,6 @@ from gridkit.state.tables import bundles, history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.bundle.records import Report
     from gridkit.flow.ces.elements import Element, Elements
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
@@ -136,14 +135,13 @@ class Collector:
         bundle = news.bundle
         pending = dict.fromkeys(bundles.pending(self._store, bundle), True)
         news.first = None if bundle.attempted else next(iter(pending), None)
-        reports = {path: read_report(path) for path in news.reports}
-        for path, report in reports.items():
-            if bundle.elsewhere and not self._is_ripe(news, report):
-                news.reports.remove(path)
-                continue
+        for report in map(read_report, news.reports):
             news.reported += [each.index for each in report.outcomes if 0 <= each.index < 2**62]
             news.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
             news.returned += [index for index in report.returned if pending.pop(index, False)]
+        for outcome in news.outcomes:
+            if outcome.was_ended_from_outside:
+                self._explain(news, outcome)
         news.pending = list(pending)
         news.gone |= news.stopped and not pending
         if news.gone and pending:
@@ -152,22 +150,6 @@ class Collector:
             self._account_for_loss(news)
             news.returned += news.pending
             news.pending = []
-        if bundle.elsewhere and news.outcomes:
-            results.land(bundle, news.outcomes)
-
-    def _is_ripe(self, news: _News, report: Report) -> bool:
-        """Whether all is known about a report from afar that ever will be. If so, fill that in."""
-        for outcome in report.outcomes:
-            if not results.are_visible(news.bundle, outcome):
-                if not news.gone:
-                    return False
-                outcome.verdict, outcome.cause = records.LOST, "its results never arrived"
-                outcome.extent, outcome.status = [0, 0], None
-            elif outcome.was_ended_from_outside:
-                if not news.stopped:
-                    return False
-                self._explain(news, outcome)
-        return True
 
     def _explain(self, news: _News, outcome: Outcome) -> None:
         cause, detail = news.why_ended()
@@ -212,7 +194,7 @@ class Collector:
         if not news.outcomes:
             return
         store, bundle = self._store, news.bundle
-        folder = bundle.landing
+        folder = bundle.folder
         subproject = registry.find(store, registry.Subproject, bundle.subproject)
         job = jobs.by_key(store, bundle.job)
         in_waves = bool(job and job.waves)
@@ -278,8 +260,6 @@ class Collector:
                 bundle.folder.recall()
         if news.gone:
             news.element.backend.discard(bundle.folder)
-            if bundle.elsewhere:
-                remove_tree(bundle.landing.path)
         else:
             for path in news.reports:
                 remove_file(path)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from gridkit.base.files import copy_tree, is_shallow, list_folder, remove_tree, sync_all
-from gridkit.bundle.folder import extent_of
+from gridkit.base.files import is_shallow, list_folder, remove_tree, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.waves import HANDOVER
 from gridkit.flow.collect import checkpoints
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
     from gridkit.bundle.folder import BundleFolder
-    from gridkit.bundle.records import Outcome
     from gridkit.state.layout import JobFolder
     from gridkit.state.store import Store
     from gridkit.state.tables.bundles import BundleRow
@@ -66,24 +64,6 @@ def are_whole(unit: Workunit, folder: JobFolder) -> bool:
     return not unit.entries or count_entries(folder.output(unit.idx)) >= unit.entries
 
 
-def are_visible(bundle: BundleRow, outcome: Outcome) -> bool:
-    """A network file system may show a report before the files that it speaks of."""
-    path = f"{bundle.folder.results}/{outcome.index}"
-    return outcome.extent in ((), [0, 0]) or outcome.extent == extent_of(path)
-
-
-def land(bundle: BundleRow, outcomes: list[Outcome]) -> None:
-    """Copy the files of attempts that are not committed yet to the site's own file system."""
-    os.makedirs(bundle.landing.results, exist_ok=True)
-    for outcome in outcomes:
-        source = f"{bundle.folder.results}/{outcome.index}"
-        target = f"{bundle.landing.results}/{outcome.index}"
-        remove_tree(target)
-        if outcome.extent != [0, 0] and os.path.lexists(source):
-            vet(source, [])
-            copy_tree(source, target)
-
-
 def keep_captures(folder: BundleFolder, index: int) -> None:
     """Make results of what a workunit had printed when its runner was killed."""
     for stream in STREAMS:
@@ -96,7 +76,7 @@ def keep_captures(folder: BundleFolder, index: int) -> None:
 
 
 def indexes_with_files(bundle: BundleRow) -> list[int]:
-    names = [name for name in list_folder(bundle.landing.results) if len(name) < 19]
+    names = [name for name in list_folder(bundle.folder.results) if len(name) < 19]
     return sorted(int(name) for name in names if name.isdecimal() and str(int(name)) == name)
 
 
@@ -107,7 +87,7 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
     for index, unit in workunits.by_index(store, job, indexes).items():
         if unit.bundle != bundle.number:
             continue
-        source, target = f"{bundle.landing.results}/{index}", folder.output(index)
+        source, target = f"{bundle.folder.results}/{index}", folder.output(index)
         last = history.last_attempt(store, job, index) if job.waves else None
         if last and last.wave < unit.wave:
             target = folder.checkpoint(last.wave, index)

@@ -93,7 +93,7 @@ class Judge:
         history.count_causes(store, job, failed, failure=True)
         warned = [each for each in outcomes if each.verdict == records.DONE and each.cause]
         history.count_causes(store, job, warned, failure=False)
-        if self._bundle.elsewhere:
+        if self._ce.backend not in ("local", "boinc"):
             history.count_causes(store, job, _retried_faults(pairs), failure=False)
         if assimilate and done:
             queued = history.queue_for_assimilation(store, job, [each.index for each in done])

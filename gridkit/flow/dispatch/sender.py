@@ -224,19 +224,19 @@ class Sender:
         manifest = pack(self._site, job, plan, units, element, self._horizon)
         manifest.broker_info = self._brokering.broker_info(ad, element)
         needs = needs_of(self._site, job, plan, first.idx, first.line)
-        cpus, folder = needs.cpus, element.backend.bundle_folder()
+        cpus = needs.cpus
         indexes = [unit.idx for unit in units]
         workunits.move(store, job, indexes, READY, SENT)
         if not self._has_sent and not self._packed:
             bundles.skip_to_now(store)
-        number = bundles.add(store, job.key, element.row.key, cpus, indexes, folder)
+        number = bundles.add(store, job.key, element.row.key, cpus, indexes)
         if not job.started and not self._bundles_of[job.key] and not self._horizon:
             log(store, job.key, "matched", element.name)
         jobs.settle(store, job)
         self._brokering.count(element, cpus, len(units), job.mean_seconds)
         shares.charge(job.owner, cpus, len(units) * job.mean_seconds)
         self._bundles_of[job.key] += 1
-        bundle = BundleFolder(f"{folder}/{number}")
+        bundle = BundleFolder(self._site.layout.bundle(number))
         launch = Launch(folder=bundle, manifest=manifest, needs=needs, urgent=bool(self._alone))
         self._packed.append((element, launch))
         self._changed = True

@@ -24,7 +24,6 @@ class BundleRow(Record):
     size: int
     attempted: int  # outcomes collected
     unreported: int
-    elsewhere: str | None  # the folder that it is in, if that is not the site's
     # From its job.
     owner: str
     subproject: str
@@ -33,7 +32,6 @@ class BundleRow(Record):
     ce_name: str
 
     folder: BundleFolder
-    landing: BundleFolder  # where its results are vetted and synced; `folder` unless elsewhere
 
     def uncollected(self) -> int:
         """The workunits that have started and whose outcome the store does not have yet."""
@@ -48,7 +46,7 @@ def skip_to_now(store: Store) -> None:
     store.execute("INSERT INTO sqlite_sequence VALUES ('bundles', ?)", latest)
 
 
-def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int], folder: str) -> int:
+def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int]) -> int:
     return store.insert(
         "bundles",
         job=job,
@@ -58,20 +56,17 @@ def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int], folder: 
         size=len(indexes),
         unreported=len(indexes),
         pending=json.dumps(indexes),
-        elsewhere=None if folder == store.layout.bundles else folder,
     )
 
 
 def out(store: Store, job: int | None = None) -> list[BundleRow]:
-    sql = """SELECT number, job, ce, cpus, created, size, attempted, unreported, elsewhere,
+    sql = """SELECT number, job, ce, cpus, created, size, attempted, unreported,
                     owner, subproject, stop, mean_seconds, ces.name AS ce_name
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
     rows = store.all(BundleRow, sql, job)
     for row in rows:
-        row.folder = row.landing = BundleFolder(store.layout.bundle(row.number))
-        if row.elsewhere:
-            row.folder = BundleFolder(f"{row.elsewhere}/{row.number}")
+        row.folder = BundleFolder(store.layout.bundle(row.number))
     return rows
 
 
