@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
 
 _FICLONE = 0x40049409
 _CHUNK = 1 << 20
@@ -34,6 +35,52 @@ def copy_file(source: str, target: str, *, clone_only: bool = False) -> os.stat_
         os.close(reading)
 
 
+def copy_tree(
+    source: str,
+    target: str,
+    *,
+    exact_modes: bool = True,
+    keep_symlinks: bool = False,
+    hard_link: bool = False,
+    may_vanish: bool = True,
+) -> list[str]:
+    """Copy a file, or a folder with its plain files and folders. Returns the paths to sync.
+
+    No symbolic link is followed. What vanishes meanwhile is left out, if it `may_vanish`.
+    Without `exact_modes`, the umask applies and all is writable. With `hard_link`, files are
+    linked instead of copied.
+    """
+    made: list[str] = []
+    folders: list[tuple[str, os.stat_result]] = []
+    pending = [(source, target)]
+    while pending:
+        source, target = pending.pop()
+        try:
+            found = os.lstat(source)
+            if stat.S_ISDIR(found.st_mode):
+                os.mkdir(target)
+                folders.append((target, found))
+                pending += [(f"{source}/{name}", f"{target}/{name}") for name in os.listdir(source)]
+            elif stat.S_ISLNK(found.st_mode) and keep_symlinks:
+                os.symlink(os.readlink(source), target)
+            elif stat.S_ISREG(found.st_mode):
+                if hard_link:
+                    os.link(source, target)
+                else:
+                    copy_file(source, target)
+                    if exact_modes:
+                        os.chmod(target, stat.S_IMODE(found.st_mode))
+                made.append(target)
+        except FileNotFoundError:
+            if not may_vanish or os.path.lexists(source):
+                raise
+    # Last, since filling a folder changes its time, and its mode may forbid that.
+    for path, found in reversed(folders) if exact_modes else ():
+        os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+        os.chmod(path, stat.S_IMODE(found.st_mode))
+    return made + [path for path, _ in folders]
+
+
 def _clone(reading: int, writing: int) -> bool:
     try:
         fcntl.ioctl(writing, _FICLONE, reading)
@@ -43,7 +90,7 @@ def _clone(reading: int, writing: int) -> bool:
 
 
 def same_contents(one: str, other: str) -> bool:
-    """Not filecmp, whose cache takes two files of one name, size and time for the same."""
+    """Whether two files hold the same bytes. filecmp would trust their sizes and times."""
     with open(one, "rb", buffering=0) as first, open(other, "rb") as second:
         while chunk := first.read(_CHUNK if first.tell() else 1 << 14):
             if chunk != second.read(len(chunk)):

@@ -88,7 +88,7 @@ def read_end(descriptor: int, most_bytes: int) -> str:
 
 
 def read_end_of(path: str, most_bytes: int) -> str:
-    """Nothing if it cannot be read."""
+    """The end of a file as text; nothing if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return read_end(file.fileno(), most_bytes)
@@ -142,23 +142,13 @@ def remove_tree(path: str) -> None:
             pass
 
 
-def copy_tree(source: str, target: str) -> None:
-    """Copy plain files and folders with their modes and times. What vanishes is left out."""
-    import shutil
+def change_stamp(path: str) -> tuple[int, int, int, int] | None:
+    """A value that differs once a file is written or replaced. None if it cannot be found."""
+    try:
+        return stamp_of(os.stat(path))
+    except OSError:
+        return None
 
-    pending = [(source, target, False)]
-    while pending:
-        source, target, filled = pending.pop()
-        try:
-            mode = os.lstat(source).st_mode
-            if filled:
-                shutil.copystat(source, target)
-            elif stat.S_ISDIR(mode):
-                os.mkdir(target)
-                pending.append((source, target, True))
-                pending += [(f"{source}/{n}", f"{target}/{n}", False) for n in os.listdir(source)]
-            elif stat.S_ISREG(mode):
-                shutil.copy2(source, target)
-        except FileNotFoundError:
-            if os.path.lexists(source):
-                raise
+
+def stamp_of(found: os.stat_result) -> tuple[int, int, int, int]:
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 
+from gridkit.base.copying import copy_tree, same_contents
 from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER, BadInput
 from gridkit.base.files import list_folder, remove_tree, sync_all
 from gridkit.bundle.records import STREAMS
@@ -81,10 +81,10 @@ class Delivery:
         draft = f"{parent}/{self._hidden}/{len(self._drafts)}"
         if result.folder and result.is_a_copy:
             os.rename(result.folder, draft)
+        elif result.folder:
+            copy_tree(result.folder, draft, exact_modes=False, may_vanish=False)
         else:
             os.mkdir(draft)
-            if result.folder:
-                _copy_contents(result.folder, draft)
         paths, size = _paths_and_size(draft) if result.folder else ([draft], 0)
         for stream in (f"{draft}/{name}" for name in STREAMS):
             if stream not in paths:
@@ -162,21 +162,6 @@ def earlier_results(folder: str) -> list[str]:
     return [path for path in numbered if all(os.path.isfile(f"{path}/{each}") for each in STREAMS)]
 
 
-def _copy_contents(source: str, target: str) -> None:
-    for entry in os.scandir(source):
-        if entry.is_dir(follow_symlinks=False):
-            os.mkdir(f"{target}/{entry.name}")
-            _copy_contents(entry.path, f"{target}/{entry.name}")
-        elif entry.is_file(follow_symlinks=False):
-            found = entry.stat()
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            descriptor = os.open(f"{target}/{entry.name}", flags, found.st_mode & 0o777 | 0o600)
-            with open(descriptor, "wb") as copy, open(entry.path, "rb", buffering=0) as original:
-                shutil.copyfileobj(original, copy, min(1 << 20, found.st_size + 1))
-                copy.flush()
-                os.utime(descriptor, ns=(found.st_atime_ns, found.st_mtime_ns))
-
-
 def _paths_and_size(folder: str) -> tuple[list[str], int]:
     """A folder and all that is in it, and the bytes in the files."""
     paths, size, pending = [folder], 0, [folder]
@@ -192,8 +177,6 @@ def _paths_and_size(folder: str) -> tuple[list[str], int]:
 
 def _may_replace(path: str, source: str, result: Result) -> bool:
     """Whether all that is there is this result, or one of the workunit's earlier attempts."""
-    import filecmp
-
     if os.path.islink(path):
         return False
     if os.path.isdir(path):
@@ -203,7 +186,7 @@ def _may_replace(path: str, source: str, result: Result) -> bool:
     found = os.stat(path)
     if not found.st_size and os.path.basename(path) in STREAMS:
         return True
-    if os.path.isfile(source) and filecmp.cmp(source, path, shallow=False):
+    if os.path.isfile(source) and os.path.isfile(path) and same_contents(source, path):
         return True
     slack = _CLOCK_SLACK
     return any(began - slack <= found.st_mtime <= ended + slack for began, ended in result.earlier)

@@ -9,8 +9,8 @@ from gridkit.base.errors import BadInput
 from gridkit.base.record import Record
 from gridkit.base.settings import read_settings, words, yes_or_no
 from gridkit.base.units import parse_duration
+from gridkit.base.unix.programs import SYSTEM_PATH
 from gridkit.node.features import MACHINE_2016
-from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

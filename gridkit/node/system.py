@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+from gridkit.base.unix.programs import SYSTEM_PATH as SYSTEM_PATH
 
 
 def pairs(text: str, separator: str = "=") -> dict[str, str]:

@@ -9,8 +9,8 @@ import sys
 from gridkit.base.errors import BadInput
 from gridkit.base.settings import read_settings, words
 from gridkit.base.units import parse_size
+from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed, find_program, output_of
 from gridkit.node import system
-from gridkit.node.calls import CallFailed, call, find_program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,14 +78,14 @@ def missing_by_tag(path: str) -> dict[str, list[str]]:
 
 def _missing(needs: Mapping[str, Any]) -> Iterator[str]:
     for name in needs.get("programs", ()):
-        if not find_program(os.path.expandvars(name), os.environ.get("PATH", system.SYSTEM_PATH)):
+        if not find_program(os.path.expandvars(name), os.environ.get("PATH", SYSTEM_PATH)):
             yield f"program {name}"
     for name in needs.get("libraries", ()):
         try:
             # Loading it shows that it suits this processor, and that what it needs is here too.
             command = [sys.executable, "-ISc", _LOAD, os.path.expandvars(name)]
-            call(command, os.environ, _LOAD_SECONDS)
-        except CallFailed as error:
+            output_of(command, os.environ, _LOAD_SECONDS)
+        except ProgramFailed as error:
             yield f"library {name} ({str(error).partition(': ')[2] or error})"
     for name in needs.get("files", ()):
         if not os.access(os.path.expandvars(name), os.R_OK):

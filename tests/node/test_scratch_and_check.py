@@ -100,9 +100,9 @@ def test_a_system_is_known_by_its_name_or_its_kin():
 
 def test_the_nodes_commands_need_only_the_nodes_packages():
     modules = "machinefeatures jobfeatures timeleft scratch node_check proxy_renew".replace(
-        " ", ",gridkit.cli."
+        " ", ",gridkit.cli.commands.node."
     )
-    code = f"import sys,gridkit.node.runner.runner,gridkit.cli.{modules}; print(*sys.modules)"
+    code = f"import sys,gridkit.node.runner.runner,gridkit.cli.commands.node.{modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     packages = {name.split(".")[1] for name in loaded if name.startswith("gridkit.")}
     assert packages <= {"base", "classad", "bundle", "node", "cli"}

@@ -8,8 +8,9 @@ import zlib
 from functools import cached_property
 
 import gridkit
+from gridkit.base.copying import copy_tree
 from gridkit.base.errors import BadInput
-from gridkit.base.files import copy_tree, has_less_room, list_folder, remove_tree, sync_all
+from gridkit.base.files import has_less_room, list_folder, remove_tree, sync_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 
+from gridkit.base.copying import copy_tree
 from gridkit.base.errors import BadInput
 from gridkit.base.files import list_folder, remove_file, remove_tree, sync, sync_all
 from gridkit.base.unix.locks import Lock, is_locked
@@ -151,11 +152,11 @@ def backup(site: Site, target: str) -> None:
             known = [job.id for job in jobs.every(site.store)]
             # Results stay as they are once in place, but a checkpoint goes when the next comes.
             for job_id in known:
-                _copy_tree(layout.job(job_id).waves, copy.job(job_id).waves, written)
+                _copy_part(layout.job(job_id).waves, copy.job(job_id).waves, written)
         _set_apart(copy)
         for job_id in known:
             for part in set(list_folder(layout.job(job_id).path)) - {"waves"}:
-                _copy_tree(
+                _copy_part(
                     f"{layout.jobs}/{job_id}/{part}", f"{copy.jobs}/{job_id}/{part}", written
                 )
         written += site.spool.copy_into(Spool(copy.spool))
@@ -186,20 +187,11 @@ def _set_apart(copy: Layout) -> None:
     remove_file(copy.host)
 
 
-def _copy_tree(source: str, target: str, written: list[str]) -> None:
-    """What a script or a hook removes meanwhile is left out."""
-    try:
-        if os.path.isdir(source) and not os.path.islink(source):
-            os.makedirs(target)
-            for name in os.listdir(source):
-                _copy_tree(f"{source}/{name}", f"{target}/{name}", written)
-            shutil.copystat(source, target)
-            written += [target, os.path.dirname(target)]
-        else:
-            shutil.copy2(source, target, follow_symlinks=False)
-            written += [] if os.path.islink(target) else [target]
-    except FileNotFoundError:
-        pass
+def _copy_part(source: str, target: str, written: list[str]) -> None:
+    """Copy one entry of a job's folder, if it exists, and add what must be synced to `written`."""
+    if os.path.lexists(source):
+        os.makedirs(folder := os.path.dirname(target), exist_ok=True)
+        written += [folder, *copy_tree(source, target, keep_symlinks=True)]
 
 
 def purge(site: Site, seconds: float, *, dry_run: bool) -> Iterator[str]:

@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 
 from gridkit.base.errors import SourceError, TryLater
+from gridkit.base.files import change_stamp
 from gridkit.base.home import home_folder
 from gridkit.flow.configuration import configuration_path, read_configuration
 
@@ -42,9 +43,9 @@ def site_lists() -> SiteLists:
 
 
 class Information:
-    """One state of both files. Neither is parsed before somebody needs a CE's ad.
+    """The published CEs and the site lists as they were at one time.
 
-    `edited` says that this process has seen an earlier state.
+    Neither file is parsed until it is needed. `edited` says that an earlier version was read.
     """
 
     def __init__(self, *, edited: bool = False) -> None:
@@ -80,15 +81,10 @@ class Information:
 
 def _state_of_files() -> tuple[object, object]:
     """The configuration is small and edited in place, so its bytes are compared, not its time."""
-    configuration = published = None
+    configuration = None
     try:
         with open(configuration_path(), "rb") as file:
             configuration = file.read()
     except OSError:
         pass
-    try:
-        found = os.stat(published_path())
-        published = found.st_ino, found.st_size, found.st_ctime_ns
-    except OSError:
-        pass
-    return configuration, published
+    return configuration, change_stamp(published_path())

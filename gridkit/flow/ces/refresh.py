@@ -5,15 +5,11 @@ from __future__ import annotations
 import os
 import re
 import signal
-import subprocess
-import tempfile
-from contextlib import contextmanager
 
 from gridkit.base.errors import BadInput, TryLater, printable
 from gridkit.base.files import (
     list_folder,
     make_folder,
-    read_end,
     read_end_of,
     remove_file,
     write_atomically,
@@ -21,7 +17,8 @@ from gridkit.base.files import (
 from gridkit.base.home import home_folder
 from gridkit.base.text import decode, display_name, read_text
 from gridkit.base.unix.locks import Lock
-from gridkit.base.unix.processes import describe_exit, signal_group
+from gridkit.base.unix.processes import describe_exit
+from gridkit.base.unix.programs import TimedOut, TooMuchOutput, run
 from gridkit.base.unix.wakeup import ring
 from gridkit.broker.glue.searches import check_complete
 from gridkit.broker.table.resources import is_ldif, parse_resources
@@ -32,7 +29,6 @@ from gridkit.state.layout import Layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
     from gridkit.broker.table.resources import Resources
@@ -40,7 +36,6 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 120
 
 _COMMAND = "<command>"
-_COMPLAINT_BYTES = 4096
 
 
 def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
@@ -48,11 +43,11 @@ def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
     settings = read_configuration().get("information", {})
     path = path or _configured_file(settings)
     name = display_name(path) if path else _COMMAND
+    seconds = timeout or settings.get("timeout", DEFAULT_TIMEOUT)
     make_folder(home_folder(), 0o700)
     # Refreshes take turns, so that a slow one cannot put older information over a later one's.
     with Lock(f"{published_path()}.lock"):
-        with _deadline(timeout or settings.get("timeout", DEFAULT_TIMEOUT), name):
-            text = read_text(path, MAX_RESOURCES_SIZE) if path else _output_of(settings["command"])
+        text = _read(path, seconds) if path else _run_command(settings["command"], seconds)
         resources = parse_resources(text, name)
         if is_ldif(text) and not check_complete(text, name):
             _check_ending(text, name, ran_to_its_end=not path)
@@ -74,55 +69,42 @@ def _configured_file(settings: dict[str, Any]) -> str | None:
     return None
 
 
-@contextmanager
-def _deadline(seconds: int, name: str) -> Iterator[None]:
+def _read(path: str, seconds: int) -> str:
+    """Read a file that may be a pipe, or on a dead file server."""
+
     def give_up(*_: object) -> None:
-        raise TryLater(f"{name}: timed out after {seconds}s")
+        raise TryLater(f"{display_name(path)}: timed out after {seconds}s")
 
     before = signal.signal(signal.SIGALRM, give_up)
     signal.alarm(seconds)
     try:
-        yield
+        return read_text(path, MAX_RESOURCES_SIZE)
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, before)
 
 
-def _output_of(command: str) -> str:
-    output = bytearray()
-    with tempfile.TemporaryFile(dir=home_folder()) as errors:
-        with subprocess.Popen(
-            command,
-            shell=True,
-            cwd=home_folder(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            start_new_session=True,
-        ) as process:
-            assert process.stdout
-            try:
-                while chunk := process.stdout.read(1 << 20):
-                    output += chunk
-                    if len(output) > MAX_RESOURCES_SIZE:
-                        raise BadInput(f"{_COMMAND}: more than {MAX_RESOURCES_SIZE:,} bytes")
-                process.wait()
-            except BaseException:
-                signal_group(process.pid, signal.SIGKILL)
-                raise
-        complaint = read_end(errors.fileno(), _COMPLAINT_BYTES)
-    if process.returncode:
+def _run_command(command: str, seconds: int) -> str:
+    words, most = ["/bin/sh", "-c", command], MAX_RESOURCES_SIZE
+    try:
+        finished = run(words, os.environ, seconds, folder=home_folder(), most_bytes=most)
+    except TimedOut:
+        raise TryLater(f"{_COMMAND}: timed out after {seconds}s") from None
+    except TooMuchOutput:
+        raise BadInput(f"{_COMMAND}: more than {most:,} bytes") from None
+    output, complaint = finished.output, finished.errors
+    if finished.status:
         # ldapsearch gives the cause on one stream or the other, depending on its options.
         results = re.findall(r"(?m)^result: [1-9][0-9]* (.*)", output.decode(errors="replace"))
         causes = map(printable, complaint.strip().splitlines()[-2:] or results[:1])
-        raise TryLater(": ".join([_COMMAND, describe_exit(process.returncode), *causes]))
+        raise TryLater(": ".join([_COMMAND, describe_exit(finished.status), *causes]))
     # In a pipeline or a list, the shell hides the exit status of an ldapsearch that failed.
-    check_complete(complaint, f"{_COMMAND}, standard error")
-    return decode(bytes(output), _COMMAND)
+    check_complete(f"{complaint}\n", f"{_COMMAND}, standard error")
+    return decode(output, _COMMAND)
 
 
 def _check_ending(text: str, name: str, *, ran_to_its_end: bool) -> None:
-    """Without a trailer, all there is to go by is that ldapsearch ends on an empty line."""
+    """Refuse LDIF with no trailer that looks cut off. ldapsearch ends on an empty line."""
     if not text.endswith("\n"):
         raise BadInput(f"{name}: cut off in the middle of a line; if it is whole, end that line")
     if not (ran_to_its_end or text.endswith("\n\n")) and read_end_of(published_path(), 2) == "\n\n":
@@ -133,7 +115,7 @@ def _check_ending(text: str, name: str, *, ran_to_its_end: bool) -> None:
 
 
 def _remove_leftovers() -> None:
-    """Those of a refresh that was killed while it wrote."""
+    """Remove the temporary files of a refresh that was killed while it wrote."""
     folder, name = os.path.split(published_path())
     for each in list_folder(folder):
         if each.startswith(f".{name}.") and each.endswith(".tmp"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput
+from gridkit.base.files import change_stamp
 from gridkit.base.home import home_folder
 from gridkit.broker.data.catalogue import Catalogue, read_catalogue
 from gridkit.flow.configuration import read_configuration
@@ -23,7 +24,7 @@ def site_catalogue() -> Catalogue:
 
 
 class WatchedCatalogue:
-    """For a dispatcher. While the file is wrong, the jobs that need it wait, and say why."""
+    """The catalogue, read again when it changes. While it is wrong, jobs that need it wait."""
 
     def __init__(self) -> None:
         self._catalogue: Catalogue | None = None
@@ -49,7 +50,6 @@ class WatchedCatalogue:
 def _state_of_file() -> object:
     try:
         path = catalogue_path()
-        found = os.stat(path) if path else None
     except (BadInput, OSError) as error:
         return str(error)
-    return found and (path, found.st_ino, found.st_size, found.st_ctime_ns)
+    return path and (path, change_stamp(path))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import shutil
 
+from gridkit.base.copying import copy_tree
 from gridkit.base.files import list_folder, remove_tree, sync_all
 from gridkit.bundle.folder import extent_of
 from gridkit.bundle.outputs import OUTPUT_MISSING, free_name
@@ -71,10 +71,7 @@ def complete(results: str, folder: JobFolder, unit: Workunit, cause: str) -> str
     for path in (*files, *_parts(folder, unit, unit.wave - 1)):
         names.add(name := free_name(os.path.basename(path), names))
         os.makedirs(f"{draft}/{LAST_GOOD}", exist_ok=True)
-        if os.path.isdir(path):
-            shutil.copytree(path, f"{draft}/{LAST_GOOD}/{name}", copy_function=os.link)
-        else:
-            os.link(path, f"{draft}/{LAST_GOOD}/{name}")
+        copy_tree(path, f"{draft}/{LAST_GOOD}/{name}", hard_link=True, may_vanish=False)
     sync_all([top for top, _, _ in os.walk(draft)])
     return draft
 

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 
 from gridkit.base.errors import BadInput, GridError
-from gridkit.node.calls import call
+from gridkit.base.unix.programs import output_of
 from gridkit.node.features import jobfolders
 from gridkit.node.features.job import Allocation
 from gridkit.node.features.source import Source, score_per_core
@@ -73,7 +73,7 @@ class Hook(ABC):
     def ask(self, *command: str, **variables: str) -> str:
         """Run one of the batch system's commands. All that a hook runs share one deadline."""
         environment = {"PATH": self.settings.path, "LC_ALL": "C", **variables}
-        return call(command, environment, max(0.0, self._deadline - time.monotonic()))
+        return output_of(command, environment, max(0.0, self._deadline - time.monotonic()))
 
     def argument(self, at: int, meaning: str) -> str:
         if at >= len(self._arguments):

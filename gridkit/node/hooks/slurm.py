@@ -6,7 +6,7 @@ import os
 import re
 
 from gridkit.base.units import parse_size
-from gridkit.node.calls import CallFailed
+from gridkit.base.unix.programs import ProgramFailed
 from gridkit.node.features import jobfolders
 from gridkit.node.hooks.hook import Hook, clock_seconds, variable
 from gridkit.node.system import pairs
@@ -45,7 +45,7 @@ class SlurmHook(Hook):
             return
         try:
             start, limit, memory, resources = self._ask_controller(job.job_id)
-        except CallFailed as error:
+        except ProgramFailed as error:
             if not is_told:
                 raise
             self.log(f"job {job.job_id}: its memory is unknown: {error}")
@@ -62,7 +62,7 @@ class SlurmHook(Hook):
             listed, *fields = (field.strip() for field in line.split("|"))
             if listed == job_id:
                 return fields
-        raise CallFailed("squeue does not list the job")
+        raise ProgramFailed("squeue does not list the job")
 
 
 def cores_here() -> int | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from gridkit.base.unix.programs import ProgramFailed
 from gridkit.node import system
-from gridkit.node.calls import CallFailed
 from gridkit.node.hooks import pbs
 from gridkit.node.hooks.hook import Hook, least, scaled
 
@@ -30,7 +30,7 @@ class TorqueHook(Hook):
             try:
                 attributes.update(pbs.attributes_in(self.ask("qstat", "-f", job.job_id)))
                 cores, share = cores_here(attributes.get("exec_host", ""))
-            except CallFailed as error:
+            except ProgramFailed as error:
                 if not limits or attributes.keys() & {"Resource_List.cput", "Resource_List.mem"}:
                     raise  # this node's part of them is not known
                 self.log(f"job {job.job_id}: its cores are unknown: {error}")

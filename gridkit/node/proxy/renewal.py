@@ -8,8 +8,7 @@ from gridkit.base.errors import GridError
 from gridkit.base.files import remove_file, sync
 from gridkit.base.record import Record
 from gridkit.base.text import read_text
-from gridkit.node.calls import CallFailed, call
-from gridkit.node.system import SYSTEM_PATH
+from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed, output_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def seconds_valid(path: str, request: Request) -> int:
     """0 for a proxy that is missing, damaged, expired or someone else's."""
     try:
         return _checked(path, request) if os.path.exists(path) else 0
-    except (CallFailed, NoProxy):
+    except (ProgramFailed, NoProxy):
         return 0
 
 
@@ -76,7 +75,7 @@ def renew(path: str, request: Request, to_outlast: int = 0) -> int:
             best = seconds
             if best > request.threshold:
                 break
-        except (CallFailed, NoProxy) as error:
+        except (ProgramFailed, NoProxy) as error:
             causes.append(f"{server}: {error}")
         finally:
             remove_file(fresh)
@@ -95,12 +94,12 @@ def _log_on(server: str, request: Request, path: str) -> None:
     for each in request.voms:
         command += ["-m", each]
     secret = request.pass_phrase_file and read_text(request.pass_phrase_file, _MAX_SECRET_BYTES)
-    call(command, _environment(request), request.timeout, secret.partition("\n")[0] + "\n")
+    output_of(command, _environment(request), request.timeout, secret.partition("\n")[0] + "\n")
 
 
 def _checked(path: str, request: Request) -> int:
     command = ["grid-proxy-info", "-file", path, "-identity", "-timeleft"]
-    lines = call(command, _environment(request), _CHECK_SECONDS).splitlines()
+    lines = output_of(command, _environment(request), _CHECK_SECONDS).splitlines()
     if len(lines) != 2 or not lines[1].lstrip("-").isdecimal():
         raise NoProxy("its proxy cannot be read")
     if request.subject and lines[0] != request.subject:

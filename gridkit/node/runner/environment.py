@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.unix.programs import SYSTEM_PATH
 from gridkit.bundle.records import GPU_VARIABLES
 from gridkit.bundle.variables import BadVariable, assign, expand
-from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -39,7 +39,7 @@ def startable(command: Sequence[str], variables: Mapping[str, str]) -> Sequence[
 
 def script_shell(variables: Mapping[str, str]) -> str:
     """The path of bash, or of sh on a node without it."""
-    from gridkit.node.calls import find_program
+    from gridkit.base.unix.programs import find_program
 
     # A relative folder would be the workunit's own, where an input could be named bash.
     folders = [each for each in variables.get("PATH", "").split(":") if each.startswith("/")]

@@ -10,7 +10,7 @@ import os
 import stat
 
 from gridkit.base.copying import copy_file, same_contents
-from gridkit.base.files import remove_tree
+from gridkit.base.files import remove_tree, stamp_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class InputCopies:
                 self._redated.add(path)
                 pending += [f"{path}/{name}" for name in os.listdir(source)]
             else:
-                stamp = _stamp(self._copy_file(source, found, path))
+                stamp = stamp_of(self._copy_file(source, found, path))
             folder, name = _split(path)
             self._stamps[folder][name] = stamp
 
@@ -118,7 +118,7 @@ class InputCopies:
                 self._redated.add(folder[:-1])
             for name in present:
                 found = os.lstat(path := folder + name)
-                stamp = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+                stamp = stamp_of(found)
                 if stamp == stamps[name] and stamp[3] < trusted_before:
                     continue
                 if f"{path}/" in self._stamps and stat.S_ISDIR(found.st_mode):
@@ -137,11 +137,13 @@ class InputCopies:
     def _judge(self, path: str, found: os.stat_result, stamp: Stamp, changes: Changes) -> None:
         if path in self._linked and found.st_ino == stamp[0]:
             return  # its lease speaks for it
-        looks_alike = stamp[0] and stat.S_ISREG(found.st_mode) and _stamp(found)[1:3] == stamp[1:3]
+        looks_alike = (
+            stamp[0] and stat.S_ISREG(found.st_mode) and stamp_of(found)[1:3] == stamp[1:3]
+        )
         source = self._source_of(path)
         try:
             is_same = looks_alike and same_contents(path, source)
-            is_intact = _stamp(found) == stamp and _has_mode_of(found, source)
+            is_intact = stamp_of(found) == stamp and _has_mode_of(found, source)
         except OSError:
             is_same = False
         if not is_same:
@@ -216,10 +218,6 @@ class InputCopies:
 def _has_mode_of(found: os.stat_result, source: str) -> bool:
     """Whether the owner's bits, which no umask takes away, are those of a new copy."""
     return found.st_mode & 0o700 == os.stat(source).st_mode & 0o100 | 0o600
-
-
-def _stamp(found: os.stat_result) -> Stamp:
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def _split(path: str) -> tuple[str, str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.files import copy_tree, remove_tree
+from gridkit.base.copying import copy_tree
+from gridkit.base.files import remove_tree
 from gridkit.bundle.waves import HANDOVER, Handover, write_handover
 from gridkit.node.sandbox.outputs import matches
 

@@ -119,7 +119,7 @@ def test_a_backup_keeps_the_files_of_jobs_that_end_or_are_erased_meanwhile(gk, m
     ends = submit(shell_job("echo ran"))
     gk("gk-feed", "--once")
     eraser = threading.Thread(target=gk, args=("gk-erase", erased))
-    copy_tree = backup._copy_tree
+    copy_tree = backup._copy_part
 
     def copy_late(source, *others):
         if not eraser.ident and not source.endswith("waves"):
@@ -128,7 +128,7 @@ def test_a_backup_keeps_the_files_of_jobs_that_end_or_are_erased_meanwhile(gk, m
             eraser.join(0.2)
         copy_tree(source, *others)
 
-    monkeypatch.setattr(backup, "_copy_tree", copy_late)
+    monkeypatch.setattr(backup, "_copy_part", copy_late)
     backup.backup(Site(), "copy")
     eraser.join()
     assert [each["id"] for each in records("gk-status")] == [ends]
