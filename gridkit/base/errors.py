@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import errno
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+    from gridkit.base.answers import ErrorRecord
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 EXIT_OK = 0
@@ -63,8 +69,12 @@ class SourceError(BadInput):
         super().__init__(f"{filename}:{self.line}:{self.column}: {cause}\n{excerpt}\n{caret}")
 
 
-# The brokers that have answered this process. Nothing is sure about what they have sent.
-brokers_heard: list[str] = []
+def error_record(job_id: str | None, error: GridError) -> ErrorRecord:
+    return {"id": job_id, "error": str(error), "exit": error.exit_status}
+
+
+def is_error(record: object) -> TypeIs[ErrorRecord]:
+    return isinstance(record, dict) and "error" in record
 
 
 def error_for(exit_status: int, message: str) -> GridError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import BadInput, GridError, NoBroker, TryLater
+from gridkit.base.errors import BadInput, GridError, NoBroker, TryLater, error_record
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.client import places
@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import TypeVar
 
+    from gridkit.base.answers import ErrorRecord, JobStatus, StatusOrError
     from gridkit.client.configuration import Configuration
     from gridkit.client.remote import Remote
-    from gridkit.flow.reports.status import Plain
+    from gridkit.client.service import JobService
     from gridkit.flow.service import Service
     from gridkit.flow.site import Site
     from gridkit.jobs.attributes import Attributes
@@ -81,7 +82,7 @@ class Brokers:
         remote.on_bytes = self.on_bytes
         return remote
 
-    def service(self, address: str) -> Service | Remote:
+    def service(self, address: str) -> JobService:
         return self.local() if address == LOCAL else self.remote(address)
 
     def amend(self, attributes: Attributes) -> None:
@@ -89,16 +90,16 @@ class Brokers:
         if self.configuration:
             self.configuration.amend(attributes)
 
-    def is_mine(self, record: Plain) -> bool:
-        """The local site shows everybody's jobs."""
+    def is_mine(self, record: JobStatus) -> bool:
+        """Whether a job is the user's. Only the local site shows other people's."""
         if not self.is_local:
             return True
         from gridkit.flow.site import local_user
 
-        return bool(record["owner"] == local_user())
+        return record["owner"] == local_user()
 
-    def first_answer(self, ask: Callable[[Service | Remote], T]) -> T:
-        """From the first broker that can be reached."""
+    def first_answer(self, ask: Callable[[JobService], T]) -> T:
+        """The answer of the first broker that can be reached."""
         for address in self.addresses[:-1]:
             try:
                 return ask(self.service(address))
@@ -106,27 +107,23 @@ class Brokers:
                 say(f"{error}; trying the next broker")
         return ask(self.service(self.addresses[-1]))
 
-    def everywhere(self, ask: Callable[[Service | Remote], Iterable[T]]) -> Iterator[T | Plain]:
-        """A broker that fails becomes an error record, and the others are still asked."""
+    def everywhere(self, ask: Callable[[JobService], Iterable[T]]) -> Iterator[T | ErrorRecord]:
+        """The answers of all brokers, with an error record for each that fails."""
         for address in self.addresses:
             try:
                 yield from ask(self.service(address))
             except GridError as error:
-                yield {"id": None, "error": str(error), "exit": error.exit_status}
+                yield error_record(None, error)
 
     def about(
-        self, ids: Sequence[str], ask: Callable[[Service | Remote, list[str]], Iterable[T]]
-    ) -> Iterator[T | Plain]:
-        """Each broker is asked once, about the ids that name it."""
+        self, ids: Sequence[str], ask: Callable[[JobService, list[str]], Iterable[T]]
+    ) -> Iterator[T | ErrorRecord]:
+        """The answers about some ids. Each broker is asked once, about the ids that name it."""
         for address, bare in self.grouped(ids).items():
             try:
                 yield from ask(self.service(address), bare)
             except GridError as error:
-                yield {
-                    "id": full_id(address, bare[0]),
-                    "error": str(error),
-                    "exit": error.exit_status,
-                }
+                yield error_record(full_id(address, bare[0]), error)
 
     def grouped(self, ids: Sequence[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
@@ -136,15 +133,15 @@ class Brokers:
             groups.setdefault(address or self.addresses[0], []).append(bare)
         return groups
 
-    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[Plain]]:
+    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]:
         """The jobs' statuses from time to time. The last are those at the end of the wait."""
         import time
 
         deadline = None if seconds is None else time.monotonic() + seconds
-        earlier: list[Plain] = []
+        earlier: list[StatusOrError] = []
         for address, bare in self.grouped(ids).items():
             left = None if deadline is None else max(0, deadline - time.monotonic())
-            records: list[Plain] = []
+            records: list[StatusOrError] = []
             for records in self.service(address).wait(bare, left):
                 yield earlier + records
             earlier += records

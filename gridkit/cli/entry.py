@@ -15,8 +15,6 @@ from gridkit.base.errors import (
     NO_ROOM,
     GridError,
     SourceError,
-    brokers_heard,
-    printable,
 )
 
 TYPE_CHECKING = False
@@ -39,7 +37,7 @@ def say(message: str) -> None:
 
 
 def _restart_in_utf8_mode() -> NoReturn:
-    """Jobs are UTF-8 text, so names and arguments must be the same bytes under every locale."""
+    """Run the command again with -X utf8, so that names are the same bytes in every locale."""
     flags = sys.flags
     kept = {
         "-I": flags.isolated,
@@ -91,10 +89,5 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
         status = EXIT_BAD_INPUT
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
-    except Exception as error:
-        if not brokers_heard:
-            raise
-        say(f"the answer of {brokers_heard[-1]} cannot be used: {printable(repr(error)[:200])}")
-        status = EXIT_TRY_LATER
     ending.append(status)
     sys.exit(status)

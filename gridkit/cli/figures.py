@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Callable, Iterable
 
+    from gridkit.base.answers import Figures
     from gridkit.cli.arguments import Parser
-    from gridkit.render.jobs import Plain
 
 
 def add_figure_options(parser: Parser) -> None:
@@ -26,7 +26,9 @@ def add_figure_options(parser: Parser) -> None:
     add_broker_option(parser)
 
 
-def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]], *, brief: bool) -> int:
+def publish(
+    options: Namespace, as_lines: Callable[[Figures], Iterable[str]], *, brief: bool
+) -> int:
     content = "".join(f"{line}\n" for line in as_lines(_gather(options, brief=brief)))
     if options.output in (None, "-"):
         sys.stdout.write(content)
@@ -35,7 +37,7 @@ def publish(options: Namespace, as_lines: Callable[[Plain], Iterable[str]], *, b
     return EXIT_OK
 
 
-def _gather(options: Namespace, *, brief: bool) -> Plain:
+def _gather(options: Namespace, *, brief: bool) -> Figures:
     period = read_period(options.period)
     brokers = Brokers(options.broker, nick=options.scientist)
     if len(brokers.addresses) > 1:
@@ -46,7 +48,7 @@ def _gather(options: Namespace, *, brief: bool) -> Plain:
 
 
 def _replace(path: str, data: bytes) -> None:
-    """A link stays a link, and a file keeps the permissions that it was given."""
+    """Replace a file atomically, following links and keeping its permissions."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise BadInput(f"{path} is not a plain file")
     target = os.path.realpath(path)

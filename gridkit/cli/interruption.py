@@ -10,12 +10,12 @@ if TYPE_CHECKING:
 
 
 class Interruption:
-    """`number` is that of the signal, once one has come."""
+    """Catches SIGINT, SIGTERM and SIGHUP within a `with` block. `number` is the last, or 0."""
 
     def __init__(self, on_signal: Callable[[], None] = lambda: None) -> None:
         self.number = 0
         self.on_signal = on_signal
-        # One that is ignored, as under nohup, stays so.
+        # A SIGHUP that is ignored, as under nohup, stays ignored.
         self._before = {
             number: handler
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Callable, Sequence
 
+    from gridkit.base.answers import Receipt
     from gridkit.cli.brokers import Brokers
     from gridkit.client.upload import Upload
-    from gridkit.flow.reports.status import Plain
     from gridkit.jobs.attributes import Attributes
     from gridkit.jobs.reading.reader import Submission
 
@@ -49,7 +49,10 @@ def _variable_name(text: str) -> str:
 
 
 class Submitter:
-    """`attributes` replace the job's own, and `chosen` go in its record, unless None."""
+    """Checks or submits one job file.
+
+    `attributes` replace the job's own, and `chosen` go in its record. None means not given.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class Submitter:
         return submitter
 
     def submit(self, announce: Callable[[str], None], token: str | None = None) -> None:
-        """`announce` gets the job's id once the job is safely on its broker's disk."""
+        """Submit the job, and give `announce` its id once it is safely on the broker's disk."""
         if not self._brokers.is_local:
             self._to_remote("submit", announce, token)
             return
@@ -97,7 +100,7 @@ class Submitter:
             self._to_remote("check", lambda _: None, None)
 
     def checked_locally(self) -> Submission:
-        """For a job that this process dispatches, and that so keeps to this process's GPUs."""
+        """Check a job that this process will dispatch, and record the GPUs that it may use."""
         from gridkit.bundle.records import GPU_VARIABLES
 
         # The local CE's runners may come from another dispatcher, with other variables.
@@ -152,13 +155,14 @@ class Submitter:
         job = upload.job
         options = {"priority": job.priority, "subproject": job.subproject or None, "name": job.name}
 
-        def answered(answer: Plain) -> None:
+        def answered(answer: Receipt) -> None:
             line.end()
             # A broker that does not know the attribute allows missing outputs anyway.
             _warn(
                 [each for each in answer["warnings"] if not each.startswith(f"{_LENIENT} is no ")]
             )
-            announce(answer["id"])
+            if answer["id"]:
+                announce(answer["id"])
 
         with TransferLine("sent", upload.size) as line:
             brokers.on_bytes = line.count
@@ -167,7 +171,7 @@ class Submitter:
             else:
                 # The user's own token means the same job only on the same broker.
                 remote = brokers.remote(brokers.addresses[0])
-                answered(failover.submit_plainly(upload, remote, verb, {**options, "token": token}))
+                answered(failover.send_once(upload, remote, verb, {**options, "token": token}))
 
 
 def print_id(job_id: str) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 
 from gridkit import WIRE_VERSION
-from gridkit.base.errors import BadInput, GridError, TryLater, brokers_heard, error_for, printable
+from gridkit.base.errors import BadInput, GridError, TryLater, error_for, printable
 from gridkit.client.address import ssh_destination
 
 TYPE_CHECKING = False
@@ -32,12 +32,12 @@ class Unreachable(TryLater):
 
 
 class Garbled(Unreachable):
-    def __init__(self, address: str) -> None:
-        super().__init__(address, "the answer is garbled")
+    def __init__(self, address: str, fault: object = None) -> None:
+        super().__init__(address, f"the answer is garbled{f': {fault}' if fault else ''}")
 
 
 class Connection:
-    """Once this exists, the broker has greeted us. Before that, nothing has been sent."""
+    """A running ssh. The constructor waits for the broker's greeting, and sends no input."""
 
     def __init__(
         self, address: str, words: Sequence[str], on_bytes: Callable[[int], None] = lambda _: None
@@ -66,7 +66,6 @@ class Connection:
         except BaseException:
             self.close()
             raise
-        brokers_heard.append(address)
 
     def __enter__(self) -> Connection:
         return self
@@ -82,7 +81,7 @@ class Connection:
         self._errors.close()
 
     def write(self, data: bytes) -> None:
-        """Raises BrokenPipeError when the broker has stopped listening."""
+        """Send input. Raises BrokenPipeError when the broker has stopped listening."""
         self._to.write(data)
         self._on_bytes(len(data))
 
@@ -112,7 +111,7 @@ class Connection:
         raise Garbled(self._address)
 
     def parsed(self, text: bytes) -> dict[str, Any]:
-        """A refusal of the whole request is raised."""
+        """One JSON object of the answer. If it refuses the whole request, that is raised."""
         try:
             record = json.loads(text)
         except (ValueError, RecursionError):

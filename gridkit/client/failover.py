@@ -11,6 +11,7 @@ import json
 import os
 import random
 
+from gridkit.base.answers import Receipt
 from gridkit.base.errors import GridError, TryLater
 from gridkit.base.files import list_folder, make_folder, remove_file, sync
 from gridkit.base.home import home_folder
@@ -21,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
-    from gridkit.client.remote import Plain, Remote
+    from gridkit.client.remote import Remote
     from gridkit.client.upload import Upload
 
 
@@ -33,7 +34,7 @@ class Unsettled(TryLater):
         )
 
 
-class _Note:
+class _TokenFile:
     """A file named FINGERPRINT TOKEN ADDRESS, locked while a command is using it."""
 
     def __init__(self, folder: str, name: str) -> None:
@@ -51,10 +52,13 @@ def submit(
     addresses: Sequence[str],
     reach: Callable[[str], Remote],
     options: Mapping[str, object],
-    announce: Callable[[Plain], None],
+    announce: Callable[[Receipt], None],
     complain: Callable[[str], None],
 ) -> None:
-    """`announce` gets the broker's answer. Until it has returned, a rerun finds the same job."""
+    """Submit to the first broker that accepts, and pass its receipt to `announce`.
+
+    Until `announce` has returned, running the command again finds the same job.
+    """
     folder = f"{home_folder()}/unsettled"
     make_folder(home_folder(), 0o700)
     make_folder(folder, 0o700)
@@ -73,10 +77,10 @@ def submit(
     while True:
         address, first_time = untried.pop(0)
         with Lock(f"{folder}/.lock"):
-            note = _Note(folder, f"{fingerprint} {os.urandom(16).hex()} {address}")
+            note = _TokenFile(folder, f"{fingerprint} {os.urandom(16).hex()} {address}")
             note.lock.acquire()
         sync(folder)
-        attempt = _Attempt(reach(address), upload, {**options, "token": note.token})
+        attempt = _Transfer(reach(address), upload, {**options, "token": note.token})
         try:
             answer = attempt.run()
         except Unsettled:
@@ -94,22 +98,20 @@ def submit(
             return
 
 
-def submit_plainly(
-    upload: Upload, remote: Remote, verb: str, options: Mapping[str, object]
-) -> Plain:
-    """With no failover: for a check, or under a token that the user keeps."""
-    return _Attempt(remote, upload, options).send(verb)
+def send_once(upload: Upload, remote: Remote, verb: str, options: Mapping[str, object]) -> Receipt:
+    """Send to one broker with no failover: for a check, or under the user's own token."""
+    return _Transfer(remote, upload, options).send(verb)
 
 
-class _Attempt:
+class _Transfer:
     def __init__(self, remote: Remote, upload: Upload, options: Mapping[str, object]) -> None:
         self._sent_whole = False
         self._remote = remote
         self._upload = upload
         self._options = options
 
-    def run(self) -> Plain:
-        """Any error but Unsettled means that this broker does not have the job, and never will."""
+    def run(self) -> Receipt:
+        """Submit. After any error but Unsettled, this broker will never have the job."""
         try:
             return self.send("submit")
         except TryLater:
@@ -118,7 +120,7 @@ class _Attempt:
                 return answer
             raise
 
-    def send(self, verb: str) -> Plain:
+    def send(self, verb: str) -> Receipt:
         variables = self._upload.job.passed_on
         with self._remote.connect(verb, **self._options, env=bool(variables)) as connection:
             try:
@@ -128,25 +130,25 @@ class _Attempt:
                 self._sent_whole = True
             except BrokenPipeError:
                 pass  # the answer will say why
-            answer = connection.first_record()
-            if "error" in answer or (verb == "submit" and not answer.get("id")):
-                raise Garbled(self._remote.address)
-            return self._remote.with_full_ids(answer)
+            answer: Receipt = self._remote.checked(connection.first_record(), Receipt)
+            if verb == "submit" and not answer["id"]:
+                raise Garbled(self._remote.address, "id is missing")
+            return answer
 
 
-def _settle(remote: Remote, token: str) -> Plain | None:
+def _settle(remote: Remote, token: str) -> Receipt | None:
     try:
-        (answer,) = remote.ask("settle", token)
+        answer = remote.ask_one(Receipt, "settle", token)
     except GridError as error:
         raise Unsettled(error) from None
     return answer if answer["id"] else None
 
 
-def _left_by_an_earlier_run(folder: str, fingerprint: str) -> _Note | None:
+def _left_by_an_earlier_run(folder: str, fingerprint: str) -> _TokenFile | None:
     with Lock(f"{folder}/.lock"):
         for name in list_folder(folder):
             if name.startswith(f"{fingerprint} "):
-                note = _Note(folder, name)
+                note = _TokenFile(folder, name)
                 if note.lock.acquire(wait=False, create=False) and os.path.exists(note.lock.path):
                     return note
                 note.lock.release()

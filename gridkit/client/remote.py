@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import os
 import time
+from typing import Any, TypeVar, Union
 
-from gridkit.client.address import full_id
+from gridkit.base.answers import (
+    ActionNote,
+    EarlierAttempts,
+    ErrorRecord,
+    Event,
+    FetchedJob,
+    Figures,
+    Matches,
+    Queue,
+    StatusOrError,
+    WaitProgress,
+    WorkunitStatus,
+)
+from gridkit.client.checking import WrongShape, checked
 from gridkit.client.connection import Connection, Garbled, Unreachable
-from gridkit.jobs.job import is_job_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
-    from typing import Any
 
     from gridkit.base.tarstream import Sink
     from gridkit.classad import ClassAd
     from gridkit.jobs.delivery import Result
 
-    Plain = dict[str, Any]
+T = TypeVar("T")
 
 _RECONNECTIONS = 5
 _LARGEST_NOTES = 64 << 20
 
 
 class Remote:
-    """With `nick`, the broker refuses every request unless the key is that scientist's."""
+    """The remote `JobService`. With `nick`, the broker refuses any other scientist's key."""
 
     def __init__(self, address: str, nick: str | None = None) -> None:
         self.address = address
@@ -33,7 +45,7 @@ class Remote:
         self._nick = nick
 
     def connect(self, verb: str, *words: str, **options: object) -> Connection:
-        """An option that is True is a flag. One that is None or False is left out."""
+        """Start a request. An option that is True is a flag, and None or False is left out."""
         written = [
             f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
             for name, value in {**options, "nick": self._nick}.items()
@@ -42,73 +54,93 @@ class Remote:
         return Connection(self.address, [verb, *written, *words], self.on_bytes)
 
     def ask(
-        self, verb: str, *words: str, text: str | None = None, **options: object
-    ) -> Iterator[Plain]:
-        """The answer to a request, which is given `text` to read."""
+        self, shape: object, verb: str, *words: str, text: str | None = None, **options: object
+    ) -> Iterator[Any]:
+        """Send a request with `text` as its input, and yield the answer's checked records."""
         with self.connect(verb, *words, **options) as connection:
             _send(connection, text or "")
-            yield from map(self.with_full_ids, connection.records())
+            for record in connection.records():
+                yield self.checked(record, shape)
+
+    def ask_one(self, shape: type[T], verb: str, *words: str, **options: Any) -> T:
+        """`ask`, for an answer of exactly one record."""
+        records: list[T] = list(self.ask(shape, verb, *words, **options))
+        if len(records) != 1:
+            raise Garbled(self.address, f"it has {len(records)} records, not one")
+        return records[0]
 
     def _about(
-        self, verb: str, ids: Sequence[str], *words: str, **options: object
-    ) -> Iterator[Plain]:
-        """However many ids there are, they cost one connection."""
-        return self.ask(verb, *words, "-", text="\n".join(ids), **options)
+        self, shape: object, verb: str, ids: Sequence[str], *words: str, **options: object
+    ) -> Iterator[Any]:
+        """`ask` about ids. They go as input, so any number fits in one request."""
+        return self.ask(shape, verb, *words, "-", text="\n".join(ids), **options)
 
     def status(
         self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
-    ) -> Iterator[Plain]:
+    ) -> Iterator[StatusOrError]:
         if ids is None:
-            return self.ask("status", waves=waves, nodes=nodes)
-        return self._about("status", ids, waves=waves, nodes=nodes)
+            return self.ask(StatusOrError, "status", waves=waves, nodes=nodes)
+        return self._about(StatusOrError, "status", ids, waves=waves, nodes=nodes)
 
-    def workunits(self, ids: Sequence[str]) -> Iterator[Plain]:
-        return self._about("status", ids, workunits=True)
+    def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
+        return self._about(Union[WorkunitStatus, ErrorRecord], "status", ids, workunits=True)
 
     def log(
         self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
-    ) -> Iterator[Plain]:
-        return self._about("log", ids, no_attempts=not attempts, workunit=index)
+    ) -> Iterator[Event | ErrorRecord]:
+        return self._about(
+            Union[Event, ErrorRecord], "log", ids, no_attempts=not attempts, workunit=index
+        )
 
-    def queue(self, names: Sequence[str]) -> Iterator[Plain]:
-        return self._about("queue", names) if names else self.ask("queue")
+    def queue(self, names: Sequence[str]) -> Iterator[Queue]:
+        return self._about(Queue, "queue", names) if names else self.ask(Queue, "queue")
 
-    def figures(self, period: int, *, brief: bool) -> Plain:
-        (figures,) = self.ask("stats", period=period, json=not brief)
-        for table in ("attention", "causes", "waves"):  # "jobs" has them already
-            for row in figures[table]:
-                row["id"] = row["id"] and full_id(self.address, row["id"])
-        return figures
+    def figures(self, period: int, *, brief: bool) -> Figures:
+        return self.ask_one(Figures, "stats", period=period, json=not brief)
 
-    def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
+    def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Matches:
         from gridkit.classad import unparse
 
-        (record,) = self.ask("list-match", text=unparse(ad), explain=explain, ce=ce)
+        record = self.ask_one(Matches, "list-match", text=unparse(ad), explain=explain, ce=ce)
+        if explain and not record["explanation"]:
+            raise Garbled(self.address, "explanation is missing")
         return record
 
-    def act(self, action: str, ids: Sequence[str], number: int = 0) -> Iterator[Plain]:
+    def act(
+        self, action: str, ids: Sequence[str], number: int = 0
+    ) -> Iterator[ActionNote | ErrorRecord]:
+        shape = Union[ActionNote, ErrorRecord]
         if action == "resume":
-            return self._about("retry", ids, cancelled=True)
-        return self._about(action, ids, *([str(number)] if action in ("priority", "move") else []))
+            return self._about(shape, "retry", ids, cancelled=True)
+        return self._about(
+            shape, action, ids, *([str(number)] if action in ("priority", "move") else [])
+        )
 
-    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[Plain]]:
-        """A wait can be long, so a connection that is cut is made again."""
+    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]:
+        """Yield the jobs' statuses until the wait ends, reconnecting if the connection is cut."""
         deadline = None if seconds is None else time.monotonic() + seconds
         tries_left = 1
         while True:
             left = None if deadline is None else max(0, round(deadline - time.monotonic()))
+            jobs: list[StatusOrError] = []
             try:
-                for record in self._about("wait", ids, timeout=left):
+                for record in self._about(WaitProgress, "wait", ids, timeout=left):
                     tries_left = _RECONNECTIONS
-                    yield record["jobs"]
+                    yield (jobs := record["jobs"])
+                if not jobs and ids:
+                    raise Garbled(self.address, "it is empty")
                 return
+            except Garbled:
+                raise
             except Unreachable:
                 tries_left -= 1
                 if not tries_left or left == 0:
                     raise
                 time.sleep(2 ** (_RECONNECTIONS - tries_left - 1))
 
-    def fetch(self, ids: Sequence[str], staging: str | Sink) -> Iterator[Plain | Result]:
+    def fetch(
+        self, ids: Sequence[str], staging: str | Sink
+    ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         from gridkit.base.tarstream import BadArchive
 
         with self.connect("output", "-", stdout=not isinstance(staging, str)) as connection:
@@ -120,15 +152,17 @@ class Remote:
             except BadArchive:
                 raise connection.failure() from None
 
-    def _unpack(self, connection: Connection, staging: str | Sink) -> Iterator[Plain | Result]:
-        """A result is yielded only once the member after it shows that it is whole."""
+    def _unpack(
+        self, connection: Connection, staging: str | Sink
+    ) -> Iterator[FetchedJob | ErrorRecord | Result]:
+        """Unpack the archive. A result is yielded once the next member shows that it is whole."""
         from gridkit.base import tarstream
         from gridkit.base.files import remove_tree
         from gridkit.jobs.delivery import Result
 
         tar = tarstream.Reader(tarstream.decompressing(connection))
         result = None
-        notes: Plain = {}
+        earlier: list[tuple[float, float]] = []
         has_job = False
         os.umask(umask := os.umask(0o077))
         for member in tar:
@@ -146,32 +180,25 @@ class Remote:
             if not member.is_folder and member.size <= _LARGEST_NOTES:
                 notes = connection.parsed(b"".join(tar.chunks()))
                 if "id" in notes:
-                    has_job = bool(notes["id"]) and "error" not in notes
-                    yield self.with_full_ids(notes)
+                    has_job = "error" not in notes
+                    yield self.checked(notes, Union[FetchedJob, ErrorRecord])
+                else:
+                    earlier = self.checked(notes, EarlierAttempts)["earlier"]
             elif not (member.is_folder and has_job and member.name.isdecimal()):
                 raise Garbled(self.address)
             elif isinstance(staging, str):
                 os.makedirs(staging, exist_ok=True)
                 result = Result(int(member.name), tar.extract(member, staging), succeeded=True)
-                result.is_a_copy, result.earlier = True, notes.pop("earlier", [])
+                result.is_a_copy, result.earlier, earlier = True, earlier, []
         if result:
             yield result
 
-    def with_full_ids(self, record: Plain) -> Plain:
-        """Folders are named after ids, so one that is none is refused, unless in an error."""
-        for field in ("id", "continuity", "next"):
-            if record.get(field) is not None:
-                if "error" not in record and not _is_id(record[field]):
-                    raise Garbled(self.address)
-                record[field] = full_id(self.address, record[field])
-        for job in record.get("jobs", ()):
-            self.with_full_ids(job)
-        return record
-
-
-def _is_id(text: object) -> bool:
-    job_id, dot, wave = str(text).partition(".")
-    return is_job_id(job_id) and (wave.isdecimal() or not dot)
+    def checked(self, record: object, shape: object) -> Any:
+        """A record of the answer, with full job ids. Raises Garbled unless it has this shape."""
+        try:
+            return checked(record, shape, self.address)
+        except WrongShape as error:
+            raise Garbled(self.address, error) from None
 
 
 def _send(connection: Connection, text: str) -> None:

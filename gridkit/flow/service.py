@@ -1,6 +1,6 @@
-"""All that a user may ask about jobs, by id, with plain records for answers.
+"""The local site's answers about jobs, in the shapes of `base.answers`.
 
-A failure that concerns one id of several is a record too: `id`, `error` and `exit`.
+A failure that concerns one id of several becomes an ErrorRecord among the answers.
 """
 
 from __future__ import annotations
@@ -9,7 +9,15 @@ import time
 from functools import cache, partial
 from itertools import count, islice
 
-from gridkit.base.errors import BadInput, GridError, NotAllowed, did_you_mean, printable
+from gridkit.base.errors import (
+    BadInput,
+    GridError,
+    NotAllowed,
+    did_you_mean,
+    error_record,
+    is_error,
+    printable,
+)
 from gridkit.flow.reports import status
 from gridkit.flow.site import Site, UnknownJob, local_user
 from gridkit.jobs.job import is_job_id, is_settled
@@ -20,9 +28,20 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import TypeVar
 
+    from gridkit.base.answers import (
+        ActionNote,
+        ErrorRecord,
+        Event,
+        FetchedJob,
+        Figures,
+        JobStatus,
+        Matches,
+        Queue,
+        StatusOrError,
+        WorkunitStatus,
+    )
     from gridkit.base.tarstream import Sink
     from gridkit.classad import ClassAd
-    from gridkit.flow.reports.status import Plain
     from gridkit.jobs.delivery import Result
     from gridkit.state.tables.jobs import JobRow
 
@@ -34,7 +53,7 @@ _LONGEST_POLL = 0.5
 
 
 class Service:
-    """With `owner`, nobody else's jobs exist."""
+    """The local `client.service.JobService`. With `owner`, it shows only that scientist's jobs."""
 
     def __init__(self, site: Site, owner: str | None = None) -> None:
         self.site = site
@@ -58,15 +77,17 @@ class Service:
 
     def status(
         self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
-    ) -> Iterator[Plain]:
-        """Of all jobs, for None. With `nodes`, each has its first workunits in it."""
+    ) -> Iterator[StatusOrError]:
+        """The jobs' statuses, or all for None. With `nodes`, each lists its first workunits."""
         return iter(self._store.at_one_moment(lambda: list(self._status(ids, waves, nodes))))
 
-    def _status(self, ids: Sequence[str] | None, waves: bool, nodes: bool) -> Iterator[Plain]:
+    def _status(
+        self, ids: Sequence[str] | None, waves: bool, nodes: bool
+    ) -> Iterator[StatusOrError]:
         store = self._store
         running = status.running_counts(store)
 
-        def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[Plain]:
+        def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[JobStatus]:
             record = status.job_status(store, job, running[job.key], has_causes=has_causes)
             if nodes:
                 record["nodes"] = list(
@@ -76,7 +97,7 @@ class Service:
             if waves and job.waves:
                 yield from status.wave_statuses(store, job, running[job.key])
 
-        def of_id(job_id: str) -> Iterable[Plain]:
+        def of_id(job_id: str) -> Iterable[JobStatus]:
             job = self._whole(job_id)
             if job.id == job_id:
                 return of_job(job)
@@ -93,19 +114,19 @@ class Service:
         troubled = history.jobs_with_causes(store)
         return (each for job in visible for each in of_job(job, has_causes=job.key in troubled))
 
-    def workunits(self, ids: Sequence[str]) -> Iterator[Plain]:
+    def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return _each(ids, lambda job_id: status.workunit_statuses(self.site, self.job(job_id)))
 
     def log(
         self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
-    ) -> Iterator[Plain]:
+    ) -> Iterator[Event | ErrorRecord]:
         from gridkit.flow.reports.listings import log
 
         return _each(
             ids, lambda each: log(self.site, self.job(each), attempts=attempts, index=index)
         )
 
-    def queue(self, names: Sequence[str]) -> Iterator[Plain]:
+    def queue(self, names: Sequence[str]) -> Iterator[Queue]:
         """One record for each subproject. A name is a subproject's, or a job's id."""
         from gridkit.flow.reports.listings import queue
 
@@ -132,7 +153,7 @@ class Service:
                 everything = name in whole or not names
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
-    def figures(self, period: int, *, brief: bool) -> Plain:
+    def figures(self, period: int, *, brief: bool) -> Figures:
         from gridkit.flow.reports.statistics import gather
 
         return gather(self.site, self._owner, period, brief=brief)
@@ -140,21 +161,26 @@ class Service:
     def seen_by(self, nick: str) -> Service:
         return Service(self.site, registry.get(self._store, registry.Scientist, nick).nick)
 
-    def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Plain:
+    def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Matches:
         from gridkit.flow.ces.list_match import list_matches
 
         return list_matches(ad, explain=explain, ce=ce)
 
-    def fetch(self, ids: Sequence[str], staging: str | Sink) -> Iterator[Plain | Result]:
+    def fetch(
+        self, ids: Sequence[str], staging: str | Sink
+    ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         """Each job's status, then its results. Given a sink, their standard output goes there."""
         import shutil
 
         from gridkit.flow.reports.output import named_streams, results
 
-        def of_id(job_id: str) -> Iterator[Plain | Result]:
+        def of_id(job_id: str) -> Iterator[FetchedJob | ErrorRecord | Result]:
             job = self.job(job_id)
             for record in self.status([job_id]):
-                yield {**record, "named_streams": named_streams(self.site, job)}
+                if is_error(record):
+                    yield record
+                else:
+                    yield {**record, "named_streams": named_streams(self.site, job)}
             for result in results(self.site, self.site.look_up(job.id)):
                 if isinstance(staging, str):
                     yield result
@@ -164,7 +190,7 @@ class Service:
 
         return _each(ids, of_id)
 
-    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[Plain]]:
+    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]:
         """Their statuses from time to time, until each has ended or cannot go on, or time is up."""
         deadline = None if seconds is None else time.monotonic() + seconds
         records = dict(zip(ids, self.status(ids)))
@@ -178,7 +204,9 @@ class Service:
             pause = min(_LONGEST_POLL, pause * 1.1)
             records.update(zip(going, self.status(going)))
 
-    def act(self, action: str, ids: Sequence[str], number: int = 0) -> Iterator[Plain]:
+    def act(
+        self, action: str, ids: Sequence[str], number: int = 0
+    ) -> Iterator[ActionNote | ErrorRecord]:
         """Change jobs. `number` is the new priority or place."""
         from gridkit.flow.admin import control
 
@@ -197,7 +225,7 @@ class Service:
             "move": lambda each: control.move(site, each, next(places)),
         }
 
-        def do(job_id: str) -> Iterator[Plain]:
+        def do(job_id: str) -> Iterator[ActionNote]:
             job = self.job(job_id)
             if self._owner and job.reason == _IMPOSED and action in ("release", "retry", "resume"):
                 raise NotAllowed(f"{job_id} is {_IMPOSED}")
@@ -225,9 +253,9 @@ class Service:
         return self._owner is None or subproject in registry.granted(self._store, self._owner)
 
 
-def _each(ids: Sequence[str], answer: Callable[[str], Iterable[T]]) -> Iterator[T | Plain]:
+def _each(ids: Sequence[str], answer: Callable[[str], Iterable[T]]) -> Iterator[T | ErrorRecord]:
     for job_id in ids:
         try:
             yield from answer(job_id)
         except GridError as error:
-            yield {"id": job_id, "error": str(error), "exit": error.exit_status}
+            yield error_record(job_id, error)

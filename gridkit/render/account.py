@@ -8,15 +8,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import Account
 
 
-def account_lines(records: Iterable[Plain]) -> Iterator[str]:
+def account_lines(records: Iterable[Account]) -> Iterator[str]:
     for record in records:
         width = max(map(len, record)) + 1
         for field, value in record.items():
             if isinstance(value, list):
-                value = " ".join(value)
+                value = " ".join(map(str, value))
             elif isinstance(value, bool):
                 value = "yes" if value else "no"
             shown = "-" if value in (None, "") else printable(str(value))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 
 from gridkit.base.errors import printable
+from gridkit.render.jobs import is_attempt
 from gridkit.render.matches import rank_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import Event, JobStatus, Matches, WorkunitStatus
+
 
 STATES = (
     "Submitted",
@@ -43,7 +45,7 @@ def banner(title: str, body: Iterable[str]) -> list[str]:
     return ["", _RULE, title.center(len(_RULE)).rstrip(), *body, _RULE, ""]
 
 
-def match_banner(record: Plain, *, ranks: bool) -> list[str]:
+def match_banner(record: Matches, *, ranks: bool) -> list[str]:
     if not record["matches"]:
         return banner(
             "edg-job-list-match failure",
@@ -58,7 +60,7 @@ def match_banner(record: Plain, *, ranks: bool) -> list[str]:
     )
 
 
-def state_of(record: Plain) -> str:
+def state_of(record: JobStatus) -> str:
     state, counts = record["state"], record["counts"]
     if record["cleared"]:
         return "Cleared"
@@ -79,7 +81,7 @@ def _is_own_exit(cause: str) -> bool:
     return cause.startswith(("exit status", "killed by signal"))
 
 
-def _node_state(node: Plain) -> str:
+def _node_state(node: WorkunitStatus) -> str:
     if node["state"] == "failed":
         return "Done (Exit Code !=0)" if _is_own_exit(node["cause"]) else "Aborted"
     if node["state"] == "unsent" and node["cause"]:
@@ -93,21 +95,21 @@ def _node_state(node: Plain) -> str:
     return names.get(node["state"], "Waiting")
 
 
-def status_block(url: str, record: Plain, verbosity: int, *, with_nodes: bool) -> Iterator[str]:
-    nodes = record["nodes"]
-    only = nodes[0] if record["total"] == 1 and nodes else {}
+def status_block(url: str, record: JobStatus, verbosity: int, *, with_nodes: bool) -> Iterator[str]:
+    nodes = record.get("nodes", [])  # a wave has none
+    only = nodes[0] if record["total"] == 1 and nodes else None
     reason = record["reason"] or "; ".join(group["cause"] for group in record["failures"][:3])
     if record["state"] == "waiting":
         reason = f"no compatible resources: {reason}"
     fields: list[tuple[str, object]] = [("Current Status:", state_of(record))]
     if verbosity >= 1:
         fields += [
-            ("Exit code:", only.get("status") if record["ended"] else None),
+            ("Exit code:", only["status"] if only and record["ended"] else None),
             (
                 "Status Reason:",
                 reason or ("Job terminated successfully" if record["state"] == "done" else None),
             ),
-            ("Destination:", only.get("ce")),
+            ("Destination:", only["ce"] if only else None),
             ("Submitted:", _when(record["submitted"])),
             (
                 "reached on:",
@@ -120,7 +122,7 @@ def status_block(url: str, record: Plain, verbosity: int, *, with_nodes: bool) -
         fields += [
             ("Owner:", record["owner"]),
             ("Name:", record["name"]),
-            ("Resubmitted:", max(0, only.get("attempts", 0) - 1)),
+            ("Resubmitted:", max(0, only["attempts"] - 1) if only else 0),
         ]
     if verbosity >= 3:
         fields += [(f"{name.capitalize()}:", count) for name, count in record["counts"].items()]
@@ -144,14 +146,14 @@ def status_block(url: str, record: Plain, verbosity: int, *, with_nodes: bool) -
     yield _RULE
 
 
-def node_name(node: Plain) -> str:
-    return str(node["name"] or f"Node_{node['index']}")
+def node_name(node: WorkunitStatus) -> str:
+    return node["name"] or f"Node_{node['index']}"
 
 
-def event_blocks(records: Iterable[Plain]) -> Iterator[tuple[str, list[tuple[str, object]]]]:
+def event_blocks(records: Iterable[Event]) -> Iterator[tuple[str, list[tuple[str, object]]]]:
     """Each event's name and fields."""
     for each in records:
-        if each["event"] == "attempt":
+        if is_attempt(each):
             where = [("destination", each["ce"]), ("node", each["index"])]
             if each["attempt"] > (each["wave"] or 1):
                 yield (

@@ -7,15 +7,16 @@ from gridkit.render.text import counted
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
 
-    Record = dict[str, Any]
+    from typing_extensions import TypeIs
+
+    from gridkit.base.answers import CeExplanation, ClauseTally, ClauseVerdict, Edit, Explanation
 
 _MOST_NAMED_CES = 5
 
 
-def explanation_lines(job_name: str, record: Record) -> Iterator[str]:
-    if "ce" in record:
+def explanation_lines(job_name: str, record: Explanation) -> Iterator[str]:
+    if _is_about_one_ce(record):
         yield f"{job_name}: {record['ce']} {'matches' if record['matches'] else 'is refused'}"
         yield from _verdicts(record["clauses"])
     else:
@@ -30,14 +31,18 @@ def explanation_lines(job_name: str, record: Record) -> Iterator[str]:
             yield from _edit(edit)
 
 
-def _tallies(clauses: list[Record]) -> Iterator[str]:
+def _is_about_one_ce(record: Explanation) -> TypeIs[CeExplanation]:
+    return "ce" in record
+
+
+def _tallies(clauses: list[ClauseTally]) -> Iterator[str]:
     yield "ALONE   LEFT  CLAUSE"
     for clause in clauses:
         yield f"{clause['alone']:5}  {clause['left']:5}  {clause['clause']}"
         yield from (f"{'':16}{hint}" for hint in clause["hints"])
 
 
-def _verdicts(clauses: list[Record]) -> Iterator[str]:
+def _verdicts(clauses: list[ClauseVerdict]) -> Iterator[str]:
     yield "MET  CLAUSE"
     for clause in clauses:
         yield f"{'yes' if clause['met'] else 'NO ':3}  {clause['clause']}"
@@ -48,7 +53,7 @@ def _verdicts(clauses: list[Record]) -> Iterator[str]:
             yield from (f"{'':7}{note}" for note in notes + clause["hints"])
 
 
-def _edit(edit: Record) -> Iterator[str]:
+def _edit(edit: Edit) -> Iterator[str]:
     if edit["instead"]:
         yield f"  change  {edit['clause']}"
         yield f"  to      {edit['instead']}"

@@ -10,16 +10,19 @@ from gridkit.render.text import counted, duration, indented, moment, ranges, rat
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from typing import Any
 
-    Plain = dict[str, Any]
+    from typing_extensions import TypeIs
+
+    from gridkit.base.answers import AttemptEvent, Event, JobStatus, Queue, WorkunitStatus
 
 _TAIL_LINES = 10
 _MOST_CAUSES = 10
 
 
-def status_lines(records: Iterable[Plain], *, details: bool, narrow: bool = False) -> Iterator[str]:
-    """`narrow` gives up the id and the rate, so that the name fits on a small screen."""
+def status_lines(
+    records: Iterable[JobStatus], *, details: bool, narrow: bool = False
+) -> Iterator[str]:
+    """A table of jobs. `narrow` leaves out the id and the rate, for a small screen."""
     listed = list(records)
     if not listed:
         return
@@ -43,7 +46,7 @@ def status_lines(records: Iterable[Plain], *, details: bool, narrow: bool = Fals
         yield from (f"    {note}" for note in notes(record, details=details))
 
 
-def _status_row(record: Plain) -> tuple[object, ...]:
+def _status_row(record: JobStatus) -> tuple[object, ...]:
     counts = record["counts"]
     return (
         *(record["id"], record["state"], f"{counts['done']}/{record['total']}"),
@@ -52,7 +55,7 @@ def _status_row(record: Plain) -> tuple[object, ...]:
     )
 
 
-def progress(record: Plain) -> str:
+def progress(record: JobStatus) -> str:
     percent = f"{int(record['percent'])} %"
     waves = record.get("waves")
     if not waves:
@@ -61,7 +64,7 @@ def progress(record: Plain) -> str:
     return f"{waves['planned']}{extra} waves, {percent}"
 
 
-def notes(record: Plain, *, details: bool) -> Iterator[str]:
+def notes(record: JobStatus, *, details: bool) -> Iterator[str]:
     """Why a job stands still, and what went wrong in it."""
     first, _, rest = record["reason"].partition("\n")
     if first:
@@ -77,7 +80,7 @@ def notes(record: Plain, *, details: bool) -> Iterator[str]:
         yield f"and {counted(len(record['failures']) - _MOST_CAUSES, 'other cause')}"
 
 
-def ending(record: Plain) -> list[str]:
+def outcome_lines(record: JobStatus) -> list[str]:
     """What to tell someone who has waited for a job; nothing if all went well."""
     lines = list(notes(record, details=True))
     if record["state"] == "done" and not lines:
@@ -94,7 +97,7 @@ def _tail(text: str) -> list[str]:
     return indented(text, "  | ")[-_TAIL_LINES:]
 
 
-def workunit_lines(records: Iterable[Plain]) -> Iterator[str]:
+def workunit_lines(records: Iterable[WorkunitStatus]) -> Iterator[str]:
     headings = (">INDEX", "STATE", ">WAVE", ">TRIES", ">EXIT", ">TIME", "CE", "NAME", "CAUSE")
     return table(
         headings,
@@ -108,12 +111,12 @@ def workunit_lines(records: Iterable[Plain]) -> Iterator[str]:
     )
 
 
-def _cause_of(record: Plain) -> str:
+def _cause_of(record: WorkunitStatus | AttemptEvent) -> str:
     last_line = record["detail"].rpartition("\n")[2]
     return ": ".join(filter(None, (record["cause"], last_line)))
 
 
-def queue_lines(records: Iterable[Plain]) -> Iterator[str]:
+def queue_lines(records: Iterable[Queue]) -> Iterator[str]:
     for number, record in enumerate(records):
         if number:
             yield ""
@@ -131,9 +134,13 @@ def queue_lines(records: Iterable[Plain]) -> Iterator[str]:
             yield from table(headings, rows)
 
 
-def log_lines(records: Iterable[Plain]) -> Iterator[str]:
+def is_attempt(event: Event) -> TypeIs[AttemptEvent]:
+    return event["event"] == "attempt"
+
+
+def log_lines(records: Iterable[Event]) -> Iterator[str]:
     for each in records:
-        if each["event"] == "attempt":
+        if is_attempt(each):
             wave = f" wave {each['wave']}" if each["wave"] else ""
             took = duration(each["time"] - each["started"])
             what = f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"

@@ -8,14 +8,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import Matches
 
 
 def rank_text(rank: float) -> str:
-    return str(int(rank)) if rank.is_integer() and abs(rank) < 1e16 else repr(rank)
+    return str(int(rank)) if abs(rank) < 1e16 and rank == int(rank) else repr(rank)
 
 
-def match_lines(records: Iterable[Plain], *, ranks: bool) -> Iterator[str]:
+def match_lines(records: Iterable[Matches], *, ranks: bool) -> Iterator[str]:
     for record in records:
         if record["explanation"]:
             from gridkit.render.explanation import explanation_lines

@@ -6,14 +6,16 @@ import os
 import sys
 import time
 
+from gridkit.base.errors import is_error
 from gridkit.render.jobs import progress
 from gridkit.render.text import duration, rate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import TypeVar
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import StatusOrError
 
     Line = TypeVar("Line", bound="ProgressLine")
 
@@ -48,8 +50,8 @@ class ProgressLine:
             sys.stderr.write("\n")
             self._shown_at = 0
 
-    def show_jobs(self, records: list[Plain]) -> None:
-        records = [record for record in records if "error" not in record]
+    def show_jobs(self, answers: Sequence[StatusOrError]) -> None:
+        records = [record for record in answers if not is_error(record)]
         if not records:
             return
         total = sum(record["total"] for record in records)
@@ -68,14 +70,14 @@ class ProgressLine:
             if records[0].get("waves"):
                 parts.append(progress(records[0]))
                 fraction = min(1, records[0]["percent"] / 100)
-            parts += [rate(records[0]["rate"]), left and f"{duration(left)} left"]
+            parts += [rate(records[0]["rate"]), f"{duration(left)} left" if left else ""]
         self.show(
             f"[{'#' * int(_BAR * fraction):-<{_BAR}}] {', '.join(map(str, filter(None, parts)))}"
         )
 
 
 class TransferLine(ProgressLine):
-    """Shown only once a transfer is large."""
+    """The progress of a transfer, shown only once it is large."""
 
     def __init__(self, doing: str, total: int = 0) -> None:
         super().__init__()

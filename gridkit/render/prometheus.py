@@ -7,8 +7,9 @@ from gridkit.base.errors import printable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Literal
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import Figures
 
     # A metric's name and help, and a sample's labels and value.
     Sample = tuple[str, str, dict[str, object], float]
@@ -23,7 +24,7 @@ _TOTALS: dict[str, tuple[str, str, dict[str, str]]] = {
     "bad_runs": ("runs", "Attempts that have ended", {"outcome": "bad"}),
     "core_seconds": ("core_seconds", "Run time multiplied by cores", {}),
 }
-_POOLS = {
+_POOLS: dict[Literal["unsent", "min", "max"], str] = {
     "unsent": "Unsent workunits that count against MIN and MAX",
     "min": "The level under which the feeder refills",
     "max": "The level to which the feeder refills",
@@ -31,7 +32,7 @@ _POOLS = {
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
 
 
-def metric_lines(figures: Plain) -> Iterator[str]:
+def metric_lines(figures: Figures) -> Iterator[str]:
     metrics: dict[tuple[str, str], dict[str, float]] = {}
     for name, summary, labels, value in _samples(figures):
         pairs = [
@@ -47,27 +48,35 @@ def metric_lines(figures: Plain) -> Iterator[str]:
         yield from (f"{name}{series} {value}" for series, value in samples.items())
 
 
-def _samples(figures: Plain) -> Iterator[Sample]:
+def _samples(figures: Figures) -> Iterator[Sample]:
     yield "timestamp_seconds", "When these figures were gathered", {}, round(figures["time"])
     yield "attention_items", "Things that need attention", {}, len(figures["attention"])
-    for row in figures["states"]:
-        yield "jobs", "Jobs by state", {"state": row["state"]}, row["jobs"]
+    for state in figures["states"]:
+        yield "jobs", "Jobs by state", {"state": state["state"]}, state["jobs"]
     for row in figures["totals"]:
         by = row["by"]
         for field, (name, summary, labels) in _TOTALS.items():
-            if row[field] is not None:
-                yield f"{by}_{name}", f"{summary}, by {by}", {by: row["name"], **labels}, row[field]
-    for row in figures["pools"]:
-        for field, summary in _POOLS.items():
-            yield f"pool_{field}_workunits", summary, {"subproject": row["subproject"]}, row[field]
+            if isinstance(value := row.get(field), (int, float)):
+                yield f"{by}_{name}", f"{summary}, by {by}", {by: row["name"], **labels}, value
+    for pool in figures["pools"]:
+        for level, summary in _POOLS.items():
+            yield (
+                f"pool_{level}_workunits",
+                summary,
+                {"subproject": pool["subproject"]},
+                pool[level],
+            )
     for outcome in ("good", "bad"):
-        runs = sum(row[f"{outcome}_runs"] for row in figures["throughput"])
+        runs = sum(
+            each["good_runs"] if outcome == "good" else each["bad_runs"]
+            for each in figures["throughput"]
+        )
         yield "period_runs", "Attempts that ended in the period", {"outcome": outcome}, runs
-    for row in figures["causes"]:
+    for cause in figures["causes"]:
         summary = "Failed workunits, by the commonest causes"
-        yield "cause_workunits", summary, {"cause": row["cause"]}, row["workunits"]
-    for row in figures["jobs"]:
-        if not row["ended"]:
-            job = {"id": row["id"], "name": row["name"]}
-            ratio = round(row["percent"] / 100, 3)
-            yield "job_progress_ratio", "Progress of each unfinished job", job, ratio
+        yield "cause_workunits", summary, {"cause": cause["cause"]}, cause["workunits"]
+    for job in figures["jobs"]:
+        if not job["ended"]:
+            named: dict[str, object] = {"id": job["id"], "name": job["name"]}
+            ratio = round(job["percent"] / 100, 3)
+            yield "job_progress_ratio", "Progress of each unfinished job", named, ratio

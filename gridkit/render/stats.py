@@ -9,10 +9,11 @@ from gridkit.render.text import duration, moment, rate, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import Figures
+
 
 DEFAULT_PERIOD = 86400
 FORMS = ("json", "csv", "prometheus")
@@ -58,8 +59,8 @@ def read_period(text: str | None) -> int:
     return seconds
 
 
-def writer(forms: list[str], name: str | None) -> Callable[[Plain], Iterable[str]]:
-    """What turns figures into the lines that were asked for: one table, or else the whole."""
+def writer(forms: list[str], name: str | None) -> Callable[[Figures], Iterable[str]]:
+    """The function that formats figures as asked: the table `name`, or else all."""
     if len(forms) > 1:
         raise BadInput(f"--{forms[0]} does not go with --{forms[1]}")
     if name is not None and name not in TABLES:
@@ -74,10 +75,10 @@ def writer(forms: list[str], name: str | None) -> Callable[[Plain], Iterable[str
     if "json" in forms:
         import json
 
-        return lambda figures: map(json.dumps, figures[name] if name else [figures])
+        return lambda figures: map(json.dumps, _rows(figures, name) if name else [figures])
     if "csv" in forms:
-        return lambda figures: _csv_lines(name or "totals", figures[name or "totals"])
-    return (lambda figures: _table_lines(name, figures[name])) if name else _overview_lines
+        return lambda figures: _csv_lines(name or "totals", _rows(figures, name or "totals"))
+    return (lambda figures: _table_lines(name, _rows(figures, name))) if name else _overview_lines
 
 
 def is_brief(forms: list[str], name: str | None) -> bool:
@@ -85,13 +86,13 @@ def is_brief(forms: list[str], name: str | None) -> bool:
     return name not in ("jobs", "waves") if name else "json" not in forms
 
 
-def _overview_lines(figures: Plain) -> Iterator[str]:
+def _overview_lines(figures: Figures) -> Iterator[str]:
     counts = [f"{row['jobs']:,} {row['state']}" for row in figures["states"] if row["jobs"]]
     yield printable(f"Jobs: {', '.join(counts) or 'none'}")
     good, bad = (sum(row[of] for row in figures["throughput"]) for of in ("good_runs", "bad_runs"))
     yield f"Runs since {moment(figures['throughput'][0]['time'])}: {good:,} good, {bad:,} bad"
     for name in _OVERVIEW:
-        rows = figures[name]
+        rows = _rows(figures, name)
         shown = rows[:_OVERVIEW_ROWS] if name == "attention" else rows
         if shown:
             yield ""
@@ -100,11 +101,16 @@ def _overview_lines(figures: Plain) -> Iterator[str]:
             yield f"and {len(rows) - len(shown):,} more in the table {name}"
 
 
+def _rows(figures: Mapping[str, Any], name: str) -> list[Mapping[str, Any]]:
+    """The table that a user has named."""
+    return list(figures[name])
+
+
 def _columns(name: str) -> list[str]:
     return TABLES[name].replace(">", "").split()
 
 
-def _table_lines(name: str, rows: list[Plain]) -> Iterator[str]:
+def _table_lines(name: str, rows: list[Mapping[str, Any]]) -> Iterator[str]:
     headings = TABLES[name]
     for field, heading in _HEADINGS.items():
         headings = headings.replace(field, heading)
@@ -115,7 +121,7 @@ def _table_lines(name: str, rows: list[Plain]) -> Iterator[str]:
     )
 
 
-def _csv_lines(name: str, rows: list[Plain]) -> Iterator[str]:
+def _csv_lines(name: str, rows: list[Mapping[str, Any]]) -> Iterator[str]:
     import re
 
     # Where the separator is a semicolon, a spreadsheet starts a cell after each one.

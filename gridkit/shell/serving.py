@@ -26,13 +26,13 @@ from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.shell.verbs.table import Request
+    from gridkit.shell.verbs.table import VerbCall
 
 _AUDITED_CHARACTERS = 2000
 
 
 def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
-    """`nick` is None for a key that sshd does not tie to a scientist. Returns the exit status."""
+    """Serve a request and return its exit status. `nick` is None for an unknown key."""
     try:
         site = Site()
         audit = os.open(site.layout.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -87,7 +87,7 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
 
 
 def _help_for_anyone(audit: int, entry: dict[str, object]) -> int:
-    """For a login with no command, which as a login shell we cannot tie to a key."""
+    """Print the help with no key check: as a login shell with no command, we learn no nick."""
     from gridkit.shell.verbs.account import help_text
 
     _write(audit, {**entry, "exit": EXIT_OK})
@@ -100,9 +100,9 @@ def _write(audit: int, entry: dict[str, object]) -> None:
 
 
 def _authorised(
-    site: Site, nick: str | None, fingerprint: str | None, request: Request
+    site: Site, nick: str | None, fingerprint: str | None, request: VerbCall
 ) -> registry.Scientist:
-    """Asked of the store each time, so that a removal bites on connections that are open too."""
+    """The scientist, if allowed this verb. Read anew, so a removal affects open connections."""
     store = site.store
     scientist = nick and registry.find(store, registry.Scientist, nick)
     if (

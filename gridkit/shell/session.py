@@ -1,4 +1,4 @@
-"""One request's surroundings: who asks, what they send, and how they are answered."""
+"""One request to the minishell: its scientist, its input, and the printing of its answer."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ import signal
 import sys
 from functools import cached_property
 
-from gridkit.base.errors import EXIT_OK, BadInput, TryLater
+from gridkit.base.errors import EXIT_OK, BadInput, TryLater, is_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+    from typing import TypeVar
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import ErrorRecord
     from gridkit.flow.service import Service
     from gridkit.flow.site import Site
-    from gridkit.shell.verbs.table import Request
+    from gridkit.shell.verbs.table import VerbCall
     from gridkit.state.tables.registry import Scientist
+
+    T = TypeVar("T")
 
 MAX_INPUT = 4 << 20
 
@@ -25,7 +28,7 @@ _INPUT_SECONDS = 120
 
 
 class Session:
-    def __init__(self, site: Site, scientist: Scientist, request: Request) -> None:
+    def __init__(self, site: Site, scientist: Scientist, request: VerbCall) -> None:
         self.site = site
         self.scientist = scientist
         self.verb = request.verb.name
@@ -59,28 +62,32 @@ class Session:
         return text
 
     def show(
-        self, records: Iterable[Plain], as_text: Callable[[Iterable[Plain]], Iterable[str]]
+        self, records: Iterable[T | ErrorRecord], as_text: Callable[[Iterable[T]], Iterable[str]]
     ) -> None:
-        if self.on_wire or "json" in self.options:
-            lines: Iterable[str] = map(json.dumps, self.noted(records))
+        """Print records as JSON or as text. On the wire, error records are among them."""
+        lines: Iterable[str]
+        if self.on_wire:
+            lines = map(json.dumps, map(self.note_error, records))
         else:
-            lines = as_text(self.noted(records))
+            answers = self.without_errors(records)
+            lines = map(json.dumps, answers) if "json" in self.options else as_text(answers)
         sys.stdout.writelines(f"{self.redact_paths(line)}\n" for line in lines)
 
     def redact_paths(self, text: str) -> str:
-        """The reason for a hold or a failure may name a file of the site."""
+        """Hide the site's folder, which the reason for a hold or a failure may name."""
         return text.replace(f"{self.site.layout.home}/", "$GRIDKIT_HOME/")
 
-    def noted(self, records: Iterable[Plain]) -> Iterator[Plain]:
-        """A failure about one id is told on standard error, unless a client will do the telling."""
-        for record in records:
-            if "error" in record:
-                self.refusals.append(record["error"])
-                self.exit_status = max(self.exit_status, record["exit"])
-                if not self.on_wire:
-                    self.tell(record["error"])
-                    continue
-            yield record
+    def note_error(self, record: T) -> T:
+        """Count an error record for the audit and the exit status. A client prints it itself."""
+        if is_error(record):
+            self.refusals.append(record["error"])
+            self.exit_status = max(self.exit_status, record["exit"])
+            if not self.on_wire:
+                self.tell(record["error"])
+        return record
+
+    def without_errors(self, records: Iterable[T | ErrorRecord]) -> Iterator[T]:
+        return (each for each in map(self.note_error, records) if not is_error(each))
 
     def tell(self, message: str) -> None:
         print(f"gk-shell: {self.redact_paths(message)}", file=sys.stderr)
@@ -105,7 +112,7 @@ def allow_seconds(seconds: float, or_else: str) -> None:
 
 
 def allow_memory(size: int) -> None:
-    """A small job file can describe something huge. Beyond this size, MemoryError is raised."""
+    """Raise MemoryError beyond this size, since a small job file can describe something huge."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)

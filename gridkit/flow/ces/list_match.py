@@ -11,19 +11,22 @@ from gridkit.flow.ces.site_resources import site_resources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
+    from gridkit.base.answers import Match, Matches
     from gridkit.classad import ClassAd
-    from gridkit.flow.reports.status import Plain
 
 
-def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Plain:
+def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Matches:
     refuse_unlistable(ad)
     matcher = Matcher(site_resources()[0], site_catalogue)
-    matches = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
-    explanation = matcher.explain(ad) if explain else None
+    matches: list[Match] = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
+    explanation: Any = None
+    if explain:
+        explanation = matcher.explain(ad).of_all() if ce is None else matcher.explain(ad).of_ce(ce)
     return {
         "matches": matches,
         "chosen": matcher.choose(ad, random.Random()),
         "why_not": "" if matches else matcher.why_not(ad),
-        "explanation": explanation
-        and (explanation.of_all() if ce is None else explanation.of_ce(ce)),
+        "explanation": explanation,
     }

@@ -15,13 +15,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import Event, Queue
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
 
 
-def queue(site: Site, subproject: registry.Subproject) -> Plain:
-    """Owners take turns, by fair share. The next job is the next to have workunits made."""
+def queue(site: Site, subproject: registry.Subproject) -> Queue:
+    """A subproject's jobs, its owners taking turns by fair share.
+
+    `next` is the next job to have workunits made.
+    """
     store = site.store
     spooled = [job for job in site.spooled_only() if job.subproject == subproject.name]
     rows = {job.id: job for job in (*spooled, *jobs.active(store, subproject.name))}
@@ -59,17 +62,17 @@ def queue(site: Site, subproject: registry.Subproject) -> Plain:
 
 def log(
     site: Site, job: JobRow, *, attempts: bool = True, index: int | None = None
-) -> Iterator[Plain]:
-    """In order of time."""
+) -> Iterator[Event]:
+    """A job's events and attempts, in order of time."""
     store = site.store
     events = [(job.submitted, "submitted", f"by {job.owner} to {job.subproject}")]
     events += [(each.at, each.event, each.detail) for each in history.events(store, job)]
-    of_job = [
+    of_job: list[Event] = [
         {"id": job.id, "time": at, "event": event, "detail": detail}
         for at, event, detail in sorted(events, key=lambda event: event[0])
     ]
     first, last = (0, job.total) if index is None else (index, index)
-    of_workunits = (
+    of_workunits: Iterator[Event] = (
         {
             "id": job.id,
             "time": each.started + each.seconds,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def results(site: Site, job: JobRow) -> Iterator[Result]:
-    """Of the workunits that have ended, as of the job's row."""
+    """The result of each workunit that has ended."""
     store, folder = site.store, site.layout.job(job.id)
     losses, first = 0, 0
     for unit in workunits.every(store, job):
@@ -52,7 +52,7 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
 
 
 def named_streams(site: Site, job: JobRow) -> list[str]:
-    """Those whose names the job also uses for files of its own."""
+    """The streams (stdout, stderr) whose names the job also uses for files of its own."""
     try:
         record = site.record(job.id)
     except BadInput:
@@ -62,7 +62,7 @@ def named_streams(site: Site, job: JobRow) -> list[str]:
 
 
 def _finish_moves(site: Site) -> None:
-    """A collector is between its commit and its moves, or has died there."""
+    """Finish moving results, for a collector that is between commit and move, or died there."""
     from gridkit.flow.ces.elements import Elements
     from gridkit.flow.collect.collector import Collector
 

@@ -16,9 +16,17 @@ from gridkit.state.tables.trends import EVERYONE, HOUR, MINUTE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
+    from typing import Any
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import (
+        Figures,
+        JobSummaryRow,
+        LevelRow,
+        PoolRow,
+        TotalsRow,
+        TroubleRow,
+    )
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
 
@@ -44,8 +52,8 @@ _KNOWN = {
 }
 
 
-def gather(site: Site, owner: str | None, period: int, *, brief: bool = False) -> Plain:
-    """With `owner`, nothing of anyone else's is in them.
+def gather(site: Site, owner: str | None, period: int, *, brief: bool = False) -> Figures:
+    """The figures of the last `period` seconds: the whole site's, or only `owner`'s.
 
     With `brief`, the jobs that have ended are listed only if they need attention.
     """
@@ -74,7 +82,7 @@ class _Gathering:
         ]
         self._sums = totals.of_jobs(store, owner)
 
-    def figures(self, *, brief: bool) -> Plain:
+    def figures(self, *, brief: bool) -> Figures:
         store, name = self._store, os.uname().nodename
         states: Counter[str] = Counter()
         for each in self._sums:
@@ -99,16 +107,30 @@ class _Gathering:
             "pools": pools,
             "unsent": [row for pool in pools for row in self._levels(pool, times, step)],
             "throughput": [
-                dict(zip(("time", "good_runs", "bad_runs"), (at, *runs.get(at, (0, 0)))))
+                {"time": at, "good_runs": good, "bad_runs": bad}
                 for at in times
+                for good, bad in [runs.get(at, (0, 0))]
             ],
             "causes": [
-                {**vars(each), "detail": each.detail.rstrip().rpartition("\n")[2][:_LONGEST_TEXT]}
+                {
+                    "cause": each.cause,
+                    "workunits": each.workunits,
+                    "jobs": each.jobs,
+                    "id": each.id,
+                    "name": each.name,
+                    "detail": each.detail.rstrip().rpartition("\n")[2][:_LONGEST_TEXT],
+                }
                 for each in totals.of_causes(store, self._owner, _MOST_CAUSES)
             ],
             "waves": [
-                {"id": row.id, "wave": wave.number, "planned": row.waves}
-                | {"workunits": wave.total, "done": wave.done, "failed": wave.failed}
+                {
+                    "id": row.id,
+                    "wave": wave.number,
+                    "planned": row.waves,
+                    "workunits": wave.total,
+                    "done": wave.done,
+                    "failed": wave.failed,
+                }
                 for row in rows
                 if row.waves
                 for wave in history.waves(store, row)[-_MOST_WAVES:]
@@ -116,13 +138,13 @@ class _Gathering:
             "jobs": jobs,
         }
 
-    def _totals(self, site_name: str) -> Iterator[Plain]:
+    def _totals(self, site_name: str) -> Iterator[TotalsRow]:
         groups: dict[str, dict[str, Counter[str]]] = {by: {} for by in _KNOWN}
         groups["site"][site_name] = Counter()
         groups["subproject"] = {each.name: Counter() for each in self._subprojects}
         groups["ce"] = {each.name: Counter() for each in self._ces}
 
-        def add(amounts: Plain, subproject: str, owner: str, **others: str) -> None:
+        def add(amounts: Mapping[str, int], subproject: str, owner: str, **others: str) -> None:
             names = {"site": site_name, "subproject": subproject, "scientist": owner, **others}
             for by, name in names.items():
                 group = groups[by].setdefault(name, Counter())
@@ -139,9 +161,10 @@ class _Gathering:
         for by, by_name in groups.items():
             for name, sums in sorted(by_name.items()):
                 known = {field: max(0, round(sums[field], 3)) for field in _KNOWN[by]}
-                yield {"by": by, "name": name, **dict.fromkeys(_OF_JOBS), **known}
+                row: Any = {"by": by, "name": name, **dict.fromkeys(_OF_JOBS), **known}
+                yield row
 
-    def _jobs(self, rows: list[JobRow]) -> Iterator[Plain]:
+    def _jobs(self, rows: list[JobRow]) -> Iterator[JobSummaryRow]:
         running: Counter[int] = Counter()
         for bundle, count in self._running:
             running[bundle.job] += count
@@ -157,13 +180,15 @@ class _Gathering:
                 "state": status["state"],
                 "workunits": row.total,
                 **status["counts"],
-                **{field: status[field] for field in ("percent", "rate", "seconds_left")},
+                "percent": status["percent"],
+                "rate": status["rate"],
+                "seconds_left": status["seconds_left"],
                 "submitted": row.submitted,
                 "ended": row.ended,
                 "reason": reason.partition("\n")[0][:_LONGEST_TEXT],
             }
 
-    def _pools(self) -> Iterator[Plain]:
+    def _pools(self) -> Iterator[PoolRow]:
         unsent: Counter[str] = Counter()
         for sums in self._sums:
             unsent[sums.subproject] += sums.pooled
@@ -174,20 +199,21 @@ class _Gathering:
             yield {"subproject": each.name, "unsent": level, "min": each.min, "max": each.max}
 
     def _axis(self) -> tuple[int, range]:
-        """The period, less the time before anything happened."""
+        """The charts' step and times: the period, less the time before anything happened."""
         first_run = trends.first_run(self._store, self._owner, self._since, self._now) or self._now
         submitted = (each.first_submitted for each in self._sums)
         start = max(self._since, min(first_run, self._now - _SHORTEST_SPAN, *submitted))
         step = next(each for each in _STEPS if self._now - start <= each * _MOST_STEPS + 1)
         return step, range(trends.slot_of(start, step), int(self._now) + 1, step)
 
-    def _levels(self, pool: Plain, times: range, step: int) -> list[Plain]:
-        """No rows for a subproject that has had nothing unsent."""
+    def _levels(self, pool: PoolRow, times: range, step: int) -> list[LevelRow]:
+        """The lowest and highest unsent count of each step. Empty if all are zero."""
         name, owner = pool["subproject"], self._owner or EVERYONE
         changes = trends.levels_since(self._store, name, owner, times[0], step)
         changes.append((times[-1], pool["unsent"], pool["unsent"], pool["unsent"]))
         changes.reverse()
-        level, rows = 0, []
+        level = 0
+        rows: list[LevelRow] = []
         while changes[-1][0] < times[0]:
             level = changes.pop()[3]
         for at in times:
@@ -198,8 +224,8 @@ class _Gathering:
             rows.append({"time": at, "subproject": name, "low": min(seen), "high": max(seen)})
         return rows if any(row["high"] for row in rows) else []
 
-    def _site_troubles(self) -> Iterator[Plain]:
-        """What is for the administrator to mend."""
+    def _site_troubles(self) -> Iterator[TroubleRow]:
+        """The faults that only the administrator can mend."""
         if self._owner:
             return
         if self._is_stalled():
@@ -215,7 +241,7 @@ class _Gathering:
                 yield _trouble("unnotified", job.id, job.name, why)
 
     def _is_stalled(self) -> bool:
-        """Long workunits are no stall, but results that nobody collects are."""
+        """Whether jobs wait while nothing runs, or results lie uncollected."""
         lately = self._now - _STALLED_AFTER
         could_run = (each for each in self._sums if each.state in ("queued", "running"))
         if not any(each.first_submitted < lately for each in could_run):
@@ -228,7 +254,7 @@ class _Gathering:
         except FileNotFoundError:
             return False  # collected just now
 
-    def _job_troubles(self, jobs: list[Plain]) -> Iterator[Plain]:
+    def _job_troubles(self, jobs: list[JobSummaryRow]) -> Iterator[TroubleRow]:
         for job in jobs:
             kind, why = job["state"], job["reason"]
             if job["ended"] and (kind != "failed" or job["ended"] < self._since):
@@ -241,5 +267,5 @@ class _Gathering:
                 yield _trouble(kind, job["id"], job["name"], why)
 
 
-def _trouble(kind: str, job_id: str | None, name: str, reason: str) -> Plain:
+def _trouble(kind: str, job_id: str | None, name: str, reason: str) -> TroubleRow:
     return {"kind": kind, "id": job_id, "name": name, "reason": reason}

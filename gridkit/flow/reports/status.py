@@ -13,29 +13,28 @@ from gridkit.state.tables import bundles, history, workunits
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
 
+    from gridkit.base.answers import JobStatus, WorkunitStatus
     from gridkit.flow.site import Site
     from gridkit.state.store import Store
     from gridkit.state.tables.jobs import JobRow
 
-    Plain = dict[str, Any]
-
 
 def running_counts(store: Store, job: JobRow | None = None) -> Counter[int]:
-    """By job key."""
+    """The number of running workunits of each job, by its key."""
     counts: Counter[int] = Counter()
     for bundle in bundles.out(store, job.key if job else None):
         counts[bundle.job] += bundle.uncollected()
     return counts
 
 
-def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = True) -> Plain:
+def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = True) -> JobStatus:
     running = min(running, job.sent)
-    record: Plain = {
+    state = "running" if running and job.state == "queued" else job.state
+    record: JobStatus = {
         "id": job.id,
         "name": job.name,
-        "state": "running" if running and job.state == "queued" else job.state,
+        "state": state,
         "total": job.total,
         "counts": {
             "unsent": job.ready + job.parked + job.sent - running,
@@ -56,6 +55,9 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
         "bytes": job.bytes,
         "failures": [],
         "warnings": [],
+        "percent": 0,
+        "rate": None,
+        "seconds_left": None,
     }
     if job.state == "waiting" and job.parked and job.cursor < job.total:
         record["reason"] += f"; no more are made while {job.parked:,} match nothing, which is MAX"
@@ -68,11 +70,11 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
         record["waves"] = {"planned": job.waves, "extra": max(0, len(waves) - job.waves)}
     percent = 100 * runs / (job.total * max(1, job.waves))
     record["percent"] = max(100, round(percent)) if job.state == "done" else int(percent * 10) / 10
-    record["rate"] = rate = _rate(job, runs, record["state"])
+    record["rate"] = rate = _rate(job, runs, state)
     stands_still = job.ended or (job.reason and not job.ready + job.sent)
     record["seconds_left"] = round(runs_left / rate) if rate and not stands_still else None
     for cause in history.causes(store, job) if job.started and has_causes else ():
-        record["failures" if cause.failure else "warnings"].append(
+        (record["failures"] if cause.failure else record["warnings"]).append(
             {
                 "cause": cause.cause,
                 "count": cause.count,
@@ -83,7 +85,7 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
     return record
 
 
-def wave_statuses(store: Store, job: JobRow, running: int) -> Iterator[Plain]:
+def wave_statuses(store: Store, job: JobRow, running: int) -> Iterator[JobStatus]:
     """Each wave as a job of its own. It grows until the wave before it has ended."""
     whole = job_status(store, job, running)
     undone = history.undone_by_wave(store, job)
@@ -122,7 +124,7 @@ def wave_statuses(store: Store, job: JobRow, running: int) -> Iterator[Plain]:
         }
 
 
-def workunit_statuses(site: Site, job: JobRow) -> Iterator[Plain]:
+def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
     """One record for each workunit made so far, with its last attempt."""
     if not job.cursor:
         return
@@ -142,9 +144,9 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[Plain]:
             "state": "running" if running else workunits.STATE_NAMES[unit.state],
             "wave": unit.wave if job.waves else None,
             "attempts": unit.attempts,
-            "ce": started[unit.idx] if running else last and last.ce,
-            "status": last and last.status,
-            "seconds": last and last.seconds,
+            "ce": started[unit.idx] if running else last.ce if last else None,
+            "status": last.status if last else None,
+            "seconds": last.seconds if last else None,
             "cause": last.cause if last else "",
             "detail": last.detail if last else "",
         }

@@ -10,8 +10,10 @@ from gridkit.render.html.markup import text
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Literal
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import LevelRow, PoolRow, ThroughputRow, WaveRow
+
 
 _HEIGHT = 1000  # of the drawing, whose width is one for each step
 _MOST_TICKS = 5
@@ -21,7 +23,7 @@ _TICK_SECONDS = [
 ]
 
 
-def throughput_chart(rows: Sequence[Plain], step: int) -> str:
+def throughput_chart(rows: Sequence[ThroughputRow], step: int) -> str:
     stacks = [
         (
             f"{clock(row['time'])}: {row['good_runs']:,} good, {row['bad_runs']:,} bad",
@@ -32,8 +34,8 @@ def throughput_chart(rows: Sequence[Plain], step: int) -> str:
     return _columns("Runs over time", stacks, _time_ticks(rows, step))
 
 
-def wave_chart(rows: Sequence[Plain]) -> str:
-    """The planned waves that have not begun have their place too, as far as there is room."""
+def wave_chart(rows: Sequence[WaveRow]) -> str:
+    """A column for each wave, with gaps for up to 20 planned waves that have not begun."""
     first, last = rows[0]["wave"], rows[-1]["wave"]
     count = max(last, min(rows[0]["planned"], last + 20)) - first + 1
     stacks = [
@@ -53,11 +55,11 @@ def wave_chart(rows: Sequence[Plain]) -> str:
     return _columns("Workunits in each wave", stacks, ticks)
 
 
-def unsent_chart(rows: Sequence[Plain], step: int, pool: Plain) -> str:
+def unsent_chart(rows: Sequence[LevelRow], step: int, pool: PoolRow) -> str:
     """A band from the lowest to the highest level of each step."""
     top = max(pool["max"], *(row["high"] for row in rows)) * 1.15
 
-    def stairs(field: str, *, back: bool = False) -> str:
+    def stairs(field: Literal["low", "high"], *, back: bool = False) -> str:
         steps = [
             f"V{_y(row[field], top)}h{-1 if back else 1}" for row in rows[:: -1 if back else 1]
         ]
@@ -111,7 +113,7 @@ def _frame(
     rules: Sequence[tuple[float, str, str]],
     ticks: Sequence[tuple[float, str]],
 ) -> str:
-    """Rules and ticks are placed by their share of the height and of the width."""
+    """The SVG around a chart's marks. Rules and ticks are placed by fractions of its size."""
     lines = "".join(
         f'<line class="{kind}" x2="100%" y1="{1 - share:.1%}" y2="{1 - share:.1%}"/>'
         f'<text x="-6" y="{1 - share:.1%}" dy="4" text-anchor="end">{label}</text>'
@@ -133,7 +135,7 @@ def _tip(at: int, tip: str) -> str:
     )
 
 
-def _time_ticks(rows: Sequence[Plain], step: int) -> list[tuple[float, str]]:
+def _time_ticks(rows: Sequence[ThroughputRow | LevelRow], step: int) -> list[tuple[float, str]]:
     start, span = rows[0]["time"], len(rows) * step
     apart = next(each for each in _TICK_SECONDS if span <= each * _MOST_TICKS)
     first = start + -(start + time.localtime(start).tm_gmtoff) % min(apart, 86400)
@@ -150,7 +152,7 @@ def _y(value: float, top: float) -> int:
 
 
 def _round_up(count: int) -> int:
-    """To a round number whose half is whole."""
+    """The next round number whose half is whole."""
     unit = 10 ** int(math.log10(max(1, count)))
     tops = (unit * tenths // 10 for tenths in (10, 12, 16, 20, 30, 40, 50, 60, 80, 100))
     return int(next(top for top in tops if top >= count and top % 2 == 0))

@@ -13,11 +13,11 @@ _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;",
 
 
 def text(value: object) -> str:
-    """Safe between tags and in a quoted attribute."""
+    """A value escaped for use between tags and in a quoted attribute."""
     return printable(str(value)).translate(_ESCAPES)
 
 
-def number(count: int) -> str:
+def number(count: int | None) -> str:
     return f"{count:,}" if count else '<span class="faint">0</span>'
 
 
@@ -26,7 +26,7 @@ def badge(word: str) -> str:
 
 
 def bar(whole: float, **parts: float) -> str:
-    """Each part has the colour of its name."""
+    """A stacked bar. Each part's name is its CSS class."""
     shares = (
         f'<i class="{name}" style="width:{min(100, 100 * part / whole):.3g}%"></i>'
         for name, part in parts.items()

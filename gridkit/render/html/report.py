@@ -12,8 +12,17 @@ from gridkit.render.text import counted, duration, rate
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+    from typing import Final, Literal
 
-    from gridkit.render.jobs import Plain
+    from gridkit.base.answers import (
+        CauseRow,
+        Figures,
+        JobSummaryRow,
+        TotalsRow,
+        TroubleRow,
+        WaveRow,
+    )
+
 
 _FIRST_TROUBLES = 6
 _MOST_TROUBLES = 200
@@ -25,7 +34,7 @@ _GLOSSARY = (
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def page_lines(figures: Plain) -> Iterator[str]:
+def page_lines(figures: Figures) -> Iterator[str]:
     site, scientist = text(figures["site"]), figures["scientist"]
     title = f"{text(scientist)}&#39;s jobs on {site}" if scientist else f"gridkit on {site}"
     yield '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -34,7 +43,7 @@ def page_lines(figures: Plain) -> Iterator[str]:
     yield f'<title>{title}</title><link rel="icon" href="data:,">'
     yield f"<style>{STYLE}{_filter_rules(figures)}</style></head><body><main>"
     when = text(clock(figures["time"], "%d %b %Y, %H:%M %Z"))
-    count = counted(figures["totals"][0]["jobs"], "job")
+    count = counted(figures["totals"][0]["jobs"] or 0, "job")
     link = f' &middot; <a href="#jobs">{count}</a>' if figures["jobs"] else ""
     yield f'<header><h1>{title}</h1><span class="faint">as of {when}{link}</span></header>'
     if figures["jobs"]:
@@ -62,15 +71,15 @@ def _key(**labels: str) -> str:
     return " ".join(f'<span class="key {kind}">{label}</span>' for kind, label in labels.items())
 
 
-def _named(row: Plain) -> str:
+def _named(row: TroubleRow | CauseRow | JobSummaryRow) -> str:
     return text(row["name"]) + (f" <code>{text(row['id'])}</code>" if row["id"] else "")
 
 
-def _attention(troubles: list[Plain]) -> str:
+def _attention(troubles: list[TroubleRow]) -> str:
     if not troubles:
         fine = "No job is held, waits for a match or has failed lately."
         return f'<div class="verdict done">{card("Nothing needs attention", nothing(fine))}</div>'
-    by_kind: dict[str, list[Plain]] = {}
+    by_kind: dict[str, list[TroubleRow]] = {}
     for each in troubles:
         by_kind.setdefault(each["kind"], []).append(each)
     # The kinds take turns, so that many of one do not hide another.
@@ -87,7 +96,7 @@ def _attention(troubles: list[Plain]) -> str:
     return f'<div class="verdict failed">{card("Needs attention", body, note)}</div>'
 
 
-def _tiles(figures: Plain) -> str:
+def _tiles(figures: Figures) -> str:
     whole = figures["totals"][0]
     unfinished = sum(
         row["jobs"]
@@ -96,10 +105,10 @@ def _tiles(figures: Plain) -> str:
     )
     tiles = (
         ("", f"{unfinished:,}", "unfinished jobs"),
-        ("running", f"{whole['running']:,}", "workunits running"),
-        ("", f"{whole['unsent']:,}", "unsent"),
-        ("done", f"{whole['done']:,}", f"done of {whole['workunits']:,}"),
-        ("failed" if whole["failed"] else "", f"{whole['failed']:,}", "failed"),
+        ("running", f"{whole['running'] or 0:,}", "workunits running"),
+        ("", f"{whole['unsent'] or 0:,}", "unsent"),
+        ("done", f"{whole['done'] or 0:,}", f"done of {whole['workunits'] or 0:,}"),
+        ("failed" if whole["failed"] else "", f"{whole['failed'] or 0:,}", "failed"),
         ("", _core_time(whole), "of core time"),
     )
     shown = "".join(
@@ -109,12 +118,12 @@ def _tiles(figures: Plain) -> str:
     return f'<div class="tiles">{shown}</div>'
 
 
-def _core_time(row: Plain) -> str:
+def _core_time(row: TotalsRow) -> str:
     seconds = row["core_seconds"]
     return f"{seconds / 3600:,.0f} h" if seconds >= 36000 else duration(seconds)
 
 
-def _history(figures: Plain) -> Iterator[str]:
+def _history(figures: Figures) -> Iterator[str]:
     step, rows = figures["step"], figures["throughput"]
     good, bad = (sum(row[field] for row in rows) for field in ("good_runs", "bad_runs"))
     per = f"{step // 3600:d} h" if step >= 3600 else f"{step // 60:d} min"
@@ -139,7 +148,7 @@ def _history(figures: Plain) -> Iterator[str]:
             )
 
 
-def _causes(causes: list[Plain]) -> str:
+def _causes(causes: list[CauseRow]) -> str:
     rows = [
         (
             f"{text(each['cause'])}<small>{text(each['detail'])}</small>",
@@ -154,8 +163,8 @@ def _causes(causes: list[Plain]) -> str:
     return card("Top failure causes", grid(headings, (("", row) for row in rows))) if rows else ""
 
 
-def _totals(figures: Plain) -> Iterator[str]:
-    def largest_first(by: str) -> list[Plain]:
+def _totals(figures: Figures) -> Iterator[str]:
+    def largest_first(by: str) -> list[TotalsRow]:
         rows = (row for row in figures["totals"] if row["by"] == by)
         return sorted(rows, key=lambda row: -row["core_seconds"])
 
@@ -165,8 +174,8 @@ def _totals(figures: Plain) -> Iterator[str]:
     yield _cards([_of_runs("App", largest_first("app")), _of_runs("CE", largest_first("ce"))])
 
 
-def _of_jobs(noun: str, rows: list[Plain]) -> str:
-    counts = ("jobs", "workunits", "unsent", "running", "done", "failed", "cancelled")
+def _of_jobs(noun: str, rows: list[TotalsRow]) -> str:
+    counts: Final = ("jobs", "workunits", "unsent", "running", "done", "failed", "cancelled")
     headings = (">~Jobs", ">~Workunits", ">~Unsent", ">Running", ">Done", ">Failed", ">~Cancelled")
     cells = (
         [text(row["name"]), _bar(row), *(number(row[of]) for of in counts), _core_time(row)]
@@ -176,9 +185,10 @@ def _of_jobs(noun: str, rows: list[Plain]) -> str:
     return card(f"By {noun.lower()}", table)
 
 
-def _of_runs(noun: str, rows: list[Plain]) -> str:
+def _of_runs(noun: str, rows: list[TotalsRow]) -> str:
+    counts: dict[Literal["running", "good_runs", "bad_runs"], str]
     counts = {"running": ">~Running"} if noun == "CE" else {}
-    counts.update(good_runs=">Good runs", bad_runs=">Bad runs")
+    counts.update({"good_runs": ">Good runs", "bad_runs": ">Bad runs"})
     cells = (
         [
             text(row["name"]).replace("/", "/<wbr>"),
@@ -191,15 +201,19 @@ def _of_runs(noun: str, rows: list[Plain]) -> str:
     return card(f"By {noun.replace('App', 'app')}", table if rows else nothing("Nothing has run."))
 
 
-def _bar(row: Plain) -> str:
-    parts = {state: row[state] for state in ("done", "failed", "cancelled", "running")}
-    if "percent" in row:  # in waves, it counts runs against the plan
-        parts["done"] = row["workunits"] * min(100, row["percent"]) / 100
-    return bar(row["workunits"], **parts)
+def _bar(row: TotalsRow | JobSummaryRow, percent: float | None = None) -> str:
+    """A progress bar. A job's `percent` counts its runs against the plan, for waves."""
+    whole = row["workunits"] or 0
+    parts: dict[str, float] = {
+        state: row[state] or 0 for state in ("done", "failed", "cancelled", "running")
+    }
+    if percent is not None:
+        parts["done"] = whole * min(100, percent) / 100
+    return bar(whole, **parts)
 
 
-def _waves(figures: Plain) -> Iterator[str]:
-    by_job: dict[str, list[Plain]] = {}
+def _waves(figures: Figures) -> Iterator[str]:
+    by_job: dict[str, list[WaveRow]] = {}
     for row in figures["waves"]:
         by_job.setdefault(row["id"], []).append(row)
     for job in [job for job in figures["jobs"] if job["id"] in by_job][:_MOST_WAVE_CHARTS]:
@@ -208,18 +222,18 @@ def _waves(figures: Plain) -> Iterator[str]:
         yield card(title, wave_chart(by_job[job["id"]]), key)
 
 
-def _listed_states(figures: Plain) -> list[str]:
+def _listed_states(figures: Figures) -> list[str]:
     return list(dict.fromkeys(job["state"] for job in figures["jobs"] if job["state"].isalpha()))
 
 
-def _filter_rules(figures: Plain) -> str:
+def _filter_rules(figures: Figures) -> str:
     return "".join(
         f"#only-{state}:checked ~ div tbody tr:not(.{state}) {{ display: none }}\n"
         for state in _listed_states(figures)
     )
 
 
-def _jobs(figures: Plain) -> str:
+def _jobs(figures: Figures) -> str:
     jobs = figures["jobs"]
     states = [job["state"] for job in jobs]
     counts = {"all": len(jobs), **{each: states.count(each) for each in _listed_states(figures)}}
@@ -234,18 +248,18 @@ def _jobs(figures: Plain) -> str:
         *("~Owner", "~Submitted"),
     )
     table = grid(headings, ((job["state"], _job_cells(job, waves.get(job["id"]))) for job in jobs))
-    everything = figures["totals"][0]["jobs"]
+    everything = figures["totals"][0]["jobs"] or 0
     note = f"the first {len(jobs):,} of {everything:,}" if len(jobs) < everything else ""
     return card("Jobs", choices + table, note)
 
 
-def _job_cells(job: Plain, wave: Plain | None) -> tuple[str, ...]:
+def _job_cells(job: JobSummaryRow, wave: WaveRow | None) -> tuple[str, ...]:
     reason = f"<small>{text(job['reason'])}</small>" if job["reason"] else ""
     stage = f"<small>wave {wave['wave']:,} of {wave['planned']:,}</small>" if wave else ""
     return (
         _named(job) + reason,
         badge(job["state"]),
-        f"{_bar(job)}{int(job['percent'])} %{stage}",
+        f"{_bar(job, job['percent'])}{int(job['percent'])} %{stage}",
         f'{job["done"]:,} <span class="faint">/ {job["workunits"]:,}</span>',
         number(job["running"]),
         number(job["failed"]),

@@ -13,6 +13,7 @@ from gridkit.state.tables import jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.base.answers import Identity, Profile
     from gridkit.shell.session import Session
 
 _OWN_FIELDS = ["name", "email", "institution"]
@@ -27,13 +28,13 @@ def help_text() -> str:
 
 
 def show_help(session: Session) -> None:
-    session.show([{"help": help_text()}], lambda records: (each["help"] for each in records))
+    session.show([{"help": help_text()}], lambda _: [help_text()])
 
 
 def debug(session: Session) -> None:
     nick = session.scientist.nick
     held = registry.granted(session.site.store, nick)
-    record = {
+    record: Identity = {
         "nick": nick,
         "subprojects": held,
         "broker": os.uname().nodename,
@@ -51,22 +52,25 @@ def profile(session: Session) -> None:
     scientist = registry.get(store, registry.Scientist, nick)
     unfinished, size = jobs.totals_of(store, nick)
     held = registry.granted(store, nick)
-    record = {
-        **{field: getattr(scientist, field) for field in ("nick", *_OWN_FIELDS)},
+    apps, scripts = (
+        [f"{each}/{name}" for each in held for name in registry.programs(store, kind, each)]
+        for kind in (registry.APP, registry.SCRIPT)
+    )
+    record: Profile = {
+        "nick": nick,
+        "name": scientist.name,
+        "email": scientist.email,
+        "institution": scientist.institution,
         "subprojects": held,
-        **{
-            f"{kind}s": [
-                f"{each}/{name}" for each in held for name in registry.programs(store, kind, each)
-            ]
-            for kind in (registry.APP, registry.SCRIPT)
-        },
+        "apps": apps,
+        "scripts": scripts,
         "vos": scientist.vos.split(),
         "own_executables": scientist.account is not None,
         "keys": [key.fingerprint for key in registry.keys(store, nick)],
-        **{
-            field: getattr(scientist, field)
-            for field in ("weight", "max_jobs", "max_disk", "max_daily")
-        },
+        "weight": scientist.weight,
+        "max_jobs": scientist.max_jobs,
+        "max_disk": scientist.max_disk,
+        "max_daily": scientist.max_daily,
         "unfinished_jobs": unfinished,
         "bytes": size,
     }

@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import ActionNote
     from gridkit.shell.session import Session
 
 
@@ -23,5 +23,5 @@ def reorder(session: Session) -> None:
     session.show(session.service.act(session.verb, session.ids(skip=1), value), _notes)
 
 
-def _notes(records: Iterable[Plain]) -> Iterable[str]:
+def _notes(records: Iterable[ActionNote]) -> Iterable[str]:
     return (record["note"] for record in records if record["note"])

@@ -8,13 +8,13 @@ import sys
 import time
 
 from gridkit.base import tarstream
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, is_error
 from gridkit.bundle.records import STREAMS
 from gridkit.jobs.delivery import Result, shortfall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import StatusOrError
     from gridkit.shell.session import Session
 
 
@@ -24,20 +24,20 @@ def output(session: Session) -> None:
     statuses = list(session.service.status(ids))
     if not session.on_wire:
         # Before any of an archive is written.
-        ids = [record["id"] for record in session.noted(statuses)]
+        ids = [record["id"] for record in session.without_errors(statuses)]
         if not ids:
             return
     if only_stdout and not session.on_wire:
         for record in session.service.fetch(ids, sys.stdout.buffer):
-            if isinstance(record, dict):
-                _note(session, record)
+            if not isinstance(record, Result):
+                _report_shortfall(session, record)
         return
     if sys.stdout.isatty():
         raise BadInput("this is a tar.gz; pipe it to `tar xz`")
     if session.on_wire:
         print(json.dumps({"archive": True}), flush=True)
     packed = tarstream.compressing(
-        sys.stdout.buffer, sum(each.get("bytes", 0) for each in statuses)
+        sys.stdout.buffer, sum(each["bytes"] for each in statuses if not is_error(each))
     )
     tar = tarstream.Writer(packed)
     prefix = ""
@@ -45,7 +45,7 @@ def output(session: Session) -> None:
         if isinstance(each, Result):
             _add(tar, prefix, each, on_wire=session.on_wire, only_stdout=only_stdout)
             continue
-        _note(session, each)
+        _report_shortfall(session, each)
         if session.on_wire:
             tar.add_bytes(
                 "notes", session.redact_paths(json.dumps(each)).encode(), 0o644, time.time()
@@ -57,8 +57,8 @@ def output(session: Session) -> None:
     packed.close()
 
 
-def _note(session: Session, record: Plain) -> None:
-    for answered in session.noted([record]):
+def _report_shortfall(session: Session, record: StatusOrError) -> None:
+    for answered in session.without_errors([record]):
         if not session.on_wire:
             message, status = shortfall(answered, as_stream="stdout" in session.options)
             session.exit_status = max(session.exit_status, status)

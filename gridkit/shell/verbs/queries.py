@@ -13,7 +13,7 @@ from gridkit.shell.session import number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import StatusOrError
     from gridkit.shell.session import Session
 
 
@@ -32,7 +32,7 @@ def status(session: Session) -> None:
 
 def wait(session: Session) -> None:
     seconds = number(session.options.get("timeout"), whole_number(0))
-    records: list[Plain] = []
+    records: list[StatusOrError] = []
     told_at = 0.0
     for records in session.service.wait(session.ids(), seconds):
         if time.monotonic() > told_at + 1:
@@ -40,21 +40,21 @@ def wait(session: Session) -> None:
             _check_connection()
             if session.on_wire:
                 print(session.redact_paths(json.dumps({"jobs": records})), flush=True)
-    answered = list(session.noted(records))
+    answered = list(session.without_errors(records))
     if session.on_wire:
         print(session.redact_paths(json.dumps({"jobs": records})))
         return
     for record in answered:
         if not is_settled(record):
             raise TryLater(f"{record['id']} is still {record['state']}")
-        if lines := render.ending(record):
+        if lines := render.outcome_lines(record):
             session.tell("\n".join(lines))
         if record["state"] != "done":
             session.exit_status = max(session.exit_status, EXIT_NO)
 
 
 def _check_connection() -> None:
-    """sshd sends no signal when a client without a terminal goes away."""
+    """Raise BrokenPipeError if the client has gone. Without a terminal, sshd sends no signal."""
     import select
 
     poll = select.poll()
@@ -76,7 +76,7 @@ def queue(session: Session) -> None:
 
 
 def next_job(session: Session) -> None:
-    """Of each queue, the scientist's first job that can go on."""
+    """Show the scientist's first job that can go on in each queue."""
     firsts = (
         [job for job in record["jobs"] if job["id"] == record["next"]]
         or [job for job in record["jobs"] if not is_settled(job)][:1]

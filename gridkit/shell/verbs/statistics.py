@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import Figures
     from gridkit.shell.session import Session
 
 
@@ -26,7 +26,7 @@ def stats(session: Session) -> None:
     _show(session, writer(forms, table), brief=is_brief(forms, table))
 
 
-def _show(session: Session, as_lines: Callable[[Plain], Iterable[str]], *, brief: bool) -> None:
+def _show(session: Session, as_lines: Callable[[Figures], Iterable[str]], *, brief: bool) -> None:
     figures = session.service.figures(read_period(session.options.get("period")), brief=brief)
     if session.on_wire:
         as_lines = writer(["json"], None)

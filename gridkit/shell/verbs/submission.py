@@ -20,6 +20,7 @@ from gridkit.shell.session import allow_memory, allow_seconds, number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.base.answers import Receipt
     from gridkit.shell.session import Session
 
 _VARIABLES_SECONDS = 120
@@ -64,7 +65,7 @@ def _take(session: Session, *, accept: bool) -> None:
         lock.release()
     for warning in () if session.on_wire else submission.warnings:
         session.tell(f"warning: {warning}")
-    answer = {"id": submission.job.id if accept else None, "warnings": submission.warnings}
+    answer: Receipt = {"id": submission.job.id if accept else None, "warnings": submission.warnings}
     session.show([answer], lambda _: [submission.job.id] if accept else [])
 
 
@@ -86,6 +87,7 @@ def _read_variables() -> dict[str, str]:
 def settle(session: Session) -> None:
     job_id = job_id_for(session.scientist.nick, session.operands[0])
     exists = session.site.spool.withdraw(job_id)
-    session.show([{"id": job_id if exists else None, "warnings": []}], lambda _: [job_id] * exists)
+    answer: Receipt = {"id": job_id if exists else None, "warnings": []}
+    session.show([answer], lambda _: [job_id] * exists)
     if not exists:
         session.exit_status = EXIT_NO

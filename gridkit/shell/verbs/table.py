@@ -135,12 +135,12 @@ _NO_TRANSFERS = (
 )
 
 
-class Request:
+class VerbCall:
     def __init__(self, verb: Verb, options: dict[str, str], operands: list[str]) -> None:
         self.verb, self.options, self.operands = verb, options, operands
 
 
-def parse_request(text: str) -> Request:
+def parse_request(text: str) -> VerbCall:
     if len(text) > MAX_REQUEST:
         raise BadInput(
             f"the request is over {MAX_REQUEST:,} characters; give - and send ids as input"
@@ -175,7 +175,7 @@ def parse_request(text: str) -> Request:
     repeats = any("..." in each for each in verb.operands)
     if len(operands) < len(required) or (len(operands) > len(verb.operands) and not repeats):
         raise _usage(verb, "wrong number of arguments")
-    return Request(verb, options, operands)
+    return VerbCall(verb, options, operands)
 
 
 def _first_word(text: str) -> tuple[str, str]:

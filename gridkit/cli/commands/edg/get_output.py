@@ -26,8 +26,8 @@ from gridkit.render.edg import banner, node_name, state_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.base.answers import FetchedJob, JobStatus
     from gridkit.cli.brokers import Brokers
-    from gridkit.flow.reports.status import Plain
 
 _NODE_MAP = "ids_nodes.map"
 
@@ -65,7 +65,7 @@ def main(argv: list[str]) -> int:
     return answers.exit_status or status or lacking
 
 
-def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) -> int:
+def _fetch(brokers: Brokers, jobs: dict[str, JobStatus], base: str, *, force: bool) -> int:
     folders = {
         job_id: os.path.abspath(f"{base}/{getpass.getuser()}_{split_id(job_id)[1]}")
         for job_id in jobs
@@ -81,7 +81,7 @@ def _fetch(brokers: Brokers, jobs: dict[str, Plain], base: str, *, force: bool) 
         names[node["id"]][node["index"]] = name
     delivered = []
 
-    def place(record: Plain, index: int) -> str:
+    def place(record: FetchedJob, index: int) -> str:
         folder = folders[record["id"]]
         folder += f"/{names[record['id']][index]}" if record["id"] in names else ""
         delivered.append((folder, record["named_streams"]))

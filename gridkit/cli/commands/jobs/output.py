@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from gridkit.base.errors import EXIT_OK
+from gridkit.base.errors import EXIT_OK, is_error
 from gridkit.base.files import remove_tree
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import ErrorRecord, FetchedJob
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     ids = read_ids(options.ids)
     brokers = Brokers(options.broker)
 
-    def folder_of(record: Plain) -> str:
+    def folder_of(record: FetchedJob) -> str:
         bare = split_id(record["id"])[1]
         if not options.dir:
             return f"output-{bare}"
@@ -73,22 +73,29 @@ def main(argv: list[str]) -> int:
 
 
 def fetch(
-    brokers: Brokers, ids: list[str], base: str, place: Callable[[Plain, int], str], *, force: bool
-) -> Iterator[Plain]:
+    brokers: Brokers,
+    ids: list[str],
+    base: str,
+    place: Callable[[FetchedJob, int], str],
+    *,
+    force: bool,
+) -> Iterator[FetchedJob | ErrorRecord]:
     """Deliver each workunit to its place under `base`. Yields each job's status first.
 
     The results are all in place, and on disk, only when the last status has been passed.
     """
+    record = None
     staging = f"{base}/.gridkit-{os.urandom(4).hex()}"
-    record: Plain = {}
     with TransferLine("fetched") as line, Delivery(force=force) as delivery:
         brokers.on_bytes = line.count
         try:
             for each in brokers.about(ids, lambda to, ids: to.fetch(ids, staging)):
                 if isinstance(each, Result):
+                    assert record  # a job's status comes before its results
                     delivery.add(each, place(record, each.index))
                 else:
-                    record = each
-                    yield record
+                    if not is_error(each):
+                        record = each
+                    yield each
         finally:
             remove_tree(staging)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import BadInput, TryLater
+from gridkit.base.errors import BadInput, TryLater, is_error
 from gridkit.base.files import list_folder, remove_file, remove_tree
 from gridkit.base.units import whole_number
 from gridkit.base.unix.locks import Lock
@@ -23,7 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import StatusOrError
     from gridkit.flow.service import Service
 
 MAX_SLOTS = 4096
@@ -43,17 +43,23 @@ def main(argv: list[str]) -> int:
         parser.error("--slots is for the local site, and a remote broker is configured")
     run = _run_here if brokers.is_local else _run_remotely
     record, interrupted = run(brokers, Submitter.from_options(brokers, options), options)
-    if "error" in record:  # it has been erased
+    if record is None:  # interrupted before the broker's first word on the job
+        return interrupted
+    if is_error(record):  # it has been erased
         raise BadInput(record["error"])
     job_id = record["id"]
     if interrupted:
-        say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
+        _say_cancelled(job_id)
     status = interrupted or report_outcomes([record])
     if not (record["started"] or record["counts"]["running"]):
         return status
     folder = options.output or f"output-{split_id(job_id)[1]}"
     delivered = _deliver(brokers, job_id, folder, force=options.force)
     return status or delivered
+
+
+def _say_cancelled(job_id: str) -> None:
+    say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
 
 
 def _deliver(brokers: Brokers, job_id: str, folder: str, *, force: bool) -> int:
@@ -81,7 +87,9 @@ def _deliver(brokers: Brokers, job_id: str, folder: str, *, force: bool) -> int:
     return answers.exit_status
 
 
-def _run_here(brokers: Brokers, submitter: Submitter, options: Namespace) -> tuple[Plain, int]:
+def _run_here(
+    brokers: Brokers, submitter: Submitter, options: Namespace
+) -> tuple[StatusOrError, int]:
     """The job's last status, and the exit status if it was interrupted."""
     submission = submitter.checked_locally()
     from gridkit.flow.intake.submit import accept
@@ -121,11 +129,13 @@ def _dispatch(service: Service, job_id: str, slots: int | None, interruption: In
         line.show_jobs(list(service.status([job_id])))
 
 
-def _run_remotely(brokers: Brokers, submitter: Submitter, options: Namespace) -> tuple[Plain, int]:
+def _run_remotely(
+    brokers: Brokers, submitter: Submitter, options: Namespace
+) -> tuple[StatusOrError | None, int]:
     _check_folder(options.output or "output-", 0, force=options.force)
     ids: list[str] = []
     submitter.submit(ids.append)
-    records: list[Plain] = [{"id": ids[0], "started": None, "counts": {"running": 0}}]
+    records: list[StatusOrError] = []
     interrupted = 0
     try:
         with ProgressLine() as line:
@@ -135,13 +145,16 @@ def _run_remotely(brokers: Brokers, submitter: Submitter, options: Namespace) ->
         interrupted = EXIT_INTERRUPTED
     except TryLater as error:
         raise TryLater(f"{error}; the job goes on as {ids[0]}") from None
-    if "error" not in records[0] and not records[0].get("ended"):
+    record = records[0] if records else None
+    if record is None or not (is_error(record) or record["ended"]):
         list(Answers(brokers.about(ids, lambda to, ids: to.act("cancel", ids))))
-    return records[0], interrupted
+    if record is None:
+        _say_cancelled(ids[0])
+    return record, interrupted
 
 
 def _check_folder(folder: str, total: int, *, force: bool) -> None:
-    """Before the work is done, not after."""
+    """Refuse an output folder that cannot take the results, before any work is done."""
     nearest = os.path.abspath(folder)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_TRY_LATER, printable
+from gridkit.base.errors import EXIT_TRY_LATER, is_error, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.job_commands import Answers, add_ids, add_json, read_ids
@@ -12,7 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from gridkit.flow.reports.status import Plain
+    from gridkit.base.answers import StatusOrError
+
 
 _WIDE = 110  # columns that a watch needs for the whole table
 
@@ -48,7 +49,7 @@ def main(argv: list[str]) -> int:
 
 def statuses(
     brokers: Brokers, ids: list[str] | None, *, waves: bool = False, nodes: bool = False
-) -> Iterable[Plain]:
+) -> Iterable[StatusOrError]:
     if ids is None:
         return brokers.everywhere(lambda to: to.status(None, waves=waves, nodes=nodes))
     return brokers.about(ids, lambda to, ids: to.status(ids, waves=waves, nodes=nodes))
@@ -65,8 +66,8 @@ def show_status(
     )
 
 
-def _watch(look: Callable[[], Iterable[Plain]], pause: float, *, details: bool) -> int:
-    """It ends as a plain gk-status would."""
+def _watch(look: Callable[[], Iterable[StatusOrError]], pause: float, *, details: bool) -> int:
+    """Redraw the statuses until no job can go on, and then print them as gk-status does."""
     import signal
     import time
 
@@ -78,14 +79,16 @@ def _watch(look: Callable[[], Iterable[Plain]], pause: float, *, details: bool) 
     cut_off = False
     with LiveView() as view:
         while cut_off or not all(map(is_settled, records)):
-            errors = [printable(record["error"]) for record in records if "error" in record]
+            errors = [printable(record["error"]) for record in records if is_error(record)]
             # What is going on comes first, where it stays on the screen.
             jobs = sorted(
-                (record for record in records if "error" not in record),
+                (record for record in records if not is_error(record)),
                 key=lambda record: (bool(record["ended"]), not record["started"]),
             )
             view.show([*errors, *status_lines(jobs, details=False, narrow=view.size()[0] < _WIDE)])
             time.sleep(pause)
             records = list(look())
-            cut_off = any(record.get("exit") == EXIT_TRY_LATER for record in records)
+            cut_off = any(
+                is_error(record) and record["exit"] == EXIT_TRY_LATER for record in records
+            )
     return Answers(records).show(lambda jobs: status_lines(jobs, details=details), as_json=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import TryLater
+from gridkit.base.errors import TryLater, is_error
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
@@ -25,6 +25,6 @@ def main(argv: list[str]) -> int:
             line.show_jobs(records)
     status = report_outcomes(filter(is_settled, records))
     for record in records:
-        if not is_settled(record):
+        if not (is_error(record) or is_settled(record)):
             raise TryLater(f"{record['id']} is still {record['state']}")
     return status

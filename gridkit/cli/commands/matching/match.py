@@ -23,6 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Iterable
+    from typing import Any
 
     from gridkit.broker.data.catalogue import Catalogue
     from gridkit.classad import ClassAd
@@ -180,7 +181,7 @@ class _Report:
 
         if isinstance(self._matcher, Matcher):
             explanation, ce = self._matcher.explain(job, self._args.vo), self._args.ce
-            record = explanation.of_all() if ce is None else explanation.of_ce(ce)
+            record: Any = explanation.of_all() if ce is None else explanation.of_ce(ce)
         else:
             record = self._matcher.explanation(job, self._args.vo)
         if self._args.json:

@@ -55,7 +55,7 @@ def _drain(site: Site, dispatcher: Dispatcher, interruption: Interruption) -> in
     at_start = jobs.active_keys(store)
 
     def ids() -> list[str]:
-        """Of the jobs that this run has had to do with."""
+        """The ids of the jobs that were active at the start, or have come since."""
         rows = [*(jobs.by_key(store, key) for key in at_start), *jobs.newer_than(store, newest)]
         elsewhere = site.running_alone()
         return [

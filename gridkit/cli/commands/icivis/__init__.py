@@ -1,0 +1,1 @@
+"""The Ibercivis commands. The broker refuses any nick but the key's."""

@@ -1,0 +1,53 @@
+"""What the commands ask of a broker. Import it under TYPE_CHECKING."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from gridkit.base.answers import (
+    ActionNote,
+    ErrorRecord,
+    Event,
+    FetchedJob,
+    Figures,
+    Matches,
+    Queue,
+    StatusOrError,
+    WorkunitStatus,
+)
+from gridkit.base.tarstream import Sink
+from gridkit.classad import ClassAd
+from gridkit.jobs.delivery import Result
+
+
+class JobService(Protocol):
+    """The methods of both the local `flow.service.Service`, which describes them, and `Remote`."""
+
+    def status(
+        self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
+    ) -> Iterator[StatusOrError]: ...
+
+    def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]: ...
+
+    def log(
+        self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
+    ) -> Iterator[Event | ErrorRecord]: ...
+
+    def queue(self, names: Sequence[str]) -> Iterator[Queue]: ...
+
+    def figures(self, period: int, *, brief: bool) -> Figures: ...
+
+    def list_matches(
+        self, ad: ClassAd, *, explain: bool = False, ce: str | None = None
+    ) -> Matches: ...
+
+    def fetch(
+        self, ids: Sequence[str], staging: str | Sink
+    ) -> Iterator[FetchedJob | ErrorRecord | Result]: ...
+
+    def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]: ...
+
+    def act(
+        self, action: str, ids: Sequence[str], number: int = 0
+    ) -> Iterator[ActionNote | ErrorRecord]: ...
