@@ -1,8 +1,10 @@
 """Imports between the packages run one way, and nothing comes from outside the standard library."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from support import ROOT
@@ -23,6 +25,7 @@ MAY_IMPORT = {
     "client": ["jobs"],
     "cli": ["shell", "client"],
 }
+MOST_MODULES = 13  # in one folder, beside __init__.py
 PACKAGES = sorted(path.parent.name for path in ROOT.glob("gridkit/*/__init__.py"))
 
 
@@ -53,6 +56,29 @@ def test_a_package_imports_only_those_below_it(package):
         if f"{name}.".startswith(forbidden)
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions count, and so do those for the type checker."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("gridkit/**/*.py")
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in paths.items()
+    }
+    # The language is circular here: an ad evaluates its attributes, and a value can be an ad.
+    graph["gridkit.classad.ad"].remove("gridkit.classad.evaluator")
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" imports ".join(reversed(error.args[1])))
+
+
+def test_no_folder_is_a_heap_of_modules():
+    modules = Counter(path.parent for path in ROOT.glob("gridkit/**/[!_]*.py"))
+    assert {folder: count for folder, count in modules.items() if count > MOST_MODULES} == {}
 
 
 def test_the_product_imports_only_the_standard_library():

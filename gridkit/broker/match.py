@@ -5,18 +5,19 @@ from __future__ import annotations
 from functools import cached_property
 from math import atan, pi
 
-from gridkit.base.errors import near_miss, printable
+from gridkit.base.errors import near_miss
 from gridkit.broker.access import Access
+from gridkit.broker.clause import Clause
 from gridkit.broker.engine.search import Search
 from gridkit.broker.placeholders import unknown_state_rows
 from gridkit.broker.request import Request, of_ce
-from gridkit.broker.table.rowsets import count, from_rows
+from gridkit.broker.table.rowsets import count
 from gridkit.classad import unparse
 from gridkit.classad.tree import Binary, Literal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterator, Sequence
+    from collections.abc import Callable, Collection, Iterator
     from random import Random
 
     from gridkit.broker.data.catalogue import Catalogue
@@ -25,43 +26,12 @@ if TYPE_CHECKING:
     from gridkit.broker.engine.terms import Term
     from gridkit.broker.explain.explanation import Explanation
     from gridkit.broker.table.resources import Resources
-    from gridkit.classad import ClassAd, Expr
+    from gridkit.classad import ClassAd
 
 _IN_PRODUCTION = Binary("==", of_ce("GlueCEStateStatus"), Literal("Production"))
 _JOBS, _JOB_LIMIT = "GlueCEStateTotalJobs", "GlueCEPolicyMaxTotalJobs"
 _FULL = [Binary(">", of_ce(_JOB_LIMIT), Literal(0)), Binary(">=", of_ce(_JOBS), of_ce(_JOB_LIMIT))]
 _MOST_REMEMBERED_VOS = 1000
-_LONGEST_LABEL = 200
-
-
-def shortened(text: str) -> str:
-    """Text from a job or a CE, made fit for one line of a message."""
-    return printable(text if len(text) <= _LONGEST_LABEL else text[:_LONGEST_LABEL] + "...")
-
-
-class Clause:
-    """One condition of a match, and the rows that meet it, of which Resources.ids names the CEs.
-
-    `expr` is None for a condition that is not a ClassAd expression; `reads` then has the attributes
-    that it looks at. The job's author can change a clause that is the job's `own`.
-    """
-
-    def __init__(
-        self,
-        label: str,
-        rows: int,
-        expr: Expr | None = None,
-        *,
-        own: bool = False,
-        reads: Sequence[str] = (),
-        hints: Sequence[str] = (),
-    ) -> None:
-        self.label = shortened(label)
-        self.rows = rows
-        self.expr = expr
-        self.own = own
-        self.reads = reads
-        self.hints = hints
 
 
 class Matcher:
@@ -138,7 +108,9 @@ class Matcher:
     def explain(self, job: ClassAd, vo: str | None = None) -> Explanation:
         from gridkit.broker.explain.explanation import Explanation
 
-        return Explanation(self, job, vo)
+        request, clauses = Request(job, vo), self.clauses(job, vo)
+        shown, nearness = self.rows_seen_by(request), self.nearness(request)
+        return Explanation(self.resources, self.search, request, shown, clauses, nearness)
 
     def why_not(self, job: ClassAd, vo: str | None = None) -> str:
         """One line on why the job matches no CE. It is empty if the job does match."""
@@ -161,10 +133,6 @@ class Matcher:
         from gridkit.broker.data.storage import Storage
 
         return Storage(self.resources)
-
-    def rankable(self, rank: Expr, rows: int) -> int:
-        ranks = self.search.ranks(rank, self.search.plan(rank), rows)
-        return from_rows([row for row, _ in ranks], self.resources.size)
 
     def _access_clause(self, request: Request) -> Clause:
         vo = request.vo
@@ -198,7 +166,7 @@ class Matcher:
         self.search.start_job(request.job)
         rows = self.search.passing(clauses, rows)
         if request.data and (nearness := self.nearness(request)):
-            return nearness.nearest(self.rankable(request.rank, rows & nearness.at_least(1)))
+            return nearness.nearest(self.search.rankable(request.rank, rows & nearness.at_least(1)))
         return rows
 
     def _tiers(self, rows: int, rank: Term) -> Iterator[int]:

@@ -197,6 +197,7 @@ def _is_sound(outcome: Outcome) -> bool:
     text = outcome.cause + outcome.detail + outcome.wish
     return (
         type(outcome.index) is int
+        and vars(outcome).keys() >= {"started", "seconds"}
         and 0 <= outcome.started < 1e11
         and 0 <= outcome.seconds < 1e9
         and outcome.verdict in VERDICTS

@@ -6,7 +6,8 @@ import os
 import re
 
 from gridkit.bundle import variables
-from gridkit.jobs.arguments.command_line import CommandLine, read_arguments, unquoted
+from gridkit.jobs.arguments import read_arguments
+from gridkit.jobs.arguments.command_line import CommandLine, unquoted
 from gridkit.jobs.placeholders import Placeholders
 
 TYPE_CHECKING = False

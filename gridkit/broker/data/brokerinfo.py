@@ -43,7 +43,7 @@ def _close_ses(matcher: Matcher, request: Request, ce: str) -> list[dict[str, Va
     resources = matcher.resources
     if "storage" not in resources.names:
         return []
-    from gridkit.broker.data.storage import named_ads
+    from gridkit.broker.table.close_storage import named_ads
 
     row = (resources.rows_of([ce]) & matcher.rows_seen_by(request)).bit_length() - 1
     asker = ClassAd({"VirtualOrganisation": request.vo})

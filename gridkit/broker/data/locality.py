@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from gridkit.base.errors import did_you_mean
+from gridkit.broker.clause import Clause
 from gridkit.broker.data.catalogue import NO_CATALOGUE, file_key, storage_element
-from gridkit.broker.match import Clause
 from gridkit.broker.table.rowsets import from_rows, to_rows
 
 TYPE_CHECKING = False

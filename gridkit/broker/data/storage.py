@@ -4,34 +4,14 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from gridkit.classad import ClassAd, evaluate, to_expression
+from gridkit.broker.table.close_storage import CLOSE, named_ads
+from gridkit.classad import ClassAd, evaluate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from gridkit.broker.table.resources import Resources
-    from gridkit.classad.values import Value
-
-CLOSE = "CloseStorageElements"
-_BOUND = "GlueCESEBindGroupSEUniqueID"
-
-
-def named_ads(value: Value) -> dict[str, ClassAd]:
-    """The ads in a list by their `name`. A string stands for an ad that has nothing else."""
-    items = value if type(value) is list else [value]
-    ads = [ClassAd({"name": item}) if type(item) is str else item for item in items]
-    named = [(ad.evaluate("name"), ad) for ad in ads if type(ad) is ClassAd]
-    return {name: ad for name, ad in named if type(name) is str}
-
-
-def complete_storage(ce: ClassAd) -> None:
-    """A CE that is described by hand need name its close SEs in only one of the usual ways."""
-    if CLOSE in ce or _BOUND in ce:
-        close = named_ads(ce.evaluate(CLOSE if CLOSE in ce else _BOUND))
-        ads = list(close.values())
-        for name, value in ((CLOSE, ads), (_BOUND, list(close)), ("storage", {"CloseSEs": ads})):
-            ce.setdefault(name, to_expression(value))
 
 
 class Storage:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from gridkit.broker.engine.planner import Planner
 from gridkit.broker.table.attribute import Attribute, is_self_contained
 from gridkit.broker.table.resources import Resources
 from gridkit.broker.table.rowsets import to_digits
 from gridkit.classad import UNDEFINED, ClassAd, LimitExceeded, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
-from gridkit.classad.tree import Binary, Call, Literal, Record, Reference, Select
+from gridkit.classad.tree import Call, Record, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.broker.engine.terms import Work
     from gridkit.broker.table.column import Verdict
     from gridkit.classad import Expr
     from gridkit.classad.parser import Entries
+
+    # The rows of a table where a test is true and where it is false, if the engine can tell.
+    JudgeRows = Callable[[Resources, Expr, Work], tuple[int, int] | None]
 
 _VO = "virtualorganisation"
 _MOST_TABLES = 32
@@ -42,7 +46,10 @@ class _Only(dict[str, "tuple[str, Expr]"]):
 class _Table:
     """A row for each ad that a path such as `other.storage.CloseSEs` lists, for one VO."""
 
-    def __init__(self, resources: Resources, path: Expr, key: str, vo: Expr | None) -> None:
+    def __init__(
+        self, resources: Resources, path: Expr, key: str, vo: Expr | None, judge_rows: JudgeRows
+    ) -> None:
+        self._judge_rows = judge_rows
         self._column = column = resources.attribute(key)
         job = ClassAd.from_entries(_Only(_VO, vo and (_VO, vo)))
         members: list[ClassAd] = []
@@ -77,16 +84,10 @@ class _Table:
                 column = members.attribute(node.key)
                 if column.formulas or (column.missing_rows and node.key in self._outer_names):
                     raise _NeedsMore
-        planner = Planner(members)
-        planner.work.budget = work.budget
-        term = planner.plan(test)
-        if term.hard or term.volatile:
+        found = self._judge_rows(members, test, work)
+        if found is None:
             raise _NeedsMore
-        if term.logical:
-            true, false, _ = term.verdict(members.everything, planner.work)
-        else:
-            terms = [planner.plan(Binary("is", test, Literal(each))) for each in (True, False)]
-            true, false = (each.verdict(members.everything, planner.work)[0] for each in terms)
+        true, false = found
         judged = (
             self._everything ^ self._unlisted ^ self._listing(members.everything ^ true ^ false)
         )
@@ -102,7 +103,8 @@ class _Table:
 
 
 class Gangs:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, resources: Resources, judge_rows: JudgeRows) -> None:
+        self._judge_rows = judge_rows
         self._resources = resources
         self._tables: dict[tuple[Expr, Expr | None], _Table | None] = {}
 
@@ -122,7 +124,9 @@ class Gangs:
             if len(self._tables) >= _MOST_TABLES:
                 del self._tables[next(iter(self._tables))]
             self._tables[path, vo] = None
-            self._tables[path, vo] = _Table(self._resources, path, _first_key(path), vo)
+            self._tables[path, vo] = _Table(
+                self._resources, path, _first_key(path), vo, self._judge_rows
+            )
         return self._tables[path, vo]
 
 

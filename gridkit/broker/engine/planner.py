@@ -258,7 +258,7 @@ class Planner:
     def _gangs(self) -> Gangs:
         from gridkit.broker.engine.gangs import Gangs
 
-        return Gangs(self._resources)
+        return Gangs(self._resources, _judge_rows)
 
     def _reference(self, expr: Reference, in_ce: bool) -> Term:
         key = expr.key
@@ -371,3 +371,17 @@ _RULES: dict[type, Callable[[Planner, Any, bool], Term]] = {
     List: Planner._list,
     Record: Planner._record,
 }
+
+
+def _judge_rows(table: Resources, test: Expr, work: Work) -> tuple[int, int] | None:
+    """The rows where a test is true and where it is false. None if it needs the plain evaluator."""
+    planner = Planner(table)
+    planner.work.budget = work.budget
+    term = planner.plan(test)
+    if term.hard or term.volatile:
+        return None
+    if term.logical:
+        return term.verdict(table.everything, planner.work)[:2]
+    terms = [planner.plan(Binary("is", test, Literal(each))) for each in (True, False)]
+    true, false = (each.verdict(table.everything, planner.work)[0] for each in terms)
+    return true, false

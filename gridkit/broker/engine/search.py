@@ -56,6 +56,11 @@ class Search:
                 rows |= from_rows(compress(hard_rows, map(truth, values)), work.size)
         return rows
 
+    def rankable(self, rank: Expr, rows: int) -> int:
+        """Those of `rows` for which the Rank is a number."""
+        ranks = self.ranks(rank, self.plan(rank), rows)
+        return from_rows([row for row, _ in ranks], self._work.size)
+
     def ranks(self, rank: Expr, term: Term, rows: int) -> list[tuple[int, float]]:
         """Each row that has a rank, with that rank, in the order of the rows."""
         found: list[tuple[int, float]] = []

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
+from gridkit.broker.clause import Clause, shortened
 from gridkit.broker.explain.suggestions import Relaxer
 from gridkit.broker.explain.typos import Proofreader
-from gridkit.broker.match import Clause, shortened
 from gridkit.broker.request import DEFAULT_RANK, Request, of_ce
 from gridkit.broker.table.resources import ID
 from gridkit.broker.table.rowsets import count
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from gridkit.broker.data.locality import Nearness
+    from gridkit.broker.engine.search import Search
     from gridkit.broker.explain.suggestions import Suggestion
-    from gridkit.broker.match import Matcher
-    from gridkit.classad import ClassAd, Expr
+    from gridkit.broker.table.resources import Resources
+    from gridkit.classad import Expr
 
     Record = dict[str, Any]
 
@@ -32,16 +34,24 @@ _MOST_VALUES = 10
 class Explanation:
     """Use it before the matcher is given another job. Its records are in gk-match(1)."""
 
-    def __init__(self, matcher: Matcher, job: ClassAd, vo: str | None) -> None:
-        self._matcher = matcher
-        self._resources = matcher.resources
-        self._search = matcher.search
-        self._request = request = Request(job, vo)
-        self._shown = matcher.rows_seen_by(request)
-        self._clauses = matcher.clauses(job, vo)
+    def __init__(
+        self,
+        resources: Resources,
+        search: Search,
+        request: Request,
+        shown: int,
+        clauses: list[Clause],
+        nearness: Nearness | None,
+    ) -> None:
+        self._resources = resources
+        self._search = search
+        self._request = request
+        self._shown = shown  # one row for each CE
+        self._clauses = clauses
+        self._nearness = nearness
         which = "the default Rank" if request.rank is DEFAULT_RANK else "the Rank"
         self._rank_name = f"{which} {shortened(unparse(request.rank))}"
-        rankable = self._matcher.rankable(request.rank, self._shown)
+        rankable = self._search.rankable(request.rank, self._shown)
         self._rank = Clause(f"has a number for {self._rank_name}", rankable, request.rank, own=True)
         self._clauses.append(self._rank)
         self._where = "among the CEs that meet the rest"
@@ -124,7 +134,7 @@ class Explanation:
 
     def _steps(self) -> list[Clause]:
         """The clauses, and then the cut that depends on which CEs they leave."""
-        nearness = self._matcher.nearness(self._request)
+        nearness = self._nearness
         left = self._meeting(self._clauses)
         if not (nearness and left):
             return self._clauses
@@ -170,7 +180,7 @@ class Explanation:
                 rows &= matches
             because, text = fact and shortened(fact), instead and printable(unparse(instead))
             edits.append({"clause": clause.label, "because": because or None, "instead": text})
-        if nearness := self._matcher.nearness(self._request):
+        if nearness := self._nearness:
             matches = nearness.nearest(matches)
         return {"edits": edits, "matches": count(matches)}
 
@@ -192,7 +202,7 @@ class Explanation:
 
     def _passing(self, clause: Clause, expr: Expr, rows: int) -> int:
         if clause is self._rank:
-            return self._matcher.rankable(expr, rows)
+            return self._search.rankable(expr, rows)
         return self._search.passing([expr], rows)
 
     def _readings(self, clause: Clause, row: int) -> dict[str, str]:

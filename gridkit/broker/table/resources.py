@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 
-from gridkit.base.errors import BadInput, SourceError
 from gridkit.broker.table.attribute import Attribute
+from gridkit.broker.table.close_storage import complete_storage
 from gridkit.broker.table.rowsets import from_rows, to_rows
-from gridkit.classad import ClassAd, parse_ads
+from gridkit.classad import ClassAd
 from gridkit.classad.tree import List, Literal, Record
 from gridkit.classad.values import fold_case
 
@@ -26,36 +25,6 @@ RULES = "glueceaccesscontrolbaserule"
 VIEWS = "gluevoviews"
 EXCLUDED = "excludedvos"
 SE_ID = "glueseuniqueid"
-
-_LDIF_LINE = r"(?im)^(dn:|result: |# (extended LDIF|LDAPv)|ldap_\w+.*\(-?\d+\)$|version: 1$)"
-_TELLING_LENGTH = 1 << 16
-
-
-def is_ldif(text: str) -> bool:
-    start = text[:_TELLING_LENGTH].lstrip()
-    return not start.startswith("[") and bool(re.search(_LDIF_LINE, start))
-
-
-def parse_resources(text: str, filename: str) -> Resources:
-    """The CEs and SEs in the text of a resources file, which is LDIF or ClassAds."""
-    if is_ldif(text):
-        from gridkit.broker.glue import read_ldif
-
-        ads, problems = read_ldif(text, filename)
-        resources = Resources.from_ads(ads)
-    else:
-        try:
-            resources, problems = Resources.from_ads(list(parse_ads(text, filename))), []
-        except SourceError as error:
-            from gridkit.broker.table.salvage import salvage
-
-            ads, problems = salvage(text, filename, error)
-            resources = Resources.from_ads(ads)
-    if not resources.size:
-        causes = "".join(f"\n{filename}:{line}: {cause}" for line, cause in problems[:5])
-        raise BadInput(f"{filename}: there is no CE in this file{causes}")
-    resources.problems = problems
-    return resources
 
 
 class Resources:
@@ -89,8 +58,6 @@ class Resources:
 
         An ad that has a GlueSEUniqueID instead is a storage element.
         """
-        from gridkit.broker.data.storage import complete_storage
-
         ses = {str(ad.evaluate(SE_ID)).lower(): ad for ad in ads if _is_se(ad)}
         ads = [ad for ad in ads if not _is_se(ad)]
         _check_ids(ads)

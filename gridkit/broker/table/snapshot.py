@@ -19,7 +19,8 @@ from gridkit.base.errors import TryLater
 from gridkit.base.home import home_folder
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.table.attribute import Attribute
-from gridkit.broker.table.resources import Resources, parse_resources
+from gridkit.broker.table.parsing import parse_resources
+from gridkit.broker.table.resources import Resources
 from gridkit.classad import ClassAd
 from gridkit.classad.tree import Record
 

@@ -90,7 +90,7 @@ class Element:
 
     def snapshot(self, *, idle: bool = False) -> ClassAd:
         """Defaults, under what is published, under what it knows, under what was set."""
-        from gridkit.broker.data.storage import complete_storage
+        from gridkit.broker.table.close_storage import complete_storage
         from gridkit.broker.table.combining import laid_over
         from gridkit.classad import ClassAd, parse_ad
 

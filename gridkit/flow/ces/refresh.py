@@ -21,7 +21,7 @@ from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import TimedOut, TooMuchOutput, run
 from gridkit.base.unix.wakeup import ring
 from gridkit.broker.glue.searches import check_complete
-from gridkit.broker.table.resources import is_ldif, parse_resources
+from gridkit.broker.table.parsing import is_ldif, parse_resources
 from gridkit.broker.table.snapshot import MAX_RESOURCES_SIZE, save_snapshot
 from gridkit.flow.ces.information import published_path
 from gridkit.flow.configuration import configuration_path, read_configuration

@@ -11,8 +11,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gridkit.jobs.arguments.bash_script import BashScript
-
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^'"\\]+""", re.DOTALL)
 _UNQUOTED_SYNTAX = re.compile(r"[|&;<>()$`*?\[]|(?<!\S)[#~]")
 _NOTHING = "${0:+}"  # before a value, so that 2>log or ~ana is not a descriptor or a home
@@ -22,17 +20,6 @@ _ONLY_WORDS = re.compile(r"[ !#-&(-\[\]-~]*").fullmatch
 def split_words(text: str) -> list[str]:
     """Raises ValueError for a quote that is not closed."""
     return text.split() if _ONLY_WORDS(text) else shlex.split(text)
-
-
-def read_arguments(
-    text: str, placeholders: Placeholders, *, may_use_shell: bool
-) -> CommandLine | BashScript:
-    """Raises ValueError for a quote or bracket that is not closed."""
-    if may_use_shell and _needs_bash(placeholders.fill(text, "x" * len(placeholders.tokens))):
-        from gridkit.jobs.arguments.bash_script import BashScript
-
-        return BashScript(text, placeholders)
-    return CommandLine(text, placeholders, may_use_shell=False)
 
 
 def unquoted(text: str) -> str:
@@ -47,7 +34,7 @@ def has_braces(unquoted_word: str) -> bool:
     return "," in inside or ".." in inside
 
 
-def _needs_bash(text: str) -> bool:
+def needs_bash(text: str) -> bool:
     return any(map(_holds_syntax, _PIECE.findall(text))) or any(
         has_braces(word) or re.match(r"\w+=(.*:)?~", word) for word in unquoted(text).split()
     )

@@ -255,7 +255,7 @@ def settle(store: Store, job: JobRow) -> None:
             change(store, job, state=state, ended=ended)
             log(store, job.key, state, job.reason)
             if (ended or state == "held") and job.stop != ERASED:
-                notices.queue(store, job)
+                notices.queue(store, job.key, job.notify.splitlines(), job.state, job.reason)
 
 
 def _state_of(store: Store, job: JobRow) -> str:

@@ -9,7 +9,6 @@ from gridkit.base.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.state.store import Store
-    from gridkit.state.tables.jobs import JobRow
 
 
 class Notice(Record):
@@ -24,11 +23,9 @@ class Notice(Record):
     due: float | None  # None once it has been given up
 
 
-def queue(store: Store, job: JobRow) -> None:
-    for name in job.notify.splitlines():
-        store.insert(
-            "notices", job=job.key, name=name, state=job.state, reason=job.reason, due=time.time()
-        )
+def queue(store: Store, job: int, names: list[str], state: str, reason: str) -> None:
+    for name in names:
+        store.insert("notices", job=job, name=name, state=state, reason=reason, due=time.time())
 
 
 def due(store: Store, job: int | None, limit: int) -> list[Notice]:

@@ -11,7 +11,8 @@ from gridkit.broker.data.catalogue import read_catalogue
 from gridkit.broker.engine.search import Search
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import Request
-from gridkit.broker.table.resources import Resources, parse_resources
+from gridkit.broker.table.parsing import parse_resources
+from gridkit.broker.table.resources import Resources
 from gridkit.classad import evaluate, parse_ad, parse_expression
 
 CATALOGUE = """# name, then replicas

@@ -9,7 +9,8 @@ from grids import GLUE1, GLUE2, NORTH, SOUTH, WEST
 from sites import drain, status, submit, write
 
 from gridkit.broker.match import Matcher
-from gridkit.broker.table.resources import Resources, parse_resources
+from gridkit.broker.table.parsing import parse_resources
+from gridkit.broker.table.resources import Resources
 from gridkit.classad import parse_ad
 
 TAGS = "other.GlueHostApplicationSoftwareRunTimeEnvironment"

@@ -13,7 +13,7 @@ from gridkit.base.errors import BadInput
 from gridkit.broker.glue import read_ldif
 from gridkit.broker.glue.aliases import rules_in_common
 from gridkit.broker.listing import Listing
-from gridkit.broker.table.resources import parse_resources
+from gridkit.broker.table.parsing import parse_resources
 from gridkit.classad import UNDEFINED, parse_expression, unparse
 
 EVERY_CE = [NORTH, SOUTH, WEST, "urn:west:any"]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gridkit.jobs.arguments.command_line import read_arguments
+from gridkit.jobs.arguments import read_arguments
 from gridkit.jobs.placeholders import Placeholders
 from gridkit.node.runner import shell
 from gridkit.node.runner.environment import BadVariable

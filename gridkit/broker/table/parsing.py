@@ -1,8 +1,10 @@
-"""The sound ads of a resources file in which some are malformed."""
+"""Parsing a resources file, LDIF or ClassAds, into a table. Malformed ads are left out."""
 
 from __future__ import annotations
 
-from gridkit.base.errors import SourceError
+import re
+
+from gridkit.base.errors import BadInput, SourceError
 from gridkit.broker.table.resources import ID, SE_ID, Resources
 from gridkit.classad import find_ad_end, parse_ads
 
@@ -15,10 +17,37 @@ if TYPE_CHECKING:
 
 # More than this is no slip in one entry, and each costs a pass over the text.
 _MOST_PROBLEMS = 100
+_LDIF_LINE = r"(?im)^(dn:|result: |# (extended LDIF|LDAPv)|ldap_\w+.*\(-?\d+\)$|version: 1$)"
+_TELLING_LENGTH = 1 << 16
 
 
-def salvage(text: str, filename: str, first: SourceError) -> tuple[list[ClassAd], list[Problem]]:
-    """Raises the first error if no CE is left, and any other that leaves the rest in doubt."""
+def is_ldif(text: str) -> bool:
+    start = text[:_TELLING_LENGTH].lstrip()
+    return not start.startswith("[") and bool(re.search(_LDIF_LINE, start))
+
+
+def parse_resources(text: str, filename: str) -> Resources:
+    """The CEs and SEs in the text of a resources file, which is LDIF or ClassAds."""
+    if is_ldif(text):
+        from gridkit.broker.glue import read_ldif
+
+        ads, problems = read_ldif(text, filename)
+        resources = Resources.from_ads(ads)
+    else:
+        try:
+            resources, problems = Resources.from_ads(list(parse_ads(text, filename))), []
+        except SourceError as error:
+            ads, problems = _sound_ads(text, filename, error)
+            resources = Resources.from_ads(ads)
+    if not resources.size:
+        causes = "".join(f"\n{filename}:{line}: {cause}" for line, cause in problems[:5])
+        raise BadInput(f"{filename}: there is no CE in this file{causes}")
+    resources.problems = problems
+    return resources
+
+
+def _sound_ads(text: str, filename: str, first: SourceError) -> tuple[list[ClassAd], list[Problem]]:
+    """The well-formed ads, and the others' errors. Raises if no CE is left or the text is cut."""
     ads: list[ClassAd] = []
     problems: list[Problem] = []
     for found in _ads_and_errors(text, filename):

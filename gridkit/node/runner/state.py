@@ -1,0 +1,122 @@
+"""What the attempts in one bundle share: its folders, processes, orders and unsent outcomes."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gridkit.base.unix.wakeup import ring
+from gridkit.bundle.folder import MARK, BundleFolder
+from gridkit.bundle.records import Manifest, Report, Task
+from gridkit.node.features.folder import FeatureFolder
+from gridkit.node.features.job import job_values
+from gridkit.node.features.source import machine_location
+from gridkit.node.runner.children import TICK, Children
+from gridkit.node.runner.disk_watch import DiskWatch
+from gridkit.node.runner.environment import bundle_variables
+from gridkit.node.runner.limits import Limits, NodeLimits
+from gridkit.node.sandbox.scratch_space import BROKER_INFO, ScratchSpace
+from gridkit.node.sandbox.streams import Captures
+from gridkit.node.usage import memory_kills
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.node.proxy.keeper import Keeper
+
+_SIGNAL_LAG = 1.0
+
+
+class RunnerState:
+    IS_BATCH_JOB = False
+
+    def __init__(self, folder: BundleFolder, manifest: Manifest, scratch: str) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        path = folder.path
+        self.children = Children()
+        self.captures = Captures(path)
+        self.cancelled = False
+        self.broker_info = f"{path}/{BROKER_INFO}" if manifest.broker_info else ""
+        self.space = ScratchSpace(scratch, manifest, self.broker_info)
+        self.disks = DiskWatch([path, manifest.scratch_root] if manifest.scratch_root else [path])
+        self.started = 0
+        self._memory_kills, self._memory_kills_at = 0, 0.0
+        self._surroundings = NodeLimits()
+        self._features = FeatureFolder(f"{scratch}/features")
+        self._proxies: dict[str, Keeper] = {}
+        self.variables = {
+            **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
+            "JOBFEATURES": self._features.path,
+            MARK: path,
+        }
+        if machine := machine_location(os.environ.get("MACHINEFEATURES")):
+            self.variables["MACHINEFEATURES"] = machine
+        if self.broker_info:
+            self.variables["GLITE_WMS_RB_BROKERINFO"] = self.broker_info
+            self.variables["EDG_WL_RB_BROKERINFO"] = self.broker_info
+        self._waiting = list(reversed(manifest.tasks))
+        self._report = Report(outcomes=[], returned=[])
+        self._reports = 0
+        self._longest = manifest.expected_seconds
+        self._next_tick = 0.0
+        self._give_up_at = time.monotonic() + manifest.patience
+
+    def count_memory_kills(self) -> int:
+        """The machine's kills for want of memory since the last call."""
+        before, self._memory_kills = self._memory_kills, memory_kills()
+        self._memory_kills_at = time.monotonic()
+        return self._memory_kills - before
+
+    def tick(self) -> None:
+        """Look for orders and publish what has finished, at most once a tick."""
+        now = time.monotonic()
+        if now < self._next_tick:
+            return
+        self._next_tick = now + TICK
+        recalled = self.folder.is_recalled()
+        self.cancelled = recalled and self.folder.is_cancelled()
+        if recalled or now > self._give_up_at or self.children.told_to_stop:
+            self._hand_back()
+        try:
+            self.publish_news()
+        except OSError:
+            pass  # The next tick tries again, and the end insists.
+
+    def publish_news(self) -> None:
+        self._publish()
+
+    def await_stop_signal(self) -> None:
+        """A batch system may signal the program a moment before it signals the runner."""
+        until = time.monotonic() + _SIGNAL_LAG
+        while self.IS_BATCH_JOB and not self.children.told_to_stop and time.monotonic() < until:
+            self.children.pause()
+
+    def limits_for(self, task: Task) -> Limits:
+        known = self.variables
+        job_id = task.variables.get("GRIDKIT_JOB_ID") or known.get("GRIDKIT_JOB_ID", "")
+        return Limits(task, self._surroundings, job_id, int(known.get("GRIDKIT_CPUS", 1)))
+
+    def show_features(self, limits: Limits) -> None:
+        self._features.update(job_values(limits.allocation(), self._surroundings.score_per_core))
+
+    def proxy_for(self, task: Task) -> Keeper | None:
+        if not task.proxy:
+            return None
+        from gridkit.node.proxy.keeper import Keeper
+        from gridkit.node.proxy.renewal import Request
+
+        request = Request(**task.proxy)
+        path = f"{self.space.path}/proxy-{request.servers[0].replace(':', '-')}"
+        return self._proxies.setdefault(path, Keeper(path, request))
+
+    def _hand_back(self) -> None:
+        self._report.returned += [task["index"] for task in self._waiting]
+        self._waiting.clear()
+
+    def _publish(self) -> None:
+        if self._report.outcomes or self._report.returned:
+            self.folder.publish(self._reports, self._report)
+            self._reports += 1
+            self._report = Report(outcomes=[], returned=[])
+            if self.manifest.bells:
+                ring(self.manifest.bells)

@@ -1,0 +1,148 @@
+"""Running one attempt's programs, and ending them at a limit or on an order."""
+
+from __future__ import annotations
+
+import signal
+
+from gridkit.base.unix.processes import describe_exit
+from gridkit.bundle import records
+from gridkit.bundle.records import Task
+from gridkit.node.runner.children import TICK, first_line
+from gridkit.node.runner.helpers import Helpers, has_failed
+from gridkit.node.runner.shell import startable
+from gridkit.node.sandbox.streams import Streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gridkit.node.runner.state import RunnerState
+
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+
+
+class AttemptEnded(Exception):
+    """An attempt has ended with a verdict other than done."""
+
+    def __init__(
+        self, verdict: str, cause: str, detail: str = "", *, exhausted: bool = False
+    ) -> None:
+        self.verdict, self.cause, self.detail, self.exhausted = verdict, cause, detail, exhausted
+
+
+class Supervisor:
+    def __init__(self, runner: RunnerState, task: Task, folder: str, streams: Streams) -> None:
+        self.limits = runner.limits_for(task)
+        self.proxy = runner.proxy_for(task)
+        self.fault = records.SHALLOW  # the verdict if the machine fails now
+        self.warning = "", ""  # the cause and detail to report if the attempt succeeds
+        self.unfinished: set[int] = set()  # the inodes that helpers were writing when ended
+        self.saw_changed_input = False
+        self._runner = runner
+        self._index = task.index
+        self._folder = folder
+        self._streams = streams
+        self._interruption: AttemptEnded | None = None
+        self._is_marked = False
+
+    def run(self, role: str, command: Sequence[str], environment: dict[str, str]) -> int:
+        """Run a program and its helpers to their end. Returns the program's exit status."""
+        runner, children = self._runner, self._runner.children
+        command = startable(command, environment)
+        try:
+            children.start(command, environment, self._streams.descriptors)
+        except OSError as error:
+            cause = f"cannot start the {role}: {error.strerror}"
+            raise AttemptEnded(self.fault, cause, _why_not_started(command[0])) from None
+        while True:
+            children.pause(runner.disks.pause)
+            any_left = children.reap()
+            if children.status is not None:
+                break
+            if self._look_after():
+                children.terminate()
+                break
+        if any_left and not self._interruption:
+            self._await_helpers()
+        failed = next(filter(has_failed, children.helper_statuses), 0)
+        if any_left:
+            children.kill_all()
+        runner.disks.look()
+        status = children.status or 0
+        if status in _TERMINATED and not self._interruption:
+            runner.await_stop_signal()
+        if not self._interruption and children.told_to_stop:
+            self._must_end()  # a shutdown signals the program as well as the runner
+        if self._interruption:
+            raise self._interruption
+        if children.has_survivors:
+            raise AttemptEnded(records.FAILED, "a process that it started could not be ended")
+        if failed and not status:
+            raise AttemptEnded(records.FAILED, f"a helper that it started: {describe_exit(failed)}")
+        return status
+
+    def _await_helpers(self) -> None:
+        children, helpers = self._runner.children, Helpers(self._folder, self._streams)
+        while helpers.have_time() and not self._look_after():
+            children.pause(self._runner.disks.pause)
+            if not children.reap():
+                return
+        if self._interruption and self._interruption.exhausted:
+            self._interruption = None  # the program itself kept to its limit
+        self.unfinished |= helpers.unfinished()
+        self.warning = "processes that it left running were ended", ", ".join(helpers.names())
+
+    def _must_end(self) -> bool:
+        runner = self._runner
+        runner.tick()
+        runner.disks.look()
+        self.check_large_inputs()
+        if runner.cancelled:
+            self._interruption = AttemptEnded(records.CANCELLED, "cancelled")
+        elif runner.children.told_to_stop:
+            self._interruption = AttemptEnded(records.LOST, records.TOLD_TO_STOP)
+        elif self.saw_changed_input:
+            self._interruption = AttemptEnded(records.LOST, "a large input was changed")
+        elif overrun := self.limits.overrun():
+            # One that started late in its batch job will have more time at the next try.
+            had_all = overrun[0] == records.DEEP or (runner.IS_BATCH_JOB and runner.started == 1)
+            self._interruption = AttemptEnded(*overrun, exhausted=had_all)
+        return self._interruption is not None
+
+    def _look_after(self) -> bool:
+        """Renew features and the proxy, and check limits. Returns whether the program must end."""
+        if self._must_end():
+            return True
+        if self.limits.is_warning_due():
+            self._runner.children.warn()
+        try:
+            self._runner.show_features(self.limits)
+            if self._runner.IS_BATCH_JOB and self.limits.elapsed() >= TICK:
+                self.mark_current()
+                self._streams.copy_to_captures()
+        except OSError:
+            pass  # The next tick tries again.
+        if self.proxy:
+            self.proxy.refresh()
+        return False
+
+    def mark_current(self) -> None:
+        if not self._is_marked:
+            self._runner.folder.mark_current(self._index)
+            self._is_marked = True
+
+    def unmark_current(self) -> None:
+        if self._is_marked:
+            self._runner.folder.mark_current(None)
+
+    def check_large_inputs(self) -> None:
+        self.saw_changed_input |= self._runner.space.has_lost_an_input()
+
+
+def _why_not_started(program: str) -> str:
+    line = first_line(program)
+    if line.startswith(b"#!") and line.endswith(b"\r\n"):
+        return f"{program} has Windows line ends; save it with Unix ones"
+    if line.startswith(b"#!"):
+        return f"{program}, which begins {line.decode(errors='replace').strip()}"
+    return program
