@@ -25,7 +25,7 @@ from gridkit.bundle.folder import BundleFolder, read_report
 from gridkit.bundle.records import Manifest
 
 # A runner that gives helpers little time, or has been told of a kill for want of memory.
-IMPATIENT = "from gridkit.node import helpers as h; h.HELPER_SECONDS = h.WRITING_SECONDS = 0"
+IMPATIENT = "from gridkit.node.runner import helpers as h; h.HELPER_SECONDS = h.WRITING_SECONDS = 0"
 MEMORY_KILL = (
     "import itertools, gridkit.node.usage as u; u.memory_kills = itertools.count().__next__"
 )
