@@ -10,7 +10,7 @@ from gridkit.broker.table.rowsets import to_rows
 from gridkit.classad import ClassAd, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.fqan import vo_of
-from gridkit.classad.tree import Record, Reference, Select
+from gridkit.classad.tree import NestedAd, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,4 +79,4 @@ def _is_other(expr: Expr) -> bool:
 def _outside_nested_ads(expr: Expr) -> list[Expr]:
     """Its nodes, unless it holds an ad, in which a name may mean something else."""
     nodes = list(walk(expr))
-    return [] if any(type(node) is Record for node in nodes) else nodes
+    return [] if any(type(node) is NestedAd for node in nodes) else nodes

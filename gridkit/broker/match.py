@@ -10,7 +10,7 @@ from gridkit.broker.access import Access
 from gridkit.broker.clause import Clause
 from gridkit.broker.engine.search import Search
 from gridkit.broker.placeholders import unknown_state_rows
-from gridkit.broker.request import Request, of_ce
+from gridkit.broker.request import MatchRequest, of_ce
 from gridkit.broker.table.rowsets import count
 from gridkit.classad import unparse
 from gridkit.classad.tree import Binary, Literal
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from random import Random
 
     from gridkit.broker.data.catalogue import Catalogue
-    from gridkit.broker.data.locality import Nearness
+    from gridkit.broker.data.locality import Locality
     from gridkit.broker.data.storage import Storage
     from gridkit.broker.engine.terms import Term
     from gridkit.broker.explain.explanation import Explanation
@@ -59,7 +59,7 @@ class Matcher:
         self, job: ClassAd, vo: str | None = None, among: Collection[str] | None = None
     ) -> list[tuple[str, float]]:
         """Every matching CE with its rank, best first. Equals keep the order of the resources."""
-        request = Request(job, vo)
+        request = MatchRequest(job, vo)
         rows = self._matching(request, among)
         term = self.search.plan(request.rank)
         found = []
@@ -72,7 +72,7 @@ class Matcher:
         self, job: ClassAd, rng: Random, vo: str | None = None, among: Collection[str] | None = None
     ) -> tuple[str, float] | None:
         """The CE that the job goes to, with its rank. `among` limits the choice to these ids."""
-        request = Request(job, vo)
+        request = MatchRequest(job, vo)
         rows = self._matching(request, among)
         search = self.search
         term = search.plan(request.rank)
@@ -88,7 +88,7 @@ class Matcher:
 
     def clauses(self, job: ClassAd, vo: str | None = None) -> list[Clause]:
         """All that a CE must meet, the automatic requirements first. Each is judged alone."""
-        request = Request(job, vo)
+        request = MatchRequest(job, vo)
         shown = self.rows_seen_by(request)
         room = "has room for a job (GlueCEPolicyMaxTotalJobs)"
         clauses = [
@@ -101,32 +101,32 @@ class Matcher:
         for note, expr in notes + [("", expr) for expr in request.clauses]:
             rows = self.search.passing([expr], shown)
             clauses.append(Clause(unparse(expr) + note, rows, expr, own=True))
-        if nearness := self.nearness(request):
-            clauses.append(nearness.clause(shown))
+        if locality := self.locality(request):
+            clauses.append(locality.clause(shown))
         return clauses
 
     def explain(self, job: ClassAd, vo: str | None = None) -> Explanation:
         from gridkit.broker.explain.explanation import Explanation
 
-        request, clauses = Request(job, vo), self.clauses(job, vo)
-        shown, nearness = self.rows_seen_by(request), self.nearness(request)
-        return Explanation(self.resources, self.search, request, shown, clauses, nearness)
+        request, clauses = MatchRequest(job, vo), self.clauses(job, vo)
+        shown, locality = self.rows_seen_by(request), self.locality(request)
+        return Explanation(self.resources, self.search, request, shown, clauses, locality)
 
     def why_not(self, job: ClassAd, vo: str | None = None) -> str:
         """One line on why the job matches no CE. It is empty if the job does match."""
         return self.explain(job, vo).summary() if self.resources.size else "there is no CE"
 
-    def rows_seen_by(self, request: Request) -> int:
+    def rows_seen_by(self, request: MatchRequest) -> int:
         """One row for each CE: its view for the job, or else its own."""
         return self._access.rows(request.vo, request.fqan)[0]
 
-    def nearness(self, request: Request) -> Nearness | None:
+    def locality(self, request: MatchRequest) -> Locality | None:
         """How close the CEs are to a job's InputData, if it has any."""
         if not (request.data and request.data.names):
             return None
-        from gridkit.broker.data.locality import Nearness
+        from gridkit.broker.data.locality import Locality
 
-        return Nearness(request.data, self._catalogue and self._catalogue(), self.storage)
+        return Locality(request.data, self._catalogue and self._catalogue(), self.storage)
 
     @cached_property
     def storage(self) -> Storage:
@@ -134,7 +134,7 @@ class Matcher:
 
         return Storage(self.resources)
 
-    def _access_clause(self, request: Request) -> Clause:
+    def _access_clause(self, request: MatchRequest) -> Clause:
         vo = request.vo
         shown, admitted = self._access.rows(vo, request.fqan)
         who = vo if request.fqan == f"/{vo}" else request.fqan
@@ -150,7 +150,7 @@ class Matcher:
             hints.append(f"did you mean {meant}?")
         return Clause(f"admits {who}", admitted, reads=reads, hints=hints)
 
-    def _matching(self, request: Request, among: Collection[str] | None) -> int:
+    def _matching(self, request: MatchRequest, among: Collection[str] | None) -> int:
         identity = (request.vo, request.fqan)
         rows = self._open_to.get(identity)
         if rows is None:
@@ -165,8 +165,8 @@ class Matcher:
             clauses = [expr for _, expr in request.implied] + clauses
         self.search.start_job(request.job)
         rows = self.search.passing(clauses, rows)
-        if request.data and (nearness := self.nearness(request)):
-            return nearness.nearest(self.search.rankable(request.rank, rows & nearness.at_least(1)))
+        if request.data and (locality := self.locality(request)):
+            return locality.nearest(self.search.rankable(request.rank, rows & locality.at_least(1)))
         return rows
 
     def _tiers(self, rows: int, rank: Term) -> Iterator[int]:

@@ -38,7 +38,7 @@ _RARE = frozenset(
 )
 
 
-class Request:
+class MatchRequest:
     """`vo` and `fqan` are empty for a job without a VO. `fuzziness` is None without FuzzyRank."""
 
     fuzziness: float | None = None

@@ -7,7 +7,7 @@ from functools import partial
 
 from gridkit.base.errors import BadInput
 from gridkit.classad.lexer import LEAVES
-from gridkit.classad.tree import Call, Expr, List, Literal, Record, Reference
+from gridkit.classad.tree import Call, Expr, List, Literal, NestedAd, Reference
 from gridkit.classad.values import UNDEFINED, AbsTime, RelTime, fold_case
 
 TYPE_CHECKING = False
@@ -150,7 +150,7 @@ def to_expression(value: Value) -> Expr:
     if type(value) is RelTime:
         return Call("relTime", [to_expression(value.seconds)])
     if isinstance(value, Mapping):
-        return Record((value if type(value) is ClassAd else ClassAd(value)).entries.values())
+        return NestedAd((value if type(value) is ClassAd else ClassAd(value)).entries.values())
     return Literal(value)
 
 

@@ -21,7 +21,7 @@ from gridkit.classad.tree import (
     List,
     Literal,
     Logical,
-    Record,
+    NestedAd,
     Reference,
     Select,
     Subscript,
@@ -75,7 +75,7 @@ class Evaluation:
         self.context: ClassAd | None = None
         self._depth = 0
         self._active: set[tuple[int, str]] = set()
-        self._nested: dict[tuple[int, int], tuple[Record, ClassAd]] = {}
+        self._nested: dict[tuple[int, int], tuple[NestedAd, ClassAd]] = {}
 
     def run(self, expr: Expr, scope: ClassAd) -> Value:
         """The outermost call of `value`."""
@@ -216,7 +216,7 @@ class Evaluation:
         self.budget.spend(len(strings) // 8 + sum(map(len, strings)) // CHARACTERS_PER_STEP)
         return list(strings)
 
-    def _record(self, expr: Record, scope: ClassAd) -> Value:
+    def _record(self, expr: NestedAd, scope: ClassAd) -> Value:
         # One ad for each place, or a cycle through it would go unnoticed. The record is kept so
         # that its id stays its own.
         place = (id(expr), id(scope))
@@ -237,5 +237,5 @@ _RULES: dict[type, Callable[[Evaluation, Any, ClassAd], Value]] = {
     Conditional: Evaluation._conditional,
     Call: Evaluation._call,
     List: Evaluation._list,
-    Record: Evaluation._record,
+    NestedAd: Evaluation._record,
 }

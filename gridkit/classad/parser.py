@@ -16,7 +16,7 @@ from gridkit.classad.tree import (
     List,
     Literal,
     Logical,
-    Record,
+    NestedAd,
     Reference,
     Select,
     Subscript,
@@ -176,7 +176,7 @@ def _composite(tokens: list[str], at: int, calls: int) -> tuple[Expr, int]:
         return List(items), at
     if token == "[":
         entries, at = read_attributes(tokens, at + 1, "]", calls)
-        return Record(entries.values()), at
+        return NestedAd(entries.values()), at
     if token == ".":
         return _selection(tokens, at + 1, Reference("root")), at + 2
     raise Unexpected(at, "a value")

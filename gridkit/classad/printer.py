@@ -14,7 +14,7 @@ from gridkit.classad.tree import (
     List,
     Literal,
     Logical,
-    Record,
+    NestedAd,
     Reference,
     Select,
     Subscript,
@@ -85,7 +85,7 @@ class Printer:
     def literal(self, expr: Literal) -> str:
         return expr.spelling or self.quote(expr.value, '"')
 
-    def pairs(self, expr: Record) -> Sequence[tuple[str, Expr]]:
+    def pairs(self, expr: NestedAd) -> Sequence[tuple[str, Expr]]:
         return expr.pairs
 
     def quote(self, text: str, mark: str) -> str:
@@ -112,7 +112,7 @@ class Printer:
             return f"{self._name(expr.name)}({self.comma.join(map(self.text, expr.args))})"
         if type(expr) is List:
             return self.comma.join(map(self.text, expr.items)).join(self.list_brackets)
-        if type(expr) is Record:
+        if type(expr) is NestedAd:
             pairs = [f"{self._name(name)} = {self.text(item)}" for name, item in self.pairs(expr)]
             return "; ".join(pairs).join(self.ad_brackets)
         if type(expr) is Subscript:

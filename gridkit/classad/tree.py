@@ -234,20 +234,20 @@ class List(Expr):
         return List(children)
 
 
-class Record(Expr):
+class NestedAd(Expr):
     """`[name = expression; ...]` inside an expression. It evaluates to a ClassAd."""
 
     __slots__ = ()
     pairs: tuple[tuple[str, Expr], ...] = _field(1)
 
-    def __new__(cls, pairs: Iterable[tuple[str, Expr]]) -> Record:
+    def __new__(cls, pairs: Iterable[tuple[str, Expr]]) -> NestedAd:
         return _new(cls, (cls, tuple(pairs)))
 
     def children(self) -> Sequence[Expr]:
         return [expr for _, expr in self.pairs]
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
-        return Record(zip([name for name, _ in self.pairs], children))
+        return NestedAd(zip([name for name, _ in self.pairs], children))
 
 
 def walk(expr: Expr) -> Iterator[Expr]:

@@ -128,11 +128,11 @@ class Submitter:
         from gridkit.classad import MAX_AD_SIZE
         from gridkit.client.upload import Upload
         from gridkit.jobs.job import new_job
-        from gridkit.jobs.reading.input_files import Sandbox
+        from gridkit.jobs.reading.input_files import InputFiles
 
         if self._chosen.get("owner"):
             raise BadInput("a remote broker takes the owner from your key")
-        sandbox = Sandbox(["", os.path.dirname(self._path)], self._files)
+        sandbox = InputFiles(["", os.path.dirname(self._path)], self._files)
         text = read_text(self._path, MAX_AD_SIZE)
         job = new_job(**self._chosen, passed_on=os.environ)
         is_whole = True

@@ -75,14 +75,14 @@ class Configuration:
             return
         from gridkit.base.text import read_text
         from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
-        from gridkit.classad.tree import Literal, Record
+        from gridkit.classad.tree import Literal, NestedAd
         from gridkit.jobs.attributes import Attributes
 
         whole = parse_ad(read_text(path, MAX_AD_SIZE), path)
         layers = [Attributes(whole)]
         for layer in layers:
             for name in _NESTED:
-                if type(nested := layer.ad.get(name)) is Record:
+                if type(nested := layer.ad.get(name)) is NestedAd:
                     layers.append(
                         Attributes(
                             ClassAd(nested.pairs), lambda _, cause: BadInput(f"{path}: {cause}")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from gridkit.jobs.attributes import Attributes
-    from gridkit.jobs.reading.input_files import Sandbox
+    from gridkit.jobs.reading.input_files import InputFiles
 
 
 class _AnyName(Collection[str]):
@@ -35,14 +35,14 @@ class _AnyName(Collection[str]):
 
 
 class Upload:
-    """The job passes the door here too, which finds its files and saves sending a bad one."""
+    """The job is read here too, which finds its files and saves sending a bad one."""
 
     def __init__(
         self,
         job: Job,
         text: str,
         filename: str,
-        sandbox: Sandbox,
+        sandbox: InputFiles,
         amend: Callable[[Attributes], None],
     ) -> None:
         amended: list[ClassAd] = []
@@ -55,12 +55,12 @@ class Upload:
         def installed(name: str) -> Installed:
             return Installed(name=name, apps=_AnyName(), scripts=_AnyName())
 
-        door = JobReader(job, sandbox, installed, amend_and_keep)
-        self.warnings = door.admit(text, filename).warnings
+        reader = JobReader(job, sandbox, installed, amend_and_keep)
+        self.warnings = reader.admit(text, filename).warnings
         self.job = job
         self._sandbox = sandbox
         ad = amended[0]
-        spell_out(ad, door.spelled_out)
+        spell_out(ad, reader.spelled_out)
         if job.nodes:
             _write_nodes_in_place(ad, job)
         else:
@@ -100,7 +100,7 @@ class Upload:
 
 
 def _write_nodes_in_place(ad: ClassAd, job: Job) -> None:
-    """As the door has resolved them, so that they need no file and inherit nothing."""
+    """As JobReader has resolved them, so that they need no file and inherit nothing."""
     for name in ("InputSandbox", "InputSandboxBaseURI", "Requirements", "Rank"):
         ad.pop(name, None)
     ad["Nodes"] = [

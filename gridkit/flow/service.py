@@ -20,7 +20,7 @@ from gridkit.base.errors import (
 )
 from gridkit.flow.reports import status
 from gridkit.flow.site import Site, UnknownJob, local_user
-from gridkit.jobs.job import is_job_id, is_settled
+from gridkit.jobs.job import has_stopped, is_job_id
 from gridkit.state.tables import history, jobs, registry
 
 TYPE_CHECKING = False
@@ -197,7 +197,7 @@ class Service:
         pause = 0.01
         while True:
             yield list(records.values())
-            going = [job_id for job_id, record in records.items() if not is_settled(record)]
+            going = [job_id for job_id, record in records.items() if not has_stopped(record)]
             if not going or (deadline is not None and time.monotonic() > deadline):
                 return
             time.sleep(pause + len(going) * 1e-3)

@@ -9,7 +9,7 @@ from gridkit.base.copying import copy_tree, same_contents
 from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER, BadInput
 from gridkit.base.files import list_folder, remove_tree, sync_all
 from gridkit.bundle.records import STREAMS
-from gridkit.jobs.job import is_settled
+from gridkit.jobs.job import has_stopped
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def shortfall(status: Mapping[str, Any], *, as_stream: bool) -> tuple[str, int]:
         return "", EXIT_OK
     done = f"{status['counts']['done']:,} of its {status['total']:,} workunits are done"
     message = f"{status['id']} is {status['state']}: {done}"
-    if not (status["ended"] and is_settled(status)):
+    if not (status["ended"] and has_stopped(status)):
         return message, EXIT_TRY_LATER
     return message, EXIT_NO if as_stream else EXIT_OK
 

@@ -99,7 +99,7 @@ def is_job_id(text: str) -> bool:
     return len(text) == 22 and text[8] == "-" and not (text[:8] + text[9:]).strip(_ID_LETTERS)
 
 
-def is_settled(status: Mapping[str, Any]) -> bool:
+def has_stopped(status: Mapping[str, Any]) -> bool:
     """Whether, by its status record, a job has ended or cannot go on."""
     return "error" in status or (
         status["state"] not in ("queued", "running") and not status["counts"]["running"]

@@ -8,7 +8,7 @@ from gridkit.classad import Budget, evaluate, parse_ad, parse_ads, parse_express
 from gridkit.classad.functions import FUNCTION_NAMES, find_function
 from gridkit.classad.jsontext import to_json
 from gridkit.classad.operators import BINARY, UNARY
-from gridkit.classad.regex.backtracking import Program
+from gridkit.classad.regex.backtracking import Backtracker
 from gridkit.classad.regex.syntax import Syntax
 
 AD = parse_ad('n = 3; s = "a,B 1"; sub = [x = n; y = sub]; loop = loop + 1')
@@ -90,7 +90,7 @@ def test_the_counting_matcher_agrees_with_re():
     for _ in range(400):
         pattern = random_pattern(rng, 2)
         syntax = Syntax(pattern, "")
-        program = Program(syntax, syntax.tree, Budget())
+        program = Backtracker(syntax, syntax.tree, Budget())
         for _ in range(5):
             subject = "".join(rng.choices("aab-", k=6))
             match, marks = re.match(pattern, subject), program.match(subject, 0, 0, Budget())

@@ -13,7 +13,7 @@ from gridkit.flow.intake.submit import check, new_local_job
 from gridkit.flow.site import Site
 from gridkit.jobs.job import Job, new_job
 from gridkit.jobs.plan import Plan
-from gridkit.jobs.reading.input_files import Sandbox
+from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.node.runner.environment import BadVariable, apply_environment, bundle_variables
 from gridkit.node.runner.shell import startable
 
@@ -22,7 +22,7 @@ AWKWARD = "it's $HOME `x` _PARAM_ \\ ~ }"
 
 
 def admitted(text, job=None):
-    return check(Site(), job or new_local_job(), text, "job.jdl", Sandbox([""], [])).job
+    return check(Site(), job or new_local_job(), text, "job.jdl", InputFiles([""], [])).job
 
 
 def environment(job, index=0, line="", **variables):

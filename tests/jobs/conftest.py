@@ -7,7 +7,7 @@ from gridkit.jobs.plan import Plan
 
 
 @pytest.fixture
-def door(tmp_path, monkeypatch):
+def read_job(tmp_path, monkeypatch):
     """Checks a job, given as text or bytes, and returns its submission."""
     monkeypatch.chdir(tmp_path)
     site = Site()
@@ -24,12 +24,12 @@ def door(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def tasks(door):
+def tasks(read_job):
     """The task of each workunit of a job, after a trip through the spool."""
 
     def of(text, *files):
-        submission = door(text, *files)
-        job_id, site = submission.job.id, door.site
+        submission = read_job(text, *files)
+        job_id, site = submission.job.id, read_job.site
         submit.accept(site, submission)
         site.unpack(job_id)
         plan, folder = Plan(site.record(job_id)), site.layout.job(job_id)

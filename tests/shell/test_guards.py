@@ -32,7 +32,7 @@ def test_a_node_gets_only_what_another_has_put_out(site):
     job = send_job(DAG % inputs, **{"node:q": "sent\n"})
     drain()
     assert stdout_of(job) == "x\nx\nsent\n"
-    # What a computed entry might turn into after the door.
+    # What a computed entry might turn into after submission.
     plan = site.plan(job)
     plan.ad(1, "")["InputSandbox"] = "node:a_1/../../x"
     with pytest.raises(BadInput, match="one output file"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.broker.request import Request, of_ce
+from gridkit.broker.request import MatchRequest, of_ce
 from gridkit.broker.table.rowview import RowView
 from gridkit.classad import ClassAd, evaluate, unparse
 from gridkit.classad.tree import Select
@@ -17,7 +17,7 @@ _CLOSE_SES = Select(of_ce("storage"), "CloseSEs")
 
 def broker_info(matcher: Matcher, job: ClassAd, ce: str) -> str:
     """The text of gridkit-brokerinfo(5). It is empty for a job that names its own CE."""
-    request = Request(job, None)
+    request = MatchRequest(job, None)
     if request.submit_to:
         return ""
     info: dict[str, Value] = {
@@ -27,11 +27,11 @@ def broker_info(matcher: Matcher, job: ClassAd, ce: str) -> str:
         "DataAccessProtocol": request.data.protocols if request.data else [],
         "VirtualOrganisation": request.vo,
     }
-    if nearness := matcher.nearness(request):
+    if locality := matcher.locality(request):
         info["InputFNs"] = [
-            {"name": name, "SFNs": urls} for name, urls in nearness.replicas.items()
+            {"name": name, "SFNs": urls} for name, urls in locality.replicas.items()
         ]
-        for se in nearness.holders:
+        for se in locality.holders:
             offered = matcher.storage.protocols(se).values()
             protocols = [_only(ad, "name", "port") for ad in offered]
             info["StorageElements"].append({"name": se, "protocols": protocols})
@@ -39,7 +39,7 @@ def broker_info(matcher: Matcher, job: ClassAd, ce: str) -> str:
     return f"[\n{''.join(lines)}]\n"
 
 
-def _close_ses(matcher: Matcher, request: Request, ce: str) -> list[dict[str, Value]]:
+def _close_ses(matcher: Matcher, request: MatchRequest, ce: str) -> list[dict[str, Value]]:
     resources = matcher.resources
     if "storage" not in resources.names:
         return []

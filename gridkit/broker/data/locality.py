@@ -20,7 +20,7 @@ _MOST_HINTS = 5
 _MOST_NAMES_COMPARED = 2000
 
 
-class Nearness:
+class Locality:
     """`replicas` has the URLs of each input, and `holders` the SEs that they are on."""
 
     def __init__(self, data: InputData, catalogue: Catalogue | None, storage: Storage) -> None:

@@ -7,19 +7,19 @@ from gridkit.broker.table.resources import Resources
 from gridkit.broker.table.rowsets import to_digits
 from gridkit.classad import UNDEFINED, ClassAd, LimitExceeded, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
-from gridkit.classad.tree import Call, Record, Reference, Select
+from gridkit.classad.tree import Call, NestedAd, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gridkit.broker.engine.terms import Work
+    from gridkit.broker.engine.terms import WorkLimits
     from gridkit.broker.table.column import Verdict
     from gridkit.classad import Expr
     from gridkit.classad.parser import Entries
 
     # The rows of a table where a test is true and where it is false, if the engine can tell.
-    JudgeRows = Callable[[Resources, Expr, Work], tuple[int, int] | None]
+    JudgeRows = Callable[[Resources, Expr, WorkLimits], tuple[int, int] | None]
 
 _VO = "virtualorganisation"
 _MOST_TABLES = 32
@@ -70,14 +70,14 @@ class _Table:
         self._members = _as_resources([ad.entries for ad in members])
         self._verdicts: dict[tuple[Expr, bool], Verdict] = {}
 
-    def verdict(self, test: Expr, *, every: bool, work: Work) -> Verdict:
+    def verdict(self, test: Expr, *, every: bool, work: WorkLimits) -> Verdict:
         if (test, every) not in self._verdicts:
             if len(self._verdicts) >= _MOST_VERDICTS:
                 self._verdicts.clear()
             self._verdicts[test, every] = self._judge(test, every, work)
         return self._verdicts[test, every]
 
-    def _judge(self, test: Expr, every: bool, work: Work) -> Verdict:
+    def _judge(self, test: Expr, every: bool, work: WorkLimits) -> Verdict:
         members = self._members
         for node in walk(test):
             if type(node) is Select:
@@ -108,7 +108,7 @@ class Gangs:
         self._resources = resources
         self._tables: dict[tuple[Expr, Expr | None], _Table | None] = {}
 
-    def verdict(self, call: Call, job: ClassAd, work: Work) -> Verdict | None:
+    def verdict(self, call: Call, job: ClassAd, work: WorkLimits) -> Verdict | None:
         """None unless the list needs only the job's VO, and the test only the job's constants."""
         path, test = call.args
         try:
@@ -148,7 +148,7 @@ def _closed(test: Expr, job: ClassAd) -> Expr:
             return _constant(job, test.key)
     if type(test) is Reference:
         return _constant(job, test.key)
-    if type(test) is Select or type(test) is Record:
+    if type(test) is Select or type(test) is NestedAd:
         raise _NeedsMore
     return test.with_children([_closed(child, job) for child in test.children()])
 

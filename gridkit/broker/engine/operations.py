@@ -6,7 +6,7 @@ from itertools import compress, repeat
 from operator import not_
 
 from gridkit.broker.engine.arithmetic import find_kernel
-from gridkit.broker.engine.terms import Batch, Constant, Known, Published, Term, as_number
+from gridkit.broker.engine.terms import Constant, Known, Published, RowBatch, Term, as_number
 from gridkit.broker.table.rowsets import from_rows
 from gridkit.classad import ERROR, UNDEFINED
 from gridkit.classad.operators import BINARY, UNARY, truth
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
     from gridkit.broker.engine.arithmetic import Kernel
-    from gridkit.broker.engine.terms import Work
+    from gridkit.broker.engine.terms import WorkLimits
     from gridkit.broker.table.column import Verdict
     from gridkit.classad.functions import Function
     from gridkit.classad.values import Value
@@ -32,17 +32,17 @@ class Application(Term):
         super().__init__(operands)
         self._function = function
 
-    def _compute(self, batch: Batch) -> Sequence[Value]:
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
         source = self.source
         if source is None or len(source.values) > 2 * len(batch.rows):
             return self._apply(batch)
         # One row stands for all that have the same value in the source.
         codes = batch.pick(source.codes)
         sample = dict(zip(codes, batch.rows))
-        results = self._apply(Batch(list(sample.values()), batch.regular, batch.work))
+        results = self._apply(RowBatch(list(sample.values()), batch.regular, batch.work))
         return list(map(dict(zip(sample, results)).__getitem__, codes))
 
-    def _apply(self, batch: Batch) -> list[Value]:
+    def _apply(self, batch: RowBatch) -> list[Value]:
         return list(map(self._function, *[operand.values(batch) for operand in self.operands]))
 
 
@@ -54,7 +54,7 @@ class Builtin(Application):
         if not function.pure:
             self.volatile = True
 
-    def _apply(self, batch: Batch) -> list[Value]:
+    def _apply(self, batch: RowBatch) -> list[Value]:
         columns = [operand.values(batch) for operand in self.operands]
         arguments = zip(*columns) if columns else [()] * len(batch.rows)
         return batch.work.limited(self._function, arguments)
@@ -65,7 +65,7 @@ class Operation(Application):
 
     _kernel: Kernel | None = None
 
-    def __init__(self, op: str, operands: Sequence[Term], work: Work) -> None:
+    def __init__(self, op: str, operands: Sequence[Term], work: WorkLimits) -> None:
         if operands[0].logical or operands[-1].logical:
             operands = [as_number(operand, work) for operand in operands]
         super().__init__((UNARY if len(operands) == 1 else BINARY)[op], operands)
@@ -75,7 +75,7 @@ class Operation(Application):
                 # Otherwise one CE that publishes a zero would slow down the whole batch.
                 self.irregular |= operands[1].verdict(work.everything, work)[1]
 
-    def _compute(self, batch: Batch) -> Sequence[Value]:
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
         if self._kernel and batch.regular:
             return self._kernel(*[operand.values(batch) for operand in self.operands])
         return super()._compute(batch)
@@ -86,15 +86,15 @@ class Comparison(Operation):
 
     logical = True
 
-    def __init__(self, op: str, operands: Sequence[Term], work: Work) -> None:
+    def __init__(self, op: str, operands: Sequence[Term], work: WorkLimits) -> None:
         if type(operands[0]) is Constant:
             op, operands = _MIRRORED[op], operands[::-1]
         super().__init__(op, operands, work)
         self._op = op
 
-    def _look_up(self, work: Work) -> Verdict | None:
+    def _look_up(self, work: WorkLimits) -> Verdict | None:
         left, right = self.operands
-        if type(right) is Constant and (column := left.settled(work)):
+        if type(right) is Constant and (column := left.tabulated(work)):
             return column.compare(self._op, right.value) or super()._look_up(work)
         return super()._look_up(work)
 
@@ -104,7 +104,7 @@ class Membership(Builtin):
 
     logical = True
 
-    def _look_up(self, work: Work) -> Verdict | None:
+    def _look_up(self, work: WorkLimits) -> Verdict | None:
         for constant, published in (self.operands, self.operands[::-1]):
             if type(constant) is Constant and type(published) is Published:
                 if type(constant.value) is str:
@@ -121,7 +121,7 @@ class Regexp(Builtin):
 
     logical = True
 
-    def _apply(self, batch: Batch) -> list[Value]:
+    def _apply(self, batch: RowBatch) -> list[Value]:
         from gridkit.classad.regex import compile_pattern
 
         pattern, subject, *options = self.operands
@@ -143,17 +143,17 @@ class _Logic(Term):
 
     logical = True
 
-    def _look_up(self, work: Work) -> Verdict | None:
+    def _look_up(self, work: WorkLimits) -> Verdict | None:
         if all(operand.lookup(work) for operand in self.operands):
             return self._decide(work.everything, work)
         return None
 
-    def _compute(self, batch: Batch) -> Sequence[Value]:
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
         return batch.spread(self._decide(from_rows(batch.rows, batch.work.size), batch.work))
 
 
 class Negation(_Logic):
-    def _decide(self, rows: int, work: Work) -> Verdict:
+    def _decide(self, rows: int, work: WorkLimits) -> Verdict:
         true, false, undefined = self.operands[0].verdict(rows, work)
         return false, true, undefined
 
@@ -165,7 +165,7 @@ class Connective(_Logic):
         super().__init__(operands)
         self._any = op == "||"
 
-    def _decide(self, rows: int, work: Work) -> Verdict:
+    def _decide(self, rows: int, work: WorkLimits) -> Verdict:
         decided = undefined = 0
         for operand in self.operands:
             passive, decisive, unknown = operand.verdict(rows, work)
@@ -181,7 +181,7 @@ class Connective(_Logic):
 class Choice(Term):
     """`test ? then : otherwise`. Each branch sees only its own rows."""
 
-    def __init__(self, operands: Sequence[Term], work: Work) -> None:
+    def __init__(self, operands: Sequence[Term], work: WorkLimits) -> None:
         test, then, otherwise = [as_number(operand, work) for operand in operands]
         super().__init__((test, then, otherwise))
         if test.kind and then.kind is otherwise.kind:
@@ -192,7 +192,7 @@ class Choice(Term):
             self.hard = test.hard | then.hard & true | otherwise.hard & false
             self.irregular = test.irregular | then.irregular & true | otherwise.irregular & false
 
-    def _compute(self, batch: Batch) -> Sequence[Value]:
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
         test, then, otherwise = self.operands
         tests = test.values(batch)
         if batch.regular and test.kind is bool:
@@ -208,13 +208,13 @@ class Choice(Term):
         }
         return list(map(next, map(branches.__getitem__, tests)))
 
-    def _decide(self, rows: int, work: Work) -> Verdict:
+    def _decide(self, rows: int, work: WorkLimits) -> Verdict:
         test, then, otherwise = self.operands
         true, false, undefined = test.verdict(rows, work)
         first, second = then.verdict(true, work), otherwise.verdict(false, work)
         return first[0] | second[0], first[1] | second[1], first[2] | second[2] | undefined
 
 
-def _branch(term: Term, batch: Batch, taken: Sequence[Value]) -> Iterator[Value]:
+def _branch(term: Term, batch: RowBatch, taken: Sequence[Value]) -> Iterator[Value]:
     rows = list(compress(batch.rows, taken))
-    return iter(term.values(Batch(rows, batch.regular, batch.work)) if rows else ())
+    return iter(term.values(RowBatch(rows, batch.regular, batch.work)) if rows else ())

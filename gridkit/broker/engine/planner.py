@@ -19,12 +19,12 @@ from gridkit.broker.engine.operations import (
 from gridkit.broker.engine.terms import (
     ALL_ROWS,
     CACHE_BYTES,
-    Batch,
     Constant,
     Known,
     Opaque,
     Published,
-    Work,
+    RowBatch,
+    WorkLimits,
 )
 from gridkit.broker.table.attribute import field
 from gridkit.broker.table.column import OUTCOMES
@@ -40,7 +40,7 @@ from gridkit.classad.tree import (
     List,
     Literal,
     Logical,
-    Record,
+    NestedAd,
     Reference,
     Select,
     Subscript,
@@ -73,7 +73,7 @@ _NOW = Call("time", ())
 class _Nested(Opaque):
     """An ad written inside an expression."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: NestedAd) -> None:
         super().__init__()
         self.record = record
 
@@ -82,7 +82,7 @@ class Planner:
     """Plans the expressions of one job at a time. `in_ce` says in which ad an expression stands."""
 
     def __init__(self, resources: Resources) -> None:
-        self.work = Work(resources.size)
+        self.work = WorkLimits(resources.size)
         self._resources = resources
         self._bytes_per_term = _BYTES_PER_TERM + resources.size // 4
         self._job = ClassAd()
@@ -99,10 +99,10 @@ class Planner:
 
     def _evict(self) -> None:
         """Keep only terms that have settled or are on their way, and only if they leave room."""
-        settled = [term for term in self._made.values() if term.column]
-        settling = [term for term in self._made.values() if term.visits > 0 and not term.kind]
+        tabulated = [term for term in self._made.values() if term.column]
+        visited = [term for term in self._made.values() if term.visits > 0 and not term.kind]
         caches: list[dict[Any, Term]] = [self._made, *self._for_any_job]
-        for worth_keeping in (settled + settling, settled, []):
+        for worth_keeping in (tabulated + visited, tabulated, []):
             kept = _with_operands(worth_keeping)
             entries = [term for cache in caches for term in cache.values() if term in kept]
             size = sum(map(_entry_bytes, entries))
@@ -162,7 +162,7 @@ class Planner:
         if term.volatile or term.steps > MAX_STEPS:
             return term
         try:
-            value = term.values(Batch([0], False, self.work))[0]
+            value = term.values(RowBatch([0], False, self.work))[0]
         except LimitExceeded:
             # It may stand in a branch that is never taken.
             return _OPAQUE
@@ -173,7 +173,7 @@ class Planner:
     def _literal(self, expr: Literal, in_ce: bool) -> Term:
         return Constant(expr.value)
 
-    def _record(self, expr: Record, in_ce: bool) -> Term:
+    def _record(self, expr: NestedAd, in_ce: bool) -> Term:
         self._job_reads += 1  # not worth keeping, and its size is unknown
         return _Nested(expr)
 
@@ -319,7 +319,7 @@ class Planner:
             return self._named[name]
         self._named[name] = _OPAQUE
         for code, formula in islice(attribute.formulas.items(), _MOST_FORMULAS):
-            case = _OPAQUE if type(formula) is Record else self._plan(formula, True)
+            case = _OPAQUE if type(formula) is NestedAd else self._plan(formula, True)
             if case.hard != ALL_ROWS:
                 term = self._in_rows(attribute.between(code, code + 1), case, term)
         self._named[name] = term
@@ -369,11 +369,11 @@ _RULES: dict[type, Callable[[Planner, Any, bool], Term]] = {
     Conditional: Planner._conditional,
     Call: Planner._call,
     List: Planner._list,
-    Record: Planner._record,
+    NestedAd: Planner._record,
 }
 
 
-def _judge_rows(table: Resources, test: Expr, work: Work) -> tuple[int, int] | None:
+def _judge_rows(table: Resources, test: Expr, work: WorkLimits) -> tuple[int, int] | None:
     """The rows where a test is true and where it is false. None if it needs the plain evaluator."""
     planner = Planner(table)
     planner.work.budget = work.budget

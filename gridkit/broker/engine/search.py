@@ -78,7 +78,7 @@ class Search:
     def best(self, rank: Expr, term: Term, rows: int) -> tuple[float, list[int]] | None:
         """The highest rank in `rows`, and the rows that have it, in order."""
         if not rows & term.hard:
-            column = term.settled(self._work)
+            column = term.tabulated(self._work)
             if column and column.all_numbers_in_order:
                 rows &= column.number_rows
                 if not rows:

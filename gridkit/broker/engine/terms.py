@@ -35,11 +35,11 @@ _BATCH_OVERHEAD = 150
 _ROWS_PER_STEP = 4
 # A batch holds all its results at once, so a long string costs more than its making.
 _KEPT_CHARACTERS_PER_STEP = 2
-_BYTES_PER_SETTLED_ROW = 24
-_BYTES_PER_SETTLED_VALUE = 80
+_BYTES_PER_COLUMN_ROW = 24
+_BYTES_PER_COLUMN_VALUE = 80
 
 
-class Work:
+class WorkLimits:
     """What the terms over one table share: the steps left to this job, and room for caches."""
 
     def __init__(self, size: int) -> None:
@@ -77,10 +77,10 @@ class Work:
         return values
 
 
-class Batch:
+class RowBatch:
     """Some rows, at least one. If they are `regular`, every term's `kind` holds in them."""
 
-    def __init__(self, rows: list[int], regular: bool, work: Work) -> None:
+    def __init__(self, rows: list[int], regular: bool, work: WorkLimits) -> None:
         self.rows = rows
         self.regular = regular
         self.work = work
@@ -151,26 +151,26 @@ class Term:
         sources = {operand.source for operand in self.operands if type(operand) is not Constant}
         return sources.pop() if len(sources) == 1 and not self.volatile else None
 
-    def _compute(self, batch: Batch) -> Sequence[Value]:
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
         raise NotImplementedError
 
-    def values(self, batch: Batch) -> Sequence[Value]:
+    def values(self, batch: RowBatch) -> Sequence[Value]:
         work = batch.work
         work.budget.spend(2 + len(batch.rows) // _ROWS_PER_STEP)
         if self.kind is None:
             if self.logical and (known := self.lookup(work)):
                 return batch.spread(known)
-            if column := self.settled(work):
+            if column := self.tabulated(work):
                 return batch.pick(column.per_row)
         self.visits += _BATCH_OVERHEAD + len(batch.rows)
         return self._compute(batch)
 
-    def scan(self, rows: int, work: Work) -> Iterable[tuple[Batch, Sequence[Value]]]:
+    def scan(self, rows: int, work: WorkLimits) -> Iterable[tuple[RowBatch, Sequence[Value]]]:
         """The values in a set of rows, in one or two batches."""
         irregular = rows & self.irregular
         for part, regular in ((rows ^ irregular, True), (irregular, False)):
             if part:
-                batch = Batch(to_rows(part), regular, work)
+                batch = RowBatch(to_rows(part), regular, work)
                 try:
                     values = self.values(batch)
                 except ArithmeticError:
@@ -178,15 +178,15 @@ class Term:
                     values = self.values(batch)
                 yield batch, values
 
-    def settled(self, work: Work) -> Column | None:
+    def tabulated(self, work: WorkLimits) -> Column | None:
         """This term as a column, once visiting its rows has cost as much as making one."""
         if self.column is None and self.visits:
             passes = 6 if self.kind else 1
             if self.visits > passes * (work.size + 2 * _BATCH_OVERHEAD) and not self.volatile:
-                self._settle(work)
+                self._tabulate(work)
         return self.column
 
-    def _settle(self, work: Work) -> None:
+    def _tabulate(self, work: WorkLimits) -> None:
         self.visits = -(2**62)  # one try is enough
         values = [UNDEFINED] * work.size
         budget, work.budget = work.budget, work.spare
@@ -201,17 +201,17 @@ class Term:
         if list not in map(type, values) and work.room > 0:
             self.hold(Column.of_values(values), work)
 
-    def hold(self, column: Column, work: Work) -> None:
+    def hold(self, column: Column, work: WorkLimits) -> None:
         """Keep a column that was made for this term alone."""
         self.column = column
         self.column_bytes = (
-            _BYTES_PER_SETTLED_ROW * work.size
-            + _BYTES_PER_SETTLED_VALUE * len(column.values)
+            _BYTES_PER_COLUMN_ROW * work.size
+            + _BYTES_PER_COLUMN_VALUE * len(column.values)
             + 2 * sum(map(len, column.values[column.ends[0] : column.ends[1]]))
         )
         work.room -= self.column_bytes
 
-    def lookup(self, work: Work) -> Verdict | None:
+    def lookup(self, work: WorkLimits) -> Verdict | None:
         """The verdict for all rows, if it can be had without visiting them."""
         known = self.known
         if known is None:
@@ -221,11 +221,11 @@ class Term:
                 self.known = known
         return known
 
-    def _look_up(self, work: Work) -> Verdict | None:
-        column = self.settled(work)
+    def _look_up(self, work: WorkLimits) -> Verdict | None:
+        column = self.tabulated(work)
         return column.verdict() if column else None
 
-    def verdict(self, rows: int, work: Work) -> Verdict:
+    def verdict(self, rows: int, work: WorkLimits) -> Verdict:
         """How this term comes out as a condition in a set of rows."""
         if not rows:
             return 0, 0, 0
@@ -234,7 +234,7 @@ class Term:
             return self._decide(rows, work)
         return known[0] & rows, known[1] & rows, known[2] & rows
 
-    def _decide(self, rows: int, work: Work) -> Verdict:
+    def _decide(self, rows: int, work: WorkLimits) -> Verdict:
         true: list[int] = []
         undefined: list[int] = []
         errors: list[int] = []
@@ -269,10 +269,10 @@ class Constant(Term):
         elif type(value) is str:
             self.steps += len(value) // CHARACTERS_PER_STEP
 
-    def values(self, batch: Batch) -> Sequence[Value]:
+    def values(self, batch: RowBatch) -> Sequence[Value]:
         return [self.value] * len(batch.rows)
 
-    def _look_up(self, work: Work) -> Verdict:
+    def _look_up(self, work: WorkLimits) -> Verdict:
         value, rows = truth(self.value), work.everything
         return rows * (value is True), rows * (value is False), rows * (value is UNDEFINED)
 
@@ -282,7 +282,7 @@ class Published(Term):
 
     column: Attribute
 
-    def __init__(self, column: Attribute, work: Work) -> None:
+    def __init__(self, column: Attribute, work: WorkLimits) -> None:
         self.column = self.source = column
         self.hard = column.formula_rows
         self.placeholders = placeholder_rows(column)
@@ -296,7 +296,7 @@ class Published(Term):
                 regular &= column.where([type(value) is kind for value in column.values])
             self.irregular = work.everything ^ regular
 
-    def values(self, batch: Batch) -> Sequence[Value]:
+    def values(self, batch: RowBatch) -> Sequence[Value]:
         return batch.pick(self.column.per_row)
 
 
@@ -307,16 +307,16 @@ class Known(Term):
     logical = True
     known: Verdict
 
-    def __init__(self, verdict: Verdict, work: Work, origin: Sequence[Term] = ()) -> None:
+    def __init__(self, verdict: Verdict, work: WorkLimits, origin: Sequence[Term] = ()) -> None:
         super().__init__(origin)
         self.known = verdict
         self.irregular = work.everything ^ verdict[0] ^ verdict[1]
 
-    def _compute(self, batch: Batch) -> Sequence[Value]:
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
         return batch.spread(self.known)
 
 
-def as_number(term: Term, work: Work) -> Term:
+def as_number(term: Term, work: WorkLimits) -> Term:
     """The same term, in a form that has a `kind` if an index can give it one."""
     if term.logical and not term.kind and (known := term.lookup(work)):
         return Known(known, work, [term])

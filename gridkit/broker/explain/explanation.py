@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.broker.clause import Clause, shortened
-from gridkit.broker.explain.suggestions import Relaxer
-from gridkit.broker.explain.typos import Proofreader
-from gridkit.broker.request import DEFAULT_RANK, Request, of_ce
+from gridkit.broker.explain.suggestions import Suggester
+from gridkit.broker.explain.typos import TypoFinder
+from gridkit.broker.request import DEFAULT_RANK, MatchRequest, of_ce
 from gridkit.broker.table.resources import ID
 from gridkit.broker.table.rowsets import count
 from gridkit.classad import UNDEFINED, unparse, walk
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-    from gridkit.broker.data.locality import Nearness
+    from gridkit.broker.data.locality import Locality
     from gridkit.broker.engine.search import Search
     from gridkit.broker.explain.suggestions import Suggestion
     from gridkit.broker.table.resources import Resources
     from gridkit.classad import Expr
 
-    Record = dict[str, Any]
+    Fields = dict[str, Any]
 
 _MOST_EDITS = 10
 _MOST_ALTERNATIVES = 5
@@ -38,30 +38,30 @@ class Explanation:
         self,
         resources: Resources,
         search: Search,
-        request: Request,
+        request: MatchRequest,
         shown: int,
         clauses: list[Clause],
-        nearness: Nearness | None,
+        locality: Locality | None,
     ) -> None:
         self._resources = resources
         self._search = search
         self._request = request
         self._shown = shown  # one row for each CE
         self._clauses = clauses
-        self._nearness = nearness
+        self._locality = locality
         which = "the default Rank" if request.rank is DEFAULT_RANK else "the Rank"
         self._rank_name = f"{which} {shortened(unparse(request.rank))}"
         rankable = self._search.rankable(request.rank, self._shown)
         self._rank = Clause(f"has a number for {self._rank_name}", rankable, request.rank, own=True)
         self._clauses.append(self._rank)
         self._where = "among the CEs that meet the rest"
-        proofreader = Proofreader(request.job, self._resources)
+        typos = TypoFinder(request.job, self._resources)
         self._corrected: dict[Clause, Expr] = {}
         for clause in self._clauses:
             if clause.own and clause.expr:
-                self._corrected[clause], clause.hints = proofreader.read(clause.expr)
+                self._corrected[clause], clause.hints = typos.read(clause.expr)
 
-    def of_all(self) -> Record:
+    def of_all(self) -> Fields:
         left, tallies = self._shown, []
         for clause in self._steps():
             before, left = left, left & clause.rows
@@ -77,7 +77,7 @@ class Explanation:
             "changes": [] if left else self._changes(),
         }
 
-    def of_ce(self, ce: str) -> Record:
+    def of_ce(self, ce: str) -> Fields:
         row = self._resources.rows_of([ce]) & self._shown
         if not row:
             hint = did_you_mean(ce, self._resources.attribute(ID).values)
@@ -134,11 +134,11 @@ class Explanation:
 
     def _steps(self) -> list[Clause]:
         """The clauses, and then the cut that depends on which CEs they leave."""
-        nearness = self._nearness
+        locality = self._locality
         left = self._meeting(self._clauses)
-        if not (nearness and left):
+        if not (locality and left):
             return self._clauses
-        return [*self._clauses, nearness.best_clause(self._shown, left)]
+        return [*self._clauses, locality.best_clause(self._shown, left)]
 
     def _meeting(self, clauses: list[Clause]) -> int:
         rows = self._shown
@@ -155,9 +155,9 @@ class Explanation:
             failing = [rows & clause.rows | fewer for rows, fewer in zip(failing, [0, *failing])]
         return next(filter(None, failing), 0)
 
-    def _changes(self) -> list[Record]:
+    def _changes(self) -> list[Fields]:
         """Ways to a match, of which each edits as few clauses as any can."""
-        changes: list[Record] = []
+        changes: list[Fields] = []
         left = self._nearest()
         for clause in self._clauses:
             while len(changes) < _MOST_ALTERNATIVES and (rows := left & ~clause.rows):
@@ -168,7 +168,7 @@ class Explanation:
                 left ^= rows
         return changes
 
-    def _change(self, failed: list[Clause], rows: int) -> Record:
+    def _change(self, failed: list[Clause], rows: int) -> Fields:
         """Edits after which some of `rows`, which fail just these clauses, match."""
         self._search.start_job(self._request.job)
         edits = []
@@ -180,8 +180,8 @@ class Explanation:
                 rows &= matches
             because, text = fact and shortened(fact), instead and printable(unparse(instead))
             edits.append({"clause": clause.label, "because": because or None, "instead": text})
-        if nearness := self._nearness:
-            matches = nearness.nearest(matches)
+        if locality := self._locality:
+            matches = locality.nearest(matches)
         return {"edits": edits, "matches": count(matches)}
 
     def _remedy(self, clause: Clause, rows: int) -> Suggestion:
@@ -198,7 +198,7 @@ class Explanation:
         if clause is self._rank:
             yield "", Binary("?:", corrected, Literal(0))
             yield "", Literal(0)
-        yield from Relaxer(self._search, rows, self._where, self._shown).suggestions(corrected)
+        yield from Suggester(self._search, rows, self._where, self._shown).suggestions(corrected)
 
     def _passing(self, clause: Clause, expr: Expr, rows: int) -> int:
         if clause is self._rank:

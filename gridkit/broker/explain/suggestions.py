@@ -25,7 +25,7 @@ _MOST_ALTERNATIVES = 8
 _LONGEST_WORD = 200
 
 
-class Relaxer:
+class Suggester:
     """`rows` fail the clause, and `where` says which they are. `everywhere` has every CE's row."""
 
     def __init__(self, search: Search, rows: int, where: str, everywhere: int) -> None:

@@ -7,7 +7,7 @@ from gridkit.classad import unparse
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.functions import FUNCTION_NAMES, find_function
 from gridkit.classad.lexer import is_plain_name
-from gridkit.classad.tree import Binary, Call, List, Literal, Record, Reference, Select
+from gridkit.classad.tree import Binary, Call, List, Literal, NestedAd, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _MOST_MISTAKES = 20  # each costs a comparison with every known name
 _LONGEST_NAME = 200
 
 
-class Proofreader:
+class TypoFinder:
     def __init__(self, job: ClassAd, resources: Resources) -> None:
         self._job = job
         self._ce_names = resources.names
@@ -40,7 +40,7 @@ class Proofreader:
         return corrected, list(dict.fromkeys(self._hints))
 
     def _corrected(self, node: Expr, *, may_be_text: bool = False) -> Expr:
-        if not self._left or type(node) is Record:
+        if not self._left or type(node) is NestedAd:
             return node
         if type(node) is Reference:
             return self._bare_name(node, may_be_text)

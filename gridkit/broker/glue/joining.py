@@ -6,7 +6,7 @@ import re
 
 from gridkit.broker.table.resources import ID, VIEWS
 from gridkit.classad import to_expression
-from gridkit.classad.tree import List, Literal, Record
+from gridkit.classad.tree import List, Literal, NestedAd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,5 +73,5 @@ def finish(ce: Entries, ce_id: str, views: list[Entries]) -> Entries:
         ce["lrmstype"] = "LRMSType", Literal(parts["lrms"])
         ce["queuename"] = "QueueName", Literal(parts["queue"])
     if views:
-        ce[VIEWS] = "GlueVOViews", List([Record(view.values()) for view in views])
+        ce[VIEWS] = "GlueVOViews", List([NestedAd(view.values()) for view in views])
     return ce

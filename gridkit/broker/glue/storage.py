@@ -20,7 +20,7 @@ from __future__ import annotations
 
 from gridkit.broker.glue.joining import attributes
 from gridkit.classad import ClassAd, parse_expression
-from gridkit.classad.tree import List, Literal, Record
+from gridkit.classad.tree import List, Literal, NestedAd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class StorageElement:
     def __init__(self, se_id: str, own: Entries, protocols: Iterable[tuple[str, object]]) -> None:
         """Each protocol is its name and its port, if that is known."""
         offered = [
-            Record(attributes(name=name, port=port if type(port) is int else None).values())
+            NestedAd(attributes(name=name, port=port if type(port) is int else None).values())
             for name, port in dict.fromkeys(protocols)
         ]
         self.own = {**own, **attributes(GlueSEUniqueID=se_id, protocols=List(offered))}
@@ -75,16 +75,16 @@ class CloseStorage(dict["Bindings", "Entries"]):
 
         def seen_by(vo: str) -> List:
             return List(
-                Record(({**se.own, **se.areas.get(vo, {}), **bound} if se else bound).values())
+                NestedAd(({**se.own, **se.areas.get(vo, {}), **bound} if se else bound).values())
                 for se, bound in zip(ses, close)
             )
 
         vos = sorted({vo for se in ses if se for vo in se.areas})
-        by_vo = Record((vo, seen_by(vo)) for vo in vos)
+        by_vo = NestedAd((vo, seen_by(vo)) for vo in vos)
         storage = attributes(CloseSEs=_FOR_THE_JOB, ByVO=by_vo, WithoutArea=seen_by(""))
         self[bindings] = attributes(
             GlueCESEBindGroupSEUniqueID=List(Literal(se_id) for se_id, _ in bindings),
-            CloseStorageElements=List(Record(bound.values()) for bound in close),
-            storage=Record(storage.values()),
+            CloseStorageElements=List(NestedAd(bound.values()) for bound in close),
+            storage=NestedAd(storage.values()),
         )
         return self[bindings]

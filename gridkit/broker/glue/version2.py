@@ -35,7 +35,7 @@ from gridkit.broker.glue.joining import (
 from gridkit.broker.glue.storage import CloseStorage, StorageElement
 from gridkit.broker.table.resources import RULES, rules_of
 from gridkit.classad import ClassAd
-from gridkit.classad.tree import List, Record
+from gridkit.classad.tree import List, NestedAd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,15 +88,15 @@ class _Setting:
         ]
         self._machines: list[tuple[str, Expr]] = [
             ("ExecutionEnvironment", _record(environment)),
-            ("ApplicationEnvironment", Record([("AppName", tags)])),
+            ("ApplicationEnvironment", NestedAd([("AppName", tags)])),
             ("Benchmark", List(map(_record, benchmarks))),
         ]
 
     def describe(self, share: Entry, policies: list[Entry]) -> Entries:
         rules = aliases.access_rules(policies)
-        computing = Record([*self._computing, ("Share", _record(share, _policy(policies)))])
+        computing = NestedAd([*self._computing, ("Share", _record(share, _policy(policies)))])
         ad = self._aliases | aliases.of_share(share, self._endpoint)
-        ad["glue2"] = "GLUE2", Record([("Computing", computing), *self._machines])
+        ad["glue2"] = "GLUE2", NestedAd([("Computing", computing), *self._machines])
         if rules or self._rules:
             common = aliases.rules_in_common(self._rules, rules)
             ad[RULES] = "GlueCEAccessControlBaseRule", List.of_strings(common)
@@ -214,9 +214,9 @@ def _policy(policies: list[Entry]) -> tuple[str, Expr]:
     return "Policy", List.of_strings(r for each in policies for r in each.words("glue2policyrule"))
 
 
-def _record(entry: Entry, *more: tuple[str, Expr]) -> Record:
+def _record(entry: Entry, *more: tuple[str, Expr]) -> NestedAd:
     pairs = [_unprefixed(pair) for key, pair in entry.attributes.items() if key != CLASSES]
-    return Record((*pairs, *more))
+    return NestedAd((*pairs, *more))
 
 
 @lru_cache(maxsize=1 << 14)

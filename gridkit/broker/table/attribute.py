@@ -8,7 +8,7 @@ from gridkit.broker.table.column import Column, encode
 from gridkit.classad import Budget, LimitExceeded, evaluate, parse_expression, to_expression, walk
 from gridkit.classad.functions import find_function
 from gridkit.classad.printer import unparse
-from gridkit.classad.tree import Call, List, Literal, Record, Reference
+from gridkit.classad.tree import Call, List, Literal, NestedAd, Reference
 from gridkit.classad.values import UNDEFINED, Special, fold_case
 
 TYPE_CHECKING = False
@@ -23,24 +23,24 @@ if TYPE_CHECKING:
 
 # Anything dearer is left to be worked out under the limits of a job that needs it.
 _STEPS_TO_PRECOMPUTE = 1000
-_UNKNOWN = Record(())
+_UNKNOWN = NestedAd(())
 
 
 def is_self_contained(expr: Expr) -> bool:
     """Whether the value is the same in every ad and at all times."""
     for node in walk(expr):
-        if type(node) is Reference or type(node) is Record:
+        if type(node) is Reference or type(node) is NestedAd:
             return False
         if type(node) is Call and (function := find_function(node.key)) and not function.pure:
             return False
     return True
 
 
-def field(record: Record, key: str) -> Expr | None:
+def field(record: NestedAd, key: str) -> Expr | None:
     """What a nested ad gives a name, unless it takes the ads around it to tell."""
     for name, expr in reversed(record.pairs):
         if fold_case(name) == key:
-            return expr if type(expr) is Record or is_self_contained(expr) else None
+            return expr if type(expr) is NestedAd or is_self_contained(expr) else None
     return None
 
 
@@ -136,7 +136,7 @@ class Attribute(Column):
     def select(self, key: str) -> Attribute:
         """The attribute `key` of the ads nested here. Where that is not simple, it is a formula."""
         inner = [
-            cell and ((type(cell) is Record and field(cell, key)) or _UNKNOWN)
+            cell and ((type(cell) is NestedAd and field(cell, key)) or _UNKNOWN)
             for cell in self.cells
         ]
         return self.of_cells(key, [inner[code] for code in self.codes])

@@ -7,7 +7,7 @@ from gridkit.broker.table.column import encode
 from gridkit.broker.table.resources import ID, RULES, VIEWS, Resources, rules_of
 from gridkit.broker.table.rowsets import from_rows, to_rows
 from gridkit.classad import ClassAd
-from gridkit.classad.tree import List, Record
+from gridkit.classad.tree import List, NestedAd
 
 
 def describe(resources: Resources, row: int) -> ClassAd:
@@ -18,7 +18,7 @@ def describe(resources: Resources, row: int) -> ClassAd:
     for view_row in range(own_rows_before.bit_length(), row):
         view = resources.ad(view_row).entries
         changed = (key for key in view if key == RULES or view[key] != ad.entries.get(key))
-        views.append(Record(map(view.__getitem__, changed)))
+        views.append(NestedAd(map(view.__getitem__, changed)))
     if views:
         ad.entries[VIEWS] = "GlueVOViews", List(views)
     return ad

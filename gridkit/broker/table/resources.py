@@ -8,7 +8,7 @@ from gridkit.broker.table.attribute import Attribute
 from gridkit.broker.table.close_storage import complete_storage
 from gridkit.broker.table.rowsets import from_rows, to_rows
 from gridkit.classad import ClassAd
-from gridkit.classad.tree import List, Literal, Record
+from gridkit.classad.tree import List, Literal, NestedAd
 from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
@@ -152,7 +152,7 @@ def _check_ids(ads: list[ClassAd]) -> None:
 def _views(ad: ClassAd) -> list[ClassAd]:
     """The views that have access rules, those for a VOMS group or role first."""
     listed = ad.entries[VIEWS][1]
-    records = [item for item in listed.children() if type(item) is Record]
+    records = [item for item in listed.children() if type(item) is NestedAd]
     if type(listed) is not List or len(records) != len(listed.items):
         raise ad.error_at(VIEWS, "GlueVOViews must be a list of ads")
     entries = ({fold_case(pair[0]): pair for pair in record.pairs} for record in records)

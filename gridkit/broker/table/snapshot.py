@@ -22,7 +22,7 @@ from gridkit.broker.table.attribute import Attribute
 from gridkit.broker.table.parsing import parse_resources
 from gridkit.broker.table.resources import Resources
 from gridkit.classad import ClassAd
-from gridkit.classad.tree import Record
+from gridkit.classad.tree import NestedAd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ MAX_RESOURCES_SIZE = 1 << 30
 MOST_SNAPSHOTS = 8
 
 # Raise the format whenever the same text would give other columns, or they are stored otherwise.
-_STAMP = f"gridkit {__version__} snapshot 4, {sys.byteorder}, Python {sys.version}\n".encode()
+_STAMP = f"gridkit {__version__} snapshot 5, {sys.byteorder}, Python {sys.version}\n".encode()
 _SUFFIX = ".snapshot"
 _CHUNK = 1 << 16
 _STORAGE = "SEs"  # in capitals, which no column's key has
@@ -90,7 +90,7 @@ def _try_to_save(resources: Resources, text: str, location: str) -> None:
 def _stored(attribute: Attribute) -> Any:
     """Nested ads are large and share most of their parts, which pickle writes and reads once."""
     cells = attribute.formulas.values()
-    if any(type(node) is Record for cell in cells for node in (cell, *cell.children()[:1])):
+    if any(type(node) is NestedAd for cell in cells for node in (cell, *cell.children()[:1])):
         fields = attribute.values, attribute.codes.tobytes(), attribute.ends, attribute.written
         return _pickled((attribute.name, *fields))
     return attribute.store()

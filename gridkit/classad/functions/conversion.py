@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gridkit.classad.limits import Budget
-    from gridkit.classad.tree import Expr, Record
+    from gridkit.classad.tree import Expr, NestedAd
     from gridkit.classad.values import Value
 
 _TYPE_TESTS = {
@@ -113,7 +113,7 @@ class CondorPrinter(Printer):
             return f"{value:.15E}"
         return Literal(value).spelling
 
-    def pairs(self, expr: Record) -> Sequence[tuple[str, Expr]]:
+    def pairs(self, expr: NestedAd) -> Sequence[tuple[str, Expr]]:
         return sorted(expr.pairs, key=lambda pair: (len(pair[0]), fold_case(pair[0])))
 
 

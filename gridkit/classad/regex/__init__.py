@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gridkit.classad.limits import Budget
-    from gridkit.classad.regex.backtracking import Marks, Program
+    from gridkit.classad.regex.backtracking import Backtracker, Marks
     from gridkit.classad.regex.syntax import Node
 
 _RE_MOVES_PER_STEP = 256
@@ -89,7 +89,7 @@ class Pattern:
         self._tree = syntax.tree if places else _without_padding(syntax.tree)
         self._anchored = self._tree[0] == "sequence" and self._tree[1][:1] == [("anchor", START)]
         self._steps_by_length: dict[int, int] = {}
-        self._program: Program | None = None
+        self._program: Backtracker | None = None
 
     def search(self, subject: str, start: int, budget: Budget) -> Marks | None:
         length = len(subject) - start
@@ -139,9 +139,9 @@ class Pattern:
 
     def _counted(self, subject: str, start: int, least_end: int, budget: Budget) -> Marks | None:
         if self._program is None:
-            from gridkit.classad.regex.backtracking import Program
+            from gridkit.classad.regex.backtracking import Backtracker
 
-            self._program = Program(self._syntax, self._tree, budget)
+            self._program = Backtracker(self._syntax, self._tree, budget)
             _cache.make_room(len(self._program) // 8)
         marks = self._program.match(subject, start, least_end, budget)
         return marks and marks[: 2 * self._syntax.groups + 2]

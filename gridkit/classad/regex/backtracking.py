@@ -20,7 +20,7 @@ _STEPS_PER_INSTRUCTION = 4
 _STEPS_PER_SCANNER = 100
 
 
-class Program:
+class Backtracker:
     """A pattern as a list of instructions, each a tuple whose first item names it."""
 
     def __init__(self, syntax: Syntax, tree: Node, budget: Budget) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gridkit.base.errors import did_you_mean, printable
-from gridkit.broker.request import Request
+from gridkit.broker.request import MatchRequest
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.plan import Plan
 from gridkit.state.tables import registry
@@ -31,7 +31,7 @@ def vet(site: Site, submission: Submission, described: list[Attributes]) -> None
     ces = [ce.name for ce in registry.every(site.store, registry.CE)]
     warnings: list[str] = []
     for attributes in described:
-        request = Request(attributes.ad, None)
+        request = MatchRequest(attributes.ad, None)
         if request.submit_to and request.submit_to not in ces:
             hint = did_you_mean(request.submit_to, ces) or "; gk-admin ce list names those it has"
             cause = f"the site has no CE {printable(request.submit_to[:200])}{hint}"

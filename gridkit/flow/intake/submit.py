@@ -12,7 +12,7 @@ from gridkit.flow.intake.caps import check_room
 from gridkit.flow.intake.checks import vet
 from gridkit.flow.site import Site, local_user
 from gridkit.jobs.job import Job, new_job
-from gridkit.jobs.reading.input_files import Sandbox
+from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.jobs.reading.reader import Installed, JobReader, Submission
 from gridkit.state import archive
 from gridkit.state.tables import registry
@@ -45,7 +45,7 @@ def check_local(
     amend: Callable[[Attributes], None] | None = None,
 ) -> Submission:
     """Read a job from this machine's files. Nothing is stored."""
-    sandbox = Sandbox(["", os.path.dirname(path)], files)
+    sandbox = InputFiles(["", os.path.dirname(path)], files)
     return check(site, job, read_text(path, MAX_AD_SIZE), display_name(path), sandbox, amend)
 
 
@@ -54,7 +54,7 @@ def check(
     job: Job,
     text: str,
     filename: str,
-    sandbox: Sandbox,
+    sandbox: InputFiles,
     amend: Callable[[Attributes], None] | None = None,
 ) -> Submission:
     store = site.store

@@ -5,10 +5,10 @@ from __future__ import annotations
 from gridkit.base.errors import BadInput
 from gridkit.base.text import read_text
 from gridkit.flow.intake.submit import check
-from gridkit.flow.intake.vo_claims import settle_vo
+from gridkit.flow.intake.vo_claims import assign_vo
 from gridkit.jobs.confinement import Confined
 from gridkit.jobs.job import JOB_FILE, MAX_REMOTE_JOB_FILE, new_job
-from gridkit.jobs.reading.input_files import UploadedSandbox
+from gridkit.jobs.reading.input_files import UploadedFiles
 from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
@@ -29,9 +29,9 @@ def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object
 
     def checked(*, own_executables: bool) -> Submission:
         job = new_job(owner=nick, remote=True, own_executables=own_executables, **chosen)
-        sandbox = UploadedSandbox(folder)
+        sandbox = UploadedFiles(folder)
         submission = check(
-            site, job, text, JOB_FILE, sandbox, lambda each: settle_vo(each, scientist)
+            site, job, text, JOB_FILE, sandbox, lambda each: assign_vo(each, scientist)
         )
         # The dispatcher keeps the record in memory, and each node has a copy of what it inherits.
         if sum(len(node["ad"]) for node in job.nodes) > MAX_NODES_TEXT:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gridkit.state.tables.registry import Scientist
 
 
-def settle_vo(attributes: Attributes, scientist: Scientist) -> None:
+def assign_vo(attributes: Attributes, scientist: Scientist) -> None:
     """Each claim is checked and then written out, so that no expression can change it later."""
     granted = scientist.vos.split()
     vos = {vo_of(each).lower() for each in granted}

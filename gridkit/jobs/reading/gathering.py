@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
     from gridkit.classad import ClassAd
     from gridkit.jobs.plan import Plan
-    from gridkit.jobs.reading.input_files import Sandbox
+    from gridkit.jobs.reading.input_files import InputFiles
     from gridkit.jobs.template import Template
 
 _URI = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
-def make_entries_local(attributes: Attributes, sandbox: Sandbox) -> None:
+def make_entries_local(attributes: Attributes, sandbox: InputFiles) -> None:
     """Rewrite InputSandbox so that it means the same anywhere: no $VAR, ~ or file:// is left."""
     try:
         entries = attributes.texts("InputSandbox")
@@ -66,11 +66,11 @@ def _without_uri(entry: str, base: str) -> str:
     return entry
 
 
-class Staging:
+class InputGatherer:
     """Adds the files of the workunits that one ad describes to the sandbox."""
 
     def __init__(
-        self, attributes: Attributes, plan: Plan, sandbox: Sandbox, apps: Collection[str]
+        self, attributes: Attributes, plan: Plan, sandbox: InputFiles, apps: Collection[str]
     ) -> None:
         self._attributes = attributes
         self._plan = plan

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAX_FILES = 1_000_000
 
 
-class Sandbox:
+class InputFiles:
     """`sources` maps each stored path to the file that it comes from."""
 
     def __init__(self, folders: Sequence[str], sent: Sequence[str] = ()) -> None:
@@ -198,7 +198,7 @@ class Sandbox:
         return [(each, os.path.join(folder, each)) for each in inputs.find(folder, path, pattern)]
 
 
-class UploadedSandbox(Sandbox):
+class UploadedFiles(InputFiles):
     """Finds files in an unpacked upload, which holds no links, and nowhere else."""
 
     def __init__(self, root: str) -> None:

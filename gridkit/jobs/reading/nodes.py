@@ -9,7 +9,7 @@ from gridkit.base.errors import BadInput, did_you_mean
 from gridkit.base.text import read_text
 from gridkit.bundle.records import STREAMS
 from gridkit.classad import MAX_AD_SIZE, ClassAd, Expr, parse_ad, rewrite, to_expression, unparse
-from gridkit.classad.tree import List, Literal, Record, Reference, Select
+from gridkit.classad.tree import List, Literal, NestedAd, Reference, Select
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.inputs import FROM_NODE, node_output
 from gridkit.jobs.placeholders import text_of
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from gridkit.jobs.reading.input_files import Sandbox
+    from gridkit.jobs.reading.input_files import InputFiles
 
 MAX_NODES = 100_000
 MAX_DEPENDENCIES = 1_000_000
@@ -55,7 +55,7 @@ class Node:
         self.attributes = Attributes(ad, locate)
 
 
-def read_nodes(whole: Attributes, sandbox: Sandbox) -> list[Node]:
+def read_nodes(whole: Attributes, sandbox: InputFiles) -> list[Node]:
     listed = list(_listed(whole))
     if not 1 <= len(listed) <= MAX_NODES:
         raise whole.error("Nodes", f"Nodes must hold from 1 to {MAX_NODES:,} nodes")
@@ -77,14 +77,14 @@ def _listed(whole: Attributes) -> Iterator[tuple[str, Expr]]:
     nodes = whole.ad.get("Nodes")
     if type(nodes) is List:
         yield from (("", item) for item in nodes.items)
-    elif type(nodes) is Record:
+    elif type(nodes) is NestedAd:
         yield from (pair for pair in nodes.pairs if pair[0].lower() != "dependencies")
     else:
         raise whole.error("Nodes", "Nodes must be a list of ads, or an ad with one for each node")
 
 
-def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: Sandbox) -> Node:
-    if type(record) is not Record:
+def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: InputFiles) -> Node:
+    if type(record) is not NestedAd:
         raise whole.error("Nodes", f"node {name or at} must be an ad in brackets")
     given = Node(name or str(at), ClassAd(record.pairs), None, whole).attributes
     ad, folder = given.ad, None
@@ -96,7 +96,7 @@ def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: Sandbox)
         if path is None:
             raise given.error("File", f"there is no file {given.text('File')}")
         ad, folder = parse_ad(read_text(path, MAX_AD_SIZE), path), os.path.dirname(path)
-    elif type(description) is Record:
+    elif type(description) is NestedAd:
         ad = ClassAd(description.pairs)
     for attribute, expr in list(given.ad.items()):
         if attribute.lower() not in ("file", "description"):
@@ -113,7 +113,7 @@ def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: Sandbox)
 
 def _add_dependencies(whole: Attributes, nodes: list[Node], places: dict[str, int]) -> None:
     listing = whole.ad["Nodes"]
-    inner = ClassAd(listing.pairs if type(listing) is Record else ())
+    inner = ClassAd(listing.pairs if type(listing) is NestedAd else ())
     edges = 0
     for where, ad in (("Dependencies", whole.ad), ("Nodes", inner)):
         pairs = ad.get("Dependencies", List(()))

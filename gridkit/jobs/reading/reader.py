@@ -13,10 +13,10 @@ from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, ROWS, Job
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.reading import unsupported
-from gridkit.jobs.reading.gathering import Staging, make_entries_local, spell_out
-from gridkit.jobs.reading.input_files import MAX_FILES, Sandbox
+from gridkit.jobs.reading.gathering import InputGatherer, make_entries_local, spell_out
+from gridkit.jobs.reading.input_files import MAX_FILES, InputFiles
 from gridkit.jobs.reading.jobfile import is_job_file, read_job
-from gridkit.jobs.reading.sources import settle_source
+from gridkit.jobs.reading.sources import choose_source
 from gridkit.jobs.template import passed_on_names
 
 TYPE_CHECKING = False
@@ -42,7 +42,7 @@ class Installed(Record):
 class Submission(Record):
     job: Job
     text: str  # the job file as it was sent
-    sandbox: Sandbox
+    sandbox: InputFiles
     rows: IO[bytes]  # one JSON list of values a line
     warnings: list[str]
 
@@ -57,7 +57,7 @@ class JobReader:
     def __init__(
         self,
         job: Job,
-        sandbox: Sandbox,
+        sandbox: InputFiles,
         installed: Callable[[str], Installed],
         amend: Callable[[Attributes], None] | None = None,
     ) -> None:
@@ -145,7 +145,7 @@ class JobReader:
         self, attributes: Attributes, installed: Installed, *, app_is_optional: bool
     ) -> None:
         job = self._job
-        rows = settle_source(job, attributes, self._sandbox, installed.scripts)
+        rows = choose_source(job, attributes, self._sandbox, installed.scripts)
         is_campaign = job.script or (job.source == ROWS and not job.parametric)
         if "Executable" not in attributes and (app_is_optional or is_campaign):
             if not installed.apps:
@@ -156,11 +156,11 @@ class JobReader:
         make_entries_local(attributes, self._sandbox)
         job.ad = unparse(attributes.ad)
         plan = Plan(job, attributes.ad, attributes.error)
-        staging = Staging(attributes, plan, self._sandbox, installed.apps)
-        for index, place, line in self._lines(rows, every=staging.files_vary):
-            if not index or staging.must_see_each:
-                staging.add_workunit(index, line, place)
-        self.spelled_out = staging.spelled_out()
+        gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
+        for index, place, line in self._lines(rows, every=gatherer.files_vary):
+            if not index or gatherer.must_see_each:
+                gatherer.add_workunit(index, line, place)
+        self.spelled_out = gatherer.spelled_out()
         if self.spelled_out:
             spell_out(attributes.ad, self.spelled_out)
             job.ad = unparse(attributes.ad)
@@ -211,9 +211,9 @@ class JobReader:
             self._warnings += unsupported.review(attributes, inherited=whole.ad)
             make_entries_local(attributes, self._sandbox)
             plan = Plan(job, attributes.ad, attributes.error)
-            staging = Staging(attributes, plan, self._sandbox, installed.apps)
-            staging.add_node(node.folder)
-            self._warnings += staging.warnings
+            gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
+            gatherer.add_node(node.folder)
+            self._warnings += gatherer.warnings
         job.source, job.total = NODES, len(nodes)
         job.nodes = [
             {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}

@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
-    from gridkit.jobs.reading.input_files import Sandbox
+    from gridkit.jobs.reading.input_files import InputFiles
 
     # Where each row stands, for messages, and its values.
     Rows = Iterable[tuple[str, list[str]]]
@@ -25,8 +25,8 @@ _SOURCES = ("Parameters", "ParameterFile", "ParameterTable", "Script")
 _COLUMN = r"\{\{([^{}]+)\}\}"
 
 
-def settle_source(
-    job: Job, attributes: Attributes, sandbox: Sandbox, scripts: Collection[str]
+def choose_source(
+    job: Job, attributes: Attributes, sandbox: InputFiles, scripts: Collection[str]
 ) -> Rows:
     """Fill in the job's source. Returns its rows, if it has any, to be read once."""
     given = [name for name in _SOURCES if name in attributes]
@@ -64,9 +64,9 @@ def first_workunit(attributes: Attributes, folder: str | None) -> ClassAd:
     elif folder is None:
         raise attributes.error(name, f"the rows of a {name} are not here; use gk-match --broker")
     else:
-        from gridkit.jobs.reading.input_files import Sandbox
+        from gridkit.jobs.reading.input_files import InputFiles
 
-        rows = _sweep(job, attributes, Sandbox(["", folder]), name)
+        rows = _sweep(job, attributes, InputFiles(["", folder]), name)
         del ad[name]
     values = next((values for _, values in rows), None) or [str(job.start)]
     placeholders = Placeholders(job.placeholders)
@@ -124,7 +124,7 @@ def _script(job: Job, attributes: Attributes, scripts: Collection[str]) -> None:
     job.total = attributes.integer("Workunits", 1, 1, MAX_WORKUNITS)
 
 
-def _sweep(job: Job, attributes: Attributes, sandbox: Sandbox, name: str) -> Rows:
+def _sweep(job: Job, attributes: Attributes, sandbox: InputFiles, name: str) -> Rows:
     from gridkit.jobs.reading import sweeps
 
     path = sandbox.locate(attributes.text(name))

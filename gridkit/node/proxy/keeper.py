@@ -6,13 +6,13 @@ import os
 import time
 
 from gridkit.base.errors import GridError
-from gridkit.node.proxy.renewal import Request, renew
+from gridkit.node.proxy.renewal import RenewalRequest, renew
 
 _RETRY_SECONDS = 60
 
 
-class Keeper:
-    def __init__(self, path: str, request: Request) -> None:
+class ProxyKeeper:
+    def __init__(self, path: str, request: RenewalRequest) -> None:
         self.path = path
         self._request = request
         self._expires = 0.0

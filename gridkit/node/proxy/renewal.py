@@ -26,7 +26,7 @@ class NoProxy(GridError):
     """No server gave a usable proxy."""
 
 
-class Request(Record):
+class RenewalRequest(Record):
     """Whose proxy to fetch, from where, and as whom. See gridkit-proxy.conf(5)."""
 
     servers: Sequence[str] = ()  # each is HOST:PORT
@@ -47,7 +47,7 @@ class Request(Record):
         return self.renew_below or self.lifetime // 2
 
 
-def seconds_valid(path: str, request: Request) -> int:
+def seconds_valid(path: str, request: RenewalRequest) -> int:
     """0 for a proxy that is missing, damaged, expired or someone else's."""
     try:
         return _checked(path, request) if os.path.exists(path) else 0
@@ -55,7 +55,7 @@ def seconds_valid(path: str, request: Request) -> int:
         return 0
 
 
-def renew(path: str, request: Request, to_outlast: int = 0) -> int:
+def renew(path: str, request: RenewalRequest, to_outlast: int = 0) -> int:
     """Swap in a better proxy, until one is not due at once. Returns how long it is valid."""
     folder, name = os.path.split(os.path.abspath(path))
     fresh = f"{folder}/.{name}.{os.urandom(6).hex()}.tmp"
@@ -84,7 +84,7 @@ def renew(path: str, request: Request, to_outlast: int = 0) -> int:
     return best
 
 
-def _log_on(server: str, request: Request, path: str) -> None:
+def _log_on(server: str, request: RenewalRequest, path: str) -> None:
     host, _, port = server.rpartition(":")
     hours = max(1, min(request.lifetime, LONGEST_LIFETIME) // 3600)
     command = ["myproxy-logon", "-q", "-s", host, "-p", port, "-l", request.user]
@@ -97,7 +97,7 @@ def _log_on(server: str, request: Request, path: str) -> None:
     output_of(command, _environment(request), request.timeout, secret.partition("\n")[0] + "\n")
 
 
-def _checked(path: str, request: Request) -> int:
+def _checked(path: str, request: RenewalRequest) -> int:
     command = ["grid-proxy-info", "-file", path, "-identity", "-timeleft"]
     lines = output_of(command, _environment(request), _CHECK_SECONDS).splitlines()
     if len(lines) != 2 or not lines[1].lstrip("-").isdecimal():
@@ -107,7 +107,7 @@ def _checked(path: str, request: Request) -> int:
     return max(0, int(lines[1]))
 
 
-def _environment(request: Request) -> dict[str, str]:
+def _environment(request: RenewalRequest) -> dict[str, str]:
     environment = {**os.environ, "PATH": f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}"}
     if request.certificate:
         environment["X509_USER_CERT"] = request.certificate

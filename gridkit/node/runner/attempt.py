@@ -18,7 +18,7 @@ from gridkit.node.runner.supervisor import AttemptEnded, Supervisor
 from gridkit.node.sandbox.inputs import InputGone
 from gridkit.node.sandbox.outputs import Outputs
 from gridkit.node.sandbox.streams import Streams
-from gridkit.node.sandbox.waves import Wave
+from gridkit.node.sandbox.waves import WaveFiles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Attempt:
         self._outcome = Outcome(index=task.index)
         self._environment: dict[str, str] = {}
         self._entries: list[str] = []  # of OutputSandbox, expanded
-        self._wave: Wave | None = None
+        self._wave: WaveFiles | None = None
         self._disk_was_full = self._has_printed = False
 
     @property
@@ -134,7 +134,7 @@ class Attempt:
         last = int(task.variables["GRIDKIT_WAVE"]) - 1
         job_id = f"{task.variables['GRIDKIT_CONTINUITY_ID']}.{last}"
         before = self._variables({"GRIDKIT_WAVE": str(last), "GRIDKIT_JOB_ID": job_id})
-        self._wave = Wave(task, [expand(each, before) for each in task.outputs])
+        self._wave = WaveFiles(task, [expand(each, before) for each in task.outputs])
         return self._wave.inputs(sent, carried)
 
     def _run_steps(self) -> None:

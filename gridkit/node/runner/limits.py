@@ -59,19 +59,19 @@ class NodeLimits:
 class Limits:
     """One attempt's, counted from now."""
 
-    def __init__(self, task: Task, surroundings: NodeLimits, job_id: str, cores: int) -> None:
+    def __init__(self, task: Task, node_limits: NodeLimits, job_id: str, cores: int) -> None:
         self._task = task
-        self._around = surroundings
+        self._node_limits = node_limits
         self._job_id = job_id
         self._cores = cores
         self.restart()
 
     def restart(self) -> None:
-        task, surroundings = self._task, self._around
+        task, node_limits = self._task, self._node_limits
         self.start = time.time()
         self._began = time.monotonic()
-        self._outer_wall = surroundings.left.ends.get(WALL, FOR_EVER) - int(self.start)
-        self._outer_cpu = surroundings.left.cpu_seconds
+        self._outer_wall = node_limits.left.ends.get(WALL, FOR_EVER) - int(self.start)
+        self._outer_cpu = node_limits.left.cpu_seconds
         self._cpu_before = cpu_seconds_of_tree(os.getpid()) if task.cpu_limit else 0.0
         self._cpu_left = task.cpu_limit or FOR_EVER
         self._next_cpu_poll = _CPU_POLL
@@ -81,7 +81,7 @@ class Limits:
         return time.monotonic() - self._began
 
     def allocation(self) -> Allocation:
-        task, around = self._task, self._around
+        task, around = self._task, self._node_limits
         wall = max(1, min(task.deadline or FOR_EVER, self._outer_wall))
         cpu = task.cpu_limit or FOR_EVER
         if self._outer_cpu is not None:
@@ -109,13 +109,13 @@ class Limits:
             self._cpu_left = task.cpu_limit - (cpu_seconds_of_tree(os.getpid()) - self._cpu_before)
             if self._cpu_left < 0:
                 return DEEP, f"used up its CPU limit of {task.cpu_limit:g} s"
-        if time.time() > self._around.left.ends.get(WALL, FOR_EVER):
+        if time.time() > self._node_limits.left.ends.get(WALL, FOR_EVER):
             return LOST, OUT_OF_TIME
         return None
 
     def is_warning_due(self) -> bool:
         """True once: a minute before a limit, or in the last quarter of a short one."""
-        task, elapsed, outside = self._task, self.elapsed(), self._around.seconds_left()
+        task, elapsed, outside = self._task, self.elapsed(), self._node_limits.seconds_left()
         due = not self._warned and any(
             limit and left < min(_LONGEST_NOTICE, limit / 4)
             for left, limit in (

@@ -87,7 +87,7 @@ class Runner(RunnerState):
             return False
         deadline = self._waiting[-1].get("deadline") or self.manifest.shared.get("deadline", 0)
         needed = seconds_needed(self._longest, deadline)
-        return self._surroundings.seconds_left() < needed
+        return self._node_limits.seconds_left() < needed
 
     def _hold_while_time_is_short(self) -> None:
         """A bundle that went back at once would be sent here again at once, without end."""

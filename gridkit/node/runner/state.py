@@ -21,7 +21,7 @@ from gridkit.node.usage import memory_kills
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.node.proxy.keeper import Keeper
+    from gridkit.node.proxy.keeper import ProxyKeeper
 
 _SIGNAL_LAG = 1.0
 
@@ -41,9 +41,9 @@ class RunnerState:
         self.disks = DiskWatch([path, manifest.scratch_root] if manifest.scratch_root else [path])
         self.started = 0
         self._memory_kills, self._memory_kills_at = 0, 0.0
-        self._surroundings = NodeLimits()
+        self._node_limits = NodeLimits()
         self._features = FeatureFolder(f"{scratch}/features")
-        self._proxies: dict[str, Keeper] = {}
+        self._proxies: dict[str, ProxyKeeper] = {}
         self.variables = {
             **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
             "JOBFEATURES": self._features.path,
@@ -94,20 +94,20 @@ class RunnerState:
     def limits_for(self, task: Task) -> Limits:
         known = self.variables
         job_id = task.variables.get("GRIDKIT_JOB_ID") or known.get("GRIDKIT_JOB_ID", "")
-        return Limits(task, self._surroundings, job_id, int(known.get("GRIDKIT_CPUS", 1)))
+        return Limits(task, self._node_limits, job_id, int(known.get("GRIDKIT_CPUS", 1)))
 
     def show_features(self, limits: Limits) -> None:
-        self._features.update(job_values(limits.allocation(), self._surroundings.score_per_core))
+        self._features.update(job_values(limits.allocation(), self._node_limits.score_per_core))
 
-    def proxy_for(self, task: Task) -> Keeper | None:
+    def proxy_for(self, task: Task) -> ProxyKeeper | None:
         if not task.proxy:
             return None
-        from gridkit.node.proxy.keeper import Keeper
-        from gridkit.node.proxy.renewal import Request
+        from gridkit.node.proxy.keeper import ProxyKeeper
+        from gridkit.node.proxy.renewal import RenewalRequest
 
-        request = Request(**task.proxy)
+        request = RenewalRequest(**task.proxy)
         path = f"{self.space.path}/proxy-{request.servers[0].replace(':', '-')}"
-        return self._proxies.setdefault(path, Keeper(path, request))
+        return self._proxies.setdefault(path, ProxyKeeper(path, request))
 
     def _hand_back(self) -> None:
         self._report.returned += [task["index"] for task in self._waiting]

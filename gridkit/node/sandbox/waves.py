@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gridkit.node.sandbox.outputs import Outputs
 
 
-class Wave:
+class WaveFiles:
     """`before` has the OutputSandbox entries as they read in the wave before."""
 
     def __init__(self, task: Task, before: Sequence[str]) -> None:

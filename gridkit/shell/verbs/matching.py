@@ -6,7 +6,7 @@ import signal
 
 from gridkit.base.errors import EXIT_NO
 from gridkit.flow.configuration import shell_limits
-from gridkit.flow.intake.vo_claims import settle_vo
+from gridkit.flow.intake.vo_claims import assign_vo
 from gridkit.jobs.job import MAX_REMOTE_JOB_FILE
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.sources import first_workunit
@@ -26,7 +26,7 @@ def list_match(session: Session) -> None:
     allow_seconds(_MATCH_SECONDS, f"matching took longer than the limit of {_MATCH_SECONDS} s")
     if "vo" in session.options:
         attributes.ad["VirtualOrganisation"] = session.options["vo"]
-    settle_vo(attributes, session.scientist)
+    assign_vo(attributes, session.scientist)
     record = session.service.list_matches(
         first_workunit(attributes, None),
         explain="explain" in session.options,

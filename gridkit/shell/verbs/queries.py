@@ -7,7 +7,7 @@ import time
 
 from gridkit.base.errors import EXIT_NO, BadInput, TryLater, printable
 from gridkit.base.units import whole_number
-from gridkit.jobs.job import is_settled
+from gridkit.jobs.job import has_stopped
 from gridkit.render import jobs as render
 from gridkit.shell.session import number
 
@@ -45,7 +45,7 @@ def wait(session: Session) -> None:
         print(session.redact_paths(json.dumps({"jobs": records})))
         return
     for record in answered:
-        if not is_settled(record):
+        if not has_stopped(record):
             raise TryLater(f"{record['id']} is still {record['state']}")
         if lines := render.outcome_lines(record):
             session.tell("\n".join(lines))
@@ -79,7 +79,7 @@ def next_job(session: Session) -> None:
     """Show the scientist's first job that can go on in each queue."""
     firsts = (
         [job for job in record["jobs"] if job["id"] == record["next"]]
-        or [job for job in record["jobs"] if not is_settled(job)][:1]
+        or [job for job in record["jobs"] if not has_stopped(job)][:1]
         for record in session.service.queue(session.ids())
     )
     session.show(

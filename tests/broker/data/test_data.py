@@ -10,7 +10,7 @@ from gridkit.base.errors import BadInput
 from gridkit.broker.data.catalogue import read_catalogue
 from gridkit.broker.engine.search import Search
 from gridkit.broker.match import Matcher
-from gridkit.broker.request import Request
+from gridkit.broker.request import MatchRequest
 from gridkit.broker.table.parsing import parse_resources
 from gridkit.broker.table.resources import Resources
 from gridkit.classad import evaluate, parse_ad, parse_expression
@@ -93,7 +93,7 @@ def test_data_that_is_out_of_reach_is_explained(broker, job, advice):
 )
 def test_wrong_data_attributes_are_refused_where_they_stand(job, cause):
     with pytest.raises(BadInput, match=f"job.jdl:2:1: .*{cause}"):
-        Request(parse_ad(f"Rank = 1;\n{job}", "job.jdl"), None)
+        MatchRequest(parse_ad(f"Rank = 1;\n{job}", "job.jdl"), None)
 
 
 @pytest.mark.parametrize(

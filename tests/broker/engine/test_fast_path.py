@@ -114,7 +114,7 @@ def test_matches_and_ranks_equal_the_plain_evaluators(seed, tmp_path, monkeypatc
     matcher = Matcher(load_resources(str(path)) if seed % 2 else Resources.from_ads(ces))
     matched = 0
     for _ in range(8):
-        # A few expressions, each used many times, so that their terms settle on the way.
+        # A few expressions, each used many times, so that their terms become columns on the way.
         pool = [random_expression(rng, rng.randint(1, 3), rng.random() < 0.5) for _ in range(8)]
         for _ in range(40):
             job = random_job(rng, pool)
@@ -180,7 +180,7 @@ def test_edges_of_the_quick_arithmetic(rank):
     matcher, job = Matcher(resources), parse_ad(f"Requirements = true; Rank = {rank}")
     expected = plainly_ranked(job, map(resources.ad, range(4)))
     rng = random.Random(0)
-    for _ in range(2):  # before the Rank has settled, and after
+    for _ in range(2):  # before the Rank has become a column, and after
         assert matcher.ranked(job) == expected
         chosen = {matcher.choose(job, rng) for _ in range(50)}
         assert chosen == {pair for pair in expected if pair[1] == expected[0][1]}

@@ -10,7 +10,7 @@ from sites import write
 from gridkit.broker.glue import read_ldif
 from gridkit.broker.glue.schema import kind_of
 from gridkit.classad import rewrite, to_expression
-from gridkit.classad.tree import List, Record
+from gridkit.classad.tree import List, NestedAd
 
 pytestmark = pytest.mark.ldap
 
@@ -41,7 +41,7 @@ def unordered(ad):
     def sort(node):
         if type(node) is List:
             return List(sorted(node.items, key=repr))
-        return Record(sorted(node.pairs, key=repr)) if type(node) is Record else node
+        return NestedAd(sorted(node.pairs, key=repr)) if type(node) is NestedAd else node
 
     return rewrite(to_expression(ad), sort)
 

@@ -9,7 +9,7 @@ from support import REFERENCE
 
 from gridkit.base.errors import BadInput
 from gridkit.classad import unparse
-from gridkit.jobs.reading.input_files import Sandbox
+from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.node.runner.shell import startable
 
 ECHO = 'Executable = "/bin/echo";\n'
@@ -45,25 +45,25 @@ def test_parameters(tasks, text, values):
         ),
     ],
 )
-def test_what_would_be_silently_lost_is_refused(door, text, message):
+def test_what_would_be_silently_lost_is_refused(read_job, text, message):
     with pytest.raises(BadInput, match=message):
-        door(text)
+        read_job(text)
 
 
-def test_a_repeated_name_and_a_hidden_file_draw_warnings(door):
-    (warning,) = door(
+def test_a_repeated_name_and_a_hidden_file_draw_warnings(read_job):
+    (warning,) = read_job(
         ECHO + 'OutputSandbox = "a"; X = {1}[0]; outputsandbox = X ? "b" : "";'
     ).warnings
     assert warning == "outputsandbox is set twice, and only the last counts"
     write("n/job.jdl", ECHO + 'InputSandbox = "in";')
     write("n/in", "own")
-    assert door('Nodes = {[File = "n/job.jdl"]};').warnings == []
+    assert read_job('Nodes = {[File = "n/job.jdl"]};').warnings == []
     write("in", "other")
-    assert door('Nodes = {[File = "n/job.jdl"]};').warnings == ["in is used, not the one in n"]
+    assert read_job('Nodes = {[File = "n/job.jdl"]};').warnings == ["in is used, not the one in n"]
 
 
-def test_jdl_on_one_line_is_not_taken_for_a_job_file(door):
-    assert door('Subproject = "default"; Nodes = {[Executable = "/bin/true"]};').job.total == 1
+def test_jdl_on_one_line_is_not_taken_for_a_job_file(read_job):
+    assert read_job('Subproject = "default"; Nodes = {[Executable = "/bin/true"]};').job.total == 1
 
 
 def test_a_value_completes_nobodys_home(tasks):
@@ -71,12 +71,12 @@ def test_a_value_completes_nobodys_home(tasks):
     assert subprocess.check_output(startable(task["command"], {}), text=True) == "~root\n"
 
 
-def test_a_file_that_is_sent_stands_for_one_entry_only(door):
+def test_a_file_that_is_sent_stands_for_one_entry_only(read_job):
     for folder in ("d1", "d2"):
         write(f"{folder}/in", folder)
     text = ECHO + 'InputSandbox = "_PARAM_"; Parameters = {"d1/in", "d2/in"};'
     with pytest.raises(BadInput, match="could stand for d1/in or for d2/in"):
-        door(text, "d1/in")
+        read_job(text, "d1/in")
 
 
 def test_computed_attributes_see_the_parameter(tasks):
@@ -218,31 +218,31 @@ def test_inputs_land_flat_from_wherever_they_are(tasks, tmp_path, monkeypatch):
         ),
     ],
 )
-def test_bad_jobs_are_refused_with_the_cause(door, text, message):
+def test_bad_jobs_are_refused_with_the_cause(read_job, text, message):
     write("a/x", "")
     write("b/x", "")
     with pytest.raises(BadInput) as refusal:
-        door(text)
+        read_job(text)
     assert message in str(refusal.value)
 
 
-def test_what_is_ignored_is_named(door):
+def test_what_is_ignored_is_named(read_job):
     text = (
         ECHO + 'PerusalFileEnable = true; StdOuput = "o"; Need = 2; Requirements = other.X > Need;'
     )
-    first, second = door(text).warnings
+    first, second = read_job(text).warnings
     assert first.startswith("PerusalFileEnable is ignored")
     assert second.endswith("did you mean StdOutput?")
 
 
-def test_what_has_no_effect_where_it_stands_is_named(door):
-    assert door(ECHO + "ParameterStep = 2;").warnings == [
+def test_what_has_no_effect_where_it_stands_is_named(read_job):
+    assert read_job(ECHO + "ParameterStep = 2;").warnings == [
         "ParameterStep is ignored: the job has no Parameters"
     ]
     node = ECHO + "MaxRunning = 1; OutputSandbox = root.OutputSandbox;"
     node += "InputSandbox = root.InputSandbox[0];"
     whole = 'RetryCount = 1; OutputSandbox = "o"; InputSandbox = "job.jdl";'
-    first, second = door(f"{whole} Nodes = {{[{node}]}};").warnings
+    first, second = read_job(f"{whole} Nodes = {{[{node}]}};").warnings
     assert first.startswith("MaxRunning is ignored in a node")
     assert second.startswith("RetryCount is ignored: nodes do not inherit it")
 
@@ -253,7 +253,7 @@ def test_environment_as_a_shell_would_read_it(tasks):
     assert task["environment"] == ["A=${HOME?}/x:${HOME?}:a~", "B=$$A", "C=`$$A~", "D=~"]
 
 
-def test_damaged_jobs_never_crash_the_door(door):
+def test_damaged_jobs_never_crash_the_reader(read_job):
     rng = random.Random(9)
     names = [
         "Executable",
@@ -288,18 +288,18 @@ def test_damaged_jobs_never_crash_the_door(door):
     for _ in range(1500):
         pairs = [f"{rng.choice(names)} = {rng.choice(values)};" for _ in range(rng.randint(1, 3))]
         try:
-            accepted += door(rng.choice(["", ECHO, ECHO]) + "".join(pairs)).job.total > 0
+            accepted += read_job(rng.choice(["", ECHO, ECHO]) + "".join(pairs)).job.total > 0
         except BadInput:
             continue
     assert accepted > 20
 
 
 @pytest.mark.skipif(not REFERENCE.is_dir(), reason="the public corpus is not here")
-def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(door, monkeypatch):
+def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(read_job, monkeypatch):
     corpus = REFERENCE / "corpus/jdl"
     stand_in = str(write("stand-in", ECHO))
     # The corpus has no input files, so every name leads to the same one.
-    monkeypatch.setattr(Sandbox, "find", lambda _, path, *more: [(path, stand_in)])
+    monkeypatch.setattr(InputFiles, "find", lambda _, path, *more: [(path, stand_in)])
     reasons = (
         "is not supported",
         "cannot be fetched",
@@ -319,7 +319,7 @@ def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(door, monkeypa
     refusals = {}
     for name in valid:
         try:
-            door((corpus / name).read_bytes())
+            read_job((corpus / name).read_bytes())
         except BadInput as error:
             refusals[name] = str(error)
     assert [why for why in refusals.values() if not any(each in why for each in reasons)] == []

@@ -52,10 +52,10 @@ def test_tables_as_people_save_them(tasks, text):
         ("año,site name\n1,a\n".encode("latin-1"), "t.csv:1:2: this is not UTF-8"),
     ],
 )
-def test_ambiguous_tables_are_refused(door, data, message):
+def test_ambiguous_tables_are_refused(read_job, data, message):
     Path("t.csv").write_bytes(data)
     with pytest.raises(BadInput) as refusal:
-        door(TABLE_JOB)
+        read_job(TABLE_JOB)
     assert message in str(refusal.value)
 
 
@@ -87,9 +87,9 @@ def test_rows_name_their_own_inputs_and_are_made_lazily(gk):
         'subproject = "lab";\nscript = "make";\nworkunits = 1200;\nname = "Año 1";\nRank = other.Speed;\n',
     ],
 )
-def test_job_files_as_people_type_them(door, text):
+def test_job_files_as_people_type_them(read_job, text):
     install()
-    job = door(text.encode()).job
+    job = read_job(text.encode()).job
     assert (job.subproject, job.script, job.total, job.name) == ("lab", "make", 1200, "Año 1")
     assert parse_ad(job.ad).evaluate("Rank", parse_ad("Speed = 3")) == 3
 
@@ -107,10 +107,10 @@ def test_job_files_as_people_type_them(door, text):
         ("script make\nnwus=5\n", "expected key=value"),
     ],
 )
-def test_bad_job_files(door, text, message):
+def test_bad_job_files(read_job, text, message):
     install()
     with pytest.raises(BadInput) as refusal:
-        door("proyecto=lab\n" + text)
+        read_job("proyecto=lab\n" + text)
     assert message in str(refusal.value)
 
 

@@ -68,10 +68,10 @@ def test_unclear_times_and_sizes_are_refused(parse, text, cause):
         f"Nodes = {{[{TRUE} Deadline = root.Long]}}; Long = 30m;",
     ],
 )
-def test_a_unit_that_would_be_misread_is_refused(door, text):
+def test_a_unit_that_would_be_misread_is_refused(read_job, text):
     write("t.csv", "memory\n500\n2G\n")
     with pytest.raises(BadInput, match=r"quotes|number of seconds"):
-        door(text)
+        read_job(text)
 
 
 def test_times_in_a_table_and_sizes_that_are_only_compared(tasks):
@@ -83,8 +83,8 @@ def test_times_in_a_table_and_sizes_that_are_only_compared(tasks):
     assert found == [(1800, 7), (5400, 7), (5400, 7), (90, 7)]
 
 
-def test_a_stored_job_keeps_the_number_that_it_was_accepted_with(door):
-    job = door(TRUE).job
+def test_a_stored_job_keeps_the_number_that_it_was_accepted_with(read_job):
+    job = read_job(TRUE).job
     job.ad = f"[{TRUE} RequestMemory = 4K]"
     assert Plan(job).template(0, "").memory == 4096
 
@@ -122,16 +122,16 @@ def test_rows_that_run(tasks, separator, table, rows):
         ("#c|a|b/x|a|b", ":1: .* could be the header"),
     ],
 )
-def test_rows_that_are_refused(door, separator, table, cause):
+def test_rows_that_are_refused(read_job, separator, table, cause):
     write("t.csv", table.replace("|", separator).replace("/", "\n"))
     with pytest.raises(BadInput, match=cause):
-        door(TABLE_JOB)
+        read_job(TABLE_JOB)
 
 
-def test_the_only_heading_again_is_not_dropped(door):
+def test_the_only_heading_again_is_not_dropped(read_job):
     write("t.csv", "a\na\nb\n")
     with pytest.raises(BadInput, match="a value or the header again"):
-        door(TABLE_JOB.replace("{{b}}", ""))
+        read_job(TABLE_JOB.replace("{{b}}", ""))
 
 
 def test_comments_in_a_file_of_lines(tasks):
@@ -154,7 +154,7 @@ def test_comments_in_a_file_of_lines(tasks):
         ("echo".encode("utf-16"), "UTF-16"),
     ],
 )
-def test_a_script_from_windows_is_named(door, role, data, cause):
+def test_a_script_from_windows_is_named(read_job, role, data, cause):
     Path("s").write_bytes(data)
     job = "" if role == "Executable" else TRUE
     for text, files in (
@@ -163,7 +163,7 @@ def test_a_script_from_windows_is_named(door, role, data, cause):
         (f'{role} = "{Path("s").resolve()}";', ()),
     ):
         with pytest.raises(BadInput, match=f"{role} .*{cause}"):
-            door(job + text, *files)
+            read_job(job + text, *files)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from sites import lines_in, script, shell_job, tree, write
 
 from gridkit.base.errors import BadInput
 from gridkit.cli.commands.node import proxy_renew
-from gridkit.node.proxy.keeper import Keeper
-from gridkit.node.proxy.renewal import Request
+from gridkit.node.proxy.keeper import ProxyKeeper
+from gridkit.node.proxy.renewal import RenewalRequest
 from gridkit.node.proxy.settings import request_for_job
 
 
@@ -76,7 +76,10 @@ def test_a_job_chooses_among_the_sites_servers_and_nothing_else():
 
 
 def test_a_running_job_keeps_its_proxy_through_an_outage(logons, monkeypatch):
-    keeper, began = Keeper("proxy", Request(servers=["good:1"], user="alice")), time.time()
+    keeper, began = (
+        ProxyKeeper("proxy", RenewalRequest(servers=["good:1"], user="alice")),
+        time.time(),
+    )
 
     def after(hours):
         monkeypatch.setattr(time, "time", lambda: began + hours * 3600)

@@ -71,14 +71,14 @@ def _watch(look: Callable[[], Iterable[StatusOrError]], pause: float, *, details
     import signal
     import time
 
-    from gridkit.jobs.job import is_settled
+    from gridkit.jobs.job import has_stopped
     from gridkit.render.live import LiveView
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the screen is given back
     records = list(look())
     cut_off = False
     with LiveView() as view:
-        while cut_off or not all(map(is_settled, records)):
+        while cut_off or not all(map(has_stopped, records)):
             errors = [printable(record["error"]) for record in records if is_error(record)]
             # What is going on comes first, where it stays on the screen.
             jobs = sorted(

@@ -7,7 +7,7 @@ from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.job_commands import add_ids, read_ids, report_outcomes
-from gridkit.jobs.job import is_settled
+from gridkit.jobs.job import has_stopped
 from gridkit.render.progress import ProgressLine
 
 
@@ -23,8 +23,8 @@ def main(argv: list[str]) -> int:
     with ProgressLine() as line:
         for records in Brokers(options.broker).wait(ids, options.timeout):
             line.show_jobs(records)
-    status = report_outcomes(filter(is_settled, records))
+    status = report_outcomes(filter(has_stopped, records))
     for record in records:
-        if not (is_error(record) or is_settled(record)):
+        if not (is_error(record) or has_stopped(record)):
             raise TryLater(f"{record['id']} is still {record['state']}")
     return status

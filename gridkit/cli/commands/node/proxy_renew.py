@@ -11,7 +11,7 @@ from gridkit.base.home import home_folder
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.node.proxy import settings
-from gridkit.node.proxy.renewal import ADVICE, NoProxy, Request, renew, seconds_valid
+from gridkit.node.proxy.renewal import ADVICE, NoProxy, RenewalRequest, renew, seconds_valid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def main(argv: list[str]) -> int:
     chosen = _chosen(argv)
     path = chosen.get("proxy") or os.environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{os.getuid()}"
-    request = Request(**chosen)
+    request = RenewalRequest(**chosen)
     request.user = request.user or _own_name()
     request.servers = request.servers or _servers_in_environment()
     if request.threshold >= request.lifetime:
