@@ -92,7 +92,7 @@ class Outcome(Record):
     """How one attempt ended."""
 
     index: int
-    started: float = 0
+    started: float = -1  # a report that lacks it is damaged
     seconds: float = 0
     verdict: str = DONE
     status: int | None = 0  # the program's exit status; negative for a signal
