@@ -58,7 +58,7 @@ class Member:
 
 
 def compressing(sink: Sink, size: int) -> gzip.GzipFile:
-    """For an archive of about this size."""
+    """A gzip stream whose level suits an archive of about this size."""
     return gzip.GzipFile("", "wb", 1 if size <= _COMPRESS_UP_TO else 0, sink)  # type: ignore[call-overload,no-any-return]
 
 
@@ -67,7 +67,10 @@ def decompressing(source: Source) -> gzip.GzipFile:
 
 
 class Writer:
-    """`mtime` is in whole seconds. Where the order of files' times matters, `ns` adds the rest."""
+    """Writes an archive to a stream.
+
+    `mtime` is in whole seconds. Where the order of files' times matters, `ns` adds the rest.
+    """
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
@@ -208,7 +211,7 @@ class Reader:
         return fields
 
     def _read_to_the_end(self) -> None:
-        """gzip's checksum comes last."""
+        """Read the rest of the stream, so that gzip verifies its checksum."""
         while rest := self._read_some(_CHUNK):
             self._spend(len(rest))
             if rest.count(0) != len(rest):
@@ -239,7 +242,7 @@ def _twice_error(name: str) -> BadArchive:
 
 
 def _hard_link_error(name: str, target: str) -> BadArchive:
-    """GNU tar stores a file that is named twice as a hard link to itself."""
+    """The error for a hard link. GNU tar makes one for a file that is named twice."""
     if os.path.normpath(name) == os.path.normpath(target):
         return _twice_error(name)
     return BadArchive(

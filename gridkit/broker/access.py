@@ -40,7 +40,7 @@ class Access:
         return shown, shown & admitted & ~claimed
 
     def vos(self) -> list[str]:
-        """Those that some rule admits by name, in lower case."""
+        """The VOs that some rule admits by name, in lower case."""
         return [vo for vo in self._allowing if vo != "*"]
 
     def excluded(self, vo: str) -> int:

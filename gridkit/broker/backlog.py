@@ -21,12 +21,12 @@ RESPONSE = "GlueCEStateEstimatedResponseTime"
 WORST_RESPONSE = "GlueCEStateWorstResponseTime"
 STATE = (SLOTS, *FREE, RUNNING, WAITING, TOTAL, RESPONSE, WORST_RESPONSE)
 
-# Too short a guess would make a CE look no worse for a burst of workunits that never ran before.
+# The guess for an unmeasured workunit is long, so that a burst of them makes a CE look busy.
 _UNMEASURED_SECONDS = 600
 
 
 def figures(value_of: Callable[[str], Value]) -> dict[str, float]:
-    """Those of a CE's values for STATE that are real figures, to which work can be added."""
+    """A CE's values for STATE that are real numbers, without the placeholders."""
     return {
         name: value
         for name, value in zip(STATE, map(value_of, STATE))
@@ -35,7 +35,7 @@ def figures(value_of: Callable[[str], Value]) -> dict[str, float]:
 
 
 class Backlog:
-    """A bundle is one job to the CE, in which workunits run one after another."""
+    """The work sent to one CE. A bundle counts as one job, whose workunits run in turn."""
 
     def __init__(self) -> None:
         self.clear()
@@ -54,7 +54,7 @@ class Backlog:
         self._unmeasured += 0 if mean_seconds else cpus * workunits
 
     def seconds(self, unmeasured: float = _UNMEASURED_SECONDS) -> float:
-        """Core-seconds, if a workunit that has no measured run time takes `unmeasured`."""
+        """The core-seconds of work. A workunit with no measured run time counts as `unmeasured`."""
         return self._measured + self._unmeasured * unmeasured
 
     def delay(self, published: Mapping[str, float]) -> float:
@@ -64,7 +64,7 @@ class Backlog:
         return self.seconds() / max(1, published.get(SLOTS, 1))
 
     def forecast(self, published: Mapping[str, float]) -> dict[str, float]:
-        """What those figures would be if the CE had counted this work."""
+        """The CE's published figures with this work added."""
         started = min(self.bundles, _free(published))
         delay = self.delay(published)
         changes = {

@@ -1,4 +1,4 @@
-"""Choosing CEs for one job after another, without sending them all where it once was quiet."""
+"""Choosing CEs for a stream of jobs, counting what each CE was sent since it last published."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ _MOST_REMEMBERED_STATES = 20
 
 
 class Chooser:
-    """Requirements and Rank see each CE as the snapshot has it, plus what it was sent since.
+    """Chooses a CE for each job in turn.
+
+    Requirements and Rank see each CE as the snapshot has it, plus what it was sent since.
 
     `backlogs` has that work by CE id, if the caller has counted some already.
     """
@@ -70,7 +72,7 @@ class Chooser:
 
 
 class _Forecast(Resources):
-    """A snapshot with other figures in its rows. The rest of it is shared."""
+    """A table of CEs with forecast figures in place of published ones. The rest is shared."""
 
     def __init__(self, snapshot: Resources, forecasts: list[dict[str, float]]) -> None:
         vars(self).update(vars(snapshot))

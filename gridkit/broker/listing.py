@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Listing:
-    """`who` is a VO or an FQAN. Expressions are read as in a job that has nothing but that VO."""
+    """The CEs that pass some filters.
+
+    `who` is a VO or an FQAN. Expressions are read as in a job that has nothing but that VO.
+    """
 
     def __init__(
         self, resources: Resources, who: str | None, ids: Collection[str], conditions: list[Expr]
@@ -43,7 +46,7 @@ class Listing:
         self.ids = list(map(resources.id, self._rows))
 
     def values(self, expr: Expr) -> list[Value]:
-        """One for each CE."""
+        """An expression's value for each CE."""
         resources = self._resources
         if type(expr) is Reference and expr.key not in self.job and expr.key not in SCOPE_NAMES:
             column = resources.attribute(expr.key)
@@ -77,6 +80,6 @@ def _is_other(expr: Expr) -> bool:
 
 
 def _outside_nested_ads(expr: Expr) -> list[Expr]:
-    """Its nodes, unless it holds an ad, in which a name may mean something else."""
+    """An expression's nodes; none if it holds an ad, where names mean other things."""
     nodes = list(walk(expr))
     return [] if any(type(node) is NestedAd for node in nodes) else nodes

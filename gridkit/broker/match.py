@@ -170,7 +170,7 @@ class Matcher:
         return rows
 
     def _tiers(self, rows: int, rank: Term) -> Iterator[int]:
-        """Sound CEs, then those ranked on a placeholder limit, then those of unknown state."""
+        """The rows in order of trust: sound, ranked on a placeholder limit, of unknown state."""
         unknown = rows & self._unknown_state
         rows ^= unknown
         doubtful = rows & rank.placeholders

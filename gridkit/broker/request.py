@@ -39,7 +39,10 @@ _RARE = frozenset(
 
 
 class MatchRequest:
-    """`vo` and `fqan` are empty for a job without a VO. `fuzziness` is None without FuzzyRank."""
+    """A job's Requirements, Rank, VO and data, read and checked.
+
+    `vo` and `fqan` are empty for a job without a VO. `fuzziness` is None without FuzzyRank.
+    """
 
     fuzziness: float | None = None
     # The clauses that other attributes add to Requirements, each with the one that it comes from.
@@ -63,7 +66,7 @@ class MatchRequest:
             self._read_rare_settings()
 
     def _split_fqan(self) -> ClassAd:
-        """A group or role in the VO's place is subject to all that its VO is."""
+        """Split a VirtualOrganisation that names a group or role into the VO and the FQAN."""
         path = self.vo.strip().strip("/")
         self.vo, self.job = vo_of(path), self.job.copy()
         self.job["VirtualOrganisation"] = self.vo
@@ -73,7 +76,7 @@ class MatchRequest:
 
     def _read_rare_settings(self) -> None:
         fqan = self._setting("VOMS_FQAN", (str,), "a string", "")
-        # A group of another VO must not open that VO's doors.
+        # A group of another VO must not give access to that VO's CEs.
         if self.vo and fold_case(f"{fqan}/").startswith(fold_case(f"/{self.vo}/")):
             self.fqan = fqan
         if self._setting("FuzzyRank", (bool,), "true or false", False):
@@ -115,7 +118,7 @@ class MatchRequest:
 
 
 def refuse_unlistable(job: ClassAd) -> None:
-    """For the commands that list a job's CEs. Raises BadInput if there is no such list."""
+    """Raise BadInput for a job whose matching CEs cannot be listed."""
     if "nodes" in job.entries:
         kind = job.evaluate("Type") if "type" in job.entries else "collection"
         if type(kind) is str and kind.lower() in ("collection", "dag"):

@@ -28,7 +28,9 @@ _KNOWN_BY = (ID, "glueceinfohostname", "gluesiteuniqueid")
 
 
 class SiteLists:
-    """A name on a list is a site's id, a host or a CE's id, in any case, and may have wildcards.
+    """Every VO's lists of allowed and denied sites.
+
+    A name on a list is a site's id, a host or a CE's id, in any case, and may have wildcards.
 
     A set of lists is an integer, with a bit for each.
     """

@@ -57,7 +57,7 @@ def _decode(data: bytes, line: int) -> str:
     try:
         return decode(data, STDIN_NAME)
     except SourceError:
-        # Again, with the lines before it, for the message's sake.
+        # Parse again with the lines before it, so that the error shows its place.
         return decode(b"\n" * (line - 1) + data, STDIN_NAME)
 
 

@@ -75,7 +75,7 @@ class BundleFolder:
             self._counting = None
 
     def mark_current(self, index: int | None) -> None:
-        """Say whose the capture files are, in case the runner is killed with that workunit."""
+        """Record which workunit the capture files belong to, in case the runner is killed."""
         if index is None:
             remove_file(self._current)
         else:
@@ -88,13 +88,13 @@ class BundleFolder:
             return None
 
     def set_running(self, indexes: list[int], ended: int) -> None:
-        """For a back end that starts them in any order. The rest count towards MIN and MAX."""
+        """Record the running workunits, for a back end that starts them in any order."""
         if (indexes, ended + len(indexes)) != (self.running(), self.started()):
             write_atomically(self._running, json.dumps(indexes).encode(), durable=False)
             write_atomically(self.counter, _COUNT_FORMAT % (ended + len(indexes)), durable=False)
 
     def running(self) -> list[int] | None:
-        """None if they start in the manifest's order."""
+        """The indexes that are running; None if they start in the manifest's order."""
         try:
             return list(map(int, json.loads(_read_plain_file(self._running, MAX_REPORT_BYTES))))
         except (OSError, ValueError, TypeError, OverflowError, RecursionError):
@@ -113,7 +113,7 @@ class BundleFolder:
         names = folders.keys() & list_folder(self.results)
         try:
             self.sync_results([path for name in names for path in _tree(f"{self.results}/{name}")])
-        except OSError as error:  # a second sync would succeed, with the data gone
+        except OSError as error:  # not retried: a second sync would succeed with the data lost
             for name in names:
                 outcome = folders[name]
                 outcome.verdict, outcome.status, outcome.extent = LOST, None, ()
@@ -140,7 +140,7 @@ class BundleFolder:
 def _is_absent(path: str) -> bool:
     try:
         os.stat(path)
-    except OSError as error:  # a file server's trouble is no order
+    except OSError as error:  # an error from the file server must not look like a cancel
         return error.errno in (errno.ENOENT, errno.ESTALE)
     return False
 

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 class ClassAd(MutableMapping[str, Expr]):
-    """Names ignore case, and keep their spelling and order. Assigned values become expressions.
+    """A mapping of attribute names to expressions.
+
+    Names ignore case, and keep their spelling and order. Assigned values become expressions.
 
     `entries` maps each name in lower case to (name, expression), for code that must be quick.
     `parent` is the enclosing ad, when this one is the value of a nested `[...]`.

@@ -121,7 +121,7 @@ def _line_form_pattern() -> re.Pattern[str]:
 
 
 def _with_escapes(token: str) -> str:
-    """In the line form a backslash is itself, except before a quote."""
+    """Double a token's backslashes. In the line form, only one before a quote escapes."""
     return token[:-1].replace("\\", "\\\\").replace('\\\\"', '\\"') + token[-1]
 
 

@@ -95,7 +95,7 @@ def find_ad_end(text: str, start: int = 0) -> int | None:
 
 @cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Up to the next bracket, and over the gap between ads. The counts bound re's memory."""
+    """Two patterns: up to the next bracket, and the gap between ads. Counts bound the memory."""
     plain = r"""[^]["'#/]*"""
     opaque = rf"{STRING}|{QUOTED_NAME}|{COMMENT}|/\*.*|/"
     return (

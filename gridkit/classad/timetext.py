@@ -21,7 +21,7 @@ _DURATION = (
 
 
 def calendar(seconds: int, local: bool = False) -> time.struct_time | None:
-    """None beyond the years that the C library can count."""
+    """A time's calendar fields; None beyond the years that the C library can count."""
     try:
         return time.localtime(seconds) if local else time.gmtime(seconds)
     except (OverflowError, OSError, ValueError):
@@ -34,7 +34,7 @@ def in_local_zone(seconds: int) -> AbsTime:
 
 
 def days_since_1970(year: int, month: int, day: int) -> int:
-    """A month or day out of range carries over, as in mktime."""
+    """The day number of a date. A month or day out of range carries over, as in mktime."""
     # Years that begin in March end with the leap day.
     year, month = divmod(year * 12 + month - 3, 12)
     return (
@@ -71,7 +71,7 @@ def _duration_text(duration: float) -> str:
 
 
 def parse_moment(text: str) -> Value:
-    """`2003-01-25T09:00:00-06:00`, with any punctuation or none, and less on the right."""
+    """Parse `2003-01-25T09:00:00-06:00`. Punctuation and trailing fields are optional."""
     if len(text) > _LONGEST_TEXT:
         return ERROR
     zone = re.search(_ZONE, text, re.A)

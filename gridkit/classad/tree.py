@@ -219,7 +219,7 @@ class List(Expr):
 
     @classmethod
     def of_strings(cls, strings: Iterable[str]) -> List:
-        """Resource ads are mostly such lists, so their items get nodes only on demand."""
+        """A list of strings, whose items get nodes only on demand. Resource ads have many."""
         return _new(cls, (cls, tuple(strings), None))
 
     @property

@@ -1,1 +1,1 @@
-"""The door, where every dialect becomes one job record, and the workunits that it yields."""
+"""Reading every dialect of job file into one job record, and the workunits that it yields."""

@@ -30,7 +30,10 @@ _MEASURED_IN = {
 
 
 class Attributes:
-    """`locate(name, cause)` makes the error for an attribute. A stored job has none."""
+    """A job's ad, read by type.
+
+    `locate(name, cause)` makes the error for an attribute. A stored job has none.
+    """
 
     def __init__(self, ad: ClassAd, locate: Locate | None = None) -> None:
         self.ad = ad

@@ -1,7 +1,7 @@
 """What a job may not do unless its owner may run executables of their own.
 
 It runs as the site's account, so anything that picks the program, its environment or a path
-outside the workunit's folder would amount to a login. The door checks this, and so does the
+outside the workunit's folder would amount to a login. JobReader checks this, and so does the
 dispatcher for each workunit, since an expression can change its value.
 """
 

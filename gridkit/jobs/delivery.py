@@ -176,7 +176,7 @@ def _paths_and_size(folder: str) -> tuple[list[str], int]:
 
 
 def _may_replace(path: str, source: str, result: Result) -> bool:
-    """Whether all that is there is this result, or one of the workunit's earlier attempts."""
+    """Whether a path holds nothing but this result, or an earlier attempt's."""
     if os.path.islink(path):
         return False
     if os.path.isdir(path):

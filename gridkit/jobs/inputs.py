@@ -17,7 +17,7 @@ FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
 
 
 def stored_path(path: str) -> str:
-    """A relative path that cannot lead out. The dots hide the stand-ins from wildcards."""
+    """An entry's path inside the job's folder. Made-up parts start with a dot."""
     normal = os.path.normpath(path)
     if normal.startswith("/"):
         return f".root/{normal.lstrip('/')}"

@@ -1,4 +1,4 @@
-"""The job record: what the door makes of a submission, whatever its dialect."""
+"""The job record: what JobReader makes of a submission, whatever its dialect."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Job(Record):
     remote: bool = False  # sent through the minishell
     own_executables: bool = True
     variables: Mapping[str, str] = {}  # from the submitter's environment
-    # The values for GetEnv. The door is given all that the submitter has, and keeps only those.
+    # The values for GetEnv. JobReader is given all of the submitter's, and keeps only those.
     passed_on: Mapping[str, str] = {}
     bytes: int = 0
     rules: int = 1  # the edition of jdl(5) that it was submitted under, and still runs by
@@ -74,7 +74,7 @@ class Job(Record):
 
 
 def new_job(**chosen: object) -> Job:
-    """What is known of a job before its file is read. A choice of None is no choice."""
+    """A job record from before its file is read. Choices that are None are left out."""
     # 22 characters, as in a gLite id: the date, and 65 random bits.
     job_id = time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13))
     job = Job(id=job_id, submitted=time.time(), rules=RULES, requires_outputs=True)
@@ -100,7 +100,7 @@ def is_job_id(text: str) -> bool:
 
 
 def has_stopped(status: Mapping[str, Any]) -> bool:
-    """Whether, by its status record, a job has ended or cannot go on."""
+    """Whether a job's status record shows that it has ended or cannot go on."""
     return "error" in status or (
         status["state"] not in ("queued", "running") and not status["counts"]["running"]
     )

@@ -33,7 +33,7 @@ class Placeholders:
         return [self._place[token] for token in self._pattern.findall(text)]
 
     def fill(self, text: str, values: Sequence[str]) -> str:
-        """In one pass, so that a value that looks like a placeholder stays as it is."""
+        """Put the values in. A value that looks like a placeholder stays as it is."""
         if len(values) == 1:
             return text.replace(self.tokens[0], values[0])
         return self._pattern.sub(lambda found: values[self._place[found[0]]], text)

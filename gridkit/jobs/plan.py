@@ -28,7 +28,10 @@ _SHELL_TEXT = frozenset(("environment", *(pair[1].lower() for pair in PROGRAMS.v
 
 
 class Plan:
-    """A workunit is known by its index and its line, which is what the job's source gave."""
+    """Makes each workunit's ad and task.
+
+    A workunit is known by its index and its line, which is what the job's source gave.
+    """
 
     def __init__(self, job: Job, ad: ClassAd | None = None, locate: Locate | None = None) -> None:
         self.job = job
@@ -95,13 +98,13 @@ class Plan:
         return self._program_name(index if self.job.source == NODES else 0)
 
     def _read_program_name(self, index: int) -> str:
-        """As it is written, so that a sweep over programs is one app."""
+        """The program's name with its placeholders, so a sweep over programs is one app."""
         ad = self._node_ad(index) if self.job.source == NODES else self._ad
         written = text_of(ad["Executable"]) if "Executable" in ad else ""
         return printable(os.path.basename(written)[:100]) or "(computed)"
 
     def ad(self, index: int, line: str) -> ClassAd:
-        """For the broker. When the plan is uniform, it is the same object for all."""
+        """A workunit's ad for the broker. If the plan is uniform, all share one object."""
         if self.job.source == NODES:
             return self._node_ad(index)
         if self.uniform:
@@ -194,7 +197,7 @@ class Plan:
         return task
 
     def landed(self, template: Template, values: Sequence[str]) -> Sequence[str]:
-        """A value that names an input becomes the name under which the workunit finds it."""
+        """The value, or if it names an input, that input's name in the workunit's folder."""
         return [
             os.path.basename(os.path.normpath(value))
             if value and token in template.inputs
@@ -217,7 +220,7 @@ class Plan:
         return {name: self.job.passed_on[name] for name in names}
 
     def _expandable(self, texts: list[str], values: Sequence[str]) -> list[str]:
-        """For texts in which the runner expands $NAME."""
+        """Fill in texts whose $NAME the runner expands, so that it expands no value."""
         values = [value.replace("$", "$$") for value in values]
         placeholders = self.placeholders
         texts = [placeholders.set_apart(text, "$$") for text in texts]
@@ -249,7 +252,7 @@ class Plan:
         by_name = {name: name for name in self.job.files}
         for path, pattern in entries:
             if self.job.source == NODES and path.startswith(inputs.FROM_NODE):
-                # Checked again, since a computed entry can differ from the one that the door saw.
+                # Checked again, since a computed entry can differ from the one that JobReader saw.
                 node, name = inputs.node_output(path)
                 if not name or node not in self._node_indexes:
                     raise BadInput(f"{printable(path[:200])} must name one output file of a node")
@@ -305,5 +308,5 @@ class Plan:
 
 
 def was_made_by_script(path: str) -> bool:
-    """What was sent with a script job is unpacked read-only."""
+    """Whether the script made this file. Files sent with the job are read-only."""
     return bool(os.stat(path).st_mode & 0o200)

@@ -24,7 +24,7 @@ def find_broker_info() -> str:
 
 
 class BrokerInfo:
-    """Each answer is a list of values. A question that has none raises GridError."""
+    """Answers questions with lists of values. One without an answer raises GridError."""
 
     def __init__(self, path: str) -> None:
         self._ad = parse_ad(read_text(path, MAX_AD_SIZE), display_name(path))

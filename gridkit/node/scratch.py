@@ -30,7 +30,7 @@ def make_scratch(need: int | None) -> str:
 
 
 def starting_folder() -> str:
-    """Empty if it has been removed, as a pilot's last payload may have done."""
+    """The current directory; empty if it has been removed."""
     try:
         return os.getcwd()
     except FileNotFoundError:

@@ -76,14 +76,14 @@ def score(text: str) -> float:
 
 
 def plain_path(text: str) -> str:
-    """One that needs no quoting, since hooks print it for shells and for Slurm alike."""
+    """Check that a path needs no quoting, since hooks print it for shells and for Slurm."""
     if not (text.startswith("/") and is_made_of(text, "/_.+@:,-")):
         raise ValueError(f"{text!r} is not an absolute path without spaces or special characters")
     return os.path.normpath(text)
 
 
 def is_made_of(text: str, marks: str) -> bool:
-    """ASCII letters, digits and these marks."""
+    """Whether a text has only ASCII letters, digits and these marks."""
     return text.isascii() and all(char.isalnum() or char in marks for char in text)
 
 

@@ -19,7 +19,7 @@ def pairs(text: str, separator: str = "=") -> dict[str, str]:
 
 
 def text_of(path: str) -> str:
-    """Empty for a file that does not exist."""
+    """A file's text; empty if it does not exist."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             return file.read()
@@ -37,7 +37,7 @@ def processor() -> dict[str, str]:
 
 
 def is_this_host(name: str, own_name: str = "") -> bool:
-    """Batch systems write a host with or without its domain."""
+    """Whether a name, with or without its domain, is this host's."""
     own_name = own_name or os.uname().nodename
     return name.lower().partition(".")[0] == own_name.lower().partition(".")[0]
 

@@ -15,7 +15,7 @@ _CPU_TIMES = slice(11, 15)  # its own, and those of the children that it has wai
 
 
 def cpu_seconds_of_job(features: str) -> float:
-    """The job is the oldest ancestor that started with this $JOBFEATURES, and all below it."""
+    """The CPU seconds of the oldest ancestor with this $JOBFEATURES, and all below it."""
     mark = os.fsencode(f"JOBFEATURES={features}")
     top = pid = os.getpid()
     while (fields := _status(pid)) and (pid := int(fields[_PARENT])):
@@ -93,7 +93,7 @@ def _family() -> dict[int, list[int]]:
 
 
 def _status(pid: int) -> list[bytes]:
-    """The fields after the program's name, which may hold anything."""
+    """The fields of /proc/PID/stat after the program's name, which may hold anything."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 

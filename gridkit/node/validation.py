@@ -30,7 +30,7 @@ def _items(text: str) -> list[str]:
 
 
 def _names(text: str) -> list[str]:
-    """Spaces part names too, but a path goes on until the next path begins."""
+    """Split a list of names. A path may hold spaces, and ends where the next path begins."""
     return [
         name
         for item in _items(text)
@@ -39,13 +39,13 @@ def _names(text: str) -> list[str]:
 
 
 def _spaces(text: str) -> list[tuple[int, str]]:
-    """From `10G, 2G in /cvmfs`."""
+    """Parse needs for free space, such as `10G, 2G in /cvmfs`."""
     if re.search(r"(^|[,;])\s*\d+,\d", text):
         raise ValueError("write a fraction with a point, as in 1.5G")
     spaces = []
     for item in _items(text):
         size, *place = re.split(r"(?i)\s+in\s+[\"']?", item, maxsplit=1)
-        if size[-1:].isdigit():  # nobody means bytes
+        if size[-1:].isdigit():  # a bare number would be bytes, which is surely a mistake
             raise ValueError(f"{size!r} needs a unit, as in {size}M or {size}G")
         spaces.append((parse_size(size), "".join(place)))
     return spaces
@@ -109,7 +109,7 @@ def _missing(needs: Mapping[str, Any]) -> Iterator[str]:
 
 
 def is_system(wanted: str, release: Mapping[str, str]) -> bool:
-    """`rhel 9` is met by 9.4 of any system that is, or says that it is like, rhel."""
+    """Whether this OS fits a need. `rhel 9` is met by 9.4 of rhel, or of a system like it."""
     name, _, version = " ".join(wanted.lower().split()).partition(" ")
     names = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".lower().split()
     return name in names and f"{release.get('VERSION_ID', '')}.".startswith(

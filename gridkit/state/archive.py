@@ -45,7 +45,7 @@ def write(submission: Submission, file: BinaryIO) -> None:
 
 
 def read_record(file: BinaryIO) -> Job:
-    """Many commands need only this, which is not worth importing tarfile for."""
+    """The job record alone, read without the cost of importing tarfile."""
     try:
         with gzip.GzipFile(fileobj=file, mode="rb") as packed:
             header = packed.read(_HEADER)

@@ -43,7 +43,7 @@ _FORBIDDEN_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 def run_query(
     path: str, nick: str, sql: str, seconds: float, most_rows: int
 ) -> tuple[list[str], list[list[Any]]]:
-    """The names of the columns, and the rows."""
+    """Run a scientist's query. Returns the names of the columns, and the rows."""
     outcome: list[Any] = []
 
     def work() -> None:
@@ -52,7 +52,7 @@ def run_query(
         except Exception as error:  # for the asking thread to deal with
             outcome.append(error)
 
-    # One call of a function such as LIKE cannot be interrupted, so the query gets a thread to lose.
+    # One call of a function such as LIKE cannot be interrupted, so it runs in a thread of its own.
     worker = threading.Thread(target=work, daemon=True)
     worker.start()
     worker.join(seconds)
@@ -100,7 +100,7 @@ def _run(
 
 
 def _plain(cell: object) -> object:
-    """JSON has neither bytes nor infinity."""
+    """A value that JSON can hold, which bytes and infinity are not."""
     if isinstance(cell, bytes):
         return cell.hex()
     return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell

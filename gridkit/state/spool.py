@@ -82,7 +82,7 @@ class Spool:
             writing.release()
 
     def withdraw(self, job_id: str) -> bool:
-        """Unless the job is here, see that it never will be. Returns whether it is here."""
+        """Bar a job id from being accepted, unless it has been. Returns whether it has."""
         with Lock(self._lock):
             if self.path_of(job_id):
                 sync(self._new)  # its submitter may have died before that
@@ -131,7 +131,7 @@ class Spool:
             sync(folder)
 
     def copy_into(self, other: Spool) -> list[str]:
-        """Every archive arrives there as new, and admission sorts out which are. Returns paths."""
+        """Copy every archive into another spool as new. Returns the paths to sync."""
         import shutil
 
         written = [other._new]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
-    """Those that have data or have ended, as soon as there is one."""
+    """Wait until some descriptors have data or have ended, and return those."""
     poller = select.poll()
     for each in descriptors:
         poller.register(each, select.POLLIN)

@@ -32,7 +32,7 @@ def storage_element(url: str) -> str:
 
 
 class Catalogue:
-    """`fault` says why there is none to consult, if that is so."""
+    """The replicas of each logical file. `fault` says why no catalogue could be read."""
 
     def __init__(self, replicas: dict[str, list[str]] | None = None, fault: str = "") -> None:
         self.replicas = replicas or {}
@@ -67,7 +67,7 @@ def read_catalogue(path: str) -> Catalogue:
 
 
 def _has_columns(name: str, line: str) -> bool:
-    """Whether what was taken for the name ends in other fields, such as a size or a GUID."""
+    """Whether a name ends in extra fields, such as a size or a GUID."""
     before, _, after = line.partition(name)
     if '"' in before:
         return '"' in name

@@ -16,7 +16,10 @@ _CATALOGUE_TYPES = ("DLI", "RLS", "SI")
 
 
 class InputData:
-    """`catalogue_urls` are the catalogues that the job names. The broker consults its own."""
+    """A job's InputData and the protocols for it.
+
+    `catalogue_urls` are the catalogues that the job names. The broker consults its own.
+    """
 
     def __init__(self, job: ClassAd) -> None:
         self._job = job

@@ -21,7 +21,10 @@ _MOST_NAMES_COMPARED = 2000
 
 
 class Locality:
-    """`replicas` has the URLs of each input, and `holders` the SEs that they are on."""
+    """Counts the inputs that each CE has close by.
+
+    `replicas` has the URLs of each input, and `holders` the SEs that they are on.
+    """
 
     def __init__(self, data: InputData, catalogue: Catalogue | None, storage: Storage) -> None:
         self._data = data
@@ -71,7 +74,7 @@ class Locality:
         return hints + [self._obstacle(se) for se in unreached[:_MOST_HINTS]]
 
     def _meant(self, name: str) -> str:
-        """A slip of the keys leaves one half of a name intact, which spares most comparisons."""
+        """A "did you mean" hint. Only names that share one half with this one are compared."""
         key = file_key(name) or name
         half = len(key) // 2
         alike = [

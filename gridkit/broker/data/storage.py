@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Storage:
-    """SEs are named in lower case."""
+    """An index from each SE, named in lower case, to the CEs that are close to it."""
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
@@ -23,7 +23,7 @@ class Storage:
 
     @cached_property
     def _bindings(self) -> dict[str, list[tuple[int, ClassAd]]]:
-        """For each SE, what the CEs with each code in the column say of it."""
+        """For each SE, the codes of the column that name it, each with its ad of the SE."""
         bindings: dict[str, list[tuple[int, ClassAd]]] = {}
         for code, cell in enumerate(self._column.cells):
             for se, ad in named_ads(cell and evaluate(cell)).items():
@@ -34,7 +34,7 @@ class Storage:
         return se in self._bindings
 
     def protocols(self, se: str) -> dict[str, ClassAd]:
-        """As the SE publishes them, or as the CEs that are close to it describe them."""
+        """An SE's protocols by name, from its own ad and from the CEs that are close to it."""
         sources = [ad for _, ad in self._bindings.get(se, ())]
         if se in self._resources.storage:
             sources.append(self._resources.storage[se])

@@ -1,4 +1,4 @@
-"""Where Python's own operators give what the language's give, many times sooner.
+"""Fast arithmetic: Python's own operators, where they give the same results as the language's.
 
 That holds for integers that stay small, and for finite reals. A result's type and size follow from
 the operands', once for all rows. What cannot be foreseen raises ArithmeticError, and the rows are

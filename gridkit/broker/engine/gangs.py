@@ -27,7 +27,7 @@ _MOST_VERDICTS = 64
 
 
 class _NeedsMore(Exception):
-    """It takes the plain evaluator, with the whole CE and the whole job."""
+    """The test reads more of the CE or the job, so the plain evaluator must do it."""
 
 
 class _Only(dict[str, "tuple[str, Expr]"]):
@@ -109,7 +109,10 @@ class Gangs:
         self._tables: dict[tuple[Expr, Expr | None], _Table | None] = {}
 
     def verdict(self, call: Call, job: ClassAd, work: WorkLimits) -> Verdict | None:
-        """None unless the list needs only the job's VO, and the test only the job's constants."""
+        """The verdict of an anyMatch or allMatch call for all CEs.
+
+        None unless the list needs only the job's VO, and the test only the job's constants.
+        """
         path, test = call.args
         try:
             vo = _constant(job, _VO) if _VO in job.entries else None
@@ -140,7 +143,7 @@ def _first_key(path: Expr) -> str:
 
 
 def _closed(test: Expr, job: ClassAd) -> Expr:
-    """The test with the job's attributes put in, so that it has no names but `target`'s."""
+    """The test with the job's attributes substituted, so that it reads only `target`."""
     if type(test) is Select and type(test.base) is Reference:
         if test.base.key == "target":
             return test

@@ -98,7 +98,7 @@ class Planner:
         self._ce_scopes_redefined = not SCOPE_NAMES.isdisjoint(resources.names)
 
     def _evict(self) -> None:
-        """Keep only terms that have settled or are on their way, and only if they leave room."""
+        """Shrink the caches to the terms that are columns or in use, or further if need be."""
         tabulated = [term for term in self._made.values() if term.column]
         visited = [term for term in self._made.values() if term.visits > 0 and not term.kind]
         caches: list[dict[Any, Term]] = [self._made, *self._for_any_job]

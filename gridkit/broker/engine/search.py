@@ -1,4 +1,4 @@
-"""Conditions and Ranks over sets of rows. Hard rows go to the plain evaluator from here."""
+"""Conditions and Ranks over sets of rows, with the plain evaluator for what terms cannot answer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Search:
-    """Answers for one job at a time, and keeps what the next job can use."""
+    """Evaluates one job at a time against the table, and caches what later jobs can use."""
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources

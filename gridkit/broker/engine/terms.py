@@ -1,7 +1,7 @@
 """A term is an expression with the job's attributes put in, evaluated over many rows at once.
 
 Equal terms are one object (planner.py), so what a term has worked out serves every later job.
-A term that is visited often enough settles: it is evaluated for all rows and becomes a column.
+A term that is visited often enough is tabulated: it is evaluated for all rows, as a column.
 """
 
 from __future__ import annotations
@@ -40,14 +40,14 @@ _BYTES_PER_COLUMN_VALUE = 80
 
 
 class WorkLimits:
-    """What the terms over one table share: the steps left to this job, and room for caches."""
+    """The evaluation steps left to the current job, and the bytes left for caches."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.everything = (1 << size) - 1
         self.room = CACHE_BYTES
         self.budget = Budget(MAX_STEPS + STEPS_PER_ROW * size)
-        # Settling visits rows that the job never asked about, so it must not count against it.
+        # Tabulating visits rows that the job never asked about, so it has a budget of its own.
         self.spare = Budget(self.budget.allowed)
 
     def start_job(self) -> None:
@@ -78,7 +78,7 @@ class WorkLimits:
 
 
 class RowBatch:
-    """Some rows, at least one. If they are `regular`, every term's `kind` holds in them."""
+    """Rows that are evaluated together. If they are `regular`, each term's `kind` holds."""
 
     def __init__(self, rows: list[int], regular: bool, work: WorkLimits) -> None:
         self.rows = rows
@@ -102,7 +102,7 @@ class RowBatch:
 
 
 class Term:
-    """The base of all terms. Each fact below starts from its class's default, which is cheap."""
+    """The base of all terms. The defaults are class attributes, so a new term is cheap."""
 
     # Rows that only the plain evaluator can answer for. A term is never asked about them.
     hard = 0
@@ -179,7 +179,7 @@ class Term:
                 yield batch, values
 
     def tabulated(self, work: WorkLimits) -> Column | None:
-        """This term as a column, once visiting its rows has cost as much as making one."""
+        """This term's column, which is made once row-by-row visits have cost as much."""
         if self.column is None and self.visits:
             passes = 6 if self.kind else 1
             if self.visits > passes * (work.size + 2 * _BATCH_OVERHEAD) and not self.volatile:
@@ -301,7 +301,7 @@ class Published(Term):
 
 
 class Known(Term):
-    """A condition whose verdict is at hand, so that its regular rows count as numbers."""
+    """A condition whose verdict is known for all rows, so that it can count as 0 or 1."""
 
     kind = bool
     logical = True

@@ -32,7 +32,10 @@ _MOST_VALUES = 10
 
 
 class Explanation:
-    """Use it before the matcher is given another job. Its records are in gk-match(1)."""
+    """One job's match, clause by clause.
+
+    Use it before the matcher is given another job. Its records are in gk-match(1).
+    """
 
     def __init__(
         self,
@@ -122,7 +125,7 @@ class Explanation:
         return f"{loss} among the {count(left)} that earlier clauses leave" if clause.rows else loss
 
     def _facts(self, blocking: Clause, left: int) -> list[str]:
-        """What would get the job past one clause: to a match, if that alone is in the way."""
+        """Hints on how to pass one clause, or to match if only that clause fails."""
         if not blocking.own:
             return []
         rows = self._meeting([each for each in self._clauses if each is not blocking])
@@ -133,7 +136,7 @@ class Explanation:
         return [fact] if fact else []
 
     def _steps(self) -> list[Clause]:
-        """The clauses, and then the cut that depends on which CEs they leave."""
+        """The clauses in order, and last the cut by closeness to the job's data."""
         locality = self._locality
         left = self._meeting(self._clauses)
         if not (locality and left):
@@ -156,7 +159,7 @@ class Explanation:
         return next(filter(None, failing), 0)
 
     def _changes(self) -> list[Fields]:
-        """Ways to a match, of which each edits as few clauses as any can."""
+        """The sets of edits that give a match, each with the fewest clauses changed."""
         changes: list[Fields] = []
         left = self._nearest()
         for clause in self._clauses:
@@ -185,7 +188,7 @@ class Explanation:
         return {"edits": edits, "matches": count(matches)}
 
     def _remedy(self, clause: Clause, rows: int) -> Suggestion:
-        """What some of `rows` would meet in this clause's place. None says to drop it."""
+        """A replacement for this clause that some of `rows` meet. None means to drop it."""
         for fact, instead in self._suggestions(clause, rows):
             if instead is None or self._passing(clause, instead, rows):
                 return fact, instead

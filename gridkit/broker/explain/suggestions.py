@@ -26,7 +26,10 @@ _LONGEST_WORD = 200
 
 
 class Suggester:
-    """`rows` fail the clause, and `where` says which they are. `everywhere` has every CE's row."""
+    """Suggests looser forms of one clause.
+
+    `rows` fail the clause, and `where` says which they are. `everywhere` has every CE's row.
+    """
 
     def __init__(self, search: Search, rows: int, where: str, everywhere: int) -> None:
         self._search = search
@@ -140,7 +143,7 @@ class Suggester:
     def _mismatch(
         self, clause: Binary, published: Expr, wanted: Value, values: list[Value]
     ) -> Suggestion:
-        """For a comparison in which no CE has a value of the job's type."""
+        """The suggestions for a comparison in which no CE has a value of the job's type."""
         name = _name(published)
         value = next((each for each in values if each is not UNDEFINED), UNDEFINED)
         if type(value) is list:
@@ -171,7 +174,7 @@ def _is_scalar(value: Value) -> bool:
 
 
 def _alike(values: list[Value], wanted: Value) -> list[Value]:
-    """Those that can be compared with `wanted`."""
+    """The values that can be compared with `wanted`."""
     is_text = type(wanted) is str
     return [value for value in values if _is_scalar(value) and (type(value) is str) == is_text]
 

@@ -100,7 +100,7 @@ class TypoFinder:
 
 
 def _meant(name: str, known: list[str]) -> str | None:
-    """A near miss, or else the one name that this is the end of, as FreeCPUs is."""
+    """The name that was probably meant: a near miss, or the only one with this ending."""
     if len(name) > _LONGEST_NAME:
         return None
     longer = [each for each in known if each.lower().endswith(name.lower())]
@@ -108,7 +108,7 @@ def _meant(name: str, known: list[str]) -> str | None:
 
 
 def _takes_text(node: Expr, at: int) -> bool:
-    """Whether people write a string as this operand."""
+    """Whether this operand is usually a string, so that a bare name may lack its quotes."""
     if type(node) is Binary:
         other_side = node.children()[1 - at]
         return node.op in ("==", "!=", "is", "isnt") and type(other_side) is not Literal

@@ -85,7 +85,7 @@ def of_service(service: Entry, endpoint: Entry) -> Entries:
 
 def of_machines(manager: Entry, environment: Entry, benchmarks: list[Entry]) -> Entries:
     def in_all(kind: str) -> int | None:
-        """GLUE 2 counts the CPUs of one machine, and 1.3 those of all."""
+        """A total over all machines, as GLUE 1.3 counts CPUs. GLUE 2 counts those of one."""
         each = environment.get(f"glue2executionenvironment{kind}cpus")
         machines = environment.get("glue2executionenvironmenttotalinstances") or 1
         return min(each * machines, 2**62) if type(each) is int and each >= 0 < machines else None
@@ -121,7 +121,7 @@ def access_rules(policies: Iterable[Entry]) -> list[str]:
 
 
 def rules_in_common(of_endpoint: list[str], of_share: list[str]) -> list[str]:
-    """A job must pass the endpoint, and be one that the share is for. No rules are no limit."""
+    """The rules that both the endpoint and the share allow. An empty list allows all."""
 
     def passing(rules: list[str], others: list[str]) -> list[str]:
         allowing = [rule for rule in others if not rule.startswith("DENY:")]

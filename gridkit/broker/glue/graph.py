@@ -82,7 +82,7 @@ def first(entries: list[Entry]) -> Entry:
 
 
 def is_a(entry: Entry, kind: str) -> bool:
-    """By its classes, or if the search did not ask for those, by its attributes."""
+    """Whether an entry is of a kind: by its object classes, or else by its attributes."""
     return kind in map(str.lower, entry.words(CLASSES)) or any(
         key.startswith(kind) for key in entry.attributes
     )

@@ -23,7 +23,7 @@ _URL = re.compile(r"(?:[\w+.-]+://)?(\[[^]]*]|[^/:]*)(?::([0-9]{1,5})\b)?")
 
 
 def attributes(**values: Value) -> Entries:
-    """Those that are not None."""
+    """An ad's entries from these values, without those that are None."""
     return {
         name.lower(): (name, to_expression(value))
         for name, value in values.items()
@@ -50,7 +50,7 @@ def grouped(
 
 
 def host_and_port(url: str) -> tuple[str, int | None]:
-    """The URL may lack its scheme, as many published ones do."""
+    """The host and port of a URL, which may lack its scheme."""
     found = _URL.match(url)
     assert found  # every part is optional
     return found[1], int(found[2]) if found[2] else None

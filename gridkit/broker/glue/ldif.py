@@ -87,7 +87,7 @@ class Directory:
         return self._by_kind[kind]
 
     def are_sound(self, entries: Collection[Entry], cost: str) -> bool:
-        """Whether none is malformed. Each one that is gets reported, with what it costs."""
+        """Whether all these entries are well formed. Reports each that is not, and what is lost."""
         faulty = [entry for entry in entries if entry.fault]
         for entry in faulty:
             line, cause = entry.fault or ("", "")
@@ -186,7 +186,7 @@ class _Lines(dict[str, tuple[str, "Any"]]):
 
 @lru_cache(maxsize=4096)
 def _attribute(written: str) -> tuple[str, str, type]:
-    """Its name, key and type. The key is empty if this is no name."""
+    """An attribute's name, key and type. The key is empty if the text is not a name."""
     found = _NAME.fullmatch(written)
     name = found[1] if found else ""
     return name, name.lower(), kind_of(name.lower())

@@ -156,7 +156,7 @@ def storage_elements(graph: Graph) -> dict[str, StorageElement]:
 
 
 def _allowing_rules(views: list[Entries]) -> list[str]:
-    """A denial stays with its share; as one of the CE's own, it would hold for them all."""
+    """The access rules without denials, which on the CE would hold for all its shares."""
     rules = dict.fromkeys(rule for view in views for rule in rules_of(ClassAd.from_entries(view)))
     return [rule for rule in rules if not rule.startswith("DENY:")]
 
@@ -170,7 +170,7 @@ def _ce_id(share: Entry) -> str:
 
 
 def _se_id(graph: Graph, service_id: str) -> str:
-    """An SE goes by its host, which is how a replica's URL names it."""
+    """An SE's id, which is its host, as in a replica's URL."""
     endpoint = first(graph.naming(ENDPOINT, graph.find(SERVICE, service_id)))
     return host_and_port(endpoint.word("glue2endpointurl"))[0] or service_id
 

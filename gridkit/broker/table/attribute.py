@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     Stored = tuple[Any, ...]
 
-# Anything dearer is left to be worked out under the limits of a job that needs it.
+# A costlier cell stays a formula, and is evaluated under the limits of each job.
 _STEPS_TO_PRECOMPUTE = 1000
 _UNKNOWN = NestedAd(())
 
@@ -37,7 +37,7 @@ def is_self_contained(expr: Expr) -> bool:
 
 
 def field(record: NestedAd, key: str) -> Expr | None:
-    """What a nested ad gives a name, unless it takes the ads around it to tell."""
+    """A nested ad's value for a name, unless that depends on the ads around it."""
     for name, expr in reversed(record.pairs):
         if fold_case(name) == key:
             return expr if type(expr) is NestedAd or is_self_contained(expr) else None
@@ -67,7 +67,9 @@ def _value_of(cell: Expr | None) -> Value:
 
 
 class Attribute(Column):
-    """`written` has the cell behind each code that is no plain number, string or list of strings.
+    """One attribute's column.
+
+    `written` has the cell behind each code that is no plain number, string or list of strings.
 
     That cell is None where a CE lacks the attribute. A cell that depends on other attributes, or
     that holds a nested ad, is a formula, and its value here is None.

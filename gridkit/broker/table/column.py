@@ -78,7 +78,10 @@ def encode(
 
 
 class Column:
-    """`ends` are the codes at which the numbers, the strings and the lists end."""
+    """The distinct values in order, and a code for each row.
+
+    `ends` are the codes at which the numbers, the strings and the lists end.
+    """
 
     def __init__(self, values: list[Value], codes: bytes, ends: list[int]) -> None:
         self.values = values
@@ -142,7 +145,7 @@ class Column:
 
     @cached_property
     def all_numbers_in_order(self) -> bool:
-        """False if some number is too large, or not a number at all, to have a place."""
+        """Whether every number has a place in the order: none is NaN or too large."""
         return NUMBER_TYPES.isdisjoint(map(type, self.values[self.ends[2] :]))
 
     def verdict(self) -> Verdict:

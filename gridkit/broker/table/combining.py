@@ -25,7 +25,7 @@ def describe(resources: Resources, row: int) -> ClassAd:
 
 
 def laid_over(top: ClassAd, bottom: ClassAd) -> ClassAd:
-    """Two ads of one CE as one. Nothing in the lower one's views shows through the upper one.
+    """Merge two ads of one CE. The upper ad's attributes win, in the lower one's views too.
 
     If that has access rules, each view keeps only those of its own that are among them.
     """
@@ -63,7 +63,7 @@ def combine(first: Resources, second: Resources) -> Resources:
 
 
 def _stack(name: str, top: Attribute, bottom: Attribute, kept: list[int]) -> Attribute:
-    """This works on codes, so that no value has to become a cell again."""
+    """Join two columns by their codes, without turning values back into cells."""
     shift = len(bottom.values)
     values = bottom.values + top.values
     written = bottom.written | {code + shift: cell for code, cell in top.written.items()}

@@ -68,7 +68,7 @@ def _sound_ads(text: str, filename: str, first: SourceError) -> tuple[list[Class
 
 
 def _ads_and_errors(text: str, filename: str) -> Iterator[ClassAd | SourceError]:
-    """After an error, reading goes on at the next line that starts with a bracket."""
+    """Each ad or parse error. After an error, the next line with a bracket starts an ad."""
     line = 1
     while text:
         try:

@@ -28,7 +28,9 @@ SE_ID = "glueseuniqueid"
 
 
 class Resources:
-    """A CE's views come just before its own row. A column is made when it is first needed.
+    """The table of CEs.
+
+    A CE's views come just before its own row. A column is made when it is first needed.
 
     `names` maps the key of each attribute that any CE has to its spelling. `problems` are
     the entries of its source that were left out.
@@ -54,7 +56,9 @@ class Resources:
 
     @classmethod
     def from_ads(cls, ads: list[ClassAd]) -> Resources:
-        """Each ad needs a GlueCEUniqueID of its own, and may list its views in GlueVOViews.
+        """Build the table from the ads of CEs and SEs.
+
+        Each ad needs a GlueCEUniqueID of its own, and may list its views in GlueVOViews.
 
         An ad that has a GlueSEUniqueID instead is a storage element.
         """

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 class RowView(Mapping[str, tuple[str, Expr]]):
-    """The entries of the ad."""
+    """One row as the entries of an ad."""
 
     def __init__(self, resources: Resources, row: int) -> None:
         self._resources = resources
         self._row = row
 
     def ad(self) -> ClassAd:
-        """For evaluating only: it cannot be changed or copied."""
+        """The row as an ad that can be evaluated, but not changed or copied."""
         return ClassAd.from_entries(self)  # type: ignore[arg-type]
 
     def __contains__(self, key: object) -> bool:

@@ -59,7 +59,7 @@ def load_resources(path: str) -> Resources:
 
 
 def save_snapshot(resources: Resources, text: str, path: str) -> None:
-    """For whoever writes a resources file, and has parsed it already."""
+    """Cache a resources file that the caller has just written and parsed."""
     _try_to_save(resources, text, _location_for(path))
 
 
@@ -88,7 +88,7 @@ def _try_to_save(resources: Resources, text: str, location: str) -> None:
 
 
 def _stored(attribute: Attribute) -> Any:
-    """Nested ads are large and share most of their parts, which pickle writes and reads once."""
+    """An attribute in a form for marshal. Nested ads are pickled, which shares their parts."""
     cells = attribute.formulas.values()
     if any(type(node) is NestedAd for cell in cells for node in (cell, *cell.children()[:1])):
         fields = attribute.values, attribute.codes.tobytes(), attribute.ends, attribute.written
@@ -146,7 +146,7 @@ def _make_room(location: str) -> None:
 
 
 class _Snapshot:
-    """It stays open, so that a column read late is from the same snapshot as the header."""
+    """An open snapshot file. It stays open, so that columns read later match the header."""
 
     def __init__(self, location: str, filename: str) -> None:
         self._location = location
@@ -167,7 +167,7 @@ class _Snapshot:
             close(self._descriptor)
 
     def is_of_file(self, path: str) -> bool:
-        """Compares without taking anything out of a pipe."""
+        """Whether the snapshot was made from this file. A pipe is never read."""
         if path == "-" or not os.path.isfile(path):
             return False
         try:
@@ -211,7 +211,7 @@ class _Snapshot:
         return {key: ClassAd.from_entries(entries) for key, entries in _unpickled(part).items()}
 
     def _part(self, key: str) -> Any:
-        """None once a part has been found damaged, and `_rebuilt` stands in for them all."""
+        """One stored part. None once any part is found damaged; `_rebuilt` then replaces all."""
         if self._rebuilt is None:
             try:
                 return self._unpack(self._places[key])
@@ -220,7 +220,7 @@ class _Snapshot:
         return None
 
     def _text(self) -> str:
-        """The copy, which was found equal to the file. By now the file itself may have changed."""
+        """The snapshot's copy of the source text. The file itself may have changed since."""
         try:
             return self._read(self._source).decode()
         except _Damaged:

@@ -35,7 +35,7 @@ _HOPELESS = 2**62
 
 
 class _Cache(dict[tuple[str, str, bool], "Pattern | None"]):
-    """Starts afresh when its patterns' characters and instructions add up to too many."""
+    """Compiled patterns. It is emptied when their total size grows too large."""
 
     weight = 0
 
@@ -61,7 +61,7 @@ def from_subject(subject: str) -> str:
 def compile_pattern(
     text: str, options: str, budget: Budget, places: bool = False
 ) -> Pattern | None:
-    """None for a bad pattern. Without `places`, all that counts is whether there is a match."""
+    """Compile a pattern; None if it is bad. Without `places`, matches have no positions."""
     key = (text, "".join([option for option in "imsx" if option in options]), places)
     try:
         return _cache[key]
@@ -82,7 +82,7 @@ def compile_pattern(
 
 
 class Pattern:
-    """Matches give the start and end of the whole and of each group, or -1 for an unused one."""
+    """A compiled pattern. A match has the start and end of the whole and each group, or -1."""
 
     def __init__(self, syntax: Syntax, places: bool) -> None:
         self._syntax = syntax
@@ -159,7 +159,7 @@ class Pattern:
 
 
 def _without_padding(tree: Node) -> Node:
-    """People write `.*cern.*` for `cern`. It matches the same subjects, at a far higher cost."""
+    """Drop `.*` around a pattern, as in `.*cern.*`: it matches the same, at more cost."""
     if tree[0] != "sequence":
         return tree
     needed = [

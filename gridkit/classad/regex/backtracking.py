@@ -159,7 +159,7 @@ class Backtracker:
     def _rare(
         self, instruction: Node, step: int, text: str, at: int, marks: Marks, budget: Budget
     ) -> tuple[int, int, Marks] | None:
-        """Any other instruction: the step, place and marks to go on with, or None if it fails."""
+        """Run a rare instruction. Returns the next step, place and marks, or None if it fails."""
         kind, operand = instruction[:2]
         if kind == "mark":
             return step, at, (*marks[:operand], at, *marks[operand + 1 :])

@@ -264,7 +264,7 @@ class Syntax:
 
 
 def _look_behind(body: Node, negated: bool) -> Node:
-    """Each branch has a fixed width, and so is a look from that far back."""
+    """A look-behind as one look for each branch, since each has its own fixed width."""
     looks = []
     for branch in body[1] if body[0] == "choice" else [body]:
         least, most = _widths(branch)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def published_path() -> str:
-    """The text of the last good refresh."""
+    """The file that holds the text of the last good refresh."""
     return f"{home_folder()}/information"
 
 
@@ -80,7 +80,7 @@ class Information:
 
 
 def _state_of_files() -> tuple[object, object]:
-    """The configuration is small and edited in place, so its bytes are compared, not its time."""
+    """A value that changes with either file. The configuration is compared by its bytes."""
     configuration = None
     try:
         with open(configuration_path(), "rb") as file:

@@ -40,7 +40,7 @@ class WatchedCatalogue:
         return self._catalogue
 
     def refresh(self) -> bool:
-        """Whether it has changed since it was consulted."""
+        """Forget the catalogue if its file has changed. Returns whether it had."""
         changed = self._catalogue is not None and self._state != _state_of_file()
         if changed:
             self._catalogue = None

@@ -17,7 +17,7 @@ _NO_CAP = 2**62
 
 
 def check_room(site: Site, owner: str, more_bytes: int = 0) -> None:
-    """For one more unfinished job."""
+    """Refuse one more job if its owner is at a cap."""
     scientist = registry.find(site.store, Scientist, owner)
     if scientist is None or (scientist.max_jobs is None and scientist.max_disk is None):
         return

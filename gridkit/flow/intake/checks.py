@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def vet(site: Site, submission: Submission, described: list[Attributes]) -> None:
-    """`described` has each ad that passed the door. Of a sweep, the first workunit is checked."""
+    """Check each ad that JobReader has read. Of a sweep, the first workunit is checked."""
     if submission.job.notify:
         _check_notifications(submission.job.notify, described[0])
     if submission.job.placeholders:

@@ -1,4 +1,4 @@
-"""Accepting a job: through the door, past the owner's caps, and into the spool."""
+"""Accepting a job: read it, check the owner's caps, and put it in the spool."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def check(
 
 
 def accept(site: Site, submission: Submission) -> None:
-    """When this returns, the job is safely on disk. The same id again changes nothing."""
+    """Put a job safely on disk. The same id a second time changes nothing."""
     job = submission.job
     check_caps = partial(check_room, site, job.owner, job.bytes)
     if not site.spool.path_of(job.id):

@@ -22,7 +22,10 @@ MAX_NODES_TEXT = 32 << 20
 
 
 def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object]) -> Submission:
-    """A job gets the wider rights only if it needs them, since they narrow where it can run."""
+    """Read and check an uploaded job.
+
+    A job gets the wider rights only if it needs them, since they narrow where it can run.
+    """
     # Read anew: an upload can take long, and a right may have been taken away meanwhile.
     scientist = registry.get(site.store, registry.Scientist, nick)
     text = read_text(f"{folder}/{JOB_FILE}", MAX_REMOTE_JOB_FILE)

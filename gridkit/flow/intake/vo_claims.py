@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def assign_vo(attributes: Attributes, scientist: Scientist) -> None:
-    """Each claim is checked and then written out, so that no expression can change it later."""
+    """Check the job's VO claims and write them as constants, which no expression can change."""
     granted = scientist.vos.split()
     vos = {vo_of(each).lower() for each in granted}
     if "VirtualOrganisation" not in attributes and len(vos) == 1:

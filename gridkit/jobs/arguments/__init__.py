@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def read_arguments(
     text: str, placeholders: Placeholders, *, may_use_shell: bool
 ) -> CommandLine | BashScript:
-    """Raises ValueError for a quote or bracket that is not closed."""
+    """Parse Arguments. Raises ValueError for a quote or bracket that is not closed."""
     if may_use_shell and needs_bash(placeholders.fill(text, "x" * len(placeholders.tokens))):
         from gridkit.jobs.arguments.bash_script import BashScript
 

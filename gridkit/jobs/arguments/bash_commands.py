@@ -121,7 +121,7 @@ class CommandReader(WordReader):
         return True
 
     def _condition(self) -> None:
-        """The inside of [[ ]], where | and parentheses are no operators of the shell."""
+        """Read the inside of [[ ]], where | and parentheses are not shell operators."""
         operand = r"[^ \t\n]+"
         compared = re.compile(rf"{operand}{_COMPARISON}{operand}")
         numbers_end = 0

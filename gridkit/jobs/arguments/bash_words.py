@@ -97,7 +97,7 @@ class WordReader(ABC):
                     return
 
     def _word(self, form: str) -> str:
-        """Returns the word as it was written."""
+        """Read one word. Returns it as it was written."""
         begin = self._at
         while not WORD_END.match(self._text, self._at):
             if self._sees("<(") or self._sees(">("):
@@ -116,7 +116,7 @@ class WordReader(ABC):
         return word
 
     def _piece(self, form: str, awaited: str, *, quoted: bool = False) -> None:
-        """One value, escape, quotation, expansion or run of ordinary characters."""
+        """Read one value, escape, quotation, expansion or run of ordinary characters."""
         char = self._ahead(1)
         if not char:
             raise ValueError("No closing quotation" if awaited == '"' else f"No closing {awaited}")
@@ -154,7 +154,7 @@ class WordReader(ABC):
         self.parts.append(last)
 
     def _backquotes(self, *, quoted: bool) -> None:
-        """Written as $( ), whose inside needs no second layer of escapes."""
+        """Read `...` and write it as $( ), which needs no second layer of escapes."""
         found = self._take(re.compile(r"`(?:\\.|[^`\\])*`", re.DOTALL))
         if not found:
             raise ValueError("No closing `")
@@ -197,7 +197,7 @@ class WordReader(ABC):
                 self._single_quotes(r"'(?:\\.|[^'\\])*'", _IN_ESCAPES)
 
     def _braces(self, prefix: str, name: str, form: str, *, quoted: bool) -> None:
-        """The rest of ${NAME...}."""
+        """Read the rest of ${NAME...}."""
         if self._sees("}") and not prefix and "\0" not in name:
             self._at += 1
             self._variable(name, f"${{{name}}}")

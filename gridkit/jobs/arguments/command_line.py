@@ -18,7 +18,7 @@ _ONLY_WORDS = re.compile(r"[ !#-&(-\[\]-~]*").fullmatch
 
 
 def split_words(text: str) -> list[str]:
-    """Raises ValueError for a quote that is not closed."""
+    """Split a text as a shell would. Raises ValueError for a quote that is not closed."""
     return text.split() if _ONLY_WORDS(text) else shlex.split(text)
 
 
@@ -41,7 +41,7 @@ def needs_bash(text: str) -> bool:
 
 
 class CommandLine:
-    """Arguments as a list of words. Only a job stored under the first rules uses its /bin/sh."""
+    """Arguments as a list of words. Only jobs of the first edition run them with /bin/sh."""
 
     def __init__(self, text: str, placeholders: Placeholders, *, may_use_shell: bool) -> None:
         """Raises ValueError for a quote that is not closed."""
@@ -66,7 +66,10 @@ class CommandLine:
         return piece if piece[0] == '"' else re.sub(at_risk, rf"\g<0>{_NOTHING}", piece)
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
-        """With `split_values`, a value with spaces in it is several arguments unless quoted."""
+        """One workunit's argument list.
+
+        With `split_values`, a value with spaces in it is several arguments unless quoted.
+        """
         fill = self._placeholders.fill
         plain = all(map(is_plain, values))
         if self._needs_shell:

@@ -11,7 +11,7 @@ _BLANK_LETTERS = "\u034f\u115f\u1160\u2800\u3164\uffa0"
 
 
 def look_alike(unquoted: str) -> str:
-    """What to tell the user about the first one in the text, or "" if it has none."""
+    """A message about the first look-alike character in the text, or "" if it has none."""
     for found in re.finditer(r"[^\0-\x7f]", unquoted):
         char, at = found[0], found.start()
         category = unicodedata.category(char)

@@ -67,7 +67,7 @@ def _without_uri(entry: str, base: str) -> str:
 
 
 class InputGatherer:
-    """Adds the files of the workunits that one ad describes to the sandbox."""
+    """Adds the files that one ad's workunits name to the job's InputFiles."""
 
     def __init__(
         self, attributes: Attributes, plan: Plan, sandbox: InputFiles, apps: Collection[str]
@@ -90,7 +90,7 @@ class InputGatherer:
         )
 
     def add_workunit(self, index: int, line: str, place: str) -> None:
-        """`place` is where its row stands, if that says more than the place in the job's file."""
+        """Add one workunit's files. `place` says where its row stands, for messages."""
         plan = self._plan
         try:
             template, values = plan.template(index, line), plan.values(index, line)
@@ -107,7 +107,7 @@ class InputGatherer:
             ) from None
 
     def add_node(self, folder: str | None) -> None:
-        """A node's entries become exact, as nodes from different folders may use the same names."""
+        """Add a node's files. Its entries become exact paths, since nodes may share file names."""
         sandbox = self._sandbox
         landed: dict[str, str] = {}
         template = self._plan.template(0, "")
@@ -124,7 +124,7 @@ class InputGatherer:
         self._check_programs(template, (), landed)
 
     def spelled_out(self) -> dict[str, list[str]]:
-        """The files of each wildcard that would find others too, once all lie in one folder."""
+        """The files of each wildcard that would match more once all files lie in one folder."""
         wildcards = {each: found for each, found in self._common.items() if has_wildcards(each[1])}
         if len(self._sandbox.bases) > 1:
             wildcards.update(self._row_wildcards)

@@ -21,7 +21,7 @@ MAX_FILES = 1_000_000
 
 
 class InputFiles:
-    """`sources` maps each stored path to the file that it comes from."""
+    """The files of a submission. `sources` maps each stored path to the original file."""
 
     def __init__(self, folders: Sequence[str], sent: Sequence[str] = ()) -> None:
         self.folders = list(dict.fromkeys(folders))
@@ -30,7 +30,7 @@ class InputFiles:
         self.bases: set[str | None] = set()  # where files were found; None for those sent
         self.programs: set[str] = set()
         self.program_patterns: set[str] = set()
-        self.located: dict[str, str] = {}  # as `sources`, for the files that the door itself reads
+        self.located: dict[str, str] = {}  # as `sources`, for the files that JobReader reads
         self._unclaimed: dict[str, None] = {}
         self._sent: dict[str, str] = {}
         self._stands_for: dict[str, str] = {}  # the one entry that each sent file replaces
@@ -43,7 +43,7 @@ class InputFiles:
             self._unclaimed[name] = None
 
     def locate(self, path: str, *, also_in: Sequence[str] = ()) -> str | None:
-        """A file that the door reads, and that workunits get only if they name it too."""
+        """Find a file that JobReader reads. Workunits get it only if they name it too."""
         found = self.find(path, "", also_in)
         if found:
             self._claim(*found[0])
@@ -99,7 +99,7 @@ class InputFiles:
         return names
 
     def expanded(self, entry: str) -> str:
-        """Without a leading $NAME or ~."""
+        """The path with a leading $NAME or ~ expanded."""
         first, slash, rest = entry.partition("/")
         if not first.startswith("$"):
             return os.path.expanduser(entry)
@@ -119,7 +119,7 @@ class InputFiles:
         return sorted({*(stored for stored, *_ in self._members()), *self.located})
 
     def pack(self, tar: Writer, prefix: str) -> None:
-        """With each file's own modification time, which programs such as make go by."""
+        """Write the files to an archive, with their modification times, which make relies on."""
         from gridkit.base.tarstream import SECOND
 
         for stored, source, mode, found in self._members():
@@ -191,7 +191,7 @@ class InputFiles:
                     )
 
     def _claim(self, path: str, source: str) -> None:
-        """What the job names is not also given to every workunit."""
+        """Note that the job names this sent file, so it does not go to every workunit."""
         self._unclaimed.pop(os.path.basename(path), None)
 
     def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:

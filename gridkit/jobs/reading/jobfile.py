@@ -29,7 +29,7 @@ def _number(value: str) -> int:
 
 
 def _list(value: str) -> list[str]:
-    """Also as JDL has it: each entry in quotes, and all in braces."""
+    """Parse a list, plain or in JDL's form with quotes and braces."""
     text = re.sub(r"^\{(?!\{[^{])(.*)\}$", r"\1", _text(value))
     return [
         _text(each.strip()) for each in re.findall(r"""\s*(?:"[^"]*"|'[^']*')\s*|[^,;]+""", text)
@@ -37,7 +37,7 @@ def _list(value: str) -> list[str]:
 
 
 def _words(value: str) -> str:
-    """Quotes inside the value are the shell's, and so is a # or a \\; at its end."""
+    """Parse arguments. Quotes inside belong to the shell, as does a final # or \\;."""
     text = re.sub(r"(?<!\\);$", "", value).rstrip()
     return text[1:-1] if re.fullmatch(r'"[^"]*"', text) else text
 
@@ -96,7 +96,7 @@ def read_job(text: str, filename: str) -> Attributes:
 
 
 def is_job_file(text: str) -> bool:
-    """JDL has an Executable or Nodes, or starts with a bracket. A job file has keys of its own."""
+    """Whether a text is a job file. JDL has Executable or Nodes, or starts with a bracket."""
     flags = re.IGNORECASE | re.MULTILINE
     if re.search(r"^[ \t]*(\[|(executable|nodes)\s*=)", text, flags):
         return False

@@ -1,4 +1,4 @@
-"""The door: a job file in any dialect is checked and becomes a job record with its files."""
+"""Checking a job file in any dialect, and making a job record with its files."""
 
 from __future__ import annotations
 
@@ -48,7 +48,9 @@ class Submission(Record):
 
 
 class JobReader:
-    """`job` comes with what the submitter decides: id, owner, priority, and perhaps more.
+    """Reads and checks one submission.
+
+    `job` comes with what the submitter decides: id, owner, priority, and perhaps more.
 
     `installed` answers for the subproject that the job names, or for "" if it names none.
     `amend` may add defaults to each ad that describes a workunit, or refuse it.

@@ -27,7 +27,7 @@ def script_fault(path: str) -> str:
 
 
 def _minds_line_ends(head: bytes) -> bool:
-    """The kernel minds a carriage return in the #! line, and a shell minds it in any line."""
+    """Whether carriage returns would break this script, in its #! line or its body."""
     first = head.partition(b"\n")[0]
     if b"\r" in first:
         return not re.match(rb"#! ?\S*/perl +-", first)  # perl reads its options itself

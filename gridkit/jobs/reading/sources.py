@@ -1,4 +1,4 @@
-"""Settling where a job's workunits come from: a range, a list, a sweep or a script."""
+"""Choosing where a job's workunits come from: a range, a list, a sweep or a script."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ def _parametric(job: Job, attributes: Attributes) -> Rows:
 
 
 def _parameter(item: Expr, attributes: Attributes) -> str:
-    """A number keeps its spelling, such as 007, and a bare word is its own text."""
+    """One item of Parameters as text. A number keeps its spelling, such as 007."""
     if type(item) is Literal and item.spelling:
         return item.spelling
     value = text_of(item) if type(item) is Reference else evaluate(item, attributes.ad)

@@ -51,7 +51,7 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
     """The line number and the wanted values of each row that is not blank.
 
     The job says which columns it uses, so the header is the first row that has them all. That
-    settles the delimiter too, and passes over any title above it.
+    decides the delimiter too, and passes over any title above it.
     """
     text = read_text(path, MAX_BYTES)
     delimiter, header_line, headings = _find_header(text, path, columns)
@@ -110,7 +110,7 @@ def _repeats_header(cells: list[str], headings: list[str], place: str) -> bool:
 
 
 def _unit(rows: list[list[str]], places: list[int]) -> str:
-    """A word in a first row without numbers, at a place where the other rows have numbers."""
+    """A word that shows the first row to hold units: it stands above a column of numbers."""
     if len(rows) < 3 or any(map(_NUMBER, rows[0])):
         return ""
     is_all_dashes = set(rows[0]) <= {"", "-"}  # the unit of what has none
@@ -209,7 +209,7 @@ def _require_comment(line: str, path: str, number: int, place_for_value: str) ->
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Without the byte-order marks that files bring along when they are joined."""
+    """The file's lines, without the byte-order marks that joined files contain."""
     return (found[0].lstrip("\ufeff") for found in re.finditer(r".*\n|.+", text))
 
 

@@ -101,7 +101,7 @@ def review(attributes: Attributes, inherited: Collection[str] = ()) -> list[str]
 
 
 def review_levels(whole: Attributes, nodes: Sequence[Attributes]) -> list[str]:
-    """As `review`, for what stands at the wrong level of a collection or DAG."""
+    """Warn of or refuse attributes at the wrong level of a collection or DAG."""
     warnings = [
         f"{name} is ignored in a node: it belongs to the whole job"
         for name in _OF_THE_WHOLE

@@ -40,7 +40,7 @@ def job_values(job: Allocation, score_per_core: float | None) -> Values:
         "scratch_limit_bytes": _whole(job.scratch),
         "shutdowntime_job": _whole(job.shutdown),
         "grace_secs_job": _whole(job.grace),
-        # Last, because a start with no limit beside it means that there is none.
+        # Written last: a reader that finds a start and no limit assumes that there is no limit.
         "jobstart": start,
         "jobstart_secs": start,
     }

@@ -1,4 +1,4 @@
-"""Jobs' folders: made where no other user can steer root, removed, and swept after a crash."""
+"""Making, removing and sweeping jobs' feature folders, where no other user can mislead root."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ _MOST_LINKS = 40
 
 
 def folder_name(job_id: str) -> str:
-    """An array's `12[3].server` becomes `12_3.server`, which no shell takes for a pattern."""
+    """A job id as a folder name: `12[3].server` becomes `12_3.server`, which is no pattern."""
     if not (job_id[:1].isalnum() and len(job_id) <= 200 and is_made_of(job_id, "_.@:+[]-")):
         raise BadInput(f"{printable(job_id[:80])!r} is not a job id")
     return job_id.replace("[", "_").replace("]", "")
 
 
 def own_parent(settings: JobSettings) -> str:
-    """Root's folder is closed to others, so each of them has one beside it."""
+    """The folder for this user's jobs. Users other than root have one beside root's."""
     return f"{settings.folder}-{os.geteuid()}" if os.geteuid() else settings.folder
 
 
@@ -61,7 +61,7 @@ def make_safely(path: str, links_left: int = _MOST_LINKS) -> None:
 
 
 def write_job(folder: str, job: Allocation, score: float | None, settings: JobSettings) -> None:
-    """Whatever an earlier run of the job left there is replaced."""
+    """Write a job's features, in place of any from an earlier run."""
     make_safely(folder)
     if settings.scratch and not job.scratch and os.path.isdir(settings.scratch):
         job.scratch = system.disk_space(settings.scratch)[1]

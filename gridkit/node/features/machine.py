@@ -113,7 +113,7 @@ class Machine:
             )
 
     def _withdraw_2011(self) -> None:
-        """What is no longer refreshed must not stay."""
+        """Remove the features of 2011, which would go stale once no longer refreshed."""
         if self.memory.wrote_2011 and not self._sign_of_2016():
             FeatureFolder(self._root + MACHINE_2011).update(dict.fromkeys(_KEYS_OF_2011))
         self.memory.wrote_2011 = False
@@ -124,7 +124,7 @@ class Machine:
         return next((key for key in CORE_COUNTS if os.path.lexists(f"{folder}/{key}")), None)
 
     def _misdirection(self, given_to_jobs: str) -> str | None:
-        """What sends readers of 2016 to the folder of 2011."""
+        """The setting, if any, that would send readers of 2016 to the folder of 2011."""
         if given_to_jobs in (MACHINE_2011, self._root + MACHINE_2011):
             return "the setting machinefeatures"
         for pattern in _PROFILES:
@@ -142,7 +142,7 @@ class Machine:
 
 
 def score_per_core(settings: MachineSettings, model: str, cpus: int) -> float | None:
-    """The longest pattern that fits the model comes before the score for any machine."""
+    """One core's score: that of the longest pattern to fit the model, or the default."""
     for pattern in sorted(settings.hs06_by_model, key=len, reverse=True):
         if model and fnmatch.fnmatchcase(_squeezed(model), _squeezed(pattern.strip("\"'"))):
             return settings.hs06_by_model[pattern]

@@ -23,7 +23,7 @@ class Source:
         self._is_url = location.lower().startswith(("http://", "https://"))
 
     def text(self, key: str) -> str:
-        """Empty for a key that is absent."""
+        """A key's text; empty if it is absent."""
         place = f"{self.location}/{key}"
         try:
             data = _fetch(place) if self._is_url else _read(place)
@@ -61,7 +61,7 @@ def machine_source(chosen: str | None) -> Source:
 
 
 def score_per_core(machine: Source, *, site_is_of_2011: bool = False) -> float | None:
-    """None unless it is certain what hs06 is the score of."""
+    """One core's HS06 score. None if it is unclear whether hs06 is per core."""
     try:
         score = machine.number("hs06")
         if not score:

@@ -45,7 +45,7 @@ class TimeLeft:
             self.doubt = str(error)
 
     def seconds(self) -> float:
-        """Until the first of the known limits; infinite if there is none."""
+        """The seconds until the first known limit; infinite if there is none."""
         return max(0.0, min(self.ends.values(), default=FOR_EVER) - time.time())
 
     def first_limit(self) -> str | None:

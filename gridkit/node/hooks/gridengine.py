@@ -74,7 +74,7 @@ def seconds(text: str | None) -> float | None:
 
 
 def size(text: str | None) -> float | None:
-    """Small letters are powers of 1000, and capitals of 1024."""
+    """Parse a size. Small letters are powers of 1000, and capitals of 1024."""
     if not text or text.upper() == "INFINITY":
         return None
     found = re.fullmatch(r"([\d.]+)([kmgtKMGT]?)", text)

@@ -31,7 +31,7 @@ class Hook(ABC):
 
     @abstractmethod
     def job_id(self) -> str:
-        """Unique among the jobs on this node."""
+        """The job's id, unique among the jobs on this node."""
 
     @abstractmethod
     def describe(self, job: Allocation) -> None:
@@ -97,7 +97,7 @@ def variable(name: str) -> str:
 
 
 def clock_seconds(text: str) -> float:
-    """From `[[H:]M:]S`. Grid Engine lets a field be empty."""
+    """Parse `[[H:]M:]S`. Grid Engine lets a field be empty."""
     fields = text.split(":")
     if len(fields) > 3 or not "".join(fields).replace(".", "").isdecimal():
         raise ValueError(f"{text!r} is not a duration")

@@ -23,7 +23,7 @@ class LongAd:
         }
 
     def number(self, name: str) -> float | None:
-        """None for an attribute that is absent, undefined, or not above 0."""
+        """An attribute's number; None if it is absent, undefined, or not above 0."""
         text = self._texts.get(name.lower(), "0")
         value = int(text) if text.isdecimal() else self._evaluated(name)
         return value if isinstance(value, (int, float)) and 0 < value < 2**62 else None

@@ -48,7 +48,7 @@ class LsfHook(Hook):
         job.cpu = scaled(self._real_seconds(limits.get("CPULIMIT")), share)
 
     def _real_seconds(self, limit: Limit | None, *, may_be_absolute: bool = False) -> float | None:
-        """A limit that names this host has been scaled for it already."""
+        """A limit in real seconds. One that names this host is scaled for it already."""
         if not limit:
             return None
         seconds, named = float(limit[0]) * 60, limit[2]
@@ -77,7 +77,7 @@ class LsfHook(Hook):
 
 
 def limits_in(text: str) -> dict[str, Limit]:
-    """A queue's default limit comes before its maximum, and holds for a job that names none."""
+    """Parse the limits. The first of a name wins: a queue's default, before its maximum."""
     limits: dict[str, Limit] = {}
     for headings, line in re.findall(_HEADINGS, text):
         names, values = headings.split(), re.findall(_VALUE, line)
@@ -89,7 +89,7 @@ def limits_in(text: str) -> dict[str, Limit]:
 
 
 def start_in(text: str, now: float) -> float | None:
-    """The last start, since a job may have been requeued. The year may be left out."""
+    """Parse the time of the last start, as a job may be requeued. The year may be missing."""
     for month, *numbers, year in re.findall(_STARTED, text)[-1:]:
         day, hour, minute, second = map(int, numbers)
         this_year = time.localtime(now).tm_year

@@ -17,7 +17,7 @@ _WORD_BYTES = 8
 
 
 def attributes_in(text: str) -> dict[str, str]:
-    """From one job's `qstat -f`, which wraps in the middle of words."""
+    """Parse one job's `qstat -f`, which wraps in the middle of words."""
     return system.pairs(re.sub(r"\n(\t| {8})", "", text), " = ")
 
 
@@ -34,7 +34,7 @@ def size(text: str | None) -> int | None:
 def set_time_limits(
     job: Allocation, attributes: Mapping[str, str], mom_config: str, share: float
 ) -> None:
-    """The MOM charges real time multiplied by a factor. `share` is this node's part."""
+    """Set limits in real time, undoing the MOM's factors. `share` is this node's part."""
     factors = dict(re.findall(r"(?m)^\s*\$(cputmult|wallmult)\s+([\d.]+)", mom_config.lower()))
 
     def real_seconds(resource: str, factor: str, part: float) -> float | None:

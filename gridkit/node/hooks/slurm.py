@@ -74,13 +74,13 @@ def cores_here() -> int | None:
 
 
 def expand_counts(text: str) -> list[int]:
-    """From `4(x2),8`."""
+    """Expand counts such as `4(x2),8`."""
     parts = (each.rstrip(")").partition("(x") for each in text.split(",") if each)
     return [int(count) for count, _, times in parts for _ in range(int(times or 1))]
 
 
 def expand_hosts(text: str) -> list[str]:
-    """From `wn[08-10,12],rack[1-2]n[1-2]`."""
+    """Expand hosts such as `wn[08-10,12],rack[1-2]n[1-2]`."""
     hosts = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
         names = [""]
@@ -100,7 +100,7 @@ def _numbers(ranges: str) -> list[str]:
 
 
 def time_limit(text: str) -> float | None:
-    """From squeue's `[[D-]H:]M:S`."""
+    """Parse squeue's `[[D-]H:]M:S`."""
     if text == "UNLIMITED":
         return None
     days, _, clock = text.rpartition("-")
@@ -108,7 +108,7 @@ def time_limit(text: str) -> float | None:
 
 
 def memory_here(requested: str, resources: str, cores: int | None) -> float | None:
-    """squeue does not say whether a request is for each core or each node. The total tells."""
+    """The job's memory on this node. The total shows if a request is per core or per node."""
     given = pairs(resources.replace(",", "\n"))
     if not {"mem", "cpu", "node"} <= given.keys():
         return None

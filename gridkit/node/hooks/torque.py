@@ -42,7 +42,7 @@ class TorqueHook(Hook):
 
 
 def cores_asked_for(attributes: dict[str, str]) -> int | None:
-    """For a job that asks for one node in so many words. Any other needs the server."""
+    """The cores of a job that asks for exactly one node. Other jobs need the server."""
     if {"Resource_List.procs", "Resource_List.ncpus"} & attributes.keys():
         return None
     found = re.fullmatch(r"1(?::ppn=(\d+))?", attributes.get("Resource_List.nodes", ""))

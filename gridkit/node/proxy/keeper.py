@@ -32,7 +32,7 @@ class ProxyKeeper:
         self._next_try = max(self._expires - self._request.threshold, time.time() + _RETRY_SECONDS)
 
     def why_none(self) -> str:
-        """Empty if a workunit can start with a valid proxy."""
+        """Why there is no valid proxy for a workunit; empty if there is one."""
         if self._expires and not os.path.exists(self.path):  # the last workunit removed it
             self._expires = self._next_try = 0.0
         self.refresh()

@@ -48,7 +48,7 @@ class RenewalRequest(Record):
 
 
 def seconds_valid(path: str, request: RenewalRequest) -> int:
-    """0 for a proxy that is missing, damaged, expired or someone else's."""
+    """A proxy's remaining seconds; 0 if it is missing, damaged, expired or another's."""
     try:
         return _checked(path, request) if os.path.exists(path) else 0
     except (ProgramFailed, NoProxy):
@@ -56,7 +56,7 @@ def seconds_valid(path: str, request: RenewalRequest) -> int:
 
 
 def renew(path: str, request: RenewalRequest, to_outlast: int = 0) -> int:
-    """Swap in a better proxy, until one is not due at once. Returns how long it is valid."""
+    """Try the servers until one gives a proxy that lasts long enough. Returns its seconds."""
     folder, name = os.path.split(os.path.abspath(path))
     fresh = f"{folder}/.{name}.{os.urandom(6).hex()}.tmp"
     causes, best = [], 0

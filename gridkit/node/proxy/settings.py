@@ -72,7 +72,7 @@ def own_settings(path: str) -> dict[str, Any]:
 
 
 def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
-    """The fields of a Request; none if the site renews no proxies.
+    """The fields of a RenewalRequest; none if the site renews no proxies.
 
     A job chooses among the site's servers, and nothing else. Whose credential is fetched follows
     from its owner alone.

@@ -170,7 +170,7 @@ class Attempt:
         return self._supervisor.run(role, command, self._environment)
 
     def _check_disks(self) -> None:
-        """A full disk that the runner has not seen may still show in what was printed."""
+        """Note a full disk, seen by the runner or mentioned in what the program printed."""
         disks, mention = self._runner.disks, self._streams.mention
         self._disk_was_full |= disks.was_full or (self._has_printed and mention(OVER_QUOTA))
         if self._has_printed and mention(NO_SPACE, on_stdout_too=disks.was_tight):
@@ -214,7 +214,7 @@ class Attempt:
         self._judge_outputs(outputs, kept)
 
     def _judge_outputs(self, outputs: Outputs, kept: list[list[str]]) -> None:
-        """`kept` has the paths that each entry gave."""
+        """Check for missing outputs, and hand a wave over. `kept` has each entry's paths."""
         task, outcome, wave, entries = self._task, self._outcome, self._wave, self._entries
         missing = {at: each for at, each in enumerate(entries) if not (kept[at] or each in STREAMS)}
         judge_outputs(task, outcome, missing, wave.had if wave else ())

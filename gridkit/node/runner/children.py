@@ -49,7 +49,7 @@ class Children:
     def start(
         self, command: Sequence[str], environment: dict[str, str], streams: Sequence[int]
     ) -> None:
-        """Raises OSError."""
+        """Start a program in a process group of its own. Raises OSError."""
         self.status, self.helper_statuses = None, []
         self._leader = _spawn(command, environment, streams)
 

@@ -57,7 +57,7 @@ class NodeLimits:
 
 
 class Limits:
-    """One attempt's, counted from now."""
+    """One attempt's limits on wall time and CPU time, counted from now."""
 
     def __init__(self, task: Task, node_limits: NodeLimits, job_id: str, cores: int) -> None:
         self._task = task
@@ -114,7 +114,7 @@ class Limits:
         return None
 
     def is_warning_due(self) -> bool:
-        """True once: a minute before a limit, or in the last quarter of a short one."""
+        """Whether to warn now: once, a minute before a limit or in a short one's last quarter."""
         task, elapsed, outside = self._task, self.elapsed(), self._node_limits.seconds_left()
         due = not self._warned and any(
             limit and left < min(_LONGEST_NOTICE, limit / 4)

@@ -90,7 +90,7 @@ class Runner(RunnerState):
         return self._node_limits.seconds_left() < needed
 
     def _hold_while_time_is_short(self) -> None:
-        """A bundle that went back at once would be sent here again at once, without end."""
+        """Wait before handing a bundle back, or it would return here at once."""
         self._give_up_at = time.monotonic() + max(_LEAST_HOLD, self.manifest.patience)
         while self._is_time_short():
             self.children.pause()
@@ -103,7 +103,7 @@ class Runner(RunnerState):
             self._features = FeatureFolder(self._features.path)
             os.mkdir(self._features.path)
         except OSError:
-            pass  # The attempt fails for want of it, and its outcome says so.
+            pass  # The attempt then fails, and its outcome says so.
 
     def _write_broker_info(self) -> None:
         if self.broker_info:

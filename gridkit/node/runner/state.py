@@ -80,13 +80,13 @@ class RunnerState:
         try:
             self.publish_news()
         except OSError:
-            pass  # The next tick tries again, and the end insists.
+            pass  # The next tick tries again, and the last publish waits for room.
 
     def publish_news(self) -> None:
         self._publish()
 
     def await_stop_signal(self) -> None:
-        """A batch system may signal the program a moment before it signals the runner."""
+        """Wait briefly for SIGTERM, which a batch system may send to the program first."""
         until = time.monotonic() + _SIGNAL_LAG
         while self.IS_BATCH_JOB and not self.children.told_to_stop and time.monotonic() < until:
             self.children.pause()

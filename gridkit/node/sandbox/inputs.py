@@ -39,7 +39,7 @@ class Changes:
         self.disturbed: list[str] = []  # as they were sent, but for their mode, owner or links
 
     def paths(self) -> set[str]:
-        """Those that differ, with the folders above. Python's caches of bytecode do not count."""
+        """The changed paths and the folders above them, without Python's caches of bytecode."""
         paths = set()
         for path in (*self.added, *self.modified, *self.deleted):
             paths.add(path)
@@ -136,7 +136,7 @@ class InputCopies:
 
     def _judge(self, path: str, found: os.stat_result, stamp: Stamp, changes: Changes) -> None:
         if path in self._linked and found.st_ino == stamp[0]:
-            return  # its lease speaks for it
+            return  # a change would break its lease
         looks_alike = (
             stamp[0] and stat.S_ISREG(found.st_mode) and stamp_of(found)[1:3] == stamp[1:3]
         )
@@ -216,7 +216,7 @@ class InputCopies:
 
 
 def _has_mode_of(found: os.stat_result, source: str) -> bool:
-    """Whether the owner's bits, which no umask takes away, are those of a new copy."""
+    """Whether a file has the owner's mode bits that a new copy would have."""
     return found.st_mode & 0o700 == os.stat(source).st_mode & 0o100 | 0o600
 
 

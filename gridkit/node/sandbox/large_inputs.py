@@ -62,7 +62,7 @@ class _NodeCopy:
         return f"{boot_id()} {os.fstat(self._descriptor).st_ctime_ns}".encode()
 
     def save_stamp(self) -> None:
-        """Call it after each new or removed link, which changes the file's ctime."""
+        """Record the file's ctime. Call it after each new or removed link, which changes that."""
         stamp = self._stamp()
         try:
             if self.is_intact():
@@ -77,7 +77,7 @@ class _NodeCopy:
         return is_leased and (found.st_size, found.st_mtime_ns, found.st_mode) == self._looks
 
     def give_up(self) -> None:
-        """Stop sharing it on this node. Whoever waits to write to it goes on."""
+        """Stop sharing the file on this node, and release the lease to a waiting writer."""
         try:
             os.rename(self.path, self._unshared)
             os.close(os.open(f"{self.folder}/empty", os.O_CREAT | os.O_WRONLY, 0o600))
@@ -101,7 +101,7 @@ class LargeInputs:
         self._unshared: set[str] = set()
 
     def may_share(self, source: str, found: os.stat_result) -> bool:
-        """Inputs that several workunits use are stored read-only."""
+        """Whether an input may be linked: it is read-only if several workunits use it."""
         is_common = not found.st_mode & 0o200 and source.startswith(f"{self._input_folder}/")
         return found.st_size > LARGE and is_common and bool(self._folder)
 
@@ -136,7 +136,7 @@ class LargeInputs:
         return changed
 
     def close(self) -> None:
-        """Call it once this runner's links are gone."""
+        """Release the copies. Call it once this runner's links are gone."""
         self.take_changed()
         for copy in self._copies.values():
             copy.save_stamp()

@@ -23,7 +23,10 @@ _SMALL_INPUT = 1 << 20
 
 
 class Outputs:
-    """`unfinished` has the inodes of the files that a process was ended in the middle of."""
+    """Keeps one workunit's outputs.
+
+    `unfinished` has the inodes of the files that a process was ended in the middle of.
+    """
 
     def __init__(self, space: ScratchSpace, results: str, unfinished: Collection[int]) -> None:
         self.names: dict[str, str] = {}  # under which each path was kept
@@ -69,7 +72,7 @@ class Outputs:
                 self._keep(path, self.names[top] + slash + rest)
 
     def keep_file(self, path: str, name: str, *, may_link: bool = True) -> None:
-        """A link is cheaper than a copy, but not for a file that anybody will use again."""
+        """Keep one file: by a hard link, or by a copy if anybody will use it again."""
         target = self.path_for(name)
         if may_link and not self._space.inputs.holds(path):
             try:
@@ -80,7 +83,7 @@ class Outputs:
         return None
 
     def path_for(self, name: str) -> str:
-        """Where a result goes. A workunit that leaves none has no folder."""
+        """The path of a result. The folder is made on first use."""
         if not self._taken:
             os.mkdir(self._results)
         self._taken.add(name)
@@ -139,7 +142,7 @@ class Outputs:
         return False
 
     def _is_link_to_large_input(self, path: str) -> bool:
-        """Following it would send the input back with every workunit."""
+        """Whether a link leads to a large input, which must not go back each time."""
         if not os.path.islink(path) or self._is_new(os.path.relpath(os.path.realpath(path))):
             return False
         return os.path.isdir(path) or os.path.getsize(path) > _SMALL_INPUT

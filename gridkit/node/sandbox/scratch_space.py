@@ -30,7 +30,10 @@ _SHORT_NAME = "short-name"  # a link to the link, by which a dead runner's is fo
 
 
 class ScratchSpace:
-    """The workunit's folder is the current directory from the first `enter` until `close`."""
+    """A runner's folders on the node.
+
+    The workunit's folder is the current directory from the first `enter` until `close`.
+    """
 
     def __init__(self, path: str, manifest: Manifest, broker_info: str) -> None:
         self.path = path

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class WaveFiles:
-    """`before` has the OutputSandbox entries as they read in the wave before."""
+    """One wave's checkpoint. `before` has the OutputSandbox entries of the wave before."""
 
     def __init__(self, task: Task, before: Sequence[str]) -> None:
         self.before = before
@@ -52,7 +52,7 @@ class WaveFiles:
                 self.had.add(at)
 
     def hand_over(self, outputs: Outputs, parts: Sequence[str], deleted: Sequence[str]) -> None:
-        """`parts` and `deleted` are paths in the workunit's folder."""
+        """Write the handover to the next wave. `parts` and `deleted` are relative paths."""
         names, sent = outputs.names, {os.path.basename(path) for path in self._task.inputs}
         gone = {*deleted, *(name for name in sent if not os.path.lexists(name))}
         handover = Handover(
