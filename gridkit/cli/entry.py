@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import errno
-import gc
 import io
 import os
 import sys
@@ -26,9 +25,6 @@ EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
 
 _PASSING_FAULTS = (*NO_ROOM, errno.EAGAIN, errno.ENOMEM, errno.EMFILE)
-
-# Importing makes many objects and no garbage. Every command imports this module first.
-gc.set_threshold(100_000)
 
 
 def say(message: str) -> None:
@@ -52,7 +48,7 @@ def _restart_in_utf8_mode() -> NoReturn:
 def run(main: Callable[[list[str]], int]) -> NoReturn:
     """Call a command's `main`, and turn its result or failure into an exit status."""
     ending: list[int] = []
-    # Called last. Taking the interpreter apart would add a sixth to a short command's time.
+    # Runs last, and skips the interpreter's teardown: a sixth of a short command's time.
     atexit.register(lambda: os._exit(*ending) if ending else None)
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; no real file may take its number

@@ -18,7 +18,7 @@ _NESTED = ("WmsClient", "JdlDefaultAttributes")
 
 
 class Configuration:
-    """Later files override earlier ones, attribute by attribute. An empty string unsets one."""
+    """The user's settings. Later files override earlier ones, and an empty string unsets one."""
 
     def __init__(
         self, general: str | None = None, per_vo: str | None = None, vo: str | None = None

@@ -2,7 +2,7 @@
 
 A submission goes under a token, which is noted on disk before any byte is sent. If the answer is
 lost, the broker is asked to settle the token: it names the job, or promises never to accept it.
-Only then is another broker tried. A note that could not be settled waits for the next run.
+Only then is another broker tried. A token that could not be settled waits for the next run.
 """
 
 from __future__ import annotations
@@ -65,11 +65,11 @@ def submit(
     fingerprint = upload.fingerprint(
         sorted(options.items()), sorted(addresses), *sorted(upload.job.passed_on.items())
     )
-    if note := _left_by_an_earlier_run(folder, fingerprint):
-        answer = _settle(reach(note.address), note.token)
+    if token_file := _left_by_an_earlier_run(folder, fingerprint):
+        answer = _settle(reach(token_file.address), token_file.token)
         if answer:
             announce(answer)
-        note.discard()
+        token_file.discard()
         if answer:
             return
     # A broker that lost one connection gets a second chance after the others.
@@ -77,16 +77,16 @@ def submit(
     while True:
         address, first_time = untried.pop(0)
         with Lock(f"{folder}/.lock"):
-            note = _TokenFile(folder, f"{fingerprint} {os.urandom(16).hex()} {address}")
-            note.lock.acquire()
+            token_file = _TokenFile(folder, f"{fingerprint} {os.urandom(16).hex()} {address}")
+            token_file.lock.acquire()
         sync(folder)
-        attempt = _Transfer(reach(address), upload, {**options, "token": note.token})
+        attempt = _Transfer(reach(address), upload, {**options, "token": token_file.token})
         try:
             answer = attempt.run()
         except Unsettled:
             raise
         except GridError as error:
-            note.discard()
+            token_file.discard()
             if first_time and isinstance(error, Unreachable):
                 untried.append((address, False))
             if not untried or not isinstance(error, TryLater):
@@ -94,7 +94,7 @@ def submit(
             complain(f"{error}; trying {untried[0][0]}")
         else:
             announce(answer)
-            note.discard()
+            token_file.discard()
             return
 
 
@@ -148,8 +148,10 @@ def _left_by_an_earlier_run(folder: str, fingerprint: str) -> _TokenFile | None:
     with Lock(f"{folder}/.lock"):
         for name in list_folder(folder):
             if name.startswith(f"{fingerprint} "):
-                note = _TokenFile(folder, name)
-                if note.lock.acquire(wait=False, create=False) and os.path.exists(note.lock.path):
-                    return note
-                note.lock.release()
+                token_file = _TokenFile(folder, name)
+                if token_file.lock.acquire(wait=False, create=False) and os.path.exists(
+                    token_file.lock.path
+                ):
+                    return token_file
+                token_file.lock.release()
     return None

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class RemoteMatcher:
-    """`ask` gives the broker's answer to list-match."""
+    """The methods of the local Matcher, over `ask`, which sends a list-match request."""
 
     def __init__(self, ask: Callable[[ClassAd], Matches]) -> None:
         self._ask = ask

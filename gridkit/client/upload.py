@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class _AnyName(Collection[str]):
-    """Only the broker knows which apps and scripts it has."""
+    """Accepts every app and script name, since only the broker knows which it has."""
 
     def __contains__(self, name: object) -> bool:
         return "/" not in str(name)
@@ -35,7 +35,7 @@ class _AnyName(Collection[str]):
 
 
 class Upload:
-    """The job is read here too, which finds its files and saves sending a bad one."""
+    """A job packed for a broker. It is checked here too, which finds its files and faults early."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Upload:
             packed.close()
 
     def fingerprint(self, *options: object) -> str:
-        """The same for the same command on the same files."""
+        """A hash that identifies a rerun of the same command on the same files."""
         import hashlib
 
         files = [
@@ -100,7 +100,7 @@ class Upload:
 
 
 def _write_nodes_in_place(ad: ClassAd, job: Job) -> None:
-    """As JobReader has resolved them, so that they need no file and inherit nothing."""
+    """Write the resolved nodes into the ad, so that they need no file and inherit nothing."""
     for name in ("InputSandbox", "InputSandboxBaseURI", "Requirements", "Rank"):
         ad.pop(name, None)
     ad["Nodes"] = [

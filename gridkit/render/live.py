@@ -20,7 +20,7 @@ class LiveView:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        """A view that is interrupted leaves its last lines to be read."""
+        """Restore the screen. After an interruption, print the last lines again."""
         if self._redraws and self._shown:
             sys.stdout.write(_LEAVE + "".join(f"{line}\n" for line in self._shown if kind))
             sys.stdout.flush()

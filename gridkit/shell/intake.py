@@ -19,8 +19,8 @@ _SILENCE_SECONDS = 120
 _HEADER_BYTES = 4096  # allowed for each member
 
 
-class _Timed:
-    """Standard input, for as long and as much as the limits allow."""
+class _LimitedInput:
+    """Standard input, within the limits on an upload's time and size."""
 
     def __init__(self, seconds: float, most_bytes: int) -> None:
         self._seconds = seconds
@@ -49,7 +49,7 @@ def receive(folder: str, limits: Mapping[str, int]) -> None:
     if os.isatty(0):
         raise BadInput(f"this reads a tar.gz with {JOB_FILE} at its top from standard input")
     overhead = (limits["upload_files"] + 16) * _HEADER_BYTES
-    source = _Timed(limits["upload_time"], limits["upload_size"] * 2 + overhead)
+    source = _LimitedInput(limits["upload_time"], limits["upload_size"] * 2 + overhead)
     try:
         unpack(source, folder, limits["upload_size"], limits["upload_files"])
     except tarstream.BadArchive as error:

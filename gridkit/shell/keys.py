@@ -96,7 +96,7 @@ def _checked(kind: str | None, encoded: str, nick: str) -> Key:
 
 
 def authorized_lines(keys: Sequence[Key], home: str, shell: Sequence[str]) -> list[str]:
-    """`shell` is the command that starts gk-shell."""
+    """The scientists' lines for authorized_keys. `shell` is the command that starts gk-shell."""
     if not "".join([home, *shell]).isprintable() or any(
         char in "".join([home, *shell]) for char in "'\"\\"
     ):

@@ -102,7 +102,7 @@ def number(text: str | None, parse: Callable[[str], int]) -> int | None:
 
 
 def allow_seconds(seconds: float, or_else: str) -> None:
-    """Give up the request with this message unless it is called again in time."""
+    """Raise TryLater after this time, unless the alarm is set again or cleared first."""
 
     def give_up(*_: object) -> None:
         raise TryLater(or_else)

@@ -51,7 +51,7 @@ def grid(headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]) -> 
 
 
 def card(title: str, body: str, note: str = "") -> str:
-    """All three are markup."""
+    """A titled section. Its arguments are markup, and are not escaped."""
     heading = f'<header><h2>{title}</h2><span class="faint">{note}</span></header>'
     return f"<section>{heading}{body}</section>\n"
 

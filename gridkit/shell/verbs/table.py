@@ -12,7 +12,7 @@ GRANT = "grant"
 
 
 class Verb:
-    """`usage` is also the grammar: [--flag], [--option=VALUE], then the operands.
+    """One verb. `usage` is also its grammar: [--flag], [--option=VALUE], then the operands.
 
     An operand in brackets is optional, and one that ends in dots repeats.
     """
@@ -195,7 +195,7 @@ def _split(text: str) -> list[str]:
 
 
 def _query_words(text: str) -> list[str]:
-    """ssh joins its words with no quoting, so a query is the rest of the line as it stands."""
+    """Split an sql request into options and one query, left whole since ssh drops quoting."""
     words = []
     while text.startswith("--"):
         word, text = _first_word(text)

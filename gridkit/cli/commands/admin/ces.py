@@ -62,7 +62,7 @@ def _add(site: Site, options: argparse.Namespace) -> None:
 
 
 def _retire_local(site: Site) -> None:
-    """The one that came with the site, unless somebody has set anything on it."""
+    """Retire the local CE that came with the site, unless somebody has changed it."""
     local = registry.find(site.store, CE, "local")
     if not local or (local.key, local.options) != (1, "{}"):
         return
@@ -108,7 +108,7 @@ def _add_options(parser: Parser) -> None:
 
 
 def _add_backend_options(parser: Parser) -> None:
-    """They are read as text, since two kinds may each have their own use for one name."""
+    """Declare the back ends' options as plain text: two kinds may read one name differently."""
     takers: dict[str, dict[str, Option]] = {}
     for kind in KINDS:
         for option in backend_class(kind).OPTIONS:

@@ -47,7 +47,7 @@ def name(text: str) -> str:
 
 
 def program(text: str) -> str:
-    """An argument type for a program, which stays where it is."""
+    """An argument type for an executable file. Gives its absolute path."""
     if not text.isprintable() or not os.path.isfile(text) or not os.access(text, os.X_OK):
         raise ValueError(f"{printable(text)} is not an executable file")
     return os.path.abspath(text)

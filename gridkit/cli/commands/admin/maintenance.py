@@ -47,5 +47,5 @@ def _purge(parser: Parser, argv: list[str]) -> int:
 
 def _age(text: str) -> int:
     if text.isdigit() and int(text):
-        raise ValueError(f"give a unit, as in {text}d")  # days to some, seconds to others
+        raise ValueError(f"give a unit, as in {text}d")  # a bare number is ambiguous
     return parse_duration(text)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from gridkit.state.store import Store
 
 _INSTALLED_IN = "authorized_keys"
-_INSTALLED_FOR = "home in authorized_keys"  # which a restore or a move leaves behind
+_INSTALLED_FOR = "home in authorized_keys"  # goes stale on a restore or a move
 _LISTED = ("nick", "weight", "max_jobs", "max_disk", "max_daily", "account", "email")
 
 

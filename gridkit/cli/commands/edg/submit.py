@@ -53,7 +53,7 @@ def main(argv: list[str]) -> int:
 
 
 def _check_id_file(descriptor: int, path: str) -> None:
-    """It starts with the heading or with an id. Anything else, such as the JDL, is a slip."""
+    """Refuse to append ids to a file that starts with neither the heading nor an id."""
     if os.fstat(descriptor).st_size:
         start = os.pread(descriptor, 200, 0).decode("utf-8-sig", "replace").lstrip()
         if not re.match(rf"{ID_FILE_HEADING}|https://|\d{{8}}-\w{{13}}|$", start):
@@ -68,7 +68,7 @@ def _add_id(descriptor: int, url: str) -> None:
 
 
 def _ces_in(path: str) -> list[str]:
-    """A list of CE ids, or what edg-job-list-match has written."""
+    """The CE ids in a file: a plain list, or the output of edg-job-list-match."""
     from gridkit.base.text import read_text
 
     listing = read_text(path, 64 << 20).partition("*CEId*")[2].splitlines()[1:]

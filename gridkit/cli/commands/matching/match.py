@@ -127,7 +127,7 @@ class _Report:
         self.jobs = self.unmatched = 0
 
     def add(self, jobs: Iterable[ClassAd], path: str) -> None:
-        """Answer for some jobs, and let the reader have the answers."""
+        """Match some jobs, and print and flush the answers."""
         args = self._args
         answer = self._explain if args.explain else self._choose if args.best else self._list
         try:

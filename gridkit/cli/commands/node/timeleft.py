@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
         else:
             amount, doubt = amount and FOR_EVER, doubt or "this node's score is not known"
     if options.need is not None and amount < options.need:
-        return EXIT_NO  # a limit that is not known can only take more away
+        return EXIT_NO  # an unknown limit could only shorten the time
     if options.need is None and not options.json:
         print("unknown" if doubt else "unlimited" if amount == FOR_EVER else int(amount))
     if doubt:
