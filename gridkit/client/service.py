@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from gridkit.base.answers import (
-    ActionNote,
-    ErrorRecord,
-    Event,
-    FetchedJob,
-    Figures,
-    Matches,
-    Queue,
-    StatusOrError,
-    WorkunitStatus,
-)
-from gridkit.base.tarstream import Sink
-from gridkit.classad import ClassAd
-from gridkit.jobs.delivery import Result
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from gridkit.base.answers import (
+        ActionNote,
+        ErrorRecord,
+        Event,
+        FetchedJob,
+        Figures,
+        Matches,
+        Queue,
+        StatusOrError,
+        WorkunitStatus,
+    )
+    from gridkit.base.tarstream import Sink
+    from gridkit.classad import ClassAd
+    from gridkit.jobs.delivery import Result
 
 
 class JobService(Protocol):
