@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
-import sys
 from functools import cached_property
 
-import gridkit
-from gridkit.backends.interface import GONE, QUEUED, RUNNING, Backend, Option, Pace
-from gridkit.backends.local.queue import Queue
-from gridkit.base.errors import TryLater, printable
-from gridkit.base.files import list_folder, remove_tree
+from gridkit.backends.daemon import Daemon, requests_in
+from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, Backend, Option, Pace
+from gridkit.backends.local.queue import Queue, bundles_in
+from gridkit.base.errors import printable
+from gridkit.base.files import list_folder
 from gridkit.base.units import parse_megabytes
 from gridkit.base.unix.locks import is_locked
-from gridkit.base.unix.wakeup import ring
-from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.node.system import pairs, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import subprocess
     from collections.abc import Mapping, Sequence
     from typing import Any
 
     from gridkit.backends.interface import BackendPaths, Launch, Needs
+    from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Manifest
     from gridkit.node.runner.limits import NodeLimits
 
@@ -38,7 +36,7 @@ def _folder(text: str) -> str:
 
 
 def _launcher(text: str) -> list[str]:
-    """The words that start gk-runner as {account}."""
+    """Parse --launcher into the command that starts gk-runner as {account}."""
     import shlex
 
     from gridkit.base.unix.processes import sibling_command
@@ -73,14 +71,14 @@ class LocalBackend(Backend):
         self._launcher: Sequence[str] = options.get("launcher", ())
         self._queue = Queue(paths.folder)
         self._caches = f"{paths.folder}/caches"  # a link to each job's folder of copied inputs
-        self._starter: subprocess.Popen[bytes] | None = None
+        self._starter = Daemon(_STARTER, paths.folder, paths.folder, paths.bells)
 
     @property
     def slots(self) -> int:
         return self._slots
 
     def pace(self) -> Pace:
-        # This keeps the cost of a bundle near one part in a hundred.
+        # Bundles of this length spend about 1% of their time on overhead.
         return Pace(seconds=max(1, self.slots / 16))
 
     def refusal(self, needs: Needs) -> str:
@@ -90,22 +88,22 @@ class LocalBackend(Backend):
             return "it is not set to run jobs under another account"
         if needs.memory and needs.memory > self._memory:
             return f"it has {self._memory:,} MiB of memory, and RequestMemory is {needs.memory:,}"
-        if self._surroundings.seconds_left() < seconds_needed(needs.seconds):
+        if self._node_limits.seconds_left() < seconds_needed(needs.seconds):
             return "its machine's shutdown or time limit is too near for a workunit to finish"
         return ""
 
     @cached_property
-    def _surroundings(self) -> NodeLimits:
+    def _node_limits(self) -> NodeLimits:
         from gridkit.node.runner.limits import NodeLimits
 
         return NodeLimits()
 
     @cached_property
     def _memory(self) -> int:
-        """MiB: what the machine has, or the control group or batch job that the site runs in."""
+        """The CE's memory in MiB: the machine's, or the limit of the site's cgroup or batch job."""
         from gridkit.node.usage import memory_limit
 
-        outer = self._surroundings.memory or math.inf
+        outer = self._node_limits.memory or math.inf
         return self.options.get("total_memory") or int(min(memory_limit(), outer)) >> 20
 
     def _adapt(self, manifest: Manifest, needs: Needs) -> None:
@@ -129,19 +127,27 @@ class LocalBackend(Backend):
         return f"{self._scratch_root or default_root}/gridkit-{os.urandom(12).hex()}"
 
     def staged_jobs(self) -> list[str]:
+        if requests_in(self._queue.removals):
+            self._starter.keep_running()  # It may have been killed.
         return [name.partition(":")[0] for name in list_folder(self._caches)]
 
     def unstage(self, job_id: str) -> None:
         for name in list_folder(self._caches):
             if name.startswith(f"{job_id}:"):
                 folder, account = os.readlink(f"{self._caches}/{name}"), name.partition(":")[2]
-                if not account:
-                    remove_tree(folder)
-                elif self._launcher and os.path.lexists(folder):
-                    from gridkit.backends.local.relay import clean
-
-                    clean(self._launcher_for(account), folder)
+                launcher = self._launcher_for(account) if account else []
+                if launcher or not account:
+                    self._request_removal(folder, launcher)
                 os.unlink(f"{self._caches}/{name}")
+
+    def _request_removal(self, folder: str, launcher: Sequence[str] = ()) -> None:
+        """Leave it to the starter, since the folder may be large or on a disk that hangs."""
+        request = json.dumps([folder, launcher]).encode()
+        self._starter.request(f"{self._queue.removals}/{os.path.basename(folder)}", request)
+
+    def observe(self) -> str:
+        self._starter.serves_dispatcher = True
+        return ""
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         system = os.uname()
@@ -178,21 +184,22 @@ class LocalBackend(Backend):
             self._queue.add(
                 each.folder.path, cpus, (memory, memory and self._memory), urgent=each.urgent
             )
-            self._wake_starter()
+            self._starter.wake()
 
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
-        # The starter locks a bundle before it takes the ticket, so look in this order.
-        queued = self._queue.waiting_names()
-        if queued and not is_locked(self._queue.lock):
-            self._wake_starter()
-        return [
-            QUEUED
-            if os.path.basename(bundle.path) in queued
-            else RUNNING
-            if is_locked(bundle.lock)
-            else GONE
-            for bundle in bundles
-        ]
+        # The starter locks a bundle before it moves the entry, so look in this order.
+        waiting, running = bundles_in(self._queue.waiting), bundles_in(self._queue.running)
+
+        def state(bundle: BundleFolder) -> str:
+            name = os.path.basename(bundle.path)
+            if name in waiting:
+                return QUEUED
+            return RUNNING if is_locked(bundle.lock) else ENDING if name in running else GONE
+
+        states = list(map(state, bundles))
+        if waiting or ENDING in states:
+            self._starter.keep_running()
+        return states
 
     def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
         if self._launcher and not bundle.started() and bundle.manifest().launcher:
@@ -203,49 +210,16 @@ class LocalBackend(Backend):
         self._queue.withdraw({os.path.basename(bundle.path) for bundle in bundles})
 
     def clean_up(self, bundle: BundleFolder) -> None:
-        from gridkit.base.unix.processes import end_marked
-        from gridkit.node.runner.runner import scratch_folder
-        from gridkit.node.sandbox.scratch_space import remove_scratch
+        # The starter has ended the runner's processes and removed what was in the bundle's folder.
+        if self._scratch_root:
+            from gridkit.node.runner.runner import scratch_folder
 
-        end_marked(MARK, bundle.path)
+            self._request_removal(scratch_folder(bundle, self._scratch_root))
         if self._launcher and (manifest := bundle.manifest()).launcher:
-            from gridkit.backends.local.relay import clean
-
-            clean(manifest.launcher, manifest.workspace)
-        remove_scratch(scratch_folder(bundle, self._scratch_root))
-        self._queue.forget(os.path.basename(bundle.path))
+            self._request_removal(manifest.workspace, manifest.launcher)  # after a power cut
 
     def close(self) -> None:
-        if self._starter and self._starter.stdin:
-            self._starter.stdin.close()
-            if not self._queue.waiting_names() and not list_folder(self._queue.running):
-                import subprocess
-
-                try:
-                    self._starter.wait(0.5)
-                except subprocess.TimeoutExpired:
-                    pass  # another dispatcher has given it work
-
-    def _wake_starter(self) -> None:
-        if is_locked(self._queue.lock) or (self._starter and self._starter.poll() is None):
-            ring(self._queue.bells)
-            return
-        import subprocess
-
-        if self._starter and self._starter.stdin:
-            self._starter.stdin.close()
-            status, self._starter = self._starter.returncode, None
-            if status > 0:
-                raise TryLater(f"runners cannot be started; see {self._queue.log}")
-        with open(self._queue.log, "ab") as log:
-            self._starter = subprocess.Popen(
-                [sys.executable, "-Xutf8", "-ESm", _STARTER, self._queue.folder, self.paths.bells],
-                cwd=os.path.dirname(os.path.dirname(gridkit.__file__)),
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        self._starter.close()
 
 
 BACKEND = LocalBackend

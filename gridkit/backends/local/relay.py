@@ -1,4 +1,4 @@
-"""Standing in for a runner that works under another account: see gridkit.node.runner.launched.
+"""The site's end of the connection to a runner under another account (node.runner.launched).
 
 All that comes back is written by this process, so the site's account owns it, and it can only be
 plain files and folders in this bundle.
@@ -66,7 +66,7 @@ def clean(launcher: Sequence[str], folder: str) -> None:
 
 
 def _opened_job_folder(manifest: Manifest) -> int:
-    """Whoever has this descriptor can read the job's own files. The folder above stays closed."""
+    """Open the job's folder for the other account, which cannot search the folder above it."""
     root = manifest.job_folder
     os.chmod(os.path.dirname(root), 0o700)
     os.makedirs(root, exist_ok=True)
@@ -101,7 +101,7 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
 
 
 def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
-    """A job shares its account with its runner and so can stop it. Limits hold all the same."""
+    """Forward recalls and cancels, and enforce deadlines here, since a job can stop its runner."""
     deadlines = [each.get("deadline", 0) for each in (manifest.shared, *manifest.tasks)]
     longest = max(deadlines) + _CLEAN_SECONDS if any(deadlines) else math.inf
     started, since, recalled = 0, time.monotonic(), False

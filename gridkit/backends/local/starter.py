@@ -2,24 +2,34 @@
 
 It lives while there is work, so a dispatcher run from cron can queue bundles and leave. Runners
 are forked from it, which spares each the start of an interpreter. They do not need it again.
+Clean-ups are forked too, since they may wait for another disk or for the launcher.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import sys
+from functools import partial
 
-from gridkit.backends.local.queue import Queue, Ticket, tickets_in
-from gridkit.base.files import remove_file
+from gridkit.backends.daemon import PARENT, requests_in, run_alone
+from gridkit.backends.local.queue import Queue, QueueEntry, entries_in
+from gridkit.base.files import read_file, remove_file
 from gridkit.base.unix.locks import Lock, is_locked
+from gridkit.base.unix.processes import end_marked
 from gridkit.base.unix.wakeup import Bell, ring
-from gridkit.bundle.folder import BundleFolder
-from gridkit.node.runner.runner import Runner
+from gridkit.bundle.folder import MARK, BundleFolder
+from gridkit.node.runner.runner import Runner, scratch_folder
+from gridkit.node.sandbox.scratch_space import remove_scratch
 
-_LINGER = 2.0  # idle seconds for which it waits on a dispatcher that is still there
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_IDLE_POLL = 2.0
 _ORPHAN_POLL = 0.1
-_DISPATCHER = 0  # a pipe that closes when the dispatcher ends
+_MOST_REMOVALS = 8  # at a time, so that a hung disk does not fill the process table
 
 
 class Starter:
@@ -28,81 +38,94 @@ class Starter:
         self._lock = lock
         self._bell = Bell(queue.bells)
         self._site_bells = site_bells
-        self._children: dict[int, Ticket] = {}
-        self._orphans = tickets_in(queue.running)  # runners of a starter that was killed
-        self._watched = [_DISPATCHER]
+        # Children, by process id. The last two have the file to remove when they have ended.
+        self._runners: dict[int, QueueEntry] = {}
+        self._sweeps: dict[int, str] = {}
+        self._removals: dict[int, str] = {}
+        self._orphans = entries_in(queue.running)  # runners of a starter that was killed
 
     def serve(self) -> None:
         signal.set_wakeup_fd(self._bell.descriptor, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        watched = [PARENT]
         try:
             while True:
                 self._reap()
                 self._start_what_fits()
-                busy = self._children or self._orphans
-                if not busy and not self._watched:
+                self._start_removals()
+                if not (watched or self._orphans or self._has_children()):
                     return
-                woken = self._bell.wait(_ORPHAN_POLL if self._orphans else _LINGER, *self._watched)
-                if _DISPATCHER in woken:
-                    self._watched = []
-                if not busy and not woken:
-                    return
+                seconds = _ORPHAN_POLL if self._orphans else _IDLE_POLL
+                if PARENT in self._bell.wait(seconds, *watched):
+                    watched = []
         finally:
             signal.set_wakeup_fd(-1)
             self._bell.close()
 
+    def _has_children(self) -> bool:
+        return bool(self._runners or self._sweeps or self._removals)
+
     def _reap(self) -> None:
-        ended = [
-            ticket
-            for ticket in self._orphans
-            if not is_locked(BundleFolder(f"{self._queue.running}/{ticket.name}").lock)
-        ]
-        self._orphans = [ticket for ticket in self._orphans if ticket not in ended]
-        while self._children and (pid := os.waitpid(-1, os.WNOHANG)[0]):
-            ended.append(self._children.pop(pid))
-        for ticket in ended:
-            remove_file(f"{self._queue.running}/{ticket.name}")
-        if ended:
-            ring(self._site_bells)
+        for entry in list(self._orphans):
+            if not is_locked(BundleFolder(self._running(entry)).lock):
+                self._orphans.remove(entry)
+                self._start_sweep(entry)
+        while self._has_children():
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return
+            if pid in self._removals:
+                remove_file(self._removals.pop(pid))
+            elif status and pid in self._runners:
+                self._start_sweep(self._runners.pop(pid))
+            else:
+                remove_file(self._sweeps.pop(pid, "") or self._running(self._runners.pop(pid)))
+                ring(self._site_bells)
+
+    def _running(self, entry: QueueEntry) -> str:
+        return f"{self._queue.running}/{entry.name}"
 
     def _start_what_fits(self) -> None:
-        for ticket in tickets_in(self._queue.waiting):
-            if not ticket.fits_beside([*self._children.values(), *self._orphans]):
+        for entry in entries_in(self._queue.waiting):
+            if not entry.fits_beside([*self._runners.values(), *self._orphans]):
                 return  # nothing overtakes it, or small workunits would starve a wide one
-            self._start(ticket)
+            self._start_runner(entry)
 
-    def _start(self, ticket: Ticket) -> None:
-        waiting = f"{self._queue.waiting}/{ticket.name}"
+    def _start_runner(self, entry: QueueEntry) -> None:
+        waiting = f"{self._queue.waiting}/{entry.name}"
         alive = Lock(BundleFolder(waiting).lock)
         try:
-            bundle = os.readlink(waiting)
+            bundle = BundleFolder(os.readlink(waiting))
             alive.acquire()
-            os.rename(waiting, f"{self._queue.running}/{ticket.name}")
+            os.rename(waiting, self._running(entry))
         except FileNotFoundError:
             remove_file(waiting)  # withdrawn, or its bundle is gone
         else:
-            pid = os.fork()
-            if pid == 0:
-                self._become_runner(bundle)
-            self._children[pid] = ticket
+            self._runners[self._fork(partial(_run, bundle))] = entry
         finally:
             alive.release()
 
-    def _become_runner(self, bundle: str) -> None:
+    def _start_sweep(self, entry: QueueEntry) -> None:
+        """The entry stays until the sweep has ended, so the workunit cannot run again before."""
+        link = self._running(entry)
+        self._sweeps[self._fork(partial(_sweep, link))] = link
+
+    def _start_removals(self) -> None:
+        for name in requests_in(self._queue.removals):
+            request = f"{self._queue.removals}/{name}"
+            if request not in self._removals.values() and len(self._removals) < _MOST_REMOVALS:
+                self._removals[self._fork(partial(_remove, request))] = request
+
+    def _fork(self, action: Callable[[], None]) -> int:
+        if pid := os.fork():
+            return pid
         status = 1
         try:
             signal.set_wakeup_fd(-1)
             os.close(self._bell.descriptor)
             self._lock.release()
             os.setsid()
-            folder = BundleFolder(bundle)
-            manifest = folder.manifest()
-            if manifest.launcher:
-                from gridkit.backends.local.relay import relay
-
-                relay(folder, manifest)
-            else:
-                Runner(folder, manifest).run()
+            action()
             status = 0
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
@@ -110,14 +133,44 @@ class Starter:
             os._exit(status)
 
 
+def _run(bundle: BundleFolder) -> None:
+    manifest = bundle.manifest()
+    if manifest.launcher:
+        from gridkit.backends.local.relay import relay
+
+        relay(bundle, manifest)
+    else:
+        Runner(bundle, manifest).run()
+
+
+def _sweep(link: str) -> None:
+    """End the processes of a runner that may have died, and remove its scratch on this disk."""
+    bundle = BundleFolder(os.readlink(link))
+    end_marked(MARK, bundle.path)
+    if bundle.started() and (manifest := bundle.manifest()).launcher:
+        from gridkit.backends.local.relay import clean
+
+        clean(manifest.launcher, manifest.workspace)
+    remove_scratch(scratch_folder(bundle, ""))
+
+
+def _remove(request: str) -> None:
+    folder, launcher = json.loads(read_file(request))
+    if not launcher:
+        remove_scratch(folder)
+    elif os.path.lexists(folder):
+        from gridkit.backends.local.relay import clean
+
+        clean(launcher, folder)
+
+
 def main(folder: str, site_bells: str) -> None:
-    os.chdir("/")
     queue = Queue(folder)
-    lock = Lock(queue.lock)
-    # A ticket may come just as it leaves, from a dispatcher that saw the lock still held.
-    while tickets_in(queue.waiting):
-        with lock:
-            Starter(queue, lock, site_bells).serve()
+    run_alone(
+        folder,
+        lambda lock: Starter(queue, lock, site_bells).serve(),
+        lambda: bool(entries_in(queue.waiting) or requests_in(queue.removals)),
+    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,107 @@
+"""A CE's background process: how a back end starts it, and how it knows when to end.
+
+One runs at a time for a CE, and holds the lock in the CE's folder. Work is left in that folder as
+files. The process stays while there is any, and while the command that started it is running.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+from collections import deque
+
+from gridkit.base.errors import TryLater
+from gridkit.base.files import list_folder, make_folder, write_atomically
+from gridkit.base.unix.locks import Lock, is_locked
+from gridkit.base.unix.wakeup import ring
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import subprocess
+    from collections.abc import Callable
+
+PARENT = 0  # in the process, a pipe that closes when the command that started it has finished
+
+_DISPATCHER_EXIT_SECONDS = 3.0
+_COMMAND_EXIT_SECONDS = 0.2
+_EXIT_POLL_SECONDS = 0.002
+
+# By folder. A command may open a back end many times before a new process has taken the lock.
+_started: dict[str, subprocess.Popen[bytes]] = {}
+_awaited: deque[tuple[str, float]] = deque(maxlen=100)  # request files, and seconds to wait at exit
+
+
+class Daemon:
+    """The back end's side. No method waits for the process."""
+
+    def __init__(self, module: str, folder: str, *arguments: str) -> None:
+        self.lock = f"{folder}/lock"
+        self.bells = f"{folder}/bells"
+        self.serves_dispatcher = False
+        self._folder = folder
+        self._command = module, *arguments
+
+    def wake(self) -> None:
+        ring(self.bells)
+        self.keep_running()
+
+    def keep_running(self) -> None:
+        """Start the process unless it is running. Raises TryLater if the last one failed."""
+        process = _started.get(self._folder)
+        if is_locked(self.lock) or (process and process.poll() is None):
+            return
+        from subprocess import PIPE
+
+        from gridkit.base.unix.daemons import start_daemon
+
+        self.close()
+        log = f"{self._folder}/log"
+        if process and _started.pop(self._folder).returncode > 0:
+            raise TryLater(f"the CE's background process has failed; see {log}")
+        make_folder(self._folder)
+        _started[self._folder] = start_daemon(*self._command, log=log, stdin=PIPE)
+
+    def request(self, path: str, content: bytes = b"") -> None:
+        """Ask for a clean-up by a file, which the process removes when it is done.
+
+        This command waits a little for that as it exits, when it holds no lock.
+        """
+        if not os.path.exists(path):
+            make_folder(os.path.dirname(path))
+            write_atomically(path, content, durable=False)
+            seconds = _DISPATCHER_EXIT_SECONDS if self.serves_dispatcher else _COMMAND_EXIT_SECONDS
+            if not _awaited:
+                atexit.register(_await_requests)
+            _awaited.append((path, seconds))
+            self.wake()
+
+    def close(self) -> None:
+        """Let the process end once it has no work."""
+        process = _started.get(self._folder)
+        if process and process.stdin:
+            process.stdin.close()
+
+
+def _await_requests() -> None:
+    began = time.monotonic()
+    for path, seconds in _awaited:
+        while os.path.exists(path) and time.monotonic() < began + seconds:
+            time.sleep(_EXIT_POLL_SECONDS)
+
+
+def requests_in(folder: str) -> list[str]:
+    """The names of the request files in a folder, without those still being written."""
+    return [name for name in list_folder(folder) if not name.startswith(".")]
+
+
+def run_alone(folder: str, serve: Callable[[Lock], None], has_work: Callable[[], bool]) -> None:
+    """The process's side: call `serve` with the lock held, unless another process has it."""
+    os.chdir("/")
+    lock = Lock(f"{folder}/lock")
+    while not is_locked(lock.path):
+        with lock:
+            serve(lock)
+        # Work may have come just now, from a command that saw the lock still held.
+        if not has_work():
+            return
