@@ -23,7 +23,7 @@ from gridkit.flow.site import Site
 from gridkit.state.tables import registry
 
 
-def make_standin_project(root, monkeypatch):
+def make_standin_project(root, monkeypatch, site=None):
     for folder in ("templates", "download", "upload"):
         (root / folder).mkdir(parents=True)
     settings = f"<db_name>p</db_name><db_passwd>{escape(standins.PASSWORD)}</db_passwd>"
@@ -42,7 +42,7 @@ def make_standin_project(root, monkeypatch):
     for tool in standins.TOOLS:
         write(root / "bin" / tool, program, executable=True)
     monkeypatch.setenv("PATH", f"{root}/bin:{os.environ['PATH']}")
-    return StandInApp(root)
+    return StandInApp(root, site)
 
 
 def real_project():
@@ -54,10 +54,10 @@ def real_project():
 class App:
     """It touches no row and no file of another app's."""
 
-    def __init__(self, root):
+    def __init__(self, root, site=None):
         self.root = root
         self.name = f"gktest{os.urandom(4).hex()}"
-        self.site = registry.site_value(Site().store, "id")
+        self.site = site or registry.site_value(Site().store, "id")
         self._project = Project(str(root))
         self.sql(f"""INSERT INTO app (create_time, name, user_friendly_name)
                      VALUES (0, '{self.name}', 'a test of gridkit')""")

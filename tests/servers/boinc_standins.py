@@ -7,6 +7,7 @@ import os
 import re
 import sqlite3
 import sys
+import time
 from hashlib import md5
 
 PASSWORD = 's3 c#r"e\\t&x'
@@ -219,7 +220,15 @@ _DAEMONS = (transitioner, script_assimilator, file_deleter)
 TOOLS = {tool.__name__: tool for tool in _CALLED_BY_GRIDKIT + _DAEMONS}
 
 
+def _hang_if_told(root, tool):
+    """While the file hang-TOOL exists, the tool waits. It shows that by making hung-TOOL."""
+    while os.path.exists(f"{root}/hang-{tool}") and "NEVER_HANG" not in os.environ:
+        open(f"{root}/hung-{tool}", "wb").close()
+        time.sleep(0.02)
+
+
 def main(root):
+    _hang_if_told(root, os.path.basename(sys.argv[0]))
     try:
         tool = TOOLS[os.path.basename(sys.argv[0])]
         sys.stdout.write(tool(root, sys.argv[1:], sys.stdin.read()))

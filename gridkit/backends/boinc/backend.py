@@ -1,19 +1,30 @@
-"""The back end for a BOINC project: its options, and when to look. See gridkit-boinc(7).
+"""The back end for a BOINC project. See gridkit-boinc(7).
 
-What is done at each look is in boinc_work, which is imported only for a CE of this kind.
+Except in `set_up`, it uses only the site's own disk. The agent does all work in the project.
+Every gk-admin command imports this module, so the others are imported where they are used.
 """
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import re
 import time
 
+from gridkit.backends.activity import longest_hang
+from gridkit.backends.daemon import Daemon
 from gridkit.backends.interface import GONE, RUNNING, UNKNOWN, Backend, Option, Pace
 from gridkit.base.errors import BadInput, TryLater, printable
-from gridkit.base.files import make_folder, read_file, remove_file, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    make_folder,
+    read_file,
+    remove_file,
+    write_atomically,
+)
 from gridkit.base.units import parse_count, parse_duration, parse_size
-from gridkit.base.unix.locks import is_locked
+from gridkit.bundle.folder import BundleFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,11 +32,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.backends.interface import BackendPaths, Launch, Needs
-    from gridkit.bundle.folder import BundleFolder
 
 _MAPPING = re.compile(r"([\w.-]+/[\w.-]+)=(\w[\w.-]{0,99})", re.ASCII)
-_LEAST_REST, _MOST_REST = 1.0, 60.0  # seconds between two looks at the database
-_APPS_LAST = 60.0
+_AGENT = "gridkit.backends.boinc.agent"
+_LOOK_SECONDS = 0.5  # that a process waits for fresh findings
+_FIRST_LOOK_SECONDS = 2.0  # likewise if there are no earlier ones, unless the project hangs
+_TROUBLE_SECONDS = 10  # for which the database may hang before the CE takes no more work
+
+_has_waited: set[str] = set()  # the folders of the CEs whose first look this process has awaited
 
 
 def _count(text: str) -> int:
@@ -42,8 +56,8 @@ def _option(name: str, metavar: str, convert: Callable[[str], object], meaning: 
     return Option(name=name, metavar=metavar, convert=convert, help=meaning, repeated=name == "app")
 
 
-def _limits(options: Mapping[str, Any]) -> dict[str, int]:
-    """create_work's own defaults allow no second try."""
+def limits_of(options: Mapping[str, Any]) -> dict[str, int]:
+    """The limits to pass to create_work, whose own defaults allow no second try."""
     quorum = options.get("quorum", min(2, options.get("replication", 2)))
     replication = options.get("replication", quorum)
     total = options.get("max_total", max(10, 3 * replication))
@@ -55,23 +69,6 @@ def _limits(options: Mapping[str, Any]) -> dict[str, int]:
         "max_total_results": total,
         "delay_bound": options.get("deadline", 7 * 86400),
     }
-
-
-class _Pacing:
-    """Keeps the looks at the database to a twentieth of the time."""
-
-    def __init__(self) -> None:
-        self.due_at = 0.0
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self.due_at
-
-    def rest(self, began: float) -> None:
-        now = time.monotonic()
-        self.due_at = now + min(max(_LEAST_REST, 20 * (now - began)), _MOST_REST)
-
-    def hurry(self) -> None:
-        self.due_at = 0.0
 
 
 class BoincBackend(Backend):
@@ -93,18 +90,16 @@ class BoincBackend(Backend):
     )
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
-        from gridkit.backends.boinc.work import Work
+        from gridkit.backends.boinc.agent_folder import AgentFolder
 
         super().__init__(paths, options)
-        self._limits = _limits(options)
-        self._counting, self._polling, self._unstaging = _Pacing(), _Pacing(), _Pacing()
-        self._work = Work(paths, options, self._limits, self._counting.hurry)
-        # What stopped the last poll, if anything: under cron, the next process must tell of it.
-        self._obstacle = f"{paths.folder}/obstacle"
-        self._unsent: dict[str, int] = {}
-        self._counted_after: bytes | None = None
-        self._apps_read_at = -_APPS_LAST
-        self._trouble = ""  # with the database
+        self._folder = AgentFolder(paths.folder)
+        self._agent = Daemon(_AGENT, paths.folder, json.dumps(vars(paths)))
+        self._settings = json.dumps(options, sort_keys=True)
+        self._findings = self._folder.read_findings(self._settings)
+        self._trouble = ""
+        self._stopped: set[tuple[str, bool]] = set()  # bundles of which the agent has been told
+        self._uncounted: tuple[bytes, dict[str, int]] | None = None  # see _uncounted_workunits
 
     @classmethod
     def set_up(cls, paths: BackendPaths, options: dict[str, Any]) -> None:
@@ -114,7 +109,7 @@ class BoincBackend(Backend):
             raise BadInput("a BOINC CE needs --project DIR and --app SUBPROJECT/APP=BOINC_APP")
         if "wall_limit" in options:
             raise BadInput("BOINC cannot keep to a --wall-limit; see --deadline")
-        quorum, replication, errors, successes, total, deadline = _limits(options).values()
+        quorum, replication, errors, successes, total, deadline = limits_of(options).values()
         if not quorum <= replication <= successes <= total or errors > total:
             raise BadInput(
                 f"--quorum {quorum}, --replication {replication}, --max-successes {successes} and "
@@ -140,88 +135,151 @@ class BoincBackend(Backend):
         return {"GlueCEInfoLRMSType": "boinc"}
 
     def refusal(self, needs: Needs) -> str:
-        return self._work.refusal(needs)
+        from gridkit.backends.boinc.spec import AppRules, Unfit, WorkunitSpec, app_name
+        from gridkit.bundle.records import Task
+
+        for what, asked in (
+            ("a Prologue", needs.prologue),
+            ("an Epilogue", needs.epilogue),
+            ("an Environment", needs.environment),
+            ("more than one core", needs.cpus > 1),
+        ):
+            if asked:
+                return f"BOINC cannot give a workunit {what}"
+        if needs.scripted and not needs.task:
+            return ""
+        try:
+            app = needs.task.get("app", "") if needs.task else needs.app
+            rules = self._findings.apps.get(app_name(self.options, needs.subproject, app))
+            if needs.task and rules:  # Until the agent has read the apps, `intake` is 0.
+                WorkunitSpec(Task(**needs.task), needs.input_folder, AppRules(**rules))
+        except Unfit as unfit:
+            return str(unfit)
+        return ""
 
     def observe(self) -> str:
-        stamp, apps = read_file(self._work.making), set(self._work.mapped.values())
-        if self._counting.is_due() or (stamp != self._counted_after and not self._trouble):
-            began, busy = time.monotonic(), is_locked(self._work.making)
-            try:
-                if self._trouble or began > self._apps_read_at + _APPS_LAST:
-                    self._work.read_apps()
-                    self._apps_read_at = began
-                self._unsent, self._trouble = self._work.unsent(), ""
-            except (TryLater, OSError) as fault:
-                self._trouble = str(fault)
-            self._counted_after = None if busy else stamp
-            self._counting.rest(began)
-        missing = (f"the BOINC project has no app {name}" for name in apps - self._unsent.keys())
-        return self._trouble or read_file(self._obstacle).decode() or next(missing, "")
+        from gridkit.backends.boinc.agent_folder import DATABASE
+
+        self._agent.serves_dispatcher = True
+        try:
+            self._keep_agent()
+            if self._folder.path not in _has_waited:
+                _has_waited.add(self._folder.path)
+                self._await_look()
+        except TryLater as fault:
+            self._trouble = str(fault)
+            return self._trouble
+        findings = self._findings = self._folder.read_findings(self._settings)
+        self._uncounted, hang = None, longest_hang(self._folder.activity)
+        self._trouble = next(iter(findings.faults.values()), "")
+        if hang and hang.seconds > _TROUBLE_SECONDS and hang.what == DATABASE:
+            self._trouble = self._trouble or f"{DATABASE} does not answer"
+        apps = set(dict(self.options["app"]).values())
+        missing = sorted(apps - findings.unsent.keys()) if findings.unsent is not None else []
+        return self._trouble or (f"the BOINC project has no app {missing[0]}" if missing else "")
+
+    def _keep_agent(self, *, wake: bool = False) -> None:
+        if read_file(self._folder.settings) != self._settings.encode():
+            make_folder(self._folder.bundles)
+            write_atomically(self._folder.settings, self._settings.encode(), durable=False)
+            wake = True
+        if wake:
+            self._agent.wake()
+        else:
+            self._agent.keep_running()
+
+    def _await_look(self) -> None:
+        """Wait briefly for fresh findings. Without them, the last ones serve."""
+        seconds = _LOOK_SECONDS if self._findings.finished_look else _FIRST_LOOK_SECONDS
+        asked, deadline = time.time(), time.monotonic() + seconds
+        self._agent.wake()
+        while time.monotonic() < deadline and not self.hang():
+            if self._folder.read_findings(self._settings).finished_look >= asked:
+                return
+            time.sleep(0.01)
+            self._agent.keep_running()
+
+    def hang(self) -> str:
+        return str(longest_hang(self._folder.activity) or "")
+
+    def room(self) -> int:
+        """0 until there is a count to go by, so that a draining dispatcher waits for one."""
+        findings = self._findings
+        is_outdated = findings.counted and not list_folder(self._folder.bundles)
+        return 0 if (findings.unsent is None or is_outdated) and not self._trouble else self.slots
 
     def intake(self, subproject: str, least: int, most: int) -> int:
-        if (
-            self._trouble
-            or read_file(self._obstacle)
-            or self._counted_after != read_file(self._work.making)
-        ):
+        counts, copies = self._findings.unsent, limits_of(self.options)["target_nresults"]
+        if self._trouble or counts is None:
             return 0
-        apps = {app for key, app in self._work.mapped.items() if key.startswith(f"{subproject}/")}
-        unsent = sum(self._unsent.get(app, most) for app in apps)
-        room = (most - unsent) // self._limits["target_nresults"]
-        return max(room, int(not unsent)) if unsent < least else 0
+        apps = {app for key, app in self.options["app"] if key.startswith(f"{subproject}/")}
+        unsent = sum(counts.get(app, most) for app in apps)
+        unsent += copies * self._uncounted_workunits().get(subproject, 0)
+        return max((most - unsent) // copies, int(not unsent)) if unsent < least else 0
+
+    def _uncounted_workunits(self) -> dict[str, int]:
+        """By subproject, the workunits that any dispatcher has submitted since the count."""
+        from gridkit.backends.boinc import submission
+
+        stamp = read_file(self._folder.stamp)
+        if not self._uncounted or self._uncounted[0] != stamp:
+            counts: dict[str, int] = {}
+            for name in set(list_folder(self._folder.bundles)).difference(self._findings.counted):
+                if sent := submission.load(BundleFolder(f"{self.paths.bundles}/{name}")):
+                    counts[sent.subproject] = counts.get(sent.subproject, 0) + len(sent.open)
+            self._uncounted = stamp, counts
+        return self._uncounted[1]
 
     def submit(self, launches: Sequence[Launch]) -> None:
+        from gridkit.backends.boinc import submission
+
+        make_folder(self._folder.bundles)
+        write_atomically(self._folder.stamp, os.urandom(8), durable=False)
         for each in launches:
-            self._work.take_on(each)
-            try:
-                self._work.advance(each.folder, {})
-            except TryLater as fault:
-                self._trouble = str(fault)  # `poll` takes it up
+            submission.create(each)
+            self._hand_to_agent(each.folder)
+        self._keep_agent(wake=True)
+
+    def _hand_to_agent(self, bundle: BundleFolder) -> None:
+        make_folder(self._folder.bundles)
+        open(f"{self._folder.bundles}/{os.path.basename(bundle.path)}", "wb").close()
 
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
-        if not self._polling.is_due():
-            state = UNKNOWN if self._trouble else RUNNING
-            return [state if self._work.has(each) else GONE for each in bundles]
-        began, live = time.monotonic(), None
-        try:
-            if not self._trouble and not is_locked(self._work.making):
-                live = self._work.live()
-        except (TryLater, OSError) as fault:
-            self._trouble = str(fault)
-        self._polling.rest(began)
-        states, obstacle = [], ""
-        for bundle in bundles:
-            try:
-                states.append(self._work.advance(bundle, live))
-            except (TryLater, OSError) as fault:  # the other CEs must still be collected
-                obstacle, live = printable(str(fault)), None
-                states.append(UNKNOWN)
-        if obstacle:
-            make_folder(self.paths.folder)
-            write_atomically(self._obstacle, obstacle.encode(), durable=False)
-        else:
-            remove_file(self._obstacle)
-        return states
+        from gridkit.backends.boinc import submission
+
+        out = set(filter(submission.is_out, bundles))
+        # The agent's list is not synced, and an earlier release kept none.
+        listed = set(list_folder(self._folder.bundles))
+        unlisted = [each for each in out if os.path.basename(each.path) not in listed]
+        for bundle in unlisted:
+            self._hand_to_agent(bundle)
+            self._uncounted = None
+        stopped = {(each.path, each.is_cancelled()) for each in out if each.is_recalled()}
+        if out:
+            with contextlib.suppress(TryLater):  # The other CEs must still be collected.
+                self._keep_agent(wake=bool(unlisted or stopped - self._stopped))
+        self._stopped = stopped
+        return [
+            GONE if each not in out else UNKNOWN if self._trouble else RUNNING for each in bundles
+        ]
 
     def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
         for bundle in bundles:
             bundle.recall()
 
     def discard(self, bundle: BundleFolder) -> None:
-        self._work.discard(bundle)
+        remove_file(f"{self._folder.bundles}/{os.path.basename(bundle.path)}")
         super().discard(bundle)
 
     def staged_jobs(self) -> list[str]:
-        return [] if self._trouble else self._work.staged_jobs()
+        return list(self._folder.read_findings(self._settings).staged)
 
     def unstage(self, job_id: str) -> None:
-        try:
-            self._work.remove_inputs(job_id)
-            began = time.monotonic()
-            if self._unstaging.is_due() and not self._work.remove_templates(job_id):
-                self._unstaging.rest(began)
-        except TryLater as fault:
-            self._trouble = str(fault)
+        with contextlib.suppress(TryLater):
+            self._agent.request(f"{self._folder.to_unstage}/{job_id}")
+
+    def close(self) -> None:
+        self._agent.close()
 
 
 BACKEND = BoincBackend

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
 
-from gridkit.backends.boinc.order import Order, Unfit
 from gridkit.backends.boinc.project import ProjectFault, area, prefix_of
+from gridkit.backends.boinc.spec import Unfit, WorkunitSpec
 from gridkit.base.files import remove_tree, sync_all, write_atomically
 from gridkit.bundle import records
 
@@ -15,24 +14,30 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from gridkit.backends.boinc.project import Project, Workunit
+    from gridkit.backends.boinc.project import Project, WorkunitRow
+    from gridkit.backends.boinc.submission import Submission
     from gridkit.backends.boinc.templates import App
-    from gridkit.bundle.records import Manifest, Task
+    from gridkit.bundle.folder import BundleFolder
+    from gridkit.bundle.records import Task
 
 
 class _Spoiled(Unfit):
     verdict = records.SPOILED
 
 
-class Batch:
-    """Workunits of one job, staged and created together."""
+class Recalled(Exception):
+    """The bundle was recalled while its inputs were being copied."""
 
-    def __init__(
-        self, project: Project, site: str, job_id: str, name: str, manifest: Manifest
-    ) -> None:
-        self.prefix = prefix_of(site, job_id, name)
+
+class Creation:
+    """A bundle's workunits, staged and created together."""
+
+    def __init__(self, project: Project, site: str, bundle: BundleFolder, sent: Submission) -> None:
+        job_id = sent.job_id
+        self.prefix = prefix_of(site, job_id, sent.batch)
+        self.manifest = bundle.manifest()
         self._project = project
-        self._manifest = manifest
+        self._bundle = bundle
         self._job_prefix = prefix_of(site, job_id)
         self._relative = f"{area(site)}/jobs/{job_id}"
         self._folder = f"{project.root}/{self._relative}"
@@ -41,7 +46,7 @@ class Batch:
         self._shared: dict[str, str] = {}  # the staged name for each path
         self._to_stage: list[str] = []
 
-    def look_up(self) -> dict[str, Workunit]:
+    def look_up(self) -> dict[str, WorkunitRow]:
         return self._project.workunits(self.prefix, assimilated_too=True)
 
     def unstage(self, tasks: Iterable[Task]) -> None:
@@ -50,36 +55,41 @@ class Batch:
             for number in range(len(task.inputs) + len(task.carried)):
                 self._project.unstage(f"{self.prefix}{task.index}-{number}")
 
+    def remove_copies(self) -> None:
+        """Remove the inputs that were copied and not staged."""
+        remove_tree(f"{self._folder}/making")
+
     def add(self, task: Task, app: App, memory: int, most_bytes: int) -> None:
-        order, name = Order(task, self._manifest.input_folder, app), f"{self.prefix}{task.index}"
+        spec = WorkunitSpec(task, self.manifest.input_folder, app.rules)
+        name = f"{self.prefix}{task.index}"
         if not self._templates and not self._to_stage:
-            remove_tree(f"{self._folder}/making")
+            self.remove_copies()
             self._project.share_folder(f"{self._folder}/making/files")
-        inputs, own = dict.fromkeys(order.inputs, ""), []
-        for number, (known_as, path) in enumerate(order.inputs.items()):
-            if known_as in order.shared:
+        inputs, own = dict.fromkeys(spec.inputs, ""), []
+        for number, (known_as, path) in enumerate(spec.inputs.items()):
+            if known_as in spec.shared:
                 inputs[known_as] = self._share(path)
             else:
                 own.append(f"{name}-{number}")
                 self._copy(path, own[-1], stored=path not in task.carried)
         templates = (
             self._template("making/", app.input_template(inputs, memory)),
-            self._template("", app.output_template(order.outputs, inputs, most_bytes)),
+            self._template("", app.output_template(spec.outputs, inputs, most_bytes)),
         )
-        arguments = f' --command_line "{order.arguments}"' if order.arguments else ""
+        arguments = f' --command_line "{spec.arguments}"' if spec.arguments else ""
         self._lines.setdefault(app.name, {})[name] = (
             f"--wu_name {name} --wu_template {templates[0]} --result_template {templates[1]}"
             f"{arguments} {' '.join(own)}"
         )
 
-    def make(self, limits: Mapping[str, int], lock: int) -> tuple[dict[str, Workunit], str]:
-        """Returns the workunits that exist afterwards, and what went wrong if some do not."""
+    def make(self, limits: Mapping[str, int], lock: int) -> tuple[dict[str, WorkunitRow], str]:
+        """Stage and create what was added. Returns the workunits that exist, and any complaint."""
         project, complaint = self._project, "create_work exited 0"
         try:
             self._stage(lock)
         except ProjectFault as fault:
             self._lines, complaint = {}, str(fault)
-        live: dict[str, Workunit] = {}
+        live: dict[str, WorkunitRow] = {}
         while True:  # rows commit a megabyte at a time, so go on while that adds any
             for app, lines in self._lines.items():
                 try:
@@ -91,7 +101,7 @@ class Batch:
             if len(live) <= before or all(
                 live.keys() >= each.keys() for each in self._lines.values()
             ):
-                remove_tree(f"{self._folder}/making")
+                self.remove_copies()
                 return live, complaint
 
     def _stage(self, lock: int) -> None:
@@ -127,12 +137,16 @@ class Batch:
             path = os.devnull  # an empty stream is not stored
         if not os.path.exists(path):
             raise _Spoiled(f"the stored input {known_as} is gone")
-        shutil.copyfile(path, target)
+        self._project.copy(path, target, self._stop_if_recalled)
         os.chmod(target, 0o644)
         self._to_stage.append(name)
 
+    def _stop_if_recalled(self) -> None:
+        if self._bundle.is_recalled():
+            raise Recalled
+
     def _template(self, folder: str, text: str) -> str:
-        """An output template is read again for each copy, and its path has 63 letters at most."""
+        """Write a template once, and return its path, for which BOINC has 63 characters."""
         if text not in self._templates:
             path = f"{self._relative}/{folder}{hashlib.sha256(text.encode()).hexdigest()[:16]}"
             whole = f"{self._project.root}/{path}"

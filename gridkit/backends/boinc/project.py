@@ -8,22 +8,25 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import shutil
-import subprocess
 from functools import cached_property
 
+from gridkit.backends.boinc.agent_folder import DATABASE
 from gridkit.base.errors import BadInput, TryLater, printable
 from gridkit.base.files import make_folder, remove_file
 from gridkit.base.record import Record
+from gridkit.base.unix import programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable, Mapping, Sequence
+    from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+    from gridkit.backends.activity import Wait
 
 ENDING = "ending.json"
 
 _QUERY_SECONDS = 60
 _TOOL_SECONDS = 600
+_COPY_CHUNK = 1 << 20
 _SETTINGS = "db_name db_host db_user db_passwd download_dir upload_dir uldl_dir_fanout"
 _WORKUNIT = re.compile(r"gk-([0-9a-f]{8})-[0-9a-z-]+-([0-9a-f]{12})-(\d+)")
 
@@ -32,7 +35,7 @@ class ProjectFault(TryLater):
     """The database or a tool has failed. That says nothing about any workunit."""
 
 
-class Workunit(Record):
+class WorkunitRow(Record):
     id: int
     sent: bool  # whether a volunteer has had a copy
 
@@ -49,8 +52,10 @@ class Ending(Record):
 
 
 class Project:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, wait: Wait | None = None) -> None:
+        """`wait`, if given, is kept up to date with what this object is waiting for."""
         self.root = root
+        self._wait = wait
 
     @cached_property
     def config(self) -> dict[str, str]:
@@ -72,11 +77,11 @@ class Project:
             return ""
 
     def inbox(self, site: str, batch: str) -> str:
-        """Where the hook leaves a batch's endings, for as long as that folder exists."""
+        """The folder for a batch's endings. The hook drops them once it has been removed."""
         return f"{self.root}/{area(site)}/inbox/{batch}"
 
     def share_folder(self, path: str) -> None:
-        """Make one that the project's group can write to, whatever the umask."""
+        """Create a folder that the project's group can write to, whatever the umask."""
         if path != self.root:
             self.share_folder(os.path.dirname(path))
             make_folder(path)
@@ -113,7 +118,8 @@ class Project:
             "password": config["db_passwd"],
             "database": config["db_name"],
         }
-        client = shutil.which("mariadb") or shutil.which("mysql")
+        path = os.environ.get("PATH", os.defpath)
+        client = programs.find_program("mariadb", path) or programs.find_program("mysql", path)
         if not client:
             raise ProjectFault("BOINC's database needs the mariadb or mysql client on the PATH")
         # The password goes through a pipe, so that it is on no command line and on no disk.
@@ -125,7 +131,7 @@ class Project:
                     escaped = value.replace("\\", "\\\\").replace('"', '\\"')
                     file.write(f'{name}="{escaped}"\n' if value else "")
             command = [client, f"--defaults-file=/dev/fd/{reading}", "-N", "-B"]
-            rows = self._run(command, sql, _QUERY_SECONDS, reading)
+            rows = self._run(command, sql, _QUERY_SECONDS, reading, label=DATABASE)
         finally:
             os.close(reading)
         return [row.split("\t") for row in rows.splitlines()]
@@ -141,8 +147,8 @@ class Project:
             FROM app WHERE name IN ({_listed(apps)})"""
         return {name: int(count) for name, count in self.query(sql)}
 
-    def workunits(self, prefix: str, *, assimilated_too: bool = False) -> dict[str, Workunit]:
-        """By name, those whose names begin so."""
+    def workunits(self, prefix: str, *, assimilated_too: bool = False) -> dict[str, WorkunitRow]:
+        """The workunits whose names start with `prefix`, by name."""
         states = "0, 1, 2" if assimilated_too else "0, 1"
         sql = f"""
             SELECT workunit.name, workunit.id,
@@ -150,11 +156,11 @@ class Project:
             FROM app JOIN workunit ON appid = app.id
             WHERE assimilate_state IN ({states}) AND workunit.name LIKE '{prefix}%'"""
         return {
-            name: Workunit(id=int(key), sent=sent == "1") for name, key, sent in self.query(sql)
+            name: WorkunitRow(id=int(key), sent=sent == "1") for name, key, sent in self.query(sql)
         }
 
     def is_undecided(self, prefix: str) -> bool:
-        """Whether the transitioner may yet make a copy of a workunit whose name begins so."""
+        """Whether the transitioner may yet make a copy of a workunit with this name prefix."""
         sql = f"SELECT 1 FROM workunit WHERE name LIKE '{prefix}%' AND assimilate_state = 0 LIMIT 1"
         return bool(self.query(sql))
 
@@ -164,16 +170,25 @@ class Project:
         return os.path.join(self.root, self.config["download_dir"], f"{bucket:x}", name)
 
     def unstage(self, name: str) -> None:
+        self._note_wait()
         path = self.download_path(name)
         remove_file(f"{path}.md5")
         remove_file(path)
+
+    def copy(self, source: str, target: str, check: Callable[[], None] = lambda: None) -> None:
+        """Copy a file to or from the project, and call `check` before each part."""
+        with open(source, "rb") as reading, open(target, "wb") as writing:
+            while chunk := reading.read(_COPY_CHUNK):
+                check()
+                self._note_wait()
+                writing.write(chunk)
 
     def stage(self, folder: str, lock: int) -> None:
         """Move a folder's files to where volunteers fetch them. The tool holds `lock` too."""
         self._run([f"bin/{self._staging_tool()}", folder], "", _TOOL_SECONDS, lock)
 
     def create(self, app: str, limits: Mapping[str, int], lines: Sequence[str], lock: int) -> None:
-        """Whether it fails or not, only the database knows which workunits it has made."""
+        """Run create_work. Its exit status does not tell which workunits it has made."""
         flags = [word for name, limit in limits.items() for word in (f"--{name}", str(limit))]
         command = ["bin/create_work", "--appname", app, *flags, "--stdin"]
         self._run(command, "".join(f"{line}\n" for line in lines), _TOOL_SECONDS, lock)
@@ -190,30 +205,40 @@ class Project:
         native = os.path.exists(f"{self.root}/bin/stage_file_native")
         return "stage_file_native" if native else "stage_file"
 
-    def _run(self, command: Sequence[str], text: str, seconds: int, *inherited: int) -> str:
+    def _note_wait(self, label: str = "") -> None:
+        if self._wait:
+            self._wait.progress()
+            self._wait.what = label or folder_label(self.root)
+
+    def _run(
+        self, command: Sequence[str], text: str, seconds: int, *inherited: int, label: str = ""
+    ) -> str:
         tool = os.path.basename(command[0])
+        self._note_wait(label or f"BOINC's {tool}")
         try:
-            done = subprocess.run(
+            done = programs.run(
                 command,
-                input=text,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                cwd=self.root,
-                env={**os.environ, "BOINC_PROJECT_DIR": self.root},
+                {**os.environ, "BOINC_PROJECT_DIR": self.root},
+                seconds,
+                stdin=text.encode(),
+                folder=self.root,
+                descriptors=inherited,
                 umask=0o002,  # the web server and the file deleter have accounts of their own
-                pass_fds=inherited,
-                timeout=seconds,
-                check=False,
+                most_bytes=1 << 30,  # a row for each of the site's workunits
             )
-        except subprocess.TimeoutExpired:
-            raise ProjectFault(f"{tool} did not end within {seconds} seconds") from None
-        except OSError as error:
-            raise ProjectFault(f"{tool} cannot be run: {error.strerror}") from None
-        if done.returncode:
-            said = (done.stderr or done.stdout).strip().splitlines() or [f"{done.returncode}"]
+        except programs.ProgramFailed as error:
+            raise ProjectFault(f"{tool} failed: {error.cause}") from None
+        finally:
+            self._note_wait()
+        output = done.output.decode(errors="replace")
+        if done.status:
+            said = (done.errors or output).strip().splitlines() or [f"{done.status}"]
             raise ProjectFault(f"{tool} failed: {printable(said[-1][:300])}")
-        return done.stdout
+        return output
+
+
+def folder_label(root: str) -> str:
+    return f"the BOINC project's folder {printable(root)}"
 
 
 def area(site: str) -> str:
@@ -222,12 +247,12 @@ def area(site: str) -> str:
 
 
 def prefix_of(site: str, *parts: str) -> str:
-    """A workunit is gk-SITE-JOB-BATCH-INDEX, with no underscore, which LIKE would misread."""
+    """The start of a name gk-SITE-JOB-BATCH-INDEX. It has no underscore, a wildcard in LIKE."""
     return "-".join(("gk", site, *parts, ""))
 
 
 def elements(xml: str, tag: str) -> list[str]:
-    """What is inside each such element. BOINC's files are often not well-formed XML."""
+    """The content of each element with this tag. BOINC's files are often not well-formed XML."""
     return [text.strip() for text in re.findall(rf"(?s)<{tag}>(.*?)</{tag}>", xml)]
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
 
-from gridkit.backends.boinc.order import matching
+from gridkit.backends.boinc.spec import matching
 from gridkit.base.files import remove_tree, sync_all
 from gridkit.base.unix.processes import describe_exit
 from gridkit.bundle import records
@@ -18,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from gridkit.backends.boinc.project import Ending
+    from gridkit.backends.boinc.project import Ending, Project
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Manifest
 
@@ -44,8 +43,10 @@ def fault(index: int, verdict: str, cause: str, detail: str = "") -> Outcome:
     return outcome
 
 
-def take_endings(bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]) -> list[Outcome]:
-    """Put their files among the bundle's results, and on disk, since the inbox's copies go next."""
+def take_endings(
+    project: Project, bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]
+) -> list[Outcome]:
+    """Copy the endings' files to the bundle's results, durably, and return their outcomes."""
     tasks = tasks_of(bundle.manifest())
     outcomes, written = [], [bundle.results]
     for index, ending in endings.items():
@@ -64,7 +65,7 @@ def take_endings(bundle: BundleFolder, inbox: str, endings: Mapping[int, Ending]
             os.mkdir(results)
             written += [results, *(f"{results}/{name}" for name in kept)]
         for name, source in kept.items():
-            shutil.copyfile(source, f"{results}/{name}")
+            project.copy(source, f"{results}/{name}")
         outcomes.append(outcome)
     sync_all(written)
     return outcomes
@@ -77,7 +78,7 @@ def _had(task: Task, at: int, given: list[str]) -> bool:
 
 
 def _chosen_files(task: Task, ending: Ending, folder: str) -> tuple[dict[str, str], dict[int, str]]:
-    """The source of each result by its name, and the entries that gave none by their places."""
+    """The source path of each result by name, and the unmatched OutputSandbox entries by index."""
     files = {name: f"{folder}/{kept_as}" for name, kept_as in ending.files.items()}
     kept: dict[str, str] = {}
     missing = {}
@@ -103,7 +104,7 @@ def _chosen_files(task: Task, ending: Ending, folder: str) -> tuple[dict[str, st
 def _outcome(index: int, ending: Ending) -> Outcome:
     now, mask = time.time(), ending.error_mask
     outcome = Outcome(index=index, started=min(ending.started or now, now))
-    outcome.seconds = min(max(0, ending.seconds), 1e8)  # it is the volunteer's word
+    outcome.seconds = min(max(0, ending.seconds), 1e8)  # a volunteer may report anything
     if not mask:
         return outcome
     outcome.detail = as_detail(ending.detail)

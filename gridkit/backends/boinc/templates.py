@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 
 from gridkit.backends.boinc.project import decoded, element, elements
+from gridkit.backends.boinc.spec import LONGEST_LINE, AppRules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Mapping, Sequence
 
     from gridkit.backends.boinc.project import Project
-
-LONGEST_LINE = 3800  # BOINC's programs overrun buffers of 4,096 bytes
 
 _LONGEST_UPLOADED = 90
 # What a template says beats create_work's flags, so these are left out of the app's own.
@@ -34,15 +33,19 @@ class App:
         versions = project.query(f"""SELECT hex(xml_doc) FROM app_version JOIN app ON appid = app.id
                                      WHERE name = '{name}' AND app_version.deprecated = 0""")
         text = "".join((*(decoded(xml) for (xml,) in versions), *(r for _, r in self._constant)))
-        self.own_files = {each.lower() for each in elements(text, "(?:open|file)_name")}
+        own_files = {each.lower() for each in elements(text, "(?:open|file)_name")}
         text = project.text(f"templates/{name}_out")
         self._output_infos, self._result = elements(text, "file_info"), element(text, "result")
-        self.lists_outputs = bool(text)
-        self.outputs = elements(self._result, "open_name")
-        self.most_outputs = LONGEST_LINE // (len(project.config["upload_dir"]) + _LONGEST_UPLOADED)
+        self.rules = AppRules(
+            name=name,
+            own_files=sorted(own_files),
+            outputs=elements(self._result, "open_name"),
+            lists_outputs=bool(text),
+            most_outputs=LONGEST_LINE // (len(project.config["upload_dir"]) + _LONGEST_UPLOADED),
+        )
 
     def input_template(self, inputs: Mapping[str, str], memory: int) -> str:
-        """`inputs` has the staged name of each that is shared; the others are on the line."""
+        """A workunit's input template. `inputs` maps names to staged names, empty if unshared."""
         files = self._constant + [
             (
                 f"<physical_name>{staged}</physical_name><no_delete/>" if staged else "",
@@ -56,9 +59,9 @@ class App:
         return _wrapped("input_template", [_wrapped("file_info", [i for i, _ in files]) + workunit])
 
     def output_template(self, more: Sequence[str], inputs: Collection[str], most_bytes: int) -> str:
-        """The app's own files come first, where its validator expects them."""
+        """A workunit's output template. The app's files come first, as its validator expects."""
         infos, result = list(self._output_infos), self._result
-        for name in set(self.outputs).intersection(inputs):
+        for name in set(self.rules.outputs).intersection(inputs):
             # The client would otherwise take the input for the output's link.
             result = re.sub(rf"<open_name>\s*{re.escape(name)}\s*<", r"<copy_file/>\g<0>", result)
         for number, name in enumerate(more, 1000):

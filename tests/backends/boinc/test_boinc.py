@@ -1,12 +1,16 @@
-"""The BOINC back end: on stand-ins, and under the mark `boinc` on a real project."""
+"""The BOINC back end: on stand-ins, and under the mark `boinc` on a real project.
+
+Here the agent runs in the test's process, to its end, whenever a command needs it.
+test_boinc_agent.py has it as a process.
+"""
 
 import contextlib
 import importlib
 import io
 import json
 import os
+import re
 import shutil
-import subprocess
 from hashlib import md5
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,17 +19,26 @@ import pytest
 from servers import boinc_standins as standins
 from servers.boinc import make_standin_project, real_project
 from sites import Background, script, tree, write
-from support import run_command, wait_until
+from support import ROOT, run_command, wait_until
 
-from gridkit.backends.boinc import ledger, project, work
+from gridkit.backends.boinc import submission, work
+from gridkit.backends.boinc.agent import Agent
 from gridkit.backends.boinc.project import Project, ProjectFault
+from gridkit.backends.daemon import Daemon
+from gridkit.backends.interface import BackendPaths
 from gridkit.base.errors import BadInput
+from gridkit.base.unix import programs
 from gridkit.base.unix.locks import Lock
 from gridkit.state import store
 
 
 class Crash(BaseException):
     pass
+
+
+def command(name):
+    module = re.search(r"gridkit\.cli\.commands[\w.]+", (ROOT / f"bin/gk-{name}").read_text())
+    return importlib.import_module(module[0])
 
 
 def call(name, *args):
@@ -35,7 +48,7 @@ def call(name, *args):
         exits = SimpleNamespace(register=at_exit.callback, unregister=lambda _: None)
         at_exit.enter_context(replaced(store, "atexit", lambda _: exits))
         out = at_exit.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        importlib.import_module(f"gridkit.cli.{name}").main(list(map(str, args)))
+        command(name).main(list(map(str, args)))
     return out.getvalue()
 
 
@@ -76,7 +89,8 @@ def app(request, tmp_path, monkeypatch):
         app = real_project()
     else:
         app = make_standin_project(tmp_path / "project", monkeypatch)
-        monkeypatch.setattr(project.subprocess, "run", without_processes(app))
+        monkeypatch.setattr(programs, "run", without_processes(app))
+    monkeypatch.setattr(Daemon, "keep_running", run_agent_here)
     with app:
         call("admin", "subproject", "add", "lab", "--min", 10, "--max", 20)
         call("admin", "app", "add", "lab", "app", script("app", 'echo "$@"'))
@@ -86,16 +100,21 @@ def app(request, tmp_path, monkeypatch):
         yield app
 
 
-def without_processes(app, run=subprocess.run):
-    def run_here(command, **options):
+def run_agent_here(daemon):
+    paths = BackendPaths(**json.loads(daemon._command[1]))
+    Agent(paths).serve([], lambda: False)
+
+
+def without_processes(app, run=programs.run):
+    def run_here(command, *args, **options):
         tool = standins.TOOLS.get(os.path.basename(command[0]))
         if not tool:
-            return run(command, **options)
+            return run(command, *args, **options)
         try:
-            printed = tool(str(app.root), command[1:], options["input"])
+            printed = tool(str(app.root), command[1:], options["stdin"].decode())
         except standins.Exit as error:
-            return subprocess.CompletedProcess(command, 1, "", str(error))
-        return subprocess.CompletedProcess(command, 0, printed, "")
+            return programs.Finished(1, b"", str(error))
+        return programs.Finished(0, printed.encode(), "")
 
     return run_here
 
@@ -434,11 +453,12 @@ def crash_after(calls):
 @pytest.mark.parametrize(
     ("owner", "step"),
     [
-        (work, "save"),
+        (submission, "create"),
         (Project, "stage"),
         (Project, "create"),
         (work, "take_endings"),
-        (ledger, "save"),
+        (submission, "publish"),
+        (submission, "finish"),
     ],
 )
 def test_a_crash_makes_no_duplicate_and_loses_nothing(app, owner, step):
@@ -456,12 +476,13 @@ def test_a_crash_makes_no_duplicate_and_loses_nothing(app, owner, step):
     assert [each["attempts"] for each in status(job, "--workunits")] == [1]
 
 
-def test_nothing_is_decided_while_a_dead_dispatchers_tool_runs(app, home):
+@pytest.mark.parametrize("held", ["bundles/*/lock", "ces/*/making"], ids=["agent", "released"])
+def test_nothing_is_decided_while_a_dead_process_has_a_tool_running(app, home, held):
     job = job_of("")
     with replaced(Project, "create", crash_after(1)), pytest.raises(Crash):
         cron()
     app.sql(f"DELETE FROM workunit WHERE appid = {app.id}")  # its insert is yet to come
-    with Lock(str(*home.glob("ces/*/making"))):
+    with Lock(str(*home.glob(held))):
         cron()
     assert (app.column("id"), counts(job)) == ([], {"unsent": 1})
 

@@ -1,4 +1,4 @@
-"""What BOINC can run as it is. Its tools escape nothing, so all of a job's text is checked here."""
+"""Checking that BOINC can run a task unchanged. Its tools escape nothing, so text is restricted."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import os
 import re
 import stat
 
-from gridkit.backends.boinc.templates import LONGEST_LINE
 from gridkit.base.errors import printable
+from gridkit.base.record import Record
 from gridkit.bundle import records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Mapping, Sequence
+    from typing import Any
 
-    from gridkit.backends.boinc.templates import App
     from gridkit.bundle.records import Task
 
 
@@ -26,6 +26,7 @@ _FILE_NAME = re.compile(rf"(?=.{{1,200}}\Z){_WORD.pattern}(?: +{_WORD.pattern})*
 _CLIENT_REFUSES = re.compile(r"init_data\.xml|stderr\.txt|boinc_\w+|.*(\.\.|%).*", re.IGNORECASE)
 _MOST_WORDS = 80  # BOINC's programs overrun buffers of 100
 _LONGEST_STAGED = 66
+LONGEST_LINE = 3800  # BOINC's programs overrun buffers of 4,096 bytes
 
 
 class Unfit(Exception):
@@ -38,10 +39,30 @@ class Unrunnable(Unfit):
     verdict = records.FAILED
 
 
-class Order:
-    """A workunit in BOINC's terms. Raises Unfit rather than change anything."""
+class AppRules(Record):
+    """What a BOINC app's templates and versions allow a workunit."""
 
-    def __init__(self, task: Task, input_folder: str, app: App) -> None:
+    name: str
+    own_files: Sequence[str]  # in lower case; no input may have one of these names
+    outputs: Sequence[str]
+    lists_outputs: bool  # whether it has an output template
+    most_outputs: int
+
+
+def app_name(options: Mapping[str, Any], subproject: str, app: str) -> str:
+    """The BOINC app that a CE's options give for a subproject's app."""
+    if not app:
+        raise Unfit("BOINC runs only its project's apps, and no executable of a job's own")
+    mapped: dict[str, str] = dict(options["app"])
+    if f"{subproject}/{app}" not in mapped:
+        raise Unfit(f"it has no BOINC app for {subproject}/{app}")
+    return mapped[f"{subproject}/{app}"]
+
+
+class WorkunitSpec:
+    """A task's arguments, inputs and outputs for BOINC. Raises Unfit rather than alter any."""
+
+    def __init__(self, task: Task, input_folder: str, app: AppRules) -> None:
         if task.fault:
             raise Unrunnable(task.fault)
         for what, asked in (
@@ -83,8 +104,8 @@ class Order:
             raise Unfit(f"this BOINC project can pass on {app.most_outputs} outputs at most")
 
 
-def _outputs_beyond(app: App, task: Task) -> list[str]:
-    """BOINC must be told each file's name, so a pattern can only pick among the app's own."""
+def _outputs_beyond(app: AppRules, task: Task) -> list[str]:
+    """The outputs to add to the app's own. BOINC needs names, so a pattern adds none."""
     names = ["stdout"] if task.stdout != os.devnull else []
     for pattern in task.outputs:
         if "$" in pattern:
@@ -101,7 +122,7 @@ def _outputs_beyond(app: App, task: Task) -> list[str]:
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
-    """As a glob would choose among files with these names."""
+    """The names that a shell pattern matches."""
     if pattern in names:
         return [pattern]
     return [
