@@ -29,7 +29,7 @@ _EXIT_POLL_SECONDS = 0.002
 
 # By folder. A command may open a back end many times before a new process has taken the lock.
 _started: dict[str, subprocess.Popen[bytes]] = {}
-_awaited: deque[tuple[str, float]] = deque(maxlen=100)  # request files, and seconds to wait at exit
+_awaited: deque[tuple[Callable[[], object], float]] = deque(maxlen=100)  # with the longest wait
 
 
 class Daemon:
@@ -63,18 +63,19 @@ class Daemon:
         _started[self._folder] = start_daemon(*self._command, log=log, stdin=PIPE)
 
     def request(self, path: str, content: bytes = b"") -> None:
-        """Ask for a clean-up by a file, which the process removes when it is done.
-
-        This command waits a little for that as it exits, when it holds no lock.
-        """
+        """Ask for a clean-up by a file, which the process removes when it is done."""
         if not os.path.exists(path):
             make_folder(os.path.dirname(path))
             write_atomically(path, content, durable=False)
-            seconds = _DISPATCHER_EXIT_SECONDS if self.serves_dispatcher else _COMMAND_EXIT_SECONDS
-            if not _awaited:
-                atexit.register(_await_requests)
-            _awaited.append((path, seconds))
             self.wake()
+            self.await_at_exit(lambda: not os.path.exists(path))
+
+    def await_at_exit(self, is_done: Callable[[], object]) -> None:
+        """Have this command wait a little for something as it exits, when it holds no lock."""
+        if not _awaited:
+            atexit.register(_await_all)
+        seconds = _DISPATCHER_EXIT_SECONDS if self.serves_dispatcher else _COMMAND_EXIT_SECONDS
+        _awaited.append((is_done, seconds))
 
     def close(self) -> None:
         """Let the process end once it has no work."""
@@ -83,10 +84,10 @@ class Daemon:
             process.stdin.close()
 
 
-def _await_requests() -> None:
+def _await_all() -> None:
     began = time.monotonic()
-    for path, seconds in _awaited:
-        while os.path.exists(path) and time.monotonic() < began + seconds:
+    for is_done, seconds in _awaited:
+        while not is_done() and time.monotonic() < began + seconds:
             time.sleep(_EXIT_POLL_SECONDS)
 
 

@@ -239,6 +239,11 @@ class BoincBackend(Backend):
             submission.create(each)
             self._hand_to_agent(each.folder)
         self._keep_agent(wake=True)
+        last = launches[-1].folder
+        self._agent.await_at_exit(lambda: submission.is_made(last) or self._is_stuck())
+
+    def _is_stuck(self) -> bool:
+        return bool(self.hang() or self._folder.read_findings(self._settings).faults)
 
     def _hand_to_agent(self, bundle: BundleFolder) -> None:
         make_folder(self._folder.bundles)

@@ -57,6 +57,12 @@ def is_out(bundle: BundleFolder) -> bool:
     return os.path.exists(_path(bundle)) and not os.path.exists(f"{bundle.path}/boinc-finished")
 
 
+def is_made(bundle: BundleFolder) -> bool:
+    """Whether the agent has no more workunits to create for the bundle."""
+    submission = load(bundle)
+    return submission is None or submission.made
+
+
 def finish(bundle: BundleFolder) -> None:
     """Mark the bundle as fully reported. A dispatcher may remove it from now on."""
     sync(bundle.path)  # The mark must not outlive the last report in a power cut.
