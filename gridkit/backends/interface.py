@@ -129,10 +129,6 @@ class Backend(ABC):
     def pace(self) -> Pace:
         return Pace()
 
-    def bundle_folder(self) -> str:
-        """Where new bundles go. Results are copied from any other folder than the site's."""
-        return self.paths.bundles
-
     @abstractmethod
     def refusal(self, needs: Needs) -> str:
         """Why it cannot run such a workunit, to follow "NAME matches, but"; empty if it can."""

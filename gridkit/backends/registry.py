@@ -9,13 +9,22 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import Backend
 
 # The module of each kind, whose BACKEND is its class.
-KINDS = {
+_BACKENDS = {
     "boinc": "gridkit.backends.boinc.backend",
     "local": "gridkit.backends.local.backend",
-    "slurm": "gridkit.backends.batch.backend",
 }
+# The module of each batch system, whose SCHEDULER is its class. They share the batch back end.
+_SCHEDULERS = {
+    "slurm": "gridkit.backends.batch.systems.slurm",
+}
+KINDS = {**_BACKENDS, **_SCHEDULERS}
 
 
 def backend_class(kind: str) -> type[Backend]:
-    found: type[Backend] = importlib.import_module(KINDS[kind]).BACKEND
+    module = importlib.import_module(KINDS[kind])
+    if kind in _SCHEDULERS:
+        from gridkit.backends.batch.backend import backend_for
+
+        return backend_for(kind, module.SCHEDULER)
+    found: type[Backend] = module.BACKEND
     return found

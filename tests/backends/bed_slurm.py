@@ -1,8 +1,10 @@
 """Slurm: stand-ins for its commands, and a real cluster whose shared folder is another file system."""
 
 import atexit
+import contextlib
 import os
 import shutil
+import signal
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -12,7 +14,10 @@ from backends.beds import Bed
 from servers.namespace import PYTHON, USERS
 from servers.slurm import Slurm
 from servers.slurm_standins import StandIns
-from sites import script
+from sites import processes_of, script
+from support import wait_until
+
+from gridkit.base.unix.locks import is_locked
 
 QUICK = ("--poll", 1, "--shared-delay", 1)
 
@@ -36,8 +41,16 @@ PartitionName=urgent Nodes=wn1 PriorityTier=2
 
 class SlurmBed(Bed):
     def leftovers(self):
+        """The agent removes what is in the shared folder, and then leaves."""
+        wait_until(lambda: not any(map(is_locked, self.home.glob("ces/slurm/*/lock"))), 60)
         kept = (path for name in ("bundles", "inputs") for path in self.shared.glob(f"*/{name}/*"))
         return [*kept, *(self.home / "bundles").iterdir()]
+
+    def kill_agents(self):
+        for pid, command in processes_of(self.home).items():
+            if "batch.agent" in command:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
     def add(self, name, *options, status=0):
         words = ("ce", "add", name, "--backend", "slurm", "--shared", self.shared, *QUICK)
@@ -58,6 +71,7 @@ class StandInBed(SlurmBed):
         self.slurm.set(fault="")
         for job in self.slurm.jobs():
             self.slurm.end(job, "CANCELLED")
+        assert not any(log.read_text() for log in self.home.glob("ces/slurm/*/log"))
 
 
 @cache
@@ -90,6 +104,7 @@ class RealBed(SlurmBed):
         return done
 
     def close(self):
+        self.kill_agents()
         for user in USERS:
             self.slurm.run("scancel", f"--user={user}")
         self.slurm.wait_for(lambda: not self.slurm.run("squeue", "-h").stdout, 20)

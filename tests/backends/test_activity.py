@@ -15,6 +15,7 @@ def test_the_oldest_wait_is_named_until_it_ends(tmp_path):
         return getattr(longest_hang(path), "what", None)
 
     with Activity(path, str(tmp_path / "bells")) as activity, activity.waiting_for("the database"):
+        wait_until(lambda: named() == "the database")
         with activity.waiting_for("the folder") as wait:
             wait.since -= 3600
             wait_until(lambda: named() == "the folder")

@@ -1,284 +1,121 @@
-"""The process that talks to Slurm, so that no dispatcher ever waits for it.
+"""The process that waits for a cluster and its shared folders, so that no command ever does.
 
-There is one at a time for a cluster, and it lives while there are tickets. A job's name holds the
-number of its first bundle, and an element's index the distance from there. So squeue alone tells
-which bundles Slurm has, whoever died between sbatch and writing that down.
+There is one at a time for a cluster. It stays while bundles are out, and may be killed at any
+moment. Its tracker runs the batch system's commands, and it has a mirror for each shared folder.
 """
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
-import re
 import sys
-import time
+import threading
 
-from gridkit.backends.batch.ledger import FORGOTTEN, REFUSED, AgentFolder, Entry, Ticket, numbers_in
-from gridkit.backends.batch.systems.slurm import ENDINGS, PENDING, Cluster, Listed, Partition
-from gridkit.base.errors import printable
-from gridkit.base.files import remove_file, write_atomically
-from gridkit.base.unix.locks import Lock
-from gridkit.base.unix.wakeup import ring
-from gridkit.bundle.shared import WITHDRAWN, SharedFolder
-from gridkit.node.calls import CallFailed
+from gridkit.backends.batch.agent_folder import AgentFolder, MirrorFolder
+from gridkit.backends.batch.mirror import Mirror
+from gridkit.backends.batch.place import commands_at
+from gridkit.backends.batch.this_host import ThisHost
+from gridkit.backends.batch.tracker import Tracker
+from gridkit.backends.batch.worker import Followed
+from gridkit.backends.interface import BackendPaths
+from gridkit.base.unix.locks import Lock, is_locked
+from gridkit.base.unix.wakeup import Bell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Mapping
+    from typing import Any
 
-# Whatever varies is an argument, so no text of anybody's is ever read by a shell.
-_SCRIPT = b"""#!/bin/sh
-start=${SLURM_JOB_START_TIME:-$(date +%s)}
-bundle=$2/$(($1 + ${SLURM_ARRAY_TASK_ID:-0})) runner=$3 wall=$4 memory=$5 delay=$6
-shift 6
-waited=0
-until [ -f "$runner/__main__.py" ] || [ $((waited += 1)) -gt "$delay" ]; do sleep 1; done
-for python do
-    if "$python" -ISc 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
-        exec "$python" -Xutf8 -IS "$runner" "$bundle" "$start" "$wall" "$memory" "$delay"
-    fi
-done
-echo "gridkit: none of $* is Python 3.9 or newer here; see gk-admin ce set --python" >&2
-exit 127
-"""
-_SHARE_OF_JOB_COUNT = 0.9  # at MaxJobCount nobody can submit, and sbatch waits for minutes
-_ROUNDS_A_LOOK = 15
-_LARGEST_ARRAY = 5000  # its indexes must fit in one argument
+    from gridkit.backends.batch.scheduler import Scheduler
 
-_TOO_LARGE = "Invalid job array specification"
-# Every refusal by policy speaks of a "job submit limit", so that counts only with no reason before.
-_TOO_MANY = re.compile(
-    r"SubmitJob|^sbatch: sbatch: error: Batch.*job submit limit|temporarily un", re.IGNORECASE
-)
-# After these the job may or may not exist.
-_NO_VERDICT = re.compile(
-    r"gave no answer|unable to contact|timed out|zero bytes|connect|socket|munge|authenticat"
-    r"|standby|cannot be started|not installed|killed by signal|configuration (file|source)",
-    re.IGNORECASE,
-)
-_NOT_NOW = "Required partition not available"
-# Reasons for which a job waits: for what it asks, and until somebody acts.
-_NEVER = re.compile(r"Partition(Config|\w+Limit)|Per(Job|Node|Limit)|Invalid|BadConstr")
-_STUCK = re.compile("held|maintenance", re.IGNORECASE)
+_SCAN_SECONDS = 0.25
 
 
 class Agent:
-    """Make it with the desk's lock held."""
+    """Make it with the folder's lock held. `cluster` has the CE's commands and variables."""
 
-    def __init__(self, desk: AgentFolder, cluster: Cluster, site: str) -> None:
-        self._desk = desk
-        self._cluster = cluster
-        self._prefix = f"gk-{site}-"
-        self.ledger = desk.ledger()
+    def __init__(
+        self,
+        site: BackendPaths,
+        folder: AgentFolder,
+        system: type[Scheduler],
+        cluster: Mapping[str, Any],
+    ) -> None:
+        self._site = site
+        self._folder = folder
+        self._place = ThisHost(folder.path)
+        self._run = commands_at(self._place, cluster)
+        self._system = system(self._watched_run)
+        self._bundles: dict[str, Followed] = {}
+        self.mirrors: dict[str, Mirror] = {}
+        self.tracker = Tracker(
+            site, folder, self._system, self._place, self._bundles, self._wake_mirrors
+        )
 
-    def round(self, poll_seconds: float) -> None:
-        ledger = self.ledger
-        try:
-            if ledger.is_due(poll_seconds) or (ledger.in_doubt and not ledger.fault):
-                self.look()
-            if not ledger.fault:
-                self._cancel()
-                self._submit()
-        except CallFailed as error:
-            ledger.fault, ledger.looked = str(error), time.time()
-            self._desk.save(ledger)
+    def _watched_run(self, name: str, *words: str, **variables: str) -> str:
+        with self.tracker.activity.waiting_for(f"{self._system.NAME}'s {name}"):
+            return self._run(name, *words, **variables)
 
-    def look(self) -> None:
-        ledger, tickets = self.ledger, self._desk.tickets()
-        partitions, listed = self._cluster.partitions(), self._cluster.jobs()
-        ledger.own, ledger.stuck, ledger.jobs = {}, {}, 0
-        ours: dict[str, tuple[Listed, int]] = {}
-        for job in listed:
-            self._count(job, partitions)
-            first = job.name.removeprefix(self._prefix)
-            if job.is_mine and first != job.name and first.isdecimal():
-                for at in (at for span in job.elements for at in span):
-                    # Of two jobs for one bundle, one may have ended on finding it claimed.
-                    if str(int(first) + at) not in ours or job.state not in ENDINGS:
-                        ours[str(int(first) + at)] = job, at
-        for number in ours.keys() & tickets.keys():
-            job, at = ours[number]
-            self._enter(number, tickets[number], job.array, at)
-        for number, fields in list(ledger.entries.items()):
-            entry = Entry(**fields)
-            if not entry.ended:
-                self._update(entry, ours[number][0] if number in ours else None)
-            ledger.entries[number] = vars(entry)
-            if entry.ended and not os.path.exists(entry.bundle):
-                remove_file(entry.log)
-                del ledger.entries[number]
-        ledger.partitions = {name: vars(partition) for name, partition in partitions.items()}
-        ledger.looked, ledger.fault, ledger.in_doubt, ledger.full = time.time(), "", False, ()
-        self._desk.lift_bars()
-        self._save()
+    def _wake_mirrors(self) -> None:
+        for mirror in self.mirrors.copy().values():
+            mirror.wake()
 
-    def _count(self, job: Listed, partitions: dict[str, Partition]) -> None:
-        count = sum(map(len, job.elements))
-        self.ledger.jobs += count
-        for partition in filter(None, map(partitions.get, job.partitions)):
-            if job.state == PENDING:
-                partition.waiting += count
-                partition.waited += count * job.waited
-            elif job.state not in ENDINGS:
-                partition.running += count
-
-    def _update(self, entry: Entry, job: Listed | None) -> None:
-        entry.state = job.state if job else FORGOTTEN
-        if not job or job.state in ENDINGS:
-            entry.ended = time.time()
-            entry.detail = f"Slurm job {entry.id}"
-            if job:
-                entry.detail += f" on {job.node or 'no node'}: {job.state}"
-                entry.detail += "" if job.reason == "None" else f" ({job.reason})"
-            return
-        own = self.ledger.own.setdefault(entry.ce, [0, 0, 0])
-        own[job.state == PENDING] += 1
-        if job.state != PENDING:
-            own[2] += job.cores
-        elif _NEVER.search(job.reason):
-            self._give_back(entry, job.reason)
-        elif _STUCK.search(job.reason):
-            self.ledger.stuck[entry.ce] = job.reason
-
-    def _give_back(self, entry: Entry, reason: str) -> None:
-        bundle = SharedFolder(entry.bundle)
-        if bundle.claimant() != WITHDRAWN:
-            self._desk.bar(entry.work, f"Slurm will not start its batch jobs: {printable(reason)}")
-            bundle.recall()  # so that it costs no retry
-            bundle.withdraw()
-        self._desk.ask_to_cancel(os.path.basename(entry.bundle))
-
-    def _enter(self, number: str, ticket: Ticket, array: str, at: int) -> None:
-        entry = Entry(ce=ticket.ce, bundle=ticket.bundle, state=PENDING, work=ticket.work)
-        if array:
-            entry.id = f"{array}_{at}" if ticket.array_size else array
-            entry.log = f"{ticket.logs}/{int(number) - at}+{at}"
-        self.ledger.entries[number] = vars(entry)
-
-    def _save(self) -> None:
-        self._desk.save(self.ledger)
-        for number in numbers_in(self._desk.to_submit) & self.ledger.entries.keys():
-            remove_file(f"{self._desk.to_submit}/{number}")
-
-    def _cancel(self) -> None:
-        numbers, entries = numbers_in(self._desk.to_cancel), self.ledger.entries
-        wanted = [Entry(**entries[number]) for number in sorted(numbers & entries.keys())]
-        try:
-            self._cluster.cancel([entry.id for entry in wanted if entry.id and not entry.ended])
-        except CallFailed as error:
-            if _NO_VERDICT.search(str(error)):  # otherwise one had ended already
-                raise
-        for number in numbers:
-            remove_file(f"{self._desk.to_cancel}/{number}")
-
-    def _submit(self) -> None:
-        alike: dict[str, list[tuple[int, Ticket]]] = {}
-        tickets = self._desk.tickets()
-        if not all(ticket.options for ticket in tickets.values()):
-            self.look()
-        for number, ticket in tickets.items():
-            if number in self.ledger.entries or not os.path.exists(ticket.bundle):
-                remove_file(f"{self._desk.to_submit}/{number}")
-            elif not ticket.options:
-                self._end([(int(number), ticket)], FORGOTTEN, "")
-            elif SharedFolder(ticket.bundle).claimant():
-                remove_file(f"{self._desk.to_submit}/{number}")
+    def scan(self) -> None:
+        """Take up the new submissions and shared folders."""
+        known, new = set(self._bundles.copy()), {}
+        for number in self._folder.numbers() - known:
+            if submission := self._folder.submission(number):
+                new[number] = Followed(self._site, number, submission)
+                new[number].job = self.tracker.jobs.get(number)
             else:
-                key = json.dumps([ticket.ce, ticket.options, ticket.arguments])
-                alike.setdefault(key, []).append((int(number), ticket))
-        if alike:
-            write_atomically(self._desk.script, _SCRIPT, durable=False)
-            for group in alike.values():
-                for array in _arrays(group):
-                    self._submit_array(array)
+                self._folder.remove(number)  # a power cut emptied it, so it will be adopted
+        self._bundles.update(new)
+        named = {each.shared.shared for each in new.values()}
+        for shared in named.union(self._folder.shared_folders()) - self.mirrors.keys():
+            folders = self._folder, MirrorFolder(self._folder.path, shared)
+            folders[1].make()
+            self.mirrors[shared] = Mirror(
+                self._site, folders, self._system, self._place, self._bundles, self.tracker
+            )
 
-    def _submit_array(self, array: list[tuple[int, Ticket]]) -> None:
-        ledger, (first, ticket) = self.ledger, array[0]
-        allowed = max(0, int(ticket.job_count * _SHARE_OF_JOB_COUNT) - ledger.jobs)
-        if ticket.ce in ledger.full or not allowed:
-            self._stop_for_now(ticket.ce)
-            return
-        if len(array) > allowed:
-            self._submit_array(array[:allowed])
-            self._stop_for_now(ticket.ce)
-            return
-        options = [*ticket.options, f"--job-name={self._prefix}{first}"]
-        options.append(f"--output={ticket.logs}/{first}+{'%a' if ticket.array_size else 0}")
-        if ticket.array_size:
-            options.append(f"--array={','.join(str(number - first) for number, _ in array)}")
-        ledger.in_doubt = True
-        self._desk.save(ledger)
-        try:
-            job = self._cluster.submit(options, self._desk.script, str(first), *ticket.arguments)
-        except CallFailed as error:
-            if _NO_VERDICT.search(str(error)):
-                raise
-            ledger.in_doubt = False
-            self._after_refusal(array, str(error))
-            return
-        for number, each in array:
-            self._enter(str(number), each, job, number - first)
-        ledger.in_doubt, ledger.jobs = False, ledger.jobs + len(array)
-        self._save()
-
-    def _after_refusal(self, array: list[tuple[int, Ticket]], said: str) -> None:
-        """An account's limit on submitted jobs is found by halving, since only sacctmgr knows."""
-        if len(array) > 1 and (_TOO_LARGE in said or _TOO_MANY.search(said)):
-            self._submit_array(array[: len(array) // 2])
-            self._submit_array(array[len(array) // 2 :])
-        elif _NOT_NOW in said:
-            for _, ticket in array:
-                SharedFolder(ticket.bundle).recall()  # so that it costs no retry
-            self._end(array, REFUSED, said)
-        elif _TOO_MANY.search(said) and not _NEVER.search(said):
-            self._stop_for_now(array[0][1].ce)
-        else:
-            self._end(array, REFUSED, said)
-
-    def _stop_for_now(self, ce: str) -> None:
-        """Another CE may have another QOS or account, with room left."""
-        if ce not in self.ledger.full:
-            self.ledger.full = [*self.ledger.full, ce]
-            self._desk.save(self.ledger)
-
-    def _end(self, array: list[tuple[int, Ticket]], state: str, detail: str) -> None:
-        for number, ticket in array:
-            entry = Entry(ce=ticket.ce, bundle=ticket.bundle, state=state, detail=detail)
-            entry.ended = time.time()
-            self.ledger.entries[str(number)] = vars(entry)
-        self._save()
+    def serve(self, bell: Bell) -> None:
+        """Return once there has been no work for a moment, or the site has been removed."""
+        was_rung = True
+        while os.path.isdir(self._folder.path):
+            self.scan()
+            workers = [self.tracker, *self.mirrors.values()]
+            for worker in workers if was_rung else ():
+                worker.wake()
+            at_work = [worker.keep_going() for worker in workers]
+            was_rung = bool(bell.wait(_SCAN_SECONDS))
+            if not any(at_work) and not was_rung:
+                return
+        os._exit(0)
 
 
-def _arrays(group: list[tuple[int, Ticket]]) -> Iterator[list[tuple[int, Ticket]]]:
-    """MaxArraySize bounds the highest index, not the number of elements."""
-    array = group[:1]
-    for number, ticket in group[1:]:
-        if number - array[0][0] >= min(ticket.array_size, _LARGEST_ARRAY):
-            yield array
-            array = []
-        array.append((number, ticket))
-    yield array
+def _die(fault: BaseException | None) -> None:
+    """End all threads: half an agent must not keep the lock. The next starts from the disk."""
+    if fault:
+        sys.excepthook(type(fault), fault, fault.__traceback__)
+    os._exit(1)
 
 
 def main(settings: str) -> None:
-    folder, bells, site, commands, variables, poll_seconds = json.loads(settings)
-    os.chdir("/")
-    desk, cluster = AgentFolder(folder), Cluster(commands, variables)
-
-    # A ticket may come just as it leaves, from a dispatcher that saw the lock still held.
+    path, site, module, cluster = json.loads(settings)
+    folder, system = AgentFolder(path), importlib.import_module(module).SCHEDULER
+    threading.excepthook = lambda ended: _die(ended.exc_value)
+    bell = Bell(folder.bells)
     while True:
-        with Lock(desk.lock):
-            seen, before = numbers_in(desk.to_submit), desk.version()
-            is_busy = bool(seen or numbers_in(desk.to_cancel))
-            agent = Agent(desk, cluster, site)
-            agent.round(poll_seconds)
-            if desk.version() != before:
-                ring(bells)
-            if is_busy:
-                time.sleep(poll_seconds / _ROUNDS_A_LOOK)  # what comes meanwhile shares a call
-        has_more = numbers_in(desk.to_submit) - seen or numbers_in(desk.to_cancel)
-        if agent.ledger.fault or not has_more:
-            return
+        with Lock(folder.lock):
+            try:
+                Agent(BackendPaths(**site), folder, system, cluster).serve(bell)
+            except Exception as fault:
+                _die(fault)
+        # Work may come just as it leaves, from a back end that rang and saw the lock still held.
+        if not bell.wait(0) or is_locked(folder.lock):
+            break
+    bell.close()
 
 
 if __name__ == "__main__":

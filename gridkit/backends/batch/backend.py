@@ -1,28 +1,35 @@
-"""The back end for a partition of a Slurm cluster. See gridkit-slurm(7).
+"""The back end for a queue of any batch system. gridkit-slurm(7) describes it in use.
 
-It only reads and writes files. Slurm's commands are run by an agent: see slurm_agent.
+It reads and writes only the site's own disk. Its agent runs the commands and mirrors the bundles.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
-import re
-import sys
 import time
 import zlib
+from functools import cache
 
-import gridkit
+from gridkit.backends.activity import longest_hang
 from gridkit.backends.batch import settings
-from gridkit.backends.batch.ledger import FORGOTTEN, REFUSED, AgentFolder, Entry, Ticket, numbers_in
-from gridkit.backends.batch.staging import NotCopied, Stage
-from gridkit.backends.batch.systems.slurm import ENDINGS, Cluster, Partition
-from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
+from gridkit.backends.batch.agent_folder import (
+    SUBMITTED,
+    AgentFolder,
+    MirrorFolder,
+    SiteBundle,
+    Submission,
+    is_due,
+    touch,
+)
+from gridkit.backends.batch.scheduler import OPEN, QUEUEING, JobRequest, Queue
+from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
 from gridkit.base.errors import BadInput, printable
-from gridkit.base.files import read_end_of, remove_file
-from gridkit.base.unix.locks import Lock, is_locked
-from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
+from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
+from gridkit.base.unix.locks import is_locked
+from gridkit.base.unix.wakeup import ring
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,124 +37,141 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.batch.ledger import Ledger
+    from gridkit.backends.activity import Hang
+    from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths, Launch, Needs
     from gridkit.bundle.folder import BundleFolder
 
 _AGENT = "gridkit.backends.batch.agent"
+_HANG_DEADLINE = 20.0  # seconds after which a hang is the CE's trouble
 _FIRST_LOOK_SECONDS = 2.0
+_SET_UP_SECONDS = 150.0
 _SECONDS_TO_START = 30  # of a batch job's time, for its prolog and the runner
-_SHARE_QUEUED = 0.1  # of its slots, on a partition that others have filled
-_LOG_BYTES = 1000
-# A job's log knows of a memory kill inside it, and outlasts the controller's memory of the job.
-_SIGNS_IN_LOG = {
-    "OUT_OF_MEMORY": "oom.kill|exceeded (job )?memory limit",
-    "PREEMPTED": "due to preemption",
-    "TIMEOUT": "due to time limit",
-    "NODE_FAIL": "due to node failure",
-}
-_CAUSES = {
-    **ENDINGS,
-    REFUSED: "its batch job was refused",
-    FORGOTTEN: "its batch job is gone, cancelled or long forgotten",
-}
-_STATUS = {"up": "Production", "down": "Queueing", "drain": "Draining"}
-_ABSENT = {"state": "absent", "seconds": 0, "shapes": []}
+_SHARE_QUEUED = 0.1  # of its slots, in a queue that others have filled
 
 
-class SlurmBackend(Backend):
-    OPTIONS = settings.OPTIONS
+def backend_for(kind: str, system: type[Scheduler]) -> type[Backend]:
+    class OfKind(BatchBackend):
+        KIND = kind
+        SYSTEM = system
+        OPTIONS = (*settings.OPTIONS, *system.OPTIONS)
+
+    return OfKind
+
+
+@cache
+def _end_of_first_look() -> float:
+    """All CEs of a process share one short wait."""
+    return time.monotonic() + _FIRST_LOOK_SECONDS
+
+
+class BatchBackend(Backend):
+    KIND: str
+    SYSTEM: type[Scheduler]
     RETIRES_LOCAL = True
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, {**settings.DEFAULTS, **options})
         cluster = json.dumps([options["commands"], options["variables"]])
-        self._desk = AgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
-        self._stage = Stage(options["shared"], paths.site)
+        self._folder = AgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
+        self._mirror = MirrorFolder(self._folder.path, options["shared"])
         self._ce = os.path.basename(paths.folder)
         self._agent: subprocess.Popen[bytes] | None = None
         self._has_looked = False
-        self._stage_trouble = ""
+        self._trouble = ""  # that keeps it from taking bundles
         self._version: object = self
-        self._read_ledger()
+        self._read_state()
 
     @classmethod
     def set_up(cls, paths: BackendPaths, options: dict[str, Any]) -> None:
-        from gridkit.backends.batch.agent import Agent
+        from gridkit.backends.batch.place import commands_at
+        from gridkit.backends.batch.runner_code import keep_runner
+        from gridkit.backends.batch.this_host import ThisHost
         from gridkit.node.calls import CallFailed
 
-        settings.complete(options)
-        backend, cluster = cls(paths, options), Cluster(options["commands"], options["variables"])
-        backend._desk.make_folders()
+        settings.complete(options, cls.SYSTEM, place := ThisHost())
+        backend, system = cls(paths, options), cls.SYSTEM(commands_at(place, options))
+        folder, mirror = backend._folder, backend._mirror
         try:
-            options.update(cluster.settings())
-            with Lock(backend._desk.lock):
-                agent = Agent(backend._desk, cluster, paths.site)
-                backend._desk.lift_bars(older_than=0)
-                agent.look()
-            settings.choose_partition(options, paths.name, agent.ledger.partitions)
-            settings.rehearse(cluster, options, agent.ledger.partitions)
+            options.update(vars(system.limits()))
+            folder.make()
+            folder.lift_bars(older_than=0)
+            backend._ask_and_wait(folder.look_now, "", folder.activity)
+            if backend._state.fault:
+                raise BadInput(backend._state.fault)
+            queues = {name: Queue(**fields) for name, fields in backend._state.queues.items()}
+            queue = settings.choose_queue(options, cls.SYSTEM, paths.name, queues)
+            if queue.state == OPEN and queue.usable:
+                seconds, memory = settings.longest_job(options, queue), options.get("memory", 0)
+                system.rehearse(JobRequest(options=options, megabytes=memory, seconds=seconds))
         except CallFailed as error:
             raise BadInput(str(error)) from None
-        os.makedirs(options["shared"], 0o700, exist_ok=True)
-        backend._stage.prepare()
-        backend._stage.runner()
+        mirror.make()
+        backend._ask_and_wait(mirror.set_up_now, keep_runner(folder.runners), mirror.activity)
+        if trouble := read_file(mirror.trouble):
+            raise BadInput(os.fsdecode(trouble))
 
-    def _read_ledger(self) -> None:
-        if (version := self._desk.version()) != self._version:
-            self._version = version
-            self._ledger: Ledger = self._desk.ledger()
-            fields = self._ledger.partitions.get(self.options.get("partition", ""), _ABSENT)
-            self._partition = Partition(**fields)
+    def _ask_and_wait(self, request: str, text: str, activity: str) -> None:
+        """Leave a file for the agent, which removes it when it has done what the file asks."""
+        write_atomically(request, os.fsencode(text), durable=False)
+        self._wake()
+        until = time.monotonic() + _SET_UP_SECONDS
+        while os.path.exists(request):
+            hang = longest_hang(activity)
+            is_hung = hang and hang.seconds > _HANG_DEADLINE
+            if is_hung or self._has_agent_failed() or time.monotonic() > until:
+                remove_file(request)
+                raise BadInput(str(hang) if hang else self._agent_failure())
+            time.sleep(0.01)
+            self._start_agent()
+        self._read_state()
+
+    def _read_state(self) -> None:
+        if (version := self._folder.version()) != self._version:
+            self._version, self._state = version, self._folder.state()
+            name = self.options.get(self.SYSTEM.QUEUE, "")
+            self._queue = Queue(**self._state.queues.get(name, {}))
 
     @property
     def slots(self) -> int:
-        return int(self.options.get("slots") or max(1, self._partition.usable))
+        return int(self.options.get("slots") or max(1, self._queue.usable))
 
     def room(self) -> int:
-        """What others have left free, and some more, since only a waiting job gains its turn."""
-        ledger = self._ledger
-        if ledger.fault or self._is_full() or self._stage_trouble or not self._partition.usable:
+        """The queue's free cores plus a tenth of its slots. The extra jobs gain priority."""
+        takes_jobs = self._queue.usable and self._queue.state in (OPEN, QUEUEING)
+        if not takes_jobs or self._trouble or self._state.fault or self._ce in self._state.full:
             return 0
-        if self._partition.state not in ("up", "down"):
-            return 0  # sbatch would refuse
         return min(self.slots, self._free_cores() + math.ceil(self.slots * _SHARE_QUEUED))
 
-    def _is_full(self) -> bool:
-        return self._ce in self._ledger.full
-
-    def _own(self) -> list[int]:
-        return self._ledger.own.get(self._ce, [0, 0, 0])
+    def _own(self) -> Sequence[int]:
+        return self._state.own.get(self._ce, (0, 0, 0))
 
     def _free_cores(self) -> int:
-        return min(self.slots, self._partition.idle + self._own()[2])
+        return min(self.slots, self._queue.idle + self._own()[2])
 
     def pace(self) -> Pace:
-        seconds = min(self.options["bundle_time"], self._partition.seconds / 2 or math.inf)
+        seconds = min(self.options["bundle_time"], self._queue.seconds / 2 or math.inf)
         return Pace(
             seconds=seconds,
             least_seconds=seconds / 100,
             ahead_seconds=seconds / 10,
-            queues=self.slots >= self._partition.usable,
+            queues=self.slots >= self._queue.usable,
             deepest=4,
             replans=False,
         )
 
-    def bundle_folder(self) -> str:
-        return self._stage.bundles
-
     def refusal(self, needs: Needs) -> str:
-        partition, memory = self._partition, self._memory(needs)
+        queue, memory = self._queue, self._memory(needs)
         if needs.account:
             return "it does not run jobs under another account"
-        if partition.shapes and not any(
-            cores >= needs.cpus and megabytes >= memory for cores, megabytes in partition.shapes
+        if queue.shapes and not any(
+            cores >= needs.cpus and megabytes >= memory for cores, megabytes in queue.shapes
         ):
             wanted = f"{needs.cpus} cores" if needs.cpus > 1 else "a core"
             return f"none of its nodes has {wanted}{f' and {memory} MiB' if memory else ''}"
-        if 0 < partition.seconds < needs.seconds:
-            return f"the workunits take longer than its limit of {partition.seconds // 60} min"
-        return self._desk.why_barred(self._work(needs))
+        if 0 < queue.seconds < needs.seconds:
+            return f"the workunits take longer than its limit of {queue.seconds // 60} min"
+        return self._folder.why_barred(self._work(needs))
 
     def _work(self, needs: Needs) -> str:
         return f"{self._ce}-{needs.job_id}-{needs.cpus}-{needs.memory}"
@@ -156,202 +180,216 @@ class SlurmBackend(Backend):
         return needs.memory or int(self.options.get("memory", 0)) * needs.cpus
 
     def observe(self) -> str:
-        self._read_ledger()
-        looked = self._ledger.looked
+        self._read_state()
+        poll, mirror = self.options["poll"], self._mirror
+        interval = self._state.interval(poll)
+        requests = [self._folder.look_now] if is_due(self._state.looked, interval) else []
+        if is_due(mirror.checked(), poll if read_file(mirror.trouble) else interval):
+            requests.append(mirror.check_now)
+        with contextlib.suppress(OSError):  # On a full disk, the last look has to do.
+            self._ask(requests)
         # A command that makes one pass has nothing else to go by than this look.
-        if self._ledger.is_due(self.options["poll"]) and self._wake() and not self._has_looked:
-            until = time.monotonic() + _FIRST_LOOK_SECONDS
-            while self._ledger.looked == looked and time.monotonic() < until:
-                time.sleep(0.01)
-                self._read_ledger()
+        while not self._has_looked and any(map(os.path.exists, requests)):
+            if self.hang() or time.monotonic() > _end_of_first_look():
+                break
+            time.sleep(0.01)
         self._has_looked = True
-        self._stage_trouble = self._stage.trouble()
-        return self._ledger.fault or self._stage_trouble or self._hindrance()
+        return self._find_trouble() or self._hindrance()
+
+    def _ask(self, requests: list[str]) -> None:
+        if new := [each for each in requests if not os.path.exists(each)]:
+            self._mirror.make()
+            for request in new:
+                touch(request)
+            self._wake()
+        elif requests:
+            self._start_agent()
+
+    def _longest_hang(self) -> Hang | None:
+        hangs = filter(None, map(longest_hang, (self._mirror.activity, self._folder.activity)))
+        return max(hangs, key=lambda each: each.seconds, default=None)
+
+    def hang(self) -> str:
+        return str(self._longest_hang() or "")
+
+    def _find_trouble(self) -> str:
+        self._read_state()
+        hang = self._longest_hang()
+        if hang and hang.seconds > _HANG_DEADLINE:
+            # The text stays the same, so that a dispatcher says it once.
+            self._trouble = f"{hang.what} has not answered for over {_HANG_DEADLINE:.0f} s"
+        else:
+            self._trouble = self._state.fault or os.fsdecode(read_file(self._mirror.trouble))
+        return self._trouble
 
     def _hindrance(self) -> str:
-        if self._agent and (self._agent.poll() or 0) > 0:
-            return f"gridkit cannot talk to Slurm; see {self._desk.log}"
-        if self._ledger.partitions and not self._partition.usable:
-            return f"Slurm has no usable node in a partition {self.options['partition']}"
-        reason = self._ledger.stuck.get(self._ce, "")
-        if "maintenance" in reason:
-            reason += "; with a Deadline or --wall-limit they may fit before it"
-        return f"Slurm will not start its jobs: {printable(reason)}" if reason else ""
+        name, word = self.SYSTEM.NAME, self.SYSTEM.QUEUE
+        if self._has_agent_failed():
+            return self._agent_failure()
+        if self._state.queues and not self._queue.usable:
+            return f"{name} has no usable node in a {word} {self.options[word]}"
+        reason = self._state.held.get(self._ce)
+        return f"{name} will not start its jobs: {printable(reason)}" if reason else ""
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
-        partition, (running, waiting, _), free = self._partition, self._own(), self._free_cores()
-        running, waiting = partition.running - running, partition.waiting - waiting
-        wait = 0 if free else math.ceil(max(1, partition.waited / max(1, partition.waiting)))
-        cores, memory = map(max, zip([0, 0], *partition.shapes))
+        queue, (running, waiting, _), free = self._queue, self._own(), self._free_cores()
+        running, waiting = queue.running - running, queue.waiting - waiting
+        wait = 0 if free else math.ceil(max(1, queue.waited / max(1, queue.waiting)))
+        cores, memory = map(max, zip([0, 0], *queue.shapes))
         limits = ("GlueCEPolicyMaxWallClockTime", "GlueCEPolicyMaxCPUTime")
         return {
-            "GlueCEName": self.options["partition"],
+            "GlueCEName": self.options[self.SYSTEM.QUEUE],
             "GlueCEInfoHostName": self.options["controller"],
-            "GlueCEInfoLRMSType": "slurm",
-            "GlueCEStateStatus": _STATUS.get(partition.state, "Closed"),
+            "GlueCEInfoLRMSType": self.KIND,
+            "GlueCEStateStatus": queue.state,
             "GlueCEStateFreeJobSlots": free,
             "GlueCEStateFreeCPUs": free,
             "GlueCEStateRunningJobs": running,
             "GlueCEStateWaitingJobs": waiting,
             "GlueCEStateTotalJobs": running + waiting,
             "GlueCEStateEstimatedResponseTime": wait,
-            "GlueCEStateWorstResponseTime": wait and max(2 * wait, partition.seconds),
-            "GlueSubClusterLogicalCPUs": partition.usable,
+            "GlueCEStateWorstResponseTime": wait and max(2 * wait, queue.seconds),
+            "GlueSubClusterLogicalCPUs": queue.usable,
             "GlueHostArchitectureSMPSize": cores,
             "GlueHostMainMemoryRAMSize": memory,
-            **dict.fromkeys(limits if partition.seconds else (), partition.seconds // 60),
+            **dict.fromkeys(limits if queue.seconds else (), queue.seconds // 60),
         }
 
     def submit(self, launches: Sequence[Launch]) -> None:
+        from gridkit.backends.batch.runner_code import drop_runners_but, keep_runner
         from gridkit.node.runner.limits import longest_that_fits
 
-        stage, options = self._stage, self.options
-        self._desk.make_folders()
-        runner = stage.runner()
-        stage.drop_runners_but(runner)
+        self._folder.make()
+        self._mirror.make()
+        runner = keep_runner(self._folder.runners)
+        if not self._folder.numbers():
+            drop_runners_but(runner)
         minutes = [self._minutes(launch) for launch in launches]
         # The same for all of them, so that they share an array. 0 is no limit.
         wall = 60 * max(minutes) if all(minutes) else 0
         for launch in launches:
-            manifest, memory = launch.manifest, self._memory(launch.needs)
+            manifest = launch.manifest
             if wall:  # or no batch job would ever dare to start one
                 fits = longest_that_fits(wall - _SECONDS_TO_START)
                 manifest.expected_seconds = min(manifest.expected_seconds, fits)
-            manifest.scratch_root = options.get("scratch", "")
-            try:
-                stage.create(launch)
-            except NotCopied as error:
-                self._desk.bar(self._work(launch.needs), str(error))
-                launch.folder.recall()
-                break  # those without a ticket are found gone, at no cost to their workunits
-            ticket = self._ticket(launch.folder)
-            ticket.work = self._work(launch.needs)
-            ticket.options = settings.for_sbatch(options, launch.needs.cpus, memory, wall)
-            ticket.arguments = [stage.bundles, runner, str(wall), str(memory)]
-            ticket.arguments += [str(options["shared_delay"]), *settings.pythons(options)]
-            self._desk.add(ticket)
+            manifest.scratch_root = self.options.get("scratch", "")
+            launch.folder.create(manifest)
+        touch(f"{self._mirror.staged}/{launches[0].needs.job_id}")
+        for launch in launches:
+            needs = launch.needs
+            submission = Submission(
+                ce=self._ce,
+                options=self.options,
+                runner=runner,
+                job_id=needs.job_id,
+                work=self._work(needs),
+                apps=list(needs.apps.values()),
+                reuses_inputs=needs.reuses_inputs,
+                cpus=needs.cpus,
+                megabytes=self._memory(needs),
+                seconds=wall,
+            )
+            self._folder.add(os.path.basename(launch.folder.path), submission)
         self._wake()
 
     def _minutes(self, launch: Launch) -> int:
         """Only a deadline bounds a workunit; a guess from earlier ones would kill the slowest."""
         manifest = launch.manifest
-        limit = settings.longest_job(self.options, self._partition.seconds)
+        limit = settings.longest_job(self.options, self._queue)
         each = [task.get("deadline", manifest.shared.get("deadline")) for task in manifest.tasks]
         if not all(each):
             return math.ceil(limit / 60)
         seconds = min(sum(each), manifest.patience + max(each)) + 2 * _SECONDS_TO_START
         return math.ceil(min(seconds, limit or math.inf) / 60)
 
-    def _ticket(self, bundle: BundleFolder) -> Ticket:
-        limits = {name: self.options[name] for name in ("array_size", "job_count")}
-        return Ticket(ce=self._ce, bundle=bundle.path, logs=self._stage.logs, options=[], **limits)
-
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
-        # The agent enters a bundle before it takes the ticket, so look in this order.
-        waiting = numbers_in(self._desk.to_submit)
-        self._read_ledger()
-        states = [self._state(SharedFolder(each.path), waiting) for each in bundles]
-        ledger = self._ledger
-        if ledger.is_due(self.options["poll"]) or (
-            waiting and not ledger.fault and not self._is_full()
-        ):
-            self._wake()
+        self._find_trouble()
+        states = [self._state_of(each) for each in self._adopted(bundles)]
+        if set(states) - {GONE}:
+            self._start_agent()
         return states
 
-    def _state(self, bundle: SharedFolder, waiting: set[str]) -> str:
-        entry, claimant = self._entry(bundle), bundle.claimant()
-        if not claimant and entry and entry.ended and bundle.withdraw():
+    def _state_of(self, bundle: SiteBundle) -> str:
+        if bundle.claimant() == SUBMITTED:
+            state = bundle.state() or QUEUED
+            return UNKNOWN if state == RUNNING and self._trouble else state
+        if bundle.is_discarded():
             return GONE
-        if not entry and (self._ledger.fault or _number(bundle) not in waiting):
-            # Slurm is not known to have it, so it is free to go to another CE.
-            claimant = claimant or self._take_back(bundle)
-            if claimant == RUNNER and _number(bundle) not in waiting and not bundle.is_finished():
-                self._desk.make_folders()
-                self._desk.add(self._ticket(bundle))
-        if claimant == WITHDRAWN:
-            return GONE
-        if entry and entry.ended:
-            is_settled = time.time() > entry.ended + self.options["shared_delay"]
-            return GONE if is_settled or bundle.is_cancelled() else ENDING
-        if not claimant:
-            return QUEUED
-        return ENDING if bundle.is_finished() else UNKNOWN if self._ledger.fault else RUNNING
+        # The cluster has never seen it, so it is free to go to another CE.
+        is_unwanted = self._trouble or bundle.claimant() or bundle.is_recalled()
+        return GONE if is_unwanted and bundle.take_back() else QUEUED
 
-    def _entry(self, bundle: BundleFolder) -> Entry | None:
-        fields = self._ledger.entries.get(_number(bundle))
-        return Entry(**fields) if fields else None
+    def _adopted(self, folders: Sequence[BundleFolder]) -> list[SiteBundle]:
+        """Have the agent look for each bundle that has no submission.
 
-    def _take_back(self, bundle: SharedFolder) -> str:
-        """Returns who has the bundle now."""
-        if os.path.isdir(bundle.path) and not bundle.withdraw():
-            return bundle.claimant() or RUNNER
-        bundle.recall()
-        self._cancel_job(bundle)
-        return WITHDRAWN
-
-    def _cancel_job(self, bundle: BundleFolder) -> None:
-        try:
-            self._desk.ask_to_cancel(_number(bundle))
+        The released version may have sent it, or a power cut may have taken the submission.
+        """
+        bundles, known = [SiteBundle(each.path) for each in folders], self._folder.numbers()
+        strays = [each for each in bundles if each.number not in known]
+        released = self._folder.released_jobs() if strays else {}
+        for bundle in strays:
+            if not bundle.is_discarded() and bundle.take_back():
+                continue
+            options = dict(self.options)
+            if bundle.number in released:  # --shared may have changed since
+                options["shared"] = released[bundle.number]["bundle"].rsplit("/", 3)[0]
+            self._folder.make()
+            bundle.adopt()
+            self._folder.add(bundle.number, Submission(ce=self._ce, options=options))
+        if strays:
             self._wake()
-        except OSError:
-            pass  # The disk is full. The runner will see the order, or find the bundle gone.
+        return bundles
 
     def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
-        entry = self._entry(bundle)
-        if not entry or not entry.ended:
-            return "", ""
-        said = read_end_of(entry.log, _LOG_BYTES).strip()
-        shown = (state for state, sign in _SIGNS_IN_LOG.items() if re.search(sign, said.lower()))
-        cause = _CAUSES[next(shown, entry.state)]
-        if not said and "JobLaunchFailure" in entry.detail:
-            said = f"can that node write to {self._stage.root}?"
-        return cause and f"Slurm: {cause}", f"{entry.detail}\n{said}".strip()
+        return SiteBundle(bundle.path).ending()
 
     def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
-        for bundle in bundles:
-            self._take_back(SharedFolder(bundle.path))
+        """One that has been submitted is gone once the agent has claimed it from the runner."""
+        fresh = [each for each in bundles if not SiteBundle(each.path).take_back()]
+        for bundle in fresh:
+            bundle.recall()
+        if fresh:
+            self._wake()
 
     def cancel(self, bundles: Sequence[BundleFolder]) -> None:
-        for bundle in bundles:
-            if not bundle.is_cancelled():
-                bundle.cancel()
-                self._cancel_job(bundle)
+        fresh = [each for each in self._adopted(bundles) if not each.is_cancelled()]
+        for bundle in fresh:
+            bundle.cancel()
+        if fresh:
+            self._wake()
 
     def discard(self, bundle: BundleFolder) -> None:
-        self._stage.discard(bundle.path)
-        if entry := self._entry(bundle):
-            remove_file(entry.log)
+        remove_file(bundle.manifest_path)
+        with contextlib.suppress(OSError):  # The agent was writing to it, and removes the rest.
+            remove_tree(bundle.path)
+        self._wake()
 
     def staged_jobs(self) -> list[str]:
-        return self._stage.jobs()
+        return list_folder(self._mirror.staged)
 
     def unstage(self, job_id: str) -> None:
-        self._stage.drop_job(job_id)
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(f"{self._mirror.staged}/{job_id}", f"{self._mirror.to_unstage}/{job_id}")
+        self._wake()
 
-    def _wake(self) -> bool:
-        """Start the agent, unless one is at work."""
-        if is_locked(self._desk.lock) or (self._agent and self._agent.poll() is None):
-            return False
-        import subprocess
+    def _wake(self) -> None:
+        ring(self._folder.bells)
+        self._start_agent()
 
-        desk, options = self._desk, self.options
-        desk.make_folders()
-        words = [desk.folder, self.paths.bells, self.paths.site]
-        words += [options["commands"], options["variables"], options["poll"]]
-        with open(desk.log, "ab") as log:
-            self._agent = subprocess.Popen(
-                [sys.executable, "-Xutf8", "-ESm", _AGENT, json.dumps(words)],
-                cwd=os.path.dirname(os.path.dirname(gridkit.__file__)),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        return True
+    def _start_agent(self) -> None:
+        """Unless one is at work."""
+        if is_locked(self._folder.lock) or (self._agent and self._agent.poll() is None):
+            return
+        from gridkit.base.unix.daemons import start_daemon
 
+        cluster = {name: self.options[name] for name in ("commands", "variables")}
+        words = [self._folder.path, vars(self.paths), self.SYSTEM.__module__, cluster]
+        with contextlib.suppress(OSError):  # The disk is full, and the next pass tries again.
+            self._folder.make()
+            self._agent = start_daemon(_AGENT, json.dumps(words), log=self._folder.log)
 
-BACKEND = SlurmBackend
+    def _has_agent_failed(self) -> bool:
+        return bool(self._agent and (self._agent.poll() or 0) > 0)
 
-
-def _number(bundle: BundleFolder) -> str:
-    return os.path.basename(bundle.path)
+    def _agent_failure(self) -> str:
+        return f"gridkit cannot talk to {self.SYSTEM.NAME}; see {self._folder.log}"

@@ -189,7 +189,8 @@ def test_a_submission_is_found_again_after_a_kill_and_a_cancel_reaches_it(site):
     site.add("one", "--commands", commands, "--sbatch", "begin=now+600")
     job = site.submit("true", f"{EACH}3;")
     site.passes_until((site.folder / "sent").exists)
-    site.passes_until(lambda: not any(site.home.glob("ces/slurm/*/to-submit/*")))
+    (state,) = site.home.glob("ces/slurm/*/cluster.json")
+    site.passes_until(lambda: len(json.loads(state.read_text())["batch_jobs"]) == 3)
     site.run("gk-dispatch", "--once")
     assert len(lines_in(site.folder / "sent")) == 1
     assert squeue(site, "%T") == ["PENDING"] * 3

@@ -15,11 +15,11 @@ from backends.bed_slurm import StandInBed
 from sites import install, lines_in, script, submit, write
 from support import ROOT, wait_until
 
-from gridkit.backends.batch import agent
-from gridkit.backends.batch.backend import SlurmBackend
-from gridkit.backends.batch.ledger import numbers_in
-from gridkit.backends.batch.staging import Stage
-from gridkit.backends.batch.systems.slurm import Cluster
+from gridkit.backends.batch import runner_code, tree_stream
+from gridkit.backends.batch.place import SharedPaths
+from gridkit.backends.batch.staging import Staging
+from gridkit.backends.batch.systems.slurm import Slurm
+from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, UNKNOWN
 from gridkit.bundle.folder import extent_of, read_report
 from gridkit.bundle.records import Manifest, Outcome, Report
@@ -27,60 +27,8 @@ from gridkit.bundle.shared import RUNNER, SharedFolder
 from gridkit.cli.commands.admin import ces
 from gridkit.flow.admin import control
 from gridkit.flow.ces.elements import Elements
-from gridkit.flow.dispatch.dispatcher import Dispatcher
-from gridkit.flow.reports.status import job_status
 from gridkit.flow.site import Site
-from gridkit.state.tables import bundles, jobs
-
-
-class Stepped(StandInBed):
-    """Nothing happens but at the test's word: no agent is started, and no job runs."""
-
-    def __init__(self, *options, **settings):
-        super().__init__(**{"waits": "Priority", **settings})
-        words = ["add", "ce", "--backend", "slurm", "--shared", self.shared, *options]
-        ces.main("ce", list(map(str, [*words, "--commands", self.slurm.folder])))
-        self.site = Site()
-
-    def job(self, more, mean_seconds=0):
-        job = self.site.admitted(submit(write("job.jdl", f'Executable = "/bin/true"; {more}')))
-        jobs.change(self.site.store, job, mean_seconds=mean_seconds)
-        return job.id
-
-    def dispatch(self, horizon=0):
-        with Dispatcher(self.site, horizon=horizon) as dispatcher:
-            dispatcher._step(refill=True)
-            while dispatcher._expects_more():
-                dispatcher._step(refill=True)
-            return dispatcher.troubles
-
-    def backend(self):
-        elements = Elements(self.site)
-        elements.refresh()
-        return elements.all[0].backend
-
-    def agent(self, *, look=False):
-        backend = self.backend()
-        cluster = Cluster(self.slurm.folder, {})
-        agent.Agent(backend._desk, cluster, backend.place.site).round(0 if look else 60)
-
-    def out(self):
-        return [SharedFolder(each.folder.path) for each in bundles.out(self.site.store)]
-
-    def states(self):
-        return self.backend().poll(self.out())
-
-    def sent(self):
-        return [words for words, _ in self.slurm.calls("sbatch") if "--test-only" not in words]
-
-    def record(self, job):
-        return job_status(self.site.store, self.site.look_up(job), 0)
-
-
-@pytest.fixture
-def stepped(gk, monkeypatch):
-    monkeypatch.setattr(SlurmBackend, "_wake", lambda self: False)
-    return Stepped
+from gridkit.state.tables import bundles
 
 
 def arrays(bed):
@@ -150,7 +98,7 @@ def test_limits_are_respected_and_cost_no_attempt(stepped, limit, expected, left
     bed.agent()
     assert bed.dispatch() == []
     assert arrays(bed) == expected
-    assert len(numbers_in(bed.backend()._desk.to_submit)) == left
+    assert len(bed.slurm.jobs()) == 4 - left
     assert bed.states() == [QUEUED] * 4 and bed.record(job)["warnings"] == []
 
 
@@ -195,7 +143,7 @@ def test_a_partition_that_starts_to_drain_gives_its_bundles_back(stepped):
     bed.agent(look=True)
     bed.dispatch()
     assert bed.out() == [] and bed.record(job)["failures"] == []
-    assert not bed.backend()._ledger.full
+    assert not bed.backend()._state.full
 
 
 def full_disk(*_):
@@ -207,13 +155,16 @@ def test_inputs_that_do_not_fit_leave_nothing_and_hold_up_no_other_job(stepped, 
     write("big", "x")
     big = bed.job('InputSandbox = "big"; Parameters = 20;')
     bed.job("")
-    monkeypatch.setattr(
-        "gridkit.backends.batch.staging.copy_tree", lambda _, draft: full_disk(write(draft, "half"))
-    )
-    bed.dispatch()
-    bed.dispatch()
-    bed.agent()
-    assert len(bed.slurm.jobs()) == 1 and list(bed.shared.glob("*/trash/*")) == []
+
+    def read_trees(sources):
+        for piece in tree_stream.read_trees(sources):
+            yield full_disk() if piece == b"x" else piece
+
+    monkeypatch.setattr("gridkit.backends.batch.staging.read_trees", read_trees)
+    for _ in range(2):
+        bed.dispatch()
+        bed.agent()
+    assert len(bed.slurm.jobs()) == 1 and list(bed.shared.glob("*/drafts/*")) == []
     record = bed.record(big)
     assert (record["state"], record["warnings"]) == ("waiting", [])
     assert record["reason"].endswith("copied to its shared folder: No space left on device")
@@ -232,7 +183,7 @@ def test_a_job_that_slurm_will_never_start_waits_and_leaves_its_room_to_others(s
     record = bed.record(greedy)
     assert (record["state"], record["warnings"], len(bed.out())) == ("waiting", [], 1)
     assert record["reason"].endswith("Slurm will not start its batch jobs: MaxMemPerLimit")
-    gk("gk-admin", "ce", "set", "ce", "--poll", 1)
+    ces.main("ce", ["set", "ce", "--poll", "1"])
     bed.dispatch()
     assert bed.record(greedy)["state"] == "queued"
 
@@ -268,14 +219,17 @@ def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, 
         monkeypatch.setenv("GRIDKIT_HOME", os.path.abspath(home))
         bed.site = Site()
         bed.site.layout.make_folders()
-        bed.backend()._desk.make_folders()
+        bed.backend()._folder.make()
         bed.agent(look=True)
         bed.job("")
         bed.dispatch()
-        sent.append({each.path for each in bed.out()})
+        bed.agent()
+        sent.append({os.path.basename(each.path) for each in bed.out()})
     original, snapshot, backup = sent
     assert [len(each) for each in (*sent, original & snapshot)] == [2, 2, 2, 1]
-    assert backup.isdisjoint(original) and all(map(os.path.isdir, original))
+    assert backup.isdisjoint(original) and original <= {
+        path.name for path in bed.shared.glob("*/bundles/*")
+    }
 
 
 def test_paths_among_the_jobs_files_are_staged_for_nodes_that_lack_them(stepped):
@@ -287,11 +241,13 @@ def test_paths_among_the_jobs_files_are_staged_for_nodes_that_lack_them(stepped)
     files = Path(bed.site.layout.job(job).files)
     for _ in range(2):
         bed.dispatch()
-        bundle = bed.out()[-1]
+        bed.agent()
+        bundle = bed.shared_copies()[-1]
         files.rename(files.with_name("away"))
-        words = (bed.backend()._stage.runner(), bundle.path, int(time.time()), 600, 0, 30)
+        words = (*bed.shared.glob("*/runners/*"), bundle.path, int(time.time()), 600, 0, 30)
         subprocess.run([sys.executable, "-IS", *map(str, words)], check=True, timeout=20)
         files.with_name("away").rename(files)
+        bed.agent()
         control.collect_now(bed.site)
     assert bed.output(job) == {f"{at}/stdout": f"sent\nmade{at}\ngen{at}\n" for at in range(2)}
 
@@ -302,8 +258,8 @@ def test_a_full_shared_folder_does_not_stop_collecting(stepped, monkeypatch):
     bed.dispatch()
     bed.agent()
     bed.slurm.end("2_0", "FAILED")
-    bed.agent(look=True)
     monkeypatch.setattr(os, "symlink", full_disk)
+    bed.agent(look=True)
     assert bed.states() == [GONE]
 
 
@@ -329,9 +285,12 @@ def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
     job = bed.job("")
     bed.dispatch()
     bed.agent()
-    (bundle,) = bed.out()
+    (bundle,) = bed.shared_copies()
     bundle.claim(RUNNER)
-    write(bed.backend()._entry(bundle).log, "*** JOB 2 ON wn1 CANCELLED DUE TO PREEMPTION ***")
+    write(
+        bed.slurm.jobs()["2_0"]["output"].replace("%a", "0"),
+        "*** JOB 2 ON wn1 CANCELLED DUE TO PREEMPTION ***",
+    )
     os.remove(f"{bed.slurm.folder}/jobs/2_0")
     bed.agent(look=True)
     bed.dispatch()
@@ -367,21 +326,30 @@ def test_what_was_printed_outlives_a_memory_kill_of_the_whole_batch_job(gk, stre
     assert (bed.output(job), lines_in("ran")) == ({"0/stdout": "so far\n"}, ["x"])
 
 
-def test_a_lost_answer_or_ledger_does_not_lose_or_double_a_job(stepped):
+def test_a_lost_answer_or_state_does_not_lose_or_double_a_job(stepped, monkeypatch):
     bed = stepped()
     bed.job("")
     bed.dispatch()
+    run = Slurm.submit
+
+    def starts_at_once(self, request):
+        bed.shared_copies()[0].claim(RUNNER)
+        return run(self, request)
+
+    monkeypatch.setattr(Slurm, "submit", starts_at_once)
     bed.slurm.set(fault="loses-answer")
     bed.agent()
-    bed.out()[0].claim(RUNNER)
     assert bed.states() == [UNKNOWN] and bed.backend().room() == 0
     bed.slurm.set(fault="")
     bed.agent(look=True)
     assert bed.states() == [RUNNING]
-    Path(bed.backend()._desk.folder, "ledger.json").write_text("")
-    assert bed.states() == [RUNNING]
-    bed.agent()
-    assert bed.backend()._entry(bed.out()[0]).id == "2_0" and len(bed.sent()) == 1
+    for path in (*bed.home.glob("ces/slurm/*/*.json"), *bed.home.glob("ces/slurm/*/submissions/*")):
+        path.write_text("")
+    for _ in range(2):
+        assert bed.states() == [RUNNING]
+        bed.agent()
+    (job,) = bed.backend()._state.batch_jobs.values()
+    assert job["id"] == "2_0" and len(bed.sent()) == 1
 
 
 def test_a_full_or_stuck_partition_shows(stepped):
@@ -399,6 +367,7 @@ def test_a_full_or_stuck_partition_shows(stepped):
     assert bed.dispatch() == ["ce: Slurm will not start its jobs: JobHeldAdmin"]
     assert len(bed.out()) == 3
     bed.shared.rename("unmounted")
+    bed.agent()
     assert bed.dispatch() == [f"ce: {bed.shared}: No such file or directory"]
 
 
@@ -407,7 +376,7 @@ def test_an_ended_job_is_given_time_for_its_report_and_its_files(stepped):
     job = bed.job("")
     bed.dispatch()
     bed.agent()
-    (bundle,) = bed.out()
+    (bundle,) = bed.shared_copies()
     bundle.claim(RUNNER)
     bed.slurm.end("2_0", "COMPLETED")
     bed.agent(look=True)
@@ -417,10 +386,13 @@ def test_an_ended_job_is_given_time_for_its_report_and_its_files(stepped):
     outcome = Outcome(index=0, started=time.time(), seconds=1, extent=extent_of("0"))
     bundle.publish(0, Report(outcomes=[outcome], returned=[]))
     write(f"{bundle.results}/0/stdout", "la")
+    bed.agent()
     bed.dispatch()
     assert bed.record(job)["counts"]["done"] == 0
     write(f"{bundle.results}/0/stdout", "late\n")
+    bed.agent()
     control.collect_now(bed.site)
+    bed.agent()
     assert bed.output(job) == {"0/stdout": "late\n"} and bed.leftovers() == []
 
 
@@ -446,6 +418,9 @@ def test_a_slurm_that_hangs_holds_up_nothing(gk):
     gk("gk-dispatch", "--once")
     wait_until(lambda: len(bed.slurm.calls("sbatch")) == 2)
     gk("gk-run", write("b.jdl", 'Executable = "/bin/true"; SubmitTo = "here";'))
+    elements = Elements(Site())
+    elements.refresh()
+    wait_until(lambda: "Slurm's sbatch has not answered for" in elements.all[0].backend.hang())
     gk("gk-cancel", stuck)
     bed.close()
 
@@ -455,9 +430,8 @@ class Node:
 
     def __init__(self, *commands, **fields):
         os.mkdir("shared", 0o700)
-        stage = Stage(os.path.abspath("shared"), "site")
-        stage.prepare()
-        self.runner, self.bundle = stage.runner(), SharedFolder(f"{stage.bundles}/1")
+        self.runner = runner_code.keep_runner(os.path.abspath("shared"))
+        self.bundle = SharedFolder(os.path.abspath("shared/1"))
         tasks = [{"index": at, "command": command} for at, command in enumerate(commands)]
         manifest = Manifest(shared={}, tasks=tasks, variables={"GRIDKIT_CPUS": "1"}, patience=60)
         vars(manifest).update(input_folder="/none", **fields)
@@ -506,17 +480,19 @@ def test_a_program_that_is_signalled_before_its_runner_is_not_blamed(gk):
     assert node.report() == (["lost"], [1]) and not node.bundle.is_finished()
 
 
-def test_a_changed_gridkit_is_staged_anew(gk, monkeypatch):
-    stage = Stage(os.getcwd(), "site")
-    stage.prepare()
-    old = stage.runner()
-    assert (
-        Path(old, "gridkit/node/batch.py").read_text()
-        == (ROOT / "gridkit/node/batch.py").read_text()
-    )
-    monkeypatch.setattr("gridkit.backends.batch.staging._RUNNER_MAIN", b"# newer")
-    assert stage.runner() == old
-    stage = Stage(os.getcwd(), "site")
-    new = stage.runner()
-    stage.drop_runners_but(new)
-    assert (os.path.exists(old), Path(new, "__main__.py").read_text()) == (False, "# newer")
+def test_a_changed_gridkit_is_staged_anew(monkeypatch, request):
+    place, paths = ThisHost(), SharedPaths(os.path.abspath("shared"), "site")
+    assert place.prepare(paths, create=True) == ""
+
+    def staged():
+        Staging(place, paths, lambda: None).runner(runner_code.keep_runner("own"), drop_others=True)
+        (runner,) = Path(paths.runners).iterdir()
+        return runner
+
+    old, module = staged(), "gridkit/node/runner/batch.py"
+    assert (old / module).read_text() == (ROOT / module).read_text()
+    monkeypatch.setattr(runner_code, "_MAIN", b"# newer")
+    assert staged() == old
+    request.addfinalizer(runner_code._code.cache_clear)
+    runner_code._code.cache_clear()
+    assert (staged() / "__main__.py").read_text() == "# newer"

@@ -1,4 +1,4 @@
-"""Slurm's commands, and what their answers mean."""
+"""Slurm: its options, its commands, and what their answers mean. See gridkit-slurm(7)."""
 
 from __future__ import annotations
 
@@ -6,24 +6,23 @@ import os
 import re
 import time
 
-from gridkit.base.record import Record
+from gridkit.backends.batch import scheduler
+from gridkit.backends.batch.scheduler import ClusterLimits, ListedJob, Queue, Refused, Scheduler
+from gridkit.backends.interface import Option
+from gridkit.base.errors import printable
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
-from gridkit.node.calls import CallFailed, call
-from gridkit.node.hooks.slurm import time_limit
-from gridkit.node.system import SYSTEM_PATH
+from gridkit.node.calls import CallFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-COMMANDS = ("sbatch", "squeue", "sinfo", "scancel", "scontrol")
-PENDING = "PENDING"
-COMPLETED = "COMPLETED"
-FAILED = "FAILED"
+    from gridkit.backends.batch.scheduler import JobRequest
+
 # The states in which a job has ended, and what each means to the workunit that it cut off.
-ENDINGS = {
-    COMPLETED: "",
-    FAILED: "its batch job failed",
+_ENDINGS = {
+    "COMPLETED": "",
+    "FAILED": "its batch job failed",
     "CANCELLED": "its batch job was cancelled from outside gridkit",
     "TIMEOUT": OUT_OF_TIME,
     "DEADLINE": OUT_OF_TIME,
@@ -32,128 +31,200 @@ ENDINGS = {
     "PREEMPTED": "its batch job was preempted",
     "OUT_OF_MEMORY": OUT_OF_MEMORY,
 }
-
-_SECONDS = 60
+# A job's log knows of a memory kill inside it, and outlasts the controller's memory of the job.
+_SIGNS_IN_LOG = {
+    "OUT_OF_MEMORY": "oom.kill|exceeded (job )?memory limit",
+    "PREEMPTED": "due to preemption",
+    "TIMEOUT": "due to time limit",
+    "NODE_FAIL": "due to node failure",
+}
+_QUEUE_STATES = {"up": scheduler.OPEN, "down": scheduler.QUEUEING, "drain": scheduler.DRAINING}
+_UNFIT = r"Partition(Config|\w+Limit)|Per(Job|Node|Limit)|Invalid|BadConstr"
+# Every refusal by policy speaks of a "job submit limit", so that counts only with no reason before.
+_TOO_MANY = r"(?i)SubmitJob|^sbatch: sbatch: error: Batch.*job submit limit|temporarily un"
+_NO_VERDICT = (
+    r"(?i)gave no answer|unable to contact|timed out|zero bytes|connect|socket|munge|authenticat"
+    r"|standby|cannot be started|not installed|killed by signal|configuration (file|source)"
+)
+# All that it says until the nodes have reported to a controller which has just started.
+_NO_NODE_YET = "sbatch: allocation failure: Requested node configuration is not available"
+# These would take a bundle where gridkit cannot follow it. sbatch accepts any unique prefix.
+_RESERVED = (
+    "array", "chdir", "clusters", "cpus-per-task", "error", "export", "export-file", "job-name",
+    "mem", "mem-per-cpu", "nodes", "ntasks", "output", "partition", "quiet", "requeue", "test-only",
+    "time", "time-min", "wait", "wrap",
+)  # fmt: skip
+_NAMES = {
+    "partition": "by default the CE's name if it is one, or else Slurm's",
+    "account": "the account to charge",
+    "qos": "the quality of service",
+}
 # The name is the only free text. It is cut too short to pass for a line of its own.
 _JOB_FIELDS = "%F|%K|%T|%P|%C|%V|%U|%N|%r|%.28j"
-_PARTITION_FIELDS = "%P|%a|%l|%C|%c|%m"
 _CANCELLED_AT_ONCE = 500
 
 
-class Partition(Record):
-    is_default: bool
-    state: str  # up, down, drain or inact
-    seconds: int = 0  # its time limit; 0 for none
-    shapes: list[list[int]]  # the cores and MiB of each kind of node
-    idle: int = 0  # cores
-    usable: int = 0
-    running: int = 0  # jobs
-    waiting: int = 0
-    waited: float = 0  # by those, in all
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@+-]*", text):
+        raise ValueError(f"{printable(text)!r} is not a name that Slurm would give")
+    return text
 
 
-class Listed(Record):
-    """A line of squeue's: a job, or several elements of an array."""
-
-    array: str
-    elements: list[range]
-    state: str
-    partitions: list[str]
-    cores: int
-    waited: float
-    is_mine: bool
-    node: str
-    reason: str
-    name: str
+def _sbatch_option(text: str) -> str:
+    found = re.fullmatch(r"(?:--)?([a-z][a-z-]+)(=.*)?", text)
+    if not found:
+        raise ValueError("write one of sbatch's long options, such as constraint=avx2")
+    if any(name.startswith(found[1]) for name in _RESERVED):
+        raise ValueError(f"gridkit decides on sbatch's --{found[1]}")
+    return f"--{found[1]}{found[2] or ''}"
 
 
-class Cluster:
-    """Its commands get none of the caller's environment, and so neither do jobs."""
+class Slurm(Scheduler):
+    NAME = "Slurm"
+    COMMANDS = ("sbatch", "squeue", "sinfo", "scancel", "scontrol")
+    VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
+    QUEUE = "partition"
+    SCRIPT_VARIABLES = "index=$SLURM_ARRAY_TASK_ID start=$SLURM_JOB_START_TIME"
+    OPTIONS = (
+        *(Option(name=name, metavar="NAME", convert=_name, help=_NAMES[name]) for name in _NAMES),
+        Option(
+            name="sbatch",
+            metavar="OPTION",
+            convert=_sbatch_option,
+            help="one more option, such as constraint=avx2",
+            repeated=True,
+        ),
+    )
 
-    def __init__(self, commands: str, variables: dict[str, str]) -> None:
-        import pwd
-
-        self._commands = commands
-        self._environment = {"PATH": SYSTEM_PATH, **variables}
-        try:
-            user = pwd.getpwuid(os.getuid())
-        except KeyError:
-            return  # Slurm will say what it thinks of that
-        self._environment.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
-
-    def _call(self, name: str, *words: str, **variables: str) -> str:
-        environment = {**self._environment, **variables}
-        return call([f"{self._commands}/{name}", *words], environment, _SECONDS)
-
-    def settings(self) -> dict[str, object]:
-        said = dict(re.findall(r"(?m)^(\S+) +=\s(.*)", self._call("scontrol", "show", "config")))
+    def limits(self) -> ClusterLimits:
+        said = dict(re.findall(r"(?m)^(\S+) +=\s(.*)", self.run("scontrol", "show", "config")))
         tasks = re.findall(r"max_array_tasks=(\d+)", said.get("SchedulerParameters", ""))
         try:
-            return {
-                "array_size": min(map(int, [said["MaxArraySize"], *tasks])),
-                "job_count": int(said["MaxJobCount"]),
-                "controller": said.get("SlurmctldHost[0]", "").partition("(")[0],
-            }
+            return ClusterLimits(
+                array_size=min(map(int, [said["MaxArraySize"], *tasks])),
+                job_count=int(said["MaxJobCount"]),
+                controller=said.get("SlurmctldHost[0]", "").partition("(")[0],
+            )
         except (KeyError, ValueError):
             raise CallFailed("scontrol did not give MaxArraySize and MaxJobCount") from None
 
-    def partitions(self) -> dict[str, Partition]:
-        found: dict[str, Partition] = {}
-        words = ("--noheader", "--all", "--exact", f"--format={_PARTITION_FIELDS}")
-        for line in self._call("sinfo", *words).splitlines():
+    def queues(self) -> dict[str, Queue]:
+        from gridkit.node.hooks.slurm import time_limit
+
+        found: dict[str, Queue] = {}
+        words = ("--noheader", "--all", "--exact", "--format=%P|%a|%l|%C|%c|%m")
+        for line in self.run("sinfo", *words).splitlines():
             try:
                 name, state, limit, counts, *shape = line.split("|")
                 busy, idle, _, _ = map(int, counts.split("/"))
-                new = Partition(is_default=name.endswith("*"), state=state, shapes=[])
-                new.seconds = 0 if limit in ("infinite", "n/a") else int(time_limit(limit) or 0)
-                partition = found.setdefault(name.removesuffix("*"), new)
-                partition.shapes.append([int(each.rstrip("+")) for each in shape])
+                queue = found.setdefault(name.removesuffix("*"), Queue(is_default="*" in name))
+                queue.seconds = 0 if limit in ("infinite", "n/a") else int(time_limit(limit) or 0)
+                queue.shapes = [*queue.shapes, [int(each.rstrip("+")) for each in shape]]
             except ValueError:
                 raise CallFailed(f"sinfo's answer cannot be read: {line[:100]!r}") from None
-            partition.idle += idle
-            partition.usable += busy + idle
+            queue.state = _QUEUE_STATES.get(state, scheduler.CLOSED)
+            queue.idle += idle
+            queue.usable += busy + idle
         return found
 
-    def jobs(self) -> list[Listed]:
-        """All that the controller remembers. Waiting arrays stay folded, however large."""
+    def jobs(self) -> list[ListedJob]:
+        """Waiting arrays stay folded, however large."""
         words = ("--noheader", "--all", "--states=all", f"--format={_JOB_FIELDS}")
-        text = self._call("squeue", *words, SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0")
+        text = self.run("squeue", *words, SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0")
         return [job for job in map(_listed, text.split("\n")) if job]
 
-    def submit(self, options: Sequence[str], script: str, *arguments: str) -> str:
-        """Returns the job's id."""
-        text = self._call("sbatch", "--parsable", *options, script, *arguments)
+    def rehearse(self, request: JobRequest) -> None:
+        try:
+            self.run("sbatch", "--test-only", *_flags(request), "--wrap=true")
+        except CallFailed as error:
+            if str(error) != _NO_NODE_YET:
+                raise
+
+    def submit(self, request: JobRequest) -> str:
+        flags = [*_flags(request), f"--job-name={request.name}"]
+        flags.append(f"--output={request.log}{'%a' if request.indexes else 0}")
+        if request.indexes:
+            flags.append(f"--array={','.join(map(str, request.indexes))}")
+        try:
+            text = self.run("sbatch", "--parsable", *flags, *request.command)
+        except CallFailed as error:
+            if re.search(_NO_VERDICT, str(error)):
+                raise
+            raise Refused(_kind_of_refusal(str(error)), str(error)) from None
         found = re.search(r"(?m)^(\d+)(;.*)?$", text)
         if not found:
             raise CallFailed("sbatch gave no answer that names a job")
         return found[1]
 
-    def rehearse(self, options: Sequence[str]) -> None:
-        self._call("sbatch", "--test-only", *options, "--wrap=true")
+    def element_id(self, array: str, index: int) -> str:
+        return f"{array}_{index}"
 
     def cancel(self, ids: Sequence[str]) -> None:
         for first in range(0, len(ids), _CANCELLED_AT_ONCE):
-            self._call("scancel", "--quiet", *ids[first : first + _CANCELLED_AT_ONCE])
+            try:
+                self.run("scancel", "--quiet", *ids[first : first + _CANCELLED_AT_ONCE])
+            except CallFailed as error:
+                if re.search(_NO_VERDICT, str(error)):  # otherwise one had ended already
+                    raise
+
+    def why_ended(self, status: str, log: str) -> str:
+        shown = (each for each, sign in _SIGNS_IN_LOG.items() if re.search(sign, log.lower()))
+        return _ENDINGS.get(next(shown, status), "")
+
+    def advice(self, detail: str, shared: str) -> str:
+        return f"can that node write to {shared}?" if "JobLaunchFailure" in detail else ""
 
 
-def _listed(line: str) -> Listed | None:
+SCHEDULER = Slurm
+
+
+def _flags(request: JobRequest) -> list[str]:
+    options, minutes = request.options, -(-request.seconds // 60)
+    return [
+        *options.get("sbatch", ()),
+        *(f"--{name}={options[name]}" for name in _NAMES if name in options),
+        *("--nodes=1", "--ntasks=1", f"--cpus-per-task={request.cpus}", f"--time={minutes}"),
+        *([f"--mem={request.megabytes}M"] if request.megabytes else []),
+        # gridkit does the retrying, and the head node's ulimits are not meant for jobs.
+        *("--no-requeue", "--propagate=NONE", "--chdir=/"),
+    ]
+
+
+def _kind_of_refusal(said: str) -> str:
+    if "Invalid job array specification" in said:
+        return scheduler.TOO_LARGE
+    if "Required partition not available" in said:
+        return scheduler.NOT_NOW
+    is_full = re.search(_TOO_MANY, said) and not re.search(_UNFIT, said)
+    return scheduler.TOO_MANY if is_full else scheduler.INVALID
+
+
+def _state(status: str, reason: str) -> str:
+    if status != "PENDING":
+        return scheduler.ENDED if status in _ENDINGS else scheduler.ACTIVE
+    if re.search(_UNFIT, reason):
+        return scheduler.UNFIT
+    return scheduler.HELD if re.search("(?i)held|maintenance", reason) else scheduler.WAITING
+
+
+def _listed(line: str) -> ListedJob | None:
     try:
-        array, elements, state, partitions, cores, sent, user, node, reason, name = line.split(
-            "|", 9
-        )
-        spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", elements.partition("%")[0])
-        return Listed(
-            array=array,
-            elements=[range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in spans]
-            or [range(1)],
-            state=state,
-            partitions=partitions.split(","),
+        array, indexes, status, queues, cores, sent, user, node, reason, name = line.split("|", 9)
+        spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", indexes.partition("%")[0])
+        if "maintenance" in reason:
+            reason += "; with a Deadline or --wall-limit they may fit before it"
+        return ListedJob(
+            id=array,
+            indexes=[range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in spans],
+            name=name.strip(),
+            is_mine=int(user) == os.getuid(),
+            state=_state(status, reason),
+            status=status,
+            reason="" if reason == "None" else reason,
+            queues=queues.split(","),
+            node=node,
             cores=int(cores) if cores.isdecimal() else 0,
             waited=max(0, time.time() - int(sent)),
-            is_mine=int(user) == os.getuid(),
-            node=node,
-            reason=reason,
-            name=name.strip(),
         )
     except ValueError:
         return None

@@ -1,0 +1,346 @@
+"""Keeping the site's bundle folders in step with their copies in one shared folder.
+
+Each round passes on the orders and looks at every submitted bundle. Copies in either direction run
+beside the rounds, in a few threads for each job.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, is_due, touch
+from gridkit.backends.batch.place import Orders, SharedPaths
+from gridkit.backends.batch.retrieval import Retrieval, new_reports
+from gridkit.backends.batch.staging import Staging
+from gridkit.backends.batch.worker import Worker
+from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING
+from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
+from gridkit.base.unix.wakeup import ring
+from gridkit.bundle.shared import WITHDRAWN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from concurrent.futures import Future
+
+    from gridkit.backends.activity import Wait
+    from gridkit.backends.batch.agent_folder import AgentFolder, BatchJob, MirrorFolder
+    from gridkit.backends.batch.place import Place, Sighting
+    from gridkit.backends.batch.scheduler import Scheduler
+    from gridkit.backends.batch.tracker import Tracker
+    from gridkit.backends.batch.worker import Followed
+    from gridkit.backends.interface import BackendPaths
+
+_THREADS_A_JOB = 4
+_SHORTEST_PAUSE = 0.02
+_LONGEST_PAUSE = 1.0
+_CHECK_SECONDS = 5.0
+_LOG_BYTES = 1000
+_STAGING = "staging"
+_TIDYING = ("", "tidying")
+_CAUSES = {
+    REFUSED: "its batch job was refused",
+    FORGOTTEN: "its batch job is gone, cancelled or long forgotten",
+}
+
+
+class _Unwanted(Exception):
+    """Every bundle for which a copy was begun has been taken back."""
+
+
+class Mirror(Worker):
+    def __init__(
+        self,
+        site: BackendPaths,
+        folders: tuple[AgentFolder, MirrorFolder],
+        system: Scheduler,
+        place: Place,
+        bundles: dict[str, Followed],
+        tracker: Tracker,
+    ) -> None:
+        self._agent_folder, self._folder = folders
+        super().__init__(self._folder.activity, site.bells)
+        self._paths = SharedPaths(self._folder.shared, site.site)
+        self._what = f"the shared folder {self._folder.shared}"
+        self._system = system
+        self._place = place
+        self._all = bundles
+        self._tracker = tracker
+        self._pools: dict[str, ThreadPoolExecutor] = {}  # by job id
+        # By job id, and then _STAGING or the number of the bundle that is being retrieved.
+        self.tasks: dict[tuple[str, str], Future[None]] = {}
+        self._runner_lock = threading.Lock()
+        self._trouble = self._fault = ""
+        self._checked = self._last_news = 0.0
+        self._is_untidy = True
+
+    def _bundles(self) -> list[Followed]:
+        return [each for each in self._all.copy().values() if each.shared.root == self._paths.root]
+
+    def has_work(self) -> bool:
+        folder = self._folder
+        return (
+            bool(self.tasks or list_folder(folder.to_unstage))
+            or any(map(os.path.exists, (folder.check_now, folder.set_up_now)))
+            or any(each.state != GONE or each.folder.is_discarded() for each in self._bundles())
+        )
+
+    def round(self) -> float:
+        """It looks less often the longer that nothing happens, and the longer that a look takes."""
+        began, bundles = time.monotonic(), self._bundles()
+        for key in [key for key, task in self.tasks.items() if task.done()]:
+            with self._noting_faults():
+                self.tasks.pop(key).result()
+        self._pools = {job_id: self._pools[job_id] for job_id, _ in self.tasks}
+        with self._noting_faults():
+            self._check()
+        for step in (self._visit, self._clear, self._start_staging):
+            with self._noting_faults():
+                step(bundles)
+        if self._is_untidy and _TIDYING not in self.tasks:
+            self._is_untidy = False  # It is no wait, since a large tree takes long to remove.
+            self._start(_TIDYING, self._place.tidy, self._paths)
+        now = time.monotonic()
+        quiet = _LONGEST_PAUSE if self._fault else (now - self._last_news) / 10
+        return min(max(_SHORTEST_PAUSE, quiet, 5 * (now - began)), _LONGEST_PAUSE)
+
+    def _waiting(self) -> Wait:
+        return self.activity.waiting_for(self._what)
+
+    def _tell(self) -> None:
+        self._last_news = time.monotonic()
+        ring(self.bells)
+
+    def _start(self, key: tuple[str, str], task: Callable[..., None], *arguments: object) -> None:
+        pool = self._pools.setdefault(key[0], ThreadPoolExecutor(_THREADS_A_JOB))
+        self.tasks[key] = pool.submit(task, *arguments)
+
+    @contextlib.contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        """A fault is the CE's trouble until the next check. The work is tried again meanwhile."""
+        try:
+            yield
+        except OSError as error:
+            self._fault = f"{error.filename or self._what}: {error.strerror}"
+            with contextlib.suppress(OSError):
+                self._publish_trouble(self._trouble or self._fault)
+
+    def _publish_trouble(self, trouble: str) -> None:
+        is_news = os.fsencode(trouble) != read_file(self._folder.trouble)
+        write_atomically(self._folder.trouble, os.fsencode(trouble), durable=False)
+        if is_news:
+            self._tell()
+
+    def _check(self) -> None:
+        folder, runner = self._folder, os.fsdecode(read_file(self._folder.set_up_now))
+        is_asked = os.path.exists(folder.set_up_now) or os.path.exists(folder.check_now)
+        if not is_asked and not is_due(self._checked, _CHECK_SECONDS):
+            return
+        with self._waiting() as wait:
+            self._trouble = self._place.prepare(self._paths, create=bool(runner))
+            try:
+                if runner and not self._trouble:
+                    self._stage_runner(Staging(self._place, self._paths, wait.progress), runner)
+            except OSError as error:
+                self._trouble = f"{self._what}: {error.strerror}"
+            is_first = not self._checked and not self._trouble
+            inputs = self._place.listing(self._paths.inputs) if is_first else []
+        for job_id in set(inputs).difference(list_folder(folder.to_unstage)):
+            touch(f"{folder.staged}/{job_id}")  # the released version kept no such list
+        self._publish_trouble(self._trouble or self._fault)
+        self._checked, self._fault = time.time(), ""
+        remove_file(folder.check_now)
+        if runner or not read_file(folder.set_up_now):
+            remove_file(folder.set_up_now)
+
+    def _start_staging(self, bundles: list[Followed]) -> None:
+        by_job: dict[str, list[Followed]] = {}
+        for bundle in sorted(bundles, key=lambda each: int(each.number)):
+            if not (bundle.is_staged or bundle.job or bundle.is_removed) and _is_wanted(bundle):
+                by_job.setdefault(bundle.submission.job_id, []).append(bundle)
+        for job_id, waiting in by_job.items():
+            if (job_id, _STAGING) not in self.tasks and not self._trouble:
+                self._start((job_id, _STAGING), self._stage, waiting)
+
+    def _stage_runner(self, staging: Staging, runner: str) -> None:
+        with self._runner_lock:
+            is_only = all(each.submission.runner == runner for each in self._bundles())
+            staging.runner(runner, drop_others=is_only)
+
+    def _stage(self, bundles: list[Followed]) -> None:
+        """Stage one job's bundles, and then hand them over together, to share an array."""
+
+        def progress() -> None:
+            wait.progress()
+            if not any(map(_is_wanted, bundles)):
+                raise _Unwanted
+
+        try:
+            with self._waiting() as wait:
+                staging = Staging(self._place, self._paths, progress)
+                for runner in {each.submission.runner for each in bundles}:
+                    self._stage_runner(staging, runner)
+                for bundle in bundles:
+                    try:
+                        manifest = bundle.folder.manifest()
+                    except (FileNotFoundError, ValueError):  # discarded, or lost in a power cut
+                        bundle.folder.take_back()
+                        continue
+                    staging.bundle(bundle, manifest)
+        except _Unwanted:
+            return
+        except OSError as error:
+            self._give_back(bundles, error)
+            return
+        for bundle in bundles:
+            bundle.is_staged = True
+        self._last_news = time.monotonic()
+        self._tracker.wake()
+
+    def _give_back(self, bundles: list[Followed], error: OSError) -> None:
+        """A failed copy is the job's fault, unless the whole folder is in trouble."""
+        with self._waiting():
+            self._trouble = self._place.prepare(self._paths)
+        self._publish_trouble(self._trouble)
+        why = f"the job's files cannot be copied to its shared folder: {error.strerror}"
+        for bundle in filter(_is_wanted, bundles):
+            if not self._trouble:
+                self._agent_folder.bar(bundle.submission.work, why)
+            bundle.folder.take_back()
+        self._tell()
+
+    def _visit(self, bundles: list[Followed]) -> None:
+        bundles = [each for each in bundles if each.state != GONE]
+        bundles = [each for each in bundles if each.folder.claimant() == SUBMITTED]
+        # Whether a job has ended is read before its reports, so that none can come after "gone".
+        jobs = [each.job if each.job and each.job.ended else None for each in bundles]
+        orders = list(map(self._orders, bundles, jobs))
+        began, sightings = time.time(), []
+        with self._waiting() as wait:
+            for sighting in self._place.visit(orders):
+                wait.progress()
+                sightings.append(sighting)
+        for bundle, job, ordered, seen in zip(bundles, jobs, orders, sightings):
+            if not seen.exists and self._trouble and not ordered.cancel:
+                continue  # it may just not be mounted
+            bundle.is_finished = seen.is_finished
+            if not bundle.is_unwanted and (ordered.cancel or seen.claimant == WITHDRAWN):
+                bundle.is_unwanted = True
+                self._tracker.wake()
+            with _unless_discarded(bundle):
+                self._note_count(bundle, seen.started)
+                if (key := (bundle.submission.job_id, bundle.number)) in self.tasks:
+                    continue
+                state = _state(bundle, job, seen, began)
+                if state != GONE:
+                    self._set_state(bundle, state)
+                if new_reports(bundle, seen.reports) or state == GONE:
+                    self._start(key, self._retrieve, bundle, job, seen, state)
+
+    def _orders(self, bundle: Followed, ended: BatchJob | None) -> Orders:
+        recall = bundle.folder.is_recalled()
+        # One that the batch system is not known to have is free to go to another CE.
+        is_adrift = not bundle.job and bool(self._tracker.state.fault)
+        return Orders(
+            path=bundle.shared_path,
+            recall=recall,
+            cancel=recall and bundle.folder.is_cancelled(),
+            withdraw=recall or is_adrift or bool(ended),
+        )
+
+    def _note_count(self, bundle: Followed, started: int) -> None:
+        if started and started > bundle.folder.started():
+            bundle.folder.count_start(started)
+            bundle.folder.close_count()
+            self._tell()
+
+    def _set_state(self, bundle: Followed, state: str) -> None:
+        if state != bundle.state:
+            bundle.folder.set_state(state)
+            bundle.state = state
+            self._tell()
+
+    def _retrieve(self, bundle: Followed, job: BatchJob | None, seen: Sighting, state: str) -> None:
+        retrieval = Retrieval(self._place, bundle, self.activity, self._what)
+        has_stopped, is_gone = state in (ENDING, GONE), state == GONE
+        with _unless_discarded(bundle):
+            if job:
+                self._explain(bundle, job)
+            for serial in new_reports(bundle, seen.reports):
+                if retrieval.report(serial, has_stopped=has_stopped, is_overdue=is_gone):
+                    self._tell()
+                    self.wake()
+            if not is_gone:
+                return
+            if seen.claimant != WITHDRAWN:
+                retrieval.last_words(seen.current)
+            elif seen.is_recalled or not job or not (job.id or job.detail):
+                bundle.folder.recall()  # No batch job has failed it, so it costs no retry.
+            self._set_state(bundle, GONE)
+
+    def _explain(self, bundle: Followed, job: BatchJob) -> None:
+        with self._waiting():
+            said = self._place.end_of(job.log, _LOG_BYTES).strip() if job.log else ""
+        cause = self._system.why_ended(job.state, said) or _CAUSES.get(job.state, "")
+        detail = f"{job.detail}\n{said or self._system.advice(job.detail, self._paths.root)}"
+        bundle.folder.set_ending(cause and f"{self._system.NAME}: {cause}", detail.strip())
+
+    def _clear(self, bundles: list[Followed]) -> None:
+        """Remove the bundles that the back end has discarded, and the inputs of stopped jobs."""
+        in_use = set()
+        for bundle in bundles:
+            job_id = bundle.submission.job_id
+            is_staging = (
+                (job_id, _STAGING) in self.tasks and not bundle.is_staged and not bundle.job
+            )
+            if not bundle.folder.is_discarded():
+                in_use.add(job_id)
+            elif not is_staging and (job_id, bundle.number) not in self.tasks:
+                if not bundle.is_removed:
+                    self._discard(bundle.shared_path)
+                    remove_tree(bundle.folder.path)
+                    bundle.is_removed = bundle.is_unwanted = True
+                    bundle.state = GONE
+                if self._tracker.needs(bundle):
+                    self._tracker.wake()
+                else:
+                    self._agent_folder.remove(bundle.number)
+                    del self._all[bundle.number]
+        for job_id in list_folder(self._folder.to_unstage):
+            if (job_id, _STAGING) not in self.tasks:
+                if job_id not in in_use:  # otherwise it has been started again
+                    self._discard(f"{self._paths.inputs}/{job_id}")
+                remove_file(f"{self._folder.to_unstage}/{job_id}")
+
+    def _discard(self, path: str) -> None:
+        with self._waiting():
+            self._place.discard(self._paths, path)
+        self._is_untidy, self._last_news = True, time.monotonic()
+
+
+def _is_wanted(bundle: Followed) -> bool:
+    """Whether it is still to be submitted."""
+    return not bundle.folder.claimant() and not bundle.folder.is_recalled()
+
+
+def _state(bundle: Followed, ended: BatchJob | None, seen: Sighting, now: float) -> str:
+    if seen.claimant == WITHDRAWN:
+        return GONE
+    if ended:
+        is_overdue = now > ended.ended + bundle.submission.options["shared_delay"]
+        return GONE if is_overdue or bundle.folder.is_cancelled() else ENDING
+    return ENDING if seen.is_finished else RUNNING if seen.claimant else QUEUED
+
+
+@contextlib.contextmanager
+def _unless_discarded(bundle: Followed) -> Iterator[None]:
+    """The back end may remove a bundle's folder while the agent writes to it."""
+    try:
+        yield
+    except OSError:
+        if not bundle.folder.is_discarded():
+            raise

@@ -1,0 +1,126 @@
+"""Bringing a bundle's reports, results and last words from the shared folder to the site.
+
+A report comes exactly once, whenever the agent is killed. Its files and its draft, `incoming.N`,
+are synced. Then `brought.N` records it, and only then is the draft renamed for the collector.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+from gridkit.backends.batch.tree_stream import write_trees
+from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
+from gridkit.bundle.folder import encode_report
+from gridkit.bundle.records import LOST, STREAMS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+    from typing import TypeVar
+
+    from gridkit.backends.activity import Activity
+    from gridkit.backends.batch.place import Place
+    from gridkit.backends.batch.worker import Followed
+    from gridkit.bundle.records import Outcome
+
+    T = TypeVar("T")
+
+_NO_FILES = [0, 0]
+
+
+def new_reports(bundle: Followed, names: Sequence[str]) -> list[str]:
+    """The serial numbers of those that have not been brought."""
+    brought = _brought(bundle)
+    serials = (name.removeprefix("report.") for name in names)
+    return [each for each in serials if each not in brought and re.fullmatch("[0-9]{1,12}", each)]
+
+
+def _brought(bundle: Followed) -> dict[str, list[int]]:
+    """The first call also hands over what a killed agent had recorded."""
+    if bundle.brought is None:
+        path, brought = bundle.folder.path, {}
+        for kind, _, serial in (name.partition(".") for name in list_folder(path)):
+            if kind == "brought":
+                brought[serial] = list(map(int, read_file(f"{path}/brought.{serial}").split()))
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(f"{path}/incoming.{serial}", f"{path}/report.{serial}")
+        bundle.brought = brought
+    return bundle.brought
+
+
+class Retrieval:
+    """For one bundle, in one thread. Only its waits for the place count as `what` hanging."""
+
+    def __init__(self, place: Place, bundle: Followed, activity: Activity, what: str) -> None:
+        self._place = place
+        self._bundle = bundle
+        self._activity = activity
+        self._what = what
+
+    def report(self, serial: str, *, has_stopped: bool, is_overdue: bool) -> bool:
+        """Returns False if it is held back: for its files, or for the cause of a kill."""
+        bundle, path = self._bundle, self._bundle.folder.path
+        with self._activity.waiting_for(self._what):
+            report = self._place.report(f"{bundle.shared_path}/report.{serial}")
+        # A second outcome for a workunit must not replace files that the collector may be using.
+        known = {index for each in _brought(bundle).values() for index in each}
+        fresh = {each.index: each for each in reversed(report.outcomes) if each.index not in known}
+        report.outcomes = [each for each in report.outcomes if fresh.get(each.index) is each]
+        if not has_stopped and any(each.was_ended_from_outside for each in report.outcomes):
+            return False
+        for outcome in self._incomplete(report.outcomes):
+            if not is_overdue:
+                return False
+            outcome.verdict, outcome.cause = LOST, "its results never arrived"
+            outcome.extent, outcome.status = _NO_FILES, None
+        for index in fresh.keys() & map(_index, list_folder(bundle.folder.results)):
+            remove_tree(f"{bundle.folder.results}/{index}")  # from an earlier try
+        names = [str(each.index) for each in report.outcomes if each.extent != _NO_FILES]
+        made = self._copy(f"{bundle.shared_path}/results", names, bundle.folder.results)
+        write_atomically(f"{path}/incoming.{serial}", encode_report(report), durable=False)
+        sync_all([f"{path}/incoming.{serial}", *made, *([bundle.folder.results] if made else [])])
+        indexes = " ".join(map(str, fresh)).encode()
+        brought, bundle.brought = _brought(bundle), None  # after a fault the folder is read again
+        write_atomically(f"{path}/brought.{serial}", indexes, durable=False)
+        os.rename(f"{path}/incoming.{serial}", f"{path}/report.{serial}")
+        bundle.brought = {**brought, serial: list(fresh)}
+        return True
+
+    def last_words(self, current: int | None) -> None:
+        """What a killed runner's workunit had printed, and which workunit that was."""
+        folder = self._bundle.folder
+        for name in STREAMS:
+            remove_tree(f"{folder.path}/{name}")
+        self._copy(self._bundle.shared_path, STREAMS, folder.path)
+        folder.mark_current(None)
+        folder.mark_current(current)
+
+    def _incomplete(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """A network file system may show a report before the files that it speaks of."""
+        sized = [each for each in outcomes if each.extent not in ((), _NO_FILES)]
+        paths = [f"{self._bundle.shared_path}/results/{each.index}" for each in sized]
+        extents = self._watched(self._place.extents(paths))
+        return [each for each, extent in zip(sized, extents) if each.extent != extent]
+
+    def _copy(self, source: str, names: Sequence[str], target: str) -> list[str]:
+        try:
+            return write_trees(target, self._watched(self._place.get(source, names)))
+        except OSError:
+            for name in names:  # or the site's disk would stay full
+                remove_tree(f"{target}/{name}")
+            raise
+
+    def _watched(self, stream: Iterable[T]) -> Iterator[T]:
+        items = iter(stream)
+        while True:
+            with self._activity.waiting_for(self._what):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+
+def _index(name: str) -> int:
+    return int(name) if name.isdecimal() else -1

@@ -1,0 +1,147 @@
+"""What the batch back end asks of a batch system. Each file in systems/ answers for one.
+
+A scheduler holds no state, and reaches its system only through `run`. A method that gets no
+verdict raises CallFailed, after which a submitted job may or may not exist.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from gridkit.base.errors import GridError
+from gridkit.base.record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any, Protocol
+
+    from gridkit.backends.interface import Option
+
+    class Run(Protocol):
+        def __call__(self, name: str, *words: str, **variables: str) -> str:
+            """The output of one of the system's commands. Raises CallFailed with its words."""
+
+
+# A job's states.
+WAITING = "waiting"
+HELD = "held"  # it waits until somebody acts
+UNFIT = "unfit"  # it waits, and will never get what it asks for
+ACTIVE = "active"  # also any state that the scheduler does not know
+ENDED = "ended"
+
+# A queue's states, in GLUE's words.
+OPEN = "Production"
+QUEUEING = "Queueing"  # it takes jobs, but starts none
+DRAINING = "Draining"
+CLOSED = "Closed"
+
+# The kinds of refusal.
+TOO_LARGE = "too large"  # a smaller array may be taken
+TOO_MANY = "too many"  # the account has reached a limit on submitted jobs
+NOT_NOW = "not now"  # the queue takes no jobs at present
+INVALID = "invalid"
+
+
+class Refused(GridError):
+    """The system has certainly not taken the job."""
+
+    def __init__(self, kind: str, said: str) -> None:
+        super().__init__(said)
+        self.kind = kind
+
+
+class ClusterLimits(Record):
+    """They are kept among the CE's options."""
+
+    array_size: int  # every index is below this; 0 if there are no arrays
+    job_count: int  # of all users together
+    controller: str  # its host name
+
+
+class Queue(Record):
+    is_default: bool = False
+    state: str = CLOSED
+    seconds: int = 0  # its time limit; 0 for none
+    shapes: Sequence[Sequence[int]] = ()  # the cores and MiB of each kind of node
+    idle: int = 0  # cores
+    usable: int = 0
+    # The back end counts these from the jobs.
+    running: int = 0
+    waiting: int = 0
+    waited: float = 0  # seconds, by all that wait
+
+
+class JobRequest(Record):
+    """One batch job or array, with each element on one node."""
+
+    options: Mapping[str, Any]  # the CE's
+    cpus: int = 1
+    megabytes: int = 0  # 0 leaves it to the system
+    seconds: int = 0  # 0 for no limit
+    name: str = ""
+    indexes: Sequence[int] = ()  # none for a job that is no array
+    log: str = ""  # an element prints to this path with its index added; 0 if it has none
+    command: Sequence[str] = ()  # a shell script's path, and its arguments
+
+
+class ListedJob(Record):
+    """Anybody's job, or several elements of an array that are in the same state."""
+
+    id: str  # the array's
+    indexes: Sequence[range]  # none for a job that is no array
+    name: str
+    is_mine: bool
+    state: str
+    status: str  # the system's own word, for `why_ended`
+    reason: str  # why it waits or has ended; may be empty
+    queues: Sequence[str]
+    node: str
+    cores: int
+    waited: float  # seconds since it was submitted
+
+
+class Scheduler(ABC):
+    NAME: str  # for messages
+    COMMANDS: Sequence[str]  # the first is looked for in the PATH, and the rest beside it
+    VARIABLES: Sequence[str] = ()  # those that lead its commands to the cluster
+    OPTIONS: Sequence[Option]  # beside those of every batch CE
+    QUEUE: str  # its word for a queue, and the option that names one
+    # Shell that sets `index`, and `start` to the job's starting time, where they are known.
+    SCRIPT_VARIABLES: str
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    @abstractmethod
+    def limits(self) -> ClusterLimits: ...
+
+    @abstractmethod
+    def queues(self) -> dict[str, Queue]: ...
+
+    @abstractmethod
+    def jobs(self) -> list[ListedJob]:
+        """All that the system remembers. A job that is left out counts as ended."""
+
+    @abstractmethod
+    def rehearse(self, request: JobRequest) -> None:
+        """Raise CallFailed if such a job would be refused. It has no name, log or command."""
+
+    @abstractmethod
+    def submit(self, request: JobRequest) -> str:
+        """Returns the id of the job or array, or raises Refused."""
+
+    @abstractmethod
+    def element_id(self, array: str, index: int) -> str: ...
+
+    @abstractmethod
+    def cancel(self, ids: Sequence[str]) -> None:
+        """Some of them may have ended already."""
+
+    @abstractmethod
+    def why_ended(self, status: str, log: str) -> str:
+        """The cause that a job's last status and the end of its log show; empty for none."""
+
+    def advice(self, detail: str, shared: str) -> str:
+        """What to check when a job has ended with this detail and an empty log."""
+        return ""

@@ -1,0 +1,172 @@
+"""The place that is this host. Only this module and the runner open files in a shared folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import stat
+
+from gridkit.backends.batch.place import Place, Sighting
+from gridkit.backends.batch.tree_stream import read_trees, write_trees
+from gridkit.base.files import (
+    has_less_room,
+    list_folder,
+    read_end_of,
+    remove_file,
+    remove_tree,
+    sync_all,
+    write_atomically,
+)
+from gridkit.bundle.folder import extent_of, read_report
+from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
+from gridkit.node.calls import call, find_program
+from gridkit.node.system import SYSTEM_PATH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+    from gridkit.backends.batch.place import Orders, SharedPaths
+    from gridkit.backends.batch.tree_stream import Piece
+    from gridkit.bundle.records import Manifest, Report
+
+_FULL_BELOW = 4 << 20
+
+
+class ThisHost(Place):
+    """`own` is the agent's folder, whose name tells its drafts from other agents'."""
+
+    def __init__(self, own: str = "") -> None:
+        self._own = own
+        self._any_draft = f"{os.path.basename(own)}."
+        self._live_draft = f"{self._any_draft}{os.urandom(4).hex()}."
+
+    def find_command(self, name: str) -> str:
+        found = find_program(name, os.environ.get("PATH", SYSTEM_PATH))
+        return os.path.abspath(found) if found else ""
+
+    def variables(self, names: Sequence[str]) -> dict[str, str]:
+        return {name: os.environ[name] for name in names if os.environ.get(name)}
+
+    def run(self, command: Sequence[str], variables: Mapping[str, str], seconds: float) -> str:
+        environment = {"PATH": SYSTEM_PATH, **variables}
+        with contextlib.suppress(KeyError):  # the batch system will say what it thinks of that
+            user = pwd.getpwuid(os.getuid())
+            environment.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
+        return call(command, environment, seconds)
+
+    def store_script(self, text: str) -> str:
+        write_atomically(path := f"{self._own}/batch-script", text.encode(), durable=False)
+        return path
+
+    def prepare(self, paths: SharedPaths, *, create: bool = False) -> str:
+        parts = (paths.bundles, paths.logs, paths.inputs, paths.runners, paths.drafts, paths.trash)
+        try:
+            if create:
+                os.makedirs(paths.shared, 0o700, exist_ok=True)
+            if trouble := _openness(paths.shared, stat.S_IWGRP | stat.S_IWOTH):
+                return trouble
+            for folder in (paths.root, *parts):
+                if not os.path.isdir(folder):
+                    with contextlib.suppress(FileExistsError):
+                        os.mkdir(folder, 0o700)
+            is_full = has_less_room(paths.root, _FULL_BELOW)
+            return _openness(paths.root, 0o077) or (f"{paths.shared} is full" if is_full else "")
+        except OSError as error:
+            return f"{error.filename}: {error.strerror}"
+
+    def listing(self, folder: str) -> list[str]:
+        return list_folder(folder)
+
+    def put(self, paths: SharedPaths, target: str, tree: Iterable[Piece]) -> None:
+        with self._draft(paths) as draft:
+            if made := write_trees(draft, tree):
+                sync_all(made)  # it is never checked again, so a power cut must not leave half
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                _rename_unless_there(made[0], target)
+
+    def create_bundle(self, paths: SharedPaths, path: str, manifest: Manifest) -> None:
+        with self._draft(paths) as draft:
+            SharedFolder(f"{draft}/bundle").create(manifest)
+            _rename_unless_there(f"{draft}/bundle", path)
+
+    @contextlib.contextmanager
+    def _draft(self, paths: SharedPaths) -> Iterator[str]:
+        os.mkdir(draft := f"{paths.drafts}/{self._live_draft}{os.urandom(6).hex()}")
+        try:
+            yield draft
+        finally:
+            remove_tree(draft)
+
+    def visit(self, orders: Sequence[Orders]) -> Iterator[Sighting]:
+        for each in orders:
+            bundle = SharedFolder(each.path)
+            exists = os.path.isdir(bundle.path)
+            if each.cancel and not bundle.is_cancelled():
+                bundle.cancel()
+            elif each.recall and not bundle.is_recalled():
+                bundle.recall()
+            claimant = bundle.claimant()
+            if each.withdraw and not claimant:
+                # A claim that cannot be made is a runner's, even if it is not visible yet.
+                is_ours = not exists or bundle.withdraw()
+                claimant = WITHDRAWN if is_ours else bundle.claimant() or RUNNER
+            yield Sighting(
+                exists=exists,
+                claimant=claimant,
+                is_recalled=exists and bundle.is_recalled(),
+                is_finished=bool(claimant) and bundle.is_finished(),
+                started=bundle.started() if claimant else 0,
+                current=bundle.current() if claimant else None,
+                reports=[*map(os.path.basename, bundle.report_paths())] if claimant else [],
+            )
+
+    def report(self, path: str) -> Report:
+        return read_report(path)
+
+    def extents(self, paths: Sequence[str]) -> Iterator[list[int]]:
+        return map(extent_of, paths)
+
+    def get(self, folder: str, names: Sequence[str]) -> Iterator[Piece]:
+        return read_trees({name: f"{folder}/{name}" for name in names}, are_results=True)
+
+    def end_of(self, path: str, most_bytes: int) -> str:
+        return read_end_of(path, most_bytes)
+
+    def discard(self, paths: SharedPaths, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            try:
+                os.rename(path, f"{paths.trash}/{os.urandom(6).hex()}")
+            except OSError:  # on a full disk only removing works
+                remove_tree(path)
+
+    def tidy(self, paths: SharedPaths) -> None:
+        logs, bundles = list_folder(paths.logs), set(list_folder(paths.bundles))
+        for name in logs:
+            first, _, index = name.partition("+")
+            is_log = first.isdecimal() and index.isdecimal()
+            if is_log and str(int(first) + int(index)) not in bundles:
+                remove_file(f"{paths.logs}/{name}")
+        doomed = [f"{paths.trash}/{name}" for name in list_folder(paths.trash)]
+        for name in list_folder(paths.drafts):
+            if name.startswith(self._any_draft) and not name.startswith(self._live_draft):
+                doomed.append(f"{paths.drafts}/{name}")
+        for path in doomed:
+            with contextlib.suppress(OSError):  # a node may still hold a file open in it
+                remove_tree(path)
+
+
+def _rename_unless_there(source: str, target: str) -> None:
+    if not os.path.lexists(target):
+        os.rename(source, target)
+
+
+def _openness(folder: str, forbidden: int) -> str:
+    found = os.stat(folder)
+    if found.st_uid == os.geteuid() and not found.st_mode & forbidden:
+        return ""
+    return (
+        f"{folder} is open to other accounts, who could change what the nodes run; "
+        "it must belong to this one, with mode 700"
+    )
