@@ -12,7 +12,7 @@ import os
 import time
 import zlib
 
-from gridkit.base.files import list_folder, read_file, remove_file, write_atomically
+from gridkit.base.files import change_stamp, list_folder, read_file, remove_file, write_atomically
 from gridkit.base.record import Record
 from gridkit.bundle.shared import WITHDRAWN, SharedFolder
 
@@ -168,11 +168,7 @@ class AgentFolder:
 
     def version(self) -> object:
         """It changes when the cluster's state does."""
-        try:
-            found = os.stat(self._state)
-        except FileNotFoundError:
-            return None
-        return found.st_ino, found.st_mtime_ns, found.st_size
+        return change_stamp(self._state)
 
     def state(self) -> ClusterState:
         return ClusterState(**_read(self._state) or {})

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths, Launch, Needs
     from gridkit.bundle.folder import BundleFolder
 
-_AGENT = "gridkit.backends.batch.agent"
+_AGENT = "gridkit.backends.batch.agent.main"
 _HANG_DEADLINE = 20.0  # seconds after which a hang is the CE's trouble
 _FIRST_LOOK_SECONDS = 2.0
 _SET_UP_SECONDS = 150.0
@@ -87,7 +87,7 @@ class BatchBackend(Backend):
         from gridkit.backends.batch.place import commands_at
         from gridkit.backends.batch.runner_code import keep_runner
         from gridkit.backends.batch.this_host import ThisHost
-        from gridkit.node.calls import CallFailed
+        from gridkit.base.unix.programs import ProgramFailed
 
         settings.complete(options, cls.SYSTEM, place := ThisHost())
         backend, system = cls(paths, options), cls.SYSTEM(commands_at(place, options))
@@ -104,7 +104,7 @@ class BatchBackend(Backend):
             if queue.state == OPEN and queue.usable:
                 seconds, memory = settings.longest_job(options, queue), options.get("memory", 0)
                 system.rehearse(JobRequest(options=options, megabytes=memory, seconds=seconds))
-        except CallFailed as error:
+        except ProgramFailed as error:
             raise BadInput(str(error)) from None
         mirror.make()
         backend._ask_and_wait(mirror.set_up_now, keep_runner(folder.runners), mirror.activity)

@@ -68,7 +68,7 @@ class Place(ABC):
 
     @abstractmethod
     def run(self, command: Sequence[str], variables: Mapping[str, str], seconds: float) -> str:
-        """Its output, or CallFailed. It inherits no environment, and so neither do batch jobs."""
+        """Its output, or ProgramFailed. It inherits no environment, so batch jobs get none."""
 
     @abstractmethod
     def store_script(self, text: str) -> str:

@@ -1,7 +1,7 @@
 """What the batch back end asks of a batch system. Each file in systems/ answers for one.
 
 A scheduler holds no state, and reaches its system only through `run`. A method that gets no
-verdict raises CallFailed, after which a submitted job may or may not exist.
+verdict raises ProgramFailed, after which a submitted job may or may not exist.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     class Run(Protocol):
         def __call__(self, name: str, *words: str, **variables: str) -> str:
-            """The output of one of the system's commands. Raises CallFailed with its words."""
+            """The output of one of the system's commands. Raises ProgramFailed with its words."""
 
 
 # A job's states.
@@ -125,7 +125,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def rehearse(self, request: JobRequest) -> None:
-        """Raise CallFailed if such a job would be refused. It has no name, log or command."""
+        """Raise ProgramFailed if such a job would be refused. It has no name, log or command."""
 
     @abstractmethod
     def submit(self, request: JobRequest) -> str:

@@ -18,9 +18,9 @@ from gridkit.base.files import (
     sync_all,
     write_atomically,
 )
+from gridkit.base.unix.programs import find_program, output_of
 from gridkit.bundle.folder import extent_of, read_report
 from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
-from gridkit.node.calls import call, find_program
 from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
@@ -54,7 +54,7 @@ class ThisHost(Place):
         with contextlib.suppress(KeyError):  # the batch system will say what it thinks of that
             user = pwd.getpwuid(os.getuid())
             environment.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
-        return call(command, environment, seconds)
+        return output_of(command, environment, seconds)
 
     def store_script(self, text: str) -> str:
         write_atomically(path := f"{self._own}/batch-script", text.encode(), durable=False)

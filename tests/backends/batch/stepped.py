@@ -6,7 +6,7 @@ from pathlib import Path
 from backends.bed_slurm import StandInBed
 from sites import submit, write
 
-from gridkit.backends.batch.agent import Agent
+from gridkit.backends.batch.agent.main import Agent
 from gridkit.backends.batch.backend import BatchBackend
 from gridkit.bundle.shared import SharedFolder
 from gridkit.cli.commands.admin import ces

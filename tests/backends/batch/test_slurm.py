@@ -16,8 +16,8 @@ from sites import install, lines_in, script, submit, write
 from support import ROOT, wait_until
 
 from gridkit.backends.batch import runner_code, tree_stream
+from gridkit.backends.batch.agent.staging import Staging
 from gridkit.backends.batch.place import SharedPaths
-from gridkit.backends.batch.staging import Staging
 from gridkit.backends.batch.systems.slurm import Slurm
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, UNKNOWN
@@ -160,7 +160,7 @@ def test_inputs_that_do_not_fit_leave_nothing_and_hold_up_no_other_job(stepped, 
         for piece in tree_stream.read_trees(sources):
             yield full_disk() if piece == b"x" else piece
 
-    monkeypatch.setattr("gridkit.backends.batch.staging.read_trees", read_trees)
+    monkeypatch.setattr("gridkit.backends.batch.agent.staging.read_trees", read_trees)
     for _ in range(2):
         bed.dispatch()
         bed.agent()

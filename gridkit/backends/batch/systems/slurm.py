@@ -10,8 +10,8 @@ from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import ClusterLimits, ListedJob, Queue, Refused, Scheduler
 from gridkit.backends.interface import Option
 from gridkit.base.errors import printable
+from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
-from gridkit.node.calls import CallFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Slurm(Scheduler):
                 controller=said.get("SlurmctldHost[0]", "").partition("(")[0],
             )
         except (KeyError, ValueError):
-            raise CallFailed("scontrol did not give MaxArraySize and MaxJobCount") from None
+            raise ProgramFailed("scontrol did not give MaxArraySize and MaxJobCount") from None
 
     def queues(self) -> dict[str, Queue]:
         from gridkit.node.hooks.slurm import time_limit
@@ -121,7 +121,7 @@ class Slurm(Scheduler):
                 queue.seconds = 0 if limit in ("infinite", "n/a") else int(time_limit(limit) or 0)
                 queue.shapes = [*queue.shapes, [int(each.rstrip("+")) for each in shape]]
             except ValueError:
-                raise CallFailed(f"sinfo's answer cannot be read: {line[:100]!r}") from None
+                raise ProgramFailed(f"sinfo's answer cannot be read: {line[:100]!r}") from None
             queue.state = _QUEUE_STATES.get(state, scheduler.CLOSED)
             queue.idle += idle
             queue.usable += busy + idle
@@ -136,7 +136,7 @@ class Slurm(Scheduler):
     def rehearse(self, request: JobRequest) -> None:
         try:
             self.run("sbatch", "--test-only", *_flags(request), "--wrap=true")
-        except CallFailed as error:
+        except ProgramFailed as error:
             if str(error) != _NO_NODE_YET:
                 raise
 
@@ -147,13 +147,13 @@ class Slurm(Scheduler):
             flags.append(f"--array={','.join(map(str, request.indexes))}")
         try:
             text = self.run("sbatch", "--parsable", *flags, *request.command)
-        except CallFailed as error:
+        except ProgramFailed as error:
             if re.search(_NO_VERDICT, str(error)):
                 raise
             raise Refused(_kind_of_refusal(str(error)), str(error)) from None
         found = re.search(r"(?m)^(\d+)(;.*)?$", text)
         if not found:
-            raise CallFailed("sbatch gave no answer that names a job")
+            raise ProgramFailed("sbatch gave no answer that names a job")
         return found[1]
 
     def element_id(self, array: str, index: int) -> str:
@@ -163,7 +163,7 @@ class Slurm(Scheduler):
         for first in range(0, len(ids), _CANCELLED_AT_ONCE):
             try:
                 self.run("scancel", "--quiet", *ids[first : first + _CANCELLED_AT_ONCE])
-            except CallFailed as error:
+            except ProgramFailed as error:
                 if re.search(_NO_VERDICT, str(error)):  # otherwise one had ended already
                     raise
 

@@ -12,12 +12,12 @@ import os
 import sys
 import threading
 
+from gridkit.backends.batch.agent.mirror import Mirror
+from gridkit.backends.batch.agent.tracker import Tracker
+from gridkit.backends.batch.agent.worker import Followed
 from gridkit.backends.batch.agent_folder import AgentFolder, MirrorFolder
-from gridkit.backends.batch.mirror import Mirror
 from gridkit.backends.batch.place import commands_at
 from gridkit.backends.batch.this_host import ThisHost
-from gridkit.backends.batch.tracker import Tracker
-from gridkit.backends.batch.worker import Followed
 from gridkit.backends.interface import BackendPaths
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.base.unix.wakeup import Bell

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
+    from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.place import Place, SharedPaths
     from gridkit.backends.batch.tree_stream import Piece
-    from gridkit.backends.batch.worker import Followed
     from gridkit.bundle.records import Manifest
 
 _ROLES = {"command", "prologue", "epilogue"}

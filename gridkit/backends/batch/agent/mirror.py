@@ -12,11 +12,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from gridkit.backends.batch.agent.retrieval import Retrieval, new_reports
+from gridkit.backends.batch.agent.staging import Staging
+from gridkit.backends.batch.agent.worker import Worker
 from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, is_due, touch
 from gridkit.backends.batch.place import Orders, SharedPaths
-from gridkit.backends.batch.retrieval import Retrieval, new_reports
-from gridkit.backends.batch.staging import Staging
-from gridkit.backends.batch.worker import Worker
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.wakeup import ring
@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from gridkit.backends.activity import Wait
+    from gridkit.backends.batch.agent.tracker import Tracker
+    from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.agent_folder import AgentFolder, BatchJob, MirrorFolder
     from gridkit.backends.batch.place import Place, Sighting
     from gridkit.backends.batch.scheduler import Scheduler
-    from gridkit.backends.batch.tracker import Tracker
-    from gridkit.backends.batch.worker import Followed
     from gridkit.backends.interface import BackendPaths
 
 _THREADS_A_JOB = 4
@@ -291,7 +291,8 @@ class Mirror(Worker):
 
     def _clear(self, bundles: list[Followed]) -> None:
         """Remove the bundles that the back end has discarded, and the inputs of stopped jobs."""
-        in_use = set()
+        # The back end discards a job's bundles before it unstages the job, so look in this order.
+        stopped, in_use = list_folder(self._folder.to_unstage), set()
         for bundle in bundles:
             job_id = bundle.submission.job_id
             is_staging = (
@@ -310,11 +311,13 @@ class Mirror(Worker):
                 else:
                     self._agent_folder.remove(bundle.number)
                     del self._all[bundle.number]
-        for job_id in list_folder(self._folder.to_unstage):
-            if (job_id, _STAGING) not in self.tasks:
-                if job_id not in in_use:  # otherwise it has been started again
-                    self._discard(f"{self._paths.inputs}/{job_id}")
-                remove_file(f"{self._folder.to_unstage}/{job_id}")
+        for job_id in stopped:
+            request = f"{self._folder.to_unstage}/{job_id}"
+            if job_id in in_use:  # it has been started again
+                os.rename(request, f"{self._folder.staged}/{job_id}")
+            elif (job_id, _STAGING) not in self.tasks:
+                self._discard(f"{self._paths.inputs}/{job_id}")
+                remove_file(request)
 
     def _discard(self, path: str) -> None:
         with self._waiting():

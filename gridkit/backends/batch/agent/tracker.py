@@ -12,23 +12,23 @@ import os
 import time
 
 from gridkit.backends.batch import scheduler, settings
+from gridkit.backends.batch.agent.worker import Worker
 from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, BatchJob, is_due
 from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRequest, Refused
-from gridkit.backends.batch.worker import Worker
 from gridkit.backends.interface import GONE
 from gridkit.base.errors import printable
 from gridkit.base.files import remove_file
+from gridkit.base.unix.programs import ProgramFailed
 from gridkit.base.unix.wakeup import ring
-from gridkit.node.calls import CallFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.agent_folder import AgentFolder
     from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.scheduler import ListedJob, Queue, Scheduler
-    from gridkit.backends.batch.worker import Followed
     from gridkit.backends.interface import BackendPaths
 
 # Whatever varies is an argument, so no text of anybody's is ever read by a shell.
@@ -101,7 +101,7 @@ class Tracker(Worker):
             may_call = not state.fault and time.monotonic() >= self._next_call
             if may_call and self._cancel(bundles) | self._submit(bundles):
                 self._next_call = time.monotonic() + poll / _CALLS_A_LOOK
-        except (CallFailed, OSError) as error:
+        except (ProgramFailed, OSError) as error:
             state.fault, state.looked = str(error), time.time()
             self._save()
             remove_file(self._folder.look_now)

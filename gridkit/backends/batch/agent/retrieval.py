@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from gridkit.backends.activity import Activity
+    from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.place import Place
-    from gridkit.backends.batch.worker import Followed
     from gridkit.bundle.records import Outcome
 
     T = TypeVar("T")

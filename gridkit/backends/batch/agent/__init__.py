@@ -1,0 +1,1 @@
+"""The process that runs a batch system's commands and mirrors bundles to shared folders."""
