@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import BadInput, GridError, NoBroker, TryLater, error_record
+from gridkit.base.errors import EXIT_OK, BadInput, GridError, NoBroker, TryLater, error_record
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.client import places
@@ -57,6 +57,7 @@ class Brokers:
             raise BadInput("the local site cannot be one of several brokers")
         self.is_local = self.addresses == [LOCAL]
         self.on_bytes: Callable[[int], None] = lambda _: None
+        self.exit_status = EXIT_OK  # the worst of those that `from_each` has left out
         self._nick = nick
         self._local: Site | None = None
 
@@ -106,6 +107,19 @@ class Brokers:
             except TryLater as error:
                 say(f"{error}; trying the next broker")
         return ask(self.service(self.addresses[-1]))
+
+    def from_each(self, ask: Callable[[str], T]) -> dict[str, T]:
+        """The answer for each address. A failure is said and counted, or raised if all fail."""
+        answers: dict[str, T] = {}
+        for address in self.addresses:
+            try:
+                answers[address] = ask(address)
+            except GridError as error:
+                if not answers and address == self.addresses[-1]:
+                    raise
+                say(f"{address} is left out: {str(error).removeprefix(f'{address}: ')}")
+                self.exit_status = max(self.exit_status, error.exit_status)
+        return answers
 
     def everywhere(self, ask: Callable[[JobService], Iterable[T]]) -> Iterator[T | ErrorRecord]:
         """The answers of all brokers, with an error record for each that fails."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from gridkit.base.errors import EXIT_OK, BadInput
+from gridkit.base.errors import BadInput
 from gridkit.base.files import write_atomically
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.render.stats import read_period
@@ -29,19 +29,23 @@ def add_figure_options(parser: Parser) -> None:
 def publish(
     options: Namespace, as_lines: Callable[[Figures], Iterable[str]], *, brief: bool
 ) -> int:
-    content = "".join(f"{line}\n" for line in as_lines(_gather(options, brief=brief)))
+    brokers = Brokers(options.broker, nick=options.scientist)
+    content = "".join(f"{line}\n" for line in as_lines(_gather(brokers, options, brief=brief)))
     if options.output in (None, "-"):
         sys.stdout.write(content)
-    else:
+    elif not brokers.exit_status:  # whoever reads the file would take a part for the whole
         _replace(options.output, content.encode())
-    return EXIT_OK
+    return brokers.exit_status
 
 
-def _gather(options: Namespace, *, brief: bool) -> Figures:
+def _gather(brokers: Brokers, options: Namespace, *, brief: bool) -> Figures:
     period = read_period(options.period)
-    brokers = Brokers(options.broker, nick=options.scientist)
     if len(brokers.addresses) > 1:
-        raise BadInput("several brokers are configured, so choose one with --broker")
+        from gridkit.client.combining import combined_figures
+
+        return combined_figures(
+            brokers.from_each(lambda at: brokers.remote(at).figures(period, brief=brief))
+        )
     if brokers.is_local and options.scientist is not None:
         return brokers.local().seen_by(options.scientist).figures(period, brief=brief)
     return brokers.service(brokers.addresses[0]).figures(period, brief=brief)

@@ -13,3 +13,24 @@ def test_the_figures_of_a_remote_broker(gk, brokers):
     brokers[0].fail("down 0")
     gk("gk-report", "--output", old, status=75)
     assert old.read_text() == "old"
+
+
+def test_the_figures_of_several_brokers_are_added_up(gk, brokers, monkeypatch):
+    write("job.jdl", 'Executable = "cat"; Arguments = "missing"; RetryCount = 0;')
+    ids = [submit("--broker", each.address, "job.jdl") for each in (*brokers, brokers[1])]
+    for each in brokers:
+        each.run("gk-dispatch", "--drain", status=1)
+    monkeypatch.setenv("GRIDKIT_BROKER", "ana@one ana@two")
+    (figures,) = records("gk-stats")
+    assert sorted(row["id"] for row in figures["jobs"]) == sorted(ids)
+    assert [row["bad_runs"] for row in figures["totals"]] == [3] * 5
+    assert [row["jobs"] for row in figures["states"] if row["state"] == "failed"] == [3]
+    assert [row["workunits"] for row in figures["causes"]] == [3]
+    assert sum(row["bad_runs"] for row in figures["throughput"]) == 3
+    assert [row["subproject"] for row in figures["pools"]] == ["default@ana@one", "default@ana@two"]
+    assert "default@ana@two" in gk("gk-report").stdout
+    brokers[0].fail("down 0", "down 0")
+    done = gk("gk-stats", status=75)
+    assert ("Jobs: 2 failed" in done.stdout, "ana@one is left out" in done.stderr) == (True, True)
+    gk("gk-stats", "--output", old := write("figures", "old"), status=75)
+    assert old.read_text() == "old"

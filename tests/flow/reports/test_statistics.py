@@ -156,7 +156,6 @@ def test_every_metric_is_declared_and_every_series_comes_once(site):
         ("--period 1y", "not a duration"),
         ("--scientist anna", "did you mean ana?"),
         ("--output no/such.txt", "no/such.txt: No such file"),
-        ("--broker a --broker b", "choose one"),
     ],
 )
 def test_mistakes_are_named(site, words, cause):
