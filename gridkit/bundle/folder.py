@@ -10,6 +10,10 @@ import stat
 from gridkit.base.files import list_folder, remove_file, remove_tree, sync_all, write_atomically
 from gridkit.bundle.records import LOST, VERDICTS, Manifest, Outcome, Report
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 MARK = "GRIDKIT_BUNDLE"  # in the environment of every process that a bundle starts
 
 MAX_REPORT_BYTES = 16 << 20
@@ -185,7 +189,7 @@ def read_report(path: str) -> Report:
     """A runner's report. One that is damaged says nothing, so its workunits count as lost."""
     try:
         fields = json.loads(_read_plain_file(path, MAX_REPORT_BYTES))
-        outcomes = [Outcome(**each) for each in fields["outcomes"]]
+        outcomes = list(map(_read_outcome, fields["outcomes"]))
         if all(map(_is_sound, outcomes)) and all(type(each) is int for each in fields["returned"]):
             return Report(outcomes=outcomes, returned=fields["returned"])
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -193,8 +197,14 @@ def read_report(path: str) -> Report:
     return Report(outcomes=[], returned=[])
 
 
+def _read_outcome(fields: dict[str, Any]) -> Outcome:
+    if "wish" in fields:  # its name in the first format
+        fields["wave_request"] = fields.pop("wish")
+    return Outcome(**fields)
+
+
 def _is_sound(outcome: Outcome) -> bool:
-    text = outcome.cause + outcome.detail + outcome.wish
+    text = outcome.cause + outcome.detail + outcome.wave_request
     return (
         type(outcome.index) is int
         and vars(outcome).keys() >= {"started", "seconds"}

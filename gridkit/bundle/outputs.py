@@ -29,7 +29,7 @@ def has_next_wave(task: Task, outcome: Outcome) -> bool:
     if not task.in_waves or outcome.verdict != DONE:
         return False
     known = task.variables
-    return goes_on(outcome.wish, int(known["GRIDKIT_WAVE"]), int(known["GRIDKIT_WAVES"]))
+    return goes_on(outcome.wave_request, int(known["GRIDKIT_WAVE"]), int(known["GRIDKIT_WAVES"]))
 
 
 def judge_outputs(

@@ -21,7 +21,7 @@ VERDICTS = (DONE, FAILED, SHALLOW, DEEP, LOST, SPOILED, CANCELLED)
 # What a workunit of a job in waves may ask for, by creating a file named with a dot before it.
 FINISHED = "finished"
 CONTINUE = "continue"
-WISHES = (CONTINUE, FINISHED)  # of a workunit that has made both, the last counts
+WAVE_REQUESTS = (CONTINUE, FINISHED)  # of a workunit that has made both, the last counts
 
 STREAMS = ("stdout", "stderr")
 
@@ -98,7 +98,7 @@ class Outcome(Record):
     status: int | None = 0  # the program's exit status; negative for a signal
     cause: str = ""  # few distinct texts, so that failures group; on success, a warning
     detail: str = ""
-    wish: str = ""
+    wave_request: str = ""
     exhausted: bool = False  # it ran out of memory or time, and would do so again
     extent: Sequence[int] = ()  # of its files, if they may become visible after the report
 

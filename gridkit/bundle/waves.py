@@ -22,9 +22,9 @@ class Handover(Record):
     deleted: Sequence[str] = ()  # the job's inputs that the waves so far have removed
 
 
-def goes_on(wish: str, wave: int, planned: int) -> bool:
+def goes_on(wave_request: str, wave: int, planned: int) -> bool:
     """Whether another wave follows one that has succeeded."""
-    return wish == CONTINUE or (not wish and wave < planned)
+    return wave_request == CONTINUE or (not wave_request and wave < planned)
 
 
 def read_handover(checkpoint: str) -> Handover:

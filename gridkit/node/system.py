@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.base.unix.programs import SYSTEM_PATH as SYSTEM_PATH
-
 
 def pairs(text: str, separator: str = "=") -> dict[str, str]:
     """One name and value a line. Where a name comes twice, the first holds."""

@@ -92,6 +92,13 @@ def test_a_damaged_report_says_nothing(tmp_path, outcome):
     ]
 
 
+@pytest.mark.parametrize("field", ["wish", "wave_request"])
+def test_a_wave_request_is_read_under_either_name(tmp_path, field):
+    outcome = f'{{"index": 0, "started": 1, "seconds": 1, "{field}": "continue"}}'
+    (tmp_path / "report").write_text(f'{{"outcomes": [{outcome}], "returned": []}}')
+    assert read_report(f"{tmp_path}/report").outcomes[0].wave_request == "continue"
+
+
 def test_a_descriptor_with_a_high_number_can_be_waited_for():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))

@@ -18,10 +18,9 @@ from gridkit.base.files import (
     sync_all,
     write_atomically,
 )
-from gridkit.base.unix.programs import find_program, output_of
+from gridkit.base.unix.programs import SYSTEM_PATH, find_program, output_of
 from gridkit.bundle.folder import extent_of, read_report
 from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
-from gridkit.node.system import SYSTEM_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

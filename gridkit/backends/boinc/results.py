@@ -53,9 +53,9 @@ def take_endings(
         outcome, results = _outcome(index, ending), f"{bundle.results}/{index}"
         task = tasks[index]
         kept, missing = _chosen_files(task, ending, f"{inbox}/{index}")
-        for wish in records.WISHES if task.in_waves else ():
-            if f".{wish}" in ending.files:
-                outcome.wish = wish
+        for wave_request in records.WAVE_REQUESTS if task.in_waves else ():
+            if f".{wave_request}" in ending.files:
+                outcome.wave_request = wave_request
         given = list(map(os.path.basename, (*task.inputs, *task.carried)))
         judge_outputs(task, outcome, missing, [at for at in missing if _had(task, at, given)])
         if task.keeps_changes and not outcome.cause and kept.keys() <= set(STREAMS):

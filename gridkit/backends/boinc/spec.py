@@ -117,7 +117,7 @@ def _outputs_beyond(app: AppRules, task: Task) -> list[str]:
                 f"{printable(pattern)} matches no output in BOINC's templates/{app.name}_out; "
                 "name the files in OutputSandbox"
             )
-    names += [f".{wish}" for wish in records.WISHES if task.in_waves]
+    names += [f".{wave_request}" for wave_request in records.WAVE_REQUESTS if task.in_waves]
     return [name for name in dict.fromkeys(names) if name not in app.outputs]
 
 

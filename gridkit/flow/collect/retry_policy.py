@@ -122,7 +122,7 @@ class Judge:
                 unit.deep = 1 << 30
 
     def _goes_on(self, unit: Workunit, outcome: Outcome) -> bool:
-        return goes_on(outcome.wish, unit.wave, self._job.waves)
+        return goes_on(outcome.wave_request, unit.wave, self._job.waves)
 
     def _succeed(self, unit: Workunit, outcome: Outcome) -> None:
         store, job = self._store, self._job

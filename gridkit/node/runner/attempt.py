@@ -184,9 +184,9 @@ class Attempt:
         task, outcome, streams = self._task, self._outcome, self._streams
         if outcome.verdict != records.DONE:
             outcome.detail = outcome.detail or as_detail(streams.end_of_errors())
-        for wish in records.WISHES if task.in_waves else ():
-            if os.path.lexists(f".{wish}"):
-                outcome.wish = wish
+        for wave_request in records.WAVE_REQUESTS if task.in_waves else ():
+            if os.path.lexists(f".{wave_request}"):
+                outcome.wave_request = wave_request
         changes = self._space.changes()
         made = changes.added or changes.modified or self._has_printed or self._supervisor.unfinished
         if not (made or self._entries or self._wave):

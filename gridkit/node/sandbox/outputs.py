@@ -10,7 +10,7 @@ from gridkit.base.copying import copy_file
 from gridkit.base.files import is_shallow
 from gridkit.base.wildcards import matching_paths
 from gridkit.bundle.outputs import free_name
-from gridkit.bundle.records import WISHES
+from gridkit.bundle.records import WAVE_REQUESTS
 from gridkit.node.sandbox.scratch_space import BROKER_INFO
 
 TYPE_CHECKING = False
@@ -152,4 +152,6 @@ def matches(pattern: str) -> list[str]:
     """The paths that a pattern matches. A star alone takes hidden names too."""
     if pattern not in ("*", "**"):
         return list(map(os.path.normpath, matching_paths(pattern)))
-    return sorted(set(os.listdir()) - {BROKER_INFO, *(f".{wish}" for wish in WISHES)})
+    return sorted(
+        set(os.listdir()) - {BROKER_INFO, *(f".{wave_request}" for wave_request in WAVE_REQUESTS)}
+    )
