@@ -21,7 +21,6 @@ class Layout:
         self.ces = f"{home}/ces"
         self.bells = f"{home}/bells"
         self.dispatch_lock = f"{home}/dispatch.lock"
-        self.assimilate_lock = f"{home}/assimilate.lock"
         # Held to remove a job's files, and by those who need them to stay. It comes first.
         self.removal_lock = f"{home}/removal.lock"
         self.feeding = f"{home}/feeding"  # a lock for each subproject
@@ -41,6 +40,10 @@ class Layout:
             self.alone,
         ):
             os.makedirs(folder, 0o700, exist_ok=True)
+
+    def assimilating(self, subproject: str) -> str:
+        """The lock of a subproject's assimilator. It holds the key of the job in hand."""
+        return f"{self.notifying}/.{subproject}"
 
     def job(self, job_id: str) -> JobFolder:
         return JobFolder(f"{self.jobs}/{job_id}")

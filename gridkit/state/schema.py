@@ -221,7 +221,34 @@ INSERT INTO subprojects (name) VALUES ('default');
 INSERT INTO ces (name, backend) VALUES ('local', 'local')
 """
 
-# What turns each format into the next. A new store goes through them too.
+_WAITS = "stop IS NULL AND (ready > 0 OR due > 0 OR cursor < total)"
+_NOTE = "INSERT OR REPLACE INTO changes (subproject) VALUES (NEW.{});"
+
+# The statements that turn each format into the next. A new store goes through them too.
 MIGRATIONS = {
-    1: "ALTER TABLE workunits ADD COLUMN checkpoint INTEGER NOT NULL DEFAULT 0",
+    1: [
+        "ALTER TABLE workunits ADD COLUMN checkpoint INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE workunits ADD COLUMN barred TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE jobs ADD COLUMN barred TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE bundles ADD COLUMN unverified INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE ces ADD COLUMN trouble TEXT NOT NULL DEFAULT ''",
+        "DROP INDEX jobs_ready",
+        "DROP INDEX jobs_unchecked",
+        "CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop)"
+        " WHERE ready > 0 AND stop IS NULL",
+        f"CREATE INDEX jobs_waiting ON jobs (barred, owner, -priority, position) WHERE {_WAITS}",
+        f"CREATE INDEX jobs_unchecked ON jobs (key) WHERE {_WAITS} AND NOT checked",
+        "CREATE INDEX jobs_to_make ON jobs (subproject, owner, priority DESC, position)"
+        " WHERE stop IS NULL AND (due > 0 OR cursor < total)",
+        "CREATE INDEX jobs_active ON jobs (key) WHERE ended IS NULL",
+        "CREATE INDEX jobs_expiring ON jobs (expires) WHERE ended IS NULL AND expires IS NOT NULL",
+        # The subprojects in the order of their last changes, so that a feeder skips the others.
+        "CREATE TABLE changes (serial INTEGER PRIMARY KEY AUTOINCREMENT, subproject TEXT UNIQUE)",
+        "INSERT INTO changes (subproject) SELECT name FROM subprojects",
+        f"CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN {_NOTE.format('subproject')} END",
+        "CREATE TRIGGER job_changed AFTER UPDATE OF ready, due, parked, stop ON jobs"
+        f" BEGIN {_NOTE.format('subproject')} END",
+        "CREATE TRIGGER subproject_changed AFTER UPDATE ON subprojects"
+        f" BEGIN {_NOTE.format('name')} END",
+    ],
 }

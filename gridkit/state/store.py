@@ -10,7 +10,7 @@ import time
 from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
 from gridkit.base.files import make_folder, remove_file, sync, write_atomically
 from gridkit.base.record import Record
-from gridkit.base.unix.locks import Lock
+from gridkit.base.unix.locks import Lock, allow_suspension, defer_suspension, say_waiting
 from gridkit.state.layout import Layout
 
 TYPE_CHECKING = False
@@ -65,13 +65,13 @@ class Store:
         with self:
             # Another command may have done it while this one waited.
             for version in range(self.value("PRAGMA user_version"), FORMAT):
-                for statement in MIGRATIONS[version].split(";"):
+                for statement in MIGRATIONS[version]:
                     self.execute(statement)
                 self.execute(f"PRAGMA user_version = {version + 1}")
 
     def _connect(self, path: str) -> sqlite3.Connection:
         try:
-            return sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+            return sqlite3.connect(path, timeout=1, isolation_level=None)
         except sqlite3.Error as error:
             raise self._explained(error) from None
 
@@ -105,6 +105,7 @@ class Store:
     def __enter__(self) -> Store:
         if not self._depth:
             self.execute("BEGIN IMMEDIATE")
+            defer_suspension()
             self._changes_before = self._connection.total_changes
         self._depth += 1
         return self
@@ -120,8 +121,11 @@ class Store:
                         self.with_next_commit.pop()()
                     self.execute("COMMIT")
             finally:
-                if self._connection.in_transaction:
-                    self.execute("ROLLBACK")
+                try:
+                    if self._connection.in_transaction:
+                        self.execute("ROLLBACK")
+                finally:
+                    allow_suspension()
 
     def mark(self) -> None:
         """Inside a transaction, a point to go back to. Rows read after it are stale then."""
@@ -134,15 +138,22 @@ class Store:
         self.execute("RELEASE mark")
 
     def execute(self, sql: str, *values: object) -> sqlite3.Cursor:
-        try:
-            return self._connection.execute(sql, values)
-        except sqlite3.DatabaseError as error:
-            raise self._explained(error) from None
+        tries = 0
+        while True:
+            try:
+                return self._connection.execute(sql, values)
+            except sqlite3.DatabaseError as error:
+                tries += 1  # each waits for a second
+                if "is locked" not in str(error) or self._depth or tries >= _BUSY_SECONDS:
+                    raise self._explained(error) from None
+            if tries == 1:
+                say_waiting(f"another process, which is writing to {self.layout.store}")
 
     def execute_many(self, sql: str, rows: Iterable[tuple[object, ...]]) -> int:
         """Returns the number of rows changed."""
         try:
-            return max(0, self._connection.executemany(sql, rows).rowcount)
+            with self:
+                return max(0, self._connection.executemany(sql, rows).rowcount)
         except sqlite3.DatabaseError as error:
             raise self._explained(error) from None
 
@@ -178,7 +189,8 @@ class Store:
         if fields:
             assignments = ", ".join(f"{name} = ?" for name in fields)
             sql = f"UPDATE {table} SET {assignments} WHERE {column} = ?"
-            self.execute(sql, *fields.values(), key)
+            with self:
+                self.execute(sql, *fields.values(), key)
 
     def changes_by_others(self) -> int:
         """A number that differs whenever another process has committed."""

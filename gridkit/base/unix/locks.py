@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import fcntl
 import os
+import sys
+
+_SILENT_SECONDS = 1.0
+
+_deferrals = 0
 
 
 class Lock:
-    """A lock on a file. As a context manager, it waits its turn."""
+    """A lock on a file. As a context manager, it waits its turn, and Ctrl-Z waits for its end."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -22,7 +27,12 @@ class Lock:
             return False
         try:
             kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-            fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
+            try:
+                fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not wait:
+                    raise
+                self._wait(descriptor, kind)
         except BaseException as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError):
@@ -30,6 +40,20 @@ class Lock:
             raise
         self._descriptor = descriptor
         return True
+
+    def _wait(self, descriptor: int, kind: int) -> None:
+        import threading
+
+        def tell() -> None:
+            say_waiting(f"{self.path}, which {_holder(descriptor)} has locked")
+
+        timer = threading.Timer(_SILENT_SECONDS, tell)
+        timer.start()
+        try:
+            fcntl.flock(descriptor, kind)
+        finally:
+            timer.cancel()
+            timer.join()
 
     def fileno(self) -> int:
         """A child that inherits this holds the lock too."""
@@ -44,10 +68,12 @@ class Lock:
 
     def __enter__(self) -> Lock:
         self.acquire()
+        defer_suspension()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.release()
+        allow_suspension()
 
 
 def is_locked(path: str) -> bool:
@@ -63,3 +89,38 @@ def is_locked(path: str) -> bool:
     finally:
         os.close(descriptor)
     return False
+
+
+def say_waiting(what: str) -> None:
+    print(f"{os.path.basename(sys.argv[0])}: waiting for {what}", file=sys.stderr, flush=True)
+
+
+def _holder(descriptor: int) -> str:
+    try:
+        with open("/proc/locks", encoding="ascii") as file:
+            inode = f":{os.fstat(descriptor).st_ino}"
+            pid = next(row[4] for row in map(str.split, file) if row[5].endswith(inode))
+        with open(f"/proc/{pid}/stat", encoding="utf-8", errors="replace") as file:
+            is_stopped = file.read().rpartition(") ")[2].startswith("T")
+    except (OSError, StopIteration):
+        return "another process"
+    return f"the {'stopped ' * is_stopped}process {pid}"
+
+
+def defer_suspension() -> None:
+    """Put off Ctrl-Z until `allow_suspension`, since others would wait for what this one holds."""
+    global _deferrals  # noqa: PLW0603
+    import signal
+
+    if not _deferrals:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+    _deferrals += 1
+
+
+def allow_suspension() -> None:
+    global _deferrals  # noqa: PLW0603
+    import signal
+
+    _deferrals -= 1
+    if not _deferrals:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])

@@ -50,6 +50,8 @@ class Element:
         self.backend = backend_class(row.backend)(
             backend_paths(site, row.backend, row.name, row.key), self.options
         )
+        self.key = row.key
+        self.trouble = ""  # at the last look
         self.backlog = Backlog()
         self._described: dict[bool, dict[str, object]] = {}
         self._described_at = 0.0
@@ -163,15 +165,17 @@ class Elements:
     def observe(self) -> list[str]:
         """Have the back ends look at their CEs. Returns the troubles of those that are open."""
         found = [(each, each.backend.observe()) for each in self.all]
+        for each, trouble in found:
+            each.trouble = trouble
         return [f"{each.name}: {trouble}" for each, trouble in found if trouble and each.is_open]
 
     def count(self, out: Iterable[BundleRow]) -> None:
         for element in self.by_key.values():
             element.backlog.clear()
         for bundle in out:
-            if bundle.unreported:
+            if bundle.unfinished:
                 backlog = self.by_key[bundle.ce].backlog
-                backlog.add(bundle.cpus, bundle.unreported, bundle.mean_seconds)
+                backlog.add(bundle.cpus, bundle.unfinished, bundle.mean_seconds)
 
     def close(self) -> None:
         for element in self.by_key.values():

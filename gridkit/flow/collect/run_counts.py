@@ -69,6 +69,9 @@ class LevelLog:
         if self._unsaved and time.monotonic() > self._waiting_since + _PATIENCE:
             self.flush()
 
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
     def flush(self) -> None:
         if self._unsaved:
             with self._store:
@@ -78,7 +81,7 @@ class LevelLog:
         if not self._unsaved:
             self._waiting_since = time.monotonic()
         now = time.time()
-        levels = {owner: unsent[owner] for owner in {*unsent, *self._last}}
+        levels = {owner: unsent[owner] for owner, _ in unsent.items() ^ self._last.items()}
         for owner, level in {**levels, EVERYONE: sum(unsent.values())}.items():
             key = owner, trends.slot_of(now, MINUTE)
             _, low, high, _ = self._unsaved.get(key, (now, level, level, level))

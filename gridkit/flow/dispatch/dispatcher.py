@@ -1,35 +1,39 @@
-"""The dispatcher: collect, feed and send, once or until told otherwise."""
+"""The dispatcher: collect, feed and send, once or until told otherwise.
+
+Under the dispatch lock it touches only the store and the site's own disk. Scripts, hooks and large
+removals run in threads beside it, and each back end has its own process for what can be slow.
+"""
 
 from __future__ import annotations
 
 import time
 
-from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.wakeup import Bell
 from gridkit.flow.admin.control import end_job
+from gridkit.flow.admin.tidying import Tidier
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.dispatch.sender import Sender
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.hooks.assimilator import Assimilator
 from gridkit.flow.hooks.notifier import Notifier
+from gridkit.flow.hooks.verifier import Verifier
 from gridkit.flow.loops import BUSY_SECONDS, IDLE_SECONDS, SOON, keep_going
-from gridkit.state.tables import bundles, jobs
+from gridkit.flow.scope import WholeSite
+from gridkit.state.tables import jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gridkit.flow.site import Site
-    from gridkit.state.tables.jobs import JobRow
 
-_HOOK_SECONDS = 0.2
-_REMATCH_SECONDS = 5.0
+_UNSTAGE_SECONDS = 5.0
 
 
 class Dispatcher:
-    """With `alone`, it feeds and sends only that job. It collects for all.
+    """It feeds and sends the jobs in its `scope`, by default all. It collects for all.
 
     `horizon` is the time for which the CEs must be kept busy after this process has gone.
     """
@@ -37,8 +41,8 @@ class Dispatcher:
     def __init__(
         self,
         site: Site,
+        scope: WholeSite | None = None,
         *,
-        alone: JobRow | None = None,
         slots: int | None = None,
         horizon: float = 0,
         once: bool = False,
@@ -48,93 +52,100 @@ class Dispatcher:
         self._warn = warn
         self._site = site
         self._store = site.store
-        self._alone = alone
+        self._scope = scope = scope or WholeSite(site)
         self._lock = Lock(site.layout.dispatch_lock)
         self._bell = Bell(site.layout.bells)
+        wake = self._bell.ring
         self._elements = Elements(site, slots)
         self._collector = Collector(site, self._elements)
-        self._sender = Sender(site, self._elements, alone, horizon)
-        self._feeder = Feeder(site, self._bell.ring, alone=alone, once=once)
-        self._assimilator = Assimilator(site)
-        self._notifier = Notifier(site, self._bell.ring, alone)
+        self._feeder = Feeder(site, wake, scope=scope, once=once)
+        self._sender = Sender(site, self._elements, scope, self._feeder, horizon)
+        self._matching = self._sender.matching
+        self._verifier = Verifier(site, wake)
+        self._assimilator = Assimilator(site, scope, wake)
+        self._notifier = Notifier(site, scope, wake)
+        self._tidier = Tidier(site, wake)
+        self._beside = (self._verifier, self._assimilator, self._notifier, self._tidier)
         # What an earlier dispatcher queued ahead is planned anew, by today's priorities.
-        self._withdraw = alone is None
-        self._rematch_at = 0.0
+        self._withdraw = not scope.only_job
+        self._unstage_at = 0.0
         self._settings_matched = -1
 
     def __enter__(self) -> Dispatcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._notifier.close()
-        self._feeder.close()
-        self._elements.close()
-        self._bell.close()
+        for part in (*self._beside, self._feeder, self._elements, self._bell):
+            part.close()
 
     def wake(self) -> None:
         self._bell.ring()
 
     def once(self, goes_on: Callable[[], bool]) -> None:
-        self._step(refill=False)
-        while self._feeder.is_making() and goes_on():
+        """One pass, and then the wait for what it has begun beside it."""
+        self.step(refill=False)
+        while goes_on() and (self._feeder.is_making() or self._is_matching()):
+            self._rest(progress=self.step(refill=False))
+        # Only what has been reported by now, or a busy site would never let this pass end.
+        reported = {each.report for each in self._collector.unverified}
+        while goes_on() and any(part.is_busy() for part in self._beside):
             self._bell.wait(SOON)
-            if self._feeder.step(refill=False):
-                self._step(refill=False)
-        while goes_on() and self._assimilate(_HOOK_SECONDS):
-            pass
-        while goes_on() and (self._notifier.step(self._finish_moves) or self._notifier.is_busy()):
-            self._bell.wait(SOON if self._notifier.is_busy() else 0)
+            if self._verifier.step(e for e in self._collector.unverified if e.report in reported):
+                with self._lock:
+                    self._collector.collect()
+            self._step_hooks()
 
     def drain(self, goes_on: Callable[[], bool]) -> None:
         """Return when nothing can progress, and a last look at waiting jobs has confirmed it."""
-        quiet = False
+        is_confirming = False
         while goes_on():
             version = self._store.changes_by_others()
-            if quiet:
-                self._rematch_at = 0
-            progress = self._step(refill=True)
-            expected = self._expects_more() or self._has_work_out() or self._notifier.is_busy()
-            expected = expected or self._awaits_a_ce()
-            if progress or expected or self._store.changes_by_others() != version:
-                quiet = False
-                self._rest(progress or not expected)
-            elif quiet:
+            progress = self.step(refill=True)
+            if progress or self._expects_more() or self._store.changes_by_others() != version:
+                is_confirming = False
+                self._rest(progress=progress or not self._expects_more())
+            elif self._is_matching():
+                self._rest(progress=False)
+            elif is_confirming:
                 return
             else:
-                quiet = True
+                is_confirming = True
+                self._matching.hurry()
 
     def serve(self, complain: Callable[[str], None], goes_on: Callable[[], bool]) -> None:
-        keep_going(lambda: self._rest(self._step(refill=True)), goes_on, complain)
+        keep_going(lambda: self._rest(progress=self.step(refill=True)), goes_on, complain)
 
-    def _step(self, *, refill: bool) -> bool:
+    def step(self, *, refill: bool) -> bool:
+        """One pass. Returns whether anything changed."""
         self._observe()
         with self._lock:
             progress = self._collector.collect(withdraw=self._withdraw)
             self._withdraw = False
-            self._elements.refresh()
-            rematch = (
-                time.monotonic() > self._rematch_at
-                or self._elements.settings != self._settings_matched
-            )
-            if rematch:
-                progress |= self._expire()
+            progress |= self._expire()
+            if time.monotonic() > self._unstage_at:
                 self._collector.unstage()
-            self._tidy()
-        progress |= self._feeder.step(refill=refill, serve=True)
+                self._unstage_at = time.monotonic() + _UNSTAGE_SECONDS
+        progress |= self._feeder.step(refill=refill)
         with self._lock:
             # A dispatcher that died meanwhile may have left a workunit's inputs on their way.
             self._collector.finish_moves()
-            began = time.monotonic()
-            progress |= self._sender.send(rematch=rematch)
-            if rematch:
+            self._elements.refresh()
+            if self._elements.settings != self._settings_matched:
                 self._settings_matched = self._elements.settings
-                self._rematch_at = began + max(_REMATCH_SECONDS, 20 * (time.monotonic() - began))
-                progress |= self._leaves_slots_idle() and self._feeder.make_room()
-        progress |= self._assimilate(_HOOK_SECONDS)
-        progress |= self._notifier.step(self._finish_moves)
+                self._matching.hurry()
+            progress |= self._sender.send()
+        includes = self._scope.includes
+        progress |= self._verifier.step(
+            each for each in self._collector.unverified if includes(each.bundle.job)
+        )
+        progress |= self._step_hooks()
         if progress:
             self._bell.ring_others()
         return progress
+
+    def _step_hooks(self) -> bool:
+        self._tidier.step()
+        return self._assimilator.step(self._finish_moves) | self._notifier.step(self._finish_moves)
 
     def _observe(self) -> None:
         self._elements.refresh()
@@ -142,12 +153,9 @@ class Dispatcher:
         for trouble in self.troubles:
             if trouble not in before:
                 self._warn(trouble)
-
-    def _assimilate(self, seconds: float) -> bool:
-        waiting = self._assimilator.waiting()
-        if waiting:
-            self._finish_moves()
-        return self._assimilator.step(waiting, seconds)
+        for each in self._elements.all:
+            if each.trouble != each.row.trouble:  # for gk-status, which asks no CE
+                self._store.update(registry.CE.TABLE, "key", each.key, trouble=each.trouble)
 
     def _finish_moves(self) -> None:
         with self._lock:
@@ -159,51 +167,28 @@ class Dispatcher:
             end_job(self._site, job.id, jobs.EXPIRED, "request expired")
         return bool(overdue)
 
-    def _tidy(self) -> None:
-        """A job that is done needs no inputs, and the spool has them anyway."""
-        finished = jobs.to_tidy(self._store)
-        lock = Lock(self._site.layout.removal_lock)
-        if not finished or not lock.acquire(wait=False):
-            return
-        try:
-            for job in finished:
-                remove_tree(self._site.layout.job(job.id).unpacked)
-            with self._store:
-                for job in finished:
-                    jobs.change(self._store, job, unpacked=0)
-        finally:
-            lock.release()
-
-    def _leaves_slots_idle(self) -> bool:
-        """Just after sending: whether workunits stay ready though some CE has room."""
-        if self._alone or not jobs.owners_with_ready(self._store):
-            return False
-        return any(
-            each.is_open and each.backlog.cores < each.backend.room() for each in self._elements.all
-        )
+    def _is_matching(self) -> bool:
+        return self._matching.has_more or self._matching.is_behind
 
     def _expects_more(self) -> bool:
+        """Whether something may yet happen that is not this dispatcher's doing."""
+        # Workunits that match and stay ready can only be meant for a CE that has no room now.
+        lacks_room = not all(each.backend.room() for each in self._elements.all)
+        return (
+            self._must_poll()
+            or any(part.is_busy() for part in self._beside)
+            or bool(self._scope.bundles())
+            or (lacks_room and self._scope.any_ready())
+        )
+
+    def _must_poll(self) -> bool:
         return self._feeder.expects_more() or self._assimilator.must_look_again
 
-    def _awaits_a_ce(self) -> bool:
-        """Workunits that match and stay ready can only be meant for a CE that has no room now."""
-        if all(each.backend.room() for each in self._elements.all):
-            return False
-        if self._alone:
-            job = jobs.by_key(self._store, self._alone.key)
-            return bool(job and job.ready and not job.stop)
-        return bool(jobs.owners_with_ready(self._store))
-
-    def _has_work_out(self) -> bool:
-        if self._alone:
-            return bool(bundles.out(self._store, self._alone.key))
-        out = {each.job for each in bundles.out(self._store)}
-        return bool(out and out - self._site.running_alone())
-
-    def _rest(self, progress: bool) -> None:
-        if progress:
-            self._bell.wait(0)
-        elif self._expects_more():
-            self._bell.wait(SOON)
+    def _rest(self, *, progress: bool) -> None:
+        if progress or self._matching.has_more:
+            seconds = 0.0
+        elif self._must_poll():
+            seconds = SOON
         else:
-            self._bell.wait(BUSY_SECONDS if self._has_work_out() else IDLE_SECONDS)
+            seconds = BUSY_SECONDS if self._scope.bundles() else IDLE_SECONDS
+        self._bell.wait(min(seconds, self._matching.rematch_at - time.monotonic()))

@@ -32,10 +32,17 @@ class Shares:
     def charge(self, owner: str, cpus: int, seconds: float) -> None:
         self._used[owner] = self._used.get(owner, 0) + cpus * (seconds or _ASSUMED_SECONDS)
 
-    def next_to_make(self, owners: Iterable[str], unsent: Counter[str]) -> str:
-        return min(
+    def next_of(self, owners: Iterable[str]) -> str:
+        return min(owners, key=self.score)
+
+    def in_feeding_order(self, owners: Iterable[str], unsent: Counter[str]) -> list[str]:
+        """Those with the fewest unsent workunits for their weight come first."""
+        return sorted(
             owners, key=lambda each: (unsent[each] / self.weight(each), self.score(each), each)
         )
+
+    def weights_of(self, owners: Iterable[str]) -> int:
+        return sum(map(self.weight, owners))
 
     def weight(self, owner: str) -> int:
         return self._weights.get(owner, 1)

@@ -62,7 +62,9 @@ def within_weight(plan: Plan, units: list[Workunit]) -> list[Workunit]:
 
 def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
     template = plan.template(index, line)
-    program = plan.placeholders.fill(template.programs["command"][0], plan.values(index, line))
+    program = template.programs["command"][0]
+    if plan.placeholders.are_in(program):
+        program = plan.placeholders.fill(program, plan.values(index, line))
     is_app = program in plan.job.apps or not plan.job.own_executables
     return Needs(
         job_id=job.id,

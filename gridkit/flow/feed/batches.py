@@ -13,10 +13,11 @@ from gridkit.flow.faults import reason_to_hold
 from gridkit.jobs import job as records
 from gridkit.state.store import log
 from gridkit.state.tables import jobs, registry, usage, workunits
+from gridkit.state.tables.workunits import Wanted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
 
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
@@ -26,31 +27,40 @@ MARK = "GRIDKIT_FEEDER"  # in the environment of scripts, so that a dead feeder'
 SCRIPT_TRIES = 3
 
 _FULL_BELOW = 1 << 20
+_ANY = Wanted()
 
 
 class Batch:
-    """Up to `count` workunits of one job: first those that are due, then new ones."""
+    """Up to `count` workunits of one job: first those that are due, then new ones.
 
-    def __init__(self, site: Site, subproject: Subproject, job: JobRow, count: int) -> None:
+    `wanted` picks among those that are due.
+    """
+
+    def __init__(
+        self, site: Site, subproject: Subproject, job: JobRow, count: int, wanted: Wanted = _ANY
+    ) -> None:
         self.job = job
         self.error: Exception | None = None
         self._site = site
         self._timeout = subproject.timeout
         self._folder = site.layout.job(job.id)
         self._record = site.plan(job.id).job
-        self._due = min(count, job.due)
+        self._wanted = wanted
+        self._due = len(wanted.among(site.store, job, workunits.DUE, count)) if job.due else 0
+        count = self._due if wanted.retries_only else count
         self._new = min(count - self._due, job.total - job.cursor, job.batch_limit or count)
         self._lines: list[str] = []
         self._unpacked = False
         self._came_easily = False  # the script stayed far within its limits
         self.count = self._due + self._new
         self.calls_script = bool(self._new and self._record.script)
+        self.is_slow = self.calls_script or (self._record.needs_unpacking and not job.unpacked)
         if self.calls_script:
             self._apps = registry.programs(site.store, registry.APP, job.subproject)
             self._scripts = registry.programs(site.store, registry.SCRIPT, job.subproject)
 
     def make(self, mark: str, abandoned: Callable[[], bool]) -> None:
-        """The slow part. It touches neither the store nor anything that others rely on yet."""
+        """Unpack the job and get the lines. It does not touch the store, so a thread may run it."""
         record = self._record
         try:
             if record.needs_unpacking and not self.job.unpacked:
@@ -89,7 +99,8 @@ class Batch:
             workunits.add(store, job, [""] * job.total, workunits.BLOCKED)
             Dependencies(store, job, self._site.plan(job.id)).release(range(job.total))
             self._due, self._lines = self.count, []
-        due = workunits.indexes_in_state(store, job, workunits.DUE, min(room, self._due))
+        found = self._wanted.among(store, job, workunits.DUE, min(room, self._due))
+        due = [unit.idx for unit in found]
         workunits.move(store, job, due, workunits.DUE, workunits.READY)
         lines = self._lines[: room - len(due)]
         workunits.add(store, job, lines)
@@ -153,8 +164,9 @@ class Batch:
 class Round(threading.Thread):
     """Batches being made in the background, so that a slow one holds up nothing else."""
 
-    def __init__(self, batches: list[Batch], mark: str, wake: Callable[[], None]) -> None:
+    def __init__(self, batches: list[Batch], limit: int, mark: str, wake: Callable[[], None]) -> None:
         super().__init__(daemon=True)
+        self.limit = limit  # of unsent workunits, once these are committed
         self.batches = batches
         self.began = time.monotonic()
         self.abandoned = False

@@ -1,124 +1,142 @@
-"""A subproject's verifier, which may reject a result, and its assimilator, which takes it on."""
+"""Running a subproject's assimilator on each result that is in place, at least once.
+
+A subproject's calls run one at a time, since an assimilator often adds to one file or database.
+"""
 
 from __future__ import annotations
 
-import os
 import time
 
-from gridkit.base.errors import BadInput
-from gridkit.base.unix.locks import Lock
-from gridkit.bundle import records
-from gridkit.bundle.folder import as_detail
 from gridkit.flow.collect.results import count_entries
+from gridkit.flow.hooks.calls import Call, abandon, claim, unclaim
 from gridkit.state.store import log
 from gridkit.state.tables import history, jobs, registry, workunits
-from gridkit.state.tables.registry import Subproject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.base.unix.locks import Lock
+    from gridkit.flow.scope import WholeSite
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
 
 ASSIMILATOR_TRIES = 3
 
 _RETRY_AFTER = 0.5
+_TURN_SECONDS = 0.2  # after which a job's calls are committed, and the next job has its turn
 _AT_ONCE = 500
 
 
-def verify(
-    site: Site, subproject: Subproject, job: JobRow, outcome: records.Outcome, folder: str
-) -> None:
-    """A rejected result counts as a fault, and so is tried again."""
-    from gridkit.flow.hooks.programs import NotStarted, ProgramFailed
-
-    try:
-        _call(site, subproject, subproject.verifier, job, outcome.index, folder)
-    except NotStarted as failure:
-        raise BadInput(f"the verifier is broken: {failure}") from None
-    except ProgramFailed as failure:
-        outcome.verdict, outcome.detail = records.DEEP, as_detail(failure.errors)
-        outcome.cause = f"rejected by the verifier: {failure.cause}"
-
-
 class Assimilator:
-    """Calls the hook at least once for each result, after it is in place."""
-
-    def __init__(self, site: Site) -> None:
-        self.must_look_again = False
+    def __init__(self, site: Site, scope: WholeSite, wake: Callable[[], None]) -> None:
+        self.must_look_again = False  # some results wait, and no call of this one's is under way
         self._site = site
         self._store = site.store
-        self._not_before: dict[int, float] = {}
+        self._scope = scope
+        self._wake = wake
+        self._calls: dict[str, _Assimilation] = {}  # by subproject
+        self._not_before: dict[int, float] = {}  # by job key
 
-    def step(self, waiting: dict[int, list[int]], seconds: float) -> bool:
-        """`waiting` comes from `waiting()`, called when no collector was halfway through."""
-        lock = Lock(self._site.layout.assimilate_lock)
-        self.must_look_again = bool(waiting)
-        if not waiting or not lock.acquire(wait=False):
+    def is_busy(self) -> bool:
+        return bool(self._calls)
+
+    def step(self, put_results_in_place: Callable[[], None]) -> bool:
+        """Note how calls have ended and start those that are due. Never waits for one."""
+        store = self._store
+        progress = self._record_ended()
+        for call in self._calls.values():
+            job = jobs.by_key(store, call.job.key)
+            call.abandoned = not job or job.stop == jobs.ERASED
+        keys = set(filter(self._scope.includes, history.jobs_to_assimilate(store)))
+        self._not_before = {key: self._not_before.get(key, 0) for key in sorted(keys)}
+        self.must_look_again = False
+        for key in sorted(self._not_before, key=self._not_before.__getitem__):
+            job = jobs.by_key(store, key)
+            if job and _is_wanted(job) and job.subproject not in self._calls:
+                is_due = time.monotonic() > self._not_before[key]
+                self.must_look_again |= not (is_due and self._start(job, put_results_in_place))
+        return progress
+
+    def close(self) -> None:
+        """What is cut short stays owed."""
+        abandon(self._calls.values())
+        self._record_ended()
+
+    def _start(self, job: JobRow, put_results_in_place: Callable[[], None]) -> bool:
+        from gridkit.flow.hooks.programs import job_variables
+
+        store, layout = self._store, self._site.layout
+        if not (lock := claim(layout.assimilating(job.subproject), str(job.key))):
             return False
         try:
-            due = [key for key in waiting if time.monotonic() > self._not_before.get(key, 0)]
-            for key in due:
-                self._assimilate(key, waiting[key], time.monotonic() + seconds / len(due))
-            return bool(due)
-        finally:
-            lock.release()
+            # Read with the lock held: another dispatcher, or gk-erase, may have come first.
+            indexes = history.to_assimilate(store, job, _AT_ONCE)
+            put_results_in_place()
+            now = jobs.by_key(store, job.key)
+        except BaseException:
+            unclaim(lock)
+            raise
+        call = _Assimilation(lock, self._wake, job)
+        call.subproject = registry.find(store, registry.Subproject, job.subproject)
+        if now and _is_wanted(now):
+            call.folders = {index: layout.job(job.id).output(index) for index in indexes}
+        call.variables.update(job_variables(layout, job))
+        self._calls[job.subproject] = call
+        call.start()
+        return True
 
-    def waiting(self) -> dict[int, list[int]]:
+    def _record_ended(self) -> bool:
+        ended = [call for call in self._calls.values() if call.ended]
+        if ended:
+            with self._store:
+                for call in ended:
+                    if job := jobs.by_key(self._store, call.job.key):
+                        self._record(job, call)
+        for call in ended:
+            unclaim(self._calls.pop(call.job.subproject).lock)
+        return bool(ended)
+
+    def _record(self, job: JobRow, call: _Assimilation) -> None:
         store = self._store
-        found = (jobs.by_key(store, key) for key in history.jobs_to_assimilate(store))
-        return {
-            job.key: history.to_assimilate(store, job, _AT_ONCE)
-            for job in found
-            if job and job.hook_faults < ASSIMILATOR_TRIES and job.stop != jobs.ERASED
-        }
-
-    def _assimilate(self, key: int, indexes: list[int], until: float) -> None:
-        from gridkit.flow.hooks.programs import ProgramFailed
-
-        site, store = self._site, self._store
-        job = jobs.by_key(store, key)
-        if job is None or job.stop == jobs.ERASED:
-            return
-        subproject = registry.find(store, Subproject, job.subproject)
-        # Another dispatcher may have taken some before this one had the lock.
-        indexes = sorted(set(indexes) & set(history.to_assimilate(store, job, _AT_ONCE)))
-        taken, reason = [], ""
-        for index in indexes:
-            try:
-                if subproject:
-                    folder = site.layout.job(job.id).output(index)
-                    _call(site, subproject, subproject.assimilator, job, index, folder)
-            except ProgramFailed as failure:
-                reason = f"the assimilator failed on workunit {index}: {failure}"
-                break
-            taken.append(index)
-            if time.monotonic() > until:
-                break
+        has_failed = bool(call.error) and not call.abandoned
+        reason = f"the assimilator failed on workunit {call.index}: {call.error}"
         # What the hook adds or takes away is the administrator's wish, and no loss.
-        entries = {index: count_entries(site.layout.job(job.id).output(index)) for index in taken}
-        with store:
-            if job := jobs.by_key(store, key):
-                workunits.set_entries(store, job, entries)
-                left = job.unassimilated - history.mark_assimilated(store, job, taken)
-                faults = (0 if taken else job.hook_faults) + bool(reason)
-                jobs.change(store, job, unassimilated=left, hook_faults=faults)
-                self._not_before[key] = time.monotonic() + _RETRY_AFTER * faults
-                if reason:
-                    log(store, key, "assimilator failed", reason)
-                if faults >= ASSIMILATOR_TRIES and job.stop not in jobs.FOR_GOOD:
-                    jobs.stop(store, job, jobs.HELD, reason)
-                jobs.settle(store, job)
+        workunits.set_entries(store, job, call.entries)
+        left = job.unassimilated - history.mark_assimilated(store, job, list(call.entries))
+        faults = (0 if call.entries else job.hook_faults) + has_failed
+        jobs.change(store, job, unassimilated=left, hook_faults=faults)
+        self._not_before[job.key] = time.monotonic() + _RETRY_AFTER * faults
+        if has_failed:
+            log(store, job.key, "assimilator failed", reason)
+            if faults >= ASSIMILATOR_TRIES and job.stop not in jobs.FOR_GOOD:
+                jobs.stop(store, job, jobs.HELD, reason)
+        jobs.settle(store, job)
 
 
-def _call(
-    site: Site, subproject: Subproject, hook: str | None, job: JobRow, index: int, folder: str
-) -> None:
-    from gridkit.flow.hooks import programs
+def _is_wanted(job: JobRow) -> bool:
+    return job.hook_faults < ASSIMILATOR_TRIES and job.stop != jobs.ERASED
 
-    if hook:
-        # Empty streams are not stored, but a hook should not have to know that.
-        os.makedirs(folder, exist_ok=True)
-        for stream in records.STREAMS:
-            os.close(os.open(f"{folder}/{stream}", os.O_CREAT | os.O_RDONLY, 0o666))
-        variables = programs.job_variables(site.layout, job)
-        programs.call([hook, job.id, str(index)], folder, variables, subproject.timeout)
+
+class _Assimilation(Call):
+    """One job's turn."""
+
+    def __init__(self, lock: Lock, wake: Callable[[], None], job: JobRow) -> None:
+        super().__init__(lock, wake)
+        self.job = job
+        self.subproject: registry.Subproject | None = None
+        self.folders: dict[int, str] = {}
+        self.index = 0  # the one in hand
+        self.entries: dict[int, int] = {}  # of those that it has taken
+
+    def work(self) -> None:
+        from gridkit.flow.hooks.programs import call_hook
+
+        until = time.monotonic() + _TURN_SECONDS
+        for self.index, folder in self.folders.items():
+            if self.subproject:
+                hook, seconds = self.subproject.assimilator, self.subproject.timeout
+                call_hook(hook, self.index, folder, self.variables, seconds, lambda: self.abandoned)
+            self.entries[self.index] = count_entries(folder)
+            if self.abandoned or time.monotonic() > until:
+                break

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import threading
-
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import remove_file
-from gridkit.base.unix.locks import Lock
+from gridkit.flow.hooks.calls import Call, abandon, claim
 from gridkit.state.store import log
 from gridkit.state.tables import jobs, notices, registry
 
@@ -15,26 +12,27 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.base.unix.locks import Lock
+    from gridkit.flow.scope import WholeSite
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
     from gridkit.state.tables.notices import Notice
 
 RETRY_AFTER = (10, 60, 600, 3600)  # seconds
 
-_MARK = "GRIDKIT_NOTIFIER"  # in their environment, so that a dead dispatcher's can be found
 _AT_ONCE = 8
 _DEFAULT_TIMEOUT = 30
 
 
 class Notifier:
-    """With `alone`, it runs only that job's. A job's notifications run one at a time."""
+    """A job's notifications run one at a time."""
 
-    def __init__(self, site: Site, wake: Callable[[], None], alone: JobRow | None) -> None:
+    def __init__(self, site: Site, scope: WholeSite, wake: Callable[[], None]) -> None:
         self._site = site
         self._store = site.store
         self._wake = wake
-        self._only = alone.key if alone else None
-        self._calls: dict[int, _Call] = {}  # by job key
+        self._only = scope.only_job
+        self._calls: dict[int, _Notification] = {}  # by job key
 
     def is_busy(self) -> bool:
         return bool(self._calls)
@@ -52,26 +50,18 @@ class Notifier:
     def close(self) -> None:
         """What is cut short stays owed."""
         self._record([call for call in self._calls.values() if call.ended])
+        abandon(self._calls.values())
         for call in self._calls.values():
-            call.abandoned = True
-        for call in self._calls.values():
-            call.join(1)
             _unlock(call.lock)
 
     def _start(self, notice: Notice) -> None:
-        lock = Lock(f"{self._site.layout.notifying}/{notice.job}")
-        left_behind = os.path.exists(lock.path)
-        if not lock.acquire(wait=False):
+        if not (lock := claim(f"{self._site.layout.notifying}/{notice.job}")):
             return
-        if left_behind:
-            from gridkit.base.unix.processes import end_marked
-
-            end_marked(_MARK, lock.path)
         job = jobs.by_key(self._store, notice.job)
         # Another dispatcher may have run it before this one had the lock.
         if job and job.stop != jobs.ERASED and notices.is_unchanged(self._store, notice):
-            variables = {**self._variables(job, notice), _MARK: lock.path}
-            self._calls[job.key] = _Call(notice, lock, variables, self._wake)
+            self._calls[job.key] = _Notification(lock, self._wake, notice)
+            self._calls[job.key].variables.update(self._variables(job, notice))
             self._calls[job.key].start()
         else:
             _unlock(lock)
@@ -89,13 +79,13 @@ class Notifier:
             "GRIDKIT_EMAIL": printable(scientist.email) if scientist else "",
         }
 
-    def _record(self, ended: list[_Call]) -> bool:
+    def _record(self, ended: list[_Notification]) -> bool:
         if not ended:
             return False
         with self._store:
             for call in ended:
                 if notices.is_unchanged(self._store, call.notice):  # or else its job is erased
-                    self._conclude(call.notice, call.failure)
+                    self._conclude(call.notice, (str(call.error) or repr(call.error)) if call.error else "")
         for call in ended:
             _unlock(self._calls.pop(call.notice.job).lock)
         return True
@@ -112,27 +102,12 @@ class Notifier:
         log(self._store, notice.job, event, f"{what}: {failure}")
 
 
-class _Call(threading.Thread):
-    def __init__(
-        self, notice: Notice, lock: Lock, variables: dict[str, str], wake: Callable[[], None]
-    ) -> None:
-        super().__init__(daemon=True)
+class _Notification(Call):
+    def __init__(self, lock: Lock, wake: Callable[[], None], notice: Notice) -> None:
+        super().__init__(lock, wake)
         self.notice = notice
-        self.lock = lock
-        self.failure = ""
-        self.abandoned = self.ended = False
-        self._variables = variables
-        self._wake = wake
 
-    def run(self) -> None:
-        try:
-            self._call()
-        except Exception as error:  # whatever it is, the job's log gets it
-            self.failure = str(error) or repr(error)
-        self.ended = True
-        self._wake()
-
-    def _call(self) -> None:
+    def work(self) -> None:
         from gridkit.flow.configuration import notifications
         from gridkit.flow.hooks import programs
 
@@ -143,7 +118,7 @@ class _Call(threading.Thread):
             raise programs.ProgramFailed("gridkit.conf has an error") from None
         if settings is None:
             raise programs.ProgramFailed("the site no longer has this notification")
-        variables = self._variables
+        variables = self.variables
         programs.call(
             [*settings["command"], variables["GRIDKIT_JOB_ID"], self.notice.state],
             variables["GRIDKIT_HOME"],

@@ -8,6 +8,7 @@ from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import NotStarted as NotStarted
 from gridkit.base.unix.programs import ProgramFailed as ProgramFailed
 from gridkit.base.unix.programs import run
+from gridkit.bundle.records import STREAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,3 +56,20 @@ def call(
     if finished.status:
         raise ProgramFailed(describe_exit(finished.status), errors)
     return finished.output, errors
+
+
+def call_hook(
+    hook: str | None,
+    index: int,
+    folder: str,
+    variables: Mapping[str, str],
+    timeout: float,
+    abandoned: Callable[[], bool],
+) -> None:
+    """Call a verifier or an assimilator in the folder of a workunit's results."""
+    if hook:
+        # Empty streams are not stored, but a hook should not have to know that.
+        os.makedirs(folder, exist_ok=True)
+        for stream in STREAMS:
+            os.close(os.open(f"{folder}/{stream}", os.O_CREAT | os.O_RDONLY, 0o666))
+        call([hook, variables["GRIDKIT_JOB_ID"], str(index)], folder, variables, timeout, abandoned)

@@ -44,10 +44,10 @@ def queue(site: Site, subproject: registry.Subproject) -> Queue:
     for job, status in zip(order, statuses):
         if not job.stop:
             unsent[job.owner] += status["counts"]["unsent"] - job.parked
-            if (job.due or job.cursor < job.total) and job.parked < subproject.max:
+            if job.can_make:
                 to_make.setdefault(job.owner, job)
     if allowed := [owner for owner in to_make if allowance(store, owner)[0] > 0]:
-        upcoming = [to_make[shares.next_to_make(allowed, unsent)]]
+        upcoming = [to_make[shares.in_feeding_order(allowed, unsent)[0]]]
     else:
         upcoming = [job for job in order if job.ready and not job.stop]
     return {

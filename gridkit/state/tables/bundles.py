@@ -24,6 +24,7 @@ class BundleRow(Record):
     size: int
     attempted: int  # outcomes collected
     unreported: int
+    unverified: int  # of those, the ones that have ended and wait for the verifier
     # From its job.
     owner: str
     subproject: str
@@ -32,6 +33,11 @@ class BundleRow(Record):
     ce_name: str
 
     folder: BundleFolder
+
+    @property
+    def unfinished(self) -> int:
+        """The workunits that its CE has yet to get through."""
+        return self.unreported - self.unverified
 
     def uncollected(self) -> int:
         """The workunits that have started and whose outcome the store does not have yet."""
@@ -60,7 +66,7 @@ def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int]) -> int:
 
 
 def out(store: Store, job: int | None = None) -> list[BundleRow]:
-    sql = """SELECT number, job, ce, cpus, created, size, attempted, unreported,
+    sql = """SELECT number, job, ce, cpus, created, size, attempted, unreported, unverified,
                     owner, subproject, stop, mean_seconds, ces.name AS ce_name
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
@@ -96,6 +102,11 @@ def advance(store: Store, bundle: BundleRow, attempted: int, still_pending: list
     )
 
 
+def set_unverified(store: Store, bundle: BundleRow, count: int) -> None:
+    if count != bundle.unverified:
+        bundle.unverified = count
+        store.update("bundles", "number", bundle.number, unverified=count)
+
+
 def delete(store: Store, closed: list[BundleRow]) -> None:
-    with store:
-        store.execute_many("DELETE FROM bundles WHERE number = ?", ((b.number,) for b in closed))
+    store.execute_many("DELETE FROM bundles WHERE number = ?", ((b.number,) for b in closed))

@@ -25,9 +25,8 @@ FOR_GOOD = (CANCELLED, EXPIRED, ERASED)
 
 FINAL_STATES = ("done", "failed", "cancelled")
 
-_IN_ORDER = "ORDER BY priority DESC, position"
-_HAS_READY = "ready > 0 AND stop IS NULL"
-_CAN_MAKE = "ended IS NULL AND stop IS NULL AND (cursor < total OR due > 0)"
+# A job makes no more workunits while it has this many that no free CE can take.
+MOST_SET_ASIDE = 100_000
 
 
 class JobRow(Record):
@@ -69,6 +68,7 @@ class JobRow(Record):
     script_faults: int = 0  # failures in a row
     hook_faults: int = 0
     checked: int = 0  # whether the broker has looked at it
+    barred: str = ""  # the CEs that can take none of its waiting workunits; see waiting.py
     batch_limit: int | None = None
     unpacked: int = 0
     notify: str = ""  # one name a line
@@ -77,6 +77,12 @@ class JobRow(Record):
     @property
     def unfinished(self) -> int:
         return self.total - self.done - self.failed - self.cancelled
+
+    @property
+    def can_make(self) -> bool:
+        """Whether the feeder has workunits to make for it."""
+        has_more = self.due or self.cursor < self.total
+        return bool(has_more and not self.stop and self.parked < MOST_SET_ASIDE)
 
     @property
     def rate_window(self) -> float:
@@ -121,12 +127,12 @@ def every(store: Store, owner: str | None = None) -> Iterator[JobRow]:
 
 
 def active(store: Store, subproject: str) -> list[JobRow]:
-    sql = f"SELECT * FROM jobs WHERE ended IS NULL AND subproject = ? {_IN_ORDER}"
+    sql = "SELECT * FROM jobs WHERE ended IS NULL AND subproject = ? ORDER BY priority DESC, position"
     return store.all(JobRow, sql, subproject)
 
 
 def active_keys(store: Store) -> list[int]:
-    return store.column("SELECT key FROM jobs INDEXED BY jobs_queue WHERE ended IS NULL")
+    return store.column("SELECT key FROM jobs INDEXED BY jobs_active WHERE ended IS NULL")
 
 
 def last_key(store: Store) -> int:
@@ -137,81 +143,9 @@ def newer_than(store: Store, key: int) -> list[JobRow]:
     return store.all(JobRow, "SELECT * FROM jobs WHERE key > ?", key)
 
 
-def unchecked(store: Store, limit: int) -> list[JobRow]:
-    sql = f"SELECT * FROM jobs INDEXED BY jobs_unchecked WHERE {_HAS_READY} AND NOT checked LIMIT ?"
-    return store.all(JobRow, sql, limit)
-
-
-def uncheck_ready(store: Store) -> None:
-    store.execute(f"UPDATE jobs INDEXED BY jobs_ready SET checked = 0 WHERE {_HAS_READY}")
-
-
-def owners_with_ready(store: Store) -> list[str]:
-    return _owners(store, f"jobs_ready WHERE {_HAS_READY}")
-
-
-def with_ready(store: Store, owner: str, skip: int) -> JobRow | None:
-    """An owner's first job that has workunits ready, after so many."""
-    sql = f"SELECT * FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND owner = ? {_IN_ORDER}"
-    return store.one(JobRow, f"{sql} LIMIT 1 OFFSET ?", owner, skip)
-
-
-def any_ready(store: Store, subproject: str) -> bool:
-    sql = f"SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND subproject = ? LIMIT 1"
-    return bool(store.value(sql, subproject))
-
-
-def has_ready_ahead(store: Store, job: JobRow) -> bool:
-    """Whether it, or a job that its owner has put before it, has workunits ready."""
-    sql = f"""SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} AND owner = ?1 AND
-              subproject = ?2 AND priority >= ?3 AND (priority > ?3 OR position <= ?4) LIMIT 1"""
-    return bool(store.value(sql, job.owner, job.subproject, job.priority, job.position))
-
-
-def owners_in(store: Store, subproject: str) -> list[str]:
-    return _owners(store, "jobs_queue WHERE ended IS NULL AND subproject = ?", subproject)
-
-
-def _owners(store: Store, where: str, *values: object) -> list[str]:
-    sql = f"SELECT owner FROM jobs INDEXED BY {where} AND owner > ? ORDER BY owner LIMIT 1"
-    owners: list[str] = []
-    # One step through the index for each owner, however many jobs each has.
-    while (owner := store.value(sql, *values, owners[-1] if owners else "")) is not None:
-        owners.append(owner)
-    return owners
-
-
-def able_to_make(store: Store, subproject: str, owner: str, most: int, limit: int) -> list[JobRow]:
-    sql = f"""SELECT * FROM jobs INDEXED BY jobs_queue
-              WHERE {_CAN_MAKE} AND subproject = ? AND owner = ? AND parked < ?
-              {_IN_ORDER} LIMIT ?"""
-    return store.all(JobRow, sql, subproject, owner, most, limit)
-
-
-def ready_by_owner(store: Store, subproject: str, but: set[int]) -> dict[str, int]:
-    marks = ", ".join("?" * len(but))
-    sql = f"""SELECT owner, sum(ready) FROM jobs INDEXED BY jobs_ready
-              WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({marks}) GROUP BY owner"""
-    return dict(store.execute(sql, subproject, *but))
-
-
-def most_ready(store: Store, subproject: str, but: set[int]) -> JobRow | None:
-    marks = ", ".join("?" * len(but))
-    sql = f"""SELECT * FROM jobs INDEXED BY jobs_ready
-              WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({marks})
-              ORDER BY ready DESC LIMIT 1"""
-    return store.one(JobRow, sql, subproject, *but)
-
-
-def waiting_for_a_match(store: Store) -> list[JobRow]:
-    sql = """SELECT * FROM jobs INDEXED BY jobs_queue
-             WHERE ended IS NULL AND (stop = ? OR stop IS NULL AND parked > 0)"""
-    return store.all(JobRow, sql, UNMATCHED)
-
-
 def overdue(store: Store, now: float) -> list[JobRow]:
     """Jobs past their expiry time with workunits that have not been sent."""
-    sql = """SELECT * FROM jobs INDEXED BY jobs_queue WHERE ended IS NULL AND expires < ?
+    sql = """SELECT * FROM jobs INDEXED BY jobs_expiring WHERE ended IS NULL AND expires < ?
              AND (stop IS NULL OR stop IN (?, ?)) AND total > done + failed + cancelled + sent"""
     return store.all(JobRow, sql, now, HELD, UNMATCHED)
 
@@ -244,7 +178,7 @@ def stop(store: Store, job: JobRow, why: str | None, reason: str = "") -> None:
 
 def settle(store: Store, job: JobRow) -> None:
     """Bring `state` up to date with the counters. Every change to a job ends with this."""
-    state = _state_of(store, job)
+    state = _state_of(job)
     if state != job.state:
         ended = time.time() if state in FINAL_STATES else None
         if job.state == "waiting" and not job.stop:
@@ -258,7 +192,7 @@ def settle(store: Store, job: JobRow) -> None:
                 notices.queue(store, job.key, job.notify.splitlines(), job.state, job.reason)
 
 
-def _state_of(store: Store, job: JobRow) -> str:
+def _state_of(job: JobRow) -> str:
     if job.stop in (CANCELLED, ERASED):
         return "cancelled"
     if job.stop == EXPIRED and not job.sent:
@@ -269,10 +203,8 @@ def _state_of(store: Store, job: JobRow) -> str:
         return "held"
     if job.stop == UNMATCHED and not job.sent:
         return "waiting"
-    if job.parked and not (job.ready or job.sent or job.due):
-        most = store.value("SELECT max FROM subprojects WHERE name = ?", job.subproject) or 0
-        if job.cursor == job.total or job.parked >= most:
-            return "waiting"
+    if job.parked and not (job.ready or job.sent or job.due or job.can_make):
+        return "waiting"
     return "running" if job.started else "queued"
 
 

@@ -61,6 +61,7 @@ class CE(_Entry):
     options: str  # JSON
     strikes: int
     rested_until: float
+    trouble: str  # as the last dispatcher saw it
 
 
 class Program(Record):

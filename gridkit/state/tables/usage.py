@@ -18,7 +18,7 @@ def recent(store: Store, now: float) -> dict[str, float]:
 
 
 def weights(store: Store) -> dict[str, int]:
-    return dict(store.execute("SELECT nick, weight FROM scientists"))
+    return dict(store.execute("SELECT nick, weight FROM scientists WHERE weight != 1"))
 
 
 def charge(store: Store, owner: str, seconds: float, now: float) -> None:

@@ -9,7 +9,7 @@ from gridkit.state.tables import jobs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Collection, Iterator, Mapping, Sequence
 
     from gridkit.state.store import Store
     from gridkit.state.tables.jobs import JobRow
@@ -52,6 +52,7 @@ class Workunit(Record):
     shallow: int
     bundle: int | None  # the bundle of its last attempt that counted
     entries: int  # the files and folders that it left, at the top of its results
+    barred: str  # the CEs that are known not to take it; see waiting.py
     checkpoint: int  # the files and folders, at any depth, that its last good wave left
 
 
@@ -81,7 +82,7 @@ def record_attempts(store: Store, job: JobRow, changed: Sequence[Workunit]) -> N
     groups: dict[tuple[int | None, ...], list[int]] = {}
     for each in changed:
         groups.setdefault(_CHANGING(each), []).append(each.idx)
-    sql = f"""UPDATE workunits SET {" = ?, ".join(_CHANGED_BY_ATTEMPTS)} = ?
+    sql = f"""UPDATE workunits SET {" = ?, ".join(_CHANGED_BY_ATTEMPTS)} = ?, barred = ''
               WHERE job = {job.key:d} AND +state = {SENT} AND idx BETWEEN ? AND ?"""
     for fields, indexes in groups.items():
         moved = store.execute_many(sql, (fields + run for run in runs(indexes)))
@@ -109,6 +110,39 @@ def in_state(
 ) -> list[Workunit]:
     sql = f"SELECT * FROM workunits {_IN_STATE} AND idx > ? ORDER BY idx LIMIT ?"
     return store.all(Workunit, sql, job.key, state, after, limit)
+
+
+class Wanted:
+    """Picks the workunits that are not barred from all of some CEs; with no CE, any."""
+
+    def __init__(self, ces: Collection[int] = (), *, retries_only: bool = False) -> None:
+        self.ces = ces
+        self.retries_only = retries_only
+
+    def among(
+        self, store: Store, job: JobRow, state: int, limit: int, after: int = -1
+    ) -> list[Workunit]:
+        may_take = " OR ".join(f"NOT instr(barred, ',{key:d},')" for key in self.ces) or "1"
+        sql = f"""SELECT * FROM workunits {_IN_STATE} AND idx > ? AND ({may_take})
+                  AND (NOT ? OR attempts >= wave) ORDER BY idx LIMIT ?"""
+        return store.all(Workunit, sql, job.key, state, after, self.retries_only, limit)
+
+
+def any_retry(store: Store, job: JobRow) -> bool:
+    """Whether a workunit that waits has had a fault in its wave."""
+    retries = Wanted(retries_only=True)
+    return bool(job.started) and any(retries.among(store, job, each, 1) for each in (READY, DUE))
+
+
+def bar(store: Store, job: JobRow, unit: Workunit, barred: str) -> None:
+    sql = "UPDATE workunits SET barred = ? WHERE job = ? AND idx = ?"
+    store.execute(sql, barred, job.key, unit.idx)
+
+
+def lift_bars(store: Store, job: JobRow) -> None:
+    for state in (READY, DUE):
+        sql = "UPDATE workunits SET barred = '' WHERE job = ? AND state = ? AND state != 0"
+        store.execute(f"{sql} AND barred != ''", job.key, state)
 
 
 def indexes_in_state(store: Store, job: JobRow, state: int, limit: int = -1) -> list[int]:
@@ -154,5 +188,7 @@ def _count_move(store: Store, job: JobRow, old: int, new: int, moved: int) -> in
     if moved:
         less, more = COUNTERS[old], COUNTERS[new]
         counts = {less: getattr(job, less) - moved, more: getattr(job, more) + moved}
-        jobs.change(store, job, **counts)
+        # Those that begin to wait may fit CEs that the job's others do not.
+        is_new = job.barred and new in (READY, DUE) and old not in (READY, DUE)
+        jobs.change(store, job, **counts, **({"barred": ""} if is_new else {}))
     return moved

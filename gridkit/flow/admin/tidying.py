@@ -1,0 +1,57 @@
+"""Removing the unpacked inputs of jobs that are done. The spool has them anyway."""
+
+from __future__ import annotations
+
+from gridkit.base.files import remove_tree
+from gridkit.base.unix.locks import Lock
+from gridkit.flow.hooks.calls import Call
+from gridkit.state.tables import jobs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.flow.site import Site
+
+
+class Tidier:
+    """It works beside the dispatcher, since a job may have a million files."""
+
+    def __init__(self, site: Site, wake: Callable[[], None]) -> None:
+        self._site = site
+        self._wake = wake
+        self._call: _Removal | None = None
+
+    def is_busy(self) -> bool:
+        return self._call is not None
+
+    def step(self) -> None:
+        store, layout = self._site.store, self._site.layout
+        if (call := self._call) and call.ended:
+            self._call = None
+            try:
+                if call.error:
+                    raise call.error
+                with store:
+                    for job in call.finished:
+                        jobs.change(store, job, unpacked=0)
+            finally:
+                call.lock.release()
+        lock = Lock(layout.removal_lock)
+        if not self._call and (finished := jobs.to_tidy(store)) and lock.acquire(wait=False):
+            self._call = _Removal(lock, self._wake)
+            self._call.finished = {job: layout.job(job.id).unpacked for job in finished}
+            self._call.start()
+
+    def close(self) -> None:
+        if self._call:
+            self._call.join()
+            self._call.lock.release()
+
+
+class _Removal(Call):
+    finished: dict[jobs.JobRow, str]
+
+    def work(self) -> None:
+        for folder in self.finished.values():
+            remove_tree(folder)

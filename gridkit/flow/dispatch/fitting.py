@@ -1,0 +1,98 @@
+"""Which of the site's CEs a workunit can run on, by its back end and by the broker."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from gridkit.flow.dispatch.packing import needs_of
+from gridkit.state.tables import history, waiting
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from gridkit.backends.interface import Needs
+    from gridkit.classad import ClassAd
+    from gridkit.flow.ces.elements import Element, Elements
+    from gridkit.flow.dispatch.brokering import Brokering
+    from gridkit.flow.site import Site
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.workunits import Workunit
+
+
+class Fitting:
+    """A `unit` of None stands for each workunit not yet tried, of a job where those are alike."""
+
+    def __init__(self, site: Site, elements: Elements) -> None:
+        self._site = site
+        self._elements = elements
+
+    @cached_property
+    def brokering(self) -> Brokering:
+        """A pass with nothing to send does without the broker."""
+        from gridkit.flow.dispatch.brokering import Brokering
+
+        return Brokering(self._elements)
+
+    def candidates(self, job: JobRow, plan: Plan, unit: Workunit | None) -> list[Element]:
+        """The CEs that fit, without those to avoid, unless that would leave none."""
+        elements, fits = self._elements.all, self.brokering.fits
+        ad, needs = self._asks(job, plan, unit)
+        tried = self._tried(job, unit)
+        hosts = {each.host() for each in elements if each.name in tried}
+        rested = {each.name for each in elements if each.is_rested()}
+        siblings = {each.name for each in elements if hosts and each.host() in hosts}
+        among = frozenset(each.name for each in elements if not each.backend.refusal(needs))
+        fitting = fits(ad, among)
+        # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
+        for avoided in filter(None, (rested, tried, siblings)):
+            if others := fits(ad, among - avoided):
+                among, fitting = among - avoided, others
+        names = dict(fitting)
+        return [each for each in elements if each.name in names]
+
+    def bars(self, candidates: Collection[Element]) -> str:
+        """The `barred` of a job or workunit that has these candidates."""
+        return waiting.bars(each.key for each in self._elements.all if each not in candidates)
+
+    def why_not(self, job: JobRow, plan: Plan, unit: Workunit | None) -> str:
+        ad, needs = self._asks(job, plan, unit)
+        matching = dict(self.brokering.fits(ad))
+        for element in self._elements.all:
+            if element.name in matching:
+                return f"{element.name} matches, but {element.backend.refusal(needs)}"
+        return self.brokering.why_not(ad)
+
+    def likeness(self, job: JobRow, plan: Plan, unit: Workunit, element: Element) -> object:
+        """Workunits that are alike in this can share a bundle for that CE."""
+        backend = element.backend
+        if backend.READS_TASKS and backend.refusal(self._asks(job, plan, unit)[1]):
+            return None
+        if plan.uniform:
+            return self._tried(job, unit)
+        ad = plan.ad(unit.idx, unit.line)
+        brokered = self.brokering.fits(ad), self.brokering.broker_info(ad, element)
+        needs = needs_of(self._site, job, plan, unit.idx, unit.line)
+        return self._tried(job, unit), brokered, vars(needs)
+
+    def _asks(self, job: JobRow, plan: Plan, unit: Workunit | None) -> tuple[ClassAd, Needs]:
+        index, line = (unit.idx, unit.line) if unit else (0, "")
+        needs = needs_of(self._site, job, plan, index, line)
+        if unit and any(each.backend.READS_TASKS for each in self._elements.all):
+            folder = self._site.layout.job(job.id)
+            needs.task = plan.task(index, line, folder.files, needs.apps, folder.output)
+            needs.input_folder = folder.files
+        return plan.ad(index, line), needs
+
+    def _tried(self, job: JobRow, unit: Workunit | None) -> frozenset[str]:
+        if not unit or unit.attempts < unit.wave or len(self._elements.by_key) == 1:
+            return frozenset()
+        return history.ces_that_failed(self._site.store, job, unit)
+
+
+def are_alike(plan: Plan) -> bool:
+    """Whether all of a job's workunits ask the same of a CE."""
+    if not plan.uniform:
+        return False
+    return not plan.placeholders.are_in(plan.template(0, "").programs["command"][0])

@@ -1,0 +1,128 @@
+"""Recording bundles in the store, and handing them to their CEs once that is committed."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from gridkit.backends.interface import Launch
+from gridkit.base.errors import GridError
+from gridkit.bundle.folder import BundleFolder
+from gridkit.flow.dispatch.packing import bundle_size, needs_of, pack, within_weight
+from gridkit.state.store import log
+from gridkit.state.tables import bundles, jobs, registry, workunits
+from gridkit.state.tables.workunits import READY, SENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gridkit.flow.ces.elements import Element
+    from gridkit.flow.dispatch.fitting import Fitting
+    from gridkit.flow.site import Site
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.workunits import Workunit
+
+
+class Outbox:
+    """The bundles of one pass."""
+
+    def __init__(self, site: Site, fitting: Fitting, horizon: float, *, urgent: bool) -> None:
+        self._site = site
+        self._store = site.store
+        self._fitting = fitting
+        self._horizon = horizon
+        self._urgent = urgent
+        self._packed: list[tuple[Element, Launch]] = []
+        self._has_sent = False
+
+    def clear(self) -> None:
+        """Forget the bundles of a pass whose transaction failed."""
+        self._packed = []
+
+    def intakes(self, job: JobRow, candidates: list[Element]) -> dict[Element, int]:
+        """How many of the job's workunits each would take now, for those that would take any."""
+        subproject = registry.get(self._store, registry.Subproject, job.subproject)
+        least, most = subproject.min, subproject.max
+        if len(candidates) > 1:
+            # Together they stay under MIN, or the feeder would make nothing for a CE that is idle.
+            most = max(1, (least - 1) // len(candidates))
+            least = most // 2 + 1
+        intakes = {}
+        for element in candidates:
+            intake = element.backend.intake(job.subproject, least, most)
+            if intake is None:
+                intakes[element] = job.unfinished
+                continue
+            for each, launch in self._packed:
+                if each is element and launch.needs.subproject == job.subproject:
+                    intake -= len(launch.manifest.tasks)
+            if intake > 0:
+                intakes[element] = intake
+        return intakes
+
+    def select(
+        self,
+        job: JobRow,
+        plan: Plan,
+        first: Workunit,
+        element: Element,
+        most: int,
+        has_time: Callable[[], bool],
+    ) -> list[Workunit]:
+        """`first`, and the ready workunits after it that can share its bundle."""
+        size = min(bundle_size(job, plan, element, self._horizon), most)
+        if size < 1:
+            return []
+        likeness = self._fitting.likeness(job, plan, first, element)
+        is_quick = plan.uniform and not element.backend.READS_TASKS
+
+        def is_alike(unit: Workunit) -> bool:
+            in_time = is_quick or has_time()
+            return in_time and self._fitting.likeness(job, plan, unit, element) == likeness
+
+        later = workunits.in_state(self._store, job, READY, size - 1, first.idx)
+        return within_weight(plan, [first, *takewhile(is_alike, later)])
+
+    def add(self, job: JobRow, plan: Plan, units: list[Workunit], element: Element) -> int:
+        """Record a bundle. Returns the cores that it takes."""
+        store, first, brokering = self._store, units[0], self._fitting.brokering
+        manifest = pack(self._site, job, plan, units, element, self._horizon)
+        manifest.broker_info = brokering.broker_info(plan.ad(first.idx, first.line), element)
+        needs = needs_of(self._site, job, plan, first.idx, first.line)
+        if not job.started and not job.sent and not self._horizon:
+            log(store, job.key, "matched", element.name)
+        indexes = [unit.idx for unit in units]
+        workunits.move(store, job, indexes, READY, SENT)
+        if not self._has_sent and not self._packed:
+            bundles.skip_to_now(store)
+        number = bundles.add(store, job.key, element.key, needs.cpus, indexes)
+        jobs.settle(store, job)
+        brokering.count(element, needs.cpus, len(units), job.mean_seconds)
+        folder = BundleFolder(self._site.layout.bundle(number))
+        launch = Launch(folder=folder, manifest=manifest, needs=needs, urgent=self._urgent)
+        self._packed.append((element, launch))
+        return needs.cpus
+
+    def launch(self) -> bool:
+        """Submit the bundles. Returns whether there were any.
+
+        One that is recorded but never launched is found gone, and its workunits come back.
+        """
+        packed, self._packed = self._packed, []
+        self._has_sent |= bool(packed)
+        faults = []
+        groups: dict[tuple[Element, str], list[Launch]] = {}
+        for element, launch in packed:
+            groups.setdefault((element, launch.needs.job_id), []).append(launch)
+        for (element, _), launches in groups.items():
+            try:
+                element.backend.submit(launches)
+            except (OSError, GridError) as fault:
+                faults.append(fault)  # the other jobs and CEs still get theirs
+                for launch in launches:
+                    launch.folder.recall()
+                element.backend.withdraw([launch.folder for launch in launches])
+        if faults:
+            raise faults[0]
+        return bool(packed)
