@@ -27,7 +27,7 @@ def attend(layout: Layout, role: str, *, once: bool) -> None:
 
 def is_attended(layout: Layout, role: str) -> bool:
     lock = Lock(f"{layout.feeding}/.{role}")
-    if not lock.acquire(wait=False):
+    if os.path.exists(lock.path) and not lock.acquire(wait=False):
         return True
     lock.release()
     stamp = f"{lock.path}.passed"

@@ -19,6 +19,7 @@ from gridkit.base.errors import (
     printable,
 )
 from gridkit.flow.reports import status
+from gridkit.flow.reports.reasons import Reasons
 from gridkit.flow.site import Site, UnknownJob, local_user
 from gridkit.jobs.job import has_stopped, is_job_id
 from gridkit.state.tables import history, jobs, registry
@@ -85,10 +86,11 @@ class Service:
         self, ids: Sequence[str] | None, waves: bool, nodes: bool
     ) -> Iterator[StatusOrError]:
         store = self._store
-        running = status.running_counts(store)
+        running, reasons = status.running_counts(store), Reasons(self.site)
 
         def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[JobStatus]:
             record = status.job_status(store, job, running[job.key], has_causes=has_causes)
+            record["reason"] = record["reason"] or reasons.of(job, running[job.key])
             if nodes:
                 record["nodes"] = list(
                     islice(status.workunit_statuses(self.site, job), _MOST_NODES)
@@ -237,8 +239,8 @@ class Service:
             yield {"id": job_id, "note": note or ""}
 
         yield from _each(ids, do)
-        if stopped:
-            control.wait_for_runners(site, stopped)
+        if stopped and (hang := control.wait_for_runners(site, stopped)):
+            yield {"id": stopped[0].id, "note": hang}
 
     def _hold(self, job_id: str) -> None:
         from gridkit.flow.admin.control import hold

@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 
 from gridkit.base.errors import BadInput, GridError, TryLater
-from gridkit.base.files import remove_tree
-from gridkit.base.unix.locks import Lock
+from gridkit.base.files import read_file, remove_tree
+from gridkit.base.unix.locks import Lock, say_waiting
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.collect.results import discard
+from gridkit.flow.hooks.verifier import Verifier
 from gridkit.flow.intake.caps import check_room
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, usage, workunits
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
 
 _STOP_SECONDS = 30
+_VERIFY_SECONDS = 0.4
 
 
 class Refused(GridError):
@@ -59,17 +61,40 @@ def collect_now(site: Site) -> None:
         elements.close()
 
 
-def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> None:
-    keys = {job.key for job in stopped}
-    deadline = time.monotonic() + _STOP_SECONDS
-    while True:
-        collect_now(site)
-        if not any(each.job in keys for each in bundles.out(site.store)):
-            site.ring()
-            return
-        if time.monotonic() > deadline:
-            raise TryLater("some workunits have been told to stop, and have not done so yet")
-        time.sleep(0.02)
+def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
+    """Wait until the workunits of some jobs have ended. If their CE hangs, returns what it is.
+
+    What has finished gets a moment with the verifier. The rest of that is a dispatcher's to do.
+    """
+    keys, began, has_told = {job.key for job in stopped}, time.monotonic(), False
+    elements, verifier = Elements(site), Verifier(site, lambda: None)
+    collector = Collector(site, elements)
+    try:
+        while True:
+            with Lock(site.layout.dispatch_lock):
+                collector.collect()
+            waited = time.monotonic() - began
+            out = [each for each in bundles.out(site.store) if each.job in keys]
+            if waited < _VERIFY_SECONDS:
+                verifier.step(each for each in collector.unverified if each.bundle.job in keys)
+            else:
+                out = [each for each in out if each.unfinished or not each.unverified]
+            if not out:
+                return ""
+            elements.refresh()
+            ces = [elements.by_key[key] for key in sorted({each.ce for each in out})]
+            if all(hangs := [each.backend.hang() for each in ces]):
+                return f"{ces[0].name}: {hangs[0]}; the workunits there stop when it answers"
+            if waited > _STOP_SECONDS:
+                raise TryLater("some workunits have been told to stop, and have not done so yet")
+            if waited > 1 and not has_told:
+                say_waiting(f"workunits to stop on {', '.join(each.name for each in ces)}")
+                has_told = True
+            time.sleep(0.02)
+    finally:
+        verifier.close()
+        elements.close()
+        site.ring()
 
 
 def hold(site: Site, job_id: str, reason: str, *, overrule: bool) -> None:
@@ -187,12 +212,13 @@ def erase(site: Site, job_id: str) -> None:
 
 
 def finish_erasing(site: Site, job: JobRow) -> None:
-    if bundles.out(site.store, job.key):
-        wait_for_runners(site, [job])
+    if bundles.out(site.store, job.key) and (hang := wait_for_runners(site, [job])):
+        raise TryLater(f"{hang}, and gk-admin check then removes the job's files")
     job = jobs.by_key(site.store, job.key) or job
-    if job.unassimilated:
-        with Lock(site.layout.assimilate_lock):
-            pass  # the calls under way have ended, and no more start for this job
+    assimilating = site.layout.assimilating(job.subproject)
+    if job.unassimilated and read_file(assimilating) == b"%d" % job.key:
+        with Lock(assimilating):
+            pass  # the call under way has ended, and no more start for this job
     with Lock(site.layout.removal_lock):
         site.spool.remove(job.id)
         remove_tree(site.layout.job(job.id).path)

@@ -24,6 +24,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from gridkit.backends.interface import Backend
     from gridkit.classad import ClassAd
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
@@ -180,6 +181,11 @@ class Elements:
     def close(self) -> None:
         for element in self.by_key.values():
             element.backend.close()
+
+
+def backend_for(site: Site, ce: registry.CE) -> Backend:
+    paths = backend_paths(site, ce.backend, ce.name, ce.key)
+    return backend_class(ce.backend)(paths, json.loads(ce.options))
 
 
 def backend_paths(site: Site, kind: str, name: str, key: int) -> BackendPaths:

@@ -6,49 +6,22 @@ The commit is the one point at which a workunit is done. Every step after it can
 from __future__ import annotations
 
 import os
-import time
 
-from gridkit.backends.interface import ENDING, GONE, QUEUED
-from gridkit.base.errors import BadInput
-from gridkit.base.files import remove_file, remove_tree, sync_all
+from gridkit.backends.interface import QUEUED
+from gridkit.base.files import remove_file, sync_all
 from gridkit.bundle import records
-from gridkit.bundle.folder import as_detail, read_report
-from gridkit.bundle.records import Outcome
 from gridkit.flow.collect import checkpoints, results, retry_policy
+from gridkit.flow.collect.news import ENDS_ITS_WORK, News
 from gridkit.flow.faults import reason_to_hold
-from gridkit.flow.hooks import assimilator
+from gridkit.flow.hooks.verifier import Unverified, remove_verdicts
 from gridkit.state.tables import bundles, history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.flow.ces.elements import Element, Elements
+    from gridkit.flow.ces.elements import Elements
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
     from gridkit.state.tables.jobs import JobRow
-
-_ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
-
-
-class _News:
-    """What one bundle has to tell that the store does not know yet."""
-
-    def __init__(self, bundle: BundleRow, element: Element, state: str) -> None:
-        self.bundle = bundle
-        self.element = element
-        self.stopped = state in (ENDING, GONE)
-        self.gone = state == GONE
-        self.reports = bundle.folder.report_paths()
-        self.outcomes: list[Outcome] = []
-        self.reported: list[int] = []  # with those that a collector which died has committed
-        self.returned: list[int] = []
-        self.pending: list[int] = []
-        self.first: int | None = None  # the workunit that had all of the bundle's time
-        self.left: dict[int, retry_policy.Left] = {}
-        self.unverifiable: Exception | None = None
-
-    def why_ended(self) -> tuple[str, str]:
-        cause, detail = self.element.backend.why_ended(self.bundle.folder)
-        return as_detail(cause), as_detail(detail)
 
 
 class Collector:
@@ -58,6 +31,7 @@ class Collector:
         self._site = site
         self._store = site.store
         self._elements = elements
+        self.unverified: list[Unverified] = []  # at the last collection
         # The lock file is not empty from just before a commit until its files are in place.
         self._moving = site.layout.dispatch_lock
 
@@ -69,13 +43,15 @@ class Collector:
     def collect(self, *, withdraw: bool = False) -> bool:
         """With `withdraw`, queued bundles are taken back. Returns whether there was any news."""
         out = bundles.out(self._store)
+        known, self.unverified = {each.report: each for each in self.unverified}, []
         if not out:
             return False
         self._elements.refresh()
         news = [each for each in self._poll(out, withdraw) if each.stopped or each.reports]
         for each in news:
-            self._read(each)
-        news = [each for each in news if each.gone or each.reports]
+            each.read(self._store, known)
+            self.unverified += each.unverified
+        news = [each for each in news if each.is_new()]
         if not news:
             return False
         to_sync: list[str] = []
@@ -103,14 +79,14 @@ class Collector:
                 if not job or ((job.ended or job.stop) and not bundles.out(self._store, job.key)):
                     element.backend.unstage(job_id)
 
-    def _poll(self, out: list[BundleRow], withdraw: bool) -> list[_News]:
+    def _poll(self, out: list[BundleRow], withdraw: bool) -> list[News]:
         news = []
         for key, element in self._elements.by_key.items():
             own = [bundle for bundle in out if bundle.ce == key]
             if not own:
                 continue
             backend, folders = element.backend, [bundle.folder for bundle in own]
-            if cancelled := [bundle.folder for bundle in own if bundle.stop in _ENDS_ITS_WORK]:
+            if cancelled := [bundle.folder for bundle in own if bundle.stop in ENDS_ITS_WORK]:
                 backend.cancel(cancelled)
             for bundle in own:
                 if bundle.stop:
@@ -128,74 +104,14 @@ class Collector:
                 backend.withdraw(unwanted)
                 states = backend.poll(folders)
             # The state is read before the reports, so that none can come after "gone".
-            news += [_News(each, element, state) for each, state in zip(own, states)]
+            news += [News(each, element, state) for each, state in zip(own, states)]
         return news
 
-    def _read(self, news: _News) -> None:
-        bundle = news.bundle
-        pending = dict.fromkeys(bundles.pending(self._store, bundle), True)
-        news.first = None if bundle.attempted else next(iter(pending), None)
-        for report in map(read_report, news.reports):
-            news.reported += [each.index for each in report.outcomes if 0 <= each.index < 2**62]
-            news.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
-            news.returned += [index for index in report.returned if pending.pop(index, False)]
-        for outcome in news.outcomes:
-            if outcome.was_ended_from_outside:
-                self._explain(news, outcome)
-        news.pending = list(pending)
-        news.gone |= news.stopped and not pending
-        if news.gone and pending:
-            if bundle.folder.started():
-                news.element.backend.clean_up(bundle.folder)
-            self._account_for_loss(news)
-            news.returned += news.pending
-            news.pending = []
-
-    def _explain(self, news: _News, outcome: Outcome) -> None:
-        cause, detail = news.why_ended()
-        if news.bundle.stop in _ENDS_ITS_WORK:
-            outcome.verdict, outcome.cause = records.CANCELLED, "cancelled"
-        elif cause:
-            outcome.cause, outcome.detail = cause, detail
-            outcome.exhausted = cause.endswith(records.OUT_OF_MEMORY) or (
-                cause.endswith(records.OUT_OF_TIME) and outcome.index == news.first
-            )
-            if outcome.status == records.CHILD_KILLED:
-                outcome.status = records.KILLED
-
-    def _account_for_loss(self, news: _News) -> None:
-        """The workunit that was running pays with a retry. The others cost nothing."""
-        folder = news.bundle.folder
-        current, is_certain = folder.current(), news.bundle.size == 1
-        unreported = folder.started() - news.bundle.attempted - len(news.outcomes)
-        if unreported <= 0 and folder.started() and news.why_ended()[0]:
-            unreported = 1  # a count from afar lags behind
-        verdict, cause = records.LOST, "the runner was lost"
-        if current is not None and current in news.pending:
-            index, is_certain = current, True
-        elif unreported > 0:
-            index = news.pending[min(unreported, len(news.pending)) - 1]
-        elif not folder.started() and not folder.is_recalled():
-            index = news.pending[0]
-            verdict, cause = records.SHALLOW, "the runner never started"
-        else:
-            return
-        news.pending.remove(index)
-        lost = Outcome(index=index, started=time.time(), seconds=0, status=None)
-        lost.verdict, lost.cause = verdict, cause
-        remove_tree(f"{folder.results}/{index}")
-        if is_certain:
-            results.keep_captures(folder, index)
-        self._explain(news, lost)
-        lost.exhausted &= is_certain
-        news.outcomes.append(lost)
-
-    def _examine(self, news: _News, to_sync: list[str]) -> None:
+    def _examine(self, news: News, to_sync: list[str]) -> None:
         if not news.outcomes:
             return
         store, bundle = self._store, news.bundle
         folder = bundle.folder
-        subproject = registry.find(store, registry.Subproject, bundle.subproject)
         job = jobs.by_key(store, bundle.job)
         in_waves = bool(job and job.waves)
         with_files = set(results.indexes_with_files(bundle))
@@ -203,15 +119,6 @@ class Collector:
         for outcome in news.outcomes:
             path = f"{folder.results}/{outcome.index}"
             has_files = outcome.index in with_files
-            if job and subproject and subproject.verifier and outcome.verdict == records.DONE:
-                if has_files:
-                    results.vet(path, [])
-                try:
-                    assimilator.verify(self._site, subproject, job, outcome, path)
-                except BadInput as error:
-                    news.unverifiable = error
-                    return
-                has_files = True
             if has_files or in_waves:
                 size = results.vet(path, to_sync) if has_files else 0
                 if in_waves and not os.path.isdir(path):
@@ -222,9 +129,10 @@ class Collector:
         if len(to_sync) > before:
             to_sync += [folder.results, folder.path, self._site.layout.bundles]
 
-    def _apply(self, news: _News) -> None:
+    def _apply(self, news: News) -> None:
         store, bundle = self._store, news.bundle
         job = jobs.by_key(store, bundle.job)
+        bundles.set_unverified(store, bundle, news.unverified_count)
         if job is None or not (news.outcomes or news.returned):
             return
         if news.outcomes:
@@ -249,7 +157,7 @@ class Collector:
         bundles.advance(store, bundle, len(news.outcomes), news.pending)
         jobs.settle(store, job)
 
-    def _clear(self, news: _News) -> None:
+    def _clear(self, news: News) -> None:
         store, bundle = self._store, news.bundle
         job = jobs.by_key(store, bundle.job)
         if job:
@@ -263,6 +171,8 @@ class Collector:
         else:
             for path in news.reports:
                 remove_file(path)
+                if news.has_verifier:
+                    remove_verdicts(path)
 
     def _drop_old_checkpoints(self, job: JobRow, indexes: list[int]) -> None:
         store, folder = self._store, self._site.layout.job(job.id)

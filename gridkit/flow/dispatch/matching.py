@@ -5,7 +5,6 @@ What is found is stored as bars on the job and its workunits, so that no pass ha
 
 from __future__ import annotations
 
-
 import random
 import time
 from collections import Counter

@@ -7,14 +7,13 @@ from collections import Counter
 
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.dispatch.fitting import Fitting
-from gridkit.flow.dispatch.outbox import Outbox
 from gridkit.flow.dispatch.matching import Matching
+from gridkit.flow.dispatch.outbox import Outbox
 from gridkit.flow.feed import pool
 from gridkit.state.tables import jobs, waiting, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
 
     from gridkit.flow.ces.elements import Element, Elements
     from gridkit.flow.feed.feeder import Feeder
@@ -177,7 +176,9 @@ class Sender:
             fits = True
             if element := brokering.choose(plan.ad(unit.idx, unit.line), among):
                 has_time = self.matching.has_time
-                if chosen := self._outbox.select(job, plan, unit, element, intakes[element], has_time):
+                if chosen := self._outbox.select(
+                    job, plan, unit, element, intakes[element], has_time
+                ):
                     cpus = self._outbox.add(job, plan, chosen, element)
                     shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
                     self._bundles_of[job.key] += 1

@@ -17,7 +17,7 @@ from gridkit.state.tables.workunits import Wanted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
+    from collections.abc import Callable
 
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
@@ -164,7 +164,9 @@ class Batch:
 class Round(threading.Thread):
     """Batches being made in the background, so that a slow one holds up nothing else."""
 
-    def __init__(self, batches: list[Batch], limit: int, mark: str, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, batches: list[Batch], limit: int, mark: str, wake: Callable[[], None]
+    ) -> None:
         super().__init__(daemon=True)
         self.limit = limit  # of unsent workunits, once these are committed
         self.batches = batches

@@ -17,7 +17,7 @@ from gridkit.state.tables.workunits import DUE, READY
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections import Counter
-    from collections.abc import Callable, Collection, Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from gridkit.flow.scope import WholeSite
     from gridkit.flow.site import Site
@@ -116,7 +116,9 @@ class Pool:
             if starting or not idle:
                 return NOT_NOW
         limit = max(subproject.max, count + 1)
-        batch = Batch(self._site, subproject, job, min(limit - count, allowed, _LARGEST_BATCH), wanted)
+        batch = Batch(
+            self._site, subproject, job, min(limit - count, allowed, _LARGEST_BATCH), wanted
+        )
         if not self._start([batch], limit):
             return NOT_NOW
         vars(job).update(vars(jobs.by_key(store, job.key)))

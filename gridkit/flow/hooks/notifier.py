@@ -85,7 +85,9 @@ class Notifier:
         with self._store:
             for call in ended:
                 if notices.is_unchanged(self._store, call.notice):  # or else its job is erased
-                    self._conclude(call.notice, (str(call.error) or repr(call.error)) if call.error else "")
+                    self._conclude(
+                        call.notice, (str(call.error) or repr(call.error)) if call.error else ""
+                    )
         for call in ended:
             _unlock(self._calls.pop(call.notice.job).lock)
         return True

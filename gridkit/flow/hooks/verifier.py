@@ -36,17 +36,19 @@ class Unverified(Record):
     subproject: Subproject
     report: str
     indexes: list[int]
+    outcomes: int  # in all
 
 
 class Verdicts(Record):
     rejected: dict[str, list[str]]  # the cause and the detail, by index
     broken: str = ""  # why the verifier could not be started
 
-    def apply_to(self, outcome: records.Outcome) -> None:
+    def apply_to(self, outcomes: Iterable[records.Outcome]) -> None:
         """A rejected result counts as a fault, and so is tried again."""
-        if str(outcome.index) in self.rejected:
-            outcome.verdict = records.DEEP
-            outcome.cause, outcome.detail = self.rejected[str(outcome.index)]
+        for outcome in outcomes:
+            if str(outcome.index) in self.rejected:
+                outcome.verdict = records.DEEP
+                outcome.cause, outcome.detail = self.rejected[str(outcome.index)]
 
 
 def read_verdicts(report: str) -> Verdicts | None:

@@ -26,8 +26,8 @@ class Reasons:
         self._troubles: dict[int, str] = {}
 
     def of(self, job: JobRow, running: int) -> str:
-        if job.reason or job.stop or job.ended:
-            return job.reason
+        if job.stop or job.ended:
+            return ""
         out = self._out.get(job.key, [])
         for ce in {bundle.ce for bundle in out}:
             if trouble := self._trouble(ce):

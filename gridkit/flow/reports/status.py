@@ -60,7 +60,7 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
         "seconds_left": None,
     }
     if job.state == "waiting" and job.parked and job.cursor < job.total:
-        record["reason"] += f"; no more are made while {job.parked:,} match nothing, which is MAX"
+        record["reason"] += f"; no more are made while {job.parked:,} match nothing"
     runs, runs_left = job.done, job.unfinished
     if job.waves:
         waves = history.waves(store, job)

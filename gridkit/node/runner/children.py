@@ -102,6 +102,7 @@ def _spawn(command: Sequence[str], environment: dict[str, str], streams: Sequenc
             environment,
             file_actions=[(os.POSIX_SPAWN_DUP2, each, at) for at, each in enumerate(streams)],
             setpgroup=0,
+            setsigmask=(),
             setsigdef=_IGNORED_BY_PYTHON,
         )
     except OSError as error:

@@ -127,7 +127,9 @@ def every(store: Store, owner: str | None = None) -> Iterator[JobRow]:
 
 
 def active(store: Store, subproject: str) -> list[JobRow]:
-    sql = "SELECT * FROM jobs WHERE ended IS NULL AND subproject = ? ORDER BY priority DESC, position"
+    sql = (
+        "SELECT * FROM jobs WHERE ended IS NULL AND subproject = ? ORDER BY priority DESC, position"
+    )
     return store.all(JobRow, sql, subproject)
 
 

@@ -47,7 +47,9 @@ def lines(store: Store, ces: Collection[int]) -> list[Line]:
         Line(barred, owner)
         for barred in _distinct(store, "barred", f"jobs_waiting WHERE {_WAITS}")
         if not barred_ces(barred).issuperset(ces)
-        for owner in _distinct(store, "owner", f"jobs_waiting WHERE {_WAITS} AND barred = ?1", barred)
+        for owner in _distinct(
+            store, "owner", f"jobs_waiting WHERE {_WAITS} AND barred = ?1", barred
+        )
     ]
 
 

@@ -100,7 +100,7 @@ def test_a_bad_script_leaves_no_half_batch_and_holds_its_job_alone(gk, maker, ca
 
 
 def test_a_script_that_hangs_is_ended_and_stalls_nobody(gk, home, monkeypatch):
-    monkeypatch.setattr("gridkit.flow.feed.feeder._SLOW", 0.1)
+    monkeypatch.setattr("gridkit.flow.feed.pool._SLOW", 0.1)
     monkeypatch.setattr(batches, "SCRIPT_TRIES", 1)
     install()
     admin("subproject set lab --timeout 1")

@@ -9,6 +9,7 @@ from gridkit.base.files import list_folder, remove_file, remove_tree
 from gridkit.base.units import whole_number
 from gridkit.base.unix.locks import Lock
 from gridkit.cli.arguments import Parser
+from gridkit.cli.background import continue_in_child, is_suspended
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.entry import EXIT_INTERRUPTED, say
@@ -41,6 +42,8 @@ def main(argv: list[str]) -> int:
     brokers = Brokers(options.broker)
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")
+    if brokers.is_local:
+        continue_in_child()
     run = _run_here if brokers.is_local else _run_remotely
     record, interrupted = run(brokers, Submitter.from_options(brokers, options), options)
     if record is None:  # interrupted before the broker's first word on the job
@@ -112,15 +115,16 @@ def _run_here(
 
 def _dispatch(service: Service, job_id: str, slots: int | None, interruption: Interruption) -> None:
     from gridkit.flow.dispatch.dispatcher import Dispatcher
+    from gridkit.flow.scope import OneJob
 
     site = service.site
     with (
         ProgressLine() as line,
-        Dispatcher(site, alone=site.admitted(job_id), slots=slots, warn=say) as dispatcher,
+        Dispatcher(site, OneJob(site, site.admitted(job_id)), slots=slots, warn=say) as dispatcher,
     ):
 
         def goes_on() -> bool:
-            if line.is_due():
+            if line.is_due() and not is_suspended():
                 line.show_jobs(list(service.status([job_id])))
             return not interruption.number
 

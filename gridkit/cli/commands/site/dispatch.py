@@ -5,6 +5,7 @@ from __future__ import annotations
 from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
+from gridkit.cli.background import continue_in_child, is_suspended
 from gridkit.cli.entry import say
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import report_outcomes
@@ -32,6 +33,7 @@ def main(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     if options.horizon is not None and not options.once:
         parser.error("--horizon goes with --once")
+    continue_in_child()
     site = Site()
     for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
         attend(site.layout, role, once=options.once)
@@ -63,7 +65,7 @@ def _drain(site: Site, dispatcher: Dispatcher, interruption: Interruption) -> in
         ]
 
     def goes_on() -> bool:
-        if line.is_due():
+        if line.is_due() and not is_suspended():
             line.show_jobs(list(service.status(ids())))
         return not interruption.number
 

@@ -6,6 +6,7 @@ from gridkit.backends.registry import backend_class
 from gridkit.base.errors import EXIT_OK
 from gridkit.base.unix.wakeup import Bell
 from gridkit.cli.arguments import Parser
+from gridkit.cli.background import continue_in_child
 from gridkit.cli.entry import say
 from gridkit.cli.interruption import Interruption
 from gridkit.flow.feed.feeder import Feeder
@@ -20,6 +21,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--once", action="store_true", help="make one pass, as from cron")
     parser.add_argument("subprojects", nargs="*", metavar="SUBPROJECT", help="by default, all")
     options = parser.parse_args(argv)
+    continue_in_child()
     site = Site()
     for name in options.subprojects:
         registry.get(site.store, registry.Subproject, name)

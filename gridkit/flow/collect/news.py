@@ -1,0 +1,154 @@
+"""Reading what one bundle has to tell: its reports, and what its runner's death has cost."""
+
+from __future__ import annotations
+
+import time
+
+from gridkit.backends.interface import ENDING, GONE
+from gridkit.base.errors import BadInput
+from gridkit.base.files import remove_tree
+from gridkit.bundle import records
+from gridkit.bundle.folder import as_detail, read_report
+from gridkit.bundle.records import Outcome, Report
+from gridkit.flow.collect.results import keep_captures
+from gridkit.flow.hooks.verifier import Unverified, read_verdicts
+from gridkit.state.tables import bundles, jobs, registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container, Iterator, Mapping
+
+    from gridkit.flow.ces.elements import Element
+    from gridkit.flow.collect.retry_policy import Left
+    from gridkit.state.store import Store
+    from gridkit.state.tables.bundles import BundleRow
+
+ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
+
+
+class News:
+    """What the store does not know yet about a bundle that is in this state."""
+
+    def __init__(self, bundle: BundleRow, element: Element, state: str) -> None:
+        self.bundle = bundle
+        self.element = element
+        self.stopped = state in (ENDING, GONE)
+        self.gone = state == GONE
+        self.reports = bundle.folder.report_paths()
+        self.outcomes: list[Outcome] = []
+        self.reported: list[int] = []  # with those that a collector which died has committed
+        self.returned: list[int] = []
+        self.pending: list[int] = []
+        self.left: dict[int, Left] = {}
+        self.has_verifier = False
+        self.unverified: list[Unverified] = []
+        self.unverifiable: Exception | None = None
+        self._first: int | None = None  # the workunit that had all of the bundle's time
+
+    @property
+    def unverified_count(self) -> int:
+        return sum(each.outcomes for each in self.unverified)
+
+    def is_new(self) -> bool:
+        is_recounted = self.unverified_count != self.bundle.unverified
+        return bool(self.gone or self.reports or self.returned or is_recounted)
+
+    def read(self, store: Store, known: Mapping[str, Unverified]) -> None:
+        """`known` has the reports that waited for the verifier last time, by their paths."""
+        bundle = self.bundle
+        pending = dict.fromkeys(bundles.pending(store, bundle), True)
+        self._first = None if bundle.attempted else next(iter(pending), None)
+        subproject = registry.find(store, registry.Subproject, bundle.subproject)
+        reports: Iterator[Report] = map(read_report, self.reports)
+        if subproject and subproject.verifier and bundle.stop != jobs.ERASED:
+            self.has_verifier, reports = True, self._verified(subproject, pending, known)
+        for report in reports:
+            self.reported += [each.index for each in report.outcomes if 0 <= each.index < 2**62]
+            self.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
+            self.returned += [index for index in report.returned if pending.pop(index, False)]
+        for outcome in self.outcomes:
+            if outcome.was_ended_from_outside:
+                self._explain(outcome)
+        self.pending = list(pending)
+        self.gone = (self.gone and not self.unverified) or (self.stopped and not pending)
+        if self.gone and pending:
+            if bundle.folder.started():
+                self.element.backend.clean_up(bundle.folder)
+            self._account_for_loss()
+            self.returned += self.pending
+            self.pending = []
+
+    def _verified(
+        self,
+        subproject: registry.Subproject,
+        pending: Container[int],
+        known: Mapping[str, Unverified],
+    ) -> Iterator[Report]:
+        """The reports as the verifier has judged them. One that waits for it only hands back."""
+        for path in list(self.reports):
+            verdicts, waiting = read_verdicts(path), known.get(path)
+            if verdicts or not waiting:
+                report = read_report(path)
+                done = [each for each in report.outcomes if each.verdict == records.DONE]
+                if verdicts:
+                    verdicts.apply_to(done)
+                    self.unverifiable = (
+                        BadInput(verdicts.broken) if verdicts.broken else self.unverifiable
+                    )
+                if verdicts or not (indexes := [e.index for e in done if e.index in pending]):
+                    yield report
+                    continue
+                yield Report(outcomes=[], returned=report.returned)
+                waiting = Unverified(
+                    bundle=self.bundle,
+                    subproject=subproject,
+                    report=path,
+                    indexes=indexes,
+                    outcomes=len(report.outcomes),
+                )
+            waiting.subproject = subproject
+            self.unverified.append(waiting)
+            self.reports.remove(path)
+
+    def _why_ended(self) -> tuple[str, str]:
+        cause, detail = self.element.backend.why_ended(self.bundle.folder)
+        return as_detail(cause), as_detail(detail)
+
+    def _explain(self, outcome: Outcome) -> None:
+        cause, detail = self._why_ended()
+        if self.bundle.stop in ENDS_ITS_WORK:
+            outcome.verdict, outcome.cause = records.CANCELLED, "cancelled"
+        elif cause:
+            outcome.cause, outcome.detail = cause, detail
+            outcome.exhausted = cause.endswith(records.OUT_OF_MEMORY) or (
+                cause.endswith(records.OUT_OF_TIME) and outcome.index == self._first
+            )
+            if outcome.status == records.CHILD_KILLED:
+                outcome.status = records.KILLED
+
+    def _account_for_loss(self) -> None:
+        """Add a lost attempt for the workunit that was running. The others pay no retry."""
+        folder = self.bundle.folder
+        current, is_certain = folder.current(), self.bundle.size == 1
+        unreported = folder.started() - self.bundle.attempted - len(self.outcomes)
+        if unreported <= 0 and folder.started() and self._why_ended()[0]:
+            unreported = 1  # a count from afar lags behind
+        verdict, cause = records.LOST, "the runner was lost"
+        if current is not None and current in self.pending:
+            index, is_certain = current, True
+        elif unreported > 0:
+            index = self.pending[min(unreported, len(self.pending)) - 1]
+        elif not folder.started() and not folder.is_recalled():
+            index = self.pending[0]
+            verdict, cause = records.SHALLOW, "the runner never started"
+        else:
+            return
+        self.pending.remove(index)
+        lost = Outcome(index=index, started=time.time(), seconds=0, status=None)
+        lost.verdict, lost.cause = verdict, cause
+        remove_tree(f"{folder.results}/{index}")
+        if is_certain:
+            keep_captures(folder, index)
+        self._explain(lost)
+        lost.exhausted &= is_certain
+        self.outcomes.append(lost)
