@@ -14,7 +14,6 @@ from gridkit.state.tables import jobs, waiting, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-
     from gridkit.flow.ces.elements import Element, Elements
     from gridkit.flow.feed.feeder import Feeder
     from gridkit.flow.scope import WholeSite

@@ -133,10 +133,11 @@ class _Assimilation(Call):
         from gridkit.flow.hooks.programs import call_hook
 
         until = time.monotonic() + _TURN_SECONDS
-        for self.index, folder in self.folders.items():
+        for index, folder in self.folders.items():
+            self.index = index
             if self.subproject:
                 hook, seconds = self.subproject.assimilator, self.subproject.timeout
-                call_hook(hook, self.index, folder, self.variables, seconds, lambda: self.abandoned)
-            self.entries[self.index] = count_entries(folder)
+                call_hook(hook, index, folder, self.variables, seconds, lambda: self.abandoned)
+            self.entries[index] = count_entries(folder)
             if self.abandoned or time.monotonic() > until:
                 break

@@ -48,7 +48,8 @@ class Reasons:
         troubles = "".join(f"; {each}" for each in map(self._trouble, sorted(ces)) if each)
         if not job.ready and self._is_being_fed(job):
             return "its workunits are being made, by its script or from its inputs"
-        return f"it waits for a free slot on {_listed({self._ces[each].name for each in ces})}{troubles}"
+        names = _listed({self._ces[each].name for each in ces})
+        return f"it waits for a free slot on {names}{troubles}"
 
     def _is_being_fed(self, job: JobRow) -> bool:
         feeding = self._site.layout.feeding

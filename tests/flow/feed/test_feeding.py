@@ -265,12 +265,13 @@ def test_a_slow_workunit_does_not_keep_the_rest_of_its_bundle(gk, home, tmp_path
     assert_nothing_left(home)
 
 
-def test_a_job_says_when_workunits_that_match_nothing_stop_the_rest(gk):
+def test_workunits_that_match_nothing_do_not_stop_the_rest(gk):
     admin("subproject set default --min 1 --max 2")
     text = 'Executable = "/bin/true"; Parameters = 9; Requirements = _PARAM_ % 2 == 1;'
     job = submit(write("job.jdl", text))
     drain(status=1)
-    assert "no more are made while 2 match nothing" in status(job)["reason"]
+    assert status(job)["counts"]["done"] == 4
+    assert "5 " in status(job)["reason"]
 
 
 def test_caps_count_retries_spare_what_never_ran_and_decide_who_is_next(gk):
