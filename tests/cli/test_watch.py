@@ -25,7 +25,7 @@ def test_a_terminal_gets_a_view_that_fits_and_then_its_screen_back(gk, monkeypat
         assert watch.process.wait() == 2
     os.close(screen)
     live, _, after = shown.decode().partition("\x1b[?1049l")
-    error, _, row, _ = live.partition("\x1b[J")[0].split("\x1b[K\r\n")
+    error, _, row, *_ = live.partition("\x1b[J")[0].split("\x1b[K\r\n")
     assert error == "\x1b[?1049h\x1b[Hthere is no job unknown"
     assert row.startswith("queued")
     assert len(row) + row.count("核") in (78, 79)

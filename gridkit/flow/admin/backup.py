@@ -98,7 +98,7 @@ def _check_job(site: Site, job: JobRow) -> Iterator[Finding]:
             if repaired:
                 jobs.change(store, job, **workunits.recount(store, job))
                 retry_policy.put_back(store, job, _forgotten(site, job))
-                jobs.settle(store, job)
+                jobs.update_state(store, job)
         if repaired:
             yield REPAIRED, f"{job.id}: its counters and its workunits disagreed"
     if job.unpacked and not job.ended and not os.path.isdir(folder.files):
@@ -181,7 +181,7 @@ def _set_apart(copy: Layout) -> None:
         for bundle in out:
             if job := jobs.by_key(store, bundle.job):
                 retry_policy.put_back(store, job, bundles.pending(store, bundle))
-                jobs.settle(store, job)
+                jobs.update_state(store, job)
         bundles.delete(store, out)
     store.close()
     remove_file(copy.host)

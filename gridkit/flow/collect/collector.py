@@ -155,7 +155,7 @@ class Collector:
             store.drop_mark()
         retry_policy.put_back(store, job, news.returned)
         bundles.advance(store, bundle, len(news.outcomes), news.pending)
-        jobs.settle(store, job)
+        jobs.update_state(store, job)
 
     def _clear(self, news: News) -> None:
         store, bundle = self._store, news.bundle

@@ -112,7 +112,7 @@ class Matching:
             reason = f"workunit {unit.idx}: {self._fitting.why_not(job, plan, unit)}"
             jobs.change(self._store, job, reason=reason)
         workunits.move(self._store, job, [unit.idx], READY, PARKED)
-        jobs.settle(self._store, job)
+        jobs.update_state(self._store, job)
         self.changed = True
 
     def check_new(self) -> None:
@@ -182,7 +182,7 @@ class Matching:
         for unit in parked:
             if self._fitting.candidates(job, plan, unit):
                 workunits.move_all(store, job, PARKED, DUE)
-                jobs.settle(store, job)
+                jobs.update_state(store, job)
                 self.changed = True
             if not job.parked or not self.has_time():
                 break

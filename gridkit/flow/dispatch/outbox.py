@@ -97,7 +97,7 @@ class Outbox:
         if not self._has_sent and not self._packed:
             bundles.skip_to_now(store)
         number = bundles.add(store, job.key, element.key, needs.cpus, indexes)
-        jobs.settle(store, job)
+        jobs.update_state(store, job)
         brokering.count(element, needs.cpus, len(units), job.mean_seconds)
         folder = BundleFolder(self._site.layout.bundle(number))
         launch = Launch(folder=folder, manifest=manifest, needs=needs, urgent=self._urgent)

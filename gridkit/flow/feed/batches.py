@@ -111,7 +111,7 @@ class Batch:
         if self._came_easily and job.batch_limit:
             jobs.change(store, job, batch_limit=max(job.batch_limit, 2 * self._new))
         usage.count_made(store, job.owner, len(due) + len(lines), time.time())
-        jobs.settle(store, job)
+        jobs.update_state(store, job)
         return len(due) + len(lines)
 
     def _from_script(self, mark: str, abandoned: Callable[[], bool]) -> list[str]:

@@ -111,7 +111,7 @@ class Assimilator:
             log(store, job.key, "assimilator failed", reason)
             if faults >= ASSIMILATOR_TRIES and job.stop not in jobs.FOR_GOOD:
                 jobs.stop(store, job, jobs.HELD, reason)
-        jobs.settle(store, job)
+        jobs.update_state(store, job)
 
 
 def _is_wanted(job: JobRow) -> bool:

@@ -175,10 +175,10 @@ def free_bytes(store: Store, job: JobRow, size: int) -> None:
 def stop(store: Store, job: JobRow, why: str | None, reason: str = "") -> None:
     """Stop a job, or with None let it go on."""
     change(store, job, stop=why, reason=reason)
-    settle(store, job)
+    update_state(store, job)
 
 
-def settle(store: Store, job: JobRow) -> None:
+def update_state(store: Store, job: JobRow) -> None:
     """Bring `state` up to date with the counters. Every change to a job ends with this."""
     state = _state_of(job)
     if state != job.state:

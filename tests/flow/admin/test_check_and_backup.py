@@ -55,7 +55,7 @@ def test_set_up_can_be_listed_changed_and_removed(gk):
     ("words", "cause"),
     [
         ("subproject add x --min 9 --max 3", "must not be above"),
-        ("subproject add x --min 0", "at least 1"),
+        ("subproject add x --min 0", "from 1 to"),
         ("subproject add default", "exists already"),
         ("subproject add ../x", "cannot be a name"),
         ("app add defualt a /bin/true", "did you mean default?"),

@@ -271,7 +271,7 @@ def test_workunits_that_match_nothing_do_not_stop_the_rest(gk):
     job = submit(write("job.jdl", text))
     drain(status=1)
     assert status(job)["counts"]["done"] == 4
-    assert "5 " in status(job)["reason"]
+    assert status(job)["reason"] == "workunit 0: no CE meets 0 % 2 == 1"
 
 
 def test_caps_count_retries_spare_what_never_ran_and_decide_who_is_next(gk):

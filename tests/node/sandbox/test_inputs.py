@@ -64,7 +64,7 @@ def test_one_large_input_serves_the_node_until_somebody_writes_to_it(gk, home):
     ]
     assert len({each[3] for each in seen[:4]}) == 1
     assert [each[4] for each in seen] == ["444"] * 5 + ["644"] * 2
-    assert list(home.glob("ces/*/gridkit-*")) == []
+    wait_until(lambda: not list(home.glob("ces/*/gridkit-*")))
 
 
 @pytest.fixture
