@@ -98,7 +98,6 @@ class Backend(ABC):
     OPTIONS: Sequence[Option] = ()  # beside those of every CE, such as slots and wall_limit
     RETIRES_LOCAL = False  # adding one removes the automatic local CE
     READS_TASKS = False  # `refusal` is asked about each workunit, with the fields of its Task
-    COUNTS_WHEN_POLLED = False  # only `poll` learns what has started, which the feeder must know
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         self.paths = paths

@@ -232,6 +232,21 @@ MIGRATIONS = {
         "ALTER TABLE jobs ADD COLUMN barred TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE bundles ADD COLUMN unverified INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE ces ADD COLUMN trouble TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE jobs ADD COLUMN versions TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE scientists ADD COLUMN max_cores INTEGER",
+        "ALTER TABLE programs ADD COLUMN trusted INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE programs ADD COLUMN writable TEXT NOT NULL DEFAULT ''",
+        """CREATE TABLE accounting (
+    day INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    subproject TEXT NOT NULL,
+    ce TEXT NOT NULL,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    core_seconds REAL NOT NULL DEFAULT 0,
+    scored_seconds REAL NOT NULL DEFAULT 0,
+    hs06_seconds REAL NOT NULL DEFAULT 0,
+    PRIMARY KEY (day, owner, subproject, ce)
+) WITHOUT ROWID""",
         "DROP INDEX jobs_ready",
         "DROP INDEX jobs_unchecked",
         "CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop)"

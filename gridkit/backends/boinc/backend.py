@@ -74,7 +74,6 @@ def limits_of(options: Mapping[str, Any]) -> dict[str, int]:
 class BoincBackend(Backend):
     RETIRES_LOCAL = True
     READS_TASKS = True
-    COUNTS_WHEN_POLLED = True
     OPTIONS = (
         _option("project", "DIR", os.path.realpath, "the project's folder"),
         _option(

@@ -69,6 +69,7 @@ class JobRow(Record):
     hook_faults: int = 0
     checked: int = 0  # whether the broker has looked at it
     barred: str = ""  # the CEs that can take none of its waiting workunits; see waiting.py
+    versions: str = ""  # JSON: the installed programs that it has begun with
     batch_limit: int | None = None
     unpacked: int = 0
     notify: str = ""  # one name a line

@@ -40,6 +40,7 @@ class Scientist(_Entry):
     max_jobs: int | None
     max_disk: int | None
     max_daily: int | None
+    max_cores: int | None
     vos: str  # the VOs and VOMS FQANs that they may claim, with spaces between
     account: str | None  # the Unix account for their own executables, if they may run any
     name: str

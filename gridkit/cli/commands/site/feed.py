@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from gridkit.backends.registry import backend_class
+from contextlib import closing
+
 from gridkit.base.errors import EXIT_OK
 from gridkit.base.unix.wakeup import Bell
 from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child
 from gridkit.cli.entry import say
 from gridkit.cli.interruption import Interruption
+from gridkit.flow.ces.elements import backend_for
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.heartbeat import FEEDER, attend
 from gridkit.flow.loops import IDLE_SECONDS, SOON, keep_going
@@ -53,8 +55,7 @@ def main(argv: list[str]) -> int:
 
 def _learn_what_has_started(site: Site) -> None:
     busy = {bundle.ce for bundle in bundles.out(site.store)}
-    kinds = {ce.backend for ce in registry.every(site.store, registry.CE) if ce.key in busy}
-    if any(backend_class(kind).COUNTS_WHEN_POLLED for kind in kinds):
-        from gridkit.flow.admin.control import collect_now
-
-        collect_now(site)
+    for ce in registry.every(site.store, registry.CE):
+        if ce.key in busy:
+            with closing(backend_for(site, ce)) as backend:
+                backend.observe()
