@@ -1,0 +1,224 @@
+"""The agent's mirror: what it brings back and when, and what a hung shared folder costs."""
+
+import os
+import random
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from backends.batch.stepped import run_agent
+from backends.bed_slurm import StandInBed
+from sites import lines_in, tree, write
+from support import wait_until
+
+from gridkit.backends.batch.agent.main import Agent
+from gridkit.backends.batch.this_host import ThisHost
+from gridkit.backends.batch.tree_stream import Header, read_trees, write_trees
+from gridkit.backends.interface import GONE, QUEUED, RUNNING
+from gridkit.bundle.folder import extent_of
+from gridkit.bundle.records import DEEP, KILLED, Outcome, Report
+from gridkit.bundle.shared import RUNNER
+
+
+def running(bed, more=""):
+    """A job of one workunit, and its bundle in the shared folder, which a runner has claimed."""
+    job = bed.job(more)
+    bed.dispatch()
+    bed.agent()
+    (bundle,) = bed.shared_copies()
+    bundle.claim(RUNNER)
+    bundle.count_start(1)
+    bundle.close_count()
+    return job, bundle
+
+
+def report(bundle, serial=0, **fields):
+    fields = {"extent": extent_of(f"{bundle.results}/0"), **fields}
+    outcome = Outcome(index=0, started=time.time(), seconds=1, **fields)
+    bundle.publish(serial, Report(outcomes=[outcome], returned=[]))
+
+
+def test_results_that_never_arrive_cost_a_retry_once_they_are_overdue(stepped):
+    bed = stepped("--shared-delay", "0")
+    job, bundle = running(bed)
+    write(f"{bundle.results}/0/stdout", "half")
+    report(bundle, extent=[3, 100])
+    bed.agent()
+    assert bed.states() == [RUNNING] and bed.out()[0].report_paths() == []
+    bed.slurm.end("2_0", "COMPLETED")
+    bed.agent(look=True)
+    assert os.listdir(bed.out()[0].results) == []
+    bed.dispatch()
+    record = bed.record(job)
+    assert record["counts"]["done"] == 0
+    assert record["warnings"][0]["cause"] == "its results never arrived; tried again"
+
+
+def test_a_kill_is_reported_only_when_its_batch_job_has_ended(stepped):
+    bed = stepped()
+    job, bundle = running(bed)
+    report(bundle, verdict=DEEP, status=KILLED, cause="killed")
+    bed.agent(look=True)
+    assert bed.out()[0].report_paths() == []
+    bed.slurm.end("2_0", "OUT_OF_MEMORY")
+    bed.agent(look=True)
+    bed.dispatch()
+    assert bed.record(job)["failures"][0]["cause"] == "Slurm: it ran out of memory"
+
+
+def test_only_plain_files_come_back_and_collecting_needs_no_shared_folder(stepped):
+    bed = stepped()
+    job, bundle = running(bed)
+    write(f"{bundle.results}/0/kept", "kept").chmod(0o4200)
+    os.symlink(write("mine", "not a result").resolve(), f"{bundle.results}/0/link")
+    os.mkfifo(f"{bundle.results}/0/pipe")
+    report(bundle)
+    bed.agent()
+    brought = Path(bed.out()[0].results, "0")
+    assert {each.name: each.stat().st_mode & 0o7777 for each in brought.iterdir()} == {
+        "kept": 0o600
+    }
+    bed.shared.rename("unmounted")
+    bed.dispatch()
+    assert bed.output(job) == {"0/kept": "kept"}
+
+
+@pytest.mark.parametrize("last_write", ["incoming.0000000", "brought.0000000", "report.0000000"])
+def test_a_report_comes_once_wherever_the_agent_is_killed(stepped, monkeypatch, last_write):
+    bed = stepped()
+    _, bundle = running(bed)
+    write(f"{bundle.results}/0/out", "first")
+    report(bundle)
+
+    def then_killed(rename):
+        def patched(source, target):
+            rename(source, target)
+            if target.endswith(last_write):
+                raise KeyboardInterrupt
+
+        return patched
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        for name in ("rename", "replace"):
+            patch.setattr(os, name, then_killed(getattr(os, name)))
+        bed.agent()
+    bed.agent()
+    (own,) = bed.out()
+    (path,) = own.report_paths()
+    assert tree(own.results) == {"0/out": "first"}
+    os.unlink(path)  # as the collector does
+    write(f"{bundle.results}/0/out", "again")
+    report(bundle, 1)
+    bed.agent()
+    assert path not in own.report_paths() and tree(own.results) == {"0/out": "first"}
+
+
+@pytest.fixture
+def stuck_copy(stepped, monkeypatch):
+    """A site whose agent runs in threads, and is stuck in copying one job's inputs."""
+    bed, thawed, put = stepped(), threading.Event(), ThisHost.put
+
+    def stuck(self, paths, target, pieces):
+        if "/inputs/" in target:
+            thawed.wait()
+        put(self, paths, target, pieces)
+
+    monkeypatch.setattr(ThisHost, "put", stuck)
+    write("big", "x")
+    bed.stuck_job = bed.job('InputSandbox = "big";')
+    bed.dispatch()
+    backend = bed.backend()
+    bed.live = agent = Agent(backend.paths, backend._folder, backend.SYSTEM, backend.options)
+    agent.scan()
+    workers = [agent.tracker, *agent.mirrors.values()]
+    for worker in workers:
+        worker.keep_going()
+    yield bed
+    thawed.set()
+    for worker in workers:
+        worker.has_work = lambda: False
+        worker.wake()
+    wait_until(lambda: not any(worker.keep_going() for worker in workers))
+
+
+def test_one_jobs_copy_holds_up_no_other_job(stuck_copy):
+    bed = stuck_copy
+    bed.job("")
+    bed.dispatch()
+    bed.live.scan()
+    wait_until(bed.slurm.jobs)
+    assert len(bed.shared_copies()) == 1 and bed.states() == [QUEUED, QUEUED]
+
+
+def test_a_hang_is_named_and_at_its_deadline_gives_unseen_bundles_back(stuck_copy, monkeypatch):
+    bed, deadline = stuck_copy, "gridkit.backends.batch.backend._HANG_DEADLINE"
+    backend, named = bed.backend(), f"the shared folder {bed.shared} has not answered for"
+    monkeypatch.setattr(deadline, 3600)
+    wait_until(lambda: backend.hang().startswith(named))
+    assert backend.observe() == "" and backend.room() and bed.states() == [QUEUED]
+    monkeypatch.setattr(deadline, 0)
+    assert backend.observe().startswith(named) and not backend.room()
+    assert bed.states() == [GONE]
+    bed.dispatch()
+    assert bed.out() == [] and bed.record(bed.stuck_job)["warnings"] == []
+
+
+def test_a_bundle_that_was_recorded_but_never_created_goes_back_for_nothing(stepped, monkeypatch):
+    bed = stepped()
+    job = bed.job("")
+    with monkeypatch.context() as patch:
+        patch.setattr("gridkit.backends.batch.backend.BatchBackend.submit", lambda *_: None)
+        bed.dispatch()
+    bed.states()
+    run_agent(bed.backend())
+    assert bed.states() == [GONE]
+    bed.dispatch()
+    assert bed.record(job)["warnings"] == [] and bed.states() == [QUEUED]
+
+
+def test_killing_the_agent_between_passes_loses_and_doubles_nothing(gk):
+    bed, chance = StandInBed(), random.Random(1)
+    bed.add("ce")
+    body = f'echo "$1" >> {bed.folder}/ran; echo "$1"'
+    job = bed.submit(body, 'Arguments = "_PARAM_"; Parameters = 8;')
+    for _ in range(6):
+        gk("gk-dispatch", "--once", status=None)
+        time.sleep(chance.uniform(0, 0.3))
+        bed.kill_agents()
+    bed.drain()
+    assert bed.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(8)}
+    assert sorted(lines_in("ran")) == list("01234567") and bed.leftovers() == []
+
+
+def test_a_stream_keeps_contents_modes_and_times():
+    chance, folders = random.Random(2), [Path("from")]
+    folders[0].mkdir()
+    for number in range(60):
+        path = chance.choice(folders) / f"é {number}"
+        if chance.random() < 0.3:
+            path.mkdir(0o750)
+            folders.append(path)
+        else:
+            path.write_bytes(chance.randbytes(chance.choice([0, 1, 5000, (1 << 20) + 1])))
+            path.chmod(chance.choice([0o400, 0o644, 0o755]))
+    write_trees(".", read_trees({"to": "from"}))
+
+    def described(top):
+        return {
+            path.relative_to(top): (
+                path.stat().st_mode,
+                path.stat().st_mtime_ns,
+                path.is_file() and path.read_bytes(),
+            )
+            for path in Path(top).rglob("*")
+        }
+
+    assert described("to") == described("from") and len(described("to")) == 60
+
+
+@pytest.mark.parametrize("name", ["../out", "/out", "a/../../out", ""])
+def test_a_stream_cannot_write_outside_its_folder(name):
+    os.makedirs("inside/a")
+    with pytest.raises(OSError, match="leaves its folder"):
+        write_trees("inside", [Header(name=name, mode=0o100644, modified=0), b"x"])
