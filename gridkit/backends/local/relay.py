@@ -13,10 +13,12 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 
 from gridkit.base import tarstream
+from gridkit.base.unix.programs import run
 from gridkit.base.unix.wakeup import ring
 from gridkit.bundle.folder import MAX_REPORT_BYTES
 from gridkit.node.runner.children import GRACE, TICK
@@ -56,13 +58,8 @@ def relay(folder: BundleFolder, manifest: Manifest) -> None:
 
 def clean(launcher: Sequence[str], folder: str) -> None:
     """End the processes of another account's runner, and remove a folder of that account's."""
-    subprocess.run(
-        [*launcher, "clean", folder],
-        stdin=subprocess.DEVNULL,
-        cwd="/",
-        timeout=_CLEAN_SECONDS,
-        check=False,
-    )
+    if errors := run([*launcher, "clean", folder], os.environ, _CLEAN_SECONDS, folder="/").errors:
+        print(errors, file=sys.stderr, flush=True)
 
 
 def _opened_job_folder(manifest: Manifest) -> int:
