@@ -83,7 +83,8 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
                 return ""
             elements.refresh()
             ces = [elements.by_key[key] for key in sorted({each.ce for each in out})]
-            if all(hangs := [each.backend.hang() for each in ces]):
+            # What hangs may be another job's, so these get a moment all the same.
+            if waited > _VERIFY_SECONDS and all(hangs := [each.backend.hang() for each in ces]):
                 return f"{ces[0].name}: {hangs[0]}; the workunits there stop when it answers"
             if waited > _STOP_SECONDS:
                 raise TryLater("some workunits have been told to stop, and have not done so yet")

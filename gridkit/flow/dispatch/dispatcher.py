@@ -84,8 +84,7 @@ class Dispatcher:
     def once(self, goes_on: Callable[[], bool]) -> None:
         """One pass, and then the wait for what it has begun beside it."""
         self.step(refill=False)
-        while goes_on() and (self._feeder.is_making() or self._is_matching()):
-            self._rest(progress=self.step(refill=False))
+        self._finish_sending(goes_on)
         # Only what has been reported by now, or a busy site would never let this pass end.
         reported = {each.report for each in self._collector.unverified}
         while goes_on() and any(part.is_busy() for part in self._beside):
@@ -93,7 +92,13 @@ class Dispatcher:
             if self._verifier.step(e for e in self._collector.unverified if e.report in reported):
                 with self._lock:
                     self._collector.collect()
+                self._feed_and_send(refill=False)  # retries, and next waves
+                self._finish_sending(goes_on)
             self._step_hooks()
+
+    def _finish_sending(self, goes_on: Callable[[], bool]) -> None:
+        while goes_on() and (self._feeder.is_making() or self._is_matching()):
+            self._rest(progress=self._feed_and_send(refill=False))
 
     def drain(self, goes_on: Callable[[], bool]) -> None:
         """Return when nothing can progress, and a last look at waiting jobs has confirmed it."""
@@ -125,15 +130,7 @@ class Dispatcher:
             if time.monotonic() > self._unstage_at:
                 self._collector.unstage()
                 self._unstage_at = time.monotonic() + _UNSTAGE_SECONDS
-        progress |= self._feeder.step(refill=refill)
-        with self._lock:
-            # A dispatcher that died meanwhile may have left a workunit's inputs on their way.
-            self._collector.finish_moves()
-            self._elements.refresh()
-            if self._elements.settings != self._settings_matched:
-                self._settings_matched = self._elements.settings
-                self._matching.hurry()
-            progress |= self._sender.send()
+        progress |= self._feed_and_send(refill=refill)
         includes = self._scope.includes
         progress |= self._verifier.step(
             each for each in self._collector.unverified if includes(each.bundle.job)
@@ -142,6 +139,17 @@ class Dispatcher:
         if progress:
             self._bell.ring_others()
         return progress
+
+    def _feed_and_send(self, *, refill: bool) -> bool:
+        progress = self._feeder.step(refill=refill)
+        with self._lock:
+            # A dispatcher that died meanwhile may have left a workunit's inputs on their way.
+            self._collector.finish_moves()
+            self._elements.refresh()
+            if self._elements.settings != self._settings_matched:
+                self._settings_matched = self._elements.settings
+                self._matching.hurry()
+            return self._sender.send() or progress
 
     def _step_hooks(self) -> bool:
         self._tidier.step()

@@ -112,7 +112,7 @@ def test_a_long_copy_holds_up_neither_another_job_nor_its_own_cancel(app, home):
     other = submit(jdl())
     passes_until(lambda: app.column("id"))
     run_command("gk-cancel", other)
-    assert app.column("error_mask") == ["16"]
+    wait_until(lambda: app.column("error_mask") == ["16"])
     cancelling.set()
     run_command("gk-cancel", endless)
     feeder.join()
