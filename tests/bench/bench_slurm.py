@@ -1,15 +1,18 @@
 """Bundles against one sbatch each, on a real Slurm, and what the head node pays. It needs root."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from harness import ROOT, gridkit, report
 
 sys.path.append(str(ROOT / "tests"))
 from servers import slurm as test_bed
+from sites import processes_of
 
 WORKUNITS = 20_000
 ONE_BY_ONE = 400
@@ -35,14 +38,25 @@ class Site:
         return self.run("gk-submit", self.folder / "job.jdl")
 
     def processor_seconds(self, *args):
-        """Of a dispatcher, with the agents and Slurm's commands that it has waited for."""
+        """Of a dispatcher, its agents and Slurm's commands."""
+        before = self.living_agent_seconds()
         process = subprocess.Popen(
             self.slurm.command(*gridkit("gk-dispatch", *args)), env=self.environment
         )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         assert process.returncode == 0
-        return usage.ru_utime + usage.ru_stime
+        return usage.ru_utime + usage.ru_stime + max(0, self.living_agent_seconds() - before)
+
+    def living_agent_seconds(self):
+        """An agent outlives its dispatcher for a moment, or for as long as bundles are out."""
+        ticks = 0
+        for pid, command in processes_of(self.folder / "home").items():
+            if "batch.agent" in command:
+                with contextlib.suppress(OSError):
+                    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+                    ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def work_through(self, executable, count, arguments=""):
         """Seconds, the head node's processor seconds, and the batch jobs that it took."""

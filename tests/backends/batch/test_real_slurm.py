@@ -133,7 +133,8 @@ def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cau
         [ "$1" = 4 ] && mkdir once 2>/dev/null || exit 0
         until [ -e greedy ]; do sleep 0.1; done
         exec {PYTHON} -c 'import time; x = b"x" * 300_000_000; time.sleep(60)'"""
-    job = site.submit(body, f"{EACH}8; RequestMemory = 100;")
+    retried = "RetryCount = 1;" if blow is use_up_memory else ""  # by default that is final
+    job = site.submit(body, f"{EACH}8; RequestMemory = 100; {retried}")
     site.run("gk-admin", "ce", "set", "one", "--bundle-time", "1h")
     daemon = site.slurm.start(
         "dispatch",
