@@ -11,7 +11,7 @@ import time
 from gridkit.base.files import read_file, remove_file, write_atomically
 from gridkit.base.record import Record
 from gridkit.base.unix.locks import Lock, is_locked
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 
 HANG_SECONDS = 0.7
 _CHECK_SECONDS = 0.05
@@ -55,16 +55,16 @@ class Wait:
 
 
 class Activity:
-    """The agent's side, as a context. It rings `bells` when a hang begins or ends.
+    """The agent's side, as a context. It wakes `wakeup_folder` when a hang begins or ends.
 
     Only one at a time may write to a path; the agent's own lock sees to that.
     """
 
-    def __init__(self, path: str, bells: str) -> None:
+    def __init__(self, path: str, wakeup_folder: str) -> None:
         import threading
 
         self._path = path
-        self._bells = bells
+        self._wakeup_folder = wakeup_folder
         self._lock = Lock(f"{path}.lock")
         self._waits: set[Wait] = set()
         self._closed = threading.Event()
@@ -102,4 +102,4 @@ class Activity:
             except OSError:
                 continue  # The site's disk is full, and the next check tries again.
             written = oldest
-            ring(self._bells)
+            wake_all(self._wakeup_folder)

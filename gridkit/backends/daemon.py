@@ -14,7 +14,7 @@ from collections import deque
 from gridkit.base.errors import TryLater
 from gridkit.base.files import list_folder, make_folder, write_atomically
 from gridkit.base.unix.locks import Lock, is_locked
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,13 +37,13 @@ class Daemon:
 
     def __init__(self, module: str, folder: str, *arguments: str) -> None:
         self.lock = f"{folder}/lock"
-        self.bells = f"{folder}/bells"
+        self.wakeup_folder = f"{folder}/bells"
         self.serves_dispatcher = False
         self._folder = folder
         self._command = module, *arguments
 
     def wake(self) -> None:
-        ring(self.bells)
+        wake_all(self.wakeup_folder)
         self.keep_running()
 
     def keep_running(self) -> None:

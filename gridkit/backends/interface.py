@@ -49,7 +49,7 @@ class BackendPaths(Record):
     folder: str  # for this CE's own files; it may not exist yet
     common: str  # for those of all CEs of its kind; likewise
     bundles: str  # the site's folder for bundles
-    bells: str  # ring it to wake the dispatchers
+    wakeup_folder: str  # for waking the dispatchers
 
 
 class Needs(Record):

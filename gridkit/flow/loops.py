@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# Bells wake a loop at once. These are only for what rings no bell.
+# A wake-up ends a wait at once. These are only for changes that send none.
 SOON = 0.1
 BUSY_SECONDS = 1.0
 IDLE_SECONDS = 5.0

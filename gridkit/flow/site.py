@@ -107,11 +107,11 @@ class Site:
                 remove_file(f"{self.layout.alone}/{job_id}")
         return keys
 
-    def ring(self) -> None:
+    def wake_all(self) -> None:
         """Wake the feeders and dispatchers."""
-        from gridkit.base.unix.wakeup import ring
+        from gridkit.base.unix.wakeup import wake_all
 
-        ring(self.layout.bells)
+        wake_all(self.layout.wakeup_folder)
 
     def _spooled(self, job_id: str) -> JobRow | None:
         if not self.spool.path_of(job_id):

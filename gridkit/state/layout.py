@@ -19,7 +19,7 @@ class Layout:
         self.jobs = f"{home}/jobs"
         self.bundles = f"{home}/bundles"
         self.ces = f"{home}/ces"
-        self.bells = f"{home}/bells"
+        self.wakeup_folder = f"{home}/bells"
         self.dispatch_lock = f"{home}/dispatch.lock"
         # Held to remove a job's files, and by those who need them to stay. It comes first.
         self.removal_lock = f"{home}/removal.lock"
@@ -34,7 +34,7 @@ class Layout:
             self.jobs,
             self.bundles,
             self.ces,
-            self.bells,
+            self.wakeup_folder,
             self.feeding,
             self.notifying,
             self.alone,

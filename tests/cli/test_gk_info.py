@@ -11,7 +11,7 @@ from sites import Background, admin, processes_of, records, shell_job, status, s
 from support import ROOT, wait_until
 
 from gridkit.base.errors import BadInput, TryLater
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 from gridkit.broker.listing import Listing
 from gridkit.broker.table.snapshot import load_resources
 from gridkit.classad import parse_expression
@@ -201,7 +201,7 @@ def test_a_running_dispatcher_follows_both_files(gk, grid, configure, home):
         wait_until(lambda: status(job)["state"] == "waiting")
         refresh(grid, None)
         configure("[vo atlas]\ndenny = NORTH-LCG2")
-        ring(f"{home}/bells")  # or the test would wait for the dispatcher's next look
+        wake_all(f"{home}/bells")  # or the test would wait for the dispatcher's next look
         wait_until(lambda: "did you mean deny?" in Path("log").read_text())
         assert status(job)["state"] == "waiting"
         configure("")

@@ -149,7 +149,7 @@ class AgentFolder:
         self.path = path
         self.lock = f"{path}/lock"
         self.log = f"{path}/log"
-        self.bells = f"{path}/bells"
+        self.wakeup_folder = f"{path}/bells"
         self.activity = f"{path}/activity"
         self.look_now = f"{path}/look-now"
         self.runners = f"{path}/runners"

@@ -29,7 +29,7 @@ from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.locks import is_locked
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -373,7 +373,7 @@ class BatchBackend(Backend):
         self._wake()
 
     def _wake(self) -> None:
-        ring(self._folder.bells)
+        wake_all(self._folder.wakeup_folder)
         self._start_agent()
 
     def _start_agent(self) -> None:

@@ -24,7 +24,7 @@ from gridkit.backends.daemon import PARENT, requests_in, run_alone
 from gridkit.backends.interface import BackendPaths
 from gridkit.base.errors import GridError, printable
 from gridkit.base.files import list_folder, read_file, remove_file, write_atomically
-from gridkit.base.unix.wakeup import Bell, ring
+from gridkit.base.unix.wakeup import Wakeup, wake_all
 from gridkit.bundle.folder import BundleFolder
 
 TYPE_CHECKING = False
@@ -47,8 +47,8 @@ class Agent:
     def __init__(self, paths: BackendPaths) -> None:
         self._paths = paths
         self._folder = AgentFolder(paths.folder)
-        self._bell = Bell(f"{paths.folder}/bells")
-        self._activity = Activity(self._folder.activity, paths.bells)
+        self._wakeup = Wakeup(f"{paths.folder}/bells")
+        self._activity = Activity(self._folder.activity, paths.wakeup_folder)
         self._pools = {kind: ThreadPoolExecutor(_THREADS) for kind in (LOOK, "job", "bundle")}
         self._tasks: dict[str, Future[Look | None]] = {}  # under way, by name
         self._task_ended, self._tell_task_ended = os.pipe()
@@ -68,8 +68,8 @@ class Agent:
         try:
             with self._activity:
                 while self._step(_TICK if watched else _UNATTENDED_REST) or watched or stays():
-                    woken = self._bell.wait(_TICK, self._task_ended, *watched)
-                    self._must_look |= self._bell.descriptor in woken
+                    woken = self._wakeup.wait(_TICK, self._task_ended, *watched)
+                    self._must_look |= self._wakeup.descriptor in woken
                     if self._task_ended in woken:
                         os.read(self._task_ended, 1 << 16)
                     self._follow_without_database()
@@ -79,7 +79,7 @@ class Agent:
                 pool.shutdown(cancel_futures=True)
             os.close(self._task_ended)
             os.close(self._tell_task_ended)
-            self._bell.close()
+            self._wakeup.close()
 
     def _step(self, least_rest: float) -> bool:
         """Take in the tasks that have ended and start those due. Returns whether any is running."""
@@ -209,7 +209,7 @@ class Agent:
             write_atomically(self._folder.findings, json.dumps(fields).encode(), durable=False)
             self._written = fields
         if changed - {"finished_look"}:
-            ring(self._paths.bells)
+            wake_all(self._paths.wakeup_folder)
 
 
 def main(fields: str) -> None:

@@ -22,7 +22,7 @@ from gridkit.backends.boinc.templates import App
 from gridkit.base.files import list_folder, remove_file, remove_tree
 from gridkit.base.record import Record
 from gridkit.base.unix.locks import Lock, is_locked
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle import records
 from gridkit.bundle.records import Report
 
@@ -140,7 +140,7 @@ class Work:
                 os.rename(inbox, f"{inbox}.closed")
             remove_tree(f"{inbox}.closed")
             submission.finish(bundle)
-            ring(self._paths.bells)
+            wake_all(self._paths.wakeup_folder)
 
     def unstage(self, job_id: str, request: str) -> None:
         """Remove a job's shared inputs, and its templates unless it is too soon for that."""
@@ -159,7 +159,7 @@ class Work:
 
     def _publish(self, bundle: BundleFolder, sent: Submission, report: Report) -> None:
         submission.publish(bundle, sent, report)
-        ring(self._paths.bells)
+        wake_all(self._paths.wakeup_folder)
 
     def _create_missing(self, bundle: BundleFolder, sent: Submission, lock: int) -> Report:
         inbox = self._project.inbox(self._paths.site, sent.batch)

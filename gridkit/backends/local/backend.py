@@ -71,7 +71,7 @@ class LocalBackend(Backend):
         self._launcher: Sequence[str] = options.get("launcher", ())
         self._queue = Queue(paths.folder)
         self._caches = f"{paths.folder}/caches"  # a link to each job's folder of copied inputs
-        self._starter = Daemon(_STARTER, paths.folder, paths.folder, paths.bells)
+        self._starter = Daemon(_STARTER, paths.folder, paths.folder, paths.wakeup_folder)
 
     @property
     def slots(self) -> int:

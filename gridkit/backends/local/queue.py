@@ -28,7 +28,7 @@ class Queue:
         self.folder = folder
         self.waiting = f"{folder}/waiting"
         self.running = f"{folder}/running"
-        self.bells = f"{folder}/bells"
+        self.wakeup_folder = f"{folder}/bells"
         self.removals = f"{folder}/removals"  # a request for each folder that is left over
 
     def add(

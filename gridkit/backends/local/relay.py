@@ -19,7 +19,7 @@ import time
 
 from gridkit.base import tarstream
 from gridkit.base.unix.programs import run
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MAX_REPORT_BYTES
 from gridkit.node.runner.children import GRACE, TICK
 from gridkit.node.runner.launched import RECALL
@@ -94,7 +94,7 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
             folder.sync_results(unsynced)
             folder.publish_bytes(reports, b"".join(tar.chunks()))
             reports, unsynced = reports + 1, []
-            ring(manifest.bells)
+            wake_all(manifest.bells)
 
 
 def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:

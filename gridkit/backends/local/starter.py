@@ -18,7 +18,7 @@ from gridkit.backends.local.queue import Queue, QueueEntry, entries_in
 from gridkit.base.files import read_file, remove_file
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.base.unix.processes import end_marked
-from gridkit.base.unix.wakeup import Bell, ring
+from gridkit.base.unix.wakeup import Wakeup, wake_all
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.node.runner.runner import Runner, scratch_folder
 from gridkit.node.sandbox.scratch_space import remove_scratch
@@ -33,11 +33,11 @@ _MOST_REMOVALS = 8  # at a time, so that a hung disk does not fill the process t
 
 
 class Starter:
-    def __init__(self, queue: Queue, lock: Lock, site_bells: str) -> None:
+    def __init__(self, queue: Queue, lock: Lock, site_wakeup_folder: str) -> None:
         self._queue = queue
         self._lock = lock
-        self._bell = Bell(queue.bells)
-        self._site_bells = site_bells
+        self._wakeup = Wakeup(queue.wakeup_folder)
+        self._site_wakeup_folder = site_wakeup_folder
         # Children, by process id. The last two have the file to remove when they have ended.
         self._runners: dict[int, QueueEntry] = {}
         self._sweeps: dict[int, str] = {}
@@ -45,7 +45,7 @@ class Starter:
         self._orphans = entries_in(queue.running)  # runners of a starter that was killed
 
     def serve(self) -> None:
-        signal.set_wakeup_fd(self._bell.descriptor, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._wakeup.descriptor, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         watched = [PARENT]
         try:
@@ -56,11 +56,11 @@ class Starter:
                 if not (watched or self._orphans or self._has_children()):
                     return
                 seconds = _ORPHAN_POLL if self._orphans else _IDLE_POLL
-                if PARENT in self._bell.wait(seconds, *watched):
+                if PARENT in self._wakeup.wait(seconds, *watched):
                     watched = []
         finally:
             signal.set_wakeup_fd(-1)
-            self._bell.close()
+            self._wakeup.close()
 
     def _has_children(self) -> bool:
         return bool(self._runners or self._sweeps or self._removals)
@@ -80,7 +80,7 @@ class Starter:
                 self._start_sweep(self._runners.pop(pid))
             else:
                 remove_file(self._sweeps.pop(pid, "") or self._running(self._runners.pop(pid)))
-                ring(self._site_bells)
+                wake_all(self._site_wakeup_folder)
 
     def _running(self, entry: QueueEntry) -> str:
         return f"{self._queue.running}/{entry.name}"
@@ -122,7 +122,7 @@ class Starter:
         status = 1
         try:
             signal.set_wakeup_fd(-1)
-            os.close(self._bell.descriptor)
+            os.close(self._wakeup.descriptor)
             self._lock.release()
             os.setsid()
             action()
@@ -164,11 +164,11 @@ def _remove(request: str) -> None:
         clean(launcher, folder)
 
 
-def main(folder: str, site_bells: str) -> None:
+def main(folder: str, site_wakeup_folder: str) -> None:
     queue = Queue(folder)
     run_alone(
         folder,
-        lambda lock: Starter(queue, lock, site_bells).serve(),
+        lambda lock: Starter(queue, lock, site_wakeup_folder).serve(),
         lambda: bool(entries_in(queue.waiting) or requests_in(queue.removals)),
     )
 

@@ -1,7 +1,7 @@
 """Waking the processes that wait for work, so that none of them has to poll.
 
-Each listener has a named pipe in a shared folder. A bell is only a hint: listeners also wake on
-a timeout, so a ring that is lost costs time and nothing else.
+Each listener has a named pipe in a shared folder. A wake-up is only a hint: listeners also wake on
+a timeout, so one that is lost costs time and nothing else.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import os
 from gridkit.base.files import list_folder, remove_file
 
 
-class Bell:
+class Wakeup:
     """One listener's pipe."""
 
     def __init__(self, folder: str) -> None:
@@ -20,7 +20,7 @@ class Bell:
         os.makedirs(folder, exist_ok=True)
         while True:
             self._name = os.urandom(6).hex()
-            # A ringer removes pipes that nobody has open, so this one is named once it is open.
+            # Waking removes pipes that nobody has open, so this one is named once it is open.
             opening = f"{folder}/{self._name}.new"
             os.mkfifo(opening, 0o600)
             self.descriptor = -1
@@ -33,7 +33,7 @@ class Bell:
                     os.close(self.descriptor)
 
     def wait(self, seconds: float, *others: int) -> list[int]:
-        """Sleep until the bell rings or another descriptor is readable. Returns those that are."""
+        """Sleep until woken, or until another descriptor is readable. Returns those that are."""
         from gridkit.base.unix.waiting import readable
 
         ready = readable([self.descriptor, *others], seconds)
@@ -41,26 +41,26 @@ class Bell:
             os.read(self.descriptor, 1 << 16)
         return ready
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Wake this listener, from another thread."""
-        _ring_one(f"{self._folder}/{self._name}")
+        _wake_one(f"{self._folder}/{self._name}")
 
-    def ring_others(self) -> None:
-        ring(self._folder, self._name)
+    def wake_others(self) -> None:
+        wake_all(self._folder, self._name)
 
     def close(self) -> None:
         remove_file(f"{self._folder}/{self._name}")
         os.close(self.descriptor)
 
 
-def ring(folder: str, but: str = "") -> None:
+def wake_all(folder: str, but: str = "") -> None:
     """Wake everyone who listens in this folder."""
     for name in list_folder(folder):
         if name != but:
-            _ring_one(f"{folder}/{name}")
+            _wake_one(f"{folder}/{name}")
 
 
-def _ring_one(path: str) -> None:
+def _wake_one(path: str) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
         try:

@@ -71,7 +71,7 @@ def check(site: Site) -> Iterator[Finding]:
                 remove_tree(path)
             yield FAULT if os.path.exists(path) else REPAIRED, f"{path} belongs to no job"
     site.running_alone()
-    site.ring()
+    site.wake_all()
 
 
 def _stray_bundles(site: Site) -> Iterator[Finding]:

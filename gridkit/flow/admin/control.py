@@ -95,7 +95,7 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
     finally:
         verifier.close()
         elements.close()
-        site.ring()
+        site.wake_all()
 
 
 def hold(site: Site, job_id: str, reason: str, *, overrule: bool) -> None:
@@ -114,7 +114,7 @@ def release(site: Site, job_id: str) -> None:
         if job.stop == jobs.HELD:
             log(site.store, job.key, "released")
             _resume(site, job)
-    site.ring()
+    site.wake_all()
 
 
 def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
@@ -159,7 +159,7 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
                 jobs.change(store, job, expires=None)
             log(store, job.key, "retried", f"{count} workunits")
             _resume(site, job)
-    site.ring()
+    site.wake_all()
     return ""
 
 
@@ -177,7 +177,7 @@ def set_priority(site: Site, job_id: str, priority: int) -> None:
         job = _unfinished(site, job_id)
         jobs.change(site.store, job, priority=priority)
         log(site.store, job.key, "priority", str(priority))
-    site.ring()
+    site.wake_all()
 
 
 def move(site: Site, job_id: str, place: int) -> None:
@@ -202,7 +202,7 @@ def move(site: Site, job_id: str, place: int) -> None:
             position = (before[0].position + neighbour.position) / 2
         jobs.change(store, job, priority=neighbour.priority, position=position)
         log(store, job.key, "moved", f"to place {min(place, len(others) + 1)}")
-    site.ring()
+    site.wake_all()
 
 
 def erase(site: Site, job_id: str) -> None:

@@ -196,7 +196,7 @@ def backend_paths(site: Site, kind: str, name: str, key: int) -> BackendPaths:
         folder=layout.ce(key),
         common=f"{layout.ces}/{kind}",
         bundles=layout.bundles,
-        bells=layout.bells,
+        wakeup_folder=layout.wakeup_folder,
     )
 
 

@@ -19,7 +19,7 @@ from gridkit.base.text import decode, display_name, read_text
 from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import TimedOut, TooMuchOutput, run
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 from gridkit.broker.glue.searches import check_complete
 from gridkit.broker.table.parsing import is_ldif, parse_resources
 from gridkit.broker.table.snapshot import MAX_RESOURCES_SIZE, save_snapshot
@@ -54,7 +54,7 @@ def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
         _remove_leftovers()
         write_atomically(published_path(), text.encode())
         save_snapshot(resources, text, published_path())
-    ring(Layout(home_folder()).bells)
+    wake_all(Layout(home_folder()).wakeup_folder)
     return resources, path if path and os.path.isfile(path) else published_path()
 
 

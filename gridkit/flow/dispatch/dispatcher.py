@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 
 from gridkit.base.unix.locks import Lock
-from gridkit.base.unix.wakeup import Bell
+from gridkit.base.unix.wakeup import Wakeup
 from gridkit.flow.admin.control import end_job
 from gridkit.flow.admin.tidying import Tidier
 from gridkit.flow.ces.elements import Elements
@@ -54,8 +54,8 @@ class Dispatcher:
         self._store = site.store
         self._scope = scope = scope or WholeSite(site)
         self._lock = Lock(site.layout.dispatch_lock)
-        self._bell = Bell(site.layout.bells)
-        wake = self._bell.ring
+        self._wakeup = Wakeup(site.layout.wakeup_folder)
+        wake = self._wakeup.wake
         self._elements = Elements(site, slots)
         self._collector = Collector(site, self._elements)
         self._feeder = Feeder(site, wake, scope=scope, once=once)
@@ -75,11 +75,11 @@ class Dispatcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for part in (*self._beside, self._feeder, self._elements, self._bell):
+        for part in (*self._beside, self._feeder, self._elements, self._wakeup):
             part.close()
 
     def wake(self) -> None:
-        self._bell.ring()
+        self._wakeup.wake()
 
     def once(self, goes_on: Callable[[], bool]) -> None:
         """One pass, and then the wait for what it has begun beside it."""
@@ -88,7 +88,7 @@ class Dispatcher:
         # Only what has been reported by now, or a busy site would never let this pass end.
         reported = {each.report for each in self._collector.unverified}
         while goes_on() and any(part.is_busy() for part in self._beside):
-            self._bell.wait(SOON)
+            self._wakeup.wait(SOON)
             if self._verifier.step(e for e in self._collector.unverified if e.report in reported):
                 with self._lock:
                     self._collector.collect()
@@ -137,7 +137,7 @@ class Dispatcher:
         )
         progress |= self._step_hooks()
         if progress:
-            self._bell.ring_others()
+            self._wakeup.wake_others()
         return progress
 
     def _feed_and_send(self, *, refill: bool) -> bool:
@@ -199,4 +199,4 @@ class Dispatcher:
             seconds = SOON
         else:
             seconds = BUSY_SECONDS if self._scope.bundles() else IDLE_SECONDS
-        self._bell.wait(min(seconds, self._matching.rematch_at - time.monotonic()))
+        self._wakeup.wait(min(seconds, self._matching.rematch_at - time.monotonic()))

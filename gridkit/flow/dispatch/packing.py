@@ -121,7 +121,7 @@ def pack(
         expected_seconds=job.mean_seconds,
         expires=job.expires,
         job_folder=folder.path,
-        bells=site.layout.bells,
+        bells=site.layout.wakeup_folder,
     )
 
 

@@ -93,4 +93,4 @@ def accept(site: Site, submission: Submission) -> None:
     if not site.spool.path_of(job.id):
         check_caps()
     site.spool.accept(job.id, lambda file: archive.write(submission, file), check_caps)
-    site.ring()
+    site.wake_all()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MARK, BundleFolder
 from gridkit.bundle.records import Manifest, Report, Task
 from gridkit.node.features.folder import FeatureFolder
@@ -119,4 +119,4 @@ class RunnerState:
             self._reports += 1
             self._report = Report(outcomes=[], returned=[])
             if self.manifest.bells:
-                ring(self.manifest.bells)
+                wake_all(self.manifest.bells)

@@ -68,7 +68,12 @@ def test_a_hung_launcher_holds_up_neither_unstaging_nor_other_runners(home, tmp_
     wait = f"touch {tmp_path}/called; until [ -e {tmp_path}/go ]; do sleep 0.02; done"
     launcher = script("launcher", f'{wait}; rm -r "$2"')
     paths = BackendPaths(
-        name="local", site="", folder=str(folder), common="", bundles="", bells=str(home / "bells")
+        name="local",
+        site="",
+        folder=str(folder),
+        common="",
+        bundles="",
+        wakeup_folder=str(home / "bells"),
     )
     backend = LocalBackend(paths, {"launcher": [str(launcher)]})
     backend.unstage(job)

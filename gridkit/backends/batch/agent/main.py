@@ -20,7 +20,7 @@ from gridkit.backends.batch.place import commands_at
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.interface import BackendPaths
 from gridkit.base.unix.locks import Lock, is_locked
-from gridkit.base.unix.wakeup import Bell
+from gridkit.base.unix.wakeup import Wakeup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Agent:
                 self._site, folders, self._system, self._place, self._bundles, self.tracker
             )
 
-    def serve(self, bell: Bell) -> None:
+    def serve(self, wakeup: Wakeup) -> None:
         """Return once there has been no work for a moment, or the site has been removed."""
         was_rung = True
         while os.path.isdir(self._folder.path):
@@ -88,7 +88,7 @@ class Agent:
             for worker in workers if was_rung else ():
                 worker.wake()
             at_work = [worker.keep_going() for worker in workers]
-            was_rung = bool(bell.wait(_SCAN_SECONDS))
+            was_rung = bool(wakeup.wait(_SCAN_SECONDS))
             if not any(at_work) and not was_rung:
                 return
         os._exit(0)
@@ -105,17 +105,17 @@ def main(settings: str) -> None:
     path, site, module, cluster = json.loads(settings)
     folder, system = AgentFolder(path), importlib.import_module(module).SCHEDULER
     threading.excepthook = lambda ended: _die(ended.exc_value)
-    bell = Bell(folder.bells)
+    wakeup = Wakeup(folder.wakeup_folder)
     while True:
         with Lock(folder.lock):
             try:
-                Agent(BackendPaths(**site), folder, system, cluster).serve(bell)
+                Agent(BackendPaths(**site), folder, system, cluster).serve(wakeup)
             except Exception as fault:
                 _die(fault)
         # Work may come just as it leaves, from a back end that rang and saw the lock still held.
-        if not bell.wait(0) or is_locked(folder.lock):
+        if not wakeup.wait(0) or is_locked(folder.lock):
             break
-    bell.close()
+    wakeup.close()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, i
 from gridkit.backends.batch.place import Orders, SharedPaths
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.shared import WITHDRAWN
 
 TYPE_CHECKING = False
@@ -63,7 +63,7 @@ class Mirror(Worker):
         tracker: Tracker,
     ) -> None:
         self._agent_folder, self._folder = folders
-        super().__init__(self._folder.activity, site.bells)
+        super().__init__(self._folder.activity, site.wakeup_folder)
         self._paths = SharedPaths(self._folder.shared, site.site)
         self._what = f"the shared folder {self._folder.shared}"
         self._system = system
@@ -113,7 +113,7 @@ class Mirror(Worker):
 
     def _tell(self) -> None:
         self._last_news = time.monotonic()
-        ring(self.bells)
+        wake_all(self.wakeup_folder)
 
     def _start(self, key: tuple[str, str], task: Callable[..., None], *arguments: object) -> None:
         pool = self._pools.setdefault(key[0], ThreadPoolExecutor(_THREADS_A_JOB))

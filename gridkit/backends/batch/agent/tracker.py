@@ -19,7 +19,7 @@ from gridkit.backends.interface import GONE
 from gridkit.base.errors import printable
 from gridkit.base.files import remove_file
 from gridkit.base.unix.programs import ProgramFailed
-from gridkit.base.unix.wakeup import ring
+from gridkit.base.unix.wakeup import wake_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Tracker(Worker):
         bundles: dict[str, Followed],
         tell: Callable[[], None],
     ) -> None:
-        super().__init__(folder.activity, site.bells)
+        super().__init__(folder.activity, site.wakeup_folder)
         self._prefix = f"gk-{site.site}-"
         self._folder = folder
         self._system = system
@@ -198,7 +198,7 @@ class Tracker(Worker):
         with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
             self._folder.save(self.state)
         self._tell()
-        ring(self.bells)
+        wake_all(self.wakeup_folder)
 
     def _cancel(self, bundles: list[Followed]) -> bool:
         jobs = [each.job for each in bundles if each.job and self._is_to_cancel(each)]

@@ -40,10 +40,10 @@ class Followed:
 class Worker(ABC):
     """A part of the agent that may block. It has a thread while it has work."""
 
-    def __init__(self, activity: str, bells: str) -> None:
+    def __init__(self, activity: str, wakeup_folder: str) -> None:
         self._activity_path = activity
-        self.bells = bells
-        self.activity = Activity(activity, bells)
+        self.wakeup_folder = wakeup_folder
+        self.activity = Activity(activity, wakeup_folder)
         self._woken = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -64,7 +64,7 @@ class Worker(ABC):
             return True
         if not self.has_work():
             return False
-        self.activity = Activity(self._activity_path, self.bells)
+        self.activity = Activity(self._activity_path, self.wakeup_folder)
         self._thread = threading.Thread(target=self._run)
         self._thread.start()
         return True

@@ -47,7 +47,7 @@ def main(subject: str, argv: list[str]) -> int:
         _list(site, as_json=options.json, as_ads=options.ads)
         return EXIT_OK
     {"add": _add, "set": _set, "remove": _remove}[options.verb](site, options)
-    site.ring()
+    site.wake_all()
     return EXIT_OK
 
 

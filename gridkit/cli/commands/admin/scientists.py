@@ -104,7 +104,7 @@ def _scientist(subject: str, argv: list[str]) -> None:
             keys.install(path, store.layout.home, registry.keys(store), sibling_command("gk-shell"))
         elif new_keys and sys.stderr.isatty():
             say("sshd does not know the key until you run: gk-admin authorized-keys --install")
-    site.ring()
+    site.wake_all()
 
 
 def _listed(store: Store, scientist: Scientist) -> dict[str, object]:

@@ -57,7 +57,7 @@ def _subproject(subject: str, argv: list[str]) -> None:
             now = registry.get(store, Subproject, options.name)
             _check_limits(fields.get("min", now.min), fields.get("max", now.max))
             registry.change(store, Subproject, options.name, **fields)
-    site.ring()
+    site.wake_all()
 
 
 def _check_limits(least: int, most: int) -> None:

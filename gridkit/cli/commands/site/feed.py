@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 
 from gridkit.base.errors import EXIT_OK
-from gridkit.base.unix.wakeup import Bell
+from gridkit.base.unix.wakeup import Wakeup
 from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child
 from gridkit.cli.entry import say
@@ -30,26 +30,26 @@ def main(argv: list[str]) -> int:
     attend(site.layout, FEEDER, once=options.once)
     if options.once:
         _learn_what_has_started(site)
-    bell = Bell(site.layout.bells)
-    feeder = Feeder(site, bell.ring, options.subprojects, once=options.once)
+    wakeup = Wakeup(site.layout.wakeup_folder)
+    feeder = Feeder(site, wakeup.wake, options.subprojects, once=options.once)
 
     def step() -> bool:
         progress = feeder.step()
         if progress:
-            bell.ring_others()
+            wakeup.wake_others()
         elif feeder.is_making() or not options.once:
-            bell.wait(SOON if feeder.expects_more() else IDLE_SECONDS)
+            wakeup.wait(SOON if feeder.expects_more() else IDLE_SECONDS)
         return progress or feeder.is_making()
 
     try:
-        with Interruption(bell.ring) as interruption:
+        with Interruption(wakeup.wake) as interruption:
             if not options.once:
                 keep_going(step, lambda: not interruption.number, say)
             while not interruption.number and step():
                 pass
     finally:
         feeder.close()
-        bell.close()
+        wakeup.close()
     return interruption.exit_status if options.once else EXIT_OK
 
 
