@@ -79,7 +79,7 @@ class Manifest(Record):
     expires: float | None = None  # the time after which none may start
     broker_info: str = ""
     scratch_root: str = ""
-    wakeup_folder: str = ""  # the wake-up folder, whose listeners are woken at each report
+    bells: str = ""  # the wake-up folder, whose listeners are woken at each report
     job_folder: str = ""
     awaited: Sequence[str] = ()  # staged files, which a node may not see at once
     spares: Mapping[str, str] = {}  # a copy of each app, by its path, for a node that lacks it
