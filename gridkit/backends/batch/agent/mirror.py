@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths
 
 _THREADS_A_JOB = 4
-_SHORTEST_PAUSE = 0.02
+_SHORTEST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _CHECK_SECONDS = 5.0
 _LOG_BYTES = 1000
@@ -106,7 +106,7 @@ class Mirror(Worker):
             self._start(_TIDYING, self._place.tidy, self._paths)
         now = time.monotonic()
         quiet = _LONGEST_PAUSE if self._fault else (now - self._last_news) / 10
-        return min(max(_SHORTEST_PAUSE, quiet, 5 * (now - began)), _LONGEST_PAUSE)
+        return min(max(_SHORTEST_PAUSE, quiet, 10 * (now - began)), _LONGEST_PAUSE)
 
     def _waiting(self) -> Wait:
         return self.activity.waiting_for(self._what)
@@ -273,7 +273,6 @@ class Mirror(Worker):
             for serial in new_reports(bundle, seen.reports):
                 if retrieval.report(serial, has_stopped=has_stopped, is_overdue=is_gone):
                     self._tell()
-                    self.wake()
             if not is_gone:
                 return
             if seen.claimant != WITHDRAWN:
