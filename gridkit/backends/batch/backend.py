@@ -1,4 +1,4 @@
-"""The back end for a queue of any batch system. gridkit-slurm(7) describes it in use.
+"""The back end for one queue of any batch system.
 
 It reads and writes only the site's own disk. Its agent runs the commands and mirrors the bundles.
 """

@@ -59,9 +59,9 @@ class Stepped(StandInBed):
 
     def dispatch(self, horizon=0):
         with Dispatcher(self.site, horizon=horizon) as dispatcher:
-            dispatcher._step(refill=True)
-            while dispatcher._expects_more():
-                dispatcher._step(refill=True)
+            dispatcher.step(refill=True)
+            while dispatcher._feeder.expects_more() or dispatcher._is_matching():
+                dispatcher.step(refill=True)
             return dispatcher.troubles
 
     def backend(self):
