@@ -2,6 +2,7 @@
 
 Run as a program, this is that ssh. The host `NAME` is the site in the folder $BROKERS/NAME, and
 the user is the nick. $BROKERS/NAME.cuts holds one fault for each connection to come.
+$BROKERS_BIN names the commands of another version.
 """
 
 import base64
@@ -82,7 +83,7 @@ def _ssh(arguments):
             file=sys.stderr,
         )
         return 255
-    command = [sys.executable, f"{BIN}/gk-shell", nick]
+    command = [sys.executable, f"{os.environ.get('BROKERS_BIN', BIN)}/gk-shell", nick]
     environment = {"GRIDKIT_HOME": home, "SSH_ORIGINAL_COMMAND": arguments[-1]}
     if kind == "none":
         os.execve(command[0], command, environment)

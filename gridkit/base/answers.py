@@ -65,6 +65,7 @@ class _OptionalStatus(TypedDict, total=False):
     waves: Optional[WaveCounts]
     wave: int  # of one wave
     nodes: list[WorkunitStatus]  # on request
+    apps: list[str]  # on request
 
 
 class JobStatus(_OptionalStatus):
@@ -211,11 +212,23 @@ class Match(TypedDict):
     rank: float
 
 
-class Matches(TypedDict):
+class _OptionalMatches(TypedDict, total=False):
+    runnable: bool  # whether any of them is configured, and not just published
+
+
+class Matches(_OptionalMatches):
     matches: list[Match]
     chosen: Optional[tuple[str, float]]
     why_not: str
     explanation: Optional[Explanation]
+
+
+# gk-info
+
+
+class ResourceAd(TypedDict):
+    ad: str  # of a CE or an SE
+    configured: bool
 
 
 # gk-stats and gk-report

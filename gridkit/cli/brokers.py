@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import EXIT_OK, BadInput, GridError, NoBroker, TryLater, error_record
+from gridkit.base.errors import EXIT_OK, BadInput, GridError, NoBroker, error_record
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.client import places
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from gridkit.base.answers import ErrorRecord, JobStatus, StatusOrError
+    from gridkit.classad import ClassAd
     from gridkit.client.configuration import Configuration
     from gridkit.client.remote import Remote
     from gridkit.client.service import JobService
@@ -42,12 +43,23 @@ class Brokers:
         configuration: Configuration | None = None,
         nick: str | None = None,
     ) -> None:
-        listed = chosen or os.environ.get("GRIDKIT_BROKER", "").replace(",", " ").split()
         if configuration is None and places.is_configured():
             from gridkit.client.configuration import Configuration
 
             configuration = Configuration()
         self.configuration = configuration
+        self._chosen = chosen
+        self._find_addresses()
+        self.on_bytes: Callable[[int], None] = lambda _: None
+        self.exit_status = EXIT_OK  # the worst of those that `from_each` has left out
+        self._nick = nick
+        self._local: Site | None = None
+
+    def _find_addresses(self) -> None:
+        configuration = self.configuration
+        while configuration and configuration.warnings:
+            say(f"warning: {configuration.warnings.pop(0)}")
+        listed = self._chosen or os.environ.get("GRIDKIT_BROKER", "").replace(",", " ").split()
         self.addresses = (
             list(dict.fromkeys(map(normal_address, listed)))
             or (configuration and configuration.brokers())
@@ -56,10 +68,13 @@ class Brokers:
         if LOCAL in self.addresses and len(self.addresses) > 1:
             raise BadInput("the local site cannot be one of several brokers")
         self.is_local = self.addresses == [LOCAL]
-        self.on_bytes: Callable[[int], None] = lambda _: None
-        self.exit_status = EXIT_OK  # the worst of those that `from_each` has left out
-        self._nick = nick
-        self._local: Site | None = None
+
+    def choose_vo(self, option: str | None, job: ClassAd) -> None:
+        """Take the brokers and defaults of the VO that --vo names, or else the job."""
+        if self.configuration:
+            vo = option or job.evaluate("VirtualOrganisation")
+            self.configuration.choose_vo(vo if isinstance(vo, str) else "")
+            self._find_addresses()
 
     def local(self) -> Service:
         site = self.site()
@@ -99,15 +114,6 @@ class Brokers:
 
         return record["owner"] == local_user()
 
-    def first_answer(self, ask: Callable[[JobService], T]) -> T:
-        """The answer of the first broker that can be reached."""
-        for address in self.addresses[:-1]:
-            try:
-                return ask(self.service(address))
-            except TryLater as error:
-                say(f"{error}; trying the next broker")
-        return ask(self.service(self.addresses[-1]))
-
     def from_each(self, ask: Callable[[str], T]) -> dict[str, T]:
         """The answer for each address. A failure is said and counted, or raised if all fail."""
         answers: dict[str, T] = {}
@@ -142,6 +148,8 @@ class Brokers:
     def grouped(self, ids: Sequence[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
         for address, bare in map(split_id, ids):
+            if self._chosen and address not in self.addresses:
+                address = ""  # --broker overrides it, as for a broker that has moved
             if not address and len(self.addresses) > 1:
                 raise BadInput(f"several brokers are configured, so name this job's: {bare}@HOST")
             groups.setdefault(address or self.addresses[0], []).append(bare)

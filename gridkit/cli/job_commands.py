@@ -9,13 +9,16 @@ from gridkit.base.errors import EXIT_NO, EXIT_OK, is_error, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.entry import say
+from gridkit.jobs.selection import SELECTORS, Selection, applies_to, nothing_selected, outcome_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Callable, Iterator
     from typing import TypeVar
 
     from gridkit.base.answers import ErrorRecord, StatusOrError
+    from gridkit.client.service import JobService
 
     T = TypeVar("T")
 
@@ -27,6 +30,43 @@ def add_ids(parser: Parser, *, required: bool = True) -> None:
     parser.add_argument(
         "ids", nargs="+" if required else "*", metavar="ID", help="a job id; - reads ids from stdin"
     )
+
+
+def add_selectors(parser: Parser) -> None:
+    for name, value in SELECTORS.items():
+        parser.add_argument(
+            f"--{name}", metavar=value, action="append", help=f"only jobs with this {name}"
+        )
+
+
+def read_selection(options: Namespace) -> Selection:
+    given = vars(options)
+    return Selection({name: ",".join(given[name]) for name in SELECTORS if given[name]})
+
+
+def statuses(
+    brokers: Brokers,
+    ids: list[str] | None,
+    selection: Selection | None = None,
+    *,
+    waves: bool = False,
+    nodes: bool = False,
+) -> Iterable[StatusOrError]:
+    """The statuses of these jobs, or of all on all brokers for None, that fit the selection."""
+
+    def ask(to: JobService, ids: list[str] | None = None) -> Iterable[StatusOrError]:
+        if not selection or "app" not in selection.wanted:
+            return to.status(ids, waves=waves, nodes=nodes)
+        from gridkit.client.remote import Remote
+
+        if isinstance(to, Remote):
+            return to.status(ids, waves=waves, nodes=nodes, apps=True)
+        from gridkit.flow.job_apps import with_apps
+
+        return with_apps(brokers.site(), to.status(ids, waves=waves, nodes=nodes))
+
+    records = brokers.everywhere(ask) if ids is None else brokers.about(ids, ask)
+    return selection.of(records) if selection else records
 
 
 def add_json(parser: Parser) -> None:
@@ -80,12 +120,31 @@ def act(brokers: Brokers, action: str, ids: list[str], number: int = 0) -> int:
     return answers.exit_status
 
 
-def act_on_ids(argv: list[str], action: str, description: str) -> int:
-    """The `main` of a command whose only arguments are ids."""
-    parser = Parser(f"gk-{action}", description)
-    add_ids(parser)
+def act_on_selected(parser: Parser, argv: list[str], action: str) -> int:
+    """The `main` of a command that takes ids, selectors or both. An option may set `action`."""
+    parser.set_defaults(action=action)
+    add_selectors(parser)
+    add_ids(parser, required=False)
     options = parser.parse_args(argv)
-    return act(Brokers(options.broker), action, options.ids)
+    brokers, selection, action = Brokers(options.broker), read_selection(options), options.action
+    if not selection.wanted:
+        if not options.ids:
+            parser.error("give job ids, or select by --owner, --subproject, --app or --state")
+        return act(brokers, action, options.ids)
+    jobs = Answers(statuses(brokers, read_ids(options.ids) if options.ids else None, selection))
+    ids = [
+        job["id"]
+        for job in jobs
+        # The administrator's hold takes the place of the owner's, which the owner could lift.
+        if applies_to(action, job)
+        or (action == "hold" and job["state"] == "held" and not brokers.is_mine(job))
+    ]
+    if not ids:
+        say(nothing_selected(action))
+    answers = Answers(brokers.about(ids, lambda to, ids: to.act(action, ids)))
+    for line in [outcome_line(action, answer) for answer in answers]:  # a closed pipe stops none
+        print(line)
+    return max(jobs.exit_status, answers.exit_status)
 
 
 def report_outcomes(records: Iterable[StatusOrError]) -> int:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput
+from gridkit.base.text import display_name, read_text
+from gridkit.classad import MAX_AD_SIZE
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import add_broker_option
 from gridkit.cli.entry import say
+from gridkit.jobs.reading.input_files import InputFiles
+from gridkit.jobs.reading.jobfile import read_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +53,7 @@ def _variable_name(text: str) -> str:
 
 
 class Submitter:
-    """Checks or submits one job file.
+    """Checks or submits one job file. Making one turns `brokers` to those of the job's VO.
 
     `attributes` replace the job's own, and `chosen` go in its record. None means not given.
     """
@@ -63,11 +67,15 @@ class Submitter:
         **chosen: object,
     ) -> None:
         self._brokers = brokers
-        self._path = path
-        self._files = files
+        self._name = display_name(path)
+        self._text = read_text(path, MAX_AD_SIZE)
+        self._sandbox = InputFiles(["", os.path.dirname(path)], files)
         self._attributes = {name: value for name, value in attributes.items() if value is not None}
         self._chosen = chosen
         self._passed_on: Sequence[str] = ()
+        if brokers.configuration:
+            vo = str(self._attributes.get("VirtualOrganisation", ""))
+            brokers.choose_vo(vo, read_job(self._text, self._name).ad)
 
     @classmethod
     def from_options(cls, brokers: Brokers, options: Namespace, **chosen: object) -> Submitter:
@@ -111,7 +119,7 @@ class Submitter:
         from gridkit.flow.intake import submit
 
         job = submit.new_local_job(also_recorded, **self._chosen)
-        submission = submit.check_local(site, job, self._path, self._files, self._amend)
+        submission = submit.check(site, job, self._text, self._name, self._sandbox, self._amend)
         _warn(submission.warnings)
         return submission
 
@@ -124,16 +132,11 @@ class Submitter:
             attributes.ad["GetEnv"] = list(dict.fromkeys(names))
 
     def _upload(self) -> Upload:
-        from gridkit.base.text import display_name, read_text
-        from gridkit.classad import MAX_AD_SIZE
         from gridkit.client.upload import Upload
         from gridkit.jobs.job import new_job
-        from gridkit.jobs.reading.input_files import InputFiles
 
         if self._chosen.get("owner"):
             raise BadInput("a remote broker takes the owner from your key")
-        sandbox = InputFiles(["", os.path.dirname(self._path)], self._files)
-        text = read_text(self._path, MAX_AD_SIZE)
         job = new_job(**self._chosen, passed_on=os.environ)
         is_whole = True
 
@@ -145,7 +148,7 @@ class Submitter:
                 attributes.ad[_LENIENT] = True
             is_whole = False
 
-        return Upload(job, text, display_name(self._path), sandbox, amend)
+        return Upload(job, self._text, self._name, self._sandbox, amend)
 
     def _to_remote(self, verb: str, announce: Callable[[str], None], token: str | None) -> None:
         from gridkit.client import failover
@@ -169,9 +172,9 @@ class Submitter:
             if verb == "submit" and not token:
                 failover.submit(upload, brokers.addresses, brokers.remote, options, answered, say)
             else:
-                # The user's own token means the same job only on the same broker.
-                remote = brokers.remote(brokers.addresses[0])
-                answered(failover.send_once(upload, remote, verb, {**options, "token": token}))
+                remotes = list(map(brokers.remote, brokers.addresses))
+                options["token"] = token
+                answered(failover.send_in_order(upload, remotes, verb, options, say))
 
 
 def print_id(job_id: str) -> None:

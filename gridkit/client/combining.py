@@ -9,7 +9,23 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from typing import Any
 
-    from gridkit.base.answers import Figures
+    from gridkit.base.answers import Figures, Matches
+
+
+def combined_matches(answers: Mapping[str, Matches]) -> Matches:
+    """Each CE once, at its best rank. Explanations stay with their brokers."""
+    listed = (match for answer in answers.values() for match in answer["matches"])
+    best: dict[str, float] = {}
+    for match in sorted(listed, key=lambda match: -match["rank"]):
+        best.setdefault(match["ce"], match["rank"])
+    chosen = (answer["chosen"] for answer in answers.values() if answer["chosen"])
+    reasons = (f"{at}: " * (len(answers) > 1) + each["why_not"] for at, each in answers.items())
+    return {
+        "matches": [{"ce": ce, "rank": rank} for ce, rank in best.items()],
+        "chosen": max(chosen, key=lambda pair: pair[1], default=None),
+        "why_not": "" if best else "; ".join(reasons),
+        "explanation": None,
+    }
 
 
 def combined_figures(answers: Mapping[str, Figures]) -> Figures:

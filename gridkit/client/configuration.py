@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, SourceError
 from gridkit.client.address import normal_address
 from gridkit.client.places import GENERAL_VARIABLES, VO_VARIABLES, named_by, own_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.classad import Expr
+    from gridkit.classad import ClassAd, Expr
     from gridkit.jobs.attributes import Attributes
 
 _DEFAULTS = ("Rank", "RetryCount", "ShallowRetryCount")
 _NESTED = ("WmsClient", "JdlDefaultAttributes")
+# The attribute, over comments and strings, up to the next attribute or the end of its ad.
+_LB_ADDRESSES = (
+    r"(?im)(?:^|(?<=[;\[]))[ \t]*LBAddresses\b"
+    r"""(?:(?:#|(?<!:)//).*|/\*(?s:.*?)\*/|"[^"\n;=]*"|[^]])*?(?=\b\w+\s*=|\]|\Z)"""
+)
 
 
 class Configuration:
@@ -24,19 +30,41 @@ class Configuration:
         self, general: str | None = None, per_vo: str | None = None, vo: str | None = None
     ) -> None:
         self._settings: dict[str, Attributes] = {}
+        self.warnings: list[str] = []
         self._load(own_file())
-        glite = os.environ.get("GLITE_LOCATION", "/opt/glite")
+        self._glite = glite = os.environ.get("GLITE_LOCATION", "/opt/glite")
         usual = ("/opt/edg/etc/edg_wl_ui_cmd_var.conf", f"{glite}/etc/glite_wmsui_cmd_var.conf")
         self._load(general or named_by(GENERAL_VARIABLES) or _first_present(usual))
+        self._general = self._settings.copy()
         default_vo = self.text("DefaultVo") if self.text("DefaultVo") != "unspecified" else ""
-        folder = (vo or default_vo).lower()
-        usual = (f"/opt/edg/etc/{folder}/edg_wl_ui.conf", f"{glite}/etc/{folder}/glite_wmsui.conf")
-        chosen = per_vo or named_by(VO_VARIABLES)
-        self._load(chosen or (_first_present(usual) if folder and "/" not in folder else None))
+        self._usual_vo = self._loaded_vo = default_vo
+        if chosen := per_vo or named_by(VO_VARIABLES):
+            self._load(chosen)
+        else:
+            self._load_vo(vo or default_vo)
         configured = self.text("VirtualOrganisation")
         # A file that was asked for says which VO this is. One that merely exists gives a default.
         self._vo = vo or (configured if chosen or general else "")
         self._default_vo = configured or default_vo
+        self._is_chosen = bool(chosen or vo or (general and "virtualorganisation" in self._general))
+
+    def choose_vo(self, vo: str) -> None:
+        """Use a job's VO in place of the default one, unless the user has named a VO or file."""
+        vo = vo or self._usual_vo
+        if not self._is_chosen and vo != self._loaded_vo:
+            self._settings, self._vo, self._loaded_vo = self._general.copy(), "", vo
+            self._load_vo(vo)
+
+    def _load_vo(self, vo: str) -> None:
+        """Load the machine's file for a VO, and the user's over it."""
+        from gridkit.classad.fqan import vo_of
+
+        folder = vo_of(vo).lower()
+        if folder.strip(".") and "\0" not in folder:
+            name = f"{folder}/glite_wmsui.conf"
+            edg = f"/opt/edg/etc/{folder}/edg_wl_ui.conf"
+            self._load(_first_present((edg, f"{self._glite}/etc/{name}", f"/etc/glite-wms/{name}")))
+            self._load(_first_present((os.path.expanduser(f"~/.glite/{name}"),)))
 
     def text(self, name: str) -> str:
         return self._settings[name.lower()].text(name) if name.lower() in self._settings else ""
@@ -73,13 +101,11 @@ class Configuration:
     def _load(self, path: str | None) -> None:
         if not path:
             return
-        from gridkit.base.text import read_text
-        from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
+        from gridkit.classad import ClassAd
         from gridkit.classad.tree import Literal, NestedAd
         from gridkit.jobs.attributes import Attributes
 
-        whole = parse_ad(read_text(path, MAX_AD_SIZE), path)
-        layers = [Attributes(whole)]
+        layers = [Attributes(self._read(path))]
         for layer in layers:
             for name in _NESTED:
                 if type(nested := layer.ad.get(name)) is NestedAd:
@@ -92,6 +118,20 @@ class Configuration:
                 self._settings[key] = layer
                 if expr == Literal(""):
                     del self._settings[key]
+
+    def _read(self, path: str) -> ClassAd:
+        """Parse a file. LBAddresses has no effect, so a syntax error in it is only a warning."""
+        from gridkit.base.text import read_text
+        from gridkit.classad import MAX_AD_SIZE, parse_ad
+
+        text = read_text(path, MAX_AD_SIZE)
+        try:
+            return parse_ad(text, path)
+        except SourceError as error:
+            rest = re.sub(_LB_ADDRESSES, lambda found: re.sub(".", " ", found[0]), text)
+            ad = parse_ad(rest, path)
+            self.warnings.append(f"{path}:{error.line}: {error.cause}; LBAddresses is ignored")
+            return ad
 
 
 def _first_present(paths: tuple[str, ...]) -> str | None:

@@ -36,6 +36,18 @@ class Garbled(Unreachable):
         super().__init__(address, f"the answer is garbled{f': {fault}' if fault else ''}")
 
 
+class Busy(TryLater):
+    """The key has too many requests going, and the broker has done nothing of this one."""
+
+
+class Unsettled(TryLater):
+    def __init__(self, cause: GridError) -> None:
+        super().__init__(
+            f"{cause}; the broker may or may not have the job. Run the same command again: it "
+            "will find out, and the job will exist exactly once"
+        )
+
+
 class Connection:
     """A running ssh. The constructor waits for the broker's greeting, and sends no input."""
 
@@ -44,6 +56,7 @@ class Connection:
     ) -> None:
         self._address = address
         self._on_bytes = on_bytes
+        self._read_ahead = b""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         ssh = shlex.split(os.environ.get("GRIDKIT_SSH") or "ssh")
         # With no terminal, a question about a password or a host key would hang a cron job.
@@ -96,9 +109,17 @@ class Connection:
         self._on_bytes(len(data))
         return data
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def await_answer(self) -> None:
+        """End the input, and wait for the first record. A refusal is raised."""
         self.end_input()
-        while (line := self._from.readline(_LONGEST_LINE)).endswith(b"\n"):
+        self._read_ahead = self._from.readline(_LONGEST_LINE)
+        if not self._read_ahead.endswith(b"\n"):
+            raise self.failure()
+        self.parsed(self._read_ahead)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        while (line := self._read_ahead or self._from.readline(_LONGEST_LINE)).endswith(b"\n"):
+            self._read_ahead = b""
             record = self.parsed(line)
             if record == {"end": True}:
                 return
@@ -122,6 +143,8 @@ class Connection:
             status = record.get("exit")
             if type(record["error"]) is not str or type(status) is not int or not 0 < status < 256:
                 raise Garbled(self._address)
+            if record.get("busy"):
+                raise Busy(printable(record["error"]))
             if "id" not in record:
                 raise error_for(status, record["error"])
         return record

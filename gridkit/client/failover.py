@@ -16,7 +16,8 @@ from gridkit.base.errors import GridError, TryLater
 from gridkit.base.files import list_folder, make_folder, remove_file, sync
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import Lock
-from gridkit.client.connection import Garbled, Unreachable
+from gridkit.client.connection import Busy, Connection, Garbled, Unsettled
+from gridkit.client.routing import holder_of, send_to_one
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,14 +25,6 @@ if TYPE_CHECKING:
 
     from gridkit.client.remote import Remote
     from gridkit.client.upload import Upload
-
-
-class Unsettled(TryLater):
-    def __init__(self, cause: GridError) -> None:
-        super().__init__(
-            f"{cause}; the broker may or may not have the job. Run the same command again: it "
-            "will find out, and the job will exist exactly once"
-        )
 
 
 class _TokenFile:
@@ -55,7 +48,7 @@ def submit(
     announce: Callable[[Receipt], None],
     complain: Callable[[str], None],
 ) -> None:
-    """Submit to the first broker that accepts, and pass its receipt to `announce`.
+    """Submit to a broker that can run the job, and pass its receipt to `announce`.
 
     Until `announce` has returned, running the command again finds the same job.
     """
@@ -72,35 +65,44 @@ def submit(
         token_file.discard()
         if answer:
             return
-    # A broker that lost one connection gets a second chance after the others.
-    untried = [(address, True) for address in random.sample(addresses, len(addresses))]
-    while True:
-        address, first_time = untried.pop(0)
+
+    def send(remote: Remote) -> tuple[Receipt, _TokenFile]:
         with Lock(f"{folder}/.lock"):
-            token_file = _TokenFile(folder, f"{fingerprint} {os.urandom(16).hex()} {address}")
-            token_file.lock.acquire()
+            noted = _TokenFile(folder, f"{fingerprint} {os.urandom(16).hex()} {remote.address}")
+            noted.lock.acquire()
         sync(folder)
-        attempt = _Transfer(reach(address), upload, {**options, "token": token_file.token})
         try:
-            answer = attempt.run()
-        except Unsettled:
-            raise
+            return _Transfer(remote, upload, {**options, "token": noted.token}).run(), noted
         except GridError as error:
-            token_file.discard()
-            if first_time and isinstance(error, Unreachable):
-                untried.append((address, False))
-            if not untried or not isinstance(error, TryLater):
-                raise
-            complain(f"{error}; trying {untried[0][0]}")
-        else:
-            announce(answer)
-            token_file.discard()
-            return
+            if not isinstance(error, Unsettled):
+                noted.discard()
+            raise
+
+    shuffled = random.sample(addresses, len(addresses))
+    receipt, noted = send_to_one(list(map(reach, shuffled)), upload.ads(), send, complain)
+    announce(receipt)
+    noted.discard()
 
 
-def send_once(upload: Upload, remote: Remote, verb: str, options: Mapping[str, object]) -> Receipt:
-    """Send to one broker with no failover: for a check, or under the user's own token."""
-    return _Transfer(remote, upload, options).send(verb)
+def send_in_order(
+    upload: Upload,
+    brokers: Sequence[Remote],
+    verb: str,
+    options: Mapping[str, object],
+    complain: Callable[[str], None],
+) -> Receipt:
+    """Check a job, or submit it under the user's own token, which any broker may have seen."""
+    only = holder_of(str(options["token"]), brokers) if options["token"] and brokers[1:] else None
+    if only or not brokers[1:]:
+        return _Transfer(only or brokers[0], upload, options).send(verb)
+
+    def send(remote: Remote) -> Receipt:
+        try:
+            return _Transfer(remote, upload, options).send(verb)
+        except TryLater as error:
+            raise Unsettled(error) if verb == "submit" else error from None
+
+    return send_to_one(brokers, upload.ads(), send, complain)
 
 
 class _Transfer:
@@ -114,6 +116,8 @@ class _Transfer:
         """Submit. After any error but Unsettled, this broker will never have the job."""
         try:
             return self.send("submit")
+        except Busy:
+            raise
         except TryLater:
             # Without its last byte, which is part of a checksum, an upload is never accepted.
             if self._sent_whole and (answer := _settle(self._remote, str(self._options["token"]))):
@@ -121,19 +125,19 @@ class _Transfer:
             raise
 
     def send(self, verb: str) -> Receipt:
-        variables = self._upload.job.passed_on
-        with self._remote.connect(verb, **self._options, env=bool(variables)) as connection:
-            try:
-                if variables:  # not in the request, which ps and the audit log show
-                    connection.write(f"{json.dumps(variables)}\n".encode())
-                self._upload.write(connection)
-                self._sent_whole = True
-            except BrokenPipeError:
-                pass  # the answer will say why
+        env = bool(self._upload.job.passed_on)
+        with self._remote.connect(verb, send=self._write, **self._options, env=env) as connection:
             answer: Receipt = self._remote.checked(connection.first_record(), Receipt)
             if verb == "submit" and not answer["id"]:
                 raise Garbled(self._remote.address, "id is missing")
             return answer
+
+    def _write(self, connection: Connection) -> None:
+        # The variables are not in the request, which ps and the audit log show.
+        if variables := self._upload.job.passed_on:
+            connection.write(f"{json.dumps(variables)}\n".encode())
+        self._upload.write(connection)
+        self._sent_whole = True
 
 
 def _settle(remote: Remote, token: str) -> Receipt | None:

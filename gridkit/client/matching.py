@@ -1,6 +1,8 @@
-"""A remote broker in the place of the matcher. Each job costs one request."""
+"""Remote brokers in the place of the matcher. Each job costs one request to each."""
 
 from __future__ import annotations
+
+from gridkit.client.combining import combined_matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,12 +13,12 @@ if TYPE_CHECKING:
 
 
 class RemoteMatcher:
-    """The methods of the local Matcher, over `ask`, which sends a list-match request."""
+    """The methods of the local Matcher, over `ask`, which gives list-match answers by address."""
 
-    def __init__(self, ask: Callable[[ClassAd], Matches]) -> None:
+    def __init__(self, ask: Callable[[ClassAd], dict[str, Matches]]) -> None:
         self._ask = ask
         self._job: ClassAd | None = None
-        self._answer: Matches | None = None
+        self._answers: dict[str, Matches] = {}
 
     def ranked(self, job: ClassAd, vo: str | None) -> list[tuple[str, float]]:
         return [(each["ce"], each["rank"]) for each in self._about(job, vo)["matches"]]
@@ -27,15 +29,14 @@ class RemoteMatcher:
     def why_not(self, job: ClassAd, vo: str | None) -> str:
         return self._about(job, vo)["why_not"]
 
-    def explanation(self, job: ClassAd, vo: str | None) -> Explanation:
-        explanation = self._about(job, vo)["explanation"]
-        assert explanation  # `ask` has requested it, and Remote has checked
-        return explanation
+    def explanations(self, job: ClassAd, vo: str | None) -> dict[str, Explanation]:
+        self._about(job, vo)
+        return {at: why for at, each in self._answers.items() if (why := each["explanation"])}
 
     def _about(self, job: ClassAd, vo: str | None) -> Matches:
-        if job is not self._job or self._answer is None:
+        if job is not self._job:
             asked = job.copy()
             if vo is not None:
                 asked["VirtualOrganisation"] = vo
-            self._job, self._answer = job, self._ask(asked)
-        return self._answer
+            self._job, self._answers = job, self._ask(asked)
+        return combined_matches(self._answers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 from typing import Any, TypeVar, Union
 
 from gridkit.base.answers import (
@@ -20,7 +21,8 @@ from gridkit.base.answers import (
     WorkunitStatus,
 )
 from gridkit.client.checking import WrongShape, checked
-from gridkit.client.connection import Connection, Garbled, Unreachable
+from gridkit.client.connection import Busy, Connection, Garbled, Unreachable
+from gridkit.jobs.job import has_stopped
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RECONNECTIONS = 5
+_BUSY_PAUSES = (0.5, 1, 2, 4, 8, 8, 8)
+_LONGEST_POLL = 15
 _LARGEST_NOTES = 64 << 20
 
 
@@ -44,21 +48,37 @@ class Remote:
         self.on_bytes: Callable[[int], None] = lambda _: None
         self._nick = nick
 
-    def connect(self, verb: str, *words: str, **options: object) -> Connection:
-        """Start a request. An option that is True is a flag, and None or False is left out."""
+    def connect(
+        self, verb: str, *words: str, send: Callable[[Connection], None], **options: object
+    ) -> Connection:
+        """Make a request, with the input that `send` writes, and repeat it while the key is busy.
+
+        An option that is True is a flag, and None or False is left out.
+        """
         written = [
             f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
             for name, value in {**options, "nick": self._nick}.items()
             if value is not None and value is not False
         ]
-        return Connection(self.address, [verb, *written, *words], self.on_bytes)
+        pauses = [] if verb == "wait" else list(_BUSY_PAUSES)
+        while True:
+            connection = Connection(self.address, [verb, *written, *words], self.on_bytes)
+            try:
+                with suppress(BrokenPipeError):  # the answer will say why
+                    send(connection)
+                connection.await_answer()
+                return connection
+            except BaseException as error:
+                connection.close()
+                if not (pauses and isinstance(error, Busy)):
+                    raise
+            _pause(pauses.pop(0))
 
     def ask(
         self, shape: object, verb: str, *words: str, text: str | None = None, **options: object
     ) -> Iterator[Any]:
         """Send a request with `text` as its input, and yield the answer's checked records."""
-        with self.connect(verb, *words, **options) as connection:
-            _send(connection, text or "")
+        with self.connect(verb, *words, send=_sender(text or ""), **options) as connection:
             for record in connection.records():
                 yield self.checked(record, shape)
 
@@ -76,11 +96,16 @@ class Remote:
         return self.ask(shape, verb, *words, "-", text="\n".join(ids), **options)
 
     def status(
-        self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
+        self,
+        ids: Sequence[str] | None,
+        *,
+        waves: bool = False,
+        nodes: bool = False,
+        apps: bool = False,
     ) -> Iterator[StatusOrError]:
         if ids is None:
-            return self.ask(StatusOrError, "status", waves=waves, nodes=nodes)
-        return self._about(StatusOrError, "status", ids, waves=waves, nodes=nodes)
+            return self.ask(StatusOrError, "status", waves=waves, nodes=nodes, apps=apps)
+        return self._about(StatusOrError, "status", ids, waves=waves, nodes=nodes, apps=apps)
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return self._about(Union[WorkunitStatus, ErrorRecord], "status", ids, workunits=True)
@@ -130,6 +155,9 @@ class Remote:
                 if not jobs and ids:
                     raise Garbled(self.address, "it is empty")
                 return
+            except Busy:
+                yield from self._poll(ids, deadline)
+                return
             except Garbled:
                 raise
             except Unreachable:
@@ -138,15 +166,26 @@ class Remote:
                     raise
                 time.sleep(2 ** (_RECONNECTIONS - tries_left - 1))
 
+    def _poll(self, ids: Sequence[str], deadline: float | None) -> Iterator[list[StatusOrError]]:
+        """Wait by short requests, for when the key has as many waits going as it may."""
+        seconds = 1.0
+        while True:
+            yield (jobs := list(self.status(ids)))
+            left = _LONGEST_POLL if deadline is None else deadline - time.monotonic()
+            if left <= 0 or all(map(has_stopped, jobs)):
+                return
+            _pause(seconds := min(seconds * 1.5, left, _LONGEST_POLL))
+
     def fetch(
         self, ids: Sequence[str], staging: str | Sink
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         from gridkit.base.tarstream import BadArchive
 
-        with self.connect("output", "-", stdout=not isinstance(staging, str)) as connection:
-            _send(connection, "\n".join(ids))
-            connection.end_input()
-            connection.first_record()  # a refusal would come here, in the archive's place
+        send = _sender("\n".join(ids))
+        with self.connect(
+            "output", "-", send=send, stdout=not isinstance(staging, str)
+        ) as connection:
+            connection.first_record()  # it comes before the archive
             try:
                 yield from self._unpack(connection, staging)
             except BadArchive:
@@ -201,8 +240,12 @@ class Remote:
             raise Garbled(self.address, error) from None
 
 
-def _send(connection: Connection, text: str) -> None:
-    try:
-        connection.write(text.encode(errors="replace"))
-    except BrokenPipeError:
-        pass  # the answer will say why
+def _sender(text: str) -> Callable[[Connection], None]:
+    return lambda connection: connection.write(text.encode(errors="replace"))
+
+
+def _pause(seconds: float) -> None:
+    """Sleep about this long, so that commands that were refused together come back apart."""
+    import random
+
+    time.sleep(seconds * random.uniform(0.5, 1.5))

@@ -9,6 +9,7 @@ from gridkit.base import tarstream
 from gridkit.base.errors import BadInput
 from gridkit.classad import ClassAd, parse_ad, unparse
 from gridkit.jobs.job import JOB_FILE, Job
+from gridkit.jobs.plan import Plan
 from gridkit.jobs.reading.gathering import make_entries_local, spell_out
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.reader import Installed, JobReader
@@ -56,7 +57,8 @@ class Upload:
             return Installed(name=name, apps=_AnyName(), scripts=_AnyName())
 
         reader = JobReader(job, sandbox, installed, amend_and_keep)
-        self.warnings = reader.admit(text, filename).warnings
+        submission = reader.admit(text, filename)
+        self.warnings, self._rows = submission.warnings, submission.rows
         self.job = job
         self._sandbox = sandbox
         ad = amended[0]
@@ -85,6 +87,16 @@ class Upload:
             tar.finish()
         finally:
             packed.close()
+
+    def ads(self) -> Iterator[ClassAd]:
+        """The ads that stand for the job in a match: each node's, or the first workunit's."""
+        self._rows.seek(0)
+        plan, line = Plan(self.job), self._rows.readline().decode()
+        for index in range(len(self.job.nodes) or 1):
+            ad = plan.ad(index, line).copy()
+            for name in ("ParameterFile", "ParameterTable"):
+                ad.pop(name, None)
+            yield ad
 
     def fingerprint(self, *options: object) -> str:
         """A hash that identifies a rerun of the same command on the same files."""

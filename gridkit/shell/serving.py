@@ -20,6 +20,7 @@ from gridkit.base.errors import (
     printable,
 )
 from gridkit.flow.site import Site
+from gridkit.shell.request_cap import TooManyRequests, take_place
 from gridkit.shell.session import Session
 from gridkit.shell.verbs.table import GRANT, parse_request
 from gridkit.state.tables import registry
@@ -56,10 +57,11 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
     try:
         if on_wire:
             print(json.dumps({"gridkit": WIRE_VERSION}), flush=True)
-        request = parse_request(text)
+        request = parse_request(text, nick)
         if nick is None and request.verb.name == "help":
             return _help_for_anyone(audit, entry)
         session = Session(site, _authorised(site, nick, fingerprint, request), request)
+        take_place(site.layout.home, f"{nick} {fingerprint}", request.verb.name)
         module = __import__(f"gridkit.shell.verbs.{request.verb.module}", fromlist=["_"])
         getattr(module, request.verb.function)(session)
         if on_wire and request.verb.name != "output":
@@ -80,7 +82,8 @@ def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
     _write(audit, entry)
     message = session.redact_paths(str(failure)) if session else str(failure)
     if failure and on_wire:
-        print(json.dumps({"error": message, "exit": status}))
+        busy = {"busy": True} if isinstance(failure, TooManyRequests) else {}
+        print(json.dumps({"error": message, "exit": status, **busy}))
     elif failure:
         print(f"gk-shell: {message}", file=sys.stderr)
     return status

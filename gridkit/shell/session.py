@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import TypeVar
 
-    from gridkit.base.answers import ErrorRecord
+    from gridkit.base.answers import ErrorRecord, StatusOrError
     from gridkit.flow.service import Service
     from gridkit.flow.site import Site
     from gridkit.shell.verbs.table import VerbCall
@@ -52,6 +52,16 @@ class Session:
         listed = [*(word for word in words if word != "-"), *sent]
         # The client's commands print an id with its broker's address after it.
         return list(dict.fromkeys(word.partition("@")[0] or word for word in listed))
+
+    def statuses(self) -> Iterator[StatusOrError]:
+        """The statuses of the operands, or else of all jobs, that fit the selectors."""
+        from gridkit.flow.job_apps import with_apps
+        from gridkit.jobs.selection import Selection
+
+        options = self.options
+        selection, ids = Selection(options), self.ids() if self.operands else None
+        found = self.service.status(ids, waves="waves" in options, nodes="nodes" in options)
+        return selection.of(with_apps(self.site, found) if {"app", "apps"} & {*options} else found)
 
     def read_text(self, limit: int = MAX_INPUT) -> str:
         from gridkit.base.text import read_text

@@ -140,7 +140,7 @@ def test_a_submission_cut_anywhere_ends_as_exactly_one_job(brokers, gk, monkeypa
     ids = []
     for cut in cuts:
         for broker in brokers:
-            broker.fail(cut)
+            broker.fail("none 0", cut)  # the first connection asks whether it can run the job
         ids.append(submit("job.jdl"))
         assert sorted(ids) == sorted(job for broker in brokers for job in broker.job_ids())
     for broker in brokers:

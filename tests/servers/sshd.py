@@ -64,9 +64,9 @@ class Sshd(Namespace):
         return self.run("sh", "-c", line, user=user, **options)
 
     def cutting(self, direction, count):
-        """The environment of a client whose first connection is cut."""
+        """The environment of a client whose first upload is cut."""
         proxy = shlex.join([PYTHON, f"{self.folder}/cutter.py", direction, str(count)])
-        first = f'rmdir cut 2>&- && exec ssh -o{shlex.quote(f"ProxyCommand={proxy}")} "$@"'
+        first = f'case "$*" in *" submit "*) rmdir cut 2>&- && exec ssh -o{shlex.quote(f"ProxyCommand={proxy}")} "$@";; esac'
         return {"GRIDKIT_SSH": shlex.join(["sh", "-c", f'{first}; exec ssh "$@"', "ssh"])}
 
     def _write_etc(self):

@@ -195,6 +195,42 @@ def test_sql_does_nothing_else(site, query):
     assert not os.path.exists("x")
 
 
+def test_sql_has_its_memory_cap_without_sqlites_own(site, tmp_path):
+    """Before 3.31, SQLite ignores the pragma as it does any that it does not know."""
+    write(
+        "old/sitecustomize.py",
+        """import sqlite3, functools
+class Old(sqlite3.Connection):
+    def execute(self, sql, *values):
+        return super().execute(sql.replace("hard_heap_limit", "unknown"), *values)
+sqlite3.connect = functools.partial(sqlite3.connect, factory=Old)""",
+    )
+    old = {"PYTHONPATH": str(tmp_path / "old")}
+    query = "sql select length(zeroblob(%d) || 'x') is null as n"
+    assert "too much memory" in ask("ana", query % 500e6, env=old, status=2).stderr
+    ask("ana", query % 20e6, env=old)
+
+
+def test_the_names_of_ibercivis(site):
+    mine, others = send("ana"), send("ben")
+    for verb in ("listarcola", "sig_job ana", "status_job", f"status_job_dos ana {mine}", "msql ro select id from jobs"):  # fmt: skip
+        said = ask("ana", verb).stdout
+        assert (mine in said, others in said) == (True, False), verb
+    assert mine in ask("ana", "msql ro", b"select id from jobs").stdout
+    for request in ("msql rw delete from jobs", "msql ro delete from jobs"):
+        ask("ana", request, status=77)
+    ask("cy", "listarcola", status=77)
+    ask("ana", f"eliminar ben {others}", status=2)
+    ask("ana", "update_user weight=9", status=2)
+    assert "Ana Gil" in ask("ana", "update_user ana name=Ana Gil").stdout
+    ask("ana", "verificador", packed(ECHO))
+    ask("ana", "verificador_new", packed({"job.jdl": "Executable = "}), status=2)
+    ask("ana", f"move ana 1 {mine}")
+    assert "no failed workunits" in ask("ana", f"relanzar {mine}").stdout
+    ask("ana", f"eliminar ana {mine}")
+    assert [job.id for job in site.every_job()] == [others]
+
+
 def test_any_request_is_parsed_or_refused():
     rng = random.Random(5)
     pieces = [

@@ -8,6 +8,8 @@ import pytest
 from servers.sshd import ADDRESS, BROKERS, PORT, SCIENTISTS, Sshd
 from sites import lines_in, tree, write
 
+from gridkit.shell.request_cap import MOST_REQUESTS
+
 pytestmark = pytest.mark.ssh
 
 ECHO = 'Executable = "echo"; Arguments = "n _PARAM_"; Parameters = 3;'
@@ -172,6 +174,36 @@ def test_fifty_submissions_at_once(grid):
     assert len(ids) == 50
     assert job_ids(grid) - before == ids
     grid.sh("grid1", "gk-dispatch --drain")
+
+
+def test_two_brokers_act_as_one(grid):
+    grid.sh("grid2", "gk-admin ce add far --tag RARE")
+    needs = 'Requirements = Member("RARE", other.GlueHostApplicationSoftwareRunTimeEnvironment);'
+    write(grid.home("alice") / "rare.jdl", ECHO + needs)
+
+    def alice(line):
+        return grid.sh("alice", f"export GRIDKIT_BROKER=grid1,grid2; {line}").stdout.split()
+
+    ids = alice("for each in 1 2 3 4 5 6; do gk-submit rare.jdl; done")
+    assert [job[22:] for job in ids] == ["@grid2"] * 6
+    assert alice("gk-match rare.jdl; gk-info --ids") == ["far", "local", "far"]
+    assert set(ids) <= set(alice("gk-stats jobs"))
+    assert alice(f"gk-hold --app echo {ids[0]}") == ["held", ids[0]]
+    assert ids[0] in alice("ssh grid2 status_job alice --state held")
+    alice(f"ssh grid2 eliminar {' '.join(ids)}")
+    grid.sh("grid2", "gk-admin ce remove far")
+
+
+def test_more_waits_than_the_cap_all_end_well(grid):
+    job = grid.sh("alice", "gk-submit job.jdl").stdout.strip()
+    audit = site_of(grid, "grid1") / "audit.log"
+    command = grid.command("gk-wait", job, user="alice")
+    waits = [subprocess.Popen(command, env=grid.environment) for _ in range(MOST_REQUESTS // 2 + 2)]
+    grid.wait_for(lambda: audit.read_text().count("too many requests") >= 2)
+    assert "too many requests" in grid.sh("alice", f"ssh grid1 wait {job}", status=75).stderr
+    grid.sh("alice", f"gk-status {job}")
+    grid.sh("grid1", "gk-dispatch --drain")
+    assert {each.wait(120) for each in waits} == {0}
 
 
 @pytest.fixture

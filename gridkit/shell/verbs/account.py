@@ -8,7 +8,7 @@ import re
 from gridkit import __version__
 from gridkit.base.errors import BadInput, NotAllowed, did_you_mean, printable
 from gridkit.render.account import account_lines
-from gridkit.shell.verbs.table import VERBS
+from gridkit.shell.verbs.table import IBERCIVIS, VERBS
 from gridkit.state.tables import jobs, registry
 
 TYPE_CHECKING = False
@@ -24,6 +24,8 @@ def help_text() -> str:
     lines = ["This is a gridkit broker. There is no shell here. Use: ssh HOST COMMAND", ""]
     for verb in VERBS.values():
         lines += [f"  {verb.name} {verb.usage}".rstrip(), f"      {verb.summary}"]
+    lines += ["", "Ibercivis's names work too:"]
+    lines += [f"  {old}{' ro' * (old == 'msql')} is {new}" for old, new in IBERCIVIS.items()]
     return "\n".join([*lines, "", "An ID of - reads ids from standard input."])
 
 

@@ -1,4 +1,4 @@
-"""The verb list-match."""
+"""The verbs about the CEs: list-match and info."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.sources import first_workunit
 from gridkit.render.matches import match_lines
 from gridkit.shell.session import allow_memory, allow_seconds
+from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.base.answers import ResourceAd
     from gridkit.shell.session import Session
 
 _MATCH_SECONDS = 120
@@ -33,8 +35,24 @@ def list_match(session: Session) -> None:
         ce=session.options.get("ce"),
     )
     signal.alarm(0)
+    configured = {ce.name for ce in registry.every(session.site.store, registry.CE)}
+    record["runnable"] = any(match["ce"] in configured for match in record["matches"])
     session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
     if not record["matches"]:
         session.exit_status = EXIT_NO
         if not session.on_wire and "explain" not in session.options:
             session.tell(record["why_not"])
+
+
+def info(session: Session) -> None:
+    from gridkit.broker.listing import Listing
+    from gridkit.broker.table.resources import ID
+    from gridkit.classad import unparse
+    from gridkit.flow.ces.site_resources import site_resources
+
+    resources, configured = site_resources()
+    records: list[ResourceAd] = [
+        {"ad": unparse(ad), "configured": ad.evaluate(ID) in configured}
+        for ad in Listing(resources, None, (), []).ads()
+    ]
+    session.show(records, lambda listed: (each["ad"] for each in listed))

@@ -8,8 +8,9 @@ import time
 from gridkit.base.errors import EXIT_NO, BadInput, TryLater, printable
 from gridkit.base.units import whole_number
 from gridkit.jobs.job import has_stopped
+from gridkit.jobs.selection import Selection
 from gridkit.render import jobs as render
-from gridkit.shell.session import number
+from gridkit.shell.session import allow_memory, number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,16 +19,13 @@ if TYPE_CHECKING:
 
 
 def status(session: Session) -> None:
-    ids = session.ids() if session.operands else None
-    if "workunits" in session.options:
-        if ids is None:
-            raise BadInput("--workunits needs a job id")
-        session.show(session.service.workunits(ids), render.workunit_lines)
-        return
-    found = session.service.status(
-        ids, waves="waves" in session.options, nodes="nodes" in session.options
-    )
-    session.show(found, lambda records: render.status_lines(records, details=ids is not None))
+    has_ids = bool(session.operands)
+    if "workunits" not in session.options:
+        session.show(session.statuses(), lambda jobs: render.status_lines(jobs, details=has_ids))
+    elif has_ids and not Selection(session.options).wanted:
+        session.show(session.service.workunits(session.ids()), render.workunit_lines)
+    else:
+        raise BadInput("--workunits needs a job id, and takes no selector")
 
 
 def wait(session: Session) -> None:
@@ -91,12 +89,14 @@ def next_job(session: Session) -> None:
 def sql(session: Session) -> None:
     from gridkit.flow.configuration import shell_limits
     from gridkit.render.text import table
-    from gridkit.state.query import run_query
+    from gridkit.state.query import MAX_BYTES, run_query
 
     site = session.site
     limits = shell_limits()
     query = session.read_text(100_000) if session.operands == ["-"] else " ".join(session.operands)
     site.admit()
+    # SQLite can cap its own memory only from 3.31 on. The extra half is for Python and the answer.
+    allow_memory(MAX_BYTES * 3 // 2)
     names, rows = run_query(
         site.layout.store, session.scientist.nick, query, limits["sql_time"], limits["sql_rows"]
     )

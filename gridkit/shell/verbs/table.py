@@ -31,6 +31,7 @@ class Verb:
 
 
 _SUBMIT_OPTIONS = "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT] [--env]"
+_SELECTORS = "[--owner=NICK] [--subproject=NAME] [--app=NAME] [--state=STATE]"
 VERBS = {
     name: Verb(name, *rest)
     for name, *rest in (
@@ -71,9 +72,10 @@ VERBS = {
             "matching.list_match",
             "the CEs that match the JDL on standard input",
         ),
+        ("info", "[--json]", GRANT, "matching.info", "the ClassAd of each CE and SE"),
         (
             "status",
-            "[--json] [--workunits] [--waves] [--nodes] [ID...]",
+            f"[--json] [--workunits] [--waves] [--nodes] [--apps] {_SELECTORS} [ID...]",
             GRANT,
             "queries.status",
             "how your jobs stand",
@@ -105,16 +107,16 @@ VERBS = {
         ),
         ("move", "PLACE ID...", GRANT, "actions.reorder", "move a job among yours; 1 is first"),
         ("priority", "N ID...", GRANT, "actions.reorder", "set the priority; higher goes first"),
-        ("hold", "ID...", GRANT, "actions.act", "pause jobs"),
-        ("release", "ID...", GRANT, "actions.act", "let them go on"),
+        ("hold", f"{_SELECTORS} [ID...]", GRANT, "actions.act", "pause jobs"),
+        ("release", f"{_SELECTORS} [ID...]", GRANT, "actions.act", "let them go on"),
         (
             "retry",
-            "[--cancelled] ID...",
+            f"[--cancelled] {_SELECTORS} [ID...]",
             GRANT,
             "actions.act",
             "relaunch the workunits that failed",
         ),
-        ("cancel", "ID...", GRANT, "actions.act", "stop jobs"),
+        ("cancel", f"{_SELECTORS} [ID...]", GRANT, "actions.act", "stop jobs"),
         ("clear", "ID...", GRANT, "actions.act", "note that you have fetched their output"),
         ("erase", "ID...", GRANT, "actions.act", "remove jobs and their results"),
         (
@@ -126,7 +128,19 @@ VERBS = {
         ),
     )
 }
-_ALIASES = {"relaunch": "retry", "send": "submit", "--help": "help", "-h": "help"}
+IBERCIVIS = {
+    "eliminar": "erase",
+    "listarcola": "queue",
+    "relanzar": "retry",
+    "sig_job": "next",
+    "status_job": "status",
+    "status_job_dos": "status",
+    "update_user": "profile",
+    "verificador": "check",
+    "verificador_new": "check",
+    "msql": "sql",
+}
+_ALIASES = {"relaunch": "retry", "send": "submit", "--help": "help", "-h": "help", **IBERCIVIS}
 
 _TRANSFERS = ("scp", "sftp", "sftp-server", "internal-sftp", "rsync")
 _NO_TRANSFERS = (
@@ -140,7 +154,7 @@ class VerbCall:
         self.verb, self.options, self.operands = verb, options, operands
 
 
-def parse_request(text: str) -> VerbCall:
+def parse_request(text: str, nick: str | None = None) -> VerbCall:
     if len(text) > MAX_REQUEST:
         raise BadInput(
             f"the request is over {MAX_REQUEST:,} characters; give - and send ids as input"
@@ -153,10 +167,15 @@ def parse_request(text: str) -> VerbCall:
         if name.rpartition("/")[2] in _TRANSFERS:
             raise NotAllowed(_NO_TRANSFERS)
         hint = (
-            did_you_mean(name[:40], list(VERBS))
+            did_you_mean(name[:40], [*VERBS, *IBERCIVIS])
             or "; there is no shell here, and `help` lists the commands"
         )
         raise NotAllowed(f"unknown command {name[:40]!r}{hint}")
+    if name == "msql":
+        mode, rest = _first_word(rest)
+        if mode != "ro":
+            raise NotAllowed("only reading is allowed; usage: msql ro [QUERY]")
+        rest = rest or "-"
     words = _query_words(rest) if verb.name == "sql" else _split(rest)
     options: dict[str, str] = {}
     operands: list[str] = []
@@ -171,6 +190,9 @@ def parse_request(text: str) -> VerbCall:
             options[option[2:]] = (
                 next(pending, "") if verb.options[option] and not equals else value
             )
+    # Ibercivis's commands name the scientist first.
+    if (name in IBERCIVIS or name == "move") and operands[:1] == [nick]:
+        del operands[0]
     required = [each for each in verb.operands if not each.startswith("[")]
     repeats = any("..." in each for each in verb.operands)
     if len(operands) < len(required) or (len(operands) > len(verb.operands) and not repeats):

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from gridkit.cli.job_commands import act_on_ids
+from gridkit.cli.arguments import Parser
+from gridkit.cli.brokers import Brokers
+from gridkit.cli.job_commands import act, add_ids
 
 
 def main(argv: list[str]) -> int:
-    return act_on_ids(argv, "erase", "Cancel jobs, and remove them with their results.")
+    parser = Parser("gk-erase", "Cancel jobs, and remove them with their results.")
+    add_ids(parser)
+    options = parser.parse_args(argv)
+    return act(Brokers(options.broker), "erase", options.ids)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from gridkit.cli.job_commands import act_on_ids
+from gridkit.cli.arguments import Parser
+from gridkit.cli.job_commands import act_on_selected
 
 
 def main(argv: list[str]) -> int:
-    return act_on_ids(argv, "release", "Let held jobs go on.")
+    parser = Parser("gk-release", "Let held jobs go on.")
+    return act_on_selected(parser, argv, "release")

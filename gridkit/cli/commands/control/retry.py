@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from gridkit.cli.arguments import Parser
-from gridkit.cli.brokers import Brokers
-from gridkit.cli.job_commands import act, add_ids
+from gridkit.cli.job_commands import act_on_selected
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("gk-retry", "Run the failed workunits of jobs again, and no others.")
     parser.add_argument(
-        "--cancelled", action="store_true", help="take up a cancelled or expired job where it was"
+        "--cancelled",
+        dest="action",
+        action="store_const",
+        const="resume",
+        help="take up a cancelled or expired job where it was",
     )
-    add_ids(parser)
-    options = parser.parse_args(argv)
-    return act(Brokers(options.broker), "resume" if options.cancelled else "retry", options.ids)
+    return act_on_selected(parser, argv, "retry")

@@ -13,9 +13,8 @@ from gridkit.cli.commands.edg.common import (
     wants_all,
     write_answer,
 )
-from gridkit.cli.commands.jobs.status import statuses
 from gridkit.cli.entry import say
-from gridkit.cli.job_commands import Answers
+from gridkit.cli.job_commands import Answers, statuses
 from gridkit.client.address import edg_id
 from gridkit.render.edg import banner
 

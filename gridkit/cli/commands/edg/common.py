@@ -62,14 +62,22 @@ def add_period(parser: Parser) -> None:
 
 
 def open_brokers(options: Namespace) -> Brokers:
-    brokers = Brokers(options.broker, Configuration(options.config, options.config_vo, options.vo))
+    note_brokers(options, brokers := configured_brokers(options))
+    return brokers
+
+
+def configured_brokers(options: Namespace) -> Brokers:
+    return Brokers(options.broker, Configuration(options.config, options.config_vo, options.vo))
+
+
+def note_brokers(options: Namespace, brokers: Brokers) -> None:
+    """Write what --debug and --logfile ask for."""
     note = f"brokers: {' '.join(brokers.addresses)}"
     if options.debug:
         say(note)
     if options.logfile:
         with open(options.logfile, "a", encoding="utf-8") as file:
             print(time.strftime("%F %T"), ascii(sys.argv), note, file=file)
-    return brokers
 
 
 def wants_all(options: Namespace) -> bool:

@@ -17,9 +17,8 @@ from gridkit.cli.commands.edg.common import (
     write_answer,
 )
 from gridkit.cli.commands.jobs.output import fetch
-from gridkit.cli.commands.jobs.status import statuses
 from gridkit.cli.entry import say
-from gridkit.cli.job_commands import Answers
+from gridkit.cli.job_commands import Answers, statuses
 from gridkit.client.address import edg_id, split_id
 from gridkit.jobs.delivery import sync_with_parents
 from gridkit.render.edg import banner, node_name, state_of

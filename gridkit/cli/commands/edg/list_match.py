@@ -7,7 +7,14 @@ import os
 from gridkit.base.errors import EXIT_NO, EXIT_OK
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
-from gridkit.cli.commands.edg.common import add_output, edg_parser, open_brokers, write_answer
+from gridkit.cli.commands.edg.common import (
+    add_output,
+    configured_brokers,
+    edg_parser,
+    note_brokers,
+    write_answer,
+)
+from gridkit.client.combining import combined_matches
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.sources import first_workunit
 from gridkit.render.edg import match_banner
@@ -19,10 +26,12 @@ def main(argv: list[str]) -> int:
     add_output(parser)
     parser.add_argument("jdl", metavar="JDL")
     options = parser.parse_args(argv)
-    brokers = open_brokers(options)
+    brokers = configured_brokers(options)
     attributes = read_job(read_text(options.jdl, MAX_AD_SIZE), display_name(options.jdl))
+    brokers.choose_vo(options.vo, attributes.ad)
+    note_brokers(options, brokers)
     brokers.amend(attributes)
     ad = first_workunit(attributes, os.path.dirname(options.jdl))
-    record = brokers.first_answer(lambda to: to.list_matches(ad))
+    record = combined_matches(brokers.from_each(lambda at: brokers.service(at).list_matches(ad)))
     write_answer(match_banner(record, ranks=options.rank), options.output)
-    return EXIT_OK if record["matches"] else EXIT_NO
+    return EXIT_OK if record["matches"] else brokers.exit_status or EXIT_NO

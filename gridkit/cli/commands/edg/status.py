@@ -12,8 +12,7 @@ from gridkit.cli.commands.edg.common import (
     wants_all,
     write_answer,
 )
-from gridkit.cli.commands.jobs.status import statuses
-from gridkit.cli.job_commands import Answers
+from gridkit.cli.job_commands import Answers, statuses
 from gridkit.client.address import edg_id
 from gridkit.render.edg import STATES, state_of, status_block
 

@@ -8,7 +8,13 @@ import time
 
 from gridkit.base.errors import EXIT_OK, BadInput
 from gridkit.base.units import parse_duration
-from gridkit.cli.commands.edg.common import ID_FILE_HEADING, choose, edg_parser, open_brokers
+from gridkit.cli.commands.edg.common import (
+    ID_FILE_HEADING,
+    choose,
+    configured_brokers,
+    edg_parser,
+    note_brokers,
+)
 from gridkit.cli.job_commands import ids_in_file
 from gridkit.cli.submitting import Submitter
 from gridkit.client.address import edg_id
@@ -25,10 +31,13 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--nomsg", action="store_true", help="print only the id")
     parser.add_argument("jdl", metavar="JDL")
     options = parser.parse_args(argv)
-    brokers = open_brokers(options)
+    brokers = configured_brokers(options)
     if options.input:
         chosen = choose(_ces_in(options.input), options)
         options.resource = chosen[0]
+    attributes = {"SubmitTo": options.resource, "ExpiryTime": options.valid}
+    submitter = Submitter(brokers, options.jdl, [], attributes, requires_outputs=False)
+    note_brokers(options, brokers)
     # Opened first, so that no job is submitted whose id cannot be kept.
     with open(options.output or os.devnull, "a+b", buffering=0) as id_file:
         _check_id_file(id_file.fileno(), options.output)
@@ -47,8 +56,7 @@ def main(argv: list[str]) -> int:
                 shown = [url] if options.nomsg else banner("JOB SUBMIT OUTCOME", lines)
                 print(*shown, sep="\n", flush=True)
 
-        attributes = {"SubmitTo": options.resource, "ExpiryTime": options.valid}
-        Submitter(brokers, options.jdl, [], attributes, requires_outputs=False).submit(announce)
+        submitter.submit(announce)
     return EXIT_OK
 
 

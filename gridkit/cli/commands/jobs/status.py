@@ -5,7 +5,15 @@ from __future__ import annotations
 from gridkit.base.errors import EXIT_TRY_LATER, is_error, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.job_commands import Answers, add_ids, add_json, read_ids
+from gridkit.cli.job_commands import (
+    Answers,
+    add_ids,
+    add_json,
+    add_selectors,
+    read_ids,
+    read_selection,
+    statuses,
+)
 from gridkit.render.jobs import status_lines, workunit_lines
 
 TYPE_CHECKING = False
@@ -13,6 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from gridkit.base.answers import StatusOrError
+    from gridkit.jobs.selection import Selection
 
 
 _WIDE = 110  # columns that a watch needs for the whole table
@@ -27,10 +36,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--watch", action="store_true", help="keep it up to date until all have ended"
     )
+    add_selectors(parser)
     add_ids(parser, required=False)
     options = parser.parse_args(argv)
-    if options.workunits and not options.ids:
-        parser.error("--workunits needs a job id")
+    selection = read_selection(options)
+    if options.workunits and (selection.wanted or not options.ids):
+        parser.error("--workunits needs a job id, and takes no selector")
     if options.watch and (options.workunits or options.json):
         parser.error("--watch goes with neither --workunits nor --json")
     brokers = Brokers(options.broker)
@@ -38,30 +49,33 @@ def main(argv: list[str]) -> int:
     if options.watch:
         is_local = brokers.is_local and not any("@" in each for each in ids or ())
         return _watch(
-            lambda: statuses(brokers, ids, waves=options.waves),
+            lambda: statuses(brokers, ids, selection, waves=options.waves),
             1 if is_local else 5,
             details=ids is not None,
         )
     return show_status(
-        brokers, ids, workunits=options.workunits, waves=options.waves, as_json=options.json
+        brokers,
+        ids,
+        selection,
+        workunits=options.workunits,
+        waves=options.waves,
+        as_json=options.json,
     )
 
 
-def statuses(
-    brokers: Brokers, ids: list[str] | None, *, waves: bool = False, nodes: bool = False
-) -> Iterable[StatusOrError]:
-    if ids is None:
-        return brokers.everywhere(lambda to: to.status(None, waves=waves, nodes=nodes))
-    return brokers.about(ids, lambda to, ids: to.status(ids, waves=waves, nodes=nodes))
-
-
 def show_status(
-    brokers: Brokers, ids: list[str] | None, *, workunits: bool, waves: bool = False, as_json: bool
+    brokers: Brokers,
+    ids: list[str] | None,
+    selection: Selection | None = None,
+    *,
+    workunits: bool,
+    waves: bool = False,
+    as_json: bool,
 ) -> int:
     if workunits:
         records = brokers.about(ids or [], lambda to, ids: to.workunits(ids))
         return Answers(records).show(workunit_lines, as_json=as_json)
-    return Answers(statuses(brokers, ids, waves=waves)).show(
+    return Answers(statuses(brokers, ids, selection, waves=waves)).show(
         lambda records: status_lines(records, details=ids is not None), as_json=as_json
     )
 

@@ -6,14 +6,24 @@ import gc
 import os
 import sys
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput, GridError, printable
+from gridkit.base.errors import (
+    EXIT_BAD_INPUT,
+    EXIT_NO,
+    EXIT_OK,
+    GridError,
+    NoBroker,
+    NotAllowed,
+    TryLater,
+    error_for,
+    printable,
+)
 from gridkit.base.units import parse_duration
-from gridkit.broker.table.resources import EXCLUDED, ID
+from gridkit.broker.table.resources import EXCLUDED, ID, SE_ID, Resources
 from gridkit.broker.table.snapshot import load_resources
 from gridkit.cli.arguments import Parser
+from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.entry import say
 from gridkit.cli.resources import open_resources, problem_lines, warn_of_problems
-from gridkit.flow.ces.information import published_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +32,9 @@ if TYPE_CHECKING:
 
     from gridkit.broker.listing import Listing
     from gridkit.classad.values import Value
+    from gridkit.client.remote import Remote
+
+    Row = tuple[str, str, bool, list[Value]]  # the broker, the CE, whether configured, and values
 
 _SUMMARY = {
     "SITE": "GlueSiteUniqueID",
@@ -37,21 +50,25 @@ _SUMMARY = {
 def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
     gc.disable()  # ads are many small objects in no cycles
-    if args.refresh is not None:
-        status = _refresh(args.refresh or args.resources, args.timeout)
-    elif args.status:
-        status = _status(args.resources, as_json=args.json)
-    else:
-        status = _list(args)
+    try:
+        if args.refresh is not None:
+            status = _refresh(args.refresh or args.resources, args.timeout)
+        elif args.status:
+            status = _status(args.resources, as_json=args.json)
+        else:
+            status = _list(args)
+    except ModuleNotFoundError:  # only the client's package is installed
+        raise NoBroker from None
     gc.freeze()
     return status
 
 
 def _parse_arguments(argv: list[str]) -> Namespace:
-    parser = Parser("gk-info", "List the CEs that this site knows of, or refresh them.")
+    parser = Parser("gk-info", "List the CEs that the brokers know of, or refresh this site's.")
     add, form = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("ces", nargs="*", metavar="CE", help="only these CEs")
     add("--resources", metavar="FILE", help="the CEs, as LDIF or ClassAds (default: this site's)")
+    add_broker_option(parser)
     add("--vo", help="only those that admit this VO or FQAN, as it sees them")
     add("--where", metavar="EXPR", action="append", default=[], help="only those where it is true")
     form("--attribute", metavar="EXPR", action="append", help="print each id and this value")
@@ -76,6 +93,8 @@ def _parse_arguments(argv: list[str]) -> Namespace:
     refreshing = args.refresh is not None
     if (refreshing or args.status) and (args.ces or args.vo is not None or args.where):
         parser.error("--refresh and --status are about all the CEs, and take no filter")
+    if args.broker and (refreshing or args.status or args.resources):
+        parser.error("--broker does not go with --refresh, --status or --resources")
     if args.json and (refreshing or args.ids or args.ads):
         parser.error("--json does not go with --refresh, --ids or --ads")
     if args.refresh and args.resources:
@@ -88,6 +107,7 @@ def _parse_arguments(argv: list[str]) -> Namespace:
 def _refresh(path: str | None, timeout: int | None) -> int:
     import signal
 
+    from gridkit.flow.ces.information import published_path
     from gridkit.flow.ces.refresh import refresh
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so the command is ended too
@@ -109,6 +129,8 @@ def _status(path: str | None, *, as_json: bool) -> int:
     from gridkit.render.text import counted, duration, moment
 
     if path is None:
+        from gridkit.flow.ces.information import published_path
+
         path = published_path()
         if not os.path.exists(path):
             raise GridError("nothing is published here yet; see gk-info --refresh")
@@ -133,70 +155,100 @@ def _list(args: Namespace) -> int:
 
     conditions = [parse_expression(text, "--where") for text in args.where]
     chosen = {text: parse_expression(text, "--attribute") for text in args.attribute or ()}
-    configured: set[str] = set()
-    if args.resources is None:
-        from gridkit.flow.ces.site_resources import site_resources
-
-        resources, configured = site_resources()
-    else:
-        resources = open_resources(args.resources)
-    if unknown := [ce for ce in args.ces if not resources.rows_of([ce])]:
-        raise BadInput(f"there is no CE {printable(unknown[0])}")
-    listing = Listing(resources, args.vo, args.ces, conditions)
-    for remark in listing.unknown_names([*conditions, *chosen.values()]):
+    sites, status = _sites(args)
+    for ce in args.ces:
+        if not any(resources.rows_of([ce]) for resources, _ in sites.values()):
+            raise error_for(status or EXIT_BAD_INPUT, f"there is no CE {printable(ce)}")
+    listings = {at: Listing(site[0], args.vo, args.ces, conditions) for at, site in sites.items()}
+    remarks = [each.unknown_names([*conditions, *chosen.values()]) for each in listings.values()]
+    for remark in remarks[0] if all(remarks) else ():
         say(remark)
-    if not listing.ids:
-        return EXIT_NO
+    ids = dict.fromkeys(ce for listing in listings.values() for ce in listing.ids)
+    if not ids:
+        return status or EXIT_NO
     if args.ids:
-        lines: Iterable[str] = listing.ids
+        lines: Iterable[str] = ids
     elif args.ads:
-        lines = _ads(listing)
+        lines = _ads(listings.values())
     else:
         shown = chosen or {name: parse_expression(name) for name in _SUMMARY.values()}
-        rows = zip(listing.ids, *map(listing.values, shown.values()))
+        rows = (
+            (at, ce, ce in sites[at][1], values)
+            for at, listing in listings.items()
+            for ce, *values in zip(listing.ids, *map(listing.values, shown.values()))
+        )
         if args.json:
-            lines = _objects(listing, list(shown), rows, configured)
+            lines = _objects(next(iter(listings.values())), list(shown), rows)
         elif chosen:
-            lines = ("\t".join(map(_text, row)) for row in rows)
+            lines = ("\t".join(map(_text, (ce, *values))) for _, ce, _, values in rows)
         else:
-            lines = _table(rows, configured)
+            lines = _table(rows, has_brokers="" not in sites)
     sys.stdout.writelines(f"{line}\n" for line in lines)
-    return EXIT_OK
+    return status
 
 
-def _ads(listing: Listing) -> Iterator[str]:
+def _sites(args: Namespace) -> tuple[dict[str, tuple[Resources, set[str]]], int]:
+    """The CEs and the configured ones' ids, by remote broker or under "". Then an exit status."""
+    if args.resources is not None:
+        return {"": (open_resources(args.resources), set())}, EXIT_OK
+    brokers = Brokers(args.broker)
+    if brokers.is_local:
+        from gridkit.flow.ces.site_resources import site_resources
+
+        return {"": site_resources()}, EXIT_OK
+    return brokers.from_each(lambda at: _ask(brokers.remote(at))), brokers.exit_status
+
+
+def _ask(remote: Remote) -> tuple[Resources, set[str]]:
+    from gridkit.base.answers import ResourceAd
+    from gridkit.classad import parse_ad
+
+    try:
+        records = list(remote.ask(ResourceAd, "info"))
+    except NotAllowed as error:
+        if str(error).startswith("unknown command"):
+            raise TryLater(f"{remote.address}: its gridkit is too old to list CEs") from None
+        raise
+    ads = [parse_ad(each["ad"], remote.address) for each in records]
+    configured = {str(ad.evaluate(ID)) for ad, each in zip(ads, records) if each["configured"]}
+    return Resources.from_ads(ads), configured
+
+
+def _ads(listings: Iterable[Listing]) -> Iterator[str]:
+    """Each id once, as --resources needs."""
     from gridkit.classad import unparse
 
-    for ad in listing.ads():
+    seen = set()
+    for ad in (ad for listing in listings for ad in listing.ads()):
         ad.entries.pop(EXCLUDED, None)
-        yield unparse(ad)
+        if (key := (str(ad.evaluate(ID)), str(ad.evaluate(SE_ID)))) not in seen:
+            seen.add(key)
+            yield unparse(ad)
 
 
-def _objects(
-    listing: Listing, names: list[str], rows: Iterable[tuple[Value, ...]], configured: set[str]
-) -> Iterator[str]:
+def _objects(listing: Listing, names: list[str], rows: Iterable[Row]) -> Iterator[str]:
     import json
 
     from gridkit.classad import Budget
     from gridkit.classad.jsontext import to_json
 
-    keys = list(map(json.dumps, ["ce", "configured", *names]))
-    for ce, *values in rows:
-        texts = (
-            to_json(each, None, listing.job, Budget()) for each in (ce, ce in configured, *values)
-        )
+    keys = list(map(json.dumps, ["ce", "configured", *names, "broker"]))
+    for address, ce, configured, values in rows:
+        cells = (ce, configured, *values, *filter(None, [address]))
+        texts = (to_json(each, None, listing.job, Budget()) for each in cells)
         yield "{" + ", ".join(map("{}: {}".format, keys, texts)) + "}"
 
 
-def _table(rows: Iterable[tuple[Value, ...]], configured: set[str]) -> Iterator[str]:
+def _table(rows: Iterable[Row], *, has_brokers: bool) -> Iterator[str]:
     from gridkit.classad import UNDEFINED
     from gridkit.render.text import table
 
-    def cells(ce: str, *values: Value) -> list[str]:
+    def cells(address: str, ce: str, configured: bool, values: list[Value]) -> list[str]:
         texts = ["" if value is UNDEFINED else _text(value) for value in values]
-        return [*texts, "yes" if ce in configured else "no", ce]
+        return [*texts, "yes" if configured else "no", *[address] * has_brokers, ce]
 
-    return table([*_SUMMARY, "CONFIGURED", "CE"], (cells(*row) for row in rows))
+    headings = [*_SUMMARY, "CONFIGURED", *["BROKER"] * has_brokers, "CE"]
+    return table(headings, (cells(*row) for row in rows))
 
 
 def _text(value: Value) -> str:

@@ -45,18 +45,20 @@ def main(argv: list[str]) -> int:
         from gridkit.cli.brokers import Brokers
 
         brokers = Brokers(args.broker)
-    report = _Report(_matcher(args, brokers), args, brokers)
+    report = _Report(args, brokers)
     for path in args.jdl:
         for batch in read_job_batches() if path == "-" else [[files[path]]]:
             report.add(batch, path)
     gc.freeze()  # spares the interpreter a last collection
-    return EXIT_OK if report.jobs and not report.unmatched else EXIT_NO
+    if report.jobs and not report.unmatched:
+        return EXIT_OK
+    return (brokers and brokers.exit_status) or EXIT_NO
 
 
 def _parse_arguments(argv: list[str]) -> Namespace:
     parser = Parser("gk-match", "List the CEs that a job can run on, best first.")
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--broker", metavar="ADDRESS", action="append", help="ask a remote broker")
+    where.add_argument("--broker", metavar="ADDRESS", action="append", help="ask remote brokers")
     where.add_argument("--resources", metavar="FILE", help="LDIF or ads (default: the site's CEs)")
     parser.add_argument("--catalogue", metavar="FILE", help="the replicas (default: this site's)")
     parser.add_argument("--vo", help="match as this VO, whatever the job says")
@@ -96,8 +98,8 @@ def _matcher(args: Namespace, brokers: Brokers | None) -> Matcher | RemoteMatche
         if args.catalogue or args.seed is not None:
             raise BadInput("a remote broker has its own catalogue, and takes no seed")
         return RemoteMatcher(
-            lambda job: brokers.first_answer(
-                lambda to: to.list_matches(job, explain=args.explain, ce=args.ce)
+            lambda job: brokers.from_each(
+                lambda at: brokers.remote(at).list_matches(job, explain=args.explain, ce=args.ce)
             )
         )
     return Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue)))
@@ -116,11 +118,12 @@ def _catalogue(path: str | None) -> Catalogue:
 
 
 class _Report:
-    def __init__(
-        self, matcher: Matcher | RemoteMatcher, args: Namespace, brokers: Brokers | None
-    ) -> None:
-        self._configuration = brokers and brokers.configuration
-        self._matcher = matcher
+    def __init__(self, args: Namespace, brokers: Brokers | None) -> None:
+        self._brokers = brokers
+        # A job's VO can turn the command from the local site to remote brokers, or back.
+        self._matcher_for = cache(lambda _is_local: _matcher(args, brokers))
+        if not (brokers and brokers.configuration):
+            self._matcher = _matcher(args, brokers)
         self._args = args
         self._rng = random.Random(args.seed)
         self._lines: list[str] = []
@@ -128,16 +131,18 @@ class _Report:
 
     def add(self, jobs: Iterable[ClassAd], path: str) -> None:
         """Match some jobs, and print and flush the answers."""
-        args = self._args
+        args, brokers = self._args, self._brokers
         answer = self._explain if args.explain else self._choose if args.best else self._list
         try:
             for job in jobs:
                 self.jobs += 1
                 refuse_unlistable(job)
-                if self._configuration:
+                if brokers and brokers.configuration:
                     from gridkit.jobs.attributes import Attributes
 
-                    self._configuration.amend(Attributes(job))
+                    brokers.choose_vo(args.vo, job)
+                    brokers.amend(Attributes(job))
+                    self._matcher = self._matcher_for(brokers.is_local)
                 if not _VARYING.isdisjoint(job.entries):
                     job = _first_workunit(job, path)
                 try:
@@ -181,15 +186,21 @@ class _Report:
 
         if isinstance(self._matcher, Matcher):
             explanation, ce = self._matcher.explain(job, self._args.vo), self._args.ce
-            record: Any = explanation.of_all() if ce is None else explanation.of_ce(ce)
+            records: dict[str, Any] = {
+                "": explanation.of_all() if ce is None else explanation.of_ce(ce)
+            }
         else:
-            record = self._matcher.explanation(job, self._args.vo)
-        if self._args.json:
-            lines = [json.dumps({"job": self.jobs, **record}, ensure_ascii=False)]
-        else:
-            lines = [""] * (self.jobs > 1) + list(explanation_lines(self._name(path), record))
-        self._lines += [f"{line}\n" for line in lines]
-        return bool(record["matches"])
+            records = self._matcher.explanations(job, self._args.vo)
+        for number, (address, record) in enumerate(records.items()):
+            name, where = self._name(path), {}
+            if self._brokers and len(self._brokers.addresses) > 1:
+                name, where = f"{name} at {address}", {"broker": address}
+            if self._args.json:
+                lines = [json.dumps({"job": self.jobs, **where, **record}, ensure_ascii=False)]
+            else:
+                lines = [""] * (self.jobs + number > 1) + list(explanation_lines(name, record))
+            self._lines += [f"{line}\n" for line in lines]
+        return any(record["matches"] for record in records.values())
 
     def _say_why_not(self, job: ClassAd, path: str) -> None:
         self._flush()
