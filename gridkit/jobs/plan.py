@@ -10,7 +10,7 @@ from gridkit.base.errors import BadInput, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
 from gridkit.bundle.variables import LITERAL_BRACE, insisting
 from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
-from gridkit.jobs import confinement, inputs
+from gridkit.jobs import inputs, screening
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
 from gridkit.jobs.placeholders import Placeholders, is_plain, is_written_out, text_of
@@ -157,7 +157,7 @@ class Plan:
             self._add_inputs(task, self.input_entries(template, values), folder, output_of)
             values = self.landed(template, values)
         if not job.own_executables:
-            confinement.check(
+            screening.check(
                 template, self.placeholders, values, apps, split_values=job.parametric
             )
         fill = self.placeholders.fill
@@ -290,7 +290,7 @@ class Plan:
             task["app"], task["command"][0] = said.app, self._app_path(said.app, apps)
         if not self.job.own_executables:
             # A script may pass on what it reads in the scientist's files.
-            confinement.check_arguments(word.replace(f"{folder}/", "./") for word in said.args)
+            screening.check_arguments(word.replace(f"{folder}/", "./") for word in said.args)
         task["command"] += said.args
         if said.inputs is not None:
             # The job's own executable stays; the other files are the line's to choose.

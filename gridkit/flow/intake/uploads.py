@@ -6,9 +6,9 @@ from gridkit.base.errors import BadInput
 from gridkit.base.text import read_text
 from gridkit.flow.intake.submit import check
 from gridkit.flow.intake.vo_claims import assign_vo
-from gridkit.jobs.confinement import Confined
 from gridkit.jobs.job import JOB_FILE, MAX_REMOTE_JOB_FILE, new_job
 from gridkit.jobs.reading.input_files import UploadedFiles
+from gridkit.jobs.screening import NeedsGrant
 from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
@@ -45,7 +45,7 @@ def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object
 
     try:
         return checked(own_executables=False)
-    except Confined:
+    except NeedsGrant:
         if scientist.account is None:
             raise
     return checked(own_executables=True)

@@ -7,7 +7,7 @@ import re
 
 from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
-from gridkit.jobs import confinement, inputs
+from gridkit.jobs import inputs, screening
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import ROWS
 from gridkit.jobs.placeholders import is_written_out
@@ -189,7 +189,7 @@ class InputGatherer:
         if "command" not in template.programs:
             raise error("Executable", "the job has no Executable")
         if not job.own_executables:
-            confinement.check(
+            screening.check(
                 template, placeholders, values, self._apps, split_values=job.parametric
             )
         for role, (written, _) in template.programs.items():

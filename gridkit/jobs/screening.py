@@ -1,8 +1,7 @@
-"""What a job may not do unless its owner may run executables of their own.
+"""Screening a remote job's arguments and attributes, unless its owner may run their own programs.
 
-It runs as the site's account, so anything that picks the program, its environment or a path
-outside the workunit's folder would amount to a login. JobReader checks this, and so does the
-dispatcher for each workunit, since an expression can change its value.
+It may not pick the program, its environment or a path outside the workunit's folder. JobReader
+checks this, and so does the dispatcher for each workunit, since an expression can change its value.
 """
 
 from __future__ import annotations
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 _OUTSIDE = r"(?:^(?:-\w+)?|[^\w./)\]-])(?:/|~|\.\.(?:/|$))|/\.\.(?:/|$)"
 
 
-class Confined(NotAllowed):
+class NeedsGrant(NotAllowed):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{printable(what)}; only a scientist with that grant runs their own programs"
@@ -40,15 +39,15 @@ def check(
     split_values: bool,
 ) -> None:
     for role in template.programs.keys() - {"command"}:
-        raise Confined(f"the job has a {PROGRAMS[role][0]}")
+        raise NeedsGrant(f"the job has a {PROGRAMS[role][0]}")
     if template.passed_on:
-        raise Confined(f"the job passes on the variable {template.passed_on[0][:100]}")
+        raise NeedsGrant(f"the job passes on the variable {template.passed_on[0][:100]}")
     if template.environment:
-        raise Confined("the job sets its Environment")
+        raise NeedsGrant("the job sets its Environment")
     written, command_line = template.programs["command"]
     program = placeholders.fill(written, values)
     if program not in apps:
-        raise Confined(
+        raise NeedsGrant(
             f"{program[:200]} is not an app of the subproject, which has "
             f"{', '.join(apps) or 'none'}"
         )
@@ -56,10 +55,10 @@ def check(
     for written in (*template.streams.values(), *template.outputs):
         path = os.path.normpath(placeholders.fill(written, values))
         if written and written != os.devnull and (leaves_folder(path) or "$" in written):
-            raise Confined(f"{path} leads outside the workunit's folder")
+            raise NeedsGrant(f"{path} leads outside the workunit's folder")
 
 
 def check_arguments(words: Iterable[str]) -> None:
     for word in words:
         if ("/" in word or "~" in word or ".." in word) and re.search(_OUTSIDE, word):
-            raise Confined(f"the argument {word[:100]} leads outside the workunit's folder")
+            raise NeedsGrant(f"the argument {word[:100]} leads outside the workunit's folder")
