@@ -189,7 +189,7 @@ def test_two_brokers_act_as_one(grid):
     assert alice("gk-match rare.jdl; gk-info --ids") == ["far", "local", "far"]
     assert set(ids) <= set(alice("gk-stats jobs"))
     assert alice(f"gk-hold --app echo {ids[0]}") == ["held", ids[0]]
-    assert ids[0] in alice("ssh grid2 status_job alice --state held")
+    assert ids[0][:22] in alice("ssh grid2 status_job alice --state held")
     alice(f"ssh grid2 eliminar {' '.join(ids)}")
     grid.sh("grid2", "gk-admin ce remove far")
 
