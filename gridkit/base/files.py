@@ -102,6 +102,14 @@ def has_less_room(path: str, size: int) -> bool:
     return bool(disk.f_blocks) and disk.f_bavail * disk.f_frsize < size
 
 
+def spare_room(path: str) -> int:
+    """The free bytes of its file system, beyond a reserve of a tenth of it, or at most 1 GiB."""
+    disk = os.statvfs(path)
+    if not disk.f_blocks:
+        return 1 << 62
+    return disk.f_bavail * disk.f_frsize - min(disk.f_blocks * disk.f_frsize // 10, 1 << 30)
+
+
 def is_shallow(relative: str) -> bool:
     """Whether a file with this path can be moved to any folder, and sent in an archive."""
     return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45

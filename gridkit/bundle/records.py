@@ -77,6 +77,9 @@ class Manifest(Record):
     patience: float  # seconds after which the workunits not yet started are handed back
     expected_seconds: float = 0  # that one workunit takes; 0 if none has been measured
     expires: float | None = None  # the time after which none may start
+    versions: Mapping[str, Sequence[Any]] = {}  # of its apps, by path; see versions.py
+    most_bytes: int = 0  # of results, after which the other workunits are handed back; 0 for any
+    disk_cap: int = 0  # its owner's, which no one result may pass; 0 for none
     broker_info: str = ""
     scratch_root: str = ""
     bells: str = ""  # the wake-up folder, whose listeners are woken at each report

@@ -1,5 +1,6 @@
 """Submitting, dispatching and fetching as separate commands."""
 
+import json
 import os
 import shutil
 import signal

@@ -12,6 +12,7 @@ from gridkit.flow.collect.collector import Collector
 from gridkit.flow.collect.results import discard
 from gridkit.flow.hooks.verifier import Verifier
 from gridkit.flow.intake.caps import check_room
+from gridkit.flow.versions import accept_changes
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, usage, workunits
 from gridkit.state.tables.workunits import BLOCKED, CANCELLED, DUE, FAILED, PARKED, READY
@@ -246,6 +247,7 @@ def _restore_inputs(site: Site, job: JobRow) -> None:
 
 
 def _resume(site: Site, job: JobRow) -> None:
+    accept_changes(site.store, job)
     jobs.change(
         site.store,
         job,

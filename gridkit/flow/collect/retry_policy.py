@@ -8,7 +8,9 @@ import time
 
 from gridkit.bundle import records
 from gridkit.bundle.records import Outcome
+from gridkit.bundle.versions import CHANGED
 from gridkit.bundle.waves import goes_on
+from gridkit.flow import versions
 from gridkit.flow.collect.run_counts import tally_runs
 from gridkit.state.store import log
 from gridkit.state.tables import history, jobs, registry, usage, workunits
@@ -137,7 +139,10 @@ class Judge:
     def _fail(self, unit: Workunit, outcome: Outcome) -> None:
         store, job = self._store, self._job
         unit.state = _again(job)
-        if outcome.verdict == records.SPOILED and not job.stop:
+        if (outcome.verdict, outcome.cause) == (records.SPOILED, CHANGED) and not job.stop:
+            versions.note_hold(store, job)
+            jobs.stop(store, job, jobs.HELD, f"{CHANGED}; {versions.GO_ON}")
+        elif outcome.verdict == records.SPOILED and not job.stop:
             jobs.change(store, job, unpacked=0)
             jobs.stop(store, job, jobs.HELD, f"{outcome.cause}; gk-release unpacks it again")
         if outcome.verdict in (records.SPOILED, records.CANCELLED) or self._spend_retry(

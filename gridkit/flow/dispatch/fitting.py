@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from gridkit.flow.dispatch.packing import needs_of
-from gridkit.state.tables import history, waiting
+from gridkit.state.tables import history, registry, waiting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Fitting:
         """The CEs that fit, without those to avoid, unless that would leave none."""
         elements, fits = self._elements.all, self.brokering.fits
         ad, needs = self._asks(job, plan, unit)
+        if self._over_cap(job, needs):
+            return []
         tried = self._tried(job, unit)
         hosts = {each.host() for each in elements if each.name in tried}
         rested = {each.name for each in elements if each.is_rested()}
@@ -58,6 +60,8 @@ class Fitting:
 
     def why_not(self, job: JobRow, plan: Plan, unit: Workunit | None) -> str:
         ad, needs = self._asks(job, plan, unit)
+        if over_cap := self._over_cap(job, needs):
+            return over_cap
         matching = dict(self.brokering.fits(ad))
         for element in self._elements.all:
             if element.name in matching:
@@ -75,6 +79,12 @@ class Fitting:
         brokered = self.brokering.fits(ad), self.brokering.broker_info(ad, element)
         needs = needs_of(self._site, job, plan, unit.idx, unit.line)
         return self._tried(job, unit), brokered, vars(needs)
+
+    def _over_cap(self, job: JobRow, needs: Needs) -> str:
+        owner = needs.cpus > 1 and registry.find(self._site.store, registry.Scientist, job.owner)
+        if owner and owner.max_cores is not None and needs.cpus > owner.max_cores:
+            return f"it asks for {needs.cpus} cores, and {owner.nick}'s cap is {owner.max_cores}"
+        return ""
 
     def _asks(self, job: JobRow, plan: Plan, unit: Workunit | None) -> tuple[ClassAd, Needs]:
         index, line = (unit.idx, unit.line) if unit else (0, "")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from gridkit.flow.ces.elements import Element
     from gridkit.flow.dispatch.fitting import Fitting
+    from gridkit.flow.dispatch.rations import Ration
     from gridkit.flow.site import Site
     from gridkit.jobs.plan import Plan
     from gridkit.state.tables.jobs import JobRow
@@ -68,10 +69,11 @@ class Outbox:
         first: Workunit,
         element: Element,
         most: int,
+        at_once: int,
         has_time: Callable[[], bool],
     ) -> list[Workunit]:
         """`first`, and the ready workunits after it that can share its bundle."""
-        size = min(bundle_size(job, plan, element, self._horizon), most)
+        size = min(bundle_size(job, at_once, element, self._horizon), most)
         if size < 1:
             return []
         likeness = self._fitting.likeness(job, plan, first, element)
@@ -84,10 +86,15 @@ class Outbox:
         later = workunits.in_state(self._store, job, READY, size - 1, first.idx)
         return within_weight(plan, [first, *takewhile(is_alike, later)])
 
-    def add(self, job: JobRow, plan: Plan, units: list[Workunit], element: Element) -> int:
-        """Record a bundle. Returns the cores that it takes."""
+    def add(
+        self, job: JobRow, plan: Plan, units: list[Workunit], element: Element, ration: Ration
+    ) -> None:
+        """Record a bundle."""
         store, first, brokering = self._store, units[0], self._fitting.brokering
         manifest = pack(self._site, job, plan, units, element, self._horizon)
+        manifest.most_bytes, manifest.disk_cap = ration.bytes, ration.disk_cap
+        if ration.at_once:  # nothing is queued behind it, so it must last until the next pass
+            manifest.patience = max(manifest.patience, 3 * self._horizon)
         manifest.broker_info = brokering.broker_info(plan.ad(first.idx, first.line), element)
         needs = needs_of(self._site, job, plan, first.idx, first.line)
         if not job.started and not job.sent and not self._horizon:
@@ -102,7 +109,6 @@ class Outbox:
         folder = BundleFolder(self._site.layout.bundle(number))
         launch = Launch(folder=folder, manifest=manifest, needs=needs, urgent=self._urgent)
         self._packed.append((element, launch))
-        return needs.cpus
 
     def launch(self) -> bool:
         """Submit the bundles. Returns whether there were any.

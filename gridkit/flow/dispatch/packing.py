@@ -9,7 +9,9 @@ from gridkit.base.errors import NotAllowed
 from gridkit.base.files import list_folder
 from gridkit.bundle.outputs import CHECKPOINT_LOST
 from gridkit.bundle.records import STREAMS, Manifest
+from gridkit.bundle.versions import describe
 from gridkit.bundle.waves import HANDOVER
+from gridkit.flow import versions
 from gridkit.flow.collect.checkpoints import read_checkpoint
 from gridkit.jobs.job import SCRIPT, wave_id
 from gridkit.state.tables import registry
@@ -28,9 +30,12 @@ if TYPE_CHECKING:
 _HEAVIEST_BUNDLE = 16 << 20
 
 
-def bundle_size(job: JobRow, plan: Plan, element: Element, horizon: float) -> int:
-    """`horizon` is the time until a dispatcher looks again, if it does not stay."""
-    pace, limit = element.backend.pace(), plan.job.max_running
+def bundle_size(job: JobRow, limit: int, element: Element, horizon: float) -> int:
+    """`horizon` is the time until a dispatcher looks again, if it does not stay.
+
+    `limit` is how many of the job's workunits may run at once, or 0 for any.
+    """
+    pace = element.backend.pace()
     if not pace.serial:
         return min(pace.largest, limit - job.sent) if limit else pace.largest
     if limit and horizon:
@@ -69,7 +74,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
     return Needs(
         job_id=job.id,
         subproject=job.subproject,
-        apps=registry.programs(site.store, registry.APP, job.subproject),
+        apps=versions.programs_of(site.store, job, registry.APP),
         app=program if is_app else "",
         scripted=plan.job.source == SCRIPT,
         account=_account(site, job) if plan.job.needs_own_account else "",
@@ -94,7 +99,7 @@ def pack(
     site: Site, job: JobRow, plan: Plan, units: Sequence[Workunit], element: Element, horizon: float
 ) -> Manifest:
     folder = site.layout.job(job.id)
-    apps = registry.programs(site.store, registry.APP, job.subproject)
+    apps = versions.programs_of(site.store, job, registry.APP)
     tasks = [plan.task(unit.idx, unit.line, folder.files, apps, folder.output) for unit in units]
     limit = element.options.get("wall_limit")
     proxy_request = cache(partial(_proxy_request, site, job.owner))
@@ -115,14 +120,25 @@ def pack(
         tasks=[{name: task[name] for name in task if name not in shared} for task in tasks],
         variables=_variables(job, plan, units[0], element),
         input_folder=folder.files,
-        patience=max(
-            horizon * (3 if plan.job.max_running else 1), 3 * element.backend.pace().seconds
-        ),
+        patience=max(horizon, 3 * element.backend.pace().seconds),
+        versions=_versions(site, job, apps, tasks),
         expected_seconds=job.mean_seconds,
         expires=job.expires,
         job_folder=folder.path,
         bells=site.layout.wakeup_folder,
     )
+
+
+def _versions(
+    site: Site, job: JobRow, apps: Mapping[str, str], tasks: Sequence[Mapping[str, Any]]
+) -> dict[str, list[Any]]:
+    roles = ("command", "prologue", "epilogue") if apps else ()
+    used = {task[role][0] for role in roles for task in tasks if task.get(role)}
+    return {
+        path: describe(path)
+        for name, path in apps.items()
+        if path in used and versions.insist(site.store, job, registry.APP, name, path)
+    }
 
 
 def _variables(job: JobRow, plan: Plan, unit: Workunit, element: Element) -> Mapping[str, str]:

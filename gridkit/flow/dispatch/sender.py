@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections import Counter
 
+from gridkit.base.files import spare_room
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.dispatch.fitting import Fitting
 from gridkit.flow.dispatch.matching import Matching
 from gridkit.flow.dispatch.outbox import Outbox
+from gridkit.flow.dispatch.rations import Ration, ration_for
 from gridkit.flow.feed import pool
 from gridkit.state.tables import jobs, waiting, workunits
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from gridkit.flow.site import Site
     from gridkit.jobs.plan import Plan
     from gridkit.state.tables.jobs import JobRow
+    from gridkit.state.tables.workunits import Workunit
 
 MOST_UNVERIFIED_BUNDLES = 500  # of one subproject, before it is sent no more
 
@@ -36,6 +39,7 @@ class Sender:
     def __init__(
         self, site: Site, elements: Elements, scope: WholeSite, feeder: Feeder, horizon: float
     ) -> None:
+        self._site = site
         self._store = site.store
         self._elements = elements
         self._scope = scope
@@ -46,6 +50,8 @@ class Sender:
         self.matching = Matching(site, scope, self._fitting)
         self._bundles_of: Counter[int] = Counter()
         self._unverified: Counter[str] = Counter()
+        self._capped: set[str] = set()  # owners who get no more in this pass
+        self._ration = Ration()  # of the job in hand
         self._barring_seconds = 0.0
         self._fills_slots = self._ends_pass = False
 
@@ -62,6 +68,7 @@ class Sender:
         self._bundles_of = Counter(each.job for each in out if each.unfinished)
         self._unverified = Counter(each.subproject for each in out if each.unverified)
         self._barring_seconds = 0.0
+        self._capped.clear()
         self._outbox.clear()
         with self._store:
             self._elements.refresh()
@@ -72,7 +79,7 @@ class Sender:
             matching.check_new()
             shares = None
             for self._fills_slots in (True, False):
-                if self._room() and not self._ends_pass:
+                if self._room() and not self._ends_pass and spare_room(self._site.layout.jobs) > 0:
                     shares = shares or Shares(self._store, out)
                     self._fill(shares)
         matching.charge(self._barring_seconds)
@@ -108,7 +115,7 @@ class Sender:
                 if (job := self._scope.first_in(line))
             ]
             lines[owner] = [line for line, _ in firsts]
-            if firsts:
+            if firsts and owner not in self._capped:
                 line, job = min(firsts, key=lambda each: (-each[1].priority, each[1].position))
                 self._give_turn(job, line, room, shares)
             else:
@@ -140,6 +147,13 @@ class Sender:
             return
         untried = self.matching.for_untried(job, plan)
         if untried == []:
+            return
+        self._ration = ration = ration_for(self._site, job, plan)
+        if ration.why_none and job.reason != ration.why_none:
+            jobs.change(self._store, job, reason=ration.why_none)
+        if ration.cores <= 0:
+            self._capped.add(job.owner)
+        if min(ration.more, ration.cores) <= 0:
             return
         usable = [each for each in room if untried is None or each in untried]
         if untried and usable and not self._outbox.intakes(job, untried).keys() & usable:
@@ -174,17 +188,29 @@ class Sender:
             among = among if self._fills_slots else brokering.soonest(among)
             fits = True
             if element := brokering.choose(plan.ad(unit.idx, unit.line), among):
-                has_time = self.matching.has_time
-                if chosen := self._outbox.select(
-                    job, plan, unit, element, intakes[element], has_time
-                ):
-                    cpus = self._outbox.add(job, plan, chosen, element)
-                    shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
-                    self._bundles_of[job.key] += 1
+                self._send(job, plan, unit, element, intakes[element], shares)
                 break
             if plan.uniform and unit.attempts < unit.wave:
                 break  # the others would fare no better
         return fits
+
+    def _send(
+        self, job: JobRow, plan: Plan, first: Workunit, element: Element, most: int, shares: Shares
+    ) -> None:
+        ration, cpus = self._ration, plan.template(first.idx, first.line).cpus
+        if cpus > ration.cores:
+            self._capped.add(job.owner)  # or their smaller workunits would keep it out for ever
+            return
+        most = min(most, ration.more)
+        if not element.backend.pace().serial:
+            most = min(most, ration.cores // cpus)
+        at_once, has_time = ration.at_once, self.matching.has_time
+        if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time):
+            self._outbox.add(job, plan, chosen, element, ration)
+            shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
+            self._bundles_of[job.key] += 1
+            if job.reason and not job.parked and not job.script_faults:
+                jobs.change(self._store, job, reason="")
 
     def _make(self, job: JobRow, room: list[Element], *, untried_too: bool) -> str:
         if job.ready and not self._fills_slots:

@@ -9,6 +9,8 @@ from itertools import islice
 
 from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
 from gridkit.base.files import has_less_room, remove_tree, sync_all
+from gridkit.bundle.versions import version_of
+from gridkit.flow import versions
 from gridkit.flow.faults import reason_to_hold
 from gridkit.jobs import job as records
 from gridkit.state.store import log
@@ -49,7 +51,10 @@ class Batch:
         self._due = len(wanted.among(site.store, job, workunits.DUE, count)) if job.due else 0
         count = self._due if wanted.retries_only else count
         self._new = min(count - self._due, job.total - job.cursor, job.batch_limit or count)
+        if self._record.script:
+            self._new = min(self._new, _within_disk_cap(site, job))
         self._lines: list[str] = []
+        self._bytes = 0  # of the files that its script has made
         self._unpacked = False
         self._came_easily = False  # the script stayed far within its limits
         self.count = self._due + self._new
@@ -57,7 +62,11 @@ class Batch:
         self.is_slow = self.calls_script or (self._record.needs_unpacking and not job.unpacked)
         if self.calls_script:
             self._apps = registry.programs(site.store, registry.APP, job.subproject)
-            self._scripts = registry.programs(site.store, registry.SCRIPT, job.subproject)
+            name = self._record.script
+            self._script = versions.programs_of(site.store, job, registry.SCRIPT).get(name, "")
+            self._version = self._script and versions.insist(
+                site.store, job, registry.SCRIPT, name, self._script
+            )
 
     def make(self, mark: str, abandoned: Callable[[], bool]) -> None:
         """Unpack the job and get the lines. It does not touch the store, so a thread may run it."""
@@ -104,6 +113,8 @@ class Batch:
         workunits.move(store, job, due, workunits.DUE, workunits.READY)
         lines = self._lines[: room - len(due)]
         workunits.add(store, job, lines)
+        if self._bytes:
+            jobs.change(store, job, bytes=job.bytes + self._bytes)
         if self._record.source == records.ROWS:
             jobs.change(store, job, offset=job.offset + sum(map(len, lines)) + len(lines))
         if job.script_faults or (job.reason and not job.parked):
@@ -120,12 +131,14 @@ class Batch:
         from gridkit.jobs.script_lines import check_output
 
         job, folder = self.job, self._folder.files
-        if self._record.script not in self._scripts:
+        if not self._script:
             raise programs.ProgramFailed("it is no longer installed")
-        command = [self._scripts[self._record.script], str(job.cursor), str(self._new)]
+        command = [self._script, str(job.cursor), str(self._new)]
         variables = {**programs.job_variables(self._site.layout, job), MARK: mark}
         began = time.monotonic()
         output, errors = programs.call(command, folder, variables, self._timeout, abandoned)
+        if version_of(self._script) != self._version:
+            return []  # the next batch holds the job
         used = max((time.monotonic() - began) / self._timeout, len(output) / programs.MAX_OUTPUT)
         self._came_easily = used < 0.25
         try:
@@ -133,6 +146,7 @@ class Batch:
         except BadInput as error:
             raise programs.ProgramFailed(str(error), errors) from None
         made = [path for name in named if was_made_by_script(path := f"{folder}/{name}")]
+        self._bytes = sum(map(os.path.getsize, made))
         sync_all([*made, *set(map(os.path.dirname, made))])
         return lines
 
@@ -159,6 +173,16 @@ class Batch:
         log(store, job.key, "script failed", reason)
         if job.script_faults >= SCRIPT_TRIES:
             jobs.stop(store, job, jobs.HELD, reason)
+
+
+def _within_disk_cap(site: Site, job: JobRow) -> int:
+    """The workunits to ask of a script, which may write an input file for each."""
+    owner = registry.find(site.store, registry.Scientist, job.owner)
+    if not owner or owner.max_disk is None:
+        return job.total
+    left = owner.max_disk - jobs.totals_of(site.store, job.owner)[1]
+    each = job.bytes // max(1, job.cursor)
+    return max(1, min(10 * job.cursor, left // (2 * each + 1)))
 
 
 class Round(threading.Thread):

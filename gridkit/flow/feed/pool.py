@@ -104,7 +104,9 @@ class Pool:
         if job.key in self._skipped():
             return NOT_THIS_JOB
         allowed = self._allowance([job])
-        if allowed <= 0 or self._has_new_round() or (self._once and not self._had_unsent):
+        if self._once and not self._had_unsent:
+            allowed = min(allowed, job.due)  # new workunits are gk-feed's to make
+        if allowed <= 0 or self._has_new_round():
             return NOT_NOW
         out = [each for each in self._scope.bundles() if each.subproject == self.name]
         count = sum(self._unsent(out).values())

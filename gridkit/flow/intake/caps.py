@@ -36,9 +36,13 @@ def allowance(store: Store, owner: str) -> tuple[int, str]:
     """How many workunits the owner's caps allow now, and what to say when that is none."""
     scientist = registry.find(store, Scientist, owner)
     disk, daily = (scientist.max_disk, scientist.max_daily) if scientist else (None, None)
-    if disk is not None and jobs.totals_of(store, owner)[1] > disk:
-        return 0, f"{owner}'s jobs take more than the disk cap of {disk:,} bytes"
+    if disk is not None and jobs.totals_of(store, owner)[1] >= disk:
+        return 0, over_disk_cap(owner, disk)
     if daily is None:
         return _NO_CAP, ""
     left = daily - usage.made_today(store, owner, time.time())
     return left, f"{owner} has reached the cap of {daily:,} workunits a day"
+
+
+def over_disk_cap(owner: str, cap: int) -> str:
+    return f"{owner}'s jobs have reached the disk cap of {cap:,} bytes; erase old jobs"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from gridkit.base.files import spare_room
 from gridkit.base.unix.locks import is_locked
 from gridkit.flow import heartbeat
 from gridkit.state.tables import bundles, registry
@@ -24,6 +25,7 @@ class Reasons:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._troubles: dict[int, str] = {}
+        self._caps: dict[str, str] = {}
 
     def of(self, job: JobRow, running: int) -> str:
         if job.stop or job.ended:
@@ -44,12 +46,32 @@ class Reasons:
     def _queued(self, job: JobRow, out: list[BundleRow]) -> str:
         if out:
             return f"it waits in the queue of {_listed({bundle.ce_name for bundle in out})}"
+        if capped := self._capped(job.owner):
+            return capped
         ces = self._ces.keys() - barred_ces(job.barred)
         troubles = "".join(f"; {each}" for each in map(self._trouble, sorted(ces)) if each)
         if not job.ready and self._is_being_fed(job):
             return "its workunits are being made, by its script or from its inputs"
         names = _listed({self._ces[each].name for each in ces})
-        return f"it waits for a free slot on {names}{troubles}"
+        others = any(each.ce in ces and each.owner != job.owner for each in self._all_out)
+        share = ", which it shares with other scientists' jobs by recent use" if others else ""
+        return f"it waits for a free slot on {names}{share}{troubles}"
+
+    def _capped(self, nick: str) -> str:
+        from gridkit.flow.dispatch import rations
+        from gridkit.flow.intake.caps import allowance
+
+        if nick not in self._caps:
+            site = self._site
+            owner = registry.find(site.store, registry.Scientist, nick)
+            left, why = allowance(site.store, nick)
+            why = why if left <= 0 else ""
+            if spare_room(site.layout.jobs) <= 0:
+                why = rations.DISK_IS_LOW
+            elif owner and owner.max_cores and rations.cores_out(site, nick) >= owner.max_cores:
+                why = f"{nick}'s workunits use the {owner.max_cores} cores of their cap"
+            self._caps[nick] = why
+        return self._caps[nick]
 
     def _is_being_fed(self, job: JobRow) -> bool:
         feeding = self._site.layout.feeding
@@ -67,9 +89,13 @@ class Reasons:
         return self._troubles[key]
 
     @cached_property
+    def _all_out(self) -> list[BundleRow]:
+        return bundles.out(self._site.store)
+
+    @cached_property
     def _out(self) -> dict[int, list[BundleRow]]:
         out: dict[int, list[BundleRow]] = {}
-        for bundle in bundles.out(self._site.store):
+        for bundle in self._all_out:
             out.setdefault(bundle.job, []).append(bundle)
         return out
 

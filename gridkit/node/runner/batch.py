@@ -14,6 +14,7 @@ from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.bundle.folder import extent_of
 from gridkit.bundle.shared import RUNNER, SharedFolder
+from gridkit.bundle.versions import Versions
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import Allocation, job_values
 from gridkit.node.features.timeleft import WALL, TimeLeft
@@ -81,7 +82,12 @@ def _insist_on(paths: Iterable[str], deadline: float) -> None:
 
 
 def _use_spare_apps(manifest: Manifest) -> None:
-    lacking = {path: spare for path, spare in manifest.spares.items() if not os.path.exists(path)}
+    """Run the site's copy of each app that this node lacks, or has in another version."""
+    versions, spares = Versions(manifest.versions), manifest.spares
+    lacking = {
+        app: spares[app] for app in spares if not os.path.exists(app) or versions.differs(app)
+    }
+    manifest.versions = {lacking.get(app, app): each for app, each in manifest.versions.items()}
     for fields in (manifest.shared, *manifest.tasks) if lacking else ():
         for role in fields.keys() & {"command", "prologue", "epilogue"}:
             fields[role][0] = lacking.get(fields[role][0], fields[role][0])

@@ -13,6 +13,7 @@ from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.records import SPOILED, Manifest, Task
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.runner.attempt import Attempt
+from gridkit.node.runner.bounds import Bounds
 from gridkit.node.runner.children import TICK
 from gridkit.node.runner.limits import seconds_needed
 from gridkit.node.runner.state import RunnerState
@@ -40,6 +41,7 @@ class Runner(RunnerState):
 
     def __init__(self, folder: BundleFolder, manifest: Manifest) -> None:
         super().__init__(folder, manifest, scratch_folder(folder, manifest.scratch_root))
+        self._bounds = Bounds(folder, manifest)
 
     def run(self) -> None:
         self._when_there_is_room(self._write_broker_info)
@@ -51,7 +53,8 @@ class Runner(RunnerState):
                 self.children.pause()
                 self.tick()
             expires = self.manifest.expires
-            if self._is_time_short() or (expires and expires < time.time()):
+            is_expired = expires and expires < time.time()
+            if is_expired or self._is_time_short() or not self._bounds.has_room():
                 self._hand_back()
             if not self._waiting:
                 break
@@ -65,11 +68,11 @@ class Runner(RunnerState):
         self.folder.count_start(self.started)
         if time.monotonic() > self._memory_kills_at + TICK:
             self.count_memory_kills()  # those from before are not this workunit's
-        while True:
+        while not (outcome := self._bounds.refusal(task)):
             if not os.path.isdir(self._features.path):
                 self._make_scratch()
             attempt = Attempt(self, task)
-            outcome = attempt.run()
+            outcome = self._bounds.judge(task, attempt.run())
             if not attempt.saw_changed_input:
                 break
             remove_tree(f"{self.folder.results}/{task.index}")  # now it gets a copy of its own

@@ -1,0 +1,63 @@
+"""What a job may have out at once: by MaxRunning, its owner's caps and the site's free disk."""
+
+from __future__ import annotations
+
+from gridkit.backends.registry import runs_side_by_side
+from gridkit.base.files import spare_room
+from gridkit.base.record import Record
+from gridkit.flow.intake.caps import over_disk_cap
+from gridkit.state.tables import bundles, jobs, registry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.flow.site import Site
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.tables.jobs import JobRow
+
+UNLIMITED = 2**62
+DISK_IS_LOW = "the site's disk is nearly full, so no more work starts"
+
+_ASSUMED_BYTES = 100 << 20  # of a result, until one has come back to an owner with a disk cap
+
+
+class Ration(Record):
+    at_once: int = 0  # of its workunits, if that is limited; nothing is then queued behind them
+    more: int = UNLIMITED  # workunits that may be sent now
+    cores: int = UNLIMITED  # that its owner may still take
+    bytes: int = 0  # of results, after which a runner hands back the rest; 0 for any
+    disk_cap: int = 0
+    why_none: str = ""  # if it is to stay so until somebody acts
+
+
+def ration_for(site: Site, job: JobRow, plan: Plan) -> Ration:
+    """In a transaction."""
+    store, ration = site.store, Ration(at_once=plan.job.max_running)
+    ended = job.done + job.failed
+    each = max(0, job.bytes - plan.job.bytes) // max(1, ended)
+    room = spare_room(site.layout.jobs)
+    if room < each and not job.sent:
+        return Ration(more=0, why_none=DISK_IS_LOW)
+    owner = registry.find(store, registry.Scientist, job.owner)
+    if owner and owner.max_disk is not None:
+        left = owner.max_disk - jobs.totals_of(store, job.owner)[1]
+        if left <= 0:
+            return Ration(more=0, cores=0, why_none=over_disk_cap(job.owner, owner.max_disk))
+        room, each = min(room, left), each if ended else _ASSUMED_BYTES
+        # The owner's other jobs may be filling the same room.
+        others = [out for out in bundles.out(store) if out.owner == job.owner]
+        ration.bytes, ration.disk_cap = max(1, left // (2 * len(others) + 2)), owner.max_disk
+        ration.more = max(1, room // max(1, each)) - sum(out.unreported for out in others)
+    elif each:
+        ration.more = max(1, room // each) - job.sent
+    if owner and owner.max_cores is not None:
+        ration.cores = owner.max_cores - cores_out(site, job.owner)
+        ration.at_once = min(ration.at_once or UNLIMITED, owner.max_cores)
+    return ration
+
+
+def cores_out(site: Site, owner: str) -> int:
+    """The cores that an owner's bundles use, or may take at any moment."""
+    out = [each for each in bundles.out(site.store) if each.owner == owner and each.unfinished]
+    kinds = {ce.key: ce.backend for ce in registry.every(site.store, registry.CE)}
+    side_by_side = {key for key in {each.ce for each in out} if runs_side_by_side(kinds[key])}
+    return sum(each.cpus * (each.unfinished if each.ce in side_by_side else 1) for each in out)
