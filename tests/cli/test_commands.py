@@ -29,7 +29,7 @@ from sites import (
 from support import command_line, wait_until
 
 from gridkit.flow.site import Site
-from gridkit.state.tables import jobs
+from gridkit.state.tables import bundles, jobs
 
 ECHO = 'Executable = "/bin/echo"; Arguments = "_PARAM_"; Parameters = %d;'
 
@@ -151,13 +151,17 @@ def test_a_job_expires(gk):
 def test_nothing_starts_after_its_expiry_though_it_was_queued(gk, tmp_path):
     admin("ce set local --slots 1")
     job = submit(shell_job(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done", name="first"))
-    expiry = time.time() + 1
     late = submit(write("job.jdl", ECHO % 3))
     site = Site()
-    jobs.change(site.store, site.admitted(late), expires=expiry)
+    jobs.change(site.store, site.admitted(late), expires=time.time() + 3600)
     gk("gk-feed", "--once")
     gk("gk-dispatch", "--once")
-    wait_until(lambda: time.time() > expiry)
+    # An hour passes: the time moves back, in the store and in the queued bundles.
+    jobs.change(site.store, site.look_up(late), expires=1)
+    queued = bundles.out(site.store, site.look_up(late).key)
+    assert queued
+    for folder in (each.folder for each in queued):
+        write(folder.manifest_path, json.dumps({**vars(folder.manifest()), "expires": 1}))
     write("go", "")
     wait_until(lambda: not runners_of(site.layout.home))
     drain(status=1)

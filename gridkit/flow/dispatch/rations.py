@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gridkit.backends.registry import runs_side_by_side
 from gridkit.base.files import spare_room
 from gridkit.base.record import Record
+from gridkit.flow.ces.elements import backend_for
 from gridkit.flow.intake.caps import over_disk_cap
 from gridkit.state.tables import bundles, jobs, registry
 
@@ -58,6 +58,7 @@ def ration_for(site: Site, job: JobRow, plan: Plan) -> Ration:
 def cores_out(site: Site, owner: str) -> int:
     """The cores that an owner's bundles use, or may take at any moment."""
     out = [each for each in bundles.out(site.store) if each.owner == owner and each.unfinished]
-    kinds = {ce.key: ce.backend for ce in registry.every(site.store, registry.CE)}
-    side_by_side = {key for key in {each.ce for each in out} if runs_side_by_side(kinds[key])}
+    used = {each.ce for each in out}
+    ces = [ce for ce in registry.every(site.store, registry.CE) if ce.key in used]
+    side_by_side = {ce.key for ce in ces if not backend_for(site, ce).pace().serial}
     return sum(each.cpus * (each.unfinished if each.ce in side_by_side else 1) for each in out)

@@ -146,7 +146,8 @@ class Batch:
         except BadInput as error:
             raise programs.ProgramFailed(str(error), errors) from None
         made = [path for name in named if was_made_by_script(path := f"{folder}/{name}")]
-        self._bytes = sum(map(os.path.getsize, made))
+        since = time.time() - (time.monotonic() - began) - 1  # an earlier call's are counted
+        self._bytes = sum(each.st_size for each in map(os.stat, made) if each.st_mtime > since)
         sync_all([*made, *set(map(os.path.dirname, made))])
         return lines
 
