@@ -157,9 +157,7 @@ class Plan:
             self._add_inputs(task, self.input_entries(template, values), folder, output_of)
             values = self.landed(template, values)
         if not job.own_executables:
-            screening.check(
-                template, self.placeholders, values, apps, split_values=job.parametric
-            )
+            screening.check(template, self.placeholders, values, apps, split_values=job.parametric)
         fill = self.placeholders.fill
         for role, (program, command_line) in template.programs.items():
             name = fill(program, values)

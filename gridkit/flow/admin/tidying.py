@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.flow.hooks.calls import Call
@@ -35,6 +37,7 @@ class Tidier:
                 with store:
                     for job in call.finished:
                         jobs.change(store, job, unpacked=0)
+                        jobs.free_bytes(store, job, call.freed.get(job, 0))
             finally:
                 call.lock.release()
         lock = Lock(layout.removal_lock)
@@ -51,7 +54,15 @@ class Tidier:
 
 class _Removal(Call):
     finished: dict[jobs.JobRow, str]
+    freed: dict[jobs.JobRow, int]  # the bytes of the files that each one's script had made
 
     def work(self) -> None:
-        for folder in self.finished.values():
+        from gridkit.jobs.plan import was_made_by_script
+
+        self.freed = {}
+        for job, folder in self.finished.items():
+            listings = os.walk(f"{folder}/files")
+            paths = (f"{top}/{name}" for top, _, names in listings for name in names)
+            made = (path for path in paths if os.path.isfile(path) and was_made_by_script(path))
+            self.freed[job] = sum(map(os.path.getsize, made))
             remove_tree(folder)

@@ -189,9 +189,7 @@ class InputGatherer:
         if "command" not in template.programs:
             raise error("Executable", "the job has no Executable")
         if not job.own_executables:
-            screening.check(
-                template, placeholders, values, self._apps, split_values=job.parametric
-            )
+            screening.check(template, placeholders, values, self._apps, split_values=job.parametric)
         for role, (written, _) in template.programs.items():
             program = placeholders.fill(written, values)
             if is_input(program) and (job.own_executables or program not in self._apps):

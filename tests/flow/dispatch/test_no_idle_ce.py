@@ -79,9 +79,9 @@ def add_job(grid, chance, capsys):
         text = f'Parameters = {count}; Requirements = member("{tags[0]}", {TAGS});'
     else:  # long runs for one CE, ahead of others' workunits
         tags = sorted(chance.choices((*CES, "any", "none"), k=count), reverse=chance.random() < 0.5)
-        text = (
-            f'Parameters = {{{json.dumps(tags)[1:-1]}}}; Requirements = member("_PARAM_", {TAGS});'
-        )
+        values = json.dumps([f"{tag}.{index}" for index, tag in enumerate(tags)])[1:-1]
+        tag = 'split("_PARAM_", ".")[0]'
+        text = f"Parameters = {{{values}}}; Requirements = member({tag}, {TAGS});"
     jdl = write("job.jdl", f'Executable = "/bin/true"; {text}')
     owner, subproject = chance.choice(("ana", "bob")), chance.choice(("p", "q"))
     options = ["--owner", owner, "--subproject", subproject, "--priority", chance.choice("019")]

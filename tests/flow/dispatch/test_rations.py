@@ -72,7 +72,7 @@ def test_one_result_over_the_whole_cap_is_not_kept(gk, home):
 
 
 def test_a_scripts_files_count_against_the_disk_cap(gk, home):
-    each = "head -c 100000 /dev/zero > f$i; echo input=f$i"
+    each = "head -c 100000 /dev/zero > f$i; echo '{\"inputs\": [\"'f$i'\"]}'"
     install("/bin/true", f"for i in $(seq $1 $(($1 + $2 - 1))); do {each}; done", 100, 200)
     admin("scientist add ana --max-disk 2M")
     admin("grant ana lab")
@@ -80,6 +80,9 @@ def test_a_scripts_files_count_against_the_disk_cap(gk, home):
     drain(status=1)
     assert stored(home) < 3 << 20
     assert "have reached the disk cap" in status(job)["reason"]
+    admin("scientist set ana --max-disk 1G")
+    drain()
+    assert status(job)["bytes"] < 100_000
 
 
 def replace_in_place(path):
@@ -110,7 +113,7 @@ def test_a_job_is_held_when_its_version_is_gone_and_its_release_is_logged(gk, tm
     replace("v1")
     write("go", "")
     assert "began with" in drain(status=1).stderr
-    assert (status(job)["state"], set(stdout_of(job, status=1).split())) == ("held", {"v1"})
+    assert (status(job)["state"], set(stdout_of(job, status=75).split())) == ("held", {"v1"})
     gk("gk-release", job)
     drain()
     assert stdout_of(job).split()[2:] == ["v2"] * 4

@@ -1,5 +1,6 @@
 """What hangs or is suspended holds up nobody else, and whoever waits says for what."""
 
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -27,12 +28,15 @@ def test_a_hung_hook_is_named_while_other_jobs_run_and_cancel_answers(gk, tmp_pa
 
 def test_a_suspended_gk_run_holds_up_nobody(gk):
     busy = shell_job("true", "Parameters = 100000;", name="busy")
-    with Background("gk-run", "--output", "out", busy, start_new_session=False) as run:
+    with Background("gk-run", "--output", "out", busy, start_new_session=True) as run:
         wait_until(lambda: '"running"' in gk("gk-status", "--json").stdout)
-        for _ in range(5):
-            run.process.send_signal(signal.SIGTSTP)
-            gk("gk-run", "--stdout", shell_job("true"))
-            run.process.send_signal(signal.SIGCONT)
+        for number in range(3):
+            os.killpg(run.process.pid, signal.SIGSTOP)
+            try:
+                gk("gk-run", "--output", f"out{number}", shell_job("echo ran"))
+            finally:
+                os.killpg(run.process.pid, signal.SIGCONT)
+            assert Path(f"out{number}/0/stdout").read_text() == "ran\n"
 
 
 def test_a_command_that_has_to_wait_says_for_what(gk):
