@@ -8,6 +8,7 @@ import io
 import os
 import sys
 
+from gridkit.base.command import check_owner, command
 from gridkit.base.errors import (
     EXIT_BAD_INPUT,
     EXIT_TRY_LATER,
@@ -25,6 +26,11 @@ EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
 
 _PASSING_FAULTS = (*NO_ROOM, errno.EAGAIN, errno.ENOMEM, errno.EMFILE)
+
+# Commands, by their modules' names. gk-admin decides for each of its subjects.
+_CREATE_A_SITE = ("submit", "run", "send_job", "feed", "dispatch", "shell")
+_WRITE_BESIDE_THE_STORE = ("submit", "run", "send_job", "info", "match", "list_match")
+_FREE_SPACE = ("cancel", "erase", "erase_job", "shell")
 
 
 def say(message: str) -> None:
@@ -45,6 +51,24 @@ def _restart_in_utf8_mode() -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-X", "utf8", *options, *sys.argv])
 
 
+def _call(main: Callable[[list[str]], int], argv: list[str]) -> int:
+    name = main.__module__.rpartition(".")[2]
+    command.creates_site, command.frees_space = name in _CREATE_A_SITE, name in _FREE_SPACE
+    # The store refuses other users, and file modes keep all but root from the rest of the home.
+    asks_for_help = not {"--help", "-h", "--version"}.isdisjoint(argv[:1])
+    if name in _WRITE_BESIDE_THE_STORE and not os.geteuid() and not asks_for_help:
+        from gridkit.base.home import home_folder
+
+        check_owner(home_folder())
+    try:
+        status = main(argv)
+    finally:
+        sys.stdout.flush()
+    for finish in command.after_success:
+        finish()
+    return status
+
+
 def run(main: Callable[[list[str]], int]) -> NoReturn:
     """Call a command's `main`, and turn its result or failure into an exit status."""
     ending: list[int] = []
@@ -61,10 +85,7 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        try:
-            status = main(sys.argv[1:])
-        finally:
-            sys.stdout.flush()
+        status = _call(main, sys.argv[1:])
     except SourceError as error:
         print(error, file=sys.stderr)
         status = error.exit_status

@@ -6,18 +6,21 @@ A failure that concerns one id of several becomes an ErrorRecord among the answe
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from functools import cache, partial
 from itertools import count, islice
 
+from gridkit.base.command import command
 from gridkit.base.errors import (
     BadInput,
     GridError,
-    NotAllowed,
+    TryLater,
     did_you_mean,
     error_record,
     is_error,
     printable,
 )
+from gridkit.base.files import list_folder
 from gridkit.flow.reports import status
 from gridkit.flow.reports.reasons import Reasons
 from gridkit.flow.site import Site, UnknownJob, local_user
@@ -49,7 +52,6 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _MOST_NODES = 1000
-_IMPOSED = "held by the administrator"
 _LONGEST_POLL = 0.5
 
 
@@ -60,6 +62,7 @@ class Service:
         self.site = site
         self._store = site.store
         self._owner = owner
+        self._handed_over: list[tuple[JobRow, bool]] = []  # with whether it has only streams
 
     def job(self, job_id: str) -> JobRow:
         job = self._whole(job_id)
@@ -174,6 +177,7 @@ class Service:
         """Each job's status, then its results. Given a sink, their standard output goes there."""
         import shutil
 
+        from gridkit.bundle.records import STREAMS
         from gridkit.flow.reports.output import named_streams, results
 
         def of_id(job_id: str) -> Iterator[FetchedJob | ErrorRecord | Result]:
@@ -183,14 +187,30 @@ class Service:
                     yield record
                 else:
                     yield {**record, "named_streams": named_streams(self.site, job)}
-            for result in results(self.site, self.site.look_up(job.id)):
+            job, only_streams = self.site.look_up(job.id), True
+            is_news = bool(job.ended and not job.sent and not job.fetched)
+            for result in results(self.site, job):
+                if is_news and only_streams and result.folder:
+                    only_streams = set(list_folder(result.folder)) <= set(STREAMS)
                 if isinstance(staging, str):
                     yield result
                 elif file := result.open_stdout():
                     with file:
                         shutil.copyfileobj(file, staging)
+            if is_news:
+                self._handed_over.append((job, only_streams))
 
+        if not self._owner:  # the results count as fetched only if their delivery succeeds
+            only_stdout = not isinstance(staging, str)
+            command.after_success.append(lambda: self.note_fetched(only_stdout=only_stdout))
         return _each(ids, of_id)
+
+    def note_fetched(self, *, only_stdout: bool) -> None:
+        """Record that what `fetch` gave has arrived, so that a purge may erase those jobs."""
+        whole = [job for job, only_streams in self._handed_over if only_streams or not only_stdout]
+        if whole:
+            with suppress(TryLater):  # the disk is full, and a purge will spare them
+                jobs.note_fetched(self._store, whole)
 
     def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]:
         """Their statuses from time to time, until each has ended or cannot go on, or time is up."""
@@ -212,7 +232,8 @@ class Service:
         """Change jobs. `number` is the new priority or place."""
         from gridkit.flow.admin import control
 
-        site = self.site
+        site, by_scientist = self.site, bool(self._owner)
+        retry = partial(control.retry, site, by_scientist=by_scientist)
         stopped = []
         places = count(number)
         actions: dict[str, Callable[[str], str | None]] = {
@@ -220,21 +241,17 @@ class Service:
             "erase": lambda each: control.erase(site, each),
             "hold": self._hold,
             "clear": lambda each: control.clear(site, each),
-            "release": lambda each: control.release(site, each),
-            "retry": lambda each: control.retry(site, each, cancelled_too=False),
-            "resume": lambda each: control.retry(site, each, cancelled_too=True),
+            "release": lambda each: control.release(site, each, by_scientist=by_scientist),
+            "retry": lambda each: retry(each, cancelled_too=False),
+            "resume": lambda each: retry(each, cancelled_too=True),
             "priority": lambda each: control.set_priority(site, each, number),
             "move": lambda each: control.move(site, each, next(places)),
         }
 
         def do(job_id: str) -> Iterator[ActionNote]:
-            job = self.job(job_id)
-            if self._owner and job.reason == _IMPOSED and action in ("release", "retry", "resume"):
-                raise NotAllowed(f"{job_id} is {_IMPOSED}")
+            self.job(job_id)
             note = actions[action](job_id)
             if action == "cancel":
-                if self._owner and job.reason == _IMPOSED:  # or retry would get round the hold
-                    jobs.change(self._store, site.look_up(job_id), reason=_IMPOSED)
                 stopped.append(site.look_up(job_id))
             yield {"id": job_id, "note": note or ""}
 
@@ -246,7 +263,7 @@ class Service:
         from gridkit.flow.admin.control import hold
 
         imposed = not self._owner and self.job(job_id).owner != local_user()
-        hold(self.site, job_id, _IMPOSED if imposed else "held on request", overrule=imposed)
+        hold(self.site, job_id, imposed=imposed)
 
     def _is_visible(self, job: JobRow) -> bool:
         return self._owner is None or (job.owner == self._owner and self._holds(job.subproject))

@@ -13,7 +13,7 @@ from gridkit.base.unix.locks import is_locked
 from gridkit.jobs.job import Job, is_job_id
 from gridkit.state.spool import Spool
 from gridkit.state.store import Store, log
-from gridkit.state.tables import jobs
+from gridkit.state.tables import jobs, nicks, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Site:
     def __init__(self) -> None:
         self.store = Store(home_folder())
         self.layout = self.store.layout
-        self.spool = Spool(self.layout.spool)
+        self.spool = Spool(self.layout.spool, create=self.store.exists)
         self.plan = lru_cache(maxsize=64)(self._plan)
 
     def record(self, job_id: str) -> Job:
@@ -117,7 +117,7 @@ class Site:
         if not self.spool.path_of(job_id):
             return None
         try:
-            row = jobs.row_for(self.record(job_id))
+            row = self._first_row(self.record(job_id))
         except BadInput as error:
             if not self.spool.path_of(job_id):
                 return None
@@ -126,6 +126,19 @@ class Site:
             row.state = row.stop = jobs.HELD
             row.reason = str(error)
         row.id = job_id
+        return row
+
+    def _first_row(self, job: Job) -> JobRow:
+        """A new job's row. It is held if its owner has lost their nick or grant meanwhile."""
+        row = jobs.row_for(job)
+        if job.remote or job.owner != local_user():
+            row.owner = nicks.holder_at(self.store, job.owner, job.submitted)
+            if row.owner != job.owner:
+                row.reason = jobs.OWNER_REMOVED
+            elif job.remote and job.subproject not in registry.granted(self.store, job.owner):
+                row.reason = jobs.GRANT_REVOKED
+            if row.reason:
+                row.state, row.stop, row.imposed = jobs.HELD, jobs.HELD, 1
         return row
 
 

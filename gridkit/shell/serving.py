@@ -107,6 +107,7 @@ def _authorised(
 ) -> registry.Scientist:
     """The scientist, if allowed this verb. Read anew, so a removal affects open connections."""
     store = site.store
+    registry.require_open(store)
     scientist = nick and registry.find(store, registry.Scientist, nick)
     if (
         not nick

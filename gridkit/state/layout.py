@@ -15,6 +15,7 @@ class Layout:
         self.store = f"{home}/store.db"
         self.host = f"{home}/store.host"
         self.audit = f"{home}/audit.log"
+        self.reserve = f"{home}/reserve"
         self.spool = f"{home}/spool"
         self.jobs = f"{home}/jobs"
         self.bundles = f"{home}/bundles"

@@ -221,6 +221,8 @@ INSERT INTO subprojects (name) VALUES ('default');
 INSERT INTO ces (name, backend) VALUES ('local', 'local')
 """
 
+CLOSE_TO_SCIENTISTS = "INSERT OR REPLACE INTO site SELECT 'closed', 'yes' FROM scientists LIMIT 1"
+
 _WAITS = "stop IS NULL AND (ready > 0 OR due > 0 OR cursor < total)"
 _NOTE = "INSERT OR REPLACE INTO changes (subproject) VALUES (NEW.{});"
 
@@ -236,6 +238,20 @@ MIGRATIONS = {
         "ALTER TABLE scientists ADD COLUMN max_cores INTEGER",
         "ALTER TABLE programs ADD COLUMN trusted INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE programs ADD COLUMN writable TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE jobs ADD COLUMN fetched REAL",
+        "ALTER TABLE jobs ADD COLUMN assimilated INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE jobs ADD COLUMN imposed INTEGER NOT NULL DEFAULT 0",
+        # Format 1 had only the reason, which expiry overwrote. The job's log still has it.
+        """UPDATE jobs SET imposed = 1 WHERE 'held by the administrator' IN (reason, (
+    SELECT detail FROM events WHERE job = key AND event IN ('held', 'released', 'retried')
+    ORDER BY rowid DESC LIMIT 1
+))""",
+        """CREATE TABLE retired_nicks (
+    nick TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (nick, number)
+) WITHOUT ROWID""",
         """CREATE TABLE accounting (
     day INTEGER NOT NULL,
     owner TEXT NOT NULL,

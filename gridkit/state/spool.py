@@ -33,7 +33,7 @@ _SUFFIX = ".tar.gz"
 
 
 class Spool:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, *, create: bool = True) -> None:
         self._partial = f"{folder}/partial"
         self._new = f"{folder}/new"
         self._admitted = f"{folder}/admitted"
@@ -43,6 +43,8 @@ class Spool:
             with open(f"{folder}/FORMAT", encoding="utf-8", errors="replace") as file:
                 found = file.read().strip()
         except FileNotFoundError:
+            if not create:
+                return
             for each in (self._partial, self._new, self._admitted, self._withdrawn):
                 make_folder(each)
             write_atomically(f"{folder}/FORMAT", b"%d\n" % FORMAT)

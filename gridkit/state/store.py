@@ -7,10 +7,12 @@ import os
 import sqlite3
 import time
 
+from gridkit.base.command import check_owner, command
 from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
-from gridkit.base.files import make_folder, remove_file, sync, write_atomically
+from gridkit.base.files import list_folder, make_folder, remove_file, sync, write_atomically
 from gridkit.base.record import Record
 from gridkit.base.unix.locks import Lock, allow_suspension, defer_suspension, say_waiting
+from gridkit.state import reserve
 from gridkit.state.layout import Layout
 
 TYPE_CHECKING = False
@@ -34,39 +36,58 @@ class Store:
     """`with store:` is a transaction that writes. It is on disk when the outermost block ends."""
 
     def __init__(self, home: str) -> None:
-        make_folder(home, 0o700)
+        check_owner(home)
         self.layout = Layout(home)
         self._depth = self._changes_before = 0
         # Writes that are not worth a commit of their own.
         self.with_next_commit: set[Callable[[], None]] = set()
+        self.exists = command.creates_site or not _is_missing(self.layout.store)
+        if not self.exists:
+            self._connection = self._connect(":memory:")
+            self._create_tables()
+            self.execute("PRAGMA query_only = ON")
+            return
+        make_folder(home, 0o700)
         _check_host(self.layout)
-        if not os.path.exists(self.layout.store):
+        if _is_missing(self.layout.store):
             self._create()
-        self._connection = self._connect(self.layout.store)
+        reserve.with_room(self.layout, self._open, frees_space=command.frees_space)
         # The last to close folds the write-ahead log into the store, and commands end abruptly.
         atexit.register(self.close)
-        version = self.value("PRAGMA user_version")
-        if version > FORMAT:
-            raise BadInput(
-                f"{self.layout.store}: store format {version} comes from a newer gridkit; "
-                f"this one reads format {FORMAT}"
-            )
-        if version < 1:
-            raise BadInput(f"{self.layout.store}: not a gridkit store; restore it from a backup")
-        self.execute("PRAGMA synchronous = FULL")
-        if version < FORMAT:
-            self._migrate()
-        self.execute("PRAGMA foreign_keys = ON")
+        reserve.refill(self.layout)
+
+    def _open(self) -> None:
+        self._connection = self._connect(self.layout.store)
+        try:
+            version = self.value("PRAGMA user_version")
+            if version > FORMAT:
+                raise BadInput(
+                    f"{self.layout.store}: store format {version} comes from a newer gridkit; "
+                    f"this one reads format {FORMAT}"
+                )
+            if version < 1:
+                raise BadInput(
+                    f"{self.layout.store}: not a gridkit store; restore it from a backup"
+                )
+            self.execute("PRAGMA synchronous = FULL")
+            if version < FORMAT:
+                self._migrate()
+            self.execute("PRAGMA foreign_keys = ON")
+        except GridError:
+            self._connection.close()
+            raise
 
     def _migrate(self) -> None:
         """Bring the store to today's format, in one transaction."""
-        from gridkit.state.schema import MIGRATIONS
+        from gridkit.state.schema import CLOSE_TO_SCIENTISTS, MIGRATIONS
 
         with self:
             # Another command may have done it while this one waited.
             for version in range(self.value("PRAGMA user_version"), FORMAT):
                 for statement in MIGRATIONS[version]:
                     self.execute(statement)
+                if version == 1 and _is_unused_backup(self.layout):
+                    self.execute(CLOSE_TO_SCIENTISTS)
                 self.execute(f"PRAGMA user_version = {version + 1}")
 
     def _connect(self, path: str) -> sqlite3.Connection:
@@ -76,8 +97,6 @@ class Store:
             raise self._explained(error) from None
 
     def _create(self) -> None:
-        from gridkit.state.schema import SCHEMA
-
         layout = self.layout
         draft = f"{layout.store}.new"
         with Lock(layout.dispatch_lock):
@@ -88,15 +107,20 @@ class Store:
             os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
             self._connection = self._connect(draft)
             self.execute("PRAGMA journal_mode = MEMORY")
-            with self:
-                for statement in SCHEMA.split(";"):
-                    self.execute(statement)
-                self.execute("PRAGMA user_version = 1")
-                self._migrate()
+            self._create_tables()
             self.execute("PRAGMA journal_mode = WAL")
             self.close()
             os.rename(draft, layout.store)
             sync(layout.home)
+
+    def _create_tables(self) -> None:
+        from gridkit.state.schema import SCHEMA
+
+        with self:
+            for statement in SCHEMA.split(";"):
+                self.execute(statement)
+            self.execute("PRAGMA user_version = 1")
+            self._migrate()
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -226,7 +250,9 @@ class Store:
     def _explained(self, error: sqlite3.Error) -> Exception:
         # Error codes reach Python only from 3.11 on.
         message = f"{self.layout.store}: {error}"
-        if any(word in str(error) for word in ("locked", "is full", "I/O error", "unable to open")):
+        if any(word in str(error) for word in ("is full", "I/O error", "unable to open")):
+            return reserve.NoRoom(message)
+        if "locked" in str(error):
             return TryLater(message)
         if "readonly" in str(error):
             return NotAllowed(message)
@@ -237,6 +263,27 @@ class Store:
 
 def log(store: Store, job: int, event: str, detail: str = "") -> None:
     store.insert("events", job=job, at=time.time(), event=event, detail=detail)
+
+
+def _is_missing(path: str) -> bool:
+    """Whether a file does not exist. One that is out of reach is an error, not an empty site."""
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        return True
+    return False
+
+
+def _is_unused_backup(layout: Layout) -> bool:
+    """Whether a home at format 1, where backups have no mark, is one that has run nothing yet.
+
+    A backup has a new spool, and a copy of the original's older lock.
+    """
+    try:
+        made, locked = map(os.path.getmtime, (f"{layout.spool}/FORMAT", layout.removal_lock))
+    except FileNotFoundError:
+        return False
+    return locked <= made and not list_folder(f"{layout.spool}/admitted")
 
 
 def _check_host(layout: Layout) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 
-from gridkit.base.errors import BadInput, GridError, TryLater
+from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
 from gridkit.base.files import read_file, remove_tree
 from gridkit.base.unix.locks import Lock, say_waiting
 from gridkit.flow.ces.elements import Elements
@@ -13,6 +14,7 @@ from gridkit.flow.collect.results import discard
 from gridkit.flow.hooks.verifier import Verifier
 from gridkit.flow.intake.caps import check_room
 from gridkit.flow.versions import accept_changes
+from gridkit.state import reserve
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, usage, workunits
 from gridkit.state.tables.workunits import BLOCKED, CANCELLED, DUE, FAILED, PARKED, READY
@@ -34,9 +36,10 @@ class Refused(GridError):
 
 def cancel(site: Site, job_id: str) -> str:
     """Its runners are told at the next collection; `wait_for_runners` does that, and waits."""
-    site.admitted(job_id)
-    collect_now(site)  # what has finished counts as finished
-    end_job(site, job_id, jobs.CANCELLED, "")
+    reserve.with_room(site.layout, lambda: site.admitted(job_id))
+    with suppress(reserve.NoRoom, OSError):  # what has finished counts, if there is room
+        reserve.with_room(site.layout, lambda: collect_now(site), frees_space=False)
+    reserve.with_room(site.layout, lambda: end_job(site, job_id, jobs.CANCELLED, ""))
     state = site.look_up(job_id).state
     return "" if state == "cancelled" else f"{job_id} had ended already: it is {state}"
 
@@ -73,7 +76,7 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
     try:
         while True:
             with Lock(site.layout.dispatch_lock):
-                collector.collect()
+                reserve.with_room(site.layout, collector.collect)
             waited = time.monotonic() - began
             out = [each for each in bundles.out(site.store) if each.job in keys]
             if waited < _VERIFY_SECONDS:
@@ -99,26 +102,31 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
         site.wake_all()
 
 
-def hold(site: Site, job_id: str, reason: str, *, overrule: bool) -> None:
+def hold(site: Site, job_id: str, *, imposed: bool) -> None:
     """Workunits that are running finish. No more start."""
     with site.store:
         job = _unfinished(site, job_id)
-        if job.stop != jobs.HELD or overrule:
-            jobs.stop(site.store, job, jobs.HELD, reason)
+        if imposed:
+            jobs.impose_hold(site.store, job, jobs.BY_ADMINISTRATOR)
+        elif job.stop != jobs.HELD:
+            jobs.stop(site.store, job, jobs.HELD, "held on request")
     collect_now(site)
 
 
-def release(site: Site, job_id: str) -> None:
+def release(site: Site, job_id: str, *, by_scientist: bool = False) -> None:
     _restore_inputs(site, site.admitted(job_id))
     with site.store:
-        job = _unfinished(site, job_id)
-        if job.stop == jobs.HELD:
+        job = _unless_imposed(site, job_id, by_scientist)
+        if job.imposed and (job.ended or job.stop in jobs.FOR_GOOD):
+            jobs.change(site.store, job, imposed=0)  # so that its owner may retry it
+            log(site.store, job.key, "released")
+        elif _unfinished(site, job_id).stop == jobs.HELD:
             log(site.store, job.key, "released")
             _resume(site, job)
     site.wake_all()
 
 
-def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
+def retry(site: Site, job_id: str, *, cancelled_too: bool, by_scientist: bool = False) -> str:
     """Run the failed workunits again, and no others. Returns a note if there are none."""
     store = site.store
     job = site.admitted(job_id)
@@ -126,7 +134,7 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
     elements = Elements(site)
     with Lock(site.layout.removal_lock), Lock(site.layout.dispatch_lock):
         Collector(site, elements).collect()
-        job = site.look_up(job_id)
+        job = _unless_imposed(site, job_id, by_scientist)
         if job.stop in jobs.FOR_GOOD and not cancelled_too:
             raise Refused(f"{job_id} has been stopped; --cancelled takes it up where it was")
         if not job.failed and job.stop not in jobs.FOR_GOOD:
@@ -142,7 +150,7 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool) -> str:
             for index in workunits.indexes_in_state(store, job, state):
                 freed += discard(folder.output(index))
         with store:
-            job = site.look_up(job_id)
+            job = _unless_imposed(site, job_id, by_scientist)
             plan = site.plan(job.id)
             workunits.reset_retries(store, job, FAILED)
             count = workunits.move_all(store, job, FAILED, DUE)
@@ -208,8 +216,8 @@ def move(site: Site, job_id: str, place: int) -> None:
 
 def erase(site: Site, job_id: str) -> None:
     """The job is invisible from the first step, and `finish_erasing` can take up the rest."""
-    job = site.admitted(job_id)
-    end_job(site, job_id, jobs.ERASED, "")
+    job = reserve.with_room(site.layout, lambda: site.admitted(job_id))
+    reserve.with_room(site.layout, lambda: end_job(site, job_id, jobs.ERASED, ""))
     finish_erasing(site, job)
 
 
@@ -221,10 +229,23 @@ def finish_erasing(site: Site, job: JobRow) -> None:
     if job.unassimilated and read_file(assimilating) == b"%d" % job.key:
         with Lock(assimilating):
             pass  # the call under way has ended, and no more start for this job
+    reserve.with_room(site.layout, lambda: _remove(site, job))
+    reserve.refill(site.layout)
+
+
+def _remove(site: Site, job: JobRow) -> None:
     with Lock(site.layout.removal_lock):
         site.spool.remove(job.id)
         remove_tree(site.layout.job(job.id).path)
         jobs.delete(site.store, job)
+
+
+def _unless_imposed(site: Site, job_id: str, by_scientist: bool) -> JobRow:
+    """A job's row, unless a scientist asks and the administrator holds the job."""
+    job = site.look_up(job_id)
+    if by_scientist and job.imposed:
+        raise NotAllowed(f"{job_id} is {jobs.BY_ADMINISTRATOR}")
+    return job
 
 
 def _unfinished(site: Site, job_id: str) -> JobRow:
@@ -252,6 +273,8 @@ def _resume(site: Site, job: JobRow) -> None:
         site.store,
         job,
         cleared=None,
+        fetched=None,
+        imposed=0,
         script_faults=0,
         hook_faults=0,
         recent_good=0,

@@ -8,7 +8,7 @@ import stat
 
 from gridkit.base.errors import GridError
 from gridkit.flow import heartbeat
-from gridkit.flow.admin.backup import FAULT, REPAIRED, WARNING
+from gridkit.flow.admin.check import FAULT, REPAIRED, WARNING
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.configuration import read_configuration
 from gridkit.state.store import is_on_network
@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from gridkit.flow.admin.backup import Finding
+    from gridkit.flow.admin.check import Finding
     from gridkit.flow.site import Site
 
 _LOW_DISK = 100 << 20

@@ -1,12 +1,14 @@
-"""Removing the unpacked inputs of jobs that are done. The spool has them anyway."""
+"""Removing the unpacked inputs of jobs that are done, and refilling the disk reserve."""
 
 from __future__ import annotations
 
 import os
+import time
 
 from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.flow.hooks.calls import Call
+from gridkit.state import reserve
 from gridkit.state.tables import jobs
 
 TYPE_CHECKING = False
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
     from gridkit.flow.site import Site
 
+_REFILL_SECONDS = 5
+
 
 class Tidier:
     """It works beside the dispatcher, since a job may have a million files."""
@@ -22,6 +26,7 @@ class Tidier:
     def __init__(self, site: Site, wake: Callable[[], None]) -> None:
         self._site = site
         self._wake = wake
+        self._refill_at = 0.0
         self._call: _Removal | None = None
 
     def is_busy(self) -> bool:
@@ -29,6 +34,9 @@ class Tidier:
 
     def step(self) -> None:
         store, layout = self._site.store, self._site.layout
+        if time.monotonic() > self._refill_at:
+            reserve.refill(layout)
+            self._refill_at = time.monotonic() + _REFILL_SECONDS
         if (call := self._call) and call.ended:
             self._call = None
             try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from gridkit.base.errors import BadInput, printable
+from gridkit.base.errors import BadInput, NotAllowed, printable
 from gridkit.base.settings import read_settings, words
 from gridkit.base.units import parse_duration
 from gridkit.node.proxy.renewal import LONGEST_LIFETIME
@@ -75,7 +75,8 @@ def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
     """The fields of a RenewalRequest; none if the site renews no proxies.
 
     A job chooses among the site's servers, and nothing else. Whose credential is fetched follows
-    from its owner alone.
+    from its owner alone. Anybody can store a credential under a free MyProxy name, so the owner's
+    subject must be on record.
     """
     settings = read_settings(path, _SCHEMA)
     site = {key: value for key, value in settings.get("", {}).items() if key in _OF_THE_SITE}
@@ -86,4 +87,15 @@ def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
     if not chosen:
         known = ", ".join(site["servers"])
         raise BadInput(f"MyProxyServer {printable(named[:80])} is not one of this site's: {known}")
-    return {**site, "user": owner, **settings.get(f"owner {owner}", {}), "servers": chosen}
+    personal = settings.get(f"owner {owner}", {})
+    if not personal.get("subject"):
+        raise NotAllowed(
+            f"no proxy subject is on record for {owner}; the administrator sets subject under "
+            f"[owner {owner}] in {FILE_NAME}"
+        )
+    return {**site, "user": owner, **personal, "servers": chosen}
+
+
+def has_owner(path: str, owner: str) -> bool:
+    """Whether the file has a section for this owner."""
+    return f"owner {owner}" in read_settings(path, _SCHEMA)

@@ -31,6 +31,8 @@ def output(session: Session) -> None:
         for record in session.service.fetch(ids, sys.stdout.buffer):
             if not isinstance(record, Result):
                 _report_shortfall(session, record)
+        sys.stdout.flush()
+        session.service.note_fetched(only_stdout=True)
         return
     if sys.stdout.isatty():
         raise BadInput("this is a tar.gz; pipe it to `tar xz`")
@@ -55,6 +57,8 @@ def output(session: Session) -> None:
     # Only a whole archive gets an end, so that one cut short by a fault is seen to be.
     tar.finish()
     packed.close()
+    sys.stdout.flush()
+    session.service.note_fetched(only_stdout=only_stdout)
 
 
 def _report_shortfall(session: Session, record: StatusOrError) -> None:

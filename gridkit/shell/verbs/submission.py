@@ -17,6 +17,7 @@ from gridkit.flow.intake import uploads
 from gridkit.jobs.job import job_id_for
 from gridkit.shell.intake import receive
 from gridkit.shell.session import allow_memory, allow_seconds, number
+from gridkit.state.tables import nicks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,11 +37,12 @@ def check(session: Session) -> None:
 
 def _take(session: Session, *, accept: bool) -> None:
     site, options, scientist = session.site, session.options, session.scientist
+    holder = nicks.token_owner(site.store, scientist.nick)
     chosen: dict[str, object] = {
         "priority": number(options.get("priority"), parse_priority),
         "subproject": options.get("subproject"),
         "name": options.get("name"),
-        "id": job_id_for(scientist.nick, options["token"]) if options.get("token") else None,
+        "id": job_id_for(holder, options["token"]) if options.get("token") else None,
     }
     limits = shell_limits()
     if scientist.max_disk is not None:
@@ -54,6 +56,7 @@ def _take(session: Session, *, accept: bool) -> None:
         receive(f"{workspace}/files", limits)
         submission = uploads.check_upload(site, scientist.nick, f"{workspace}/files", chosen)
         signal.alarm(0)
+        nicks.require_holder(site.store, scientist.nick, holder)
         if accept:
             submitting.accept(site, submission)
             session.jobs_made.append(submission.job.id)
@@ -85,7 +88,9 @@ def _read_variables() -> dict[str, str]:
 
 
 def settle(session: Session) -> None:
-    job_id = job_id_for(session.scientist.nick, session.operands[0])
+    job_id = job_id_for(
+        nicks.token_owner(session.site.store, session.scientist.nick), session.operands[0]
+    )
     exists = session.site.spool.withdraw(job_id)
     answer: Receipt = {"id": job_id if exists else None, "warnings": []}
     session.show([answer], lambda _: [job_id] * exists)

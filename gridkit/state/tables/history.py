@@ -160,4 +160,9 @@ def to_assimilate(store: Store, job: JobRow, limit: int) -> list[int]:
 
 def mark_assimilated(store: Store, job: JobRow, indexes: list[int]) -> int:
     sql = f"DELETE FROM to_assimilate WHERE job = {job.key:d} AND idx = ?"
-    return store.execute_many(sql, zip(indexes))
+    count = store.execute_many(sql, zip(indexes))
+    # If the assimilator has been unset, these results were passed over and nobody has them.
+    sql = """UPDATE jobs SET assimilated = assimilated + ? WHERE key = ?
+             AND subproject IN (SELECT name FROM subprojects WHERE assimilator IS NOT NULL)"""
+    store.execute(sql, count, job.key)
+    return count

@@ -10,7 +10,7 @@ from gridkit.state.tables import notices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from gridkit.jobs.job import Job
     from gridkit.state.store import Store
@@ -22,6 +22,11 @@ CANCELLED = "cancelled"
 EXPIRED = "expired"
 ERASED = "erased"
 FOR_GOOD = (CANCELLED, EXPIRED, ERASED)
+
+# The reasons for the holds that only the administrator can release.
+BY_ADMINISTRATOR = "held by the administrator"
+OWNER_REMOVED = f"{BY_ADMINISTRATOR}, who removed its owner"
+GRANT_REVOKED = f"{BY_ADMINISTRATOR}, who revoked its owner's grant"
 
 FINAL_STATES = ("done", "failed", "cancelled")
 
@@ -44,6 +49,8 @@ class JobRow(Record):
     ended: float | None = None
     expires: float | None = None
     cleared: float | None = None  # when edg-job-get-output fetched it
+    fetched: float | None = None  # when all of its results were, after it had ended
+    imposed: int = 0  # whether the administrator holds it, whatever has stopped it since
     state: str = "queued"
     stop: str | None = None
     reason: str = ""
@@ -59,6 +66,7 @@ class JobRow(Record):
     failed: int = 0
     cancelled: int = 0
     unassimilated: int = 0
+    assimilated: int = 0
     mean_seconds: float = 0
     samples: int = 0
     recent_good: float = 0
@@ -177,6 +185,20 @@ def stop(store: Store, job: JobRow, why: str | None, reason: str = "") -> None:
     """Stop a job, or with None let it go on."""
     change(store, job, stop=why, reason=reason)
     update_state(store, job)
+
+
+def impose_hold(store: Store, job: JobRow, reason: str) -> None:
+    """Hold a job so that its owner can neither release nor retry it."""
+    change(store, job, imposed=1)
+    if job.state == "held" and job.reason != reason:
+        log(store, job.key, "held", reason)
+    stop(store, job, HELD, reason)
+
+
+def note_fetched(store: Store, fetched: Iterable[JobRow]) -> None:
+    """Record that these jobs' results have been fetched, unless they were retried meanwhile."""
+    sql = "UPDATE jobs SET fetched = ? WHERE key = ? AND ended = ?"
+    store.execute_many(sql, [(time.time(), job.key, job.ended) for job in fetched])
 
 
 def update_state(store: Store, job: JobRow) -> None:

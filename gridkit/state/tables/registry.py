@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import BadInput, did_you_mean, printable
+from gridkit.base.errors import BadInput, TryLater, did_you_mean, printable
 from gridkit.base.record import Record
 
 TYPE_CHECKING = False
@@ -153,6 +153,20 @@ def site_value(store: Store, name: str) -> str | None:
 
 def set_site_value(store: Store, name: str, value: str) -> None:
     store.execute("INSERT OR REPLACE INTO site VALUES (?, ?)", name, value)
+
+
+def is_closed_to_scientists(store: Store) -> bool:
+    """Whether this is a backup whose scientists the administrator has yet to confirm."""
+    return bool(site_value(store, "closed"))
+
+
+def require_open(store: Store) -> None:
+    if is_closed_to_scientists(store):
+        raise TryLater("this broker has been restored, and its administrator has yet to reopen it")
+
+
+def open_to_scientists(store: Store) -> None:
+    store.execute("DELETE FROM site WHERE name = 'closed'")
 
 
 def granted(store: Store, nick: str) -> list[str]:

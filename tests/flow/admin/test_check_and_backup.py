@@ -31,7 +31,7 @@ def test_set_up_can_be_listed_changed_and_removed(gk):
     install()
     admin("subproject add small --max 5")
     admin("app set lab app /bin/true")
-    admin("scientist add ana --weight 2 --max-disk 1.5G")
+    admin("scientist add ana --weight 2 --max-disk 1.5G --max-cores 8")
     admin("grant ana lab")
     limits = {
         each["name"]: (each["min"], each["max"])
@@ -43,6 +43,8 @@ def test_set_up_can_be_listed_changed_and_removed(gk):
     ]
     (ana,) = records("gk-admin", "scientist", "list")
     assert (ana["weight"], ana["max_disk"], ana["subprojects"]) == (2, 3 << 29, ["lab"])
+    admin("scientist set ana --max-cores none")
+    assert (ana["max_cores"], records("gk-admin", "scientist", "list")[0]["max_cores"]) == (8, None)
     job = campaign(1)
     assert "unfinished" in admin("subproject remove lab", status=1).stderr
     gk("gk-cancel", job)
@@ -152,6 +154,7 @@ def test_a_backup_of_a_running_site_finishes_the_same_work(gk, tmp_path, monkeyp
 def test_purge_erases_only_jobs_that_ended_long_enough_ago(gk):
     ended = submit(shell_job("true"))
     drain()
+    stdout_of(ended)
     queued = submit(shell_job("true"))
     assert admin("purge --older-than 1d").stdout == ""
     assert "give a unit" in admin("purge --older-than 30", status=2).stderr

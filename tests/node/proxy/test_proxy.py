@@ -9,6 +9,7 @@ from sites import lines_in, script, shell_job, tree, write
 
 from gridkit.base.errors import BadInput
 from gridkit.cli.commands.node import proxy_renew
+from gridkit.flow.site import local_user
 from gridkit.node.proxy.keeper import ProxyKeeper
 from gridkit.node.proxy.renewal import RenewalRequest
 from gridkit.node.proxy.settings import request_for_job
@@ -67,8 +68,12 @@ def test_no_more_than_a_day_is_asked_for_and_no_secret_is_an_argument(gk, logons
 
 def test_a_job_chooses_among_the_sites_servers_and_nothing_else():
     text = "servers = a, b:1\nuser = admin\npass_phrase_file = /admins\n[owner bob]\nuser = robert"
-    path = str(write("proxy.conf", text))
-    assert request_for_job(path, "eve", "B") == {"servers": ["b:1"], "user": "eve"}
+    path = str(write("proxy.conf", f"{text}\nsubject = /CN=bob\n[owner eve]\nsubject = /CN=eve"))
+    assert request_for_job(path, "eve", "B") == {
+        "servers": ["b:1"],
+        "user": "eve",
+        "subject": "/CN=eve",
+    }
     assert request_for_job(path, "bob", "a:7512")["user"] == "robert"
     for named in ("c", "a:22", "eve@a", "-a"):
         with pytest.raises(BadInput, match="not one of this site's"):
@@ -91,18 +96,27 @@ def test_a_running_job_keeps_its_proxy_through_an_outage(logons, monkeypatch):
 
 
 def test_what_a_job_with_myproxyserver_gets(gk, home, logons):
-    job = shell_job('cat "${X509_USER_PROXY:-/dev/null}"', 'MyProxyServer = "good";')
+    job = shell_job(
+        'cat "${X509_USER_PROXY:-/dev/null}"', 'MyProxyServer = "good"; ShallowRetryCount = 0;'
+    )
     assert "without a proxy" in gk("gk-run", "--output", "a", job).stderr
     write(home / "proxy.conf", "servers = other")
     assert "not one of this site's" in gk("gk-run", "--output", "b", job, status=1).stderr
     assert logons() == []
-    write(home / "proxy.conf", "servers = other, good")
+    write(home / "proxy.conf", settings := "servers = other, good\nsubject = /CN=alice\n")
+    assert "no proxy subject is on record" in gk("gk-run", job, status=1).stderr
+    assert logons() == []
+    write(home / "proxy.conf", f"{settings}[owner {local_user()}]\nsubject = /CN=bob")
+    assert "not of '/CN=bob'" in gk("gk-run", job, status=1).stderr
+    write(home / "proxy.conf", f"{settings}[owner {local_user()}]\nsubject = /CN=alice")
     gk("gk-run", "--output", "c", job)
     assert tree("c")["0/stdout"] == "/CN=alice\n43200\n"
 
 
 def test_settings_as_people_type_them(gk):
-    path = write("proxy.conf", 'servers = "a"; "b:1"\n[Owner "alice"]\nvoms = lab; cms')
+    path = write(
+        "proxy.conf", 'servers = "a"; "b:1"\n[Owner "alice"]\nvoms = lab; cms\nsubject = /CN=a'
+    )
     asked = request_for_job(str(path), "alice", "b")
     assert (asked["servers"], asked["voms"]) == (["b:1"], ["lab", "cms"])
     assert "as in 2h" in renew(gk, "good", more=["--renew-below", "2"], status=2).stderr

@@ -85,15 +85,25 @@ def test_a_pass_phrase_comes_from_a_file(gk, server, monkeypatch, tmp_path):
     assert about("-identity") == "/O=Test/CN=alice"
 
 
+def on_record(name):
+    return f"[owner {getpass.getuser()}]\nsubject = /O=Test/CN={name}\n"
+
+
+def test_a_credential_that_another_stored_under_the_owners_name_is_refused(gk, server, home):
+    write(home / "proxy.conf", server.settings() + on_record("alice"))
+    job = shell_job("echo ran", 'MyProxyServer = "localhost"; ShallowRetryCount = 0;')
+    assert "not of '/O=Test/CN=alice'" in gk("gk-run", job, status=1).stderr
+
+
 def test_a_job_gets_its_owners_proxy_and_no_other(gk, server, home):
-    write(home / "proxy.conf", server.settings() + "user = alice")
+    write(home / "proxy.conf", f"{server.settings()}user = alice\n{on_record('bob')}")
     more = f'MyProxyServer = "{server.address}"; Environment = {{"LOGNAME=alice", "USER=alice"}};'
     gk("gk-run", "--output", "out", shell_job("grid-proxy-info -identity", more))
     assert tree("out")["0/stdout"] == "/O=Test/CN=bob\n"
 
 
 def test_a_job_whose_owner_has_no_credential_never_starts(gk, server, home):
-    write(home / "proxy.conf", f"{server.settings()}[owner {getpass.getuser()}]\nuser = nobody")
+    write(home / "proxy.conf", f"{server.settings()}{on_record('bob')}user = nobody")
     job = shell_job("echo ran", 'MyProxyServer = "localhost"; ShallowRetryCount = 0;')
     said = gk("gk-run", "--output", "out", job, status=1).stderr
     assert "no proxy could be had" in said

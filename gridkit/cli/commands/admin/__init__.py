@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 
+from gridkit.base.command import command
 from gridkit.cli.arguments import Parser
+from gridkit.cli.commands.admin import audit
 
 # Each subject, the module that has its `main(subject, argv)`, and what it is for.
 SUBJECTS = {
@@ -14,12 +16,14 @@ SUBJECTS = {
     "scientist": ("scientists", "scientists, with their weights and caps"),
     "grant": ("scientists", "authorise a scientist for a subproject"),
     "revoke": ("scientists", "take that back"),
-    "authorized-keys": ("scientists", "print or install the lines that let scientists in"),
+    "authorized-keys": ("access", "print or install the lines that let scientists in"),
     "ce": ("ces", "compute elements"),
     "check": ("maintenance", "compare spool, store and folders, and repair what is safe"),
     "backup": ("maintenance", "copy the site while it runs"),
+    "reopen": ("access", "let scientists into a restored backup"),
     "purge": ("maintenance", "erase old jobs"),
 }
+_NEED_A_SITE = ("backup", "reopen", "purge")
 
 
 def main(argv: list[str]) -> int:
@@ -30,4 +34,6 @@ def main(argv: list[str]) -> int:
             subjects.add_parser(name, help=purpose)
         parser.parse_args(argv)
     module = importlib.import_module(f"{__name__}.{SUBJECTS[argv[0]][0]}")
-    return int(module.main(argv[0], argv[1:]))
+    command.creates_site = argv[0] not in _NEED_A_SITE and audit.is_change(argv)
+    command.frees_space = argv[0] == "purge"
+    return audit.recorded(argv, lambda: int(module.main(argv[0], argv[1:])))

@@ -1,0 +1,44 @@
+"""What the running command may do to a site's home, and what is left to do once it has ended."""
+
+from __future__ import annotations
+
+import os
+
+from gridkit.base.errors import NotAllowed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Command:
+    creates_site = True  # where there is none; otherwise it sees an empty one, in memory
+    frees_space = False  # so it may use up the disk space that the site has set aside
+
+    def __init__(self) -> None:
+        # Called when it has returned without an error, and its output is flushed.
+        self.after_success: list[Callable[[], None]] = []
+
+
+command = Command()
+
+
+def check_owner(home: str) -> None:
+    """Refuse another user's home: even a read leaves files in it that its owner cannot open."""
+    for path in (home, f"{home}/store.db"):
+        try:
+            uid = os.stat(path).st_uid
+        except OSError:
+            return
+        # Root may provide a folder for somebody else's site.
+        if uid != os.geteuid() and (uid or path != home):
+            import pwd
+
+            try:
+                name = pwd.getpwuid(uid).pw_name
+            except KeyError:
+                name = f"#{uid}"
+            raise NotAllowed(
+                f"{path} belongs to {name}; run this as that user, with sudo -u {name}, "
+                "or set GRIDKIT_HOME to a folder of your own"
+            )
