@@ -19,6 +19,14 @@ class Command:
         # Called when it has returned without an error, and its output is flushed.
         self.after_success: list[Callable[[], None]] = []
 
+    def run(self, main: Callable[[], int], *, creates_site: bool, frees_space: bool) -> int:
+        before = self.creates_site, self.frees_space
+        self.creates_site, self.frees_space = creates_site, frees_space
+        try:
+            return main()
+        finally:
+            self.creates_site, self.frees_space = before
+
 
 command = Command()
 

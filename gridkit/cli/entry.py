@@ -53,7 +53,6 @@ def _restart_in_utf8_mode() -> NoReturn:
 
 def _call(main: Callable[[list[str]], int], argv: list[str]) -> int:
     name = main.__module__.rpartition(".")[2]
-    command.creates_site, command.frees_space = name in _CREATE_A_SITE, name in _FREE_SPACE
     # The store refuses other users, and file modes keep all but root from the rest of the home.
     asks_for_help = not {"--help", "-h", "--version"}.isdisjoint(argv[:1])
     if name in _WRITE_BESIDE_THE_STORE and not os.geteuid() and not asks_for_help:
@@ -61,7 +60,9 @@ def _call(main: Callable[[list[str]], int], argv: list[str]) -> int:
 
         check_owner(home_folder())
     try:
-        status = main(argv)
+        status = command.run(
+            lambda: main(argv), creates_site=name in _CREATE_A_SITE, frees_space=name in _FREE_SPACE
+        )
     finally:
         sys.stdout.flush()
     for finish in command.after_success:

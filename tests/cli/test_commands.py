@@ -293,7 +293,7 @@ def test_an_unknown_id_is_bad_input(gk, name):
 
 
 def test_newer_formats_are_refused_by_name(gk, home):
-    gk("gk-status")
+    gk("gk-feed", "--once")
     (home / "spool/FORMAT").write_text("2\n")
     assert "spool format 2 comes from a newer gridkit" in gk("gk-status", status=2).stderr
     (home / "spool/FORMAT").write_text("1\n")
@@ -304,7 +304,7 @@ def test_newer_formats_are_refused_by_name(gk, home):
 
 
 def test_a_store_that_belongs_to_another_host_is_refused(gk, home):
-    gk("gk-status")
+    gk("gk-feed", "--once")
     (home / "store.host").write_text("elsewhere\n")
     assert "belongs to the host elsewhere" in gk("gk-status", status=77).stderr
 

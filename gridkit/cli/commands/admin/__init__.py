@@ -34,6 +34,8 @@ def main(argv: list[str]) -> int:
             subjects.add_parser(name, help=purpose)
         parser.parse_args(argv)
     module = importlib.import_module(f"{__name__}.{SUBJECTS[argv[0]][0]}")
-    command.creates_site = argv[0] not in _NEED_A_SITE and audit.is_change(argv)
-    command.frees_space = argv[0] == "purge"
-    return audit.recorded(argv, lambda: int(module.main(argv[0], argv[1:])))
+    return command.run(
+        lambda: audit.recorded(argv, lambda: int(module.main(argv[0], argv[1:]))),
+        creates_site=argv[0] not in _NEED_A_SITE and audit.is_change(argv),
+        frees_space=argv[0] == "purge",
+    )

@@ -37,6 +37,7 @@ def is_change(argv: list[str]) -> bool:
 
 def recorded(argv: list[str], run: Callable[[], int]) -> int:
     """Run a subject, and log it if it has changed something, even if it failed later."""
+    effects.clear()
     status = None
     try:
         status = run()
