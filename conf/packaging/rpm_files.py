@@ -16,7 +16,8 @@ COMMANDS = {
     "node": "gk-*features gk-timeleft gk-scratch gk-node-check gk-proxy-renew gk-brokerinfo"
     " gk-runner",
     "client": "edg-* icivis_* gk-submit gk-run gk-match gk-status gk-wait gk-output gk-log gk-queue"
-    " gk-hold gk-release gk-priority gk-retry gk-cancel gk-erase gk-report gk-stats",
+    " gk-hold gk-release gk-priority gk-retry gk-cancel gk-erase gk-report gk-stats"
+    " gk-info",
 }
 MODULES = {
     "common": "__init__ cli/__init__ base/* classad/* bundle/*",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, NoBroker, error_record
 from gridkit.cli.arguments import Parser
@@ -34,6 +35,13 @@ def add_broker_option(parser: Parser) -> None:
         action="append",
         help="[user@]host[:port] of a remote broker, or local",
     )
+
+
+@cache
+def _local_user() -> str:
+    from gridkit.flow.site import local_user
+
+    return local_user()
 
 
 class Brokers:
@@ -108,11 +116,7 @@ class Brokers:
 
     def is_mine(self, record: JobStatus) -> bool:
         """Whether a job is the user's. Only the local site shows other people's."""
-        if not self.is_local:
-            return True
-        from gridkit.flow.site import local_user
-
-        return record["owner"] == local_user()
+        return "@" in record["id"] or record["owner"] == _local_user()
 
     def from_each(self, ask: Callable[[str], T]) -> dict[str, T]:
         """The answer for each address. A failure is said and counted, or raised if all fail."""

@@ -20,7 +20,7 @@ _MOST_CAUSES = 10
 
 
 def status_lines(
-    records: Iterable[JobStatus], *, details: bool, narrow: bool = False
+    records: Iterable[JobStatus], *, details: bool, narrow: bool = False, owners: bool = False
 ) -> Iterator[str]:
     """A table of jobs. `narrow` leaves out the id and the rate, for a small screen."""
     listed = list(records)
@@ -35,9 +35,11 @@ def status_lines(
         ">PROGRESS",
         ">RATE",
         ">LEFT",
+        "OWNER",
         "NAME",
     )
-    kept = [not narrow or heading not in ("ID", ">RATE") for heading in headings]
+    left_out = ("ID", ">RATE") * narrow + ("OWNER",) * (not owners)
+    kept = [heading not in left_out for heading in headings]
     rows = (list(compress(_status_row(record), kept)) for record in listed)
     lines = table(list(compress(headings, kept)), rows)
     yield next(lines)
@@ -51,7 +53,7 @@ def _status_row(record: JobStatus) -> tuple[object, ...]:
     return (
         *(record["id"], record["state"], f"{counts['done']}/{record['total']}"),
         *(counts["running"], counts["failed"], progress(record), rate(record["rate"])),
-        *(duration(record["seconds_left"]), record["name"]),
+        *(duration(record["seconds_left"]), record["owner"], record["name"]),
     )
 
 

@@ -33,6 +33,7 @@ def test_selecting_and_acting(ids, gk):
         return gk(command, "--owner", "ana", *options, **more).stdout.splitlines()
 
     assert names("--owner", "ben") == ("" if "@" in ids["a"] else "bens")
+    assert (" ben " in gk("gk-status").stdout) == ("@" not in ids["a"])
     assert names("--app", "cat") == "b d"
     assert names("--app", "lab/cat") == names("--subproject", "lab") == "d"
     assert names("--state", "done,failed", "--state=queued", ids["a"], ids["d"]) == "a d"

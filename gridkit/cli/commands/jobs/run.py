@@ -40,12 +40,13 @@ def main(argv: list[str]) -> int:
     add_job_arguments(parser)
     options = parser.parse_args(argv)
     brokers = Brokers(options.broker)
+    submitter = Submitter.from_options(brokers, options)  # the job's VO may change the brokers
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")
     if brokers.is_local:
         continue_in_child()
     run = _run_here if brokers.is_local else _run_remotely
-    record, interrupted = run(brokers, Submitter.from_options(brokers, options), options)
+    record, interrupted = run(brokers, submitter, options)
     if record is None:  # interrupted before the broker's first word on the job
         return interrupted
     if is_error(record):  # it has been erased

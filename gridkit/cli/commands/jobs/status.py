@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from gridkit.base.answers import StatusOrError
+    from gridkit.base.answers import JobStatus, StatusOrError
     from gridkit.jobs.selection import Selection
 
 
@@ -49,6 +49,7 @@ def main(argv: list[str]) -> int:
     if options.watch:
         is_local = brokers.is_local and not any("@" in each for each in ids or ())
         return _watch(
+            brokers,
             lambda: statuses(brokers, ids, selection, waves=options.waves),
             1 if is_local else 5,
             details=ids is not None,
@@ -76,11 +77,19 @@ def show_status(
         records = brokers.about(ids or [], lambda to, ids: to.workunits(ids))
         return Answers(records).show(workunit_lines, as_json=as_json)
     return Answers(statuses(brokers, ids, selection, waves=waves)).show(
-        lambda records: status_lines(records, details=ids is not None), as_json=as_json
+        lambda records: _table(brokers, records, details=ids is not None), as_json=as_json
     )
 
 
-def _watch(look: Callable[[], Iterable[StatusOrError]], pause: float, *, details: bool) -> int:
+def _table(brokers: Brokers, records: Iterable[JobStatus], **how: bool) -> Iterable[str]:
+    """The table of jobs, with the owners if any job is somebody else's."""
+    jobs = list(records)
+    return status_lines(jobs, owners=not all(map(brokers.is_mine, jobs)), **how)
+
+
+def _watch(
+    brokers: Brokers, look: Callable[[], Iterable[StatusOrError]], pause: float, *, details: bool
+) -> int:
     """Redraw the statuses until no job can go on, and then print them as gk-status does."""
     import signal
     import time
@@ -99,10 +108,12 @@ def _watch(look: Callable[[], Iterable[StatusOrError]], pause: float, *, details
                 (record for record in records if not is_error(record)),
                 key=lambda record: (bool(record["ended"]), not record["started"]),
             )
-            view.show([*errors, *status_lines(jobs, details=False, narrow=view.size()[0] < _WIDE)])
+            view.show(
+                [*errors, *_table(brokers, jobs, details=False, narrow=view.size()[0] < _WIDE)]
+            )
             time.sleep(pause)
             records = list(look())
             cut_off = any(
                 is_error(record) and record["exit"] == EXIT_TRY_LATER for record in records
             )
-    return Answers(records).show(lambda jobs: status_lines(jobs, details=details), as_json=False)
+    return Answers(records).show(lambda jobs: _table(brokers, jobs, details=details), as_json=False)
