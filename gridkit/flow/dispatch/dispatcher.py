@@ -97,8 +97,12 @@ class Dispatcher:
             self._step_hooks()
 
     def _finish_sending(self, goes_on: Callable[[], bool]) -> None:
-        while goes_on() and (self._feeder.is_making() or self._is_matching()):
+        while goes_on() and self.has_work_in_hand():
             self._rest(progress=self._feed_and_send(refill=False))
+
+    def has_work_in_hand(self) -> bool:
+        """Whether workunits are being made or matched, so that another pass may send more."""
+        return self._feeder.is_making() or self._is_matching()
 
     def drain(self, goes_on: Callable[[], bool]) -> None:
         """Return when nothing can progress, and a last look at waiting jobs has confirmed it."""

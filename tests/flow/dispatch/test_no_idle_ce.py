@@ -117,7 +117,7 @@ def test_no_ce_is_idle_while_a_workunit_that_fits_it_waits(seed, monkeypatch, ca
                 add_job(grid, chance, capsys)
             else:
                 grid.end_one(chance, lost)
-            while dispatcher.step(refill=True) or dispatcher._matching.has_more:
+            while dispatcher.step(refill=True) or dispatcher.has_work_in_hand():
                 pass
             busy = [ce for ce, _, _ in grid.running.values()]
             idle = {name for name in CES if busy.count(name) < slots[name]}
