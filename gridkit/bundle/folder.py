@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MARK = "GRIDKIT_BUNDLE"  # in the environment of every process that a bundle starts
 
+MAX_SCORE = 1e4  # far above any core's HS06
 MAX_REPORT_BYTES = 16 << 20
 _MAX_TEXT = 4000
 _COUNT_FORMAT = b"%9d\n"
@@ -210,6 +211,7 @@ def _is_sound(outcome: Outcome) -> bool:
         and vars(outcome).keys() >= {"started", "seconds"}
         and 0 <= outcome.started < 1e11
         and 0 <= outcome.seconds < 1e9
+        and 0 <= outcome.score < MAX_SCORE
         and outcome.verdict in VERDICTS
         and type(outcome.exhausted) is bool
         and (outcome.status is None or outcome.status in range(-128, 256))

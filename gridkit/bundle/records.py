@@ -102,6 +102,7 @@ class Outcome(Record):
     cause: str = ""  # few distinct texts, so that failures group; on success, a warning
     detail: str = ""
     wave_request: str = ""
+    score: float = 0  # the HS06 of one of the node's cores; 0 if unknown
     exhausted: bool = False  # it ran out of memory or time, and would do so again
     extent: Sequence[int] = ()  # of its files, if they may become visible after the report
 

@@ -36,7 +36,7 @@ _ONLY_2016 = "set only_2016 to write only the folder of 2016"
 
 
 class Memory(Record):
-    options: Mapping[str, Any] = {}  # those of the last `set`
+    options: Mapping[str, Any] = {}  # those that `set` has been given
     announced: int | None = None
     wrote_2011: bool = False
 
@@ -73,7 +73,7 @@ class Machine:
         return int(microseconds) // 10**6 if is_real and microseconds.isdecimal() else None
 
     def write(self, from_file: MachineSettings) -> None:
-        settings = _overridden(from_file, self.memory.options)
+        settings = MachineSettings(**overridden(vars(from_file), self.memory.options))
         processor = system.processor()
         cpus = settings.cpus or os.cpu_count() or 1
         per_core = score_per_core(settings, processor.get("model name", ""), cpus)
@@ -155,14 +155,13 @@ def _squeezed(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def _overridden(settings: MachineSettings, options: Mapping[str, Any]) -> MachineSettings:
+def overridden(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings or earlier options, under new options. A score replaces every kind of score."""
     has_score = any(name.startswith("hs06") for name in options)
     kept = {
-        name: value
-        for name, value in vars(settings).items()
-        if not (has_score and name.startswith("hs06"))
+        name: value for name, value in values.items() if not (has_score and name.startswith("hs06"))
     }
-    if kept.get("hs06_whole_machine") and settings.cpus:
+    if kept.get("hs06_whole_machine") and kept.get("cpus") and "cpus" in options:
         # The score is that of the processors named beside it, however many are now on offer.
-        kept["hs06_per_core"] = kept.pop("hs06_whole_machine") / settings.cpus
-    return MachineSettings(**{**kept, **options})
+        kept["hs06_per_core"] = kept.pop("hs06_whole_machine") / kept["cpus"]
+    return {**kept, **options}

@@ -9,12 +9,13 @@ from gridkit.node.usage import cpu_seconds_of_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
 WALL = "wall_limit"
 CPU = "cpu_limit"
 JOB_SHUTDOWN = "shutdowntime_job"
 SHUTDOWN = "shutdowntime"
+_CORES = "allocated_cpu"
 
 FOR_EVER = float("inf")
 
@@ -24,25 +25,30 @@ class TimeLeft:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.ends: dict[str, float] = {}  # the time at which each known limit is reached
-        self.doubt = ""  # why there may be other limits
+        self.unknown: dict[str, str] = {}  # why, for each limit that could not be read
         self.cores = 1.0
         self.cpu_seconds: float | None = None
         location = environment.get("JOBFEATURES")
-        self.job = Source(location) if location else None
+        self.job = job = Source(location) if location else None
         self.machine = machine_source(environment.get("MACHINEFEATURES"))
-        try:
-            self._read_shutdown(self.machine, SHUTDOWN)
-        except Unreadable as error:
-            self.doubt = str(error)
-        try:
-            if self.job and location:
-                self.cores = self.job.number("allocated_cpu", "allocated_CPU") or 1.0
-                self._read_shutdown(self.job, JOB_SHUTDOWN)
-                self._read_limits(self.job, location)
-            elif not self.ends:
-                self.doubt = self.doubt or "JOBFEATURES is not set"
-        except Unreadable as error:
-            self.doubt = str(error)
+        self._try(lambda: self._read_shutdown(self.machine, SHUTDOWN), SHUTDOWN)
+        if job and location:
+            self._try(lambda: self._read_cores(job), _CORES)
+            self._try(lambda: self._read_limits(job, location), WALL, CPU)
+            self._try(lambda: self._read_shutdown(job, JOB_SHUTDOWN), JOB_SHUTDOWN)
+
+    @property
+    def doubt(self) -> str:
+        """Why there may be other limits."""
+        unset = "" if self.job or self.ends else "JOBFEATURES is not set"
+        return next(iter(self.unknown.values()), unset)
+
+    def fall_back_on(self, earlier: TimeLeft) -> None:
+        """A limit that cannot be read now stays as it was last seen."""
+        for name in self.unknown.keys() & earlier.ends.keys():
+            self.ends.setdefault(name, earlier.ends[name])
+        if CPU in self.unknown and self.cpu_seconds is None:
+            self.cpu_seconds = earlier.cpu_seconds
 
     def seconds(self) -> float:
         """The seconds until the first known limit; infinite if there is none."""
@@ -55,10 +61,19 @@ class TimeLeft:
         job = self.job
         if not job:
             return score_per_core(self.machine)
-        if score := job.number_if_readable("hs06_job"):
+        if _CORES not in self.unknown and (score := job.number_if_readable("hs06_job")):
             return score / self.cores
         is_old = job.number_if_readable("jobstart") and not job.number_if_readable("jobstart_secs")
         return score_per_core(self.machine, site_is_of_2011=bool(is_old))
+
+    def _try(self, read: Callable[[], None], *limits: str) -> None:
+        try:
+            read()
+        except Unreadable as error:
+            self.unknown.update(dict.fromkeys(limits, str(error)))
+
+    def _read_cores(self, job: Source) -> None:
+        self.cores = job.number(_CORES, "allocated_CPU") or 1.0
 
     def _read_shutdown(self, source: Source, key: str) -> None:
         if when := source.number(key):

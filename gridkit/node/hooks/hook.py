@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 
 from gridkit.base.errors import BadInput, GridError
 from gridkit.base.unix.programs import output_of
-from gridkit.node.features import jobfolders
+from gridkit.node.features import MACHINE_2016, jobfolders
 from gridkit.node.features.job import Allocation
-from gridkit.node.features.source import Source, score_per_core
+from gridkit.node.features.source import Source, is_absent, score_per_core
 from gridkit.node.hooks import UNSET
 
 TYPE_CHECKING = False
@@ -85,7 +85,8 @@ class Hook(ABC):
 
     def _export(self, folder: str | None) -> None:
         variables = {"JOBFEATURES": folder} if folder else {}
-        if os.path.isdir(self.settings.machinefeatures):
+        # A folder that the site has named is passed on even if it is gone: jobs then know nothing.
+        if self.settings.machinefeatures != MACHINE_2016 or not is_absent(MACHINE_2016):
             variables["MACHINEFEATURES"] = self.settings.machinefeatures
         self.hand_over(variables)
 

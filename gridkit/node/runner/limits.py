@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.bundle.records import DEEP, LOST, OUT_OF_TIME, Task
+from gridkit.bundle.folder import MAX_SCORE, as_detail
+from gridkit.bundle.records import DEEP, DONE, LOST, OUT_OF_TIME, Outcome, Task
 from gridkit.node.features.job import Allocation
-from gridkit.node.features.timeleft import FOR_EVER, JOB_SHUTDOWN, WALL, TimeLeft
+from gridkit.node.features.timeleft import FOR_EVER, JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
 from gridkit.node.usage import cpu_seconds_of_tree
 
 _MARGIN = 1.25  # workunits vary about their mean
@@ -46,9 +47,16 @@ class NodeLimits:
         if time.monotonic() > self._stale_at:
             before = self.left
             self._read()
-            if self.left.doubt and not before.doubt and before.job:
-                self.left = before
+            self.left.fall_back_on(before)
         return self.left.seconds()
+
+    def annotate(self, outcome: Outcome) -> None:
+        """Add the node's score, and warn if the workunit ran without its limits being known."""
+        if self.score_per_core and self.score_per_core < MAX_SCORE:
+            outcome.score = self.score_per_core
+        if self.left.unknown and outcome.verdict == DONE and not outcome.cause:
+            outcome.cause = "the node's features could not be read, so its time left was unknown"
+            outcome.detail = as_detail(self.left.doubt)
 
     def _read(self) -> None:
         began = time.monotonic()
@@ -88,7 +96,8 @@ class Limits:
             cpu = max(1, min(task.cpu_limit or wall * self._cores, self._outer_cpu))
         return Allocation(
             job_id=self._job_id,
-            start=self.start,
+            # The workunit reads the machine's features itself, but not the batch job's.
+            start=None if around.left.unknown.keys() - {SHUTDOWN} else self.start,
             wall=wall if wall < FOR_EVER else None,
             cpu=cpu if cpu < FOR_EVER else None,
             cores=self._cores,

@@ -76,6 +76,7 @@ class Runner(RunnerState):
             if not attempt.saw_changed_input:
                 break
             remove_tree(f"{self.folder.results}/{task.index}")  # now it gets a copy of its own
+        self._node_limits.annotate(outcome)
         self._report.outcomes.append(outcome)
         self._longest = max(self._longest, outcome.seconds)
         # A batch system says that it killed for want of memory only once the job has ended.

@@ -34,10 +34,25 @@ def test_options_and_an_announcement_outlast_a_refresh(machine, tmp_path):
     machine("shutdown 2100-01-01T00:00Z")
     machine("refresh")
     assert keys_in(tmp_path / OLD) == {"hs06": "12.5", "shutdowntime": "4102444800"}
-    machine("set --cpus 8")
+    machine("set --reset --cpus 8")
     assert keys_in(tmp_path / NEW) == {"total_cpu": "8", "shutdowntime": "4102444800"}
     machine("cancel")
     assert keys_in(tmp_path / NEW) == {"total_cpu": "8"}
+
+
+def test_set_keeps_what_it_was_not_given(machine, tmp_path):
+    machine("set --hs06-whole-machine 100 --cpus 8 --only-2016")
+    for words, hs06, cpus, grace in (
+        ("--grace 1h", 100, 8, 3600),
+        ("", 100, 8, 3600),
+        ("--cpus 4", 50, 4, 3600),
+        ("--hs06-whole-machine 60 --grace 0", 60, 4, 0),
+        ("--hs06-per-core 10", 40, 4, 0),
+    ):
+        machine(f"set {words}")
+        expected = {"hs06": hs06, "total_cpu": cpus, "grace_secs": grace}
+        assert keys_in(tmp_path / NEW) == {key: str(value) for key, value in expected.items()}
+    assert not (tmp_path / OLD).exists()
 
 
 @pytest.mark.parametrize(("booted", "kept"), [(999, True), (1001, False)])

@@ -10,13 +10,14 @@ from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.cli.verbs import run_verb
-from gridkit.node.features.machine import Machine
+from gridkit.node.features.machine import Machine, overridden
 from gridkit.node.features.times import parse_time
 from gridkit.node.settings import DEFAULT_PATH, count, machine_settings, plain_path, score
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
+    from collections.abc import Mapping
 
 _SLACK = 60
 
@@ -24,7 +25,7 @@ _SLACK = 60
 def main(argv: list[str]) -> int:
     os.umask(0o022)
     verbs = {
-        "set": (_set, "write the features, and remember these options"),
+        "set": (_set, "write the features, with these options added to those remembered"),
         "refresh": (_refresh, "write the features again, at boot and from cron"),
         "shutdown": (_shutdown, "announce a shutdown"),
         "cancel": (_cancel, "take the announcement back"),
@@ -41,15 +42,16 @@ def _set(parser: Parser, argv: list[str]) -> int:
     add("--shutdown-command", metavar="PATH", type=plain_path, help="ends this VM")
     add("--only-2016", action="store_true", help="leave /etc/machinefeatures alone")
     add("--empty-shutdown-files", action="store_true", help="as DIRAC 7 needs")
+    add("--reset", action="store_true", help="first forget the remembered options")
     options = _parse(parser, argv)
     if options.hs06_per_core and options.hs06_whole_machine:
         raise BadInput("give the score of one core or of the whole machine, not both")
     given = {
         name: value
         for name, value in vars(options).items()
-        if value and name not in ("root", "config")
+        if value is not None and value is not False and name not in ("root", "config", "reset")
     }
-    _write(options, options=given)
+    _write(options, given, **{"options": {}} if options.reset else {})
     return EXIT_OK
 
 
@@ -79,10 +81,13 @@ def _parse(parser: Parser, argv: list[str]) -> Namespace:
     return parser.parse_args(argv)
 
 
-def _write(chosen: Namespace, **to_remember: object) -> Machine:
+def _write(
+    chosen: Namespace, given: Mapping[str, object] | None = None, /, **to_remember: object
+) -> Machine:
     root = os.path.abspath(chosen.root).rstrip("/")
     settings = machine_settings(chosen.config, root)
     with Machine(root) as machine:
         vars(machine.memory).update(to_remember)
+        machine.memory.options = overridden(machine.memory.options, given or {})
         machine.write(settings)
     return machine
