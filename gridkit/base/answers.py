@@ -316,7 +316,38 @@ class JobSummaryRow(Counts):
     reason: str
 
 
-class Figures(TypedDict):
+class UsageRow(TypedDict):
+    month: str
+    scientist: str
+    subproject: str
+    ce: str
+    attempts: Count
+    core_seconds: Amount
+    scored_core_seconds: Amount  # the part of them on nodes whose score is known
+    hs06_seconds: Amount
+
+
+class HealthRow(TypedDict):
+    last_pass: Optional[Time]
+    free_bytes: Count
+    oldest_waiting_seconds: Count
+
+
+class CeStateRow(TypedDict):
+    name: str
+    open: bool
+    up: bool
+    reason: str
+
+
+class _OptionalFigures(TypedDict, total=False):
+    usage: list[UsageRow]
+    # Both are empty for a scientist.
+    health: list[HealthRow]
+    ces: list[CeStateRow]
+
+
+class Figures(_OptionalFigures):
     site: str
     scientist: Optional[str]
     time: Time

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from gridkit.base.answers import Figures
     from gridkit.cli.arguments import Parser
+    from gridkit.client.service import JobService
 
 
 def add_figure_options(parser: Parser) -> None:
@@ -27,10 +28,18 @@ def add_figure_options(parser: Parser) -> None:
 
 
 def publish(
-    options: Namespace, as_lines: Callable[[Figures], Iterable[str]], *, brief: bool
+    options: Namespace,
+    as_lines: Callable[[Figures], Iterable[str]],
+    *,
+    brief: bool,
+    dates: tuple[str, str] | None = None,
 ) -> int:
     brokers = Brokers(options.broker, nick=options.scientist)
-    content = "".join(f"{line}\n" for line in as_lines(_gather(brokers, options, brief=brief)))
+    period = read_period(options.period)
+    figures = _gather(
+        brokers, options.scientist, lambda of: of.figures(period, brief=brief, dates=dates)
+    )
+    content = "".join(f"{line}\n" for line in as_lines(figures))
     if options.output in (None, "-"):
         sys.stdout.write(content)
     elif not brokers.exit_status:  # whoever reads the file would take a part for the whole
@@ -38,17 +47,16 @@ def publish(
     return brokers.exit_status
 
 
-def _gather(brokers: Brokers, options: Namespace, *, brief: bool) -> Figures:
-    period = read_period(options.period)
+def _gather(
+    brokers: Brokers, scientist: str | None, ask: Callable[[JobService], Figures]
+) -> Figures:
     if len(brokers.addresses) > 1:
         from gridkit.client.combining import combined_figures
 
-        return combined_figures(
-            brokers.from_each(lambda at: brokers.remote(at).figures(period, brief=brief))
-        )
-    if brokers.is_local and options.scientist is not None:
-        return brokers.local().seen_by(options.scientist).figures(period, brief=brief)
-    return brokers.service(brokers.addresses[0]).figures(period, brief=brief)
+        return combined_figures(brokers.from_each(lambda at: ask(brokers.remote(at))))
+    if brokers.is_local and scientist is not None:
+        return ask(brokers.local().seen_by(scientist))
+    return ask(brokers.service(brokers.addresses[0]))
 
 
 def _replace(path: str, data: bytes) -> None:

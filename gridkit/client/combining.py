@@ -51,6 +51,8 @@ def combined_figures(answers: Mapping[str, Figures]) -> Figures:
     whole["unsent"] = _merged(whole["unsent"], "subproject", "time")
     whole["throughput"] = sorted(_merged(whole["throughput"], "time"), key=lambda row: row["time"])
     whole["causes"] = sorted(_merged(whole["causes"], "cause"), key=lambda row: -row["workunits"])
+    if not all("usage" in part for part in parts):  # an older broker keeps none
+        whole.pop("usage", None)
     return whole  # type: ignore[no-any-return]
 
 

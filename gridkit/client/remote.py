@@ -120,7 +120,10 @@ class Remote:
     def queue(self, names: Sequence[str]) -> Iterator[Queue]:
         return self._about(Queue, "queue", names) if names else self.ask(Queue, "queue")
 
-    def figures(self, period: int, *, brief: bool) -> Figures:
+    def figures(self, period: int, *, brief: bool, dates: tuple[str, str] | None) -> Figures:
+        if dates:
+            between: dict[str, Any] = dict(zip(("from", "to"), dates))
+            return self.ask_one(Figures, "stats", "usage", **between)
         return self.ask_one(Figures, "stats", period=period, json=not brief)
 
     def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Matches:

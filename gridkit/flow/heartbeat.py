@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 
 from gridkit.base.unix.locks import Lock
 
@@ -14,21 +15,44 @@ if TYPE_CHECKING:
 FEEDER = "feeder"
 DISPATCHER = "dispatcher"
 RECENT_SECONDS = 3600
+_LAST_PASS = f".{DISPATCHER}.finished"
 
 
 def attend(layout: Layout, role: str, *, once: bool) -> None:
     """One that stays holds a lock until it dies. One pass leaves its time."""
     if once:
-        with open(f"{layout.feeding}/.{role}.passed", "a") as stamp:
-            os.utime(stamp.fileno())
+        _touch(f"{layout.feeding}/.{role}.passed")
     else:
         Lock(f"{layout.feeding}/.{role}").acquire(shared=True)
 
 
-def is_attended(layout: Layout, role: str) -> bool:
+def is_staying(layout: Layout, role: str) -> bool:
     lock = Lock(f"{layout.feeding}/.{role}")
     if os.path.exists(lock.path) and not lock.acquire(wait=False):
         return True
     lock.release()
-    stamp = f"{lock.path}.passed"
-    return os.path.exists(stamp) and os.path.getmtime(stamp) > time.time() - RECENT_SECONDS
+    return False
+
+
+def is_attended(layout: Layout, role: str) -> bool:
+    passed = _touched(f"{layout.feeding}/.{role}.passed") or 0
+    return passed > time.time() - RECENT_SECONDS or is_staying(layout, role)
+
+
+def note_pass(layout: Layout) -> None:
+    """Record that a dispatcher of the whole site has come to the end of a pass."""
+    with suppress(OSError):  # a full disk must not fail the pass
+        _touch(f"{layout.feeding}/{_LAST_PASS}")
+
+
+def last_pass(layout: Layout) -> float | None:
+    return _touched(f"{layout.feeding}/{_LAST_PASS}")
+
+
+def _touch(path: str) -> None:
+    with open(path, "ab") as stamp:
+        os.utime(stamp.fileno())
+
+
+def _touched(path: str) -> float | None:
+    return os.path.getmtime(path) if os.path.exists(path) else None

@@ -158,10 +158,10 @@ class Service:
                 everything = name in whole or not names
                 yield {**record, "jobs": [job for job in listed if everything or job["id"] in ids]}
 
-    def figures(self, period: int, *, brief: bool) -> Figures:
+    def figures(self, period: int, *, brief: bool, dates: tuple[str, str] | None) -> Figures:
         from gridkit.flow.reports.statistics import gather
 
-        return gather(self.site, self._owner, period, brief=brief)
+        return gather(self.site, self._owner, period, brief=brief, dates=dates)
 
     def seen_by(self, nick: str) -> Service:
         return Service(self.site, registry.get(self._store, registry.Scientist, nick).nick)

@@ -51,6 +51,15 @@ def metric_lines(figures: Figures) -> Iterator[str]:
 def _samples(figures: Figures) -> Iterator[Sample]:
     yield "timestamp_seconds", "When these figures were gathered", {}, round(figures["time"])
     yield "attention_items", "Things that need attention", {}, len(figures["attention"])
+    for site in figures.get("health", ()):
+        summary = "When a dispatcher last finished a pass, or 0"
+        yield "dispatcher_last_pass_timestamp_seconds", summary, {}, round(site["last_pass"] or 0)
+        yield "disk_free_bytes", "Free space in the site's home", {}, site["free_bytes"]
+        summary = "Time since the oldest waiting job was submitted, or 0"
+        yield "oldest_waiting_job_age_seconds", summary, {}, site["oldest_waiting_seconds"]
+    for ce in figures.get("ces", ()):
+        yield "ce_up", "Whether a CE worked at the last look", {"ce": ce["name"]}, int(ce["up"])
+        yield "ce_open", "Whether a CE is open to new work", {"ce": ce["name"]}, int(ce["open"])
     for state in figures["states"]:
         yield "jobs", "Jobs by state", {"state": state["state"]}, state["jobs"]
     for row in figures["totals"]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
+from gridkit.render import usage
 from gridkit.render.text import duration, moment, rate, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from typing import Any
 
     from gridkit.base.answers import Figures
@@ -30,19 +31,28 @@ TABLES = {
     "waves": "id >wave >planned >workunits >done >failed",
     "jobs": "id name subproject scientist state >workunits >unsent >running >done >failed"
     " >cancelled >percent >rate >seconds_left submitted ended reason",
+    "usage": " ".join(f">{each}" for each in usage.AMOUNTS),  # after those that it is summed by
+    "health": "last_pass >free_bytes >oldest_waiting_seconds",
+    "ces": "name open up reason",
 }
 
 _LONGEST_PERIOD = 30 * 86400
 _OVERVIEW = ("attention", "totals", "pools", "causes")
 _OVERVIEW_ROWS = 10  # of what needs attention
-_TIMES = ("time", "submitted", "ended")
+_TIMES = ("time", "submitted", "ended", "last_pass")
 _READABLE: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(_TIMES, moment),
     "core_seconds": duration,
     "seconds_left": duration,
+    "oldest_waiting_seconds": duration,
     "rate": rate,
+    **dict.fromkeys(("open", "up"), lambda is_so: "yes" if is_so else "no"),
 }
-_HEADINGS = {"core_seconds": "core_time", "seconds_left": "left"}
+_HEADINGS = {
+    "core_seconds": "core_time",
+    "seconds_left": "left",
+    "oldest_waiting_seconds": "oldest_waiting",
+}
 
 
 def read_period(text: str | None) -> int:
@@ -59,7 +69,18 @@ def read_period(text: str | None) -> int:
     return seconds
 
 
-def writer(forms: list[str], name: str | None) -> Callable[[Figures], Iterable[str]]:
+def usage_dates(name: str | None, options: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The first and last day, if the table is usage."""
+    for option in ("period",) if name == "usage" else ("from", "to", "by"):
+        if options.get(option) is not None:
+            how = "does not go" if name == "usage" else "goes only"
+            raise BadInput(f"--{option} {how} with the table usage")
+    return usage.read_dates(options.get("from"), options.get("to")) if name == "usage" else None
+
+
+def writer(
+    forms: list[str], name: str | None, by: str | None = None
+) -> Callable[[Figures], Iterable[str]]:
     """The function that formats figures as asked: the table `name`, or else all."""
     if len(forms) > 1:
         raise BadInput(f"--{forms[0]} does not go with --{forms[1]}")
@@ -72,13 +93,22 @@ def writer(forms: list[str], name: str | None) -> Callable[[Figures], Iterable[s
         from gridkit.render.prometheus import metric_lines
 
         return metric_lines
+    groups = usage.read_groups(by) if name == "usage" else ()
+    chosen = name or "totals"
+
+    def rows(figures: Figures) -> Sequence[Mapping[str, Any]]:
+        found = _rows(figures, chosen)
+        return usage.summed(found, groups) if groups else found
+
     if "json" in forms:
         import json
 
-        return lambda figures: map(json.dumps, _rows(figures, name) if name else [figures])
+        return lambda figures: map(json.dumps, rows(figures) if name else [figures])
     if "csv" in forms:
-        return lambda figures: _csv_lines(name or "totals", _rows(figures, name or "totals"))
-    return (lambda figures: _table_lines(name, _rows(figures, name))) if name else _overview_lines
+        return lambda figures: _csv_lines([*groups, *_columns(chosen)], rows(figures))
+    if groups:
+        return lambda figures: _usage_lines(groups, rows(figures))
+    return (lambda figures: _table_lines(name, rows(figures))) if name else _overview_lines
 
 
 def is_brief(forms: list[str], name: str | None) -> bool:
@@ -103,6 +133,8 @@ def _overview_lines(figures: Figures) -> Iterator[str]:
 
 def _rows(figures: Mapping[str, Any], name: str) -> list[Mapping[str, Any]]:
     """The table that a user has named."""
+    if name not in figures:
+        raise BadInput(f"the broker is too old to have the table {name}")
     return list(figures[name])
 
 
@@ -110,7 +142,7 @@ def _columns(name: str) -> list[str]:
     return TABLES[name].replace(">", "").split()
 
 
-def _table_lines(name: str, rows: list[Mapping[str, Any]]) -> Iterator[str]:
+def _table_lines(name: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     headings = TABLES[name]
     for field, heading in _HEADINGS.items():
         headings = headings.replace(field, heading)
@@ -121,7 +153,19 @@ def _table_lines(name: str, rows: list[Mapping[str, Any]]) -> Iterator[str]:
     )
 
 
-def _csv_lines(name: str, rows: list[Mapping[str, Any]]) -> Iterator[str]:
+def _usage_lines(groups: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    headings = " ".join((*groups, TABLES["usage"])).replace("seconds", "hours")
+    cells = (
+        [
+            *(row[of] for of in (*groups, "attempts")),
+            *(usage.hours(row[of]) for of in usage.AMOUNTS[1:]),
+        ]
+        for row in rows
+    )
+    return table(headings.upper().split(), cells)
+
+
+def _csv_lines(columns: list[str], rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     import re
 
     # Where the separator is a semicolon, a spreadsheet starts a cell after each one.
@@ -132,9 +176,8 @@ def _csv_lines(name: str, rows: list[Mapping[str, Any]]) -> Iterator[str]:
             return '"' + formula.sub(r"\1'", printable(value)).replace('"', '""') + '"'
         if value is not None and field in _TIMES:
             return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(value))
-        return "" if value is None else str(value)
+        return "" if value is None else str(value).lower()
 
-    columns = _columns(name)
     yield ",".join(columns)
     for row in rows:
         yield ",".join(cell(field, row[field]) for field in columns)

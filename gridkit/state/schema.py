@@ -263,6 +263,23 @@ MIGRATIONS = {
     hs06_seconds REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (day, owner, subproject, ce)
 ) WITHOUT ROWID""",
+        # Attempts are cut at each midnight. Their cores follow from their job's core time there.
+        """WITH RECURSIVE parts(job, ce, day, start, finish) AS (
+    SELECT job, ce, CAST(started / 86400 AS INTEGER), started, started + seconds FROM attempts
+    UNION ALL
+    SELECT job, ce, day + 1, (day + 1) * 86400, finish FROM parts WHERE finish > (day + 1) * 86400
+), days AS (
+    SELECT job, ce, day, sum(finish <= (day + 1) * 86400) AS ended,
+           sum(min(finish, (day + 1) * 86400) - start) AS seconds
+    FROM parts GROUP BY job, ce, day
+), cores AS (
+    SELECT job, ce, coalesce((
+        SELECT sum(core_seconds) FROM runs WHERE runs.job = attempts.job AND runs.ce = attempts.ce
+    ) / sum(seconds), 1) AS cores FROM attempts GROUP BY job, ce
+)
+INSERT INTO accounting (day, owner, subproject, ce, attempts, core_seconds)
+SELECT day, owner, subproject, ce, sum(days.ended), sum(seconds * cores)
+FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner, subproject, ce""",
         "DROP INDEX jobs_ready",
         "DROP INDEX jobs_unchecked",
         "CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop)"

@@ -223,7 +223,8 @@ def test_a_daemon_takes_up_a_new_job_and_stops_cleanly(gk, home):
         job = submit(write("job.jdl", ECHO % 3))
         gk("gk-wait", job)
         wait_until(lambda: not os.listdir(home / "bundles"))  # a runner ends after its last report
-        assert (daemon.stop(), daemon.stderr) == (0, "")
+        assert daemon.stop() == 0
+        assert [line.split()[2] for line in daemon.stderr.splitlines()] == ["started:", "stopped"]
     assert_nothing_left(home)
 
 

@@ -34,3 +34,14 @@ def test_the_figures_of_several_brokers_are_added_up(gk, brokers, monkeypatch):
     assert ("Jobs: 2 failed" in done.stdout, "ana@one is left out" in done.stderr) == (True, True)
     gk("gk-stats", "--output", old := write("figures", "old"), status=75)
     assert old.read_text() == "old"
+
+
+def test_the_usage_at_several_brokers_is_added_up(gk, brokers, monkeypatch):
+    write("job.jdl", 'Executable = "cat";')
+    for each in brokers:
+        submit("--broker", each.address, "job.jdl")
+        each.run("gk-dispatch", "--drain")
+    monkeypatch.setenv("GRIDKIT_BROKER", "ana@one ana@two")
+    (row,) = records("gk-stats", "--from", "2020-01-01", "--to", "2999-01-01", "usage")
+    assert (row["scientist"], row["ce"], row["attempts"]) == ("ana", "local", 2)
+    assert records("gk-stats", "--to", "2020-01-01", "usage") == []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 
 from gridkit.base.errors import GridError
@@ -11,6 +10,7 @@ from gridkit.flow import heartbeat
 from gridkit.flow.admin.check import FAULT, REPAIRED, WARNING
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.configuration import read_configuration
+from gridkit.flow.reports.vital_signs import disk_space
 from gridkit.state.store import is_on_network
 from gridkit.state.tables import jobs, registry
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
     from gridkit.flow.admin.check import Finding
     from gridkit.flow.site import Site
-
-_LOW_DISK = 100 << 20
 
 
 def check_set_up(site: Site) -> Iterator[Finding]:
@@ -52,7 +50,8 @@ def _home(site: Site) -> Iterator[Finding]:
             yield REPAIRED, f"{path} was open to others"
     if is_on_network(layout.home):
         yield WARNING, f"{layout.store} is on a network file system, so only this host can use it"
-    if (free := shutil.disk_usage(layout.home).free) < _LOW_DISK:
+    free, is_low = disk_space(layout.home)
+    if is_low:
         yield WARNING, f"{layout.home} has only {free >> 20} MiB free"
 
 

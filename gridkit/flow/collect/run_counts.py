@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from gridkit.bundle import records
-from gridkit.state.tables import totals, trends
+from gridkit.state.tables import accounting, totals, trends
 from gridkit.state.tables.trends import EVERYONE, MINUTE
 
 TYPE_CHECKING = False
@@ -46,6 +46,12 @@ def tally_runs(
         seconds = sum(each.seconds for each in outcomes) * bundle.cpus
         totals.count_runs(store, job, app, bundle.ce_name, good, len(judged) - good, seconds)
     trends.count_runs(store, job.subproject, job.owner, ended, now)
+    used = (
+        (min(now, each.started + each.seconds), each.seconds, each.score)
+        for outcomes in by_app.values()
+        for each in outcomes
+    )
+    accounting.charge(store, (job.owner, job.subproject, bundle.ce_name), bundle.cpus, used)
 
 
 class LevelLog:

@@ -12,6 +12,7 @@ from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.wakeup import Wakeup
 from gridkit.flow.admin.control import end_job
 from gridkit.flow.admin.tidying import Tidier
+from gridkit.flow.ces.changes import Changes
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.dispatch.sender import Sender
@@ -50,6 +51,7 @@ class Dispatcher:
     ) -> None:
         self.troubles: list[str] = []  # with the CEs, at the last look
         self._warn = warn
+        self._changes = Changes()
         self._site = site
         self._store = site.store
         self._scope = scope = scope or WholeSite(site)
@@ -161,10 +163,9 @@ class Dispatcher:
 
     def _observe(self) -> None:
         self._elements.refresh()
-        before, self.troubles = self.troubles, self._elements.observe()
-        for trouble in self.troubles:
-            if trouble not in before:
-                self._warn(trouble)
+        self.troubles = self._elements.observe()
+        for line in self._changes.since_last_look(self._elements.all):
+            self._warn(line)
         for each in self._elements.all:
             if each.trouble != each.row.trouble:  # for gk-status, which asks no CE
                 self._store.update(registry.CE.TABLE, "key", each.key, trouble=each.trouble)

@@ -10,7 +10,8 @@ import time
 from collections import Counter
 
 from gridkit.flow.reports.status import job_status
-from gridkit.state.tables import bundles, history, notices, registry, totals, trends
+from gridkit.flow.reports.vital_signs import VitalSigns, trouble
+from gridkit.state.tables import accounting, bundles, history, notices, registry, totals, trends
 from gridkit.state.tables.jobs import by_key
 from gridkit.state.tables.trends import EVERYONE, HOUR, MINUTE
 
@@ -52,13 +53,24 @@ _KNOWN = {
 }
 
 
-def gather(site: Site, owner: str | None, period: int, *, brief: bool = False) -> Figures:
+def gather(
+    site: Site,
+    owner: str | None,
+    period: int,
+    *,
+    brief: bool = False,
+    dates: tuple[str, str] | None = None,
+) -> Figures:
     """The figures of the last `period` seconds: the whole site's, or only `owner`'s.
 
-    With `brief`, the jobs that have ended are listed only if they need attention.
+    With `brief`, the jobs that have ended are listed only if they need attention, and usage only
+    if it has `dates`.
     """
     site.admit()
-    return _Gathering(site, owner, period).figures(brief=brief)
+    figures = _Gathering(site, owner, period).figures(brief=brief)
+    if dates or not brief:
+        figures["usage"] = accounting.by_month(site.store, owner, dates)
+    return figures
 
 
 class _Gathering:
@@ -81,6 +93,8 @@ class _Gathering:
             if (count := bundle.uncollected())
         ]
         self._sums = totals.of_jobs(store, owner)
+        started = {bundle.job for bundle, _ in self._running}
+        self._signs = None if owner else VitalSigns(site, self._ces, started, self._now)
 
     def figures(self, *, brief: bool) -> Figures:
         store, name = self._store, os.uname().nodename
@@ -136,6 +150,8 @@ class _Gathering:
                 for wave in history.waves(store, row)[-_MOST_WAVES:]
             ],
             "jobs": jobs,
+            "health": [self._signs.health()] if self._signs else [],
+            "ces": self._signs.ces if self._signs else [],
         }
 
     def _totals(self, site_name: str) -> Iterator[TotalsRow]:
@@ -226,19 +242,20 @@ class _Gathering:
 
     def _site_troubles(self) -> Iterator[TroubleRow]:
         """The faults that only the administrator can mend."""
-        if self._owner:
+        if not self._signs:
             return
+        yield from self._signs.troubles()
         if self._is_stalled():
             why = f"no result has come in for {_STALLED_AFTER // MINUTE} minutes"
-            yield _trouble("stalled", None, "the site", f"{why}; try gk-admin check")
+            yield trouble("stalled", None, "the site", f"{why}; try gk-admin check")
         for ce in self._ces:
             if ce.rested_until > self._now:
-                yield _trouble("rested", None, ce.name, f"this CE failed {ce.strikes} in a row")
+                yield trouble("rested", None, ce.name, f"this CE failed {ce.strikes} in a row")
         for notice in notices.failed_since(self._store, self._since):
             if job := by_key(self._store, notice.job):
                 fate = "will be tried again" if notice.due else "was given up"
                 why = f"the notification {notice.name} failed and {fate}; see gk-log"
-                yield _trouble("unnotified", job.id, job.name, why)
+                yield trouble("unnotified", job.id, job.name, why)
 
     def _is_stalled(self) -> bool:
         """Whether jobs wait while nothing runs, or results lie uncollected."""
@@ -264,8 +281,4 @@ class _Gathering:
             if job["failed"] and kind in ("failed", "failing"):
                 why = f"{job['failed']:,} of {job['workunits']:,} failed: {why}"
             if why or kind != "hindered":
-                yield _trouble(kind, job["id"], job["name"], why)
-
-
-def _trouble(kind: str, job_id: str | None, name: str, reason: str) -> TroubleRow:
-    return {"kind": kind, "id": job_id, "name": name, "reason": reason}
+                yield trouble(kind, job["id"], job["name"], why)

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from gridkit.render.html.charts import clock, throughput_chart, unsent_chart, wave_chart
 from gridkit.render.html.markup import badge, bar, card, grid, nothing, number, text
 from gridkit.render.html.style import STYLE
+from gridkit.render.html.usage import usage_card
 from gridkit.render.text import counted, duration, rate
 
 TYPE_CHECKING = False
@@ -52,13 +53,17 @@ def page_lines(figures: Figures) -> Iterator[str]:
         yield _cards(_history(figures))
         yield _causes(figures["causes"])
         yield from _totals(figures)
+        yield usage_card(figures)
         yield _cards(_waves(figures))
         yield f'<div id="jobs">{_jobs(figures)}</div>'
         yield nothing(_GLOSSARY)
     else:
+        if figures["attention"]:
+            yield _attention(figures["attention"])
         yield card("No jobs", nothing("Send one with gk-submit, and it will show here."))
         if any(row["good_runs"] or row["bad_runs"] for row in figures["throughput"]):
             yield _cards(_history(figures))
+        yield usage_card(figures)
     yield "</main></body></html>"
 
 

@@ -24,8 +24,8 @@ summary { padding-top: 6px }
 .faint { color: var(--faint) }
 .done { --tone: var(--good) }
 .running, .level { --tone: var(--busy) }
-.failed, .failing, .stalled, .max { --tone: var(--bad) }
-.held, .waiting, .hindered, .rested, .unnotified, .min { --tone: var(--warn) }
+.failed, .failing, .stalled, .dispatcher, .down, .disk, .max { --tone: var(--bad) }
+.held, .waiting, .hindered, .rested, .overdue, .unnotified, .min { --tone: var(--warn) }
 .queued, .cancelled, .all { --tone: var(--faint) }
 .open { --tone: var(--line) }
 .verdict > section { border-left: 4px solid var(--tone) }
@@ -64,6 +64,7 @@ tr:last-child td { border: 0 }
 tr > :first-child { padding-left: 0; white-space: normal; overflow-wrap: anywhere; min-width: 96px }
 td small { display: block; color: var(--faint); font-size: 12px }
 .n { text-align: right }
+details table { table-layout: fixed; margin-top: 8px }
 .bar { display: inline-flex; width: 110px; height: 8px; margin-right: 6px; border-radius: 4px;
   overflow: hidden; background: var(--line) }
 .bar i { background: var(--tone); min-width: 2px }

@@ -93,7 +93,8 @@ VERBS = {
         ("report", "[--period=TIME]", GRANT, "statistics.report", "your figures, as an HTML page"),
         (
             "stats",
-            "[--json] [--csv] [--prometheus] [--period=TIME] [TABLE]",
+            "[--json] [--csv] [--prometheus] [--period=TIME]"
+            " [--from=DATE] [--to=DATE] [--by=FIELDS] [TABLE]",
             GRANT,
             "statistics.stats",
             "the same figures as tables",

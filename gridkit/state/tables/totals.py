@@ -7,6 +7,8 @@ from gridkit.state.tables.jobs import ERASED, JobRow
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from gridkit.state.store import Store
 
 MOST_APPS = 20  # of one job; every node of a DAG may bring its own
@@ -107,6 +109,23 @@ def foremost_jobs(
                   ORDER BY {order} LIMIT ?2
               ) ORDER BY {order}"""
     return store.all(JobRow, sql, owner, limit, failed_since)
+
+
+def oldest_waiting(store: Store, running: Collection[int]) -> JobRow | None:
+    """The first submitted of the jobs that have not started, or that no CE matches."""
+    sql = f"""SELECT * FROM jobs WHERE ended IS NULL AND state IN ('queued', 'waiting')
+              AND {_not_among(running)} ORDER BY submitted LIMIT 1"""
+    return store.one(JobRow, sql)
+
+
+def any_going(store: Store, but: Collection[int]) -> bool:
+    """Whether a job needs a dispatcher."""
+    sql = f"SELECT 1 FROM jobs WHERE ended IS NULL AND stop IS NULL AND {_not_among(but)} LIMIT 1"
+    return bool(store.value(sql))
+
+
+def _not_among(keys: Collection[int]) -> str:
+    return f"key NOT IN ({', '.join(f'{key:d}' for key in keys)})"
 
 
 def _visible_to(owner: str | None) -> str:

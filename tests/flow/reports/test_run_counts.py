@@ -82,7 +82,7 @@ def test_the_history_is_bounded_and_a_level_holds_until_it_changes(site):
     add_job(site, submitted=now - 40 * DAY)
     day, month = gather(site, None, DAY), gather(site, None, 30 * DAY)
     assert {row["high"] for row in day["unsent"]} == {7}
-    assert [row["kind"] for row in day["attention"]] == ["stalled"]
+    assert [row["kind"] for row in day["attention"]] == ["dispatcher", "overdue", "stalled"]
     assert [row["good_runs"] for row in month["throughput"][:100]] == [6] * 100
     assert "runs per 6 h" in "".join(page_lines(month))
 

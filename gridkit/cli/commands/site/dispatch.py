@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
+import os
+import signal
+import time
+from contextlib import suppress
+
+from gridkit import __version__
+from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER, printable
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child, is_suspended
@@ -10,13 +16,20 @@ from gridkit.cli.entry import say
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import report_outcomes
 from gridkit.flow.dispatch.dispatcher import Dispatcher
-from gridkit.flow.heartbeat import DISPATCHER, FEEDER, attend
+from gridkit.flow.heartbeat import DISPATCHER, FEEDER, attend, note_pass
 from gridkit.flow.service import Service
 from gridkit.flow.site import Site
 from gridkit.render.progress import ProgressLine
 from gridkit.state.tables import jobs
 
 DEFAULT_HORIZON = 300
+
+
+class _SiteDispatcher(Dispatcher):
+    def step(self, *, refill: bool) -> bool:
+        progress = super().step(refill=refill)
+        note_pass(self._site.layout)
+        return progress
 
 
 def main(argv: list[str]) -> int:
@@ -38,8 +51,9 @@ def main(argv: list[str]) -> int:
     for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
         attend(site.layout, role, once=options.once)
     horizon = DEFAULT_HORIZON if options.horizon is None else options.horizon
-    dispatcher = Dispatcher(
-        site, horizon=horizon if options.once else 0, once=options.once, warn=say
+    warn = say if options.once or options.drain else _log
+    dispatcher = _SiteDispatcher(
+        site, horizon=horizon if options.once else 0, once=options.once, warn=warn
     )
     with dispatcher, Interruption(dispatcher.wake) as interruption:
         if options.drain:
@@ -47,8 +61,19 @@ def main(argv: list[str]) -> int:
         if options.once:
             dispatcher.once(lambda: not interruption.number)
             return interruption.exit_status or (EXIT_TRY_LATER if dispatcher.troubles else EXIT_OK)
-        dispatcher.serve(say, lambda: not interruption.number)
+        _log(f"started: version {__version__}, process {os.getppid()}, site {site.layout.home}")
+        try:
+            dispatcher.serve(_log, lambda: not interruption.number)
+        finally:
+            cause = signal.Signals(interruption.number).name if interruption.number else "a fault"
+            _log(f"stopped by {cause}; running workunits go on")
     return EXIT_OK
+
+
+def _log(message: str) -> None:
+    """One line of the daemon's log. A log that cannot be written must not stop the site."""
+    with suppress(OSError):
+        say(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {printable(message)}")
 
 
 def _drain(site: Site, dispatcher: Dispatcher, interruption: Interruption) -> int:

@@ -1,0 +1,33 @@
+"""What has happened to the CEs from one look to the next, as lines for a log."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from gridkit.flow.ces.elements import Element
+
+_UP, _CLOSED, _RESTED = "is up", "is closed", "is rested, after failing many attempts in a row"
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._states: dict[str, str] | None = None
+
+    def since_last_look(self, elements: Iterable[Element]) -> list[str]:
+        """The first look tells only of troubles, so that cron hears nothing when all is well."""
+        before, now = self._states, {each.name: _state(each) for each in elements}
+        self._states = now
+        if before is None:
+            before = {name: each for name, each in now.items() if each in (_UP, _CLOSED, _RESTED)}
+        gone = dict.fromkeys(sorted(before.keys() - now.keys()), "was removed")
+        return [
+            f"{name}: {each}" for name, each in (now | gone).items() if each != before.get(name)
+        ]
+
+
+def _state(element: Element) -> str:
+    if not element.is_open:
+        return _CLOSED
+    return element.trouble or (_RESTED if element.is_rested() else _UP)
