@@ -92,6 +92,14 @@ def test_every_command_starts(rpms, name):
         assert root.run(f"{command} --help").startswith(f"usage: {command}")
 
 
+@pytest.mark.parametrize("name", NEEDS)
+def test_every_module_finds_those_that_it_imports(rpms, name):
+    library = Root(rpms, name).path / "usr/share/gridkit/lib"
+    paths = (path.relative_to(library).with_suffix("") for path in library.rglob("*.py"))
+    modules = [".".join(path.parts).removesuffix(".__init__") for path in paths]
+    call(sys.executable, "-ESc", f"import {', '.join(modules)}", cwd=library)
+
+
 def test_a_node_writes_features_and_serves_a_job(rpms, monkeypatch):
     node = Root(rpms, "node")
     node.run(f"gk-machinefeatures set --root {node.path} --hs06-per-core 10 --cpus 4")

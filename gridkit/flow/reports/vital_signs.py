@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.files import spare_room
 from gridkit.flow import heartbeat
 from gridkit.state.tables import totals
 
@@ -17,15 +18,13 @@ if TYPE_CHECKING:
 
 _LONG_PAUSE = 300  # between a daemon's passes, which are at most 5 s apart
 _LONG_WAIT = 6 * 3600
-_LOW_DISK_SHARE = 0.05
-_AMPLE_DISK = 2 << 30
 
 
 def disk_space(home: str) -> tuple[int, bool]:
-    """The bytes that are free for the site, and whether that is little."""
+    """The bytes that are free for the site, and whether that is under twice its reserve."""
     disk = os.statvfs(home)
     free = disk.f_bavail * disk.f_frsize
-    return free, free < min(_AMPLE_DISK, disk.f_blocks * disk.f_frsize * _LOW_DISK_SHARE)
+    return free, spare_room(home) < free / 2
 
 
 class VitalSigns:

@@ -51,7 +51,7 @@ def test_a_daemon_that_makes_no_pass(gk, home):
 
 def test_a_disk_that_is_nearly_full(gk, monkeypatch):
     site = Site()
-    for free, kinds in ((60, []), (40, ["disk"])):
+    for free, kinds in ((210, []), (190, ["disk"])):
         disk = SimpleNamespace(f_frsize=1 << 20, f_blocks=1000, f_bavail=free)
         monkeypatch.setattr(os, "statvfs", lambda _, disk=disk: disk)
         figures = gather(site, None, 3600)
