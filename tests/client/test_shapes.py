@@ -31,7 +31,8 @@ def log_lines(event):
 
 def figure_lines(figures):
     writers = [page_lines, stats.writer([], None), stats.writer(["prometheus"], None)]
-    writers += [stats.writer(form, name) for form in ([], ["csv"]) for name in stats.TABLES]
+    tables = stats.TABLES.keys() & figures.keys()  # a released broker lacks some
+    writers += [stats.writer(form, name) for form in ([], ["csv"]) for name in tables]
     return [line for each in writers for line in each(figures)]
 
 

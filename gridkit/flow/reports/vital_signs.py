@@ -22,6 +22,8 @@ _LONG_WAIT = 6 * 3600
 
 def disk_space(home: str) -> tuple[int, bool]:
     """The bytes that are free for the site, and whether that is under twice its reserve."""
+    while not os.path.exists(home):  # a command that only reads makes no site
+        home = os.path.dirname(os.path.abspath(home))
     disk = os.statvfs(home)
     free = disk.f_bavail * disk.f_frsize
     return free, spare_room(home) < free / 2
