@@ -61,6 +61,9 @@ class Needs(Record):
     app: str = ""  # the one that its Executable names; empty for an executable of its own
     scripted: bool = False  # a script's line may name another of the apps
     account: str = ""  # the Unix account that it must run as, if not the site's
+    confined_app: str = ""  # its app, if that must be kept from the site's files
+    spare_account: str = ""  # the Unix account for that app where there is no Landlock
+    obstacle: str = ""  # why it must wait, whatever the CE
     prologue: bool = False
     epilogue: bool = False
     environment: bool = False

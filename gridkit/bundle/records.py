@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    Grants = Mapping[str, Sequence[str]]  # the "readable" and "writable" paths of a program
+
 DONE = "done"
 FAILED = "failed"  # the program itself said no
 SHALLOW = "shallow"  # a fault before the program started
@@ -30,6 +32,9 @@ GPU_VARIABLES = (
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR",
 )  # fmt: skip
+
+# These name a confined program's temporary folder, since it cannot write in the home folder.
+OWN_FOLDERS = ("TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
 
 TOLD_TO_STOP = "the runner was told to stop"
 OUT_OF_MEMORY = "it ran out of memory"
@@ -64,6 +69,7 @@ class Task(Record):
     in_waves: bool = False
     wave: Mapping[str, Any] = {}  # the fields of a bundle.waves.Wave
     fault: str = ""  # why it fails without being started
+    grants: Grants | None = None  # if set, its programs run only confined, or through a launcher
 
 
 class Manifest(Record):
@@ -87,7 +93,9 @@ class Manifest(Record):
     awaited: Sequence[str] = ()  # staged files, which a node may not see at once
     spares: Mapping[str, str] = {}  # a copy of each app, by its path, for a node that lacks it
     site_input_folder: str = ""  # if arguments name it; likewise replaced by `input_folder`
+    private: Sequence[str] = ()  # the site's paths, which no confined program may open
     launcher: Sequence[str] = ()  # starts gk-runner under the owner's own account
+    node_launcher: Sequence[str] = ()  # likewise, for a cluster's node if it has no Landlock
     workspace: str = ""  # that runner's folder
 
 

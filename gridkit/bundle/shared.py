@@ -8,6 +8,7 @@ from gridkit.bundle.folder import BundleFolder
 
 RUNNER = "runner"
 WITHDRAWN = "withdrawn"
+NO_LANDLOCK = "no-landlock"  # a runner that hands back what it cannot confine
 
 
 class SharedFolder(BundleFolder):
@@ -18,6 +19,11 @@ class SharedFolder(BundleFolder):
         except (FileExistsError, FileNotFoundError):
             return False
         return True
+
+    def change_claim(self, who: str) -> None:
+        """For the claimant alone."""
+        os.symlink(who, f"{self.path}/new-claim")
+        os.rename(f"{self.path}/new-claim", f"{self.path}/claim")
 
     def withdraw(self) -> bool:
         """False if it is claimed already."""

@@ -237,6 +237,7 @@ MIGRATIONS = {
         "ALTER TABLE jobs ADD COLUMN versions TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE scientists ADD COLUMN max_cores INTEGER",
         "ALTER TABLE programs ADD COLUMN trusted INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE programs ADD COLUMN readable TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE programs ADD COLUMN writable TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE jobs ADD COLUMN fetched REAL",
         "ALTER TABLE jobs ADD COLUMN assimilated INTEGER NOT NULL DEFAULT 0",

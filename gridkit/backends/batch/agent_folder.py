@@ -209,6 +209,11 @@ class AgentFolder:
                     os.unlink(path)
 
 
+def confining(ce: str, job_id: str) -> str:
+    """The work to bar when a node could not confine a job's app."""
+    return f"{ce}-{job_id}-confined"
+
+
 def is_due(last: float, seconds: float) -> bool:
     return not 0 <= time.time() - last < seconds
 

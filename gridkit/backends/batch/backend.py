@@ -21,11 +21,13 @@ from gridkit.backends.batch.agent_folder import (
     MirrorFolder,
     SiteBundle,
     Submission,
+    confining,
     is_due,
     touch,
 )
 from gridkit.backends.batch.scheduler import OPEN, QUEUEING, JobRequest, Queue
 from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
+from gridkit.backends.launcher import LAUNCHER, launcher_for, unconfinable
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.locks import is_locked
@@ -54,7 +56,7 @@ def backend_for(kind: str, system: type[Scheduler]) -> type[Backend]:
     class OfKind(BatchBackend):
         KIND = kind
         SYSTEM = system
-        OPTIONS = (*settings.OPTIONS, *system.OPTIONS)
+        OPTIONS = (*settings.OPTIONS, LAUNCHER, *system.OPTIONS)
 
     return OfKind
 
@@ -162,6 +164,12 @@ class BatchBackend(Backend):
 
     def refusal(self, needs: Needs) -> str:
         queue, memory = self._queue, self._memory(needs)
+        if needs.obstacle:
+            return needs.obstacle
+        if needs.confined_app and (
+            lack := self._folder.why_barred(confining(self._ce, needs.job_id))
+        ):
+            return unconfinable(f"the app {needs.confined_app}", lack)
         if needs.account:
             return "it does not run jobs under another account"
         if queue.shapes and not any(
@@ -273,6 +281,8 @@ class BatchBackend(Backend):
                 fits = longest_that_fits(wall - _SECONDS_TO_START)
                 manifest.expected_seconds = min(manifest.expected_seconds, fits)
             manifest.scratch_root = self.options.get("scratch", "")
+            if account := launch.needs.spare_account:
+                manifest.node_launcher = launcher_for(self.options.get("launcher", ()), account)
             launch.folder.create(manifest)
         touch(f"{self._mirror.staged}/{launches[0].needs.job_id}")
         for launch in launches:

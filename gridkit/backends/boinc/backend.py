@@ -137,6 +137,8 @@ class BoincBackend(Backend):
         from gridkit.backends.boinc.spec import AppRules, Unfit, WorkunitSpec, app_name
         from gridkit.bundle.records import Task
 
+        if needs.obstacle:  # Its apps need no confining: they run on volunteers' machines.
+            return needs.obstacle
         for what, asked in (
             ("a Prologue", needs.prologue),
             ("an Epilogue", needs.epilogue),

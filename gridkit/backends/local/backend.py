@@ -8,7 +8,16 @@ import os
 from functools import cached_property
 
 from gridkit.backends.daemon import Daemon, requests_in
-from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING, Backend, Option, Pace
+from gridkit.backends.interface import (
+    ENDING,
+    GONE,
+    QUEUED,
+    RUNNING,
+    Backend,
+    Option,
+    Pace,
+)
+from gridkit.backends.launcher import LAUNCHER, launcher_for, why_not_launched
 from gridkit.backends.local.queue import Queue, bundles_in
 from gridkit.base.errors import printable
 from gridkit.base.files import list_folder
@@ -35,18 +44,6 @@ def _folder(text: str) -> str:
     return os.path.abspath(text)
 
 
-def _launcher(text: str) -> list[str]:
-    """Parse --launcher into the command that starts gk-runner as {account}."""
-    import shlex
-
-    from gridkit.base.unix.processes import sibling_command
-
-    words = ["sudo", "-n", "-H", "-u", "{account}"] if text == "sudo" else shlex.split(text)
-    if not any("{account}" in word for word in words):
-        raise ValueError("a launcher is sudo, or a command with {account} in it")
-    return [*words, *sibling_command("gk-runner")]
-
-
 class LocalBackend(Backend):
     OPTIONS = (
         Option(name="scratch", metavar="DIR", convert=_folder, help="where scratch folders go"),
@@ -56,12 +53,7 @@ class LocalBackend(Backend):
             convert=parse_megabytes,
             help="that its workunits may ask for together (the machine's)",
         ),
-        Option(
-            name="launcher",
-            metavar="sudo|COMMAND",
-            convert=_launcher,
-            help="runs scientists' own executables",
-        ),
+        LAUNCHER,
     )
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
@@ -84,6 +76,14 @@ class LocalBackend(Backend):
     def refusal(self, needs: Needs) -> str:
         from gridkit.node.runner.limits import seconds_needed
 
+        if needs.obstacle:
+            return needs.obstacle
+        if _lacks_landlock(needs) and (
+            reason := why_not_launched(
+                f"the app {needs.confined_app}", self._launcher, needs.spare_account
+            )
+        ):
+            return reason
         if needs.account and not self._launcher:
             return "it is not set to run jobs under another account"
         if needs.memory and needs.memory > self._memory:
@@ -108,20 +108,16 @@ class LocalBackend(Backend):
 
     def _adapt(self, manifest: Manifest, needs: Needs) -> None:
         manifest.scratch_root = self._scratch_root
-        if needs.account:
-            manifest.launcher = self._launcher_for(needs.account)
+        account = needs.spare_account if _lacks_landlock(needs) else needs.account
+        if account:
+            manifest.launcher = launcher_for(self._launcher, account)
             manifest.workspace = self._new_folder("/var/tmp")
         if needs.reuses_inputs:
-            link = f"{self._caches}/{needs.job_id}:{needs.account}"
+            link = f"{self._caches}/{needs.job_id}:{account}"
             if not os.path.lexists(link):
                 os.makedirs(self._caches, exist_ok=True)
-                os.symlink(
-                    self._new_folder("/var/tmp" if needs.account else self.paths.folder), link
-                )
+                os.symlink(self._new_folder("/var/tmp" if account else self.paths.folder), link)
             manifest.cache = os.readlink(link)
-
-    def _launcher_for(self, account: str) -> list[str]:
-        return [word.replace("{account}", account) for word in self._launcher]
 
     def _new_folder(self, default_root: str) -> str:
         return f"{self._scratch_root or default_root}/gridkit-{os.urandom(12).hex()}"
@@ -135,7 +131,7 @@ class LocalBackend(Backend):
         for name in list_folder(self._caches):
             if name.startswith(f"{job_id}:"):
                 folder, account = os.readlink(f"{self._caches}/{name}"), name.partition(":")[2]
-                launcher = self._launcher_for(account) if account else []
+                launcher = launcher_for(self._launcher, account) if account else []
                 if launcher or not account:
                     self._request_removal(folder, launcher)
                 os.unlink(f"{self._caches}/{name}")
@@ -223,6 +219,14 @@ class LocalBackend(Backend):
 
 
 BACKEND = LocalBackend
+
+
+def _lacks_landlock(needs: Needs) -> bool:
+    if not needs.confined_app:
+        return False
+    from gridkit.base.unix.landlock import abi
+
+    return not abi()
 
 
 def _cores() -> int:

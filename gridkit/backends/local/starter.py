@@ -136,8 +136,9 @@ class Starter:
 def _run(bundle: BundleFolder) -> None:
     manifest = bundle.manifest()
     if manifest.launcher:
-        from gridkit.backends.local.relay import relay
+        from gridkit.node.confinement.relay import relay
 
+        os.umask(0o022)  # the account reads its results again as later inputs
         relay(bundle, manifest)
     else:
         Runner(bundle, manifest).run()
@@ -148,7 +149,7 @@ def _sweep(link: str) -> None:
     bundle = BundleFolder(os.readlink(link))
     end_marked(MARK, bundle.path)
     if bundle.started() and (manifest := bundle.manifest()).launcher:
-        from gridkit.backends.local.relay import clean
+        from gridkit.node.confinement.relay import clean
 
         clean(manifest.launcher, manifest.workspace)
     remove_scratch(scratch_folder(bundle, ""))
@@ -159,7 +160,7 @@ def _remove(request: str) -> None:
     if not launcher:
         remove_scratch(folder)
     elif os.path.lexists(folder):
-        from gridkit.backends.local.relay import clean
+        from gridkit.node.confinement.relay import clean
 
         clean(launcher, folder)
 

@@ -96,15 +96,17 @@ def run(
     folder: str | None = None,
     descriptors: Sequence[int] = (),
     umask: int = -1,
+    before: Callable[[], None] | None = None,
     abandoned: Callable[[], bool] = lambda: False,
     most_bytes: int = 16 << 20,
 ) -> Finished:
     """Run a program from the PATH of `environment`. It inherits `descriptors`.
 
+    Its process calls `before` first, which must import nothing and take no lock.
     Raises NotStarted, TimedOut or TooMuchOutput. The caller judges the exit status.
     """
     with _Child() as child:
-        child.start(command, environment, folder, descriptors, umask)
+        child.start(command, environment, folder, descriptors, umask, before)
         status = child.exchange(stdin, time.monotonic() + seconds, abandoned, most_bytes)
     errors = child.errors.decode(errors="replace").rstrip()
     if len(child.output) > most_bytes:
@@ -149,6 +151,7 @@ class _Child:
         folder: str | None,
         descriptors: Sequence[int],
         umask: int,
+        before: Callable[[], None] | None,
     ) -> None:
         for _ in range(3):
             self._open += os.pipe()
@@ -160,10 +163,12 @@ class _Child:
             if not program:
                 raise NotStarted(f"{command[0]} is not installed, or not in the PATH")
             words = [program, *command[1:]]
-            if folder is None and umask < 0 and not descriptors:
+            if folder is None and umask < 0 and not descriptors and not before:
                 self._pid = _spawn(words, environment, streams)
             else:
-                self._pid = _spawn_in(folder, words, environment, streams, descriptors, umask)
+                self._pid = spawn_with(
+                    folder, words, environment, streams, descriptors, umask, before
+                )
         except OSError as error:
             raise NotStarted(f"cannot start {command[0]}: {error.strerror}") from None
         # Its end of the input stays open here too, so that feeding it never raises SIGPIPE.
@@ -229,19 +234,20 @@ def _spawn(words: list[str], environment: Mapping[str, str], streams: Sequence[i
     )
 
 
-def _spawn_in(
+def spawn_with(
     folder: str | None,
     words: list[str],
     environment: Mapping[str, str],
     streams: Sequence[int],
-    descriptors: Sequence[int],
-    umask: int,
+    descriptors: Sequence[int] = (),
+    umask: int = -1,
+    before: Callable[[], None] | None = None,
 ) -> int:
     """Start a process with the settings that posix_spawn lacks."""
     import signal
     import subprocess
 
-    # The child takes this thread's mask, and a preexec_fn is not safe in threads.
+    # The child takes this thread's mask.
     mask = signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         process = subprocess.Popen(
@@ -254,10 +260,13 @@ def _spawn_in(
             pass_fds=descriptors,
             umask=umask,
             start_new_session=True,
+            preexec_fn=before,  # noqa: PLW1509
         )
+    except subprocess.SubprocessError:
+        raise PermissionError(0, "it could not be confined") from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    process.returncode = 0  # so that subprocess leaves the reaping to _Child
+    process.returncode = 0  # so that subprocess leaves the reaping to the caller
     return process.pid
 
 

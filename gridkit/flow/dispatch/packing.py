@@ -13,6 +13,7 @@ from gridkit.bundle.versions import describe
 from gridkit.bundle.waves import HANDOVER
 from gridkit.flow import versions
 from gridkit.flow.collect.checkpoints import read_checkpoint
+from gridkit.flow.hooks.confinement import add_confinement, confine_tasks
 from gridkit.jobs.job import SCRIPT, wave_id
 from gridkit.state.tables import registry
 
@@ -71,7 +72,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
     if plan.placeholders.are_in(program):
         program = plan.placeholders.fill(program, plan.values(index, line))
     is_app = program in plan.job.apps or not plan.job.own_executables
-    return Needs(
+    needs = Needs(
         job_id=job.id,
         subproject=job.subproject,
         apps=versions.programs_of(site.store, job, registry.APP),
@@ -86,6 +87,9 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
         reuses_inputs=plan.job.has_files and (job.total > 1 or job.waves > 0),
         seconds=job.mean_seconds,
     )
+    if plan.job.remote:
+        add_confinement(needs, site, job, plan, index, line)
+    return needs
 
 
 def _account(site: Site, job: JobRow) -> str:
@@ -110,6 +114,7 @@ def pack(
             task["proxy"] = proxy_request(server)
         if job.waves:
             _add_wave(task, job, plan, unit, folder.checkpoint(unit.wave - 1, unit.idx))
+    private = confine_tasks(site, plan.job, tasks)
     shared = {
         name: value
         for name, value in tasks[0].items()
@@ -125,6 +130,7 @@ def pack(
         expected_seconds=job.mean_seconds,
         expires=job.expires,
         job_folder=folder.path,
+        private=private,
         bells=site.layout.wakeup_folder,
     )
 

@@ -61,6 +61,9 @@ class Batch:
         self.calls_script = bool(self._new and self._record.script)
         self.is_slow = self.calls_script or (self._record.needs_unpacking and not job.unpacked)
         if self.calls_script:
+            from gridkit.flow.hooks.scripts import ScriptCall
+
+            self._call = ScriptCall(site, job)
             self._apps = registry.programs(site.store, registry.APP, job.subproject)
             name = self._record.script
             self._script = versions.programs_of(site.store, job, registry.SCRIPT).get(name, "")
@@ -136,7 +139,7 @@ class Batch:
         command = [self._script, str(job.cursor), str(self._new)]
         variables = {**programs.job_variables(self._site.layout, job), MARK: mark}
         began = time.monotonic()
-        output, errors = programs.call(command, folder, variables, self._timeout, abandoned)
+        output, errors = self._call.run(command, variables, self._timeout, abandoned)
         if version_of(self._script) != self._version:
             return []  # the next batch holds the job
         used = max((time.monotonic() - began) / self._timeout, len(output) / programs.MAX_OUTPUT)
@@ -153,8 +156,13 @@ class Batch:
 
     def _note_failure(self, job: JobRow, error: Exception) -> None:
         from gridkit.flow.hooks.programs import ProgramFailed
+        from gridkit.flow.hooks.scripts import CannotConfine
 
         store = self._site.store
+        if isinstance(error, CannotConfine):
+            jobs.change(store, job, checked=1)  # so that the dispatcher matches it again
+            jobs.stop(store, job, jobs.UNMATCHED, str(error))
+            return
         no_room = any(os.strerror(number) in str(error) for number in NO_ROOM)
         # A script may have met some other full disk, and that must not stop the site.
         if no_room and (

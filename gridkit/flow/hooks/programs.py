@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_OUTPUT = 64 << 20
 
-_TAIL_LENGTH = 1000
+TAIL_LENGTH = 1000
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ")
 
 
@@ -42,17 +42,24 @@ def call(
     variables: Mapping[str, str],
     timeout: float,
     abandoned: Callable[[], bool] = lambda: False,
+    confine: Callable[[], None] | None = None,
 ) -> tuple[bytes, str]:
     """A program's output, and the end of its errors. Raises ProgramFailed."""
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     environment = {"PATH": os.defpath, **environment, **variables}
     try:
         finished = run(
-            command, environment, timeout, folder=folder, abandoned=abandoned, most_bytes=MAX_OUTPUT
+            command,
+            environment,
+            timeout,
+            folder=folder,
+            before=confine,
+            abandoned=abandoned,
+            most_bytes=MAX_OUTPUT,
         )
     except ProgramFailed as error:
-        raise type(error)(error.cause, error.errors[-_TAIL_LENGTH:]) from None
-    errors = finished.errors[-_TAIL_LENGTH:]
+        raise type(error)(error.cause, error.errors[-TAIL_LENGTH:]) from None
+    errors = finished.errors[-TAIL_LENGTH:]
     if finished.status:
         raise ProgramFailed(describe_exit(finished.status), errors)
     return finished.output, errors

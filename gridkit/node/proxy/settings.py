@@ -71,6 +71,13 @@ def own_settings(path: str) -> dict[str, Any]:
     return read_settings(path, _SCHEMA).get("", {})
 
 
+def secret_files(path: str) -> list[str]:
+    """The credentials that a settings file names."""
+    sections = read_settings(path, _SCHEMA).values()
+    names = ("certificate", "key", "pass_phrase_file", "proxy")
+    return [each[name] for each in sections for name in names if each.get(name)]
+
+
 def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
     """The fields of a RenewalRequest; none if the site renews no proxies.
 

@@ -114,6 +114,8 @@ class Attempt:
             **self._task.variables,
             **more,
         }
+        if self._supervisor.grants is not None:
+            variables.update(dict.fromkeys(records.OWN_FOLDERS, self._space.temporary))
         if self._supervisor.proxy:
             variables["X509_USER_PROXY"] = self._supervisor.proxy.path
         apply_environment(self._task, variables)
@@ -139,8 +141,10 @@ class Attempt:
 
     def _run_steps(self) -> None:
         task = self._task
-        if self._supervisor.proxy and (fault := self._supervisor.proxy.why_none()):
-            raise AttemptEnded(records.SHALLOW, "no proxy could be had", fault)
+        if proxy := self._supervisor.proxy:
+            os.makedirs(os.path.dirname(proxy.path), 0o700, exist_ok=True)
+            if fault := proxy.why_none():
+                raise AttemptEnded(records.SHALLOW, "no proxy could be had", fault)
         if task.proxy == {}:
             self._supervisor.warning = (
                 "ran without a proxy: this site has no MyProxy server set up",
@@ -187,6 +191,9 @@ class Attempt:
         for wave_request in records.WAVE_REQUESTS if task.in_waves else ():
             if os.path.lexists(f".{wave_request}"):
                 outcome.wave_request = wave_request
+        for name in (task.stdout, task.stderr):
+            if (link := self._cut_at_link(name)) != name:
+                raise AttemptEnded(records.FAILED, f"it replaced the folder {link} with a link")
         changes = self._space.changes()
         made = changes.added or changes.modified or self._has_printed or self._supervisor.unfinished
         if not (made or self._entries or self._wave):
@@ -220,11 +227,20 @@ class Attempt:
         judge_outputs(task, outcome, missing, wave.had if wave else ())
         if outputs.left_out:
             cause = "output left out: a link that is not followed, or a path too deep"
-            self._supervisor.warning = cause, ", ".join(outputs.left_out)
+            self._supervisor.warning = (
+                cause,
+                ", ".join(dict.fromkeys(map(self._cut_at_link, outputs.left_out))),
+            )
         if wave and has_next_wave(task, outcome):
             differing = (paths for paths, a, b in zip(kept, entries, wave.before) if a != b)
             parts = [path for paths in differing for path in paths]
             wave.hand_over(outputs, parts, self._space.changes().deleted)
+
+    def _cut_at_link(self, path: str) -> str:
+        """A confined program's path up to the first link: the runner can see more behind it."""
+        parts = path.split("/") if self._supervisor.grants is not None else []
+        folders = ("/".join(parts[:count]) for count in range(1, len(parts)))
+        return next(filter(os.path.islink, folders), path)
 
     def _fail(self, ended: AttemptEnded) -> None:
         outcome = self._outcome

@@ -13,7 +13,7 @@ import time
 from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.bundle.folder import extent_of
-from gridkit.bundle.shared import RUNNER, SharedFolder
+from gridkit.bundle.shared import NO_LANDLOCK, RUNNER, SharedFolder
 from gridkit.bundle.versions import Versions
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import Allocation, job_values
@@ -58,6 +58,9 @@ class _Runner(Runner):
     IS_BATCH_JOB = True
     folder: _Folder
     _next_write = 0.0
+
+    def note_no_landlock(self) -> None:
+        self.folder.change_claim(NO_LANDLOCK)
 
     def publish_news(self) -> None:
         if time.monotonic() > self._next_write:
@@ -110,6 +113,18 @@ def _provide_features(folder: str, job: Allocation) -> None:
         os.environ["JOBFEATURES"] = folder
 
 
+def _has_launched(folder: _Folder, manifest: Manifest, scratch_root: str) -> bool:
+    """Run the bundle under another account, if it takes that and the node can."""
+    if not manifest.node_launcher:
+        return False
+    from copy import deepcopy
+
+    from gridkit.base.unix.landlock import abi
+    from gridkit.node.confinement.node_launch import run_launched
+
+    return not abi() and run_launched(folder, deepcopy(manifest), scratch_root)
+
+
 def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     """`wall` and `megabytes` are 0 for no limit. Files may take `delay` seconds to appear."""
     folder, deadline = _Folder(path), time.monotonic() + delay
@@ -125,13 +140,15 @@ def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     _use_staged_inputs(manifest)
     root = os.path.expandvars(manifest.scratch_root) or None
     manifest.scratch_root = tempfile.mkdtemp(prefix="gridkit-", dir=root)
+    manifest.private = [*manifest.private, os.path.dirname(manifest.scratch_root)]
     if manifest.cache:  # only its name, since the head node does not know this folder
         manifest.cache = f"{os.path.dirname(manifest.scratch_root)}/{manifest.cache}"
     try:
         job = Allocation(job_id=os.path.basename(path), start=start - _HEAD_START, wall=wall)
         job.cores, job.memory = int(manifest.variables["GRIDKIT_CPUS"]), megabytes << 20
         _provide_features(f"{manifest.scratch_root}/batch-job", job)
-        _Runner(folder, manifest).run()
+        if not _has_launched(folder, manifest, root or ""):
+            _Runner(folder, manifest).run()
     finally:
         remove_tree(manifest.scratch_root)
     # Otherwise the collector is to wait for the batch system, which knows why.

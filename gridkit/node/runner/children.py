@@ -9,13 +9,14 @@ import time
 
 from gridkit.base.unix.libc import adopt_orphans
 from gridkit.base.unix.processes import signal_group
+from gridkit.base.unix.programs import spawn_with
 from gridkit.base.unix.waiting import readable
 from gridkit.node.runner.shell import script_shell
 from gridkit.node.usage import process_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
 TICK = 0.1
 GRACE = 3.0  # seconds from SIGTERM to SIGKILL
@@ -47,11 +48,18 @@ class Children:
         self.told_to_stop = True
 
     def start(
-        self, command: Sequence[str], environment: dict[str, str], streams: Sequence[int]
+        self,
+        command: Sequence[str],
+        environment: dict[str, str],
+        streams: Sequence[int],
+        confine: Callable[[], None] | None = None,
     ) -> None:
-        """Start a program in a process group of its own. Raises OSError."""
+        """Start a program in a process group of its own. Raises OSError.
+
+        Its process calls `confine` first.
+        """
         self.status, self.helper_statuses = None, []
-        self._leader = _spawn(command, environment, streams)
+        self._leader = _spawn(command, environment, streams, confine)
 
     def reap(self) -> bool:
         """Note the processes that have ended. Returns whether any are left."""
@@ -94,8 +102,15 @@ class Children:
             os.read(self._wake, 4096)
 
 
-def _spawn(command: Sequence[str], environment: dict[str, str], streams: Sequence[int]) -> int:
+def _spawn(
+    command: Sequence[str],
+    environment: dict[str, str],
+    streams: Sequence[int],
+    confine: Callable[[], None] | None,
+) -> int:
     try:
+        if confine:
+            return spawn_with(None, list(command), environment, streams, before=confine)
         return os.posix_spawn(
             command[0],
             list(command),
@@ -109,7 +124,7 @@ def _spawn(command: Sequence[str], environment: dict[str, str], streams: Sequenc
         if error.errno != errno.ENOEXEC or b"\0" in first_line(command[0]):
             raise
         # A script with no #! line, which a shell would run.
-        return _spawn([script_shell(environment), *command], environment, streams)
+        return _spawn([script_shell(environment), *command], environment, streams, confine)
 
 
 def first_line(path: str) -> bytes:

@@ -107,6 +107,11 @@ def _reach_through(manifest: Manifest, opened: str) -> None:
     def moved(path: str) -> str:
         return opened + path.removeprefix(manifest.job_folder)
 
+    for fields in (manifest.shared, *manifest.tasks):  # a script's arguments may name its files
+        words = fields.get("command", [])
+        words[:] = [
+            each.replace(manifest.input_folder, moved(manifest.input_folder)) for each in words
+        ]
     manifest.input_folder = moved(manifest.input_folder)
     manifest.bells = manifest.scratch_root = ""
     manifest.shared, *tasks = (

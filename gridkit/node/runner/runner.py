@@ -20,7 +20,8 @@ from gridkit.node.runner.state import RunnerState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
+    from typing import Any
 
 
 _LEAST_HOLD = 10.0
@@ -56,6 +57,11 @@ class Runner(RunnerState):
             is_expired = expires and expires < time.time()
             if is_expired or self._is_time_short() or not self._bounds.has_room():
                 self._hand_back()
+            if self._waiting and self._cannot_confine(
+                {**self.manifest.shared, **self._waiting[-1]}
+            ):
+                self.note_no_landlock()
+                self._hand_back()
             if not self._waiting:
                 break
             self._run_next()
@@ -84,6 +90,16 @@ class Runner(RunnerState):
         children = self.children
         if outcome.verdict == SPOILED or killed or children.told_to_stop or children.has_survivors:
             self._hand_back()
+
+    def _cannot_confine(self, fields: Mapping[str, Any]) -> bool:
+        if "grants" not in fields or self.manifest.launcher:
+            return False
+        from gridkit.base.unix.landlock import abi
+
+        return not abi()
+
+    def note_no_landlock(self) -> None:
+        """Tell a back end that cannot know it why the workunits come back."""
 
     def _is_time_short(self) -> bool:
         """Whether a limit from outside would cut off the next workunit."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from functools import cached_property
 
 from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MARK, BundleFolder
@@ -21,6 +22,7 @@ from gridkit.node.usage import memory_kills
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.node.confinement.confiner import Confiner
     from gridkit.node.proxy.keeper import ProxyKeeper
 
 _SIGNAL_LAG = 1.0
@@ -60,6 +62,12 @@ class RunnerState:
         self._longest = manifest.expected_seconds
         self._next_tick = 0.0
         self._give_up_at = time.monotonic() + manifest.patience
+
+    @cached_property
+    def confiner(self) -> Confiner:
+        from gridkit.node.confinement.confiner import Confiner
+
+        return Confiner(self.manifest.private)
 
     def count_memory_kills(self) -> int:
         """The machine's kills for want of memory since the last call."""
@@ -106,7 +114,8 @@ class RunnerState:
         from gridkit.node.proxy.renewal import RenewalRequest
 
         request = RenewalRequest(**task.proxy)
-        path = f"{self.space.path}/proxy-{request.servers[0].replace(':', '-')}"
+        # A renewal replaces the file, so a confined program must be given a folder.
+        path = f"{self.space.path}/proxy-{request.servers[0].replace(':', '-')}/proxy"
         return self._proxies.setdefault(path, ProxyKeeper(path, request))
 
     def _hand_back(self) -> None:

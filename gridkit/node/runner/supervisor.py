@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 
 from gridkit.base.unix.processes import describe_exit
@@ -16,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from gridkit.bundle.records import Grants
     from gridkit.node.runner.state import RunnerState
 
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
@@ -39,6 +41,7 @@ class Supervisor:
         self.unfinished: set[int] = set()  # the inodes that helpers were writing when ended
         self.saw_changed_input = False
         self._runner = runner
+        self.grants = None if runner.manifest.launcher else task.grants
         self._index = task.index
         self._folder = folder
         self._streams = streams
@@ -50,7 +53,10 @@ class Supervisor:
         runner, children = self._runner, self._runner.children
         command = startable(command, environment)
         try:
-            children.start(command, environment, self._streams.descriptors)
+            if self.grants is None:
+                children.start(command, environment, self._streams.descriptors)
+            else:
+                self._start_confined(command, environment, self.grants)
         except OSError as error:
             cause = f"cannot start the {role}: {error.strerror}"
             raise AttemptEnded(self.fault, cause, _why_not_started(command[0])) from None
@@ -80,6 +86,20 @@ class Supervisor:
         if failed and not status:
             raise AttemptEnded(records.FAILED, f"a helper that it started: {describe_exit(failed)}")
         return status
+
+    def _start_confined(
+        self, command: Sequence[str], environment: dict[str, str], grants: Grants
+    ) -> None:
+        runner, manifest, streams = self._runner, self._runner.manifest, self._streams.descriptors
+        reads = [environment["JOBFEATURES"], runner.broker_info]
+        for folder in (manifest.input_folder, manifest.site_input_folder):
+            reads += [os.path.realpath(folder)] * bool(folder and folder in "\0".join(command))
+        writes = [self._folder, runner.space.temporary]
+        writes += [os.path.dirname(self.proxy.path)] if self.proxy else []
+        with runner.confiner.restriction(
+            command[0], grants, environment, reads=reads, writes=writes, streams=streams[1:]
+        ) as confine:
+            runner.children.start(command, environment, streams, confine)
 
     def _await_helpers(self) -> None:
         children, helpers = self._runner.children, Helpers(self._folder, self._streams)

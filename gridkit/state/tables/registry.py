@@ -69,6 +69,9 @@ class Program(Record):
     subproject: str
     name: str
     path: str
+    trusted: int  # remote jobs run it unconfined
+    readable: str  # paths that it may use when confined, one a line
+    writable: str
 
 
 def every(store: Store, kind: type[Entry]) -> list[Entry]:
@@ -113,13 +116,18 @@ def programs(store: Store, kind: str, subproject: str) -> dict[str, str]:
     return dict(store.execute(sql, subproject, kind))
 
 
-def install(store: Store, kind: str, subproject: str, name: str, path: str) -> None:
-    """A program that is replaced keeps its place in the order."""
-    where = "WHERE subproject = ? AND kind = ? AND name = ?"
-    if not store.execute(
-        f"UPDATE programs SET path = ? {where}", path, subproject, kind, name
-    ).rowcount:
-        store.insert("programs", subproject=subproject, kind=kind, name=name, path=path)
+def installed(store: Store, kind: str, subproject: str) -> list[Program]:
+    sql = "SELECT * FROM programs WHERE subproject = ? AND kind = ? ORDER BY key"
+    return store.all(Program, sql, subproject, kind)
+
+
+def install(store: Store, kind: str, subproject: str, name: str, path: str, **more: object) -> None:
+    """A program that is replaced keeps its place in the order, and its other fields."""
+    sql = "SELECT key FROM programs WHERE subproject = ? AND kind = ? AND name = ?"
+    if key := store.value(sql, subproject, kind, name):
+        store.update("programs", "key", key, path=path, **more)
+    else:
+        store.insert("programs", subproject=subproject, kind=kind, name=name, path=path, **more)
 
 
 def uninstall(store: Store, kind: str, subproject: str, name: str) -> None:

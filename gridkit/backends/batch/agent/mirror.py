@@ -15,12 +15,19 @@ from concurrent.futures import ThreadPoolExecutor
 from gridkit.backends.batch.agent.retrieval import Retrieval, new_reports
 from gridkit.backends.batch.agent.staging import Staging
 from gridkit.backends.batch.agent.worker import Worker
-from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, is_due, touch
+from gridkit.backends.batch.agent_folder import (
+    FORGOTTEN,
+    REFUSED,
+    SUBMITTED,
+    confining,
+    is_due,
+    touch,
+)
 from gridkit.backends.batch.place import Orders, SharedPaths
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.wakeup import wake_all
-from gridkit.bundle.shared import WITHDRAWN
+from gridkit.bundle.shared import NO_LANDLOCK, WITHDRAWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -270,6 +277,9 @@ class Mirror(Worker):
         with _unless_discarded(bundle):
             if job:
                 self._explain(bundle, job)
+            if seen.claimant == NO_LANDLOCK:
+                work = confining(bundle.submission.ce, bundle.submission.job_id)
+                self._agent_folder.bar(work, "no launcher that works")
             for serial in new_reports(bundle, seen.reports):
                 if retrieval.report(serial, has_stopped=has_stopped, is_overdue=is_gone):
                     self._tell()

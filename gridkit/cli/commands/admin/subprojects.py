@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_OK, BadInput, GridError, did_you_mean
+import argparse
+import os
+
+from gridkit.base.errors import EXIT_OK, BadInput, GridError, did_you_mean, printable
 from gridkit.base.units import parse_duration, whole_number
 from gridkit.cli.commands.admin.common import given, name, or_none, program, show, verb_parsers
 from gridkit.flow.site import Site
@@ -12,6 +15,8 @@ from gridkit.state.tables.registry import Subproject
 DEFAULT_MIN = 1000
 DEFAULT_MAX = 10_000
 LARGEST_MAX = 10_000_000
+
+_GRANTS = ("readable", "writable")
 
 
 def main(subject: str, argv: list[str]) -> int:
@@ -71,30 +76,80 @@ def _program(kind: str, argv: list[str]) -> None:
     for verb in ("add", "set", "remove"):
         verbs[verb].add_argument("subproject", metavar="SUBPROJECT")
         verbs[verb].add_argument("name", metavar="NAME", type=name)
-        if verb != "remove":
-            verbs[verb].add_argument("path", metavar="PATH", type=program)
+    verbs["add"].add_argument("path", metavar="PATH", type=program)
+    verbs["set"].add_argument("path", metavar="PATH", type=program, nargs="?", default=None)
+    for add in (verbs["add"].add_argument, verbs["set"].add_argument):
+        add("--trusted", nargs="?", const="yes", choices=("yes", "no"), help="never confine it")
+        for grant in _GRANTS:
+            add(
+                f"--{grant}",
+                metavar="DIR",
+                action="append",
+                type=or_none(_granted_path),
+                help="to it when confined; none takes all back",
+            )
     options = parser.parse_args(argv)
-    store = Site().store
+    site = Site()
+    store = site.store
     if options.subproject:
         registry.get(store, Subproject, options.subproject)
     if options.verb == "list":
         records = [
-            {"subproject": each.name, "name": known, "path": path}
+            {
+                "subproject": each.name,
+                "name": known.name,
+                "path": known.path,
+                "trusted": bool(known.trusted),
+                **{grant: vars(known)[grant].splitlines() for grant in _GRANTS},
+            }
             for each in registry.every(store, Subproject)
             if options.subproject in (None, each.name)
-            for known, path in registry.programs(store, kind, each.name).items()
+            for known in registry.installed(store, kind, each.name)
         ]
         show(records, as_json=options.json)
         return
     with store:
-        installed = list(registry.programs(store, kind, options.subproject))
+        installed = registry.programs(store, kind, options.subproject)
         if options.verb == "add" and options.name in installed:
             raise BadInput(f"the {kind} {options.name} exists already; use set to change it")
         if options.verb != "add" and options.name not in installed:
             raise BadInput(
-                f"there is no {kind} {options.name}{did_you_mean(options.name, installed)}"
+                f"there is no {kind} {options.name}{did_you_mean(options.name, list(installed))}"
             )
         if options.verb == "remove":
             registry.uninstall(store, kind, options.subproject, options.name)
         else:
-            registry.install(store, kind, options.subproject, options.name, options.path)
+            path = options.path or installed[options.name]
+            fields = _confinement(site, options)
+            registry.install(store, kind, options.subproject, options.name, path, **fields)
+    site.wake_all()
+
+
+def _granted_path(text: str) -> str:
+    # It need not exist here, since it may be on a cluster's nodes alone.
+    if not text or not os.path.abspath(text).isprintable():
+        raise ValueError(f"{printable(text)!r} cannot be a path")
+    return os.path.abspath(text)
+
+
+def _confinement(site: Site, options: argparse.Namespace) -> dict[str, object]:
+    """The fields that --trusted, --readable and --writable set."""
+    fields: dict[str, object] = {}
+    if "trusted" in options:
+        fields["trusted"] = options.trusted == "yes"
+    for grant, paths in given(options, *_GRANTS).items():
+        for path in filter(None, paths):
+            _refuse_private(site, grant, path)
+        fields[grant] = "\n".join(filter(None, paths))
+    return fields
+
+
+def _refuse_private(site: Site, grant: str, path: str) -> None:
+    from gridkit.flow.hooks.confinement import private_paths
+    from gridkit.node.confinement.paths import Paths
+
+    real, home = os.path.realpath(path), os.path.realpath(site.layout.home)
+    opened = Paths(private_paths(site, registry.every(site.store, registry.CE))).private_in(real)
+    if opened or real.startswith(f"{home}/"):
+        private = opened[0] if opened else home
+        raise BadInput(f"--{grant} {path} would open {private} to remote jobs; name another folder")

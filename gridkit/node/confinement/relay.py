@@ -18,7 +18,7 @@ import threading
 import time
 
 from gridkit.base import tarstream
-from gridkit.base.unix.programs import run
+from gridkit.base.unix.programs import NotStarted, run
 from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MAX_REPORT_BYTES
 from gridkit.node.runner.children import GRACE, TICK
@@ -31,7 +31,23 @@ if TYPE_CHECKING:
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Manifest
 
+RELAY_FAULTS = (OSError, ValueError, tarstream.BadArchive, NotStarted)
+
 _CLEAN_SECONDS = 60
+
+
+def new_workspace(scratch_root: str) -> str:
+    """A path for another account to make a folder at."""
+    return f"{scratch_root or '/var/tmp'}/gridkit-{os.urandom(12).hex()}"
+
+
+def open_to_all(folder: str) -> None:
+    """Let another account read a tree, if it is handed a descriptor that leads there."""
+    for top, _, names in os.walk(folder):
+        os.chmod(top, 0o755)
+        for path in (f"{top}/{name}" for name in names):
+            mode = os.stat(path).st_mode
+            os.chmod(path, mode | (0o055 if mode & 0o100 else 0o044))
 
 
 def relay(folder: BundleFolder, manifest: Manifest) -> None:
@@ -47,7 +63,7 @@ def relay(folder: BundleFolder, manifest: Manifest) -> None:
         ours.sendall(text)
         threading.Thread(target=_pass_on_orders, args=(folder, manifest, ours), daemon=True).start()
         _receive(folder, manifest, ours)
-    except (OSError, ValueError, tarstream.BadArchive):
+    except RELAY_FAULTS:
         clean(manifest.launcher, manifest.workspace)
         launched.send_signal(signal.SIGCONT)  # sudo stops when its child does
         raise
@@ -80,7 +96,6 @@ def _opened_job_folder(manifest: Manifest) -> int:
 
 
 def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
-    os.umask(0o022)
     tar = tarstream.Reader(channel.makefile("rb"))
     reports, unsynced = 0, []
     for member in tar:
@@ -94,7 +109,8 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
             folder.sync_results(unsynced)
             folder.publish_bytes(reports, b"".join(tar.chunks()))
             reports, unsynced = reports + 1, []
-            wake_all(manifest.bells)
+            if manifest.bells:
+                wake_all(manifest.bells)
 
 
 def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:

@@ -1,0 +1,210 @@
+"""A remote job's apps and scripts, on kernels with and without Landlock."""
+
+import errno
+import os
+import pwd
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from minishell import ask, packed
+from sites import admin, drain, records, script, status, stdout_of, tree, write
+from support import command_line, run_command
+
+from gridkit.base.unix import landlock, libc
+from gridkit.node.confinement import confiner
+
+pytestmark = pytest.mark.skipif(not landlock.abi(), reason="this kernel has no Landlock")
+
+
+@pytest.fixture
+def account(tmp_path, home, monkeypatch):
+    """The site's account has a key, and the site a secret. ana may use the subproject default."""
+    folder = tmp_path / "account"
+    for path in (folder / ".ssh/id", folder / ".netrc", folder / "notes", folder / "work/data"):
+        write(path, "canary").chmod(0o600)
+    monkeypatch.setenv("HOME", str(folder))
+    admin("scientist add ana")
+    admin("grant ana default")
+    write(home / "secret", "canary")
+    return folder
+
+
+def send(jdl, **files):
+    return ask("ana", "submit", packed({"job.jdl": jdl, **files})).stdout.strip()
+
+
+def shell_app(body, more=""):
+    """Send a job whose app runs the commands in its input."""
+    if not records("gk-admin", "app", "list"):
+        admin("app add default sh /bin/sh")
+    return send(f'Executable="sh"; Arguments="deck"; InputSandbox="deck"; {more}', deck=body)
+
+
+def printed(job):
+    drain()
+    return stdout_of(job).split()
+
+
+def without_landlock(name, *args):
+    def hide():
+        libc.call("prctl", 38, 1, 0, 0, 0)
+        libc.deny_call(444, errno.ENOSYS)
+
+    done = subprocess.run(
+        command_line(name, *args), preexec_fn=hide, capture_output=True, text=True, check=False
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+
+
+def test_an_app_reads_and_writes_nothing_of_the_site(account, home, tmp_path):
+    proxy = write(tmp_path / "x509up", "canary")
+    closed = [home / "secret", account / ".ssh/id", account / "notes", proxy, "../../manifest.json",
+              f"/proc/{os.getpid()}/environ", "/proc/$PPID/environ", f"/proc/$PPID/root{proxy}"]  # fmt: skip
+    body = f"""for path in {" ".join(map(str, closed))}; do
+            cat $path; ln $path stolen && echo linked; (echo x >> $path) && echo wrote
+        done
+        ls {home} {account} ..; rm {proxy}; touch {home}/new ../new $JOBFEATURES/new && echo made
+        {sys.executable} -c 'import os; os.truncate("{proxy}", 0)'; echo end"""
+    assert printed(shell_app(body)) == ["end"]
+    assert proxy.read_text() == "canary"
+
+
+def test_ordinary_programs_work(account):
+    code = (
+        "import multiprocessing as m, tempfile; tempfile.mkstemp(); print(m.Pool(1).map(abs, [-1]))"
+    )
+    body = f"""set -e; python3 -c '{code}'; bash -c 'cat <(echo pipe)' >> /dev/stdout
+        head -c1 /dev/urandom > /dev/null; mkdir a; touch $TMPDIR/f; ln $TMPDIR/f a/f
+        cat $JOBFEATURES/allocated_cpu; echo; id -un; touch $XDG_CACHE_HOME/x"""
+    assert printed(shell_app(body)) == ["[1]", "pipe", "1", pwd.getpwuid(os.getuid()).pw_name]
+
+
+def test_each_workunit_has_its_own_folders_and_shared_memory(account):
+    if not confiner._can_mount():
+        pytest.skip("this account may have no mount namespace")
+    body = "find /dev/shm $TMPDIR -type f; echo x | tee /dev/shm/gridkit-test $TMPDIR/x"
+    assert printed(shell_app(body, "Parameters = 3;")) == ["x"] * 3
+    assert not os.path.exists("/dev/shm/gridkit-test")
+
+
+@pytest.mark.skipif(landlock.abi() < 9, reason="an older Landlock leaves sockets open")
+def test_an_app_reaches_no_process_or_socket_of_the_accounts(account, tmp_path_factory):
+    named, abstract = str(tmp_path_factory.mktemp("s") / "s"), f"\0gridkit-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX) as one, socket.socket(socket.AF_UNIX) as other:
+        for each, address in ((one, named), (other, abstract)):
+            each.bind(address)
+            each.listen()
+        code = f"for each in {named, abstract}: print(socket.socket(1).connect_ex(each))"
+        body = f'kill -0 $PPID && echo signalled; {sys.executable} -c "import socket\n{code}"'
+        assert printed(shell_app(body)) == [str(errno.EACCES), str(errno.EPERM)]
+
+
+@pytest.mark.parametrize("abi", [1, 2, 3, 5, 6])
+def test_no_version_of_landlock_lets_a_file_be_emptied(abi, monkeypatch, tmp_path):
+    abi = min(abi, landlock.abi())
+    monkeypatch.setattr(landlock, "abi", lambda: abi)
+    kept = write("kept", "whole")
+    os.mkdir("own")
+    code = "import os; open('own/new', 'w').truncate(1); os.truncate('kept', 0)"
+    with confiner.Confiner([str(tmp_path)]).restriction(
+        sys.executable, {}, {}, writes=["own"]
+    ) as confine:
+        done = subprocess.run(
+            [sys.executable, "-c", code], preexec_fn=confine, capture_output=True, check=False
+        )
+    assert b"PermissionError" in done.stderr
+    assert (kept.read_text(), Path("own/new").read_bytes()) == ("whole", b"\0")
+
+
+@pytest.mark.parametrize(
+    ("app", "data"),
+    [("run", "table"), ("tool/run", "tool/t/table"), (".local/bin/run", ".local/lib/table")],
+)
+def test_an_app_in_the_accounts_home_has_its_files_and_no_others(account, app, data):
+    write(account / data, "beside").chmod(0o644)
+    write(account / ".local/share/keyring", "canary")
+    body = f"cd {account}; cat {data} .ssh/id .netrc notes work/data .local/share/keyring; true"
+    admin("app add default app", script(account / app, body))
+    assert printed(send('Executable = "app";')) == ["beside"]
+
+
+def test_an_app_beside_the_sites_home_cannot_look_into_it(account, home):
+    write(home.parent / "table", "beside")
+    body = f"cd {home.parent}; cat table home/secret; ls home; true"
+    admin("app add default app", script(home.parent / "app", body))
+    assert printed(send('Executable = "app";')) == ["beside"]
+
+
+def test_the_administrator_opens_folders_or_trusts_an_app(account, home, tmp_path):
+    write("db/table", "table\n")
+    os.mkdir("drop")
+    body = f"cd {tmp_path}; cat db/table {home}/secret; touch db/new drop/new; true"
+    job = shell_app(body)
+    admin("app set default sh --readable db --writable drop")
+    assert printed(job) == ["table"]
+    assert (os.listdir("db"), os.listdir("drop")) == (["table"], ["new"])
+    for private in (home, home / "jobs", home.parent, account, account / ".ssh", "/tmp", "/"):
+        assert "would open" in admin("app set default sh --writable", private, status=2).stderr
+    admin("app set default sh --trusted --readable none")
+    (app,) = records("gk-admin", "app", "list")
+    assert (app["trusted"], app["readable"], app["writable"]) == (True, [], [f"{tmp_path}/drop"])
+    assert printed(shell_app(body)) == ["table", "canary"]
+
+
+def test_a_local_job_is_not_confined(account, home):
+    admin("app add default cat /bin/cat")
+    write("job.jdl", f'Executable = "cat"; Arguments = "{home}/secret";')
+    assert printed(run_command("gk-submit", "job.jdl").stdout.strip()) == ["canary"]
+
+
+def test_the_runner_follows_no_link_for_the_app(account, home):
+    stream = shell_app(f"rm -r d; ln -s {home} d", 'StdOutput = "d/secret";')
+    names = shell_app(f"ln -s {home} d", 'OutputSandbox = {"d/*", "d"};')
+    run_command("gk-dispatch", "--drain", status=None)
+    assert "replaced the folder d with a link" in str(status(stream))
+    assert "store.db" not in str(status(names))
+    assert "canary" not in tree(home / "jobs").values()
+
+
+def scripted(body, where="tools"):
+    admin("app add default cat /bin/cat")
+    admin("script add default make", script(f"{where}/make", body))
+    return send("proyecto=default\nscript=make\nnwus=2\n", sent="sent\n")
+
+
+MAKER = """cat sent > $TMPDIR/t; mv $TMPDIR/t made
+    echo '{"args": ["made"], "inputs": ["made"]}'; echo $GRIDKIT_JOB_FILES/made"""
+
+
+def test_a_script_has_the_jobs_folder_and_nothing_else(account, home):
+    pry = f"cat {home}/secret {account}/notes >> sent; touch ../x && exit 1; ln -s / l && exit 1"
+    assert printed(scripted(f"{pry}\n{MAKER}")) == ["sent", "sent"]
+
+
+def test_without_landlock_a_job_waits_until_its_programs_are_trusted(account):
+    job = scripted(MAKER)
+    without_landlock("gk-feed", "--once")
+    for kind, name in (("script", "make"), ("app", "cat")):
+        without_landlock("gk-dispatch", "--drain")
+        assert f"the {kind} {name} cannot be confined" in status(job)["reason"]
+        admin(f"{kind} set default {name} --trusted")
+    script("tools/make", "echo sent; echo sent")
+    without_landlock("gk-dispatch", "--drain")
+    assert stdout_of(job) == "sent\nsent\n"
+
+
+def test_without_landlock_scripts_and_apps_go_through_the_launcher(account, tmp_path):
+    launcher = script("launch", f'echo $1 >> {tmp_path}/launched; shift; exec "$@"')
+    admin("ce set local --launcher", f"{launcher} {{account}}")
+    job = scripted(MAKER)
+    without_landlock("gk-dispatch", "--drain")
+    assert "no account gridkit-job1" in status(job)["reason"]
+    admin("scientist set ana --account nobody")
+    without_landlock("gk-dispatch", "--drain")
+    assert stdout_of(job) == "sent\nsent\n"
+    launches = Path("launched").read_text().split()
+    assert len(launches) > 1
+    assert set(launches) == {"nobody"}
