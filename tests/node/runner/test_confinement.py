@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from backends.bed_slurm import StandInBed
 from minishell import ask, packed
 from sites import admin, drain, records, script, status, stdout_of, tree, write
-from support import command_line, run_command
+from support import ROOT, command_line, run_command
 
 from gridkit.base.unix import landlock, libc
 from gridkit.node.confinement import confiner
@@ -185,20 +186,23 @@ def test_a_script_has_the_jobs_folder_and_nothing_else(account, home):
 
 
 def test_without_landlock_a_job_waits_until_its_programs_are_trusted(account):
-    job = scripted(MAKER)
+    job = scripted("echo sent; echo sent")
     without_landlock("gk-feed", "--once")
     for kind, name in (("script", "make"), ("app", "cat")):
         without_landlock("gk-dispatch", "--drain")
         assert f"the {kind} {name} cannot be confined" in status(job)["reason"]
         admin(f"{kind} set default {name} --trusted")
-    script("tools/make", "echo sent; echo sent")
     without_landlock("gk-dispatch", "--drain")
     assert stdout_of(job) == "sent\nsent\n"
 
 
+def logging_launcher(folder):
+    launcher = script("launch", f'echo $1 >> {folder}/launched; shift; exec "$@"')
+    return f"{launcher} {{account}}"
+
+
 def test_without_landlock_scripts_and_apps_go_through_the_launcher(account, tmp_path):
-    launcher = script("launch", f'echo $1 >> {tmp_path}/launched; shift; exec "$@"')
-    admin("ce set local --launcher", f"{launcher} {{account}}")
+    admin("ce set local --launcher", logging_launcher(tmp_path))
     job = scripted(MAKER)
     without_landlock("gk-dispatch", "--drain")
     assert "no account gridkit-job1" in status(job)["reason"]
@@ -208,3 +212,47 @@ def test_without_landlock_scripts_and_apps_go_through_the_launcher(account, tmp_
     launches = Path("launched").read_text().split()
     assert len(launches) > 1
     assert set(launches) == {"nobody"}
+
+
+@pytest.fixture
+def cluster(account):
+    bed = StandInBed()
+    bed.add("ce")
+    yield bed
+    assert bed.leftovers() == []
+    bed.close()
+
+
+def old_kernels():
+    """Have the nodes' Python find no Landlock."""
+    body = f"""#!{sys.executable}
+        import os, sys
+        sys.path.insert(0, "{ROOT}")
+        from gridkit.base.unix import libc
+        libc.call("prctl", 38, 1, 0, 0, 0)
+        libc.deny_call(444, {errno.ENOSYS})
+        os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"""
+    admin("ce set ce --python", write("python", body.replace("\n        ", "\n"), executable=True))
+
+
+def test_a_node_confines_an_app(cluster, home):
+    body = f"cat {home}/secret {cluster.shared}/*/bundles/*/manifest.json; ls ../..; echo end"
+    assert printed(shell_app(body)) == ["end"]
+
+
+def test_a_node_that_cannot_confine_hands_back_at_no_cost(cluster, tmp_path):
+    old_kernels()
+    admin("ce set ce --launcher", "false {account}")
+    job = shell_app(f"echo ran | tee {tmp_path}/ran", "RetryCount = 0; ShallowRetryCount = 0;")
+    run_command("gk-dispatch", "--drain", status=None)
+    assert "ce matches, but the app sh cannot be confined" in status(job)["reason"]
+    assert not os.path.exists("ran")
+    admin("app set default sh --trusted")
+    assert printed(job) == ["ran"]
+
+
+def test_a_node_without_landlock_uses_the_launcher(cluster, tmp_path):
+    old_kernels()
+    admin("ce set ce --launcher", logging_launcher(tmp_path))
+    assert printed(scripted(MAKER)) == ["sent", "sent"]
+    assert set(Path("launched").read_text().split()) == {"gridkit-job1"}
