@@ -1,6 +1,7 @@
 """What the dispatcher costs among many owners, and how soon it starts a job among many others."""
 
 import contextlib
+import gc
 import io
 import os
 import resource
@@ -57,6 +58,7 @@ def crowded(folder, tag, count):
     with inside(site):
         for _ in range(count):
             submit.main([str(jdl)])
+            gc.collect(1)  # which closes that call's store
     site.write("new.jdl", 'Executable = "/bin/date"; Arguments = "+%s.%N";')
     site.run("gk-feed", "--once")
     site.run("gk-dispatch", "--once")
