@@ -141,3 +141,14 @@ class Background:
     def __exit__(self, *_):
         if not hasattr(self, "stderr"):
             self.stop()
+
+
+def checked(site, path, files=()):
+    """A job file as a submission, made in this process. Nothing is stored."""
+    from gridkit.base.text import read_text
+    from gridkit.flow.intake import submit as intake
+    from gridkit.jobs.reading.input_files import InputFiles
+
+    path = str(path)
+    sandbox = InputFiles(["", os.path.dirname(path)], files)
+    return intake.check(site, intake.new_local_job(), read_text(path, 1 << 30), path, sandbox, None)

@@ -28,3 +28,7 @@ def backend_class(kind: str) -> type[Backend]:
         return backend_for(kind, module.SCHEDULER)
     found: type[Backend] = module.BACKEND
     return found
+
+
+def is_cluster(kind: str) -> bool:
+    return kind in _SCHEDULERS

@@ -1,5 +1,5 @@
 import pytest
-from sites import write
+from sites import checked, write
 
 from gridkit.flow.intake import submit
 from gridkit.flow.site import Site
@@ -17,7 +17,7 @@ def read_job(tmp_path, monkeypatch):
             (tmp_path / "job.jdl").write_bytes(text)
         else:
             write("job.jdl", text)
-        return submit.check_local(site, submit.new_local_job(), "job.jdl", files)
+        return checked(site, "job.jdl", files)
 
     admit.site = site
     return admit

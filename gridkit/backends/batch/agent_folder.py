@@ -28,7 +28,7 @@ SUBMITTED = "submitted"  # the agent's claim on a SiteBundle
 _BARRED_SECONDS = 600
 
 
-class Submission(Record):
+class BatchSubmission(Record):
     """How a bundle is to be staged and submitted. One that is only adopted has no runner."""
 
     ce: str
@@ -142,7 +142,7 @@ class MirrorFolder:
             return 0
 
 
-class AgentFolder:
+class ClusterAgentFolder:
     """There is one for each cluster."""
 
     def __init__(self, path: str) -> None:
@@ -184,12 +184,12 @@ class AgentFolder:
         """Those of the bundles that have a submission."""
         return set(filter(str.isdecimal, list_folder(self._submissions)))
 
-    def add(self, number: str, submission: Submission) -> None:
+    def add(self, number: str, submission: BatchSubmission) -> None:
         _write(f"{self._submissions}/{number}", vars(submission))
 
-    def submission(self, number: str) -> Submission | None:
+    def submission(self, number: str) -> BatchSubmission | None:
         fields = _read(f"{self._submissions}/{number}")
-        return Submission(**fields) if fields else None
+        return BatchSubmission(**fields) if fields else None
 
     def remove(self, number: str) -> None:
         remove_file(f"{self._submissions}/{number}")

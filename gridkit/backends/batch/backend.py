@@ -17,15 +17,15 @@ from gridkit.backends.activity import longest_hang
 from gridkit.backends.batch import settings
 from gridkit.backends.batch.agent_folder import (
     SUBMITTED,
-    AgentFolder,
+    BatchSubmission,
+    ClusterAgentFolder,
     MirrorFolder,
     SiteBundle,
-    Submission,
     confining,
     is_due,
     touch,
 )
-from gridkit.backends.batch.scheduler import OPEN, QUEUEING, JobRequest, Queue
+from gridkit.backends.batch.scheduler import OPEN, QUEUEING, BatchQueue, JobRequest
 from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
 from gridkit.backends.launcher import LAUNCHER, launcher_for, unconfinable
 from gridkit.base.errors import BadInput, printable
@@ -75,7 +75,7 @@ class BatchBackend(Backend):
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, {**settings.DEFAULTS, **options})
         cluster = json.dumps([options["commands"], options["variables"]])
-        self._folder = AgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
+        self._folder = ClusterAgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
         self._mirror = MirrorFolder(self._folder.path, options["shared"])
         self._ce = os.path.basename(paths.folder)
         self._agent: subprocess.Popen[bytes] | None = None
@@ -101,7 +101,7 @@ class BatchBackend(Backend):
             backend._ask_and_wait(folder.look_now, "", folder.activity)
             if backend._state.fault:
                 raise BadInput(backend._state.fault)
-            queues = {name: Queue(**fields) for name, fields in backend._state.queues.items()}
+            queues = {name: BatchQueue(**fields) for name, fields in backend._state.queues.items()}
             queue = settings.choose_queue(options, cls.SYSTEM, paths.name, queues)
             if queue.state == OPEN and queue.usable:
                 seconds, memory = settings.longest_job(options, queue), options.get("memory", 0)
@@ -132,7 +132,7 @@ class BatchBackend(Backend):
         if (version := self._folder.version()) != self._version:
             self._version, self._state = version, self._folder.state()
             name = self.options.get(self.SYSTEM.QUEUE, "")
-            self._queue = Queue(**self._state.queues.get(name, {}))
+            self._queue = BatchQueue(**self._state.queues.get(name, {}))
 
     @property
     def slots(self) -> int:
@@ -287,7 +287,7 @@ class BatchBackend(Backend):
         touch(f"{self._mirror.staged}/{launches[0].needs.job_id}")
         for launch in launches:
             needs = launch.needs
-            submission = Submission(
+            submission = BatchSubmission(
                 ce=self._ce,
                 options=self.options,
                 runner=runner,
@@ -345,7 +345,7 @@ class BatchBackend(Backend):
                 options["shared"] = released[bundle.number]["bundle"].rsplit("/", 3)[0]
             self._folder.make()
             bundle.adopt()
-            self._folder.add(bundle.number, Submission(ce=self._ce, options=options))
+            self._folder.add(bundle.number, BatchSubmission(ce=self._ce, options=options))
         if strays:
             self._wake()
         return bundles

@@ -43,7 +43,7 @@ NOT_NOW = "not now"  # the queue takes no jobs at present
 INVALID = "invalid"
 
 
-class Refused(GridError):
+class JobRefused(GridError):
     """The system has certainly not taken the job."""
 
     def __init__(self, kind: str, said: str) -> None:
@@ -59,7 +59,7 @@ class ClusterLimits(Record):
     controller: str  # its host name
 
 
-class Queue(Record):
+class BatchQueue(Record):
     is_default: bool = False
     state: str = CLOSED
     seconds: int = 0  # its time limit; 0 for none
@@ -117,7 +117,7 @@ class Scheduler(ABC):
     def limits(self) -> ClusterLimits: ...
 
     @abstractmethod
-    def queues(self) -> dict[str, Queue]: ...
+    def queues(self) -> dict[str, BatchQueue]: ...
 
     @abstractmethod
     def jobs(self) -> list[ListedJob]:
@@ -129,7 +129,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def submit(self, request: JobRequest) -> str:
-        """Returns the id of the job or array, or raises Refused."""
+        """Returns the id of the job or array, or raises JobRefused."""
 
     @abstractmethod
     def element_id(self, array: str, index: int) -> str: ...

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.backends.batch.place import Place
-    from gridkit.backends.batch.scheduler import Queue, Scheduler
+    from gridkit.backends.batch.scheduler import BatchQueue, Scheduler
 
 DEFAULTS = {"bundle_time": 300, "poll": 15, "shared_delay": 90}
 
@@ -75,8 +75,8 @@ def complete(options: dict[str, Any], system: type[Scheduler], place: Place) -> 
 
 
 def choose_queue(
-    options: dict[str, Any], system: type[Scheduler], ce: str, queues: Mapping[str, Queue]
-) -> Queue:
+    options: dict[str, Any], system: type[Scheduler], ce: str, queues: Mapping[str, BatchQueue]
+) -> BatchQueue:
     default = next((name for name, each in queues.items() if each.is_default), None)
     name = options.setdefault(system.QUEUE, ce if ce in queues else default)
     if name in queues:
@@ -87,7 +87,7 @@ def choose_queue(
     raise BadInput(f"{system.NAME} has no {word} {name}{did_you_mean(name, [*queues]) or known}")
 
 
-def longest_job(options: Mapping[str, Any], queue: Queue) -> int:
+def longest_job(options: Mapping[str, Any], queue: BatchQueue) -> int:
     """In seconds; 0 for no limit."""
     return min(filter(None, (queue.seconds, options.get("wall_limit", 0))), default=0)
 

@@ -17,7 +17,7 @@ from functools import partial
 
 from gridkit.backends.activity import Activity
 from gridkit.backends.boinc import submission
-from gridkit.backends.boinc.agent_folder import LOOK, AgentFolder, Findings
+from gridkit.backends.boinc.agent_folder import LOOK, BoincAgentFolder, Findings
 from gridkit.backends.boinc.project import folder_label
 from gridkit.backends.boinc.work import Look, Work
 from gridkit.backends.daemon import PARENT, requests_in, run_alone
@@ -31,7 +31,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gridkit.backends.boinc.submission import Submission
+    from gridkit.backends.boinc.submission import BoincSubmission
 
 _TICK = 1.0  # seconds; also the least rest between two looks that nobody has asked for
 _UNATTENDED_REST = 5.0  # the least once the command that started it has gone
@@ -41,12 +41,12 @@ _APPS_LAST = 60.0
 _THREADS = 16  # for jobs, and as many for bundles
 
 
-class Agent:
+class BoincAgent:
     """Make it with the CE's lock held."""
 
     def __init__(self, paths: BackendPaths) -> None:
         self._paths = paths
-        self._folder = AgentFolder(paths.folder)
+        self._folder = BoincAgentFolder(paths.folder)
         self._wakeup = Wakeup(f"{paths.folder}/bells")
         self._activity = Activity(self._folder.activity, paths.wakeup_folder)
         self._pools = {kind: ThreadPoolExecutor(_THREADS) for kind in (LOOK, "job", "bundle")}
@@ -54,7 +54,7 @@ class Agent:
         self._task_ended, self._tell_task_ended = os.pipe()
         self._findings = Findings()
         self._written: dict[str, object] = {}
-        self._bundles: dict[str, Submission] = {}  # those that are not finished, oldest first
+        self._bundles: dict[str, BoincSubmission] = {}  # those that are not finished, oldest first
         self._look = Look()  # the last that succeeded
         self._look_began = self._look_ended = self._apps_read = self._inbox_read = 0.0
         self._must_look = True
@@ -214,7 +214,7 @@ class Agent:
 
 def main(fields: str) -> None:
     paths = BackendPaths(**json.loads(fields))
-    folder = AgentFolder(paths.folder)
+    folder = BoincAgentFolder(paths.folder)
 
     def has_work() -> bool:
         # After a fault the next command starts it anew, perhaps with a better PATH.
@@ -223,7 +223,7 @@ def main(fields: str) -> None:
         bundles = (BundleFolder(f"{paths.bundles}/{name}") for name in list_folder(folder.bundles))
         return any(map(submission.is_out, bundles)) or bool(requests_in(folder.to_unstage))
 
-    run_alone(paths.folder, lambda _: Agent(paths).serve([PARENT], has_work), has_work)
+    run_alone(paths.folder, lambda _: BoincAgent(paths).serve([PARENT], has_work), has_work)
 
 
 if __name__ == "__main__":

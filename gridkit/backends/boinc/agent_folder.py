@@ -28,7 +28,7 @@ class Findings(Record):
     finished_look: float = 0  # when the latest look began whose endings have all been taken
 
 
-class AgentFolder:
+class BoincAgentFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         # The back end writes these.

@@ -89,10 +89,10 @@ class BoincBackend(Backend):
     )
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
-        from gridkit.backends.boinc.agent_folder import AgentFolder
+        from gridkit.backends.boinc.agent_folder import BoincAgentFolder
 
         super().__init__(paths, options)
-        self._folder = AgentFolder(paths.folder)
+        self._folder = BoincAgentFolder(paths.folder)
         self._agent = Daemon(_AGENT, paths.folder, json.dumps(vars(paths)))
         self._settings = json.dumps(options, sort_keys=True)
         self._findings = self._folder.read_findings(self._settings)

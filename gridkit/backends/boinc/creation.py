@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
     from gridkit.backends.boinc.project import Project, WorkunitRow
-    from gridkit.backends.boinc.submission import Submission
+    from gridkit.backends.boinc.submission import BoincSubmission
     from gridkit.backends.boinc.templates import App
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Task
@@ -32,7 +32,9 @@ class Recalled(Exception):
 class Creation:
     """A bundle's workunits, staged and created together."""
 
-    def __init__(self, project: Project, site: str, bundle: BundleFolder, sent: Submission) -> None:
+    def __init__(
+        self, project: Project, site: str, bundle: BundleFolder, sent: BoincSubmission
+    ) -> None:
         job_id = sent.job_id
         self.prefix = prefix_of(site, job_id, sent.batch)
         self.manifest = bundle.manifest()

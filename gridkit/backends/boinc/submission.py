@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gridkit.bundle.records import Report
 
 
-class Submission(Record):
+class BoincSubmission(Record):
     job_id: str
     batch: str  # random, and part of each of its workunits' names
     subproject: str
@@ -37,7 +37,7 @@ def create(launch: Launch) -> None:
     bundle.create(launch.manifest)
     written = [f"{bundle.path}/{name}" for name in os.listdir(bundle.path)]
     sync_all([*written, os.path.dirname(bundle.path)])
-    submission = Submission(
+    submission = BoincSubmission(
         job_id=needs.job_id,
         batch=os.urandom(6).hex(),
         subproject=needs.subproject,
@@ -47,9 +47,9 @@ def create(launch: Launch) -> None:
     save(bundle, submission)
 
 
-def load(bundle: BundleFolder) -> Submission | None:
+def load(bundle: BundleFolder) -> BoincSubmission | None:
     text = read_file(_path(bundle))
-    return Submission(**json.loads(text)) if text else None
+    return BoincSubmission(**json.loads(text)) if text else None
 
 
 def is_out(bundle: BundleFolder) -> bool:
@@ -69,11 +69,11 @@ def finish(bundle: BundleFolder) -> None:
     open(f"{bundle.path}/boinc-finished", "wb").close()
 
 
-def save(bundle: BundleFolder, submission: Submission) -> None:
+def save(bundle: BundleFolder, submission: BoincSubmission) -> None:
     write_atomically(_path(bundle), json.dumps(vars(submission)).encode())
 
 
-def publish(bundle: BundleFolder, submission: Submission, report: Report) -> None:
+def publish(bundle: BundleFolder, submission: BoincSubmission, report: Report) -> None:
     """Save the submission and release the report. A crash leaves both or neither in effect."""
     reported = {*report.returned, *(each.index for each in report.outcomes)}
     submission.open = [index for index in submission.open if index not in reported]
@@ -85,6 +85,6 @@ def publish(bundle: BundleFolder, submission: Submission, report: Report) -> Non
     release_report(bundle, submission)
 
 
-def release_report(bundle: BundleFolder, submission: Submission) -> None:
+def release_report(bundle: BundleFolder, submission: BoincSubmission) -> None:
     if os.path.exists(prepared := f"{bundle.path}/next-report.{submission.reports}"):
         os.rename(prepared, bundle.report_path(submission.reports))

@@ -12,7 +12,7 @@ import json
 import os
 
 from gridkit.backends.boinc import submission
-from gridkit.backends.boinc.agent_folder import AgentFolder
+from gridkit.backends.boinc.agent_folder import BoincAgentFolder
 from gridkit.backends.boinc.backend import limits_of
 from gridkit.backends.boinc.creation import Creation, Recalled
 from gridkit.backends.boinc.project import ENDING, Ending, Project, ProjectFault, area, prefix_of
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from gridkit.backends.activity import Wait
     from gridkit.backends.boinc.project import WorkunitRow
-    from gridkit.backends.boinc.submission import Submission
+    from gridkit.backends.boinc.submission import BoincSubmission
     from gridkit.backends.interface import BackendPaths
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Outcome, Task
@@ -74,7 +74,7 @@ class Work:
         """Create those of a bundle's workunits that do not exist, and report any that fail."""
         # Tools inherit the bundle's lock. An earlier release's tools lock the stamp instead.
         lock = Lock(bundle.lock)
-        if is_locked(AgentFolder(self._paths.folder).stamp) or not lock.acquire(wait=False):
+        if is_locked(BoincAgentFolder(self._paths.folder).stamp) or not lock.acquire(wait=False):
             raise ProjectFault("a tool that an earlier process started is still running")
         try:
             sent = submission.load(bundle)
@@ -157,11 +157,11 @@ class Work:
     def _is_stopping(self, bundle: BundleFolder) -> bool:
         return bundle.is_recalled() or bool(self._options.get("closed"))
 
-    def _publish(self, bundle: BundleFolder, sent: Submission, report: Report) -> None:
+    def _publish(self, bundle: BundleFolder, sent: BoincSubmission, report: Report) -> None:
         submission.publish(bundle, sent, report)
         wake_all(self._paths.wakeup_folder)
 
-    def _create_missing(self, bundle: BundleFolder, sent: Submission, lock: int) -> Report:
+    def _create_missing(self, bundle: BundleFolder, sent: BoincSubmission, lock: int) -> Report:
         inbox = self._project.inbox(self._paths.site, sent.batch)
         creation = Creation(self._project, self._paths.site, bundle, sent)
         live = creation.look_up()
@@ -186,7 +186,7 @@ class Work:
         return Report(outcomes=list(faults.values()), returned=[])
 
     def _prepare(
-        self, creation: Creation, tasks: list[Task], sent: Submission
+        self, creation: Creation, tasks: list[Task], sent: BoincSubmission
     ) -> dict[int, Outcome]:
         """Copy the tasks' inputs. Returns, by index, the faults of those that BOINC cannot run."""
         faults, most_bytes = {}, self._options.get("max_output", 100 << 20)

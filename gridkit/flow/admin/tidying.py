@@ -7,7 +7,7 @@ import time
 
 from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
-from gridkit.flow.hooks.calls import Call
+from gridkit.flow.hooks.calls import BackgroundCall
 from gridkit.state import reserve
 from gridkit.state.tables import jobs
 
@@ -60,7 +60,7 @@ class Tidier:
             self._call.lock.release()
 
 
-class _Removal(Call):
+class _Removal(BackgroundCall):
     finished: dict[jobs.JobRow, str]
     freed: dict[jobs.JobRow, int]  # the bytes of the files that each one's script had made
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _UP, _CLOSED, _RESTED = "is up", "is closed", "is rested, after failing many attempts in a row"
 
 
-class Changes:
+class StateChanges:
     def __init__(self) -> None:
         self._states: dict[str, str] | None = None
 

@@ -6,6 +6,7 @@ import json
 import math
 import time
 
+from gridkit.backends.registry import is_cluster
 from gridkit.bundle import records
 from gridkit.bundle.records import Outcome
 from gridkit.bundle.versions import CHANGED
@@ -95,7 +96,7 @@ class Judge:
         history.count_causes(store, job, failed, failure=True)
         warned = [each for each in outcomes if each.verdict == records.DONE and each.cause]
         history.count_causes(store, job, warned, failure=False)
-        if self._ce.backend not in ("local", "boinc"):
+        if is_cluster(self._ce.backend):
             history.count_causes(store, job, _retried_faults(pairs), failure=False)
         if assimilate and done:
             queued = history.queue_for_assimilation(store, job, [each.index for each in done])

@@ -12,7 +12,7 @@ from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.wakeup import Wakeup
 from gridkit.flow.admin.control import end_job
 from gridkit.flow.admin.tidying import Tidier
-from gridkit.flow.ces.changes import Changes
+from gridkit.flow.ces.changes import StateChanges
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.dispatch.sender import Sender
@@ -51,7 +51,7 @@ class Dispatcher:
     ) -> None:
         self.troubles: list[str] = []  # with the CEs, at the last look
         self._warn = warn
-        self._changes = Changes()
+        self._changes = StateChanges()
         self._site = site
         self._store = site.store
         self._scope = scope = scope or WholeSite(site)

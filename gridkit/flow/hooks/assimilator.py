@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 
 from gridkit.flow.collect.results import count_entries
-from gridkit.flow.hooks.calls import Call, abandon, claim, unclaim
+from gridkit.flow.hooks.calls import BackgroundCall, abandon, claim, unclaim
 from gridkit.state.store import log
 from gridkit.state.tables import history, jobs, registry, workunits
 
@@ -118,7 +118,7 @@ def _is_wanted(job: JobRow) -> bool:
     return job.hook_faults < ASSIMILATOR_TRIES and job.stop != jobs.ERASED
 
 
-class _Assimilation(Call):
+class _Assimilation(BackgroundCall):
     """One job's turn."""
 
     def __init__(self, lock: Lock, wake: Callable[[], None], job: JobRow) -> None:

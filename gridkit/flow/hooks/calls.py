@@ -40,7 +40,7 @@ def unclaim(lock: Lock) -> None:
     lock.release()
 
 
-class Call(threading.Thread):
+class BackgroundCall(threading.Thread):
     """A subclass does its `work` without the store. `wake` is called when that has ended."""
 
     def __init__(self, lock: Lock, wake: Callable[[], None]) -> None:
@@ -63,7 +63,7 @@ class Call(threading.Thread):
         self._wake()
 
 
-def abandon(calls: Collection[Call]) -> None:
+def abandon(calls: Collection[BackgroundCall]) -> None:
     """End the programs that some calls are running."""
     for call in calls:
         call.abandoned = True

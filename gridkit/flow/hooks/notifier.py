@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import remove_file
-from gridkit.flow.hooks.calls import Call, abandon, claim
+from gridkit.flow.hooks.calls import BackgroundCall, abandon, claim
 from gridkit.state.store import log
 from gridkit.state.tables import jobs, notices, registry
 
@@ -104,7 +104,7 @@ class Notifier:
         log(self._store, notice.job, event, f"{what}: {failure}")
 
 
-class _Notification(Call):
+class _Notification(BackgroundCall):
     def __init__(self, lock: Lock, wake: Callable[[], None], notice: Notice) -> None:
         super().__init__(lock, wake)
         self.notice = notice

@@ -14,7 +14,7 @@ from gridkit.base.record import Record
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
 from gridkit.flow.collect.results import vet
-from gridkit.flow.hooks.calls import Call, abandon, claim, unclaim
+from gridkit.flow.hooks.calls import BackgroundCall, abandon, claim, unclaim
 from gridkit.state.tables import jobs
 
 TYPE_CHECKING = False
@@ -110,7 +110,7 @@ class Verifier:
             unclaim(call.lock)
 
 
-class _Verification(Call):
+class _Verification(BackgroundCall):
     def __init__(self, lock: Lock, wake: Callable[[], None], unverified: Unverified) -> None:
         super().__init__(lock, wake)
         self.unverified = unverified

@@ -6,8 +6,6 @@ import os
 from functools import partial
 
 from gridkit.base.errors import NotAllowed, printable
-from gridkit.base.text import display_name, read_text
-from gridkit.classad import MAX_AD_SIZE
 from gridkit.flow.intake.caps import check_room
 from gridkit.flow.intake.checks import vet
 from gridkit.flow.site import Site, local_user
@@ -35,18 +33,6 @@ def new_local_job(also_recorded: Sequence[str] = (), /, **chosen: object) -> Job
     variables = {name: os.environ[name] for name in names if name in os.environ}
     chosen["owner"] = chosen.get("owner") or local_user()
     return new_job(**chosen, variables=variables, passed_on=os.environ)
-
-
-def check_local(
-    site: Site,
-    job: Job,
-    path: str,
-    files: Sequence[str],
-    amend: Callable[[Attributes], None] | None = None,
-) -> Submission:
-    """Read a job from this machine's files. Nothing is stored."""
-    sandbox = InputFiles(["", os.path.dirname(path)], files)
-    return check(site, job, read_text(path, MAX_AD_SIZE), display_name(path), sandbox, amend)
 
 
 def check(

@@ -6,7 +6,7 @@ from pathlib import Path
 from backends.bed_slurm import StandInBed
 from sites import submit, write
 
-from gridkit.backends.batch.agent.main import Agent
+from gridkit.backends.batch.agent.main import ClusterAgent
 from gridkit.backends.batch.backend import BatchBackend
 from gridkit.bundle.shared import SharedFolder
 from gridkit.cli.commands.admin import ces
@@ -19,7 +19,7 @@ from gridkit.state.tables import bundles, jobs
 
 def run_agent(backend):
     """A new agent does all that it can do now, and is then as good as killed."""
-    agent = Agent(backend.paths, backend._folder, backend.SYSTEM, backend.options)
+    agent = ClusterAgent(backend.paths, backend._folder, backend.SYSTEM, backend.options)
     for _ in range(4):
         agent.scan()
         agent.tracker._next_call = 0

@@ -12,7 +12,7 @@ from backends.bed_slurm import StandInBed
 from sites import lines_in, tree, write
 from support import wait_until
 
-from gridkit.backends.batch.agent.main import Agent
+from gridkit.backends.batch.agent.main import ClusterAgent
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.batch.tree_stream import Header, read_trees, write_trees
 from gridkit.backends.interface import GONE, QUEUED, RUNNING
@@ -129,7 +129,7 @@ def stuck_copy(stepped, monkeypatch):
     bed.stuck_job = bed.job('InputSandbox = "big";')
     bed.dispatch()
     backend = bed.backend()
-    bed.live = agent = Agent(backend.paths, backend._folder, backend.SYSTEM, backend.options)
+    bed.live = agent = ClusterAgent(backend.paths, backend._folder, backend.SYSTEM, backend.options)
     agent.scan()
     workers = [agent.tracker, *agent.mirrors.values()]
     for worker in workers:

@@ -22,7 +22,7 @@ from sites import Background, script, tree, write
 from support import ROOT, run_command, wait_until
 
 from gridkit.backends.boinc import submission, work
-from gridkit.backends.boinc.agent import Agent
+from gridkit.backends.boinc.agent import BoincAgent
 from gridkit.backends.boinc.project import Project, ProjectFault
 from gridkit.backends.daemon import Daemon
 from gridkit.backends.interface import BackendPaths
@@ -102,7 +102,7 @@ def app(request, tmp_path, monkeypatch):
 
 def run_agent_here(daemon):
     paths = BackendPaths(**json.loads(daemon._command[1]))
-    Agent(paths).serve([], lambda: False)
+    BoincAgent(paths).serve([], lambda: False)
 
 
 def without_processes(app, run=programs.run):

@@ -13,6 +13,7 @@ from sites import (
     Background,
     admin,
     assert_nothing_left,
+    checked,
     drain,
     install,
     processes_of,
@@ -174,7 +175,7 @@ def test_files_are_synced_before_the_store_or_the_user_hears_of_them(gk, home, m
     job = shell_job("mkdir d; echo 1 > d/f; echo 2", 'Parameters = 5; OutputSandbox = "d";')
     site = Site()
     assert site.store.value("PRAGMA synchronous") == 2
-    submission = submitting.check_local(site, submitting.new_local_job(), str(job), [])
+    submission = checked(site, job)
     synced.clear()
     submitting.accept(site, submission)
     job_id = submission.job.id
@@ -233,9 +234,7 @@ def test_the_books_stay_right_under_any_order_of_commands(gk, home, seed):
     with Dispatcher(site) as dispatcher:
         for _ in range(50):
             if len(ids) < 3:
-                submission = submitting.check_local(
-                    site, submitting.new_local_job(), str(rng.choice(kinds)), []
-                )
+                submission = checked(site, rng.choice(kinds))
                 submitting.accept(site, submission)
                 ids.append(submission.job.id)
             dispatcher.drain(iter([True] * rng.randint(0, 4) + [False]).__next__)

@@ -15,7 +15,7 @@ import threading
 from gridkit.backends.batch.agent.mirror import Mirror
 from gridkit.backends.batch.agent.tracker import Tracker
 from gridkit.backends.batch.agent.worker import Followed
-from gridkit.backends.batch.agent_folder import AgentFolder, MirrorFolder
+from gridkit.backends.batch.agent_folder import ClusterAgentFolder, MirrorFolder
 from gridkit.backends.batch.place import commands_at
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.interface import BackendPaths
@@ -32,13 +32,13 @@ if TYPE_CHECKING:
 _SCAN_SECONDS = 0.25
 
 
-class Agent:
+class ClusterAgent:
     """Make it with the folder's lock held. `cluster` has the CE's commands and variables."""
 
     def __init__(
         self,
         site: BackendPaths,
-        folder: AgentFolder,
+        folder: ClusterAgentFolder,
         system: type[Scheduler],
         cluster: Mapping[str, Any],
     ) -> None:
@@ -103,13 +103,13 @@ def _die(fault: BaseException | None) -> None:
 
 def main(settings: str) -> None:
     path, site, module, cluster = json.loads(settings)
-    folder, system = AgentFolder(path), importlib.import_module(module).SCHEDULER
+    folder, system = ClusterAgentFolder(path), importlib.import_module(module).SCHEDULER
     threading.excepthook = lambda ended: _die(ended.exc_value)
     wakeup = Wakeup(folder.wakeup_folder)
     while True:
         with Lock(folder.lock):
             try:
-                Agent(BackendPaths(**site), folder, system, cluster).serve(wakeup)
+                ClusterAgent(BackendPaths(**site), folder, system, cluster).serve(wakeup)
             except Exception as fault:
                 _die(fault)
         # Work may come just as it leaves, from a back end that rang and saw the lock still held.

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from gridkit.backends.activity import Wait
     from gridkit.backends.batch.agent.tracker import Tracker
     from gridkit.backends.batch.agent.worker import Followed
-    from gridkit.backends.batch.agent_folder import AgentFolder, BatchJob, MirrorFolder
+    from gridkit.backends.batch.agent_folder import BatchJob, ClusterAgentFolder, MirrorFolder
     from gridkit.backends.batch.place import Place, Sighting
     from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths
@@ -63,7 +63,7 @@ class Mirror(Worker):
     def __init__(
         self,
         site: BackendPaths,
-        folders: tuple[AgentFolder, MirrorFolder],
+        folders: tuple[ClusterAgentFolder, MirrorFolder],
         system: Scheduler,
         place: Place,
         bundles: dict[str, Followed],

@@ -14,7 +14,7 @@ import time
 from gridkit.backends.batch import scheduler, settings
 from gridkit.backends.batch.agent.worker import Worker
 from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, BatchJob, is_due
-from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRequest, Refused
+from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused, JobRequest
 from gridkit.backends.interface import GONE
 from gridkit.base.errors import printable
 from gridkit.base.files import remove_file
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from gridkit.backends.batch.agent.worker import Followed
-    from gridkit.backends.batch.agent_folder import AgentFolder
+    from gridkit.backends.batch.agent_folder import ClusterAgentFolder
     from gridkit.backends.batch.place import Place
-    from gridkit.backends.batch.scheduler import ListedJob, Queue, Scheduler
+    from gridkit.backends.batch.scheduler import BatchQueue, ListedJob, Scheduler
     from gridkit.backends.interface import BackendPaths
 
 # Whatever varies is an argument, so no text of anybody's is ever read by a shell.
@@ -58,7 +58,7 @@ class Tracker(Worker):
     def __init__(
         self,
         site: BackendPaths,
-        folder: AgentFolder,
+        folder: ClusterAgentFolder,
         system: Scheduler,
         place: Place,
         bundles: dict[str, Followed],
@@ -248,7 +248,7 @@ class Tracker(Worker):
         request = self._request(array, script)
         try:
             job_id = self._system.submit(request)
-        except Refused as refusal:
+        except JobRefused as refusal:
             self._after_refusal(array, script, refusal)
             return
         for at, bundle in enumerate(array):
@@ -273,7 +273,7 @@ class Tracker(Worker):
             command=[script, first, shared.bundles, runner, *figures, *pythons],
         )
 
-    def _after_refusal(self, array: list[Followed], script: str, refusal: Refused) -> None:
+    def _after_refusal(self, array: list[Followed], script: str, refusal: JobRefused) -> None:
         """An account's limit on submitted jobs is found by halving, since no listing shows it."""
         kind = refusal.kind
         if kind == scheduler.TOO_MANY or (kind == scheduler.TOO_LARGE and len(array) > 1):
@@ -299,7 +299,7 @@ class Tracker(Worker):
             self._save()
 
 
-def _count(job: ListedJob, queues: dict[str, Queue]) -> int:
+def _count(job: ListedJob, queues: dict[str, BatchQueue]) -> int:
     """Add a job to its queues' figures. Returns the number of its elements."""
     count = sum(map(len, job.indexes)) or 1
     for queue in filter(None, map(queues.get, job.queues)):

@@ -11,14 +11,14 @@ from gridkit.backends.batch.place import SharedPaths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.backends.batch.agent_folder import BatchJob, Submission
+    from gridkit.backends.batch.agent_folder import BatchJob, BatchSubmission
     from gridkit.backends.interface import BackendPaths
 
 
 class Followed:
     """A bundle in the agent's memory. A new agent finds all of this out again."""
 
-    def __init__(self, site: BackendPaths, number: str, submission: Submission) -> None:
+    def __init__(self, site: BackendPaths, number: str, submission: BatchSubmission) -> None:
         self.number = number
         self.submission = submission
         self.folder = SiteBundle(f"{site.bundles}/{number}")

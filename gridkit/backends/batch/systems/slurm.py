@@ -7,7 +7,13 @@ import re
 import time
 
 from gridkit.backends.batch import scheduler
-from gridkit.backends.batch.scheduler import ClusterLimits, ListedJob, Queue, Refused, Scheduler
+from gridkit.backends.batch.scheduler import (
+    BatchQueue,
+    ClusterLimits,
+    JobRefused,
+    ListedJob,
+    Scheduler,
+)
 from gridkit.backends.interface import Option
 from gridkit.base.errors import printable
 from gridkit.base.unix.programs import ProgramFailed
@@ -108,16 +114,16 @@ class Slurm(Scheduler):
         except (KeyError, ValueError):
             raise ProgramFailed("scontrol did not give MaxArraySize and MaxJobCount") from None
 
-    def queues(self) -> dict[str, Queue]:
+    def queues(self) -> dict[str, BatchQueue]:
         from gridkit.node.hooks.slurm import time_limit
 
-        found: dict[str, Queue] = {}
+        found: dict[str, BatchQueue] = {}
         words = ("--noheader", "--all", "--exact", "--format=%P|%a|%l|%C|%c|%m")
         for line in self.run("sinfo", *words).splitlines():
             try:
                 name, state, limit, counts, *shape = line.split("|")
                 busy, idle, _, _ = map(int, counts.split("/"))
-                queue = found.setdefault(name.removesuffix("*"), Queue(is_default="*" in name))
+                queue = found.setdefault(name.removesuffix("*"), BatchQueue(is_default="*" in name))
                 queue.seconds = 0 if limit in ("infinite", "n/a") else int(time_limit(limit) or 0)
                 queue.shapes = [*queue.shapes, [int(each.rstrip("+")) for each in shape]]
             except ValueError:
@@ -150,7 +156,7 @@ class Slurm(Scheduler):
         except ProgramFailed as error:
             if re.search(_NO_VERDICT, str(error)):
                 raise
-            raise Refused(_kind_of_refusal(str(error)), str(error)) from None
+            raise JobRefused(_kind_of_refusal(str(error)), str(error)) from None
         found = re.search(r"(?m)^(\d+)(;.*)?$", text)
         if not found:
             raise ProgramFailed("sbatch gave no answer that names a job")
