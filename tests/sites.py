@@ -143,7 +143,7 @@ class Background:
             self.stop()
 
 
-def checked(site, path, files=()):
+def submission_of(site, path, files=()):
     """A job file as a submission, made in this process. Nothing is stored."""
     from gridkit.base.text import read_text
     from gridkit.flow.intake import submit as intake

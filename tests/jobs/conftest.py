@@ -1,5 +1,5 @@
 import pytest
-from sites import checked, write
+from sites import submission_of, write
 
 from gridkit.flow.intake import submit
 from gridkit.flow.site import Site
@@ -17,7 +17,7 @@ def read_job(tmp_path, monkeypatch):
             (tmp_path / "job.jdl").write_bytes(text)
         else:
             write("job.jdl", text)
-        return checked(site, "job.jdl", files)
+        return submission_of(site, "job.jdl", files)
 
     admit.site = site
     return admit

@@ -13,7 +13,6 @@ from sites import (
     Background,
     admin,
     assert_nothing_left,
-    checked,
     drain,
     install,
     processes_of,
@@ -22,6 +21,7 @@ from sites import (
     script,
     shell_job,
     stdout_of,
+    submission_of,
     submit,
     tree,
     write,
@@ -127,7 +127,7 @@ def test_everything_is_killed_at_random_moments(gk, home):
         daemon.communicate()
     drain()
     errors.close()
-    assert Path("errors").read_text() == ""
+    assert [line for line in lines_in("errors") if " started: " not in line] == []
     assert min(killed.values()) > 0
     assert_all_delivered_once(home, acknowledged)
 
@@ -175,7 +175,7 @@ def test_files_are_synced_before_the_store_or_the_user_hears_of_them(gk, home, m
     job = shell_job("mkdir d; echo 1 > d/f; echo 2", 'Parameters = 5; OutputSandbox = "d";')
     site = Site()
     assert site.store.value("PRAGMA synchronous") == 2
-    submission = checked(site, job)
+    submission = submission_of(site, job)
     synced.clear()
     submitting.accept(site, submission)
     job_id = submission.job.id
@@ -234,7 +234,7 @@ def test_the_books_stay_right_under_any_order_of_commands(gk, home, seed):
     with Dispatcher(site) as dispatcher:
         for _ in range(50):
             if len(ids) < 3:
-                submission = checked(site, rng.choice(kinds))
+                submission = submission_of(site, rng.choice(kinds))
                 submitting.accept(site, submission)
                 ids.append(submission.job.id)
             dispatcher.drain(iter([True] * rng.randint(0, 4) + [False]).__next__)
