@@ -143,6 +143,7 @@ def test_a_client_does_everything_through_a_remote_broker(rpms, home, monkeypatc
     assert "FAILED" not in ask("icivis_debug")
     assert "ana" in ask("icivis_profile")
     assert ask("gk-match job.jdl") == "local\n"
+    assert ask("gk-info --ids") == "local\n"
     assert "local" in ask("edg-job-list-match job.jdl")
     job = ask("gk-submit job.jdl").strip()
     for command in ("gk-hold", "gk-release", "gk-priority 3", "gk-cancel", "gk-retry --cancelled"):
