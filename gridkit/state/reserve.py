@@ -7,6 +7,7 @@ what is freed before the store can.
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from gridkit.base.errors import NO_ROOM, TryLater
 from gridkit.base.files import has_less_room, list_folder, remove_file
@@ -24,6 +25,8 @@ _PIECE = 256 << 10
 _FEWEST_PIECES = 4
 _MOST_PIECES = 256
 
+_released: list[str] = []
+
 
 class NoRoom(TryLater):
     """SQLite could not write, which on a full disk or over quota it reports in several ways."""
@@ -31,16 +34,23 @@ class NoRoom(TryLater):
 
 def refill(layout: Layout) -> None:
     """Set aside what is missing, if there is room to spare. A larger store needs more."""
-    try:
+    with suppress(OSError):  # The next command tries again.
         present = list_folder(layout.reserve)
         missing = _pieces_wanted(layout) - len(present)
-        if missing <= 0 or has_less_room(layout.home, (2 * missing + 16) * _PIECE):
-            return
-        os.makedirs(layout.reserve, 0o700, exist_ok=True)
-        for number in sorted(set(range(len(present) + missing)) - set(map(int, present))):
-            _add_piece(f"{layout.reserve}/{number}")
-    except (OSError, ValueError):
-        pass  # The next command tries again.
+        if missing > 0 and not has_less_room(layout.home, (2 * missing + 16) * _PIECE):
+            os.makedirs(layout.reserve, 0o700, exist_ok=True)
+            for _ in range(missing):
+                _add_piece(f"{layout.reserve}/{os.urandom(6).hex()}")
+
+
+def give_back(layout: Layout) -> None:
+    """Set aside again what this process has released, before another can fill it.
+
+    Closing the store frees its write-ahead log, which is what took most of that.
+    """
+    with suppress(OSError):
+        while _released and len(list_folder(layout.reserve)) < _pieces_wanted(layout):
+            _add_piece(f"{layout.reserve}/{_released.pop()}")
 
 
 def with_room(layout: Layout, write: Callable[[], T], *, frees_space: bool = True) -> T:
@@ -54,12 +64,13 @@ def with_room(layout: Layout, write: Callable[[], T], *, frees_space: bool = Tru
         except (NoRoom, OSError) as error:
             if isinstance(error, OSError) and error.errno not in NO_ROOM:
                 raise
-            pieces = sorted(list_folder(layout.reserve))
+            pieces = list_folder(layout.reserve)
             spare = len(pieces) - (0 if frees_space or not pieces else _pieces_wanted(layout) // 2)
             if spare <= 0:
                 raise
             for name in pieces[: -(-spare // 4)]:
                 remove_file(f"{layout.reserve}/{name}")
+                _released.append(name)
 
 
 def _pieces_wanted(layout: Layout) -> int:

@@ -54,7 +54,6 @@ class Store:
         reserve.with_room(self.layout, self._open, frees_space=command.frees_space)
         # The last to close folds the write-ahead log into the store, and commands end abruptly.
         atexit.register(self.close)
-        reserve.refill(self.layout)
 
     def _open(self) -> None:
         self._connection = self._connect(self.layout.store)
@@ -125,6 +124,8 @@ class Store:
     def close(self) -> None:
         atexit.unregister(self.close)
         self._connection.close()
+        reserve.give_back(self.layout)
+        reserve.refill(self.layout)
 
     def __enter__(self) -> Store:
         if not self._depth:

@@ -230,7 +230,6 @@ def finish_erasing(site: Site, job: JobRow) -> None:
         with Lock(assimilating):
             pass  # the call under way has ended, and no more start for this job
     reserve.with_room(site.layout, lambda: _remove(site, job))
-    reserve.refill(site.layout)
 
 
 def _remove(site: Site, job: JobRow) -> None:

@@ -236,9 +236,9 @@ def _state_of(job: JobRow) -> str:
 def delete(store: Store, job: JobRow) -> None:
     """Remove all trace of a job, in steps short enough that others can write in between."""
     for table in ("attempts", "workunits"):
-        for first in range(0, job.cursor, 100_000):
+        for first in range(0, job.cursor, 20_000):
             sql = f"DELETE FROM {table} WHERE job = ? AND idx BETWEEN ? AND ?"
-            store.execute(sql, job.key, first, first + 99_999)
+            store.execute(sql, job.key, first, first + 19_999)
     with store:
         for table in ("waves", "causes", "to_assimilate", "events", "notices", "runs"):
             store.execute(f"DELETE FROM {table} WHERE job = ?", job.key)

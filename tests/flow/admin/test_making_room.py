@@ -128,6 +128,17 @@ def test_a_full_disk_can_be_cleared(gk, home, small_disk, lacking, daemon):
 
 
 @pytest.mark.fulldisk
+def test_the_reserve_outlasts_large_jobs_on_a_disk_that_keeps_filling(gk, home, small_disk):
+    admin("subproject set default --min 100000 --max 100000")
+    large = [submit(shell_job("true", "Parameters = 50000;")) for _ in range(2)]
+    gk("gk-feed", "--once")
+    for name, job in itertools.product([*["gk-status"] * 4, "gk-cancel", "gk-erase"], large):
+        fill(home, "bytes")
+        gk(name, job)
+    assert records("gk-status") == []
+
+
+@pytest.mark.fulldisk
 def test_a_scientist_can_cancel_and_erase_on_a_full_disk(home, small_disk):
     admin("scientist add ana")
     admin("grant ana default")

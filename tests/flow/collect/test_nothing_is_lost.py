@@ -228,7 +228,7 @@ def test_the_books_stay_right_under_any_order_of_commands(gk, home, seed):
     ids = []
     actions = [
         control.cancel, control.release, control.release, control.erase,
-        lambda site, job: control.hold(site, job, "test", overrule=False),
+        lambda site, job: control.hold(site, job, imposed=False),
         lambda site, job: control.retry(site, job, cancelled_too=True),
     ]  # fmt: skip
     with Dispatcher(site) as dispatcher:

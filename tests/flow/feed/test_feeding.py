@@ -57,7 +57,8 @@ def test_a_billion_workunits_cost_no_more_than_max(gk, home):
     job = campaign(1_000_000_000)
     gk("gk-feed", "--once")
     assert (status(job)["total"], unsent(job)) == (10**9, [1000])
-    assert sum(path.stat().st_size for path in home.rglob("*") if path.is_file()) < 500_000
+    files = (path for path in home.rglob("*") if path.is_file() and path.parent.name != "reserve")
+    assert sum(path.stat().st_size for path in files) < 500_000
 
 
 def test_a_dispatcher_refills_on_demand_and_never_past_max(gk, home, tmp_path):
