@@ -38,9 +38,9 @@ def test_set_up_can_be_listed_changed_and_removed(gk):
         for each in records("gk-admin", "subproject", "list")
     }
     assert limits == {"default": (1000, 10000), "lab": (10, 50), "small": (5, 5)}
-    assert records("gk-admin", "app", "list") == [
-        {"subproject": "lab", "name": "app", "path": "/bin/true"}
-    ]
+    where = {"subproject": "lab", "name": "app", "path": "/bin/true"}
+    rights = {"trusted": False, "readable": [], "writable": []}
+    assert records("gk-admin", "app", "list") == [{**where, **rights}]
     (ana,) = records("gk-admin", "scientist", "list")
     assert (ana["weight"], ana["max_disk"], ana["subprojects"]) == (2, 3 << 29, ["lab"])
     admin("scientist set ana --max-cores none")
