@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from functools import cache
 from itertools import islice
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
@@ -30,7 +31,8 @@ _TYPESET_NUMBER = re.compile(r"[-+\u2212\u2013]?\d[\d.\xa0\u202f]*([eE][-+\u2212
 _NO_NUMBER = re.compile(
     r"(?i)|[-.?*]+|#?n[/.]?[ad]\.?|<na>|nan|null|nil|none|missing|[-+]?inf(inity)?|auto|default|off"
 ).fullmatch
-_COMMENT = re.compile(r"\s*#+( |\s*$)").match
+_BEFORE_HASH = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*(?=#)").match
+_COMMENT = re.compile(r"#+( |\s*$)").match
 
 
 def column_key(heading: str) -> str:
@@ -41,7 +43,7 @@ def read_lines(path: str) -> Iterator[tuple[int, list[str]]]:
     """The number and value of each line that is neither blank nor a comment."""
     for number, line in enumerate(_lines(read_text(path, MAX_BYTES)), 1):
         value = line.strip()
-        if value.startswith("#"):
+        if _BEFORE_HASH(line):
             _require_comment(line, path, number, "a table, where it can stand in double quotes")
         elif value:
             yield number, _checked([value], path, number)
@@ -59,6 +61,15 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
     last = 0, ""
     top: list[tuple[int, list[str]]] = []
     places = [header.index(column) for column in columns]
+
+    @cache
+    def headings_as_values() -> set[str]:
+        rows = (
+            cells[: len(header)] for _, cells in _rows(text, path, delimiter, after=header_line)
+        )
+        others = (cells for cells in rows if not _looks_like(cells, headings))
+        return {cell for cells in others for cell in cells if column_key(cell) in header}
+
     for number, cells in _rows(text, path, delimiter, after=header_line):
         if not any(cells):
             continue
@@ -67,10 +78,10 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
                 f"{path}:{number}: this row has {len(cells)} fields and the header has "
                 f"{len(header)}; put a value that holds {delimiter!r} in double quotes"
             )
-        if column_key(cells[0]) in header and _repeats_header(
-            cells[: len(header)], headings, f"{path}:{number}"
-        ):
-            continue
+        if column_key(cells[0]) in header and _looks_like(row := cells[: len(header)], headings):
+            first = top[0][1] if top else []
+            if _repeats_header(row, headings, first, headings_as_values(), f"{path}:{number}"):
+                continue
         values = [cells[at] for at in places]
         for value in filter(_COMMA_NUMBER, values):
             raise BadInput(
@@ -94,19 +105,32 @@ def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[st
         )
 
 
-def _repeats_header(cells: list[str], headings: list[str], place: str) -> bool:
-    """Whether a row is the whole header again, as where tables were joined."""
+def _looks_like(cells: list[str], headings: list[str]) -> bool:
+    """Whether a row has the headings, in any order or case."""
     if len(headings) == 1:
-        if cells == headings:
-            raise BadInput(
-                f"{place}: {printable(cells[0])} may be a value or the header again; rename the "
-                "column, or remove this row"
-            )
+        return cells == headings
+    return sorted(_keys(cells, ())) == sorted(_keys(headings, ()))
+
+
+def _repeats_header(
+    cells: list[str], headings: list[str], first: list[str], values: set[str], place: str
+) -> bool:
+    """Whether a row that looks like the header is that again, as where tables were joined.
+
+    `first` is the first row, and `values` has the headings that other rows hold as values.
+    """
+    if values.issuperset(cells):
         return False
-    row, header = _keys(cells, ()), _keys(headings, ())
-    if row != header and sorted(row) == sorted(header):
+    if _keys(cells, ()) != _keys(headings, ()):
         raise BadInput(f"{place}: this row is the header again, with the columns in another order")
-    return row == header
+    is_under_number = any(_NUMBER(above) and not _NUMBER(cell) for above, cell in zip(first, cells))
+    is_exact = cells == [headings[0].lstrip("# "), *headings[1:]]
+    if len(cells) > 1 and (is_under_number or (is_exact and not values)):
+        return True
+    raise BadInput(
+        f"{place}: {printable(' '.join(cells)[:40])} may be a value or the header again; rename a "
+        "column, or remove this row"
+    )
 
 
 def _unit(rows: list[list[str]], places: list[int]) -> str:
@@ -182,7 +206,12 @@ def _rows(
             if not start:
                 if after is not None and number < after:
                     continue
-                if after is not None and number > after and line.lstrip(" ").startswith("#"):
+                if after is not None and number > after and (indent := _BEFORE_HASH(line)):
+                    if delimiter in indent[0]:
+                        raise BadInput(
+                            f"{path}:{number}: this row starts with # after an empty field; remove "
+                            "the tab before a comment, or put a value in double quotes"
+                        )
                     _require_comment(line, path, number, "double quotes")
                     continue
                 start = number
@@ -201,7 +230,7 @@ def _rows(
 
 def _require_comment(line: str, path: str, number: int, place_for_value: str) -> None:
     """Refuse a line such as #ff0000, which may be a value or a row that was switched off."""
-    if not _COMMENT(line):
+    if not _COMMENT(line, line.index("#")):
         raise BadInput(
             f"{path}:{number}: {printable(line.strip()[:40])!r} starts with #; put a space after "
             f"the # if it is a comment, or else put the value in {place_for_value}"
