@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 SH = "/bin/sh"
+# For these, exit status 1 is an answer: nothing was found, or the files differ.
+ANSWER_WITH_1 = ("grep", "egrep", "fgrep", "zgrep", "rg", "diff", "cmp")
 
 _MARK = "gridkit-bash"
 

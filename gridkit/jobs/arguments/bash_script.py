@@ -1,9 +1,10 @@
 """Arguments with shell syntax, rewritten as a bash script that hides no failure.
 
-One pass over the text does three things, and leaves the rest to bash:
+One pass over the text does four things, and leaves the rest to bash:
 
 - A placeholder becomes a quoted variable, so that no value is read as syntax.
-- A command that writes to a pipe is wrapped, so that under pipefail SIGPIPE is no failure.
+- A command that writes to a pipe is wrapped, so that a closed pipe does not trip pipefail.
+- So are the commands in <( ) and >( ), whose failure bash would drop.
 - The variables that must be set are listed for the node, or else checked where they are used.
 """
 
@@ -15,7 +16,7 @@ import shlex
 from gridkit.base.errors import printable
 from gridkit.bundle.shell_command import ShellNeeds, shell_command
 from gridkit.jobs.arguments.bash_commands import CommandReader
-from gridkit.jobs.arguments.bash_words import BARE, IN_NAME, NUMBER, PROGRAM, WORDS
+from gridkit.jobs.arguments.bash_words import BARE, IN_NAME, KEY, NUMBER, PROGRAM, WORDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +26,28 @@ if TYPE_CHECKING:
     from gridkit.jobs.placeholders import Placeholders
 
 _ON_SIGNAL = "trap 'exit 1' USR1; "
+# Python and xargs answer a closed pipe with an ordinary status, so theirs is excused only if the
+# pipe is closed, which read -t 0 tells, and their last words name it. The note keeps those words
+# from excusing a second command. A helper that fails outlives a shell that is too near its end
+# for the signal, so that the runner sees the status.
+_FOR_PIPES = """set -o pipefail
+_gridkit_writer() {
+  local status=${1-$?} words note='gridkit: a closed pipe is no failure'
+  ((status == 0 || status == 141)) && return 0
+  ((status < 128)) && [[ -f /dev/fd/2 ]] && read -t 0 -u 1 && words=$(tail -n 3 /dev/fd/2) &&
+    [[ ${words##*"$note"} =~ Broken\\ pipe|SIGPIPE|EPIPE|signal\\ 13 ]] || return $status
+  echo "$note" >&2
+}
+_gridkit_helper() {
+  local status=$?
+  ((status == 143)) || _gridkit_writer $status && return 0
+  echo "gridkit: a command in <( ) or >( ) ended with status $status" >&2
+  kill -USR1 $$ 2> /dev/null && sleep 0.1
+  return $status
+}
+"""
+# What would run a command if bash evaluated it, as it does in a subscript.
+_RUNS_COMMANDS = re.compile(r"(?s)\[.*\$|\$[({[]|`|[<>]\(")
 
 
 class BashScript:
@@ -34,7 +57,7 @@ class BashScript:
         self._read = read = CommandReader(text, placeholders.places_in(arguments))
         read.read_commands(in_parentheses=False)
         read.parts[read.parts.index("program")] = (0, PROGRAM)
-        read.parts.insert(0, "set -o pipefail; " * read.has_pipes + _ON_SIGNAL * read.has_checks)
+        read.parts.insert(0, _FOR_PIPES * read.has_pipes + _ON_SIGNAL * read.has_checks)
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
         words: dict[str, str] = {}  # each one's variable
@@ -42,6 +65,9 @@ class BashScript:
 
         def variable(word: str) -> str:
             return words.setdefault(word, f"_gridkit_{len(words) + 1}")
+
+        def refuse(value: str) -> None:
+            needs.fault = f"bash would evaluate {printable(value[:100])!r}, not a whole number"
 
         def written(place: int, form: str) -> str:
             if form == PROGRAM:
@@ -54,9 +80,10 @@ class BashScript:
                     return value
                 needs.fault = f"{printable(value[:100])!r} cannot be part of a variable's name"
                 return "_"
-            # Arithmetic runs the commands in a subscript, by whatever way the text gets there.
-            if form == NUMBER or (self._read.has_arithmetic and re.search(r"(?s)\[.*[$`]", value)):
-                needs.fault = f"bash would evaluate {printable(value[:100])!r}, not a whole number"
+            if form == KEY and not re.search(r"""[][$`'"\\]""", value):
+                return f"${{{variable(value)}}}"
+            if form in (NUMBER, KEY):
+                refuse(value)
                 return "0"
             if form == WORDS:
                 several = value.split() if split_values else [value]
@@ -68,6 +95,9 @@ class BashScript:
 
         needs.variables = [*self._read.needed, *map(joined, self._read.computed_names)]
         text = joined(self._read.parts)
+        # A value can get there through any variable, also one of the environment.
+        for value in filter(_RUNS_COMMANDS.search, values) if self._read.evaluates else ():
+            refuse(value)
         if words:
             bound = " ".join(f"{name}=${{{at}}}" for at, name in enumerate(words.values(), 1))
             text = f"{bound}; set --; {text}"

@@ -23,10 +23,14 @@ _IN_SINGLE = "'\"${{{}}}\"'"
 _IN_ESCAPES = "'\"${{{}}}\"$'"
 NUMBER = "number"  # bash would evaluate a variable's text here, so the digits are written out
 IN_NAME = "name"  # likewise for letters and digits that are part of a variable's name
+KEY = "key"  # of an associative array, which bash may expand twice
 PROGRAM = "program"
 
 # The signal carries the failure out of a command substitution, whose status bash drops.
 _CHECKED = "${{{}?is not set$(kill -USR1 $$)}}"
+# These two check a variable and expand to nothing. The first forks no process, for loops' sake.
+_ONLY_CHECKED = '${{0##${{0%%"' + _CHECKED + '"*}}*}}'
+_ARRAY_CHECKED = "$(declare -p {0} &> /dev/null || : " + _CHECKED.replace("{}", "{0}", 1) + ")"
 
 _BLANK = re.compile(r"(?:[ \t\n]|\\\n)+")
 WORD_END = re.compile(r"[ \t\n|&;()]|[<>](?!\()|\Z")
@@ -35,9 +39,11 @@ NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _PARAMETER = re.compile(r"[A-Za-z_]\w*|[1-9]", re.ASCII)
 _IN_BRACES = re.compile(r"\{([#!]?)([\w\0]+|[-@*#?$!])", re.ASCII)
 _SEQUENCE = re.compile(r"\{[-\w\0]+(?:\.\.[-\w\0]+){1,2}\}")
-_BASH_OWN = re.compile(
+_CHANGED = re.compile(r"(?:\[[^]]{0,200}\])?\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)")
+BASH_OWN = re.compile(
     r"BASH\w*|S?RANDOM|(EPOCH)?SECONDS|EPOCHREALTIME|HOST(NAME|TYPE)|(OS|MACH)TYPE|E?UID|GROUPS"
     r"|PPID|PIPESTATUS|LINENO|FUNCNAME|IFS|OLDPWD|SHELL(OPTS)?|SHLVL|REPLY|MAPFILE|OPT(ARG|IND)|_"
+    r"|HISTCMD|COPROC(_PID)?"
 )
 
 
@@ -51,13 +57,20 @@ class WordReader(ABC):
         self.needed: dict[str, None] = {}  # the variables that must be set beforehand
         self.computed_names: list[list[Part]] = []  # needed too, and with values in them
         self.bash_only = ""  # the first construct that sh would misread
-        self.has_arithmetic = self.has_checks = self.has_pipes = False
+        self.evaluates = False  # bash may read some variable's text as arithmetic or as a name
+        self.has_checks = self.has_pipes = False
+        self._associative: set[str] = set()
+        self._counters: set[str] = set()  # set in arithmetic, where they start from 0
         self._maybe_set: set[str] = set()
         self._any_may_be_set = False
 
     @abstractmethod
     def read_commands(self, *, in_parentheses: bool) -> None:
         """Read a list of commands, up to the end of the text or through a closing parenthesis."""
+
+    @abstractmethod
+    def _process_substitution(self) -> None:
+        """Read the parentheses after < or >."""
 
     def _parentheses(self) -> None:
         self._enter()
@@ -81,13 +94,19 @@ class WordReader(ABC):
         return False
 
     def _arithmetic(self, opening: str, closing: str, depth: int = 0) -> None:
-        self.has_arithmetic = True
+        self.evaluates = True
         while True:
+            before = self._text[max(0, self._at - 9) : self._at]
             if name := self._take(NAME):
-                if re.match(r"\s*(=(?!=)|\+\+|--|[-+*/]=)", self._ahead(9)):
+                if _CHANGED.match(self._text, self._at) or before.rstrip().endswith(("++", "--")):
+                    self._counters.add(name)
                     self._maybe_set.add(name)
-                self._need(name)
+                is_whole = not before.endswith(("}", "\0")) and self._ahead(1) not in ("$", "\0")
+                if is_whole and name not in self._counters:
+                    self.parts.append(self._check(name))
                 self.parts.append(name)
+                if self._sees("["):
+                    self._subscript(name)
             elif number := self._take(re.compile(r"\d[\w#]*")):
                 self.parts.append(number)
             else:
@@ -96,6 +115,27 @@ class WordReader(ABC):
                 if not depth:
                     return
 
+    def _subscript(self, array: str) -> None:
+        self._enter()
+        if array in self._associative:
+            self.evaluates = True
+            while not self._sees("]"):
+                self._piece(KEY, "]")
+            self._copy(1)
+        else:
+            if self._any_may_be_set and array not in self._maybe_set:  # it may be associative
+                self._counters.update(NAME.findall(self._ahead(200).partition("]")[0]))
+            self._arithmetic("[", "]")
+        self._depth -= 1
+
+    def _check(self, name: str) -> str:
+        """Text that fails if the variable just read is unset, unless the node checks it first."""
+        is_array = self._sees("[")
+        if self._need(name) or not _PARAMETER.match(name) or (is_array and name in self._maybe_set):
+            return ""
+        self.has_checks = True
+        return (_ARRAY_CHECKED if is_array else _ONLY_CHECKED).format(name)
+
     def _word(self, form: str) -> str:
         """Read one word. Returns it as it was written."""
         begin = self._at
@@ -103,7 +143,7 @@ class WordReader(ABC):
             if self._sees("<(") or self._sees(">("):
                 self._needs_bash(self._ahead(2))
                 self._copy(1)
-                self._parentheses()
+                self._process_substitution()
             elif sequence := _SEQUENCE.match(self._text, self._at):
                 while self._at < sequence.end():
                     self._piece(NUMBER, "}")
@@ -136,7 +176,7 @@ class WordReader(ABC):
         elif char == '"':
             self._copy(1)
             while not self._sees('"'):
-                self._piece(NUMBER if form == NUMBER else _IN_DOUBLE, '"', quoted=True)
+                self._piece(form if form in (NUMBER, KEY) else _IN_DOUBLE, '"', quoted=True)
             self._copy(1)
         elif char == "'" and not quoted:
             self._single_quotes(r"'[^']*'", NUMBER if form == NUMBER else _IN_SINGLE)
@@ -203,26 +243,24 @@ class WordReader(ABC):
             self._variable(name, f"${{{name}}}")
             return
         self._enter()
-        begin = len(self.parts)
         spelled: list[Part] = [
             (next(self._places), IN_NAME) if each == "\0" else each
             for each in re.split(r"(\0)", name)
         ]
-        self.parts += [f"${{{prefix}", *spelled]
-        if prefix == "!" or not re.match(r":?[-=+?]|[#%}]", self._ahead(2)):
-            self._needs_bash(f"${{{prefix}{name}{self._ahead(1)}")
-        self.has_arithmetic |= prefix == "!"
-        if is_array := self._sees("["):
-            self._arithmetic("[", "]")
-        has_default = bool(re.match(r":?[-=+]", self._ahead(2)))
+        has_default = bool(re.compile(r"(\[[^]]{0,200}\])?:?[-=+]").match(self._text, self._at))
         if has_default or prefix == "!":
             self._maybe_set.add(name)
         elif "\0" in name:
             self.computed_names.append(spelled)
-        elif not self._need(name) and not is_array and _PARAMETER.match(name):
-            self.parts.insert(begin, f"$(: {_CHECKED.format(name)})")
-            self.has_checks = True
-        if self._sees(":") and not has_default and not self._sees(":?"):
+        else:
+            self.parts.append(self._check(name))
+        self.parts += [f"${{{prefix}", *spelled]
+        if prefix == "!" or not re.match(r":?[-=+?]|[#%}]", self._ahead(2)):
+            self._needs_bash(f"${{{prefix}{name}{self._ahead(1)}")
+        if self._sees("["):
+            self._subscript(name)
+        self.evaluates |= prefix == "!" or self._sees("@P")
+        if self._sees(":") and not re.match(r":[-=+?]", self._ahead(2)):
             self._arithmetic("{", "}", depth=1)
         else:
             # The text after :- is not always expanded, so its variables are checked when it is.
@@ -243,7 +281,7 @@ class WordReader(ABC):
 
     def _need(self, name: str) -> bool:
         """Have the node check a variable beforehand, unless the script itself may set it."""
-        if _BASH_OWN.fullmatch(name):
+        if BASH_OWN.fullmatch(name):
             self._needs_bash(f"${name}")
         elif _PARAMETER.match(name) and not (self._any_may_be_set or name in self._maybe_set):
             self.needed[name] = None

@@ -3,6 +3,8 @@
 import os
 import random
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +60,16 @@ def run(arguments, value="", *, split=False, variables=VARIABLES):
         '%s, "${NO:-}" ${NO:-$N} ${NO:+$NO} "$EMPTY" \\$NO \'$NO\' "${X:-$NO}" $# "$@"',
         "a; echo 'Y=$NO$N' > vars; . ./vars; echo $Y",
         "a; exit 7",
+        "a; sleep 9 > /dev/null & jobs -r | wc -l; wc -l < <(jobs -p); jobs -p | xargs kill",
+        "a; set -e; yes | head -1; ! false; echo b | cat; cat <(yes | head -1)",
+        "a; set -u; true | false || echo ${PIPESTATUS[1]} | cat; echo b | cat | cat",
+        "a; cat <(grep z <<< a) <(echo a | grep z | sort) <(cmp -s <(echo a) <(echo b);) <()",
+        "a; head -1 <(yes); cat <(false || true) <(echo b; grep -q z <<< a && echo c || echo d)",
+        "a; declare -A m=([wt]=1 ['k o']=2); m[x]=3; k=x; echo ${m[wt]} ${m[$k]} $((m[x] + 1))",
+        "a; ((++n)); ((-- m, k |= 2, c[1]++)); y=(); echo $n $m $k ${c[1]} ${#y[@]} ${NO[0]:-b}",
+        "a; exec {fd}> o; echo b >&$fd; echo c >& $fd; exec {fd}>&-; cat o",
+        "a; (echo b; echo c >&2) >& 'o p'; cat 'o p'; echo d >&2 2>&-",
+        "a; echo 'Y=2 Z=(4); declare -A m=([k]=5)' > v; . ./v; echo $((Y * Z[0])) ${Z[0]} ${m[k]}",
     ],
 )
 def test_the_result_is_bashs(arguments):
@@ -80,10 +92,63 @@ def test_the_result_is_bashs(arguments):
         ("a; . /dev/null; echo $(echo $NO)", 1),
         ("a ${NO:-$NEITHER} | cat", 1),
         ("a; . /dev/null; echo ${NO%.x} | cat", 1),
+        ("a; . /dev/null; echo $((NO * 2)) | cat", 1),
+        ("a; set -e; echo $((NO[1])) | cat", 1),
+        ("a; set -e; echo ${NO[0]}", 1),
+        ("a; set -e; { false; echo b; } | cat; true", 1),
+        ("a; cat <(zcat nothere.gz); true", 1),
+        ("a; cat <(zcat nothere.gz | grep b)", 1),
+        ("a; cat <(grep b nothere)", 1),
+        ("a; set -e; cat <(sh -c 'kill -KILL $$')", 1),
+        ("a > >(cat; exit 3); for _ in {1..9999}; do sleep .01; done", 1),
     ],
 )
 def test_a_failure_in_a_pipeline_counts(arguments, status):
     assert run(arguments)[0] == status
+
+
+PYTHON_WRITER = f"{sys.executable} -c 'while True: print(1)'"
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        (f"{PYTHON_WRITER} | head -1", 0),
+        (f"set -e; {PYTHON_WRITER} | head -1; head -1 <({PYTHON_WRITER})", 0),
+        ("yes | xargs -n 100 echo | head -1", 0),
+        (f"{PYTHON_WRITER} | false | cat", 1),
+        (f"{PYTHON_WRITER} | head -1; (yes; exit 1) | head -1", 1),
+        ("(echo Broken pipe >&2; exit 1) | cat", 1),
+    ],
+)
+def test_only_a_writer_that_names_its_closed_pipe_is_excused(script, status):
+    words = shell.startable(command(f"a; {script}"), VARIABLES)
+    with open("errors", "a") as errors:
+        done = subprocess.run(words, stdout=subprocess.PIPE, stderr=errors, check=False)
+    assert done.returncode == status
+
+
+@pytest.mark.parametrize("target", ["_PARAM_.log", '"_PARAM_.log"', '"$y.log"', "$y.log"])
+def test_a_file_after_an_ampersand_is_expanded_once(target):
+    value = "a$(touch owned) {1,2}'$N"
+    assert run(f"a; y=_PARAM_; (echo b; echo c >&2) >& {target}", value) == (0, "a")
+    assert {each.name: each.read_text() for each in Path().iterdir()} == {f"{value}.log": "b\nc\n"}
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["RANDOM=_PARAM_", "OPTIND=$y", "a=([_PARAM_]=1)", "a=([$y]=1)", "read _PARAM_", 'unset "$y"',
+     'read OPTIND <<< "$y"', "for RANDOM in _PARAM_; do :; done", 'printf "-v$y" b', "test -v _PARAM_",
+     'unset "N[$y]"', "declare -A m; echo $((m[_PARAM_]))", "command read _PARAM_"],
+)  # fmt: skip
+@pytest.mark.parametrize("value", ["N[$(touch owned)]", "`touch owned`"])
+def test_a_value_that_bash_would_evaluate_is_refused(script, value):
+    with pytest.raises(BadVariable, match="bash would evaluate"):
+        run(f"a; y=_PARAM_; {script}", value)
+
+
+def test_a_value_is_a_key_of_an_associative_array():
+    assert run("a; declare -A m=([wt]=1 ['k o']=2); echo ${m[_PARAM_]}", "k o") == (0, "a2\n")
 
 
 @pytest.mark.parametrize(
