@@ -20,6 +20,9 @@ class Handover(Record):
     paths: Mapping[str, str] = {}  # where each kept file was, by its name, unless at the top
     parts: Sequence[str] = ()  # the kept files that are named after their wave
     deleted: Sequence[str] = ()  # the job's inputs that the waves so far have removed
+    modes: Mapping[str, int] = {}  # of the inputs that have changed in nothing else
+    links: Mapping[str, str] = {}  # the target of each symbolic link, by its path
+    taken: Sequence[str] = ()  # the names of the parts of all waves so far
 
 
 def goes_on(wave_request: str, wave: int, planned: int) -> bool:
@@ -32,10 +35,17 @@ def read_handover(checkpoint: str) -> Handover:
     try:
         found = Handover(**json.loads(read_file(f"{checkpoint}/{HANDOVER}") or "{}"))
         handover = Handover(
-            paths=dict(found.paths), parts=list(found.parts), deleted=list(found.deleted)
+            paths=dict(found.paths),
+            parts=list(found.parts),
+            deleted=list(found.deleted),
+            modes={path: mode & 0o777 for path, mode in found.modes.items()},
+            links=dict(found.links),
+            taken=list(found.taken),
         )
-        paths = [*handover.paths.values(), *handover.parts, *handover.deleted]
-        is_sound = all(map(_is_inside, paths)) and not any("/" in each for each in handover.parts)
+        names = [*handover.parts, *handover.taken]
+        paths = [*handover.paths.values(), *handover.deleted, *handover.modes, *handover.links]
+        is_sound = all(map(_is_inside, paths + names)) and "/" not in "".join(names)
+        is_sound &= "\0" not in "".join(handover.links.values())
     except (TypeError, AttributeError, RecursionError, IsADirectoryError):
         is_sound = False
     if not is_sound:

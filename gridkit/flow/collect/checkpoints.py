@@ -7,7 +7,7 @@ import os
 from gridkit.base.copying import copy_tree
 from gridkit.base.files import list_folder, remove_tree, sync_all
 from gridkit.bundle.folder import extent_of
-from gridkit.bundle.outputs import OUTPUT_MISSING, free_name
+from gridkit.bundle.outputs import OUTPUT_MISSING
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.waves import HANDOVER, Handover, read_handover
 from gridkit.state.tables import workunits
@@ -50,10 +50,9 @@ def complete(results: str, folder: JobFolder, unit: Workunit, cause: str) -> str
     Returns the folder that has them all.
     """
     if unit.state == workunits.DONE:
-        names = set(os.listdir(results))
         for part in _parts(folder, unit, unit.wave):
-            names.add(name := free_name(os.path.basename(part), names))
-            os.rename(part, f"{results}/{name}")
+            if not os.path.lexists(target := f"{results}/{os.path.basename(part)}"):
+                os.rename(part, target)
         sync_all([results])
         return results
     last = folder.checkpoint(unit.wave - 1, unit.idx)
@@ -67,15 +66,15 @@ def complete(results: str, folder: JobFolder, unit: Workunit, cause: str) -> str
         os.makedirs(target := f"{draft}/{FAILED_WAVE}" if apart else draft, exist_ok=True)
         os.rename(f"{results}/{name}", f"{target}/{name}")
     remove_tree(f"{draft}/{LAST_GOOD}")
-    names = set()
     for path in (*files, *_parts(folder, unit, unit.wave - 1)):
-        names.add(name := free_name(os.path.basename(path), names))
-        os.makedirs(f"{draft}/{LAST_GOOD}", exist_ok=True)
-        copy_tree(path, f"{draft}/{LAST_GOOD}/{name}", hard_link=True, may_vanish=False)
+        if not os.path.lexists(target := f"{draft}/{LAST_GOOD}/{os.path.basename(path)}"):
+            os.makedirs(f"{draft}/{LAST_GOOD}", exist_ok=True)
+            copy_tree(path, target, hard_link=True, may_vanish=False)
     sync_all([top for top, _, _ in os.walk(draft)])
     return draft
 
 
 def _parts(folder: JobFolder, unit: Workunit, before: int) -> Iterator[str]:
-    for checkpoint in (folder.checkpoint(wave, unit.idx) for wave in range(1, before)):
+    """The newest come first. A name recurs only if the next wave has changed that part."""
+    for checkpoint in (folder.checkpoint(wave, unit.idx) for wave in range(before - 1, 0, -1)):
         yield from filter(os.path.exists, (f"{checkpoint}/{name}" for name in parts_in(checkpoint)))

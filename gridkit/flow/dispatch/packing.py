@@ -180,7 +180,8 @@ def _add_wave(task: dict[str, Any], job: JobRow, plan: Plan, unit: Workunit, fol
         task["fault"] = f"{CHECKPOINT_LOST}: {error}"
         return
     # Under the first rules a wave finds kept files by base name, and gets all of its inputs again.
-    task["wave"] = vars(handover) if plan.job.rules > 1 else {"parts": handover.parts}
+    only_parts = {"parts": handover.parts, "taken": handover.taken}
+    task["wave"] = vars(handover) if plan.job.rules > 1 else only_parts
     names = [name for name in list_folder(folder) if name not in (*STREAMS, HANDOVER)]
     earlier = [path for path in task.get("carried", ()) if path.rpartition("/")[2] not in names]
     task["carried"] = earlier + [f"{folder}/{name}" for name in names]

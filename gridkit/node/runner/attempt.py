@@ -91,7 +91,7 @@ class Attempt:
                 self._wave.restore()
             self._streams.open_outputs(task)
             self._supervisor.limits.restart()  # copying inputs is none of the workunit's time
-            self._runner.disks.begin()
+            self._runner.disks.begin([self._folder, self._space.temporary])
             try:
                 self._run_steps()
             except AttemptEnded as ended:
@@ -174,15 +174,17 @@ class Attempt:
         return self._supervisor.run(role, command, self._environment)
 
     def _check_disks(self) -> None:
-        """Note a full disk, seen by the runner or mentioned in what the program printed."""
-        disks, mention = self._runner.disks, self._streams.mention
-        self._disk_was_full |= disks.was_full or (self._has_printed and mention(OVER_QUOTA))
-        if self._has_printed and mention(NO_SPACE, on_stdout_too=disks.was_tight):
-            self._disk_was_full |= disks.was_tight or self._outcome.verdict != records.DONE
-            self._supervisor.warning = (
-                "it has reported a full disk, though its own had room",
-                NO_SPACE,
-            )
+        """Note a full disk, seen by the runner or mentioned in what the program wrote."""
+        disks, changes = self._runner.disks, self._space.changes()
+        self._disk_was_full |= disks.was_full or disks.is_logged(
+            [*changes.added, *changes.modified]
+        )
+        for words in (NO_SPACE, OVER_QUOTA) if self._has_printed else ():
+            if self._streams.mention(words, on_stdout_too=disks.was_tight):
+                is_ours = disks.was_tight or (words == OVER_QUOTA and disks.may_have_quota())
+                self._disk_was_full |= is_ours or self._outcome.verdict != records.DONE
+                cause = "it has reported a full disk, though its own had room"
+                self._supervisor.warning = cause, words
 
     def _keep_results(self) -> None:
         task, outcome, streams = self._task, self._outcome, self._streams
@@ -200,6 +202,8 @@ class Attempt:
             return
         outputs = Outputs(self._space, self._results, self._supervisor.unfinished)
         own_streams = streams.named_as_streams()
+        if self._wave:
+            self._wave.keep_changed_parts(outputs, self._entries)
         if task.keeps_changes:
             outputs.keep_changes(own_streams)
         kept = [
@@ -224,6 +228,10 @@ class Attempt:
         """Check for missing outputs, and hand a wave over. `kept` has each entry's paths."""
         task, outcome, wave, entries = self._task, self._outcome, self._wave, self._entries
         missing = {at: each for at, each in enumerate(entries) if not (kept[at] or each in STREAMS)}
+        if wave and has_next_wave(task, outcome):
+            missing.update(
+                (at, entries[at]) for at in wave.emptied(kept) if entries[at] not in STREAMS
+            )
         judge_outputs(task, outcome, missing, wave.had if wave else ())
         if outputs.left_out:
             cause = "output left out: a link that is not followed, or a path too deep"
@@ -234,7 +242,10 @@ class Attempt:
         if wave and has_next_wave(task, outcome):
             differing = (paths for paths, a, b in zip(kept, entries, wave.before) if a != b)
             parts = [path for paths in differing for path in paths]
-            wave.hand_over(outputs, parts, self._space.changes().deleted)
+            wave.hand_over(outputs, parts, self._space.changes())
+            if removed := wave.removed():
+                cause = "a wave has removed files of its checkpoint, and the next went on without"
+                self._supervisor.warning = cause, ", ".join(removed)
 
     def _cut_at_link(self, path: str) -> str:
         """A confined program's path up to the first link: the runner can see more behind it."""

@@ -11,6 +11,7 @@ from gridkit.base.unix.libc import adopt_orphans
 from gridkit.base.unix.processes import signal_group
 from gridkit.base.unix.programs import spawn_with
 from gridkit.base.unix.waiting import readable
+from gridkit.node.runner.helpers import excused_statuses, has_failed
 from gridkit.node.runner.shell import script_shell
 from gridkit.node.usage import process_tree
 
@@ -34,7 +35,8 @@ class Children:
         self.told_to_stop = False
         self.has_survivors = False  # some process could not be ended
         self.status: int | None = None  # the program's, once it has exited
-        self.helper_statuses: list[int] = []  # of the processes that have ended since
+        self.helper_failure = 0  # the status of the first process that has failed since
+        self._excused: set[tuple[int, int]] | None = None
         self._leader = 0
         self._wake, waker = os.pipe()
         os.set_blocking(waker, False)
@@ -58,21 +60,35 @@ class Children:
 
         Its process calls `confine` first.
         """
-        self.status, self.helper_statuses = None, []
+        self.status, self.helper_failure, self._excused = None, 0, None
         self._leader = _spawn(command, environment, streams, confine)
 
     def reap(self) -> bool:
         """Note the processes that have ended. Returns whether any are left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                status = os.waitstatus_to_exitcode(ended[1])
-                if ended[0] == self._leader and self.status is None:
-                    self.status = status
-                elif self.status is not None:
-                    self.helper_statuses.append(status)
+            while self.status is None:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return True
+                if pid == self._leader:
+                    self.status = os.waitstatus_to_exitcode(status)
+            while self._reap_helper():
+                pass
         except ChildProcessError:
             return False
         return True
+
+    def _reap_helper(self) -> bool:
+        ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if self._excused is None:
+            self._excused = excused_statuses()
+        if ended:
+            pid = ended.si_pid
+            status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+            if (pid, status) not in self._excused and has_failed(pid, status):
+                self.helper_failure = self.helper_failure or status
+            os.waitpid(pid, 0)
+        return bool(ended)
 
     def warn(self) -> None:
         """Tell the running program that its end is near."""

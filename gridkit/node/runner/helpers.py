@@ -8,6 +8,7 @@ import stat
 import time
 
 from gridkit.base.files import list_folder
+from gridkit.bundle.shell_command import ANSWER_WITH_1
 from gridkit.node.system import text_of
 from gridkit.node.usage import process_tree
 
@@ -20,12 +21,29 @@ if TYPE_CHECKING:
 HELPER_SECONDS = 5
 WRITING_SECONDS = 20  # for a helper that is writing in the workunit's folder
 
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGXFSZ)
+_CRASHES = (
+    signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGXFSZ,
+    signal.SIGXCPU, signal.SIGKILL,
+)  # fmt: skip
 
 
-def has_failed(status: int) -> bool:
-    """Whether a helper's exit status is a failure. 1 is none, since grep and diff answer so."""
-    return 1 < status < 128 or -status in _CRASHES
+def excused_statuses() -> set[tuple[int, int]]:
+    """The pids and exit statuses that are no failure, as seen just after the program's exit."""
+    excused = set()
+    for pid in _descendants():
+        tree = list(process_tree(pid))
+        if any(_name(each) in ANSWER_WITH_1 for each in tree):
+            excused.add((pid, 1))
+        if any(map(_was_killed, tree)):  # by the program, as it ends a monitor
+            excused |= {(pid, -signal.SIGKILL), (pid, 128 + signal.SIGKILL)}
+    return excused
+
+
+def has_failed(pid: int, status: int) -> bool:
+    """Whether a helper that has ended, and is not yet reaped, has failed."""
+    if status == 1:
+        return _name(pid) not in ANSWER_WITH_1
+    return 1 < status < 128 or (status - 128 if status > 0 else -status) in _CRASHES
 
 
 class Helpers:
@@ -45,7 +63,7 @@ class Helpers:
         return waited < HELPER_SECONDS or (waited < WRITING_SECONDS and bool(self.unfinished()))
 
     def names(self) -> list[str]:
-        return sorted({text_of(f"/proc/{pid}/comm").strip() for pid in _descendants()} - {""})
+        return sorted(set(map(_name, _descendants())) - {""})
 
     def unfinished(self) -> set[int]:
         """The inodes of the workunit's files that helpers are writing.
@@ -67,6 +85,16 @@ class Helpers:
 
 def _descendants() -> list[int]:
     return list(process_tree(os.getpid()))[1:]
+
+
+def _name(pid: int) -> str:
+    return text_of(f"/proc/{pid}/comm").strip()
+
+
+def _was_killed(pid: int) -> bool:
+    """Whether it was sent SIGKILL, which stays pending until the process is reaped."""
+    pending = text_of(f"/proc/{pid}/status").partition("ShdPnd:")[2].partition("\n")[0]
+    return bool(int(pending or "0", 16) >> (signal.SIGKILL - 1) & 1)
 
 
 def _reads_a_pipe(pid: int) -> bool:

@@ -9,7 +9,7 @@ from gridkit.base.unix.processes import describe_exit
 from gridkit.bundle import records
 from gridkit.bundle.records import Task
 from gridkit.node.runner.children import TICK, first_line
-from gridkit.node.runner.helpers import Helpers, has_failed
+from gridkit.node.runner.helpers import Helpers
 from gridkit.node.runner.shell import startable
 from gridkit.node.sandbox.streams import Streams
 
@@ -70,7 +70,7 @@ class Supervisor:
                 break
         if any_left and not self._interruption:
             self._await_helpers()
-        failed = next(filter(has_failed, children.helper_statuses), 0)
+        failed = children.helper_failure
         if any_left:
             children.kill_all()
         runner.disks.look()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.node.sandbox.large_inputs import LargeInputs
+    from gridkit.node.sandbox.ownership import Ownership
 
     # A file's inode, size, mtime and ctime. A folder has 0, its mode, its mtime and 0.
     Stamp = tuple[int, int, int, int]
@@ -50,8 +51,9 @@ class Changes:
 
 
 class InputCopies:
-    def __init__(self, large: LargeInputs) -> None:
+    def __init__(self, large: LargeInputs, ownership: Ownership) -> None:
         self._large = large
+        self._ownership = ownership
         self._sources: dict[str, str] = {}  # by the name in the workunit's folder
         self._stamps: dict[str, dict[str, Stamp]] = {"": {}}  # by "folder/", and by name
         self._linked: dict[str, str] = {}  # the source of each link to a node's large copy
@@ -131,6 +133,8 @@ class InputCopies:
     def _reset_folder(self, path: str, found: os.stat_result, stamp: Stamp) -> None:
         if found.st_mode != stamp[1]:
             os.chmod(path, stamp[1])
+        if not self._ownership.fits(path, found):
+            self._ownership.restore(path)
         if found.st_mtime_ns != stamp[2]:
             self._redated.add(path)
 
@@ -148,7 +152,7 @@ class InputCopies:
             is_same = False
         if not is_same:
             changes.modified.append(path)
-        elif not is_intact or found.st_nlink > 1:
+        elif not is_intact or found.st_nlink > 1 or not self._ownership.fits(path, found):
             changes.disturbed.append(path)
 
     def holds(self, path: str) -> bool:

@@ -32,11 +32,23 @@ class Outputs:
         self.names: dict[str, str] = {}  # under which each path was kept
         self.left_out: list[str] = []  # too deep, leading outside, or neither file nor folder
         self.cut_short: list[str] = []
+        self.links: list[str] = []  # the symbolic links among the outputs, followed or not
+        self.passed_over: set[str] = set()  # paths that no wildcard takes
         self._space = space
         self._changes = space.changes()
         self._results = results
         self._unfinished = unfinished
         self._taken: set[str] = set()
+        self._has_folder = False
+
+    def reserve(self, names: Collection[str]) -> None:
+        """Keep these names from all but `keep_as`."""
+        self._taken.update(names)
+
+    def keep_as(self, path: str, name: str) -> bool:
+        if is_kept := self._keep(path, name):
+            self.names[path] = name
+        return is_kept
 
     def keep_entry(self, entry: str, *, is_named: bool, streams: Collection[str]) -> list[str]:
         """Keep what an OutputSandbox entry means, by base name. Returns the paths.
@@ -46,13 +58,14 @@ class Outputs:
         if os.path.lexists(entry):
             paths = [os.path.normpath(entry)]
         else:
-            paths = [] if is_named else list(filter(self._is_new, matches(entry)))
+            found = () if is_named else filter(self._is_new, matches(entry))
+            paths = [path for path in found if path not in self.passed_over]
         kept = []
         for path in paths:
-            if path in self.names or path in streams or ("**" in entry and self._is_kept(path)):
-                kept.append(path)
-            elif self._keep(path, name := free_name(os.path.basename(path), self._taken)):
-                self.names[path] = name
+            is_kept = (
+                path in self.names or path in streams or ("**" in entry and self._is_in_kept(path))
+            )
+            if is_kept or self.keep_as(path, free_name(os.path.basename(path), self._taken)):
                 kept.append(path)
         return kept
 
@@ -84,15 +97,22 @@ class Outputs:
 
     def path_for(self, name: str) -> str:
         """The path of a result. The folder is made on first use."""
-        if not self._taken:
+        if not self._has_folder:
             os.mkdir(self._results)
+            self._has_folder = True
         self._taken.add(name)
         return f"{self._results}/{name}"
 
+    def reaches_next_wave(self, path: str) -> bool:
+        """Whether the next wave finds at this path what is there now."""
+        is_kept = path in self.names or self._is_in_kept(path) or path in self.passed_over
+        return is_kept or not self._is_new(path) or not os.path.lexists(path) or path == "."
+
     def _keep(self, path: str, target: str) -> bool:
-        is_direct = not os.path.islink(path) and (
-            "/" not in path or os.path.realpath(path) == os.path.abspath(path)
-        )
+        is_direct = has_no_link_above(path)
+        if os.path.islink(path):
+            self.links += [path] * is_direct
+            is_direct = False
         mode = 0
         if is_shallow(target) and (is_direct or self._is_inside(path)) and os.path.exists(path):
             mode = (found := os.stat(path)).st_mode
@@ -134,7 +154,7 @@ class Outputs:
         is_input = self._space.inputs.holds(path) or path in self._disturbed
         return not is_input or path in self._changed_paths
 
-    def _is_kept(self, path: str) -> bool:
+    def _is_in_kept(self, path: str) -> bool:
         """Whether a folder above it has come back whole."""
         while path := os.path.dirname(path):
             if path in self.names:
@@ -146,6 +166,11 @@ class Outputs:
         if not os.path.islink(path) or self._is_new(os.path.relpath(os.path.realpath(path))):
             return False
         return os.path.isdir(path) or os.path.getsize(path) > _SMALL_INPUT
+
+
+def has_no_link_above(path: str) -> bool:
+    folder = os.path.dirname(path)
+    return not folder or os.path.realpath(folder) == os.path.abspath(folder)
 
 
 def matches(pattern: str) -> list[str]:

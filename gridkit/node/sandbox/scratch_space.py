@@ -7,11 +7,13 @@ import math
 import os
 import stat
 import time
+from functools import cached_property
 
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.libc import is_in_memory
 from gridkit.node.sandbox.inputs import Changes, InputCopies
 from gridkit.node.sandbox.large_inputs import LargeInputs, make_cache
+from gridkit.node.sandbox.ownership import Ownership
 from gridkit.node.system import boot_id
 
 TYPE_CHECKING = False
@@ -40,7 +42,6 @@ class ScratchSpace:
         self.folder = ""  # the workunit's, once there is one
         self.temporary = f"{path}/tmp"
         self.large = LargeInputs(manifest.cache, manifest.input_folder)
-        self.inputs = InputCopies(self.large)
         self._manifest = manifest
         self._broker_info = broker_info
         self._short_name = ""
@@ -49,6 +50,14 @@ class ScratchSpace:
         self._given_large: set[str] = set()
         self._entered: os.stat_result | None = None
         self._changes: Changes | None = None
+
+    @cached_property
+    def _ownership(self) -> Ownership:
+        return Ownership(self.path)
+
+    @cached_property
+    def inputs(self) -> InputCopies:
+        return InputCopies(self.large, self._ownership)
 
     def make(self) -> None:
         """Create the space, or what a workunit has removed of it."""
@@ -91,6 +100,8 @@ class ScratchSpace:
         """What the workunit has done to its folder. Call it once its processes have ended."""
         if self._changes is None:
             assert self._entered
+            if not os.access(".", os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(self.folder, _PRIVATE_FOLDER)
             # In memory, a write through a mapping may leave all of a file's times as they were.
             self._changes = self._survey(0 if self._in_memory else self._entered.st_ctime_ns)
         return self._changes
@@ -110,7 +121,11 @@ class ScratchSpace:
         try:
             found = os.lstat(self.folder)
             is_ours = self._entered and found.st_ino == self._entered.st_ino
-            if is_ours and found.st_mode == _PRIVATE_FOLDER:
+            if (
+                is_ours
+                and found.st_mode == _PRIVATE_FOLDER
+                and self._ownership.fits(self.folder, found)
+            ):
                 _remove_changes(self.changes())
                 return
         except OSError:
@@ -136,12 +151,14 @@ class ScratchSpace:
         os.chdir("/")
         if self.folder:
             remove_tree(self.folder)
-        self.folder, self.inputs, self._has_broker_info = "", InputCopies(self.large), False
+        self.folder, self._has_broker_info = "", False
+        vars(self).pop("inputs", None)  # made anew on its next use
 
     def _empty_temporary(self) -> None:
         try:
             found = os.lstat(self.temporary)
-            if (found.st_mode, found.st_mtime_ns) == self._unused_temporary:
+            is_unused = (found.st_mode, found.st_mtime_ns) == self._unused_temporary
+            if is_unused and self._ownership.fits(self.temporary, found):
                 return
             remove_tree(self.temporary)
         except FileNotFoundError:

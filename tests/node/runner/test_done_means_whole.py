@@ -88,10 +88,24 @@ def test_a_result_that_was_still_being_written_fails_the_workunit(command, outpu
 
 
 def test_a_helper_that_fails_after_the_program_fails_the_workunit():
-    after = "(while kill -0 $$; do sleep .01; done 2> /dev/null; exit {}) &"
-    failed, answered = run_bundle("", after.format(3), after.format(1))
-    assert (failed.verdict, failed.cause) == ("failed", "a helper that it started: exit status 3")
-    assert answered.verdict == "done"
+    after = "(while kill -0 $$; do sleep .01; done 2> /dev/null; {}) &"
+    # The program's exit is reaped before its helpers are looked at, so the kill waits for that.
+    killed = "until [ -e $UP ]; do sleep .01; done; kill -9 $BASHPID"
+    tell = (
+        "from gridkit.node.runner.helpers import Helpers as H\n"
+        f"H.have_time = lambda _: bool(open({os.path.abspath('up')!r}, 'w'))"
+    )
+    outcomes = run_bundle(tell, *map(after.format, (killed, "exit 3", "exit 1")))
+    assert [(each.verdict, each.cause.partition(": ")[2]) for each in outcomes] == [
+        ("failed", "killed by signal 9 (Killed)"),
+        ("failed", "exit status 3"),
+        ("failed", "exit status 1"),
+    ]
+
+
+def test_a_grep_that_finds_nothing_and_a_monitor_that_the_program_kills_fail_nothing():
+    bodies = ["exec > >(exec grep b); echo a", "sleep 600 & kill -9 $!"] * 5
+    assert {(each.verdict, each.cause) for each in run_bundle("", *bodies)} == {("done", "")}
 
 
 def test_a_kill_is_for_want_of_memory_only_if_the_kernel_has_counted_one():
@@ -184,3 +198,27 @@ def test_an_attempt_that_filled_the_disk_for_a_moment_is_not_done(gk, small_scra
 def test_a_small_disk_that_never_filled_fails_nothing(gk, small_scratch):
     body = "for _ in 1 2 3 4; do head -c 1M /dev/zero > part; rm part; done"
     gk("gk-run", shell_job(body, "Parameters = 20; RetryCount = 0; MaxRunning = 1;"))
+
+
+@pytest.mark.fulldisk
+def test_pipes_fill_no_disk(gk, small_scratch):
+    body = "head -c 200M /dev/zero | wc -c; dd if=/dev/zero of=/dev/null bs=1M count=999 2>&-; true"
+    gk("gk-run", shell_job(body, "Parameters = 3; RetryCount = 0; MaxRunning = 1;"))
+
+
+@pytest.mark.fulldisk
+@pytest.mark.parametrize("log", ["log", "$TMPDIR/log"])
+def test_a_full_disk_that_only_a_log_names_is_noticed(gk, small_scratch, log):
+    job = shell_job(f"LC_ALL=C fallocate -l 100M r 2> {log}; rm r", "RetryCount = 0;")
+    assert "the disk was full" in gk("gk-run", job, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("mount", "verdict"), [("ext4 /dev/a rw", "done"), ("ext4 /dev/a rw,usrquota", "lost"), ("nfs a:/ rw", "lost")]
+)  # fmt: skip
+def test_words_about_a_quota_count_only_where_there_may_be_one(mount, verdict):
+    device = os.stat(".").st_dev
+    line = f"1 0 {os.major(device)}:{os.minor(device)} / / rw - {mount}"
+    setting = f"from gridkit.node.runner import disk_watch as d; d.text_of = lambda _: {line!r}"
+    (outcome,) = run_bundle(setting, "echo 'cache: Disk quota exceeded' >&2")
+    assert outcome.verdict == verdict

@@ -22,7 +22,7 @@ def described(path):
         if path.is_dir()
         else path.read_bytes()
     )
-    return inside, found.st_mode, found.st_mtime_ns
+    return inside, found.st_mode, found.st_mtime_ns, found.st_gid, os.listxattr(path)
 
 
 def overwrite_unseen(path, _):
@@ -43,6 +43,8 @@ MISCHIEF = [
     lambda path, _: remove_tree(str(path)),
     lambda path, _: path.chmod(0o500),
     lambda path, _: os.utime(path),
+    lambda path, _: os.chown(path, -1, 5),
+    lambda path, _: os.setxattr(path, "user.mark", b"1"),
     lambda path, _: (path / "added").write_text("x"),
     lambda path, _: (path / "added-folder/deep").mkdir(parents=True),
     lambda path, other: path.rename(other),
@@ -106,3 +108,23 @@ def test_what_has_not_changed_is_not_copied_again(tmp_path):
         space.leave()
         space.close(keep_copies=True)
     assert len(seen) == 1
+
+
+def test_a_folder_that_its_workunit_has_locked_is_read_and_then_used_again(scratch):
+    os.chmod(scratch, 0o777)
+    if not (child := os.fork()):
+        status = 1
+        try:
+            os.setuid(os.getuid() or 65534)  # root is kept out of nothing
+            space = ScratchSpace(f"{scratch}/own", Manifest(input_folder="/"), "")
+            space.make()
+            for index in range(2):
+                space.enter(f"{space.path}/{index}", {})
+                Path(f"r{index}").touch()
+                os.chmod(".", 0)
+                assert space.changes().added == [f"r{index}"]
+                space.leave()
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0

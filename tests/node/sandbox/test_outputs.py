@@ -128,3 +128,48 @@ def test_a_checkpoint_that_was_removed_from_the_site_restarts_nothing(gk, home, 
     gk("gk-retry", job)
     drain(status=1)
     assert status(job)["failures"][0]["cause"].startswith("its checkpoint was lost")
+
+
+def test_links_and_modes_reach_the_next_wave(gk, inputs):
+    body = """if [ $GRIDKIT_WAVE = 1 ]; then
+            mkdir -p run/a; ln -s run/a cur; ln -s a run/b; ln -s $PWD/log run/log; ln -s /etc far
+            touch log; chmod +x same
+        fi
+        echo $GRIDKIT_WAVE | tee -a cur/n run/b/m >> run/log; readlink cur far; find same -perm -100"""
+    files, _ = run(gk, body, f"{inputs} Waves = 3;")
+    assert files["run/a/n"] == files["run/a/m"] == files["log"] == "1\n2\n3"
+    assert files["stdout"] == "run/a\n/etc\nsame"
+
+
+def test_a_link_to_a_file_that_is_not_kept_reaches_the_next_wave_as_a_copy(gk):
+    body = "(cat last; echo $GRIDKIT_WAVE) > c$GRIDKIT_WAVE 2>&-; ln -sf c$GRIDKIT_WAVE last"
+    assert run(gk, body, 'Waves = 3; OutputSandbox = "last";')[0] == {"last": "1\n2\n3"}
+
+
+@pytest.mark.parametrize(("part", "more"), [("t.@", ""), ("t.@", ', "*"'), ("d/t.@", ', "d/*"')])
+def test_a_part_that_the_next_wave_changes_comes_back_once_as_it_was_left(gk, part, more):
+    body = f"mkdir -p d; echo $GRIDKIT_WAVE > {part.replace('@', '$GRIDKIT_WAVE')}\n"
+    body += f"case $GRIDKIT_WAVE in 2|4) echo more >> {part.replace('@', '$((GRIDKIT_WAVE - 1))')}; esac"
+    files, _ = run(
+        gk, body, f'Waves = 4; OutputSandbox = {{"{part.replace("@", "$GRIDKIT_WAVE")}"{more}}};'
+    )
+    assert files == {"t.1": "1\nmore", "t.2": "2", "t.3": "3\nmore", "t.4": "4"}
+
+
+def test_parts_of_one_name_are_numbered_in_the_order_of_their_waves(gk):
+    body = "mkdir w$GRIDKIT_WAVE; echo $GRIDKIT_WAVE > w$GRIDKIT_WAVE/t"
+    files, _ = run(gk, body, 'Waves = 4; OutputSandbox = "w$GRIDKIT_WAVE/t";')
+    assert files == {"t": "1", "t.2": "2", "t.3": "3", "t.4": "4"}
+
+
+@pytest.mark.parametrize("kept", ["ck", "c*", "*"])
+def test_an_emptied_checkpoint_folder_is_lost(gk, kept):
+    body = "mkdir -p ck/a; echo $GRIDKIT_WAVE >> ck/a/n; [ $GRIDKIT_WAVE != 2 ] || rm ck/a/n"
+    files, errors = run(gk, body, f'Waves = 3; OutputSandbox = "{kept}";', status=1)
+    assert files == {"checkpoint/ck/a/n": "1"} and "its checkpoint was lost" in errors
+
+
+def test_a_file_that_leaves_the_checkpoint_is_named_unless_it_has_a_successor(gk):
+    body = "rm -f roll.*; touch state roll.$GRIDKIT_WAVE; [ $GRIDKIT_WAVE != 2 ] || rm state"
+    errors = run(gk, body, "Waves = 3;")[1]
+    assert "removed files of its checkpoint" in errors and errors.endswith("| state\n")
