@@ -1,8 +1,5 @@
 """What the dispatcher costs among many owners, and how soon it starts a job among many others."""
 
-import contextlib
-import gc
-import io
 import os
 import resource
 import sys
@@ -13,34 +10,38 @@ from scratch_site import ScratchSite
 
 sys.path.insert(0, str(ROOT))
 
-from gridkit.cli.commands.jobs import submit
+from gridkit.flow.intake import submit as intake
 from gridkit.flow.site import Site
+from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.state.tables import registry
 
 OWNERS = 500
 CROWD = 20_000
 
 
-@contextlib.contextmanager
-def inside(site):
-    """Set-up in this process, since thousands of commands would take minutes."""
+def opened(site):
+    """For set-up in this process, since thousands of commands would take minutes."""
     os.environ["GRIDKIT_HOME"] = str(site.home)
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        yield Site().store
-    del os.environ["GRIDKIT_HOME"]
+    return Site()
+
+
+def submit(site, text, **chosen):
+    job = intake.new_local_job(**chosen)
+    intake.accept(site, intake.check(site, job, text, "job.jdl", InputFiles([""], []), None))
 
 
 def drain_cpu(folder, owners):
     site = ScratchSite(folder)
-    jdl = site.write("job.jdl", 'Executable = "/bin/true"; Parameters = 2;')
-    with inside(site) as store:
-        with store:
-            for number in range(owners):
-                registry.add(store, registry.Subproject, f"p{number}")
-                registry.add(store, registry.Scientist, f"s{number}")
-                registry.grant(store, f"s{number}", f"p{number}")
-        for number in (each % owners for each in range(OWNERS)):
-            submit.main(["--owner", f"s{number}", "--subproject", f"p{number}", str(jdl)])
+    inside = opened(site)
+    store = inside.store
+    with store:
+        for number in range(owners):
+            registry.add(store, registry.Subproject, f"p{number}")
+            registry.add(store, registry.Scientist, f"s{number}")
+            registry.grant(store, f"s{number}", f"p{number}")
+    for number in (each % owners for each in range(OWNERS)):
+        text = 'Executable = "/bin/true"; Parameters = 2;'
+        submit(inside, text, owner=f"s{number}", subproject=f"p{number}")
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     site.run("gk-dispatch", "--drain")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -54,11 +55,9 @@ def crowded(folder, tag, count):
     wants = 'Requirements = member("{}", other.GlueHostApplicationSoftwareRunTimeEnvironment);'
     sleep = f'Executable = "/bin/sleep"; Arguments = "3600"; {wants.format("busy")}'
     site.blocker = site.run("gk-submit", site.write("sleep.jdl", sleep))
-    jdl = site.write("crowd.jdl", f'Executable = "/bin/true"; {wants.format(tag)}')
-    with inside(site):
-        for _ in range(count):
-            submit.main([str(jdl)])
-            gc.collect(1)  # which closes that call's store
+    inside = opened(site)
+    for _ in range(count):
+        submit(inside, f'Executable = "/bin/true"; {wants.format(tag)}')
     site.write("new.jdl", 'Executable = "/bin/date"; Arguments = "+%s.%N";')
     site.run("gk-feed", "--once")
     site.run("gk-dispatch", "--once")

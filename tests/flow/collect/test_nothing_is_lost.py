@@ -15,6 +15,7 @@ from sites import (
     assert_nothing_left,
     drain,
     install,
+    lines_in,
     processes_of,
     records,
     runners_of,
