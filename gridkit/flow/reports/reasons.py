@@ -80,12 +80,7 @@ class Reasons:
     def _trouble(self, key: int) -> str:
         if key not in self._troubles:
             ce = self._ces[key]
-            hang = ""
-            if ce.backend != "local":  # which has none, and is not worth importing for that
-                from gridkit.flow.ces.elements import backend_for
-
-                hang = backend_for(self._site, ce).hang()
-            self._troubles[key] = (text := hang or ce.trouble) and f"{ce.name}: {text}"
+            self._troubles[key] = (text := trouble_of(self._site, ce)) and f"{ce.name}: {text}"
         return self._troubles[key]
 
     @cached_property
@@ -110,6 +105,15 @@ class Reasons:
     @cached_property
     def _running_alone(self) -> set[int]:
         return self._site.running_alone()
+
+
+def trouble_of(site: Site, ce: registry.CE) -> str:
+    """What a CE has been waiting for too long, or else what the last dispatcher found wrong."""
+    if ce.backend == "local":  # which never hangs, and is not worth importing for that
+        return ce.trouble
+    from gridkit.flow.ces.elements import backend_for
+
+    return backend_for(site, ce).hang() or ce.trouble
 
 
 def _listed(names: set[str]) -> str:

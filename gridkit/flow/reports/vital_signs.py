@@ -6,6 +6,7 @@ import os
 
 from gridkit.base.files import spare_room
 from gridkit.flow import heartbeat
+from gridkit.flow.reports.reasons import trouble_of
 from gridkit.state.tables import totals
 
 TYPE_CHECKING = False
@@ -74,11 +75,7 @@ class VitalSigns:
     def _state_of(self, ce: CE) -> CeStateRow:
         import json
 
-        reason = ce.trouble
-        if ce.backend != "local":  # which has no hang, and is not worth importing for that
-            from gridkit.flow.ces.elements import backend_for
-
-            reason = backend_for(self._site, ce).hang() or reason
+        reason = trouble_of(self._site, ce)
         is_open = not json.loads(ce.options).get("closed")
         return {"name": ce.name, "open": is_open, "up": not reason, "reason": reason}
 

@@ -26,6 +26,7 @@ from gridkit.bundle.records import Manifest, Outcome, Report
 from gridkit.bundle.shared import RUNNER, SharedFolder
 from gridkit.cli.commands.admin import ces
 from gridkit.flow.admin import control
+from gridkit.flow.admin.backup import backup as back_up
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.site import Site
 from gridkit.state.tables import bundles
@@ -207,11 +208,11 @@ def test_slots_bound_what_cron_sends_and_the_lower_time_limit_is_published(stepp
     assert len(bed.out()) == 1
 
 
-def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, gk, monkeypatch):
+def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, monkeypatch):
     bed = stepped()
     bed.job("")
     bed.dispatch()
-    gk("gk-admin", "backup", "backup")
+    back_up(bed.site, "backup")  # in this process, where no agent is started
     bed.site.store.close()
     shutil.copytree(bed.home, "snapshot", ignore=shutil.ignore_patterns("bells"))
     sent = []
