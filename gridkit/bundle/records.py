@@ -26,6 +26,7 @@ CONTINUE = "continue"
 WAVE_REQUESTS = (CONTINUE, FINISHED)  # of a workunit that has made both, the last counts
 
 STREAMS = ("stdout", "stderr")
+DISK_FULL = "the disk was full"  # the cause of an attempt that was lost to it
 
 # Each keeps a program to some of a machine's GPUs.
 GPU_VARIABLES = (

@@ -94,9 +94,11 @@ class Submitter:
         from gridkit.flow.intake.submit import accept
         from gridkit.flow.site import local_user
         from gridkit.jobs.job import job_id_for
+        from gridkit.state.tables.nicks import token_owner
 
         if token:
-            self._chosen["id"] = job_id_for(str(self._chosen.get("owner") or local_user()), token)
+            owner = token_owner(site.store, str(self._chosen.get("owner") or local_user()))
+            self._chosen["id"] = job_id_for(owner, token)
         submission = self._checked(())
         accept(site, submission)
         announce(submission.job.id)

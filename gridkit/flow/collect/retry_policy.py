@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     Left = tuple[int, int, int]
 
 BRAKE_FAILURES = 50
+FULL_DISKS = 5  # that one workunit meets before its job is held
 STRIKES = 10
 QUICK_SECONDS = 10
 REST_SECONDS = 300
@@ -146,6 +147,9 @@ class Judge:
         elif outcome.verdict == records.SPOILED and not job.stop:
             jobs.change(store, job, unpacked=0)
             jobs.stop(store, job, jobs.HELD, f"{outcome.cause}; gk-release unpacks it again")
+        if (outcome.verdict, outcome.cause) == (records.LOST, records.DISK_FULL):
+            self._hold_if_it_keeps_filling_the_disk(unit)
+            return
         if outcome.verdict in (records.SPOILED, records.CANCELLED) or self._spend_retry(
             unit, outcome
         ):
@@ -153,6 +157,19 @@ class Judge:
         unit.state = FAILED
         if job.waves:
             history.count_in_wave(store, job, unit.wave, "failed")
+
+    def _hold_if_it_keeps_filling_the_disk(self, unit: Workunit) -> None:
+        """A full disk spends no retry. But a workunit that cannot fit must not run for ever."""
+        store, job = self._store, self._job
+        earlier = history.attempts(store, job, unit.idx, unit.idx)
+        if (
+            not job.stop
+            and not sum(each.cause == records.DISK_FULL for each in earlier) % FULL_DISKS
+        ):
+            reason = (
+                f"{records.DISK_FULL} for workunit {unit.idx} again; make room, and gk-release it"
+            )
+            jobs.stop(store, job, jobs.HELD, reason)
 
     def _spend_retry(self, unit: Workunit, outcome: Outcome) -> bool:
         template = self._plan.template(unit.idx, unit.line)

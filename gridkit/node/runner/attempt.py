@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
     from gridkit.node.runner.state import RunnerState
 
-DISK_FULL = "the disk was full"
 
 _KILLED = (records.KILLED, records.CHILD_KILLED)
 
@@ -70,7 +69,7 @@ class Attempt:
             )
         if self._disk_was_full and outcome.verdict != records.CANCELLED:
             # A program that ignores write errors exits 0 with its output cut short.
-            self._fail(AttemptEnded(records.LOST, DISK_FULL, outcome.detail))
+            self._fail(AttemptEnded(records.LOST, records.DISK_FULL, outcome.detail))
             remove_tree(self._results)
         if outcome.verdict == records.DONE and not outcome.cause and self._supervisor.warning[0]:
             outcome.cause, outcome.detail = map(as_detail, self._supervisor.warning)

@@ -147,3 +147,14 @@ def test_a_scientist_can_cancel_and_erase_on_a_full_disk(home, small_disk):
         fill(home, "bytes")
         ask("ana", f"{verb} {job}")
     assert records("gk-status") == []
+
+
+@pytest.mark.fulldisk
+def test_a_workunit_that_fills_the_disk_is_held_and_finishes_once_there_is_room(
+    gk, home, small_disk
+):
+    job = submit(shell_job("head -c 50M /dev/zero > spill && rm spill", "RetryCount = 0;"))
+    assert "make room" in drain(status=1).stderr
+    subprocess.run(["mount", "-o", "remount,size=200m", home], check=True)
+    gk("gk-release", job)
+    drain()

@@ -228,3 +228,11 @@ def test_changes_are_audited_without_secrets(gk, home, monkeypatch):
     )
     assert first["time"].endswith("Z") and "SHA256:" in first["effects"][0]
     assert "Token=" in second["request"] and "sesame" not in second["request"]
+
+
+def test_a_token_given_for_a_nicks_former_holder_is_not_the_new_ones(site):
+    words = ("--owner", "ana", "--token", "first", shell_job("true"))
+    former = submit(*words)
+    admin("scientist remove ana")
+    add_again("ana")
+    assert former != submit(*words) == submit(*words)

@@ -189,9 +189,9 @@ def test_an_attempt_that_filled_the_disk_for_a_moment_is_not_done(gk, small_scra
     write("fill.py", f"#!{sys.executable}{FILL_IN_SILENCE}", executable=True)
     more = "Parameters = 20; RetryCount = 0; MaxRunning = 1;"
     job = write("job.jdl", f'Executable = "fill.py"; InputSandbox = "fill.py"; {more}')
-    gk("gk-run", job, status=1)
-    (failure,) = records("gk-status")[0]["failures"]
-    assert (failure["count"], failure["cause"].partition(";")[0]) == (20, "the disk was full")
+    assert "the disk was full" in gk("gk-run", job, status=1).stderr
+    counts = records("gk-status")[0]["counts"]
+    assert (counts["done"], counts["failed"]) == (0, 0)
 
 
 @pytest.mark.fulldisk
