@@ -45,19 +45,26 @@ def note_hold(store: Store, job: JobRow) -> None:
 
 
 def accept_changes(store: Store, job: JobRow) -> None:
-    """If it was held for a version that is gone, let it use the installed one, and log that."""
+    """At a release or a retry, let it use the installed programs where that is meant, and log it.
+
+    That is where it was held for one that is gone or that fails, or has no results to mix.
+    """
     from gridkit.bundle.versions import version_of
 
     used = _used(job)
-    if used.pop(_IS_HELD, None) is None:
-        return
+    was_held = used.pop(_IS_HELD, None) is not None
+    is_free = {
+        registry.APP: not (job.done or job.sent or job.waves),
+        registry.SCRIPT: job.script_faults > 0,
+    }
     for key, (path, version) in list(used.items()):
         kind, _, name = key.partition(" ")
         installed = registry.programs(store, kind, job.subproject).get(name)
-        if installed and version_of(path) != version:
+        if installed and (is_free[kind] or (was_held and version_of(path) != version)):
             used[key] = [installed, version_of(installed)]
-            change = f"the {key} goes from {version} to {used[key][1]}, with {job.done:,} done"
-            log(store, job.key, "version changed", change)
+            if used[key][1] != version:
+                change = f"the {key} goes from {version} to {used[key][1]}, with {job.done:,} done"
+                log(store, job.key, "version changed", change)
     _save(store, job, used)
 
 

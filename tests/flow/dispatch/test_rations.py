@@ -141,3 +141,13 @@ def test_another_hold_does_not_accept_a_new_script(gk):
     gk("gk-release", job)
     drain()
     assert stdout_of(job).split() == ["v1"] * 2 + ["v2"] * 4
+
+
+def test_a_job_with_no_results_is_retried_with_the_mended_app(gk):
+    admin("app add default solver", script("v1", "exit 3"))
+    job = submit(write("job.jdl", 'Executable = "solver";'))
+    drain(status=1)
+    admin("app set default solver", script("v2", "echo v2"))
+    gk("gk-retry", job)
+    drain()
+    assert stdout_of(job) == "v2\n"
