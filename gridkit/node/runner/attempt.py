@@ -175,8 +175,8 @@ class Attempt:
     def _check_disks(self) -> None:
         """Note a full disk, seen by the runner or mentioned in what the program wrote."""
         disks, changes = self._runner.disks, self._space.changes()
-        self._disk_was_full |= disks.was_full or disks.is_logged(
-            [*changes.added, *changes.modified]
+        self._disk_was_full |= disks.was_full or (
+            disks.was_tight and disks.is_logged(changes.added + changes.modified)
         )
         for words in (NO_SPACE, OVER_QUOTA) if self._has_printed else ():
             if self._streams.mention(words, on_stdout_too=disks.was_tight):

@@ -92,9 +92,7 @@ class DiskWatch:
         self.was_tight = True
 
     def is_logged(self, paths: list[str]) -> bool:
-        """Whether room was short, and a file that it wrote here or in TMPDIR names a full disk."""
-        if not self.was_tight:
-            return False
+        """Whether a file that it wrote, at these paths or in TMPDIR, names a full disk."""
         changed = _changed_since(self._began, paths + self._own_folders[1:])
         files = sorted((each.st_size, path) for path, each in changed if stat.S_ISREG(each.st_mode))
         ends = (read_end_of(path, _SEARCHED_BYTES) for _, path in files[:_SEARCHED_FILES])

@@ -45,7 +45,7 @@ class ScratchSpace:
         self._manifest = manifest
         self._broker_info = broker_info
         self._short_name = ""
-        self._unused_temporary = 0, 0  # its mode and time
+        self._unused_temporary = 0, 0, 0  # its mode, mtime and ctime
         self._in_memory = self._has_broker_info = False
         self._given_large: set[str] = set()
         self._entered: os.stat_result | None = None
@@ -74,8 +74,9 @@ class ScratchSpace:
 
     def enter(self, folder: str, inputs: Mapping[str, str]) -> None:
         """Make `folder` hold just these inputs, given as sources by name."""
+        last_start = self._entered.st_ctime_ns if self._entered else 0
         self._entered = self._changes = None
-        self._empty_temporary()
+        self._empty_temporary(last_start)
         if not self.folder:
             self._start_folder(f"{self.path}/next")
         self.large.take_changed()
@@ -100,10 +101,13 @@ class ScratchSpace:
         """What the workunit has done to its folder. Call it once its processes have ended."""
         if self._changes is None:
             assert self._entered
-            if not os.access(".", os.R_OK | os.W_OK | os.X_OK):
-                os.chmod(self.folder, _PRIVATE_FOLDER)
             # In memory, a write through a mapping may leave all of a file's times as they were.
-            self._changes = self._survey(0 if self._in_memory else self._entered.st_ctime_ns)
+            trusted_before = 0 if self._in_memory else self._entered.st_ctime_ns
+            try:
+                self._changes = self._survey(trusted_before)
+            except PermissionError:  # it has locked its own folder
+                os.chmod(self.folder, _PRIVATE_FOLDER)
+                self._changes = self._survey(trusted_before)
         return self._changes
 
     def _survey(self, trusted_before: float) -> Changes:
@@ -154,11 +158,12 @@ class ScratchSpace:
         self.folder, self._has_broker_info = "", False
         vars(self).pop("inputs", None)  # made anew on its next use
 
-    def _empty_temporary(self) -> None:
+    def _empty_temporary(self, trusted_before: int) -> None:
         try:
             found = os.lstat(self.temporary)
-            is_unused = (found.st_mode, found.st_mtime_ns) == self._unused_temporary
-            if is_unused and self._ownership.fits(self.temporary, found):
+            if (found.st_mode, found.st_mtime_ns, found.st_ctime_ns) == self._unused_temporary and (
+                found.st_ctime_ns < trusted_before or self._ownership.fits(self.temporary, found)
+            ):
                 return
             remove_tree(self.temporary)
         except FileNotFoundError:
@@ -168,7 +173,7 @@ class ScratchSpace:
         # Set back, so that a use within the same tick of the clock shows too.
         os.utime(self.temporary, (time.time() - _SET_BACK,) * 2)
         found = os.lstat(self.temporary)
-        self._unused_temporary = found.st_mode, found.st_mtime_ns
+        self._unused_temporary = found.st_mode, found.st_mtime_ns, found.st_ctime_ns
 
     def _start_folder(self, path: str) -> None:
         remove_tree(path)

@@ -80,14 +80,17 @@ def test_no_workunit_sees_what_another_did(tmp_path, scratch, seed):
             wanted["b"] = f"{stored}/{chance.choice(['b', 'd/b', 'g'])}"
             space.enter(f"{space.path}/{index}", wanted)
             assert described(".")[0] == {name: described(path) for name, path in wanted.items()}
-            assert os.listdir(space.temporary) == []
+            assert os.listdir(space.temporary) == os.listxattr(space.temporary) == []
             paths = sorted(path for path in Path().rglob("*") if path.parent.name != "many")
             for act in chance.choices(MISCHIEF, k=chance.randrange(4)):
                 try:
                     act(chance.choice(paths), chance.choice(paths))
                 except (OSError, ValueError):
                     continue  # it makes no sense for that path
-            Path(space.temporary, "junk").touch()
+            if index % 3:
+                Path(space.temporary, "junk").touch()
+            elif "/shm/" not in scratch:  # older kernels have no such attributes in memory
+                os.setxattr(space.temporary, "user.mark", b"1")
             space.leave()
         space.close(keep_copies=True)
     assert len(os.listdir(manifest.cache)) == 2  # one folder, with its stamps, served them all
@@ -118,10 +121,10 @@ def test_a_folder_that_its_workunit_has_locked_is_read_and_then_used_again(scrat
             os.setuid(os.getuid() or 65534)  # root is kept out of nothing
             space = ScratchSpace(f"{scratch}/own", Manifest(input_folder="/"), "")
             space.make()
-            for index in range(2):
+            for index, mode in enumerate((0, 0o400, 0o100)):
                 space.enter(f"{space.path}/{index}", {})
                 Path(f"r{index}").touch()
-                os.chmod(".", 0)
+                os.chmod(".", mode)
                 assert space.changes().added == [f"r{index}"]
                 space.leave()
             status = 0
