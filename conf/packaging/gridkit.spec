@@ -52,6 +52,7 @@ Summary:        The gridkit broker, queue and restricted shell
 AutoReqProv:    no
 Requires:       %{name}-client = %{version}-%{release}
 Requires:       %{name}-node = %{version}-%{release}
+Recommends:     sudo
 
 %description server
 Runs a site under one ordinary account. Its jobs and results stay in that
@@ -76,6 +77,16 @@ make install DESTDIR=%{buildroot} PREFIX=/usr INTERPRETER=%{interpreter} \
     mv $share/node/gridkit-node.tmpfiles usr/lib/tmpfiles.d/gridkit-node.conf
     mv $share/node/gridkit-node.cron etc/cron.d/gridkit-node
     mv $share/cron/gridkit-server.cron etc/cron.d/gridkit-server
+    # The launcher: a rule for sudo, and an account for each scientist. See gk-runner(1).
+    install -D -m 440 $share/sudoers/gridkit etc/sudoers.d/gridkit
+    mkdir -p usr/lib/sysusers.d
+    {
+        echo 'g gridkit-jobs -'
+        for n in $(seq 32); do
+            echo "u gridkit-job$n - \"gridkit's jobs\""
+            echo "m gridkit-job$n gridkit-jobs"
+        done
+    } > usr/lib/sysusers.d/gridkit-jobs.conf
     rm -r $share/cron $share/systemd
 )
 "$(command -v %{interpreter} || echo python3)" -B conf/packaging/rpm_files.py %{buildroot}
@@ -101,6 +112,11 @@ fi
 if [ "$1" = 0 ] && %{has_systemd}; then
     systemctl stop 'gridkit-dispatch@*.service' || :
     systemctl disable gridkit-dispatch@.service || :
+fi
+
+%post server
+if command -v systemd-sysusers > /dev/null; then
+    systemd-sysusers gridkit-jobs.conf || :
 fi
 
 %posttrans server

@@ -5,6 +5,7 @@ import random
 import subprocess
 
 import pytest
+from servers.namespace import PYTHON
 from servers.sshd import ADDRESS, BROKERS, PORT, SCIENTISTS, Sshd
 from sites import lines_in, tree, write
 
@@ -260,3 +261,29 @@ def test_cancelling_reaches_the_other_account_even_if_the_job_stops_its_runner(g
         grid.sh("alice", f"gk-cancel {job}")
         grid.wait_for(lambda: not processes(), 10)
         assert grid.run("ls", "-A", "/var/tmp").stdout == ""
+
+
+def test_without_landlock_an_app_and_a_script_in_the_sites_home_run_under_another_account(
+    grid, launcher
+):
+    tools, site = grid.home("grid1") / "tools", site_of(grid, "grid1")
+    body = 'cat "$(dirname "$0")/table" "$@"; id -un; ' + f"cat {site}/audit.log 2>&-; true"
+    write(tools / "table", "beside\n")
+    write(tools / "app", f"#!/bin/sh\n{body}\n", executable=True)
+    write(
+        tools / "make", "#!/bin/sh\nid -un > made; echo $GRIDKIT_JOB_FILES/made\n", executable=True
+    )
+    grid.run("chmod", "-R", "a+rX", tools)
+    grid.run("chmod", "700", grid.home("grid1"))
+    grid.sh("grid1", "gk-admin subproject add old && gk-admin grant alice old")
+    grid.sh(
+        "grid1", "gk-admin app add old app tools/app && gk-admin script add old make tools/make"
+    )
+    write(grid.home("alice") / "old.txt", "proyecto=old\nscript=make\nnwus=1\n")
+    job = grid.sh("alice", "gk-submit old.txt").stdout.strip()
+    # A filter set by root leaves sudo its rights.
+    hide = f"""import os, sys; sys.path.insert(0, "{grid.bin.parent}")
+from gridkit.base.unix import libc; libc.deny_call(444, 38)
+os.execvp("setpriv", ["setpriv", "--reuid=grid1", "--regid=grid1", "--init-groups", *sys.argv[1:]])"""
+    grid.run(PYTHON, "-c", hide, "env", f"HOME={grid.home('grid1')}", "gk-dispatch", "--drain")
+    assert grid.sh("alice", f"gk-output --stdout {job}").stdout == "beside\ngk-alice\ngk-alice\n"

@@ -93,7 +93,7 @@ class ScriptCall:
         copy = f"{workspace}/scratch/0"
         task = {"command": command, "inputs": list_folder(files), "deadline": timeout}
         manifest = records.Manifest(
-            shared={**task, "keeps_changes": True},
+            shared={**task, "keeps_changes": True, "grants": {}},
             tasks=[{"index": 0}],
             variables={**variables, "GRIDKIT_JOB_FILES": copy},
             input_folder=files,

@@ -16,13 +16,14 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
 
 from gridkit.base import tarstream
 from gridkit.base.unix.programs import NotStarted, run
 from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MAX_REPORT_BYTES
 from gridkit.node.runner.children import GRACE, TICK
-from gridkit.node.runner.launched import RECALL
+from gridkit.node.runner.launched import RECALL, app_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +60,11 @@ def relay(folder: BundleFolder, manifest: Manifest) -> None:
         )
     try:
         text = json.dumps(vars(manifest)).encode()
-        socket.send_fds(ours, [b"%16d" % len(text)], [_opened_job_folder(manifest)])
+        with ExitStack() as stack:
+            opened = [_opened_job_folder(manifest), *map(_opened_folder, app_folders(manifest))]
+            for each in opened:
+                stack.callback(os.close, each)
+            socket.send_fds(ours, [b"%16d" % len(text)], opened)
         ours.sendall(text)
         threading.Thread(target=_pass_on_orders, args=(folder, manifest, ours), daemon=True).start()
         _receive(folder, manifest, ours)
@@ -93,6 +98,10 @@ def _opened_job_folder(manifest: Manifest) -> int:
     for path in filter(os.path.isdir, folders):
         os.chmod(path, 0o755)
     return os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+
+
+def _opened_folder(path: str) -> int:
+    return os.open(path if os.path.isdir(path) else "/", os.O_PATH)
 
 
 def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:

@@ -1,7 +1,7 @@
 """A runner that a launcher such as sudo has started under a scientist's own Unix account.
 
-It can open nothing of the site's. Its standard input is a socket, over which it gets the job's
-folder as an open descriptor, then the manifest, then orders. Its results go back the same way.
+It can open nothing of the site's. Its standard input is a socket, over which it gets the job's and
+the apps' folders as descriptors, then the manifest, then orders. Its results go back the same way.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ from gridkit.node.runner.runner import Runner, scratch_folder
 from gridkit.node.sandbox.scratch_space import remove_scratch
 
 RECALL = b"r"  # the end of the input cancels
+
+_MOST_DESCRIPTORS = 250
 
 
 class _RelayedFolder(BundleFolder):
@@ -73,13 +75,16 @@ def run(workspace: str) -> None:
     channel = socket.socket(fileno=os.dup(0))
     for descriptor in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    size, (job_folder,), _, _ = socket.recv_fds(channel, 16, 1)
-    os.set_inheritable(job_folder, False)
+    size, descriptors, _, _ = socket.recv_fds(channel, 16, _MOST_DESCRIPTORS)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    job_folder, *opened = (f"/proc/{os.getpid()}/fd/{each}" for each in descriptors)
     text = bytearray()
     while len(text) < int(size) and (more := channel.recv(int(size) - len(text))):
         text += more
     manifest = Manifest(**json.loads(text))
-    _reach_through(manifest, f"/proc/{os.getpid()}/fd/{job_folder}")
+    _reach_apps(manifest, dict(zip(app_folders(manifest), opened)))
+    _reach_through(manifest, job_folder)
     folder = _RelayedFolder(workspace, channel)
     os.umask(0o077)
     folder.create(manifest)
@@ -99,6 +104,21 @@ def clean(workspace: str) -> None:
 def _remove(workspace: str) -> None:
     remove_scratch(scratch_folder(BundleFolder(workspace), ""))
     remove_tree(workspace)
+
+
+def app_folders(manifest: Manifest) -> list[str]:
+    """The folders of the apps that run here in place of being confined."""
+    tasks = ({**manifest.shared, **each} for each in manifest.tasks)
+    folders = {os.path.dirname(each["command"][0]) for each in tasks if "grants" in each}
+    return sorted(folders)[: _MOST_DESCRIPTORS - 1]
+
+
+def _reach_apps(manifest: Manifest, opened: dict[str, str]) -> None:
+    """Start an app through its folder's descriptor if it lies in a closed one, such as a home."""
+    for fields in (manifest.shared, *manifest.tasks):
+        if (words := fields.get("command")) and not os.path.exists(words[0]):
+            folder, name = os.path.split(words[0])
+            words[0] = f"{opened[folder]}/{name}" if folder in opened else words[0]
 
 
 def _reach_through(manifest: Manifest, opened: str) -> None:

@@ -9,6 +9,8 @@ from backends.bed_slurm import RealBed
 from servers.namespace import PYTHON
 from sites import lines_in, script, write
 
+from gridkit.base.unix import landlock
+
 pytestmark = pytest.mark.slurm
 
 EACH = 'Arguments = "_PARAM_"; Parameters = '
@@ -225,3 +227,21 @@ def test_gk_run_delivers_and_a_wrong_python_is_named(site):
     write(jdl, 'Executable = "/bin/true"; ShallowRetryCount = 0;')
     said = site.run("gk-run", jdl, status=1).stderr
     assert "its batch job failed" in said and "none of /no/python is Python 3.9" in said
+
+
+@pytest.mark.skipif(not landlock.abi(), reason="this kernel has no Landlock")
+def test_a_remote_jobs_app_is_confined_on_the_node(site):
+    site.add("one")
+    body = f"""cat {site.home}/store.host {site.shared}/*/bundles/*/manifest.json ~/.profile
+        echo x > $TMPDIR/x && cat $TMPDIR/x $JOBFEATURES/allocated_cpu; echo "$SLURM_JOB_PARTITION" """
+    for words in ("scientist add ana", "grant ana default"):
+        site.run("gk-admin", *words.split())
+    site.run("gk-admin", "app", "add", "default", "app", script(site.folder / "app", body))
+    write(site.folder / "job.jdl", 'Executable = "app";')
+    send = f"tar czf - job.jdl | SSH_ORIGINAL_COMMAND=submit {PYTHON} {site.bin}/gk-shell ana"
+    options = {"user": "alice", "cwd": site.folder, "env": site.environment}
+    job = site.slurm.run("sh", "-c", send, **options).stdout.strip()
+    site.drain()
+    output = site.output(job)
+    assert output["0/stdout"].replace("\n", "") == "x1one"
+    assert "store.host: Permission denied" in output["0/stderr"]

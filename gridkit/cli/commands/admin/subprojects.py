@@ -99,8 +99,7 @@ def _program(kind: str, argv: list[str]) -> None:
                 "subproject": each.name,
                 "name": known.name,
                 "path": known.path,
-                "trusted": bool(known.trusted),
-                **{grant: vars(known)[grant].splitlines() for grant in _GRANTS},
+                **(_confinement_of(known) if options.json else {}),
             }
             for each in registry.every(store, Subproject)
             if options.subproject in (None, each.name)
@@ -120,9 +119,14 @@ def _program(kind: str, argv: list[str]) -> None:
             registry.uninstall(store, kind, options.subproject, options.name)
         else:
             path = options.path or installed[options.name]
-            fields = _confinement(site, options)
+            fields = _confinement_given(site, options)
             registry.install(store, kind, options.subproject, options.name, path, **fields)
     site.wake_all()
+
+
+def _confinement_of(known: registry.Program) -> dict[str, object]:
+    grants = {grant: vars(known)[grant].splitlines() for grant in _GRANTS}
+    return {"trusted": bool(known.trusted), **grants}
 
 
 def _granted_path(text: str) -> str:
@@ -132,7 +136,7 @@ def _granted_path(text: str) -> str:
     return os.path.abspath(text)
 
 
-def _confinement(site: Site, options: argparse.Namespace) -> dict[str, object]:
+def _confinement_given(site: Site, options: argparse.Namespace) -> dict[str, object]:
     """The fields that --trusted, --readable and --writable set."""
     fields: dict[str, object] = {}
     if "trusted" in options:
