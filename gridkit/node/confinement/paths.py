@@ -8,7 +8,7 @@ import stat
 import sys
 
 import gridkit
-from gridkit.base.unix.landlock import CONNECT, READ, WRITE
+from gridkit.base.unix.landlock import CONNECT, LIST, READ, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,12 +79,14 @@ class Paths:
         ]
         installed += [os.path.dirname(each) for each in folders if each.endswith("/shims")]  # pyenv
         installed += variables.get("LD_LIBRARY_PATH", "").split(":")
-        installed += [variables.get("MACHINEFEATURES", ""), os.path.dirname(gridkit.__file__)]
+        package = os.path.dirname(gridkit.__file__)  # for gk-timeleft and its kin
+        installed += [variables.get("MACHINEFEATURES", ""), package]
         for home in (self._homes - self.of_site).intersection(map(os.path.dirname, own)):
             installed += [each.path for each in _entries(home) if _is_public_file(each)]
         wanted = filter(os.path.exists, {*_SYSTEM, *own, *folders, *installed})
         devices = [each.path for each in _entries("/dev") if each.name.startswith(_DEVICES)]
         return {
+            **dict(self.around([os.path.dirname(package)], LIST)),
             **dict(self.around(wanted, READ)),
             **dict(self.around(_NAME_SERVICES, READ | CONNECT)),
             **dict.fromkeys(devices, WRITE),

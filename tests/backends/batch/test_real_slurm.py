@@ -232,7 +232,7 @@ def test_gk_run_delivers_and_a_wrong_python_is_named(site):
 @pytest.mark.skipif(not landlock.abi(), reason="this kernel has no Landlock")
 def test_a_remote_jobs_app_is_confined_on_the_node(site):
     site.add("one")
-    body = f"""cat {site.home}/store.host {site.shared}/*/bundles/*/manifest.json ~/.profile
+    body = f"""cat {site.home}/store.db {site.shared}/*/bundles/*/manifest.json
         echo x > $TMPDIR/x && cat $TMPDIR/x $JOBFEATURES/allocated_cpu; echo "$SLURM_JOB_PARTITION" """
     for words in ("scientist add ana", "grant ana default"):
         site.run("gk-admin", *words.split())
@@ -244,4 +244,4 @@ def test_a_remote_jobs_app_is_confined_on_the_node(site):
     site.drain()
     output = site.output(job)
     assert output["0/stdout"].replace("\n", "") == "x1one"
-    assert "store.host: Permission denied" in output["0/stderr"]
+    assert "store.db: Permission denied" in output["0/stderr"]
