@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from gridkit.base.files import list_folder, read_end_of, read_file, remove_tree
-from gridkit.base.unix import landlock
 from gridkit.base.unix.programs import TimedOut, TooMuchOutput
 from gridkit.bundle import records
 from gridkit.bundle.folder import BundleFolder, read_report
@@ -43,8 +42,11 @@ class ScriptCall:
         self._ces = registry.every(site.store, registry.CE)
         self._launcher: list[str] = []
         self._obstacle = ""
-        if self._grants is not None and not landlock.abi():
-            self._launcher, self._obstacle = confinement.script_launcher(site, job)
+        if self._grants is not None:
+            from gridkit.base.unix.landlock import abi
+
+            if not abi():
+                self._launcher, self._obstacle = confinement.script_launcher(site, job)
 
     def run(
         self,

@@ -83,6 +83,17 @@ def test_ordinary_programs_work(account):
     assert printed(shell_app(body)) == ["[1]", "pipe", "1", pwd.getpwuid(os.getuid()).pw_name]
 
 
+def test_an_app_has_its_proxy_and_the_features_but_not_the_sites_key(account, home, monkeypatch):
+    script("tools/myproxy-logon", 'printf "/CN=ana\\n43200\\n" > "${11}"')
+    script("tools/grid-proxy-info", 'cat "$2"')
+    key = write("tools/key", "canary")
+    write(home / "proxy.conf", f"servers = s\ncertificate = {key}\n[owner ana]\nsubject = /CN=ana")
+    monkeypatch.setenv("PATH", f"{key.parent}:{ROOT}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("MACHINEFEATURES", str(write("machine/total_cpu", "7\n").parent))
+    body = f"cat $X509_USER_PROXY $MACHINEFEATURES/total_cpu {key}; gk-brokerinfo getCE"
+    assert printed(shell_app(body, 'MyProxyServer = "s";')) == ["/CN=ana", "43200", "7", "local"]
+
+
 def test_each_workunit_has_its_own_folders_and_shared_memory(account):
     if not confiner._can_mount():
         pytest.skip("this account may have no mount namespace")
