@@ -41,7 +41,7 @@ def test_set_up_says_what_is_wrong_and_keeps_nothing(gk):
     for options, said in (
         (("--partition", "lonng"), "did you mean long?"),
         (("--sbatch", "arr=1-5"), "gridkit decides on sbatch's --arr"),
-        (("--launcher", "sudo"), "--launcher is not for a CE whose --backend is slurm"),
+        (("--total-memory", "1G"), "--total-memory is not for a CE whose --backend is slurm"),
         (("--shared", "/tmp"), "/tmp is open to other accounts"),
     ):
         assert said in bed.add("ce", *options, status=2).stderr
