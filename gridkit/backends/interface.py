@@ -122,6 +122,10 @@ class Backend(ABC):
         """It is sent more while the cores of its unfinished bundles are fewer than this."""
         return self.slots
 
+    def memory_left(self) -> float:
+        """The MiB that its running and queued bundles have not asked for, if it counts them."""
+        return float("inf")
+
     def intake(self, subproject: str, least: int, most: int) -> int | None:
         """For a CE with a queue of its own, which it keeps between these bounds: how many more
         of a subproject's workunits it takes, before this pass's bundles. It never waits.

@@ -281,6 +281,8 @@ MIGRATIONS = {
 INSERT INTO accounting (day, owner, subproject, ce, attempts, core_seconds)
 SELECT day, owner, subproject, ce, sum(days.ended), sum(seconds * cores)
 FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner, subproject, ce""",
+        # A cap is now named by whoever reads the job, so that the reason is never stale.
+        "UPDATE jobs SET reason = '' WHERE stop IS NULL AND reason LIKE owner || '% the %cap of %'",
         "DROP INDEX jobs_ready",
         "DROP INDEX jobs_unchecked",
         "CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop)"

@@ -18,7 +18,7 @@ from gridkit.backends.interface import (
     Pace,
 )
 from gridkit.backends.launcher import LAUNCHER, launcher_for, why_not_launched
-from gridkit.backends.local.queue import Queue, bundles_in
+from gridkit.backends.local.queue import Queue, bundles_in, entries_in
 from gridkit.base.errors import printable
 from gridkit.base.files import list_folder
 from gridkit.base.units import parse_megabytes
@@ -68,6 +68,10 @@ class LocalBackend(Backend):
     @property
     def slots(self) -> int:
         return self._slots
+
+    def memory_left(self) -> float:
+        entries = entries_in(self._queue.waiting) + entries_in(self._queue.running)
+        return self._memory - sum({each.name: each.memory for each in entries}.values())
 
     def pace(self) -> Pace:
         # Bundles of this length spend about 1% of their time on overhead.

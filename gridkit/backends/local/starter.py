@@ -86,10 +86,16 @@ class Starter:
         return f"{self._queue.running}/{entry.name}"
 
     def _start_what_fits(self) -> None:
+        awaits_memory = False
         for entry in entries_in(self._queue.waiting):
-            if not entry.fits_beside([*self._runners.values(), *self._orphans]):
+            if awaits_memory and entry.memory:
+                continue
+            if entry.fits_beside([*self._runners.values(), *self._orphans]):
+                self._start_runner(entry)
+            elif entry.memory and entry.cpus == 1:
+                awaits_memory = True  # whatever frees its memory frees a core too
+            else:
                 return  # nothing overtakes it, or small workunits would starve a wide one
-            self._start_runner(entry)
 
     def _start_runner(self, entry: QueueEntry) -> None:
         waiting = f"{self._queue.waiting}/{entry.name}"

@@ -62,6 +62,10 @@ class Outbox:
                 intakes[element] = intake
         return intakes
 
+    def memory_for(self, element: Element) -> int:
+        """The MiB that this pass's bundles ask of a CE."""
+        return sum(launch.needs.memory for each, launch in self._packed if each is element)
+
     def select(
         self,
         job: JobRow,
@@ -92,7 +96,7 @@ class Outbox:
         """Record a bundle."""
         store, first, brokering = self._store, units[0], self._fitting.brokering
         manifest = pack(self._site, job, plan, units, element, self._horizon)
-        manifest.most_bytes, manifest.disk_cap = ration.bytes, ration.disk_cap
+        manifest.most_bytes, manifest.disk_cap = ration.bytes_on(element), ration.disk_cap
         if ration.at_once:  # nothing is queued behind it, so it must last until the next pass
             manifest.patience = max(manifest.patience, 3 * self._horizon)
         manifest.broker_info = brokering.broker_info(plan.ad(first.idx, first.line), element)

@@ -9,6 +9,7 @@ from gridkit.base.files import spare_room
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.dispatch.fitting import Fitting
 from gridkit.flow.dispatch.matching import Matching
+from gridkit.flow.dispatch.moving import Mover, starts_at_once
 from gridkit.flow.dispatch.outbox import Outbox
 from gridkit.flow.dispatch.rations import Ration, ration_for
 from gridkit.flow.feed import pool
@@ -48,6 +49,7 @@ class Sender:
         self._fitting = Fitting(site, elements)
         self._outbox = Outbox(site, self._fitting, horizon, urgent=bool(scope.only_job))
         self.matching = Matching(site, scope, self._fitting)
+        self._mover = Mover(site.store, elements, self._fitting, self.matching)
         self._bundles_of: Counter[int] = Counter()
         self._unverified: Counter[str] = Counter()
         self._capped: set[str] = set()  # owners who get no more in this pass
@@ -57,6 +59,12 @@ class Sender:
 
     def send(self) -> bool:
         """One pass. Returns whether anything changed."""
+        changed = self._send_waiting()
+        if not changed and not self._horizon and self._mover.is_due():
+            self._mover.take_back(self._scope.bundles())
+        return changed or self.matching.changed
+
+    def _send_waiting(self) -> bool:
         matching, scope = self.matching, self._scope
         matching.changed = matching.has_more = self._ends_pass = False
         rematch = time.monotonic() >= matching.rematch_at
@@ -149,11 +157,9 @@ class Sender:
         if untried == []:
             return
         self._ration = ration = ration_for(self._site, job, plan)
-        if ration.why_none and job.reason != ration.why_none:
-            jobs.change(self._store, job, reason=ration.why_none)
         if ration.cores <= 0:
             self._capped.add(job.owner)
-        if min(ration.more, ration.cores) <= 0:
+        if min(ration.more, ration.cores) <= 0 or not (self._fills_slots or ration.may_queue):
             return
         usable = [each for each in room if untried is None or each in untried]
         if untried and usable and not self._outbox.intakes(job, untried).keys() & usable:
@@ -185,7 +191,9 @@ class Sender:
         for unit, candidates in units:
             intakes = self._outbox.intakes(job, candidates)
             among, brokering = [each for each in intakes if each in room], self._fitting.brokering
-            among = among if self._fills_slots else brokering.soonest(among)
+            among = (
+                self._freest(among, plan, unit) if self._fills_slots else brokering.soonest(among)
+            )
             fits = True
             if element := brokering.choose(plan.ad(unit.idx, unit.line), among):
                 self._send(job, plan, unit, element, intakes[element], shares)
@@ -193,6 +201,20 @@ class Sender:
             if plan.uniform and unit.attempts < unit.wave:
                 break  # the others would fare no better
         return fits
+
+    def _freest(self, among: list[Element], plan: Plan, unit: Workunit) -> list[Element]:
+        """The CEs where it starts at once, or else those where it would be the first to wait."""
+        template = plan.template(unit.idx, unit.line)
+        packed = {each: template.memory and self._outbox.memory_for(each) for each in among}
+        return [
+            each
+            for each in among
+            if starts_at_once(each, template.cpus, template.memory + packed[each])
+        ] or [
+            each
+            for each in among
+            if not template.memory or packed[each] <= each.backend.memory_left()
+        ]
 
     def _send(
         self, job: JobRow, plan: Plan, first: Workunit, element: Element, most: int, shares: Shares
@@ -204,13 +226,13 @@ class Sender:
         most = min(most, ration.more)
         if not element.backend.pace().serial:
             most = min(most, ration.cores // cpus)
+        elif not ration.may_queue:
+            ration.at_once = ration.at_once or element.slots
         at_once, has_time = ration.at_once, self.matching.has_time
         if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time):
             self._outbox.add(job, plan, chosen, element, ration)
             shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
             self._bundles_of[job.key] += 1
-            if job.reason and not job.parked and not job.script_faults:
-                jobs.change(self._store, job, reason="")
 
     def _make(self, job: JobRow, room: list[Element], *, untried_too: bool) -> str:
         if job.ready and not self._fills_slots:

@@ -103,7 +103,7 @@ class Pool:
             return NONE_LEFT
         if job.key in self._skipped():
             return NOT_THIS_JOB
-        allowed = self._allowance([job])
+        allowed = self._allowance(job.owner)
         if self._once and not self._had_unsent:
             allowed = min(allowed, job.due)  # new workunits are gk-feed's to make
         if allowed <= 0 or self._has_new_round():
@@ -142,7 +142,7 @@ class Pool:
         queues, allowed = {}, {}
         for owner in self._scope.owners_to_feed(self.name):
             queue = self._scope.to_feed(self.name, owner, skipped, limit)
-            if queue and (left := self._allowance(queue)) > 0:
+            if queue and (left := self._allowance(owner)) > 0:
                 queues[owner], allowed[owner] = queue, left
         if len(queues) < 2:
             yield from ((queues[each], min(room, allowed[each])) for each in queues)
@@ -243,13 +243,10 @@ class Pool:
                 self.must_look_again |= not self._once
         return skipped
 
-    def _allowance(self, queue: list[JobRow]) -> int:
-        """How many workunits the caps of these jobs' owner allow. If none, the jobs say why."""
-        allowed, why = allowance(self._store, queue[0].owner)
-        for job in queue if allowed <= 0 else ():
-            self._is_capped = True
-            if job.reason != why:
-                jobs.change(self._store, job, reason=why)
+    def _allowance(self, owner: str) -> int:
+        """How many workunits the owner's caps allow."""
+        allowed = allowance(self._store, owner)[0]
+        self._is_capped |= allowed <= 0
         return allowed
 
     def _take_lock(self) -> Lock | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 
 from gridkit.base.files import spare_room
 from gridkit.base.unix.locks import is_locked
@@ -24,8 +24,10 @@ class Reasons:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._troubles: dict[int, str] = {}
-        self._caps: dict[str, str] = {}
+        self._allowance = cache(self._find_allowance)
+        self._rationed = cache(self._find_rationed)
+        self._has_free_slot = cache(self._find_free_slot)
+        self._trouble = cache(self._find_trouble)
 
     def of(self, job: JobRow, running: int) -> str:
         if job.stop or job.ended:
@@ -34,54 +36,85 @@ class Reasons:
         for ce in {bundle.ce for bundle in out}:
             if trouble := self._trouble(ce):
                 return trouble
-        if running > (unverified := sum(bundle.unverified for bundle in out)):
-            return f"{unverified:,} of its results wait for the verifier" if unverified else ""
-        if not self._has_dispatcher and job.key not in self._running_alone:
-            return "no dispatcher is running; start gk-dispatch"
+        unverified = sum(bundle.unverified for bundle in out)
+        is_running = running > unverified
+        if not (is_running or self._has_dispatcher or job.key in self._running_alone):
+            return self._capped(job) or "no dispatcher is running; start gk-dispatch"
         if unverified or job.unassimilated:
             hook = "verifier" if unverified else "assimilator"
             return f"{unverified or job.unassimilated:,} of its results wait for the {hook}"
-        return self._queued(job, out)
+        if not job.ready and job.can_make and self._is_being_fed(job):
+            return "its workunits are being made, by its script or from its inputs"
+        return "" if is_running else self._queued(job, out)
 
     def _queued(self, job: JobRow, out: list[BundleRow]) -> str:
         if out:
             return f"it waits in the queue of {_listed({bundle.ce_name for bundle in out})}"
-        if capped := self._capped(job.owner):
+        if capped := self._capped(job):
             return capped
         ces = self._ces.keys() - barred_ces(job.barred)
+        if (rationed := self._rationed(job.owner)) and any(map(self._has_free_slot, ces)):
+            return rationed
         troubles = "".join(f"; {each}" for each in map(self._trouble, sorted(ces)) if each)
-        if not job.ready and self._is_being_fed(job):
-            return "its workunits are being made, by its script or from its inputs"
         names = _listed({self._ces[each].name for each in ces})
-        others = any(each.ce in ces and each.owner != job.owner for each in self._all_out)
+        others = any(self._owners_on.get(ce, set()) - {job.owner} for ce in ces)
         share = ", which it shares with other scientists' jobs by recent use" if others else ""
         return f"it waits for a free slot on {names}{share}{troubles}"
 
-    def _capped(self, nick: str) -> str:
-        from gridkit.flow.dispatch import rations
+    def _capped(self, job: JobRow) -> str:
+        """What stops it until somebody makes room, or the day ends."""
+        ended = job.done + job.failed
+        if self._spare_room <= (ended and job.bytes // ended):
+            return "the site's disk is nearly full, so no more work starts"
+        left, why = self._allowance(job.owner)
+        return why if left <= 0 else ""
+
+    def _find_allowance(self, nick: str) -> tuple[int, str]:
         from gridkit.flow.intake.caps import allowance
 
-        if nick not in self._caps:
-            site = self._site
-            owner = registry.find(site.store, registry.Scientist, nick)
-            left, why = allowance(site.store, nick)
-            why = why if left <= 0 else ""
-            if spare_room(site.layout.jobs) <= 0:
-                why = rations.DISK_IS_LOW
-            elif owner and owner.max_cores and rations.cores_out(site, nick) >= owner.max_cores:
-                why = f"{nick}'s workunits use the {owner.max_cores} cores of their cap"
-            self._caps[nick] = why
-        return self._caps[nick]
+        return allowance(self._site.store, nick)
+
+    def _find_rationed(self, nick: str) -> str:
+        """What may hold back an owner's jobs while others of theirs run."""
+        owner = registry.find(self._site.store, registry.Scientist, nick)
+        if not owner or not any(nick in each for each in self._owners_on.values()):
+            return ""
+        from gridkit.flow.dispatch.rations import cores_out
+
+        caps = []
+        if owner.max_cores is not None:
+            used = cores_out(self._site, nick)
+            caps.append(
+                f"{nick}'s workunits use {used} of the {owner.max_cores} cores of their cap"
+            )
+        if owner.max_disk is not None:
+            caps.append(f"only as many of {nick}'s workunits run as will fit their disk cap")
+        return "; ".join(caps)
+
+    def _find_free_slot(self, key: int) -> bool:
+        from gridkit.flow.ces.elements import backend_for
+
+        used = sum(each.cpus for each in self._all_out if each.ce == key and each.unfinished)
+        return used < backend_for(self._site, self._ces[key]).slots
 
     def _is_being_fed(self, job: JobRow) -> bool:
         feeding = self._site.layout.feeding
         return any(is_locked(f"{feeding}/{name}") for name in (job.subproject, f".{job.id}"))
 
-    def _trouble(self, key: int) -> str:
-        if key not in self._troubles:
-            ce = self._ces[key]
-            self._troubles[key] = (text := trouble_of(self._site, ce)) and f"{ce.name}: {text}"
-        return self._troubles[key]
+    def _find_trouble(self, key: int) -> str:
+        ce = self._ces[key]
+        return (text := trouble_of(self._site, ce)) and f"{ce.name}: {text}"
+
+    @cached_property
+    def _spare_room(self) -> int:
+        return spare_room(self._site.layout.jobs)
+
+    @cached_property
+    def _owners_on(self) -> dict[int, set[str]]:
+        owners: dict[int, set[str]] = {}
+        for bundle in self._all_out:
+            owners.setdefault(bundle.ce, set()).add(bundle.owner)
+        return owners
 
     @cached_property
     def _all_out(self) -> list[BundleRow]:

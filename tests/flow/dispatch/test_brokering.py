@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from grids import GLUE1, NORTH
-from sites import admin, drain, shell_job, status, stdout_of, submit, write
-from support import command_line
+from sites import Background, admin, drain, shell_job, status, stdout_of, submit, write
+from support import command_line, wait_until
 
 ASK = shlex.join(command_line("gk-brokerinfo"))
 WHERE = "echo $GRIDKIT_CE $(ls -A)"
@@ -110,3 +110,31 @@ def test_a_retry_leaves_the_host_even_for_a_ce_with_less_of_its_data(gk, home):
     log = Path("log").resolve()
     gk("gk-run", shell_job(f"echo $GRIDKIT_CE >> {log}; [ $GRIDKIT_CE = b ]", wants))
     assert [ce[0] for ce in log.read_text().split()] == ["a", "b"]
+
+
+@pytest.mark.parametrize("asks", ["CpuNumber = 2;", "RequestMemory = 800;"])
+def test_a_queued_workunit_moves_to_a_ce_that_falls_idle(gk, tmp_path, asks):
+    for words in ("set local", "add other"):
+        admin(f"ce {words} --slots 2 --total-memory 1G")
+    waits = f"touch {tmp_path}/$1; until [ -e {tmp_path}/$1.go ]; do sleep 0.02; done"
+    for ce, more in (("local", ""), ("other", "CpuNumber = 2;")):
+        submit("-r", ce, shell_job(waits, f'Arguments = "{ce}"; RequestMemory = 800; {more}'))
+    with Background("gk-dispatch"):
+        wait_until(lambda: Path("local").exists() and Path("other").exists())
+        job = submit(shell_job("echo $GRIDKIT_CE", asks, name="late"))
+        wait_until(lambda: status(job)["reason"] == "it waits in the queue of local")
+        write("other.go", "")
+        gk("gk-wait", job)
+        write("local.go", "")
+    assert stdout_of(job) == "other\n"
+
+
+def test_workunits_that_wait_for_memory_leave_the_free_slots_to_others(gk, tmp_path):
+    admin("ce set local --slots 3 --total-memory 1G")
+    waits = f"touch {tmp_path}/runs; until [ -e {tmp_path}/go ]; do sleep 0.02; done"
+    large = submit(shell_job(waits, "RequestMemory = 800; Parameters = 5;"))
+    with Background("gk-dispatch"):
+        wait_until(Path("runs").exists)
+        gk("gk-wait", submit(shell_job("true", name="plain")))
+        write("go", "")
+        gk("gk-wait", large)

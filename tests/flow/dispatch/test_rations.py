@@ -11,6 +11,7 @@ from sites import (
     drain,
     install,
     lines_in,
+    processes_of,
     records,
     script,
     shell_job,
@@ -41,27 +42,28 @@ def test_a_scientists_jobs_together_keep_to_their_cores_and_say_so(gk, tmp_path)
         wait_until(lambda: len(lines_in("started")) >= 2)
         gk("gk-wait", submit(shell_job("true", name="other")))
         assert len(lines_in("started")) == 2
-        assert status(second)["reason"] == "ana's workunits use the 2 cores of their cap"
+        assert status(second)["reason"] == "ana's workunits use 2 of the 2 cores of their cap"
         write("go", "")
         gk("gk-wait", first, second)
     assert status(wide)["reason"] == "it asks for 3 cores, and ana's cap is 2"
 
 
-@pytest.mark.parametrize("small_first", [0, 30])
+@pytest.mark.parametrize("small_first", [0, 3, 30])
 @pytest.mark.parametrize("from_cron", [False, True])
 def test_results_stop_near_the_disk_cap(gk, home, small_first, from_cron):
     add_ana("--max-disk 2M")
     body = f"[ $1 -lt {small_first} ] || head -c 200000 /dev/zero > out"
-    job = submit("--owner", "ana", shell_job(body, 'Parameters = 150; Arguments = "_PARAM_";'))
-    for _ in range(4 * from_cron):
+    job = submit("--owner", "ana", shell_job(body, 'Parameters = 70; Arguments = "_PARAM_";'))
+    for _ in range(3 * from_cron):
         gk("gk-feed", "--once")
         gk("gk-dispatch", "--once")
+        wait_until(lambda: not processes_of(home))
     drain(status=1)
     assert 2 << 20 <= stored(home) < 4 << 20
     assert "have reached the disk cap" in status(job)["reason"]
     admin("scientist set ana --max-disk 1G")
     drain()
-    assert status(job)["counts"]["done"] == 150
+    assert status(job)["counts"]["done"] == 70
 
 
 def test_one_result_over_the_whole_cap_is_not_kept(gk, home):
