@@ -92,8 +92,7 @@ class Service:
         running, reasons = status.running_counts(store), Reasons(self.site)
 
         def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[JobStatus]:
-            record = status.job_status(store, job, running[job.key], has_causes=has_causes)
-            record["reason"] = record["reason"] or reasons.of(job, running[job.key])
+            record = status.job_status(store, job, running[job.key], reasons, has_causes=has_causes)
             if nodes:
                 record["nodes"] = list(
                     islice(status.workunit_statuses(self.site, job), _MOST_NODES)

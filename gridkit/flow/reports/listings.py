@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.intake.caps import allowance
+from gridkit.flow.reports.reasons import Reasons
 from gridkit.flow.reports.status import job_status, running_counts
 from gridkit.state.tables import bundles, history, jobs, registry
 
@@ -38,7 +39,8 @@ def queue(site: Site, subproject: registry.Subproject) -> Queue:
     )
     order = sorted(in_turn, key=lambda job: bool(job.stop))
     running = running_counts(store)
-    statuses = [job_status(store, job, running[job.key]) for job in order]
+    reasons = Reasons(site)
+    statuses = [job_status(store, job, running[job.key], reasons) for job in order]
     unsent: Counter[str] = Counter()
     to_make: dict[str, JobRow] = {}
     for job, status in zip(order, statuses):

@@ -9,6 +9,7 @@ import os
 import time
 from collections import Counter
 
+from gridkit.flow.reports.reasons import Reasons
 from gridkit.flow.reports.status import job_status
 from gridkit.flow.reports.vital_signs import VitalSigns, trouble
 from gridkit.state.tables import accounting, bundles, history, notices, registry, totals, trends
@@ -75,6 +76,7 @@ def gather(
 
 class _Gathering:
     def __init__(self, site: Site, owner: str | None, period: int) -> None:
+        self._reasons = Reasons(site)
         self._store = store = site.store
         self._owner = owner
         self._now = time.time()
@@ -185,9 +187,9 @@ class _Gathering:
         for bundle, count in self._running:
             running[bundle.job] += count
         for row in rows:
-            status = job_status(self._store, row, running[row.key])
+            status = job_status(self._store, row, running[row.key], self._reasons)
             causes = [each["cause"] for each in status["failures"]]
-            reason = row.reason or (causes[0] if causes else "")
+            reason = row.reason or (causes[0] if causes else status["reason"])
             yield {
                 "id": row.id,
                 "name": row.name,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from gridkit.base.answers import JobStatus, WorkunitStatus
+    from gridkit.flow.reports.reasons import Reasons
     from gridkit.flow.site import Site
     from gridkit.state.store import Store
     from gridkit.state.tables.jobs import JobRow
@@ -28,7 +29,14 @@ def running_counts(store: Store, job: JobRow | None = None) -> Counter[int]:
     return counts
 
 
-def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = True) -> JobStatus:
+def job_status(
+    store: Store,
+    job: JobRow,
+    running: int,
+    reasons: Reasons | None = None,
+    *,
+    has_causes: bool = True,
+) -> JobStatus:
     running = min(running, job.sent)
     state = "running" if running and job.state == "queued" else job.state
     record: JobStatus = {
@@ -46,7 +54,7 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
         "subproject": job.subproject,
         "owner": job.owner,
         "priority": job.priority,
-        "reason": job.reason,
+        "reason": job.reason or (reasons.of(job, running) if reasons else ""),
         "submitted": job.submitted,
         "started": job.started,
         "ended": job.ended,
@@ -71,7 +79,7 @@ def job_status(store: Store, job: JobRow, running: int, *, has_causes: bool = Tr
     percent = 100 * runs / (job.total * max(1, job.waves))
     record["percent"] = max(100, round(percent)) if job.state == "done" else int(percent * 10) / 10
     record["rate"] = rate = _rate(job, runs, state)
-    stands_still = job.ended or (job.reason and not job.ready + job.sent)
+    stands_still = job.ended or (record["reason"] and not job.sent)
     record["seconds_left"] = round(runs_left / rate) if rate and not stands_still else None
     for cause in history.causes(store, job) if job.started and has_causes else ():
         (record["failures"] if cause.failure else record["warnings"]).append(
