@@ -36,17 +36,39 @@ def check_owner(home: str) -> None:
     for path in (home, f"{home}/store.db"):
         try:
             uid = os.stat(path).st_uid
+        except FileNotFoundError:
+            if path == home and not os.geteuid():
+                _check_future_owner(home)
+            return
         except OSError:
             return
         # Root may provide a folder for somebody else's site.
         if uid != os.geteuid() and (uid or path != home):
-            import pwd
+            _refuse(path, uid)
 
-            try:
-                name = pwd.getpwuid(uid).pw_name
-            except KeyError:
-                name = f"#{uid}"
-            raise NotAllowed(
-                f"{path} belongs to {name}; run this as that user, with sudo -u {name}, "
-                "or set GRIDKIT_HOME to a folder of your own"
-            )
+
+def _check_future_owner(home: str) -> None:
+    """Keep root from making a site in an account's home folder, which would lock it out."""
+    above = os.path.realpath(home)
+    while not os.path.exists(above):
+        above = os.path.dirname(above)
+    if uid := os.stat(above).st_uid:
+        import pwd
+        from contextlib import suppress
+
+        with suppress(KeyError):
+            if f"{above}/".startswith(f"{os.path.realpath(pwd.getpwuid(uid).pw_dir)}/"):
+                _refuse(above, uid)
+
+
+def _refuse(path: str, uid: int) -> None:
+    import pwd
+
+    try:
+        name = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        name = f"#{uid}"
+    raise NotAllowed(
+        f"{path} belongs to {name}; run this as that user, with sudo -u {name}, "
+        "or set GRIDKIT_HOME to a folder of your own"
+    )

@@ -39,7 +39,7 @@ class Reasons:
         unverified = sum(bundle.unverified for bundle in out)
         is_running = running > unverified
         if not (is_running or self._has_dispatcher or job.key in self._running_alone):
-            return self._capped(job) or "no dispatcher is running; start gk-dispatch"
+            return self.capped(job) or "no dispatcher is running; start gk-dispatch"
         if unverified or job.unassimilated:
             hook = "verifier" if unverified else "assimilator"
             return f"{unverified or job.unassimilated:,} of its results wait for the {hook}"
@@ -50,7 +50,7 @@ class Reasons:
     def _queued(self, job: JobRow, out: list[BundleRow]) -> str:
         if out:
             return f"it waits in the queue of {_listed({bundle.ce_name for bundle in out})}"
-        if capped := self._capped(job):
+        if capped := self.capped(job):
             return capped
         ces = self._ces.keys() - barred_ces(job.barred)
         if (rationed := self._rationed(job.owner)) and any(map(self._has_free_slot, ces)):
@@ -61,8 +61,10 @@ class Reasons:
         share = ", which it shares with other scientists' jobs by recent use" if others else ""
         return f"it waits for a free slot on {names}{share}{troubles}"
 
-    def _capped(self, job: JobRow) -> str:
+    def capped(self, job: JobRow) -> str:
         """What stops it until somebody makes room, or the day ends."""
+        if job.stop or job.ended or job.sent:
+            return ""
         ended = job.done + job.failed
         if self._spare_room <= (ended and job.bytes // ended):
             return "the site's disk is nearly full, so no more work starts"

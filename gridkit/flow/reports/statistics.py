@@ -187,9 +187,9 @@ class _Gathering:
         for bundle, count in self._running:
             running[bundle.job] += count
         for row in rows:
-            status = job_status(self._store, row, running[row.key], self._reasons)
+            status = job_status(self._store, row, running[row.key])
             causes = [each["cause"] for each in status["failures"]]
-            reason = row.reason or (causes[0] if causes else status["reason"])
+            reason = row.reason or self._reasons.capped(row) or (causes[0] if causes else "")
             yield {
                 "id": row.id,
                 "name": row.name,

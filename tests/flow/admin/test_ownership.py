@@ -8,12 +8,15 @@ import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from minishell import ask, packed, public_key
 from sites import admin, drain, lines_in, records, shell_job, status, submit, write
 from support import command_line, wait_until
 
+from gridkit.base.command import check_owner
+from gridkit.base.errors import NotAllowed
 from gridkit.flow.admin import control
 from gridkit.flow.site import Site, local_user
 from gridkit.state.tables import jobs, registry
@@ -236,3 +239,14 @@ def test_a_token_given_for_a_nicks_former_holder_is_not_the_new_ones(site):
     admin("scientist remove ana")
     add_again("ana")
     assert former != submit(*words) == submit(*words)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write in another's home folder")
+def test_root_makes_no_site_in_an_accounts_home_folder(tmp_path, monkeypatch):
+    os.chown(tmp_path, 4321, -1)
+    account = SimpleNamespace(pw_name="grid", pw_dir=str(tmp_path))
+    monkeypatch.setattr(pwd, "getpwuid", lambda _: account)
+    with pytest.raises(NotAllowed, match="sudo -u grid"):
+        check_owner(f"{tmp_path}/.local/state/gridkit")
+    account.pw_dir = "/elsewhere"
+    check_owner(f"{tmp_path}/site")
