@@ -5,10 +5,11 @@ from __future__ import annotations
 import fcntl
 import os
 import sys
+from _thread import get_ident
 
 _SILENT_SECONDS = 1.0
 
-_deferrals = 0
+_deferrals: dict[int, _Deferral] = {}  # by thread
 
 
 class Lock:
@@ -17,6 +18,7 @@ class Lock:
     def __init__(self, path: str) -> None:
         self.path = path
         self._descriptor: int | None = None
+        self._is_entering = False
 
     def acquire(self, *, wait: bool = True, create: bool = True, shared: bool = False) -> bool:
         try:
@@ -50,8 +52,12 @@ class Lock:
         timer = threading.Timer(_SILENT_SECONDS, tell)
         timer.start()
         try:
+            if self._is_entering:  # it holds nothing yet, so Ctrl-Z may suspend the wait
+                allow_suspension()
             fcntl.flock(descriptor, kind)
         finally:
+            if self._is_entering:
+                defer_suspension()
             timer.cancel()
             timer.join()
 
@@ -67,8 +73,15 @@ class Lock:
             self._descriptor = None
 
     def __enter__(self) -> Lock:
-        self.acquire()
         defer_suspension()
+        self._is_entering = True
+        try:
+            self.acquire()
+        except BaseException:
+            allow_suspension()
+            raise
+        finally:
+            self._is_entering = False
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -92,7 +105,14 @@ def is_locked(path: str) -> bool:
 
 
 def say_waiting(what: str) -> None:
-    print(f"{os.path.basename(sys.argv[0])}: waiting for {what}", file=sys.stderr, flush=True)
+    """It is left unsaid if nobody is reading, since the caller may hold what others wait for."""
+    import select
+    from contextlib import suppress
+
+    with suppress(OSError):
+        if select.select([], [2], [], 0)[1]:
+            name = os.path.basename(sys.argv[0])
+            print(f"{name}: waiting for {what}", file=sys.stderr, flush=True)
 
 
 def _holder(descriptor: int) -> str:
@@ -107,20 +127,48 @@ def _holder(descriptor: int) -> str:
     return f"the {'stopped ' * is_stopped}process {pid}"
 
 
+class _Deferral:
+    """The signals that suspend a process, put off.
+
+    Blocking them lets this thread write to its terminal from the background. They are caught as
+    well, since another thread may take one, and starting a program unblocks them for a moment.
+    """
+
+    def __init__(self) -> None:
+        import signal
+
+        self.depth = 0
+        self._caught: list[int] = []
+        numbers = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        try:
+            self._handlers = {each: signal.signal(each, self._note) for each in numbers}
+        except ValueError:  # only the main thread can catch signals
+            self._handlers = {}
+        self._blocked = set(numbers) - self._mask
+
+    def _note(self, number: int, _: object) -> None:
+        self._caught.append(number)
+
+    def end(self) -> None:
+        import signal
+
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        if self._caught:
+            os.kill(os.getpid(), self._caught[-1])
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self._blocked)
+
+
 def defer_suspension() -> None:
     """Put off Ctrl-Z until `allow_suspension`, since others would wait for what this one holds."""
-    global _deferrals  # noqa: PLW0603
-    import signal
-
-    if not _deferrals:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-    _deferrals += 1
+    if get_ident() not in _deferrals:
+        _deferrals[get_ident()] = _Deferral()
+    _deferrals[get_ident()].depth += 1
 
 
 def allow_suspension() -> None:
-    global _deferrals  # noqa: PLW0603
-    import signal
-
-    _deferrals -= 1
-    if not _deferrals:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+    deferral = _deferrals[get_ident()]
+    deferral.depth -= 1
+    if not deferral.depth:
+        _deferrals.pop(get_ident()).end()
