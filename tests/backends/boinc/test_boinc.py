@@ -232,7 +232,8 @@ def test_status_knows_which_workunits_volunteers_have_and_holding_takes_back_the
 
 def test_a_programs_failure_is_final_until_retried_and_a_fault_is_retried(app):
     ce("--max-errors", 1, "--max-total", 2)
-    script("app", "echo broken >&2; exit 3")
+    # The app itself stays as it is: a change would hold a job that has workunits out.
+    script("app", f"[ -e {Path.cwd()}/mended ] && exit 0; echo broken >&2; exit 3")
     job = job_of("Parameters = 2;")
     cron()
     for _ in range(2):
@@ -243,7 +244,7 @@ def test_a_programs_failure_is_final_until_retried_and_a_fault_is_retried(app):
     assert (failed["state"], failed["status"], failed["detail"]) == ("failed", 3, "broken")
     assert (late["state"], late["attempts"]) == ("unsent", 1)
     assert late["cause"] == "too many of its BOINC copies failed or came back late"
-    script("app", "true")
+    write("mended", "")
     call("retry", job)
     cron()
     app.work(app.program)
