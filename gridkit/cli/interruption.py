@@ -14,6 +14,7 @@ class Interruption:
 
     def __init__(self, on_signal: Callable[[], None] = lambda: None) -> None:
         self.number = 0
+        self.count = 0
         self.on_signal = on_signal
         # A SIGHUP that is ignored, as under nohup, stays ignored.
         self._before = {
@@ -37,4 +38,5 @@ class Interruption:
 
     def _note(self, number: int, _: object) -> None:
         self.number = number
+        self.count += 1
         self.on_signal()

@@ -11,7 +11,6 @@ from gridkit.base.unix.locks import Lock, say_waiting
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.collect.results import discard
-from gridkit.flow.hooks.verifier import Verifier
 from gridkit.flow.intake.caps import check_room
 from gridkit.flow.versions import accept_changes
 from gridkit.state import reserve
@@ -23,11 +22,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from gridkit.flow.hooks.verifier import Verifier
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
 
 _STOP_SECONDS = 30
-_VERIFY_SECONDS = 0.4
+_MOMENT = 0.4  # seconds
 
 
 class Refused(GridError):
@@ -68,10 +68,10 @@ def collect_now(site: Site) -> None:
 def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
     """Wait until the workunits of some jobs have ended. If their CE hangs, returns what it is.
 
-    What has finished gets a moment with the verifier. The rest of that is a dispatcher's to do.
+    Results that wait for the verifier are left to a dispatcher.
     """
     keys, began, has_told = {job.key for job in stopped}, time.monotonic(), False
-    elements, verifier = Elements(site), Verifier(site, lambda: None)
+    elements = Elements(site)
     collector = Collector(site, elements)
     try:
         while True:
@@ -79,16 +79,13 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
                 reserve.with_room(site.layout, collector.collect)
             waited = time.monotonic() - began
             out = [each for each in bundles.out(site.store) if each.job in keys]
-            if waited < _VERIFY_SECONDS:
-                verifier.step(each for each in collector.unverified if each.bundle.job in keys)
-            else:
-                out = [each for each in out if each.unfinished or not each.unverified]
+            out = [each for each in out if each.unfinished > 0 or not each.unverified]
             if not out:
                 return ""
             elements.refresh()
             ces = [elements.by_key[key] for key in sorted({each.ce for each in out})]
             # What hangs may be another job's, so these get a moment all the same.
-            if waited > _VERIFY_SECONDS and all(hangs := [each.backend.hang() for each in ces]):
+            if waited > _MOMENT and all(hangs := [each.backend.hang() for each in ces]):
                 return f"{ces[0].name}: {hangs[0]}; the workunits there stop when it answers"
             if waited > _STOP_SECONDS:
                 raise TryLater("some workunits have been told to stop, and have not done so yet")
@@ -97,9 +94,27 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
                 has_told = True
             time.sleep(0.02)
     finally:
-        verifier.close()
         elements.close()
         site.wake_all()
+
+
+def verify_briefly(site: Site, verifier: Verifier, job: JobRow) -> int:
+    """Give a stopped job's results a moment with the verifier. Returns how many still wait."""
+    if not bundles.out(site.store, job.key):
+        return 0
+    elements, until = Elements(site), time.monotonic() + _MOMENT
+    collector = Collector(site, elements)
+    try:
+        while True:
+            with Lock(site.layout.dispatch_lock):
+                reserve.with_room(site.layout, collector.collect)
+            waiting = [each for each in collector.unverified if each.bundle.job == job.key]
+            if not waiting or time.monotonic() > until:
+                return sum(len(each.indexes) for each in waiting)
+            verifier.step(waiting)
+            time.sleep(0.02)
+    finally:
+        elements.close()
 
 
 def hold(site: Site, job_id: str, *, imposed: bool) -> None:

@@ -47,11 +47,11 @@ class News:
 
     @property
     def unverified_count(self) -> int:
-        return sum(each.outcomes for each in self.unverified)
+        return sum(len(each.reported) for each in self.unverified)
 
     def is_new(self) -> bool:
         is_recounted = self.unverified_count != self.bundle.unverified
-        return bool(self.gone or self.reports or self.returned or is_recounted)
+        return bool(self.gone or self.reports or self.outcomes or self.returned or is_recounted)
 
     def read(self, store: Store, known: Mapping[str, Unverified]) -> None:
         """`known` has the reports that waited for the verifier last time, by their paths."""
@@ -70,13 +70,15 @@ class News:
             if outcome.was_ended_from_outside:
                 self._explain(outcome)
         self.pending = list(pending)
-        self.gone = (self.gone and not self.unverified) or (self.stopped and not pending)
-        if self.gone and pending:
+        waiting = {index for each in self.unverified for index in each.reported}
+        if self.gone and pending.keys() - waiting:
             if bundle.folder.started():
                 self.element.backend.clean_up(bundle.folder)
+            self.pending = [index for index in pending if index not in waiting]
             self._account_for_loss()
             self.returned += self.pending
-            self.pending = []
+            self.pending = [index for index in pending if index in waiting]
+        self.gone = (self.gone and not self.unverified) or (self.stopped and not pending)
 
     def _verified(
         self,
@@ -87,15 +89,17 @@ class News:
         """The reports as the verifier has judged them. One that waits for it only hands back."""
         for path in list(self.reports):
             verdicts, waiting = read_verdicts(path), known.get(path)
-            if verdicts or not waiting:
+            if not waiting or waiting.fault or verdicts.keys() >= set(waiting.indexes):
                 report = read_report(path)
                 done = [each for each in report.outcomes if each.verdict == records.DONE]
-                if verdicts:
-                    verdicts.apply_to(done)
-                    self.unverifiable = (
-                        BadInput(verdicts.broken) if verdicts.broken else self.unverifiable
-                    )
-                if verdicts or not (indexes := [e.index for e in done if e.index in pending]):
+                indexes = [e.index for e in done if e.index in pending and e.index not in verdicts]
+                if indexes and waiting and waiting.fault:
+                    self.unverifiable, indexes = BadInput(waiting.fault), []
+                if not indexes:
+                    for each in done:
+                        if verdicts.get(each.index):  # a fault, and so tried again
+                            each.verdict = records.DEEP
+                            each.cause, each.detail = verdicts[each.index]
                     yield report
                     continue
                 yield Report(outcomes=[], returned=report.returned)
@@ -104,7 +108,8 @@ class News:
                     subproject=subproject,
                     report=path,
                     indexes=indexes,
-                    outcomes=len(report.outcomes),
+                    reported=[each.index for each in report.outcomes],
+                    unsaved={},
                 )
             waiting.subproject = subproject
             self.unverified.append(waiting)
@@ -131,6 +136,7 @@ class News:
         folder = self.bundle.folder
         current, is_certain = folder.current(), self.bundle.size == 1
         unreported = folder.started() - self.bundle.attempted - len(self.outcomes)
+        unreported -= self.unverified_count
         if unreported <= 0 and folder.started() and self._why_ended()[0]:
             unreported = 1  # a count from afar lags behind
         verdict, cause = records.LOST, "the runner was lost"

@@ -17,9 +17,7 @@ from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.dispatch.sender import Sender
 from gridkit.flow.feed.feeder import Feeder
-from gridkit.flow.hooks.assimilator import Assimilator
-from gridkit.flow.hooks.notifier import Notifier
-from gridkit.flow.hooks.verifier import Verifier
+from gridkit.flow.hooks.running import Hooks
 from gridkit.flow.loops import BUSY_SECONDS, IDLE_SECONDS, SOON, keep_going
 from gridkit.flow.scope import WholeSite
 from gridkit.state.tables import jobs, registry
@@ -37,6 +35,7 @@ class Dispatcher:
     """It feeds and sends the jobs in its `scope`, by default all. It collects for all.
 
     `horizon` is the time for which the CEs must be kept busy after this process has gone.
+    Calls of hooks outlast its `with` block: `hooks.finish` waits for those.
     """
 
     def __init__(
@@ -63,11 +62,9 @@ class Dispatcher:
         self._feeder = Feeder(site, wake, scope=scope, once=once)
         self._sender = Sender(site, self._elements, scope, self._feeder, horizon)
         self._matching = self._sender.matching
-        self._verifier = Verifier(site, wake)
-        self._assimilator = Assimilator(site, scope, wake)
-        self._notifier = Notifier(site, scope, wake)
+        self.hooks = Hooks(site, scope, wake)
+        self._verifier, self._assimilator = self.hooks.verifier, self.hooks.assimilator
         self._tidier = Tidier(site, wake)
-        self._beside = (self._verifier, self._assimilator, self._notifier, self._tidier)
         # What an earlier dispatcher queued ahead is planned anew, by today's priorities.
         self._withdraw = not scope.only_job
         self._unstage_at = 0.0
@@ -77,7 +74,8 @@ class Dispatcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for part in (*self._beside, self._feeder, self._elements, self._wakeup):
+        self.hooks.start_no_more()
+        for part in (self._tidier, self._feeder, self._elements, self._wakeup):
             part.close()
 
     def wake(self) -> None:
@@ -89,9 +87,13 @@ class Dispatcher:
         self._finish_sending(goes_on)
         # Only what has been reported by now, or a busy site would never let this pass end.
         reported = {each.report for each in self._collector.unverified}
-        while goes_on() and any(part.is_busy() for part in self._beside):
+        while goes_on() and (
+            self._is_busy_beside() or any(each.fault for each in self._collector.unverified)
+        ):
             self._wakeup.wait(SOON)
-            if self._verifier.step(e for e in self._collector.unverified if e.report in reported):
+            if self._verifier.step(
+                e for e in self._collector.unverified if e.report in reported or e.fault
+            ):
                 with self._lock:
                     self._collector.collect()
                 self._feed_and_send(refill=False)  # retries, and next waves
@@ -159,7 +161,9 @@ class Dispatcher:
 
     def _step_hooks(self) -> bool:
         self._tidier.step()
-        return self._assimilator.step(self._finish_moves) | self._notifier.step(self._finish_moves)
+        return self._assimilator.step(self._finish_moves) | self.hooks.notifier.step(
+            self._finish_moves
+        )
 
     def _observe(self) -> None:
         self._elements.refresh()
@@ -180,6 +184,9 @@ class Dispatcher:
             end_job(self._site, job.id, jobs.EXPIRED, "request expired")
         return bool(overdue)
 
+    def _is_busy_beside(self) -> bool:
+        return bool(self.hooks.calls()) or self._tidier.is_busy()
+
     def _is_matching(self) -> bool:
         return self._matching.has_more or self._matching.is_behind
 
@@ -189,7 +196,7 @@ class Dispatcher:
         lacks_room = not all(each.backend.room() for each in self._elements.all)
         return (
             self._must_poll()
-            or any(part.is_busy() for part in self._beside)
+            or self._is_busy_beside()
             or bool(self._scope.bundles())
             or (lacks_room and self._scope.any_ready())
         )

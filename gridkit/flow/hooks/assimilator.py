@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 
 from gridkit.flow.collect.results import count_entries
-from gridkit.flow.hooks.calls import BackgroundCall, abandon, claim, unclaim
+from gridkit.flow.hooks.calls import BackgroundCall, claim, unclaim
 from gridkit.state.store import log
 from gridkit.state.tables import history, jobs, registry, workunits
 
@@ -35,33 +35,22 @@ class Assimilator:
         self._store = site.store
         self._scope = scope
         self._wake = wake
-        self._calls: dict[str, _Assimilation] = {}  # by subproject
+        self.calls: dict[str, _Assimilation] = {}  # by subproject
         self._not_before: dict[int, float] = {}  # by job key
-
-    def is_busy(self) -> bool:
-        return bool(self._calls)
 
     def step(self, put_results_in_place: Callable[[], None]) -> bool:
         """Note how calls have ended and start those that are due. Never waits for one."""
         store = self._store
-        progress = self._record_ended()
-        for call in self._calls.values():
-            job = jobs.by_key(store, call.job.key)
-            call.abandoned = not job or job.stop == jobs.ERASED
+        progress = self.record_ended()
         keys = set(filter(self._scope.includes, history.jobs_to_assimilate(store)))
         self._not_before = {key: self._not_before.get(key, 0) for key in sorted(keys)}
         self.must_look_again = False
         for key in sorted(self._not_before, key=self._not_before.__getitem__):
             job = jobs.by_key(store, key)
-            if job and _is_wanted(job) and job.subproject not in self._calls:
+            if job and _is_wanted(job) and job.subproject not in self.calls:
                 is_due = time.monotonic() > self._not_before[key]
                 self.must_look_again |= not (is_due and self._start(job, put_results_in_place))
         return progress
-
-    def close(self) -> None:
-        """What is cut short stays owed."""
-        abandon(self._calls.values())
-        self._record_ended()
 
     def _start(self, job: JobRow, put_results_in_place: Callable[[], None]) -> bool:
         from gridkit.flow.hooks.programs import job_variables
@@ -78,23 +67,28 @@ class Assimilator:
             unclaim(lock)
             raise
         call = _Assimilation(lock, self._wake, job)
+        call.name = f"the assimilator of {job.id}"
         call.subproject = registry.find(store, registry.Subproject, job.subproject)
         if now and _is_wanted(now):
             call.folders = {index: layout.job(job.id).output(index) for index in indexes}
         call.variables.update(job_variables(layout, job))
-        self._calls[job.subproject] = call
+        self.calls[job.subproject] = call
         call.start()
         return True
 
-    def _record_ended(self) -> bool:
-        ended = [call for call in self._calls.values() if call.ended]
+    def record_ended(self) -> bool:
+        """Also ends the calls for jobs that have been erased."""
+        for call in self.calls.values():
+            job = jobs.by_key(self._store, call.job.key)
+            call.abandoned |= not job or job.stop == jobs.ERASED
+        ended = [call for call in self.calls.values() if call.ended]
         if ended:
             with self._store:
                 for call in ended:
                     if job := jobs.by_key(self._store, call.job.key):
                         self._record(job, call)
         for call in ended:
-            unclaim(self._calls.pop(call.job.subproject).lock)
+            unclaim(self.calls.pop(call.job.subproject).lock)
         return bool(ended)
 
     def _record(self, job: JobRow, call: _Assimilation) -> None:
@@ -139,5 +133,5 @@ class _Assimilation(BackgroundCall):
                 hook, seconds = self.subproject.assimilator, self.subproject.timeout
                 call_hook(hook, index, folder, self.variables, seconds, lambda: self.abandoned)
             self.entries[index] = count_entries(folder)
-            if self.abandoned or time.monotonic() > until:
+            if self.stopping or self.abandoned or time.monotonic() > until:
                 break

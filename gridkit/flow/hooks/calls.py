@@ -9,7 +9,7 @@ from gridkit.base.unix.locks import Lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
+    from collections.abc import Callable
 
 _MARK = "GRIDKIT_CALL"  # in its programs' environment, so that a dead dispatcher's can be found
 
@@ -26,7 +26,7 @@ def claim(path: str, note: str = "1") -> Lock | None:
         if os.fstat(lock.fileno()).st_size:  # its last holder died at work
             from gridkit.base.unix.processes import end_marked
 
-            end_marked(_MARK, path)
+            end_marked(_MARK, os.path.realpath(path))
             os.ftruncate(lock.fileno(), 0)
         os.write(lock.fileno(), note.encode())
     except OSError:
@@ -46,9 +46,11 @@ class BackgroundCall(threading.Thread):
     def __init__(self, lock: Lock, wake: Callable[[], None]) -> None:
         super().__init__(daemon=True)
         self.lock = lock
-        self.variables = {_MARK: lock.path}
+        self.variables = {_MARK: os.path.realpath(lock.path)}
         self.error: Exception | None = None
-        self.abandoned = self.ended = False
+        self.stopping = False  # it is to start no other program
+        self.abandoned = False  # it is to end the one in hand too
+        self.ended = False
         self._wake = wake
 
     def work(self) -> None:
@@ -61,11 +63,3 @@ class BackgroundCall(threading.Thread):
             self.error = error
         self.ended = True
         self._wake()
-
-
-def abandon(calls: Collection[BackgroundCall]) -> None:
-    """End the programs that some calls are running."""
-    for call in calls:
-        call.abandoned = True
-    for call in calls:
-        call.join(1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import remove_file
-from gridkit.flow.hooks.calls import BackgroundCall, abandon, claim
+from gridkit.flow.hooks.calls import BackgroundCall, claim
 from gridkit.state.store import log
 from gridkit.state.tables import jobs, notices, registry
 
@@ -32,27 +32,17 @@ class Notifier:
         self._store = site.store
         self._wake = wake
         self._only = scope.only_job
-        self._calls: dict[int, _Notification] = {}  # by job key
-
-    def is_busy(self) -> bool:
-        return bool(self._calls)
+        self.calls: dict[int, _Notification] = {}  # by job key
 
     def step(self, put_results_in_place: Callable[[], None]) -> bool:
         """Note how calls have ended and start those that are due. Never waits for one."""
-        progress = self._record([call for call in self._calls.values() if call.ended])
-        if len(self._calls) < _AT_ONCE and (due := notices.due(self._store, self._only, 100)):
+        progress = self.record_ended()
+        if len(self.calls) < _AT_ONCE and (due := notices.due(self._store, self._only, 100)):
             put_results_in_place()
             for notice in due:
-                if notice.job not in self._calls and len(self._calls) < _AT_ONCE:
+                if notice.job not in self.calls and len(self.calls) < _AT_ONCE:
                     self._start(notice)
         return progress
-
-    def close(self) -> None:
-        """What is cut short stays owed."""
-        self._record([call for call in self._calls.values() if call.ended])
-        abandon(self._calls.values())
-        for call in self._calls.values():
-            _unlock(call.lock)
 
     def _start(self, notice: Notice) -> None:
         if not (lock := claim(f"{self._site.layout.notifying}/{notice.job}")):
@@ -60,9 +50,10 @@ class Notifier:
         job = jobs.by_key(self._store, notice.job)
         # Another dispatcher may have run it before this one had the lock.
         if job and job.stop != jobs.ERASED and notices.is_unchanged(self._store, notice):
-            self._calls[job.key] = _Notification(lock, self._wake, notice)
-            self._calls[job.key].variables.update(self._variables(job, notice))
-            self._calls[job.key].start()
+            self.calls[job.key] = _Notification(lock, self._wake, notice)
+            self.calls[job.key].variables.update(self._variables(job, notice))
+            self.calls[job.key].name = f"the notification {notice.name} of {job.id}"
+            self.calls[job.key].start()
         else:
             _unlock(lock)
 
@@ -79,17 +70,19 @@ class Notifier:
             "GRIDKIT_EMAIL": printable(scientist.email) if scientist else "",
         }
 
-    def _record(self, ended: list[_Notification]) -> bool:
-        if not ended:
+    def record_ended(self) -> bool:
+        if not (ended := [call for call in self.calls.values() if call.ended]):
             return False
         with self._store:
             for call in ended:
+                if call.abandoned and call.error:
+                    continue  # it stays owed
                 if notices.is_unchanged(self._store, call.notice):  # or else its job is erased
                     self._conclude(
                         call.notice, (str(call.error) or repr(call.error)) if call.error else ""
                     )
         for call in ended:
-            _unlock(self._calls.pop(call.notice.job).lock)
+            _unlock(self.calls.pop(call.notice.job).lock)
         return True
 
     def _conclude(self, notice: Notice, failure: str) -> None:

@@ -7,7 +7,7 @@ import os
 from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import NotStarted as NotStarted
 from gridkit.base.unix.programs import ProgramFailed as ProgramFailed
-from gridkit.base.unix.programs import run
+from gridkit.base.unix.programs import TimedOut, run
 from gridkit.bundle.records import STREAMS
 
 TYPE_CHECKING = False
@@ -21,6 +21,10 @@ MAX_OUTPUT = 64 << 20
 
 TAIL_LENGTH = 1000
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ")
+
+
+class Abandoned(Exception):
+    """A hook was ended at its caller's wish, which says nothing about the result."""
 
 
 def job_variables(layout: Layout, job: JobRow) -> dict[str, str]:
@@ -79,4 +83,10 @@ def call_hook(
         os.makedirs(folder, exist_ok=True)
         for stream in STREAMS:
             os.close(os.open(f"{folder}/{stream}", os.O_CREAT | os.O_RDONLY, 0o666))
-        call([hook, variables["GRIDKIT_JOB_ID"], str(index)], folder, variables, timeout, abandoned)
+        command = [hook, variables["GRIDKIT_JOB_ID"], str(index)]
+        try:
+            call(command, folder, variables, timeout, abandoned)
+        except TimedOut:
+            if abandoned():
+                raise Abandoned from None
+            raise

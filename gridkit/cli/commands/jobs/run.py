@@ -7,9 +7,9 @@ import os
 from gridkit.base.errors import BadInput, TryLater, is_error
 from gridkit.base.files import list_folder, remove_file, remove_tree
 from gridkit.base.units import whole_number
-from gridkit.base.unix.locks import Lock
+from gridkit.base.unix.locks import Lock, say_waiting
 from gridkit.cli.arguments import Parser
-from gridkit.cli.background import continue_in_child, is_suspended
+from gridkit.cli.background import continue_in_child, detach, is_suspended
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.entry import EXIT_INTERRUPTED, say
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
 
     from gridkit.base.answers import StatusOrError
+    from gridkit.flow.hooks.running import Hooks
     from gridkit.flow.service import Service
 
 MAX_SLOTS = 4096
@@ -43,10 +44,24 @@ def main(argv: list[str]) -> int:
     submitter = Submitter.from_options(brokers, options)  # the job's VO may change the brokers
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")
-    if brokers.is_local:
-        continue_in_child()
-    run = _run_here if brokers.is_local else _run_remotely
-    record, interrupted = run(brokers, submitter, options)
+    if not brokers.is_local:
+        return _conclude(brokers, options, *_run_remotely(brokers, submitter, options))
+    continue_in_child()
+    started: list[Hooks] = []
+    try:
+        status = _conclude(brokers, options, *_run_here(brokers, submitter, options, started))
+        if any(hooks.calls() for hooks in started):
+            detach(status)  # Ctrl-C is prompt, and yet leaves no hook's work half done
+        return status
+    finally:
+        for hooks in started:
+            hooks.finish(say_waiting, lambda: False)
+
+
+def _conclude(
+    brokers: Brokers, options: Namespace, record: StatusOrError | None, interrupted: int
+) -> int:
+    """Explain how the job has ended, and deliver its output. Returns the exit status."""
     if record is None:  # interrupted before the broker's first word on the job
         return interrupted
     if is_error(record):  # it has been erased
@@ -92,9 +107,9 @@ def _deliver(brokers: Brokers, job_id: str, folder: str, *, force: bool) -> int:
 
 
 def _run_here(
-    brokers: Brokers, submitter: Submitter, options: Namespace
+    brokers: Brokers, submitter: Submitter, options: Namespace, started: list[Hooks]
 ) -> tuple[StatusOrError, int]:
-    """The job's last status, and the exit status if it was interrupted."""
+    """The job's last status, and the exit status if it was interrupted. It adds to `started`."""
     submission = submitter.checked_locally()
     from gridkit.flow.intake.submit import accept
 
@@ -105,16 +120,36 @@ def _run_here(
             accept(service.site, submission)
             with Interruption() as interruption:
                 try:
-                    _dispatch(service, job_id, options.slots, interruption)
+                    _dispatch(service, job_id, options.slots, interruption, started)
                     return next(service.status([job_id])), interruption.exit_status
                 finally:
                     # Left behind, it would start by surprise under the next dispatcher.
                     list(service.act("cancel", [job_id]))
+                    if started and interruption.number:
+                        _verify_the_last(service, job_id, started[0])
         finally:
             remove_file(alone.path)
 
 
-def _dispatch(service: Service, job_id: str, slots: int | None, interruption: Interruption) -> None:
+def _verify_the_last(service: Service, job_id: str, hooks: Hooks) -> None:
+    from gridkit.flow.admin.control import verify_briefly
+    from gridkit.state.tables import jobs
+
+    job = jobs.by_id(service.site.store, job_id)
+    if job and (count := verify_briefly(service.site, hooks.verifier, job)):
+        say(
+            f"{count:,} results wait for the verifier; gk-output has them after gk-dispatch --drain"
+        )
+    hooks.start_no_more()
+
+
+def _dispatch(
+    service: Service,
+    job_id: str,
+    slots: int | None,
+    interruption: Interruption,
+    started: list[Hooks],
+) -> None:
     from gridkit.flow.dispatch.dispatcher import Dispatcher
     from gridkit.flow.scope import OneJob
 
@@ -129,6 +164,7 @@ def _dispatch(service: Service, job_id: str, slots: int | None, interruption: In
                 line.show_jobs(list(service.status([job_id])))
             return not interruption.number
 
+        started.append(dispatcher.hooks)
         interruption.on_signal = dispatcher.wake
         dispatcher.drain(goes_on)
         line.show_jobs(list(service.status([job_id])))

@@ -22,6 +22,10 @@ from gridkit.flow.site import Site
 from gridkit.render.progress import ProgressLine
 from gridkit.state.tables import jobs
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 DEFAULT_HORIZON = 300
 
 
@@ -55,19 +59,42 @@ def main(argv: list[str]) -> int:
     dispatcher = _SiteDispatcher(
         site, horizon=horizon if options.once else 0, once=options.once, warn=warn
     )
-    with dispatcher, Interruption(dispatcher.wake) as interruption:
-        if options.drain:
-            return _drain(site, dispatcher, interruption)
-        if options.once:
-            dispatcher.once(lambda: not interruption.number)
-            return interruption.exit_status or (EXIT_TRY_LATER if dispatcher.troubles else EXIT_OK)
-        _log(f"started: version {__version__}, process {os.getppid()}, site {site.layout.home}")
+    is_daemon, cause = not (options.once or options.drain), "a fault"
+    with Interruption(dispatcher.wake) as interruption:
         try:
-            dispatcher.serve(_log, lambda: not interruption.number)
+            with dispatcher:
+                if options.drain:
+                    return _drain(site, dispatcher, interruption)
+                if options.once:
+                    dispatcher.once(lambda: not interruption.number)
+                    status = EXIT_TRY_LATER if dispatcher.troubles else EXIT_OK
+                    return interruption.exit_status or status
+                home = site.layout.home
+                _log(f"started: version {__version__}, process {os.getppid()}, site {home}")
+                dispatcher.serve(_log, lambda: not interruption.number)
+                cause = signal.Signals(interruption.number).name
         finally:
-            cause = signal.Signals(interruption.number).name if interruption.number else "a fault"
-            _log(f"stopped by {cause}; running workunits go on")
+            try:
+                _finish_hooks(dispatcher, interruption, warn)
+            finally:
+                if is_daemon:
+                    _log(f"stopped by {cause}; running workunits go on")
     return EXIT_OK
+
+
+def _finish_hooks(
+    dispatcher: Dispatcher, interruption: Interruption, warn: Callable[[str], None]
+) -> None:
+    """Only a signal after the notice cuts them short, since one stop often brings two signals."""
+    signals = interruption.count
+
+    def tell(names: str) -> None:
+        nonlocal signals
+        signals = interruption.count
+        with suppress(OSError):  # its terminal may have gone
+            warn(f"waiting for {names} to end; another signal cuts that short")
+
+    dispatcher.hooks.finish(tell, lambda: interruption.count > signals)
 
 
 def _log(message: str) -> None:
