@@ -20,6 +20,8 @@ from gridkit.base.answers import (
     WaitProgress,
     WorkunitStatus,
 )
+from gridkit.base.command import command
+from gridkit.base.errors import GridError
 from gridkit.client.checking import WrongShape, checked
 from gridkit.client.connection import Busy, Connection, Garbled, Unreachable
 from gridkit.jobs.job import has_stopped
@@ -185,17 +187,25 @@ class Remote:
         from gridkit.base.tarstream import BadArchive
 
         send = _sender("\n".join(ids))
-        with self.connect(
-            "output", "-", send=send, stdout=not isinstance(staging, str)
-        ) as connection:
+        only_stdout = not isinstance(staging, str)
+        receipts: dict[str, str] = {}
+        with self.connect("output", "-", send=send, stdout=only_stdout) as connection:
             connection.first_record()  # it comes before the archive
             try:
-                yield from self._unpack(connection, staging)
+                yield from self._unpack(connection, staging, receipts)
             except BadArchive:
                 raise connection.failure() from None
+        if receipts:  # a broker that does not take them gives none
+            command.after_success.append(lambda: self._acknowledge(receipts, only_stdout))
+
+    def _acknowledge(self, receipts: dict[str, str], only_stdout: bool) -> None:
+        """Tell the broker that the results are on disk here. Until then its purge spares them."""
+        self.on_bytes = lambda _: None  # the transfer's progress line has ended
+        with suppress(GridError):
+            list(self._about(dict, "fetched", list(receipts.values()), stdout=only_stdout))
 
     def _unpack(
-        self, connection: Connection, staging: str | Sink
+        self, connection: Connection, staging: str | Sink, receipts: dict[str, str]
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         """Unpack the archive. A result is yielded once the next member shows that it is whole."""
         from gridkit.base import tarstream
@@ -223,7 +233,11 @@ class Remote:
                 notes = connection.parsed(b"".join(tar.chunks()))
                 if "id" in notes:
                     has_job = "error" not in notes
-                    yield self.checked(notes, Union[FetchedJob, ErrorRecord])
+                    record = self.checked(notes, Union[FetchedJob, ErrorRecord])
+                    receipts.pop(record["id"], None)  # an error may follow some of its results
+                    if has_job and "receipt" in record:
+                        receipts[record["id"]] = self.checked(record.pop("receipt"), str)
+                    yield record
                 else:
                     earlier = self.checked(notes, EarlierAttempts)["earlier"]
             elif not (member.is_folder and has_job and member.name.isdecimal()):

@@ -62,7 +62,7 @@ class Service:
         self.site = site
         self._store = site.store
         self._owner = owner
-        self._handed_over: list[tuple[JobRow, bool]] = []  # with whether it has only streams
+        self.receipts: dict[str, str] = {}  # by id, for the jobs that `fetch` gave and had ended
 
     def job(self, job_id: str) -> JobRow:
         job = self._whole(job_id)
@@ -176,40 +176,53 @@ class Service:
         """Each job's status, then its results. Given a sink, their standard output goes there."""
         import shutil
 
-        from gridkit.bundle.records import STREAMS
         from gridkit.flow.reports.output import named_streams, results
+
+        whole: list[str] = []
 
         def of_id(job_id: str) -> Iterator[FetchedJob | ErrorRecord | Result]:
             job = self.job(job_id)
+            if job.ended and not job.sent and not job.fetched:
+                self.receipts[job.id] = _receipt(job)
             for record in self.status([job_id]):
                 if is_error(record):
                     yield record
                 else:
                     yield {**record, "named_streams": named_streams(self.site, job)}
-            job, only_streams = self.site.look_up(job.id), True
-            is_news = bool(job.ended and not job.sent and not job.fetched)
-            for result in results(self.site, job):
-                if is_news and only_streams and result.folder:
-                    only_streams = set(list_folder(result.folder)) <= set(STREAMS)
+            for result in results(self.site, self.site.look_up(job.id)):
                 if isinstance(staging, str):
                     yield result
                 elif file := result.open_stdout():
                     with file:
                         shutil.copyfileobj(file, staging)
-            if is_news:
-                self._handed_over.append((job, only_streams))
+            if job.id in self.receipts:
+                whole.append(self.receipts[job.id])
 
         if not self._owner:  # the results count as fetched only if their delivery succeeds
             only_stdout = not isinstance(staging, str)
-            command.after_success.append(lambda: self.note_fetched(only_stdout=only_stdout))
+            command.after_success.append(lambda: self.note_fetched(whole, only_stdout=only_stdout))
         return _each(ids, of_id)
 
-    def note_fetched(self, *, only_stdout: bool) -> None:
-        """Record that what `fetch` gave has arrived, so that a purge may erase those jobs."""
-        whole = [job for job, only_streams in self._handed_over if only_streams or not only_stdout]
-        if whole:
+    def note_fetched(self, receipts: Sequence[str], *, only_stdout: bool) -> None:
+        """Record that the results with these receipts have arrived, so a purge may erase them."""
+        arrived = []
+        for receipt in receipts:
+            with suppress(UnknownJob):  # erased meanwhile
+                job = self._whole(receipt.partition(":")[0])
+                is_current = job.ended and not job.sent and receipt == _receipt(job)
+                if is_current and not (only_stdout and self._has_files(job)):
+                    arrived.append(job)
+        if arrived:
             with suppress(TryLater):  # the disk is full, and a purge will spare them
-                jobs.note_fetched(self._store, whole)
+                jobs.note_fetched(self._store, arrived)
+
+    def _has_files(self, job: JobRow) -> bool:
+        """Whether its results are more than standard output and standard error."""
+        from gridkit.bundle.records import STREAMS
+        from gridkit.flow.reports.output import results
+
+        folders = (result.folder for result in results(self.site, job) if result.folder)
+        return any(set(list_folder(folder)).difference(STREAMS) for folder in folders)
 
     def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]:
         """Their statuses from time to time, until each has ended or cannot go on, or time is up."""
@@ -269,6 +282,11 @@ class Service:
 
     def _holds(self, subproject: str) -> bool:
         return self._owner is None or subproject in registry.granted(self._store, self._owner)
+
+
+def _receipt(job: JobRow) -> str:
+    """A name for an ended job's results. A retry gives the job another end, and so voids it."""
+    return f"{job.id}:{job.ended!r}"
 
 
 def _each(ids: Sequence[str], answer: Callable[[str], Iterable[T]]) -> Iterator[T | ErrorRecord]:

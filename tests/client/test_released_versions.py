@@ -32,6 +32,8 @@ def test_the_life_of_a_job(gk, brokers, tmp_path_factory, monkeypatch, released)
     assert "1 done" in client("gk-stats").stdout
     client("gk-output", "--dir", "out", job)
     assert lines_in("out/1/stdout") == ["1"]
+    if released == "client":
+        assert server("gk-admin", "purge", "--older-than", "0s", env=site).stdout == ""
     if released == "server":
         assert "too old" in client("gk-info", status=75).stderr
         assert "unknown option" in client("gk-cancel", "--app", "echo", status=2).stderr

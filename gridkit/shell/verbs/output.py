@@ -1,4 +1,4 @@
-"""The verb that sends results back."""
+"""The verbs that send results back, and that note their arrival."""
 
 from __future__ import annotations
 
@@ -32,7 +32,6 @@ def output(session: Session) -> None:
             if not isinstance(record, Result):
                 _report_shortfall(session, record)
         sys.stdout.flush()
-        session.service.note_fetched(only_stdout=True)
         return
     if sys.stdout.isatty():
         raise BadInput("this is a tar.gz; pipe it to `tar xz`")
@@ -49,16 +48,19 @@ def output(session: Session) -> None:
             continue
         _report_shortfall(session, each)
         if session.on_wire:
-            tar.add_bytes(
-                "notes", session.redact_paths(json.dumps(each)).encode(), 0o644, time.time()
-            )
+            receipt = None if is_error(each) else session.service.receipts.get(each["id"])
+            notes = json.dumps({**each, "receipt": receipt} if receipt else each)
+            tar.add_bytes("notes", session.redact_paths(notes).encode(), 0o644, time.time())
         elif len(statuses) > 1:
             prefix = f"{each['id']}/"
     # Only a whole archive gets an end, so that one cut short by a fault is seen to be.
     tar.finish()
     packed.close()
     sys.stdout.flush()
-    session.service.note_fetched(only_stdout=only_stdout)
+
+
+def fetched(session: Session) -> None:
+    session.service.note_fetched(session.ids(), only_stdout="stdout" in session.options)
 
 
 def _report_shortfall(session: Session, record: StatusOrError) -> None:

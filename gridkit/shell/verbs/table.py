@@ -106,6 +106,13 @@ VERBS = {
             "output.output",
             "their results, as a tar.gz on standard output",
         ),
+        (
+            "fetched",
+            "[--stdout] RECEIPT...",
+            GRANT,
+            "output.fetched",
+            "a client's word that results are on its disk",
+        ),
         ("move", "PLACE ID...", GRANT, "actions.reorder", "move a job among yours; 1 is first"),
         ("priority", "N ID...", GRANT, "actions.reorder", "set the priority; higher goes first"),
         ("hold", f"{_SELECTORS} [ID...]", GRANT, "actions.act", "pause jobs"),

@@ -49,15 +49,16 @@ def test_purge_spares_and_names_what_nobody_has_fetched(gk):
     assert set(admin("purge --older-than 0s --unfetched").stdout.split()) == spared
 
 
-def test_a_fetch_through_the_minishell_counts():
+def test_what_the_minishell_has_only_sent_is_spared():
     admin("scientist add ana")
     admin("grant ana default")
-    whole, on_wire, in_part = (submit("--owner", "ana", shell_job(*WITH_A_FILE)) for _ in range(3))
+    job = submit("--owner", "ana", shell_job("echo out"))
     drain()
-    ask("ana", f"output {whole}")
-    ask("ana", f"output --wire {on_wire}")
-    ask("ana", f"output --wire --stdout {in_part}")
-    assert purged() == {whole, on_wire}
+    for options in ("", "--stdout", "--wire", "--wire --stdout"):
+        ask("ana", f"output {options} {job}")
+    assert purged() == set()
+    ask("ana", f"clear {job}")
+    assert purged() == {job}
 
 
 def test_results_that_a_retry_adds_have_not_been_fetched(gk, tmp_path):
