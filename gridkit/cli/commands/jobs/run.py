@@ -137,9 +137,7 @@ def _verify_the_last(service: Service, job_id: str, hooks: Hooks) -> None:
 
     job = jobs.by_id(service.site.store, job_id)
     if job and (count := verify_briefly(service.site, hooks.verifier, job)):
-        say(
-            f"{count:,} results wait for the verifier; gk-output has them after gk-dispatch --drain"
-        )
+        say(f"{count:,} of its results wait for the verifier, which gk-dispatch will call")
     hooks.start_no_more()
 
 
