@@ -227,11 +227,11 @@ def test_own_executables_run_under_an_account_that_can_read_nothing_of_the_site(
     bobs = own_job(grid, "bob", "echo private > result")
     grid.sh("grid1", "gk-dispatch --drain")
     secrets = [site / "store.db", site / "audit.log", grid.home("grid1") / ".ssh/authorized_keys", *site.glob("spool/*/*.gz"),
-               *site.glob(f"jobs/{bobs[:22]}/output/*/*/0/result"), f"$(dirname $(readlink own.sh))/../../../{bobs[:22]}/output/000/000/0/result"]  # fmt: skip
+               *site.glob(f"jobs/{bobs[:22]}/output/*/*/0/result")]  # fmt: skip
     write(grid.home("alice") / "helper.py", "ANSWER = 42")
     write(grid.home("alice") / "main.py", "import helper; print(helper.ANSWER)")
-    body = f"""id -un; python3 main.py; cat {" ".join(map(str, secrets))} 2>&-; (echo x >> main.py) 2>&- && echo wrote
-        ln -s /etc/hostname link; echo $GRIDKIT_WAVE >> waves; chmod 0 waves"""
+    body = f"""id -un; python3 -B main.py; cat {" ".join(map(str, secrets))} 2>&-; printf '#' >> main.py
+        [ -L own.sh ] && echo linked; ln -sf /etc/hostname link; echo $GRIDKIT_WAVE >> waves; chmod 0 waves"""
     job = own_job(grid, "alice", body, "Parameters = 2; Waves = 2;", "main.py helper.py")
     grid.sh("grid1", "gk-dispatch --drain")
     grid.sh("alice", f"gk-output --dir own {job}")
@@ -239,6 +239,7 @@ def test_own_executables_run_under_an_account_that_can_read_nothing_of_the_site(
         "stdout": "gk-alice\n42\n",
         "stderr": "",
         "waves": "1\n2\n",
+        "main.py": "import helper; print(helper.ANSWER)##",  # its own copy, changed in each wave
     }
     assert {path.lstat().st_uid for path in site.rglob("*")} == {grid.users["grid1"]}
     assert grid.run("ls", "-A", "/var/tmp").stdout == ""
