@@ -59,8 +59,8 @@ def drop_privileges() -> None:
     call("capset", struct.pack("Ii", _CAPABILITIES_V3, 0), bytes(24))
 
 
-def mount_private_tmpfs(path: str) -> None:
-    """Cover a folder with an empty one, for this process and those that it starts."""
+def enter_mount_namespace() -> None:
+    """Have mounts that only this process, and those that it starts, can see."""
     user, group = os.geteuid(), os.getegid()
     call("unshare", _NEW_USER_AND_MOUNTS)
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
@@ -68,6 +68,10 @@ def mount_private_tmpfs(path: str) -> None:
         descriptor = os.open(f"/proc/self/{name}", os.O_WRONLY)
         os.write(descriptor, text.encode())
         os.close(descriptor)
+
+
+def mount_tmpfs(path: str) -> None:
+    """Cover a folder with an empty one."""
     call("mount", b"tmpfs", os.fsencode(path), b"tmpfs", _NO_SETUID_OR_DEVICES, 0)
 
 

@@ -9,6 +9,7 @@ from gridkit.base.copying import copy_tree
 from gridkit.base.errors import BadInput
 from gridkit.base.files import list_folder, remove_file, remove_tree, sync, sync_all
 from gridkit.base.unix.locks import Lock
+from gridkit.flow.admin.copies import record_copy
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect import retry_policy
 from gridkit.flow.collect.collector import Collector
@@ -37,6 +38,7 @@ def backup(site: Site, target: str) -> None:
     try:
         removals.acquire()  # no job's files may go before they are copied
         os.makedirs(copy.home, 0o700)
+        record_copy(layout, target, copy.home)  # remote jobs are kept from a half-made copy too
         copy.make_folders()
         with Lock(layout.dispatch_lock):
             Collector(site, Elements(site)).collect()
@@ -56,6 +58,7 @@ def backup(site: Site, target: str) -> None:
         for entry in os.scandir(layout.home):
             if entry.is_file() and not entry.path.startswith((layout.store, layout.host)):
                 written.append(shutil.copy2(entry.path, copy.home))
+        record_copy(copy, layout.home)
         sync_all([*written, copy.store, copy.jobs, copy.home])
         os.rename(copy.home, target)
         sync(os.path.dirname(target))

@@ -6,10 +6,12 @@ import os
 import stat
 
 from gridkit.base.errors import GridError
+from gridkit.base.unix import landlock
 from gridkit.flow import heartbeat
 from gridkit.flow.admin.check import FAULT, REPAIRED, WARNING
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.configuration import read_configuration
+from gridkit.flow.hooks.confinement import import_warning, spare_account
 from gridkit.flow.reports.vital_signs import disk_space
 from gridkit.state.store import is_on_network
 from gridkit.state.tables import jobs, registry
@@ -73,6 +75,10 @@ def _programs(site: Site) -> Iterator[Finding]:
                 yield FAULT, f"{subproject.name}'s {what}, {path}, is missing or cannot be run"
             elif path and os.stat(path).st_mode & 0o002:
                 yield FAULT, f"anyone can change {subproject.name}'s {what}, {path}"
+        for kind in (registry.APP, registry.SCRIPT):
+            for program in registry.installed(store, kind, subproject.name):
+                if warning := import_warning(site, kind, program):
+                    yield WARNING, warning
         if scripts and not apps:
             yield WARNING, f"{subproject.name} has a script and no app"
 
@@ -98,11 +104,12 @@ def _ces(site: Site) -> Iterator[Finding]:
 
 def _launcher(site: Site, ce: str, launcher: list[str]) -> Iterator[Finding]:
     """Try it for each account, by having it clean a folder that does not exist."""
+    from gridkit.backends.launcher import launcher_for
     from gridkit.flow.hooks.programs import ProgramFailed, call
 
     for scientist in registry.every(site.store, registry.Scientist):
-        if scientist.account:
-            command = [word.replace("{account}", scientist.account) for word in launcher]
+        if scientist.account or not landlock.abi():
+            command = launcher_for(launcher, spare_account(site, scientist.nick))
             try:
                 call([*command, "clean", f"/gridkit-{os.urandom(12).hex()}"], "/", {}, 30)
             except ProgramFailed as error:

@@ -35,7 +35,8 @@ def grants_for(site: Site, job: Job, kind: str, name: str) -> Grants | None:
 
 
 def private_paths(site: Site, ces: Sequence[registry.CE]) -> list[str]:
-    """The site's home, its CEs' folders and its credentials."""
+    """The site's home and backups, its CEs' folders and its credentials."""
+    from gridkit.flow.admin.copies import copy_folders
     from gridkit.node.proxy.settings import FILE_NAME, secret_files
 
     options = [json.loads(ce.options) for ce in ces]
@@ -43,7 +44,26 @@ def private_paths(site: Site, ces: Sequence[registry.CE]) -> list[str]:
         each.get(name) or "" for each in options for name in ("scratch", "shared", "project")
     ]
     secrets = secret_files(f"{site.layout.home}/{FILE_NAME}")
-    return [site.layout.home, *(each for each in (*folders, *secrets) if each.startswith("/"))]
+    homes = [site.layout.home, *copy_folders(site.layout)]
+    return [*homes, *(each for each in (*folders, *secrets) if each.startswith("/"))]
+
+
+def import_warning(site: Site, kind: str, program: registry.Program) -> str:
+    """A warning if a confined program could not import the modules beside it; else empty."""
+    from gridkit.base.unix.landlock import abi
+    from gridkit.node.confinement.mounts import can_mount
+    from gridkit.node.confinement.paths import Paths
+
+    if program.trusted or not abi():
+        return ""
+    paths = Paths(private_paths(site, registry.every(site.store, registry.CE)))
+    folder = paths.unlisted_modules(program.path)
+    if not folder or (can_mount() and paths.opens_modules(program.path)):
+        return ""
+    return (
+        f"in remote jobs, {program.subproject}'s {kind} {program.name} is confined and cannot "
+        f"import the Python modules in {folder}; give it a folder of its own"
+    )
 
 
 def confine_tasks(site: Site, job: Job, tasks: Sequence[dict[str, Any]]) -> list[str]:

@@ -1,13 +1,13 @@
-"""Confining a program as it starts, with Landlock and a /dev/shm of its own."""
+"""Confining a program as it starts, with Landlock and mounts of its own."""
 
 from __future__ import annotations
 
+import os
 from contextlib import contextmanager
-from functools import cache
 
-from gridkit.base.unix import landlock
-from gridkit.base.unix.libc import mount_private_tmpfs
-from gridkit.node.confinement.paths import SHARED_MEMORY, Paths
+from gridkit.base.unix import landlock, libc
+from gridkit.node.confinement import mounts
+from gridkit.node.confinement.paths import SHARED_MEMORY, Paths, is_within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ class Confiner:
     def __init__(self, private: Iterable[str], *, links: bool = True) -> None:
         self._paths = Paths(private)
         self._rules: dict[str, dict[str, int]] = {}  # by program
+        self._covered: dict[str, str] = {}  # by program, the folder that it must be able to list
         self._write = landlock.WRITE & ~(0 if links else landlock.MAKE_LINKS)
 
     @contextmanager
@@ -46,16 +47,34 @@ class Confiner:
                 **dict(paths.around(grants.get("readable", ()), landlock.READ)),
                 **dict(paths.around(grants.get("writable", ()), write)),
             }
-        rules = self._rules[program]
+            folder = paths.unlisted_modules(program)
+            self._covered[program] = folder if folder and paths.opens_modules(program) else ""
+        rules, covered = self._rules[program], self._covered[program]
         # A cover would hide the job's own files there, and without one the site's would be open.
         own = [program, *reads, *writes, *(path for each in grants.values() for path in each)]
-        is_private = not _any_in_memory(own) and _can_mount()
+        is_private = not _any_in_memory(own) and mounts.can_mount()
         has_memory = is_private or not _any_in_memory(paths.of_site)
+        granted = [path for path, rights in rules.items() if rights & ~landlock.READ]
+        read_only = paths.unchangeable([*granted, *_real(writes)]) if mounts.can_mount() else []
+        used = [*rules, *_real(reads), *_real(writes)] if covered else []
+        kept = [path for path in used if is_within(path, covered)]
+        links = paths.links_towards(covered, kept) if covered else []
         ruleset = landlock.Ruleset()
 
         def enter() -> None:
+            if mounts.can_mount():
+                libc.enter_mount_namespace()
+                for path in read_only:
+                    mounts.make_read_only(path)
+                if covered:
+                    # The right to list is inherited, so the closed paths must be out of sight.
+                    mounts.show_only(covered, kept, links)
+                    ruleset.allow(covered, landlock.LIST)
+                if mounts.mount_terminals():
+                    ruleset.allow(mounts.TERMINALS, write)
+                    ruleset.allow("/dev/ptmx", write)
             if is_private:
-                mount_private_tmpfs(SHARED_MEMORY)
+                libc.mount_tmpfs(SHARED_MEMORY)
             if has_memory:
                 ruleset.allow(SHARED_MEMORY, write if is_private else write & ~landlock.LIST)
             ruleset.enter()
@@ -73,19 +92,9 @@ class Confiner:
             ruleset.close()
 
 
+def _real(paths: Iterable[str]) -> list[str]:
+    return [os.path.realpath(path) for path in paths if path]
+
+
 def _any_in_memory(paths: Iterable[str]) -> bool:
     return any(each.startswith(SHARED_MEMORY) for each in paths)
-
-
-@cache
-def _can_mount() -> bool:
-    """Whether this account may have a mount namespace. A child tries: there is no way back."""
-    import subprocess
-
-    try:
-        subprocess.run(
-            "/bin/true", preexec_fn=lambda: mount_private_tmpfs(SHARED_MEMORY), check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return False
-    return True

@@ -12,7 +12,7 @@ from gridkit.base.unix.landlock import CONNECT, LIST, READ, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Collection, Iterable, Iterator, Mapping
 
     Rule = tuple[str, int]  # a path with no link in it, and Landlock's rights
 
@@ -32,6 +32,7 @@ _PRIVATE = ("/tmp", "/var/tmp", SHARED_MEMORY, "/run", "/home", "/etc/grid-secur
 _PRIVATE_TO_ROOT = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _PRIVATE_IN_HOME = (".ssh", ".globus", ".gnupg", ".config", ".local/share")
 _CREDENTIALS = ("X509_USER_PROXY", "X509_USER_KEY", "BEARER_TOKEN_FILE", "KRB5CCNAME")
+_MOST_MOUNTS = 64
 
 
 class Paths:
@@ -40,14 +41,14 @@ class Paths:
     def __init__(self, private: Iterable[str]) -> None:
         self.of_site = set(map(os.path.realpath, private))
         self._homes = set(map(os.path.realpath, _homes())) - {"/"}
-        more = [
-            *_PRIVATE,
-            *(() if os.geteuid() else _PRIVATE_TO_ROOT),
+        keys = [
             *(f"{home}/{name}" for home in self._homes for name in _PRIVATE_IN_HOME),
             *(os.environ[name].removeprefix("FILE:") for name in os.environ.keys() & _CREDENTIALS),
         ]
+        self._keys = set(map(os.path.realpath, filter(os.path.exists, keys)))
+        more = [*_PRIVATE, *(() if os.geteuid() else _PRIVATE_TO_ROOT)]
         existing = map(os.path.realpath, filter(os.path.exists, more))
-        self.private = {*self.of_site, *self._homes, *existing}
+        self.private = {*self.of_site, *self._homes, *self._keys, *existing}
 
     def private_in(self, path: str) -> list[str]:
         """The private paths that are this one, or lie under it."""
@@ -65,6 +66,50 @@ class Paths:
                 yield path, rights
             elif path not in self.private:
                 pending += [each.path for each in _entries(path) if not each.is_symlink()]
+
+    def unchangeable(self, written: Collection[str]) -> list[str]:
+        """The site's paths and the account's keys that can be read-only while these are written.
+
+        A file cannot be renamed from one mount to another, so the way to a written path is spared.
+        """
+
+        def is_apart(path: str) -> bool:
+            return not any(is_within(each, path) or is_within(path, each) for each in written)
+
+        found = []
+        for path in self.of_site | self._keys:
+            if is_apart(path):
+                found.append(path)
+            elif path in self.of_site:
+                inside = [each.path for each in _entries(path) if not each.is_symlink()]
+                # A cluster's scratch folder has an entry for each batch job.
+                found += filter(is_apart, inside if len(inside) <= _MOST_MOUNTS else ())
+        return found
+
+    def unlisted_modules(self, program: str) -> str:
+        """The program's folder, if it has Python modules and Landlock cannot let it be listed."""
+        real = os.path.realpath(program)
+        folder = os.path.dirname(real)
+        entries = _entries(folder) if self.private_in(folder) else []
+        return folder if any(each.path != real and _is_module(each) for each in entries) else ""
+
+    def opens_modules(self, program: str) -> bool:
+        """Whether it may read a module beside it, and a mount can cover their folder."""
+        real = os.path.realpath(program)
+        folder = os.path.dirname(real)
+        if folder in self._homes - self.of_site:
+            public = filter(_is_public_file, _entries(folder))
+            return any(each.path != real and _is_module(each) for each in public)
+        return folder != "/" and folder not in self.private
+
+    def links_towards(self, folder: str, paths: Iterable[str]) -> list[str]:
+        """The symbolic links on the way from a folder to these paths, but for the site's."""
+        way = {folder}
+        for path in paths:
+            while is_within(path := os.path.dirname(path), folder) and path not in way:
+                way.add(path)
+        outside = [each for each in way if not any(is_within(each, it) for it in self.of_site)]
+        return [each.path for path in outside for each in _entries(path) if each.is_symlink()]
 
     def for_program(self, program: str, variables: Mapping[str, str]) -> dict[str, int]:
         """The rights that it needs to run: on the system, on its own folder and on its PATH."""
@@ -91,6 +136,14 @@ class Paths:
             **dict(self.around(_NAME_SERVICES, READ | CONNECT)),
             **dict.fromkeys(devices, WRITE),
         }
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def _is_module(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(".py") or os.path.exists(f"{entry.path}/__init__.py")
 
 
 def _homes() -> list[str]:

@@ -15,7 +15,7 @@ from sites import admin, drain, records, script, status, stdout_of, tree, write
 from support import ROOT, command_line, run_command
 
 from gridkit.base.unix import landlock, libc
-from gridkit.node.confinement import confiner
+from gridkit.node.confinement import confiner, mounts
 
 pytestmark = pytest.mark.skipif(not landlock.abi(), reason="this kernel has no Landlock")
 
@@ -95,7 +95,7 @@ def test_an_app_has_its_proxy_and_the_features_but_not_the_sites_key(account, ho
 
 
 def test_each_workunit_has_its_own_folders_and_shared_memory(account):
-    if not confiner._can_mount():
+    if not mounts.can_mount():
         pytest.skip("this account may have no mount namespace")
     body = "find /dev/shm $TMPDIR -type f; echo x | tee /dev/shm/gridkit-test $TMPDIR/x"
     assert printed(shell_app(body, "Parameters = 3;")) == ["x"] * 3
@@ -118,6 +118,7 @@ def test_an_app_reaches_no_process_or_socket_of_the_accounts(account, tmp_path_f
 def test_no_version_of_landlock_lets_a_file_be_emptied(abi, monkeypatch, tmp_path):
     abi = min(abi, landlock.abi())
     monkeypatch.setattr(landlock, "abi", lambda: abi)
+    monkeypatch.setattr(mounts, "can_mount", lambda: False)  # Landlock alone must do it
     kept = write("kept", "whole")
     os.mkdir("own")
     code = "import os; open('own/new', 'w').truncate(1); os.truncate('kept', 0)"
@@ -148,6 +149,81 @@ def test_an_app_beside_the_sites_home_cannot_look_into_it(account, home):
     body = f"cd {home.parent}; cat table home/secret; ls home; true"
     admin("app add default app", script(home.parent / "app", body))
     assert printed(send('Executable = "app";')) == ["beside"]
+
+
+def test_an_app_reads_no_backup_and_a_backups_app_not_the_original(account, home, monkeypatch):
+    app = script("tool/run", f"cat {home}/secret; cd $(dirname $0); cat table */secret; true")
+    write("tool/table", "beside")
+    admin("app add default app", app)
+    admin("backup tool/first")
+    admin("backup tool/second")
+    assert "would open" in admin("app set default app --readable tool/first/jobs", status=2).stderr
+    assert printed(send('Executable = "app";')) == ["beside"]
+    monkeypatch.setenv("GRIDKIT_HOME", str(app.parent / "second"))
+    for other in (home, "tool/first"):
+        assert "would open" in admin("app set default app --readable", other, status=2).stderr
+
+
+needs_mounts = pytest.mark.skipif(not mounts.can_mount(), reason="no mount namespace is allowed")
+
+
+def python_app(folder):
+    write(folder / "helper.py", "WORD = 'imported'").chmod(0o644)
+    code = f"""#!{sys.executable}
+import helper, os
+open("made", "w").write(helper.WORD)
+print(open("made").read(), os.path.exists("../../manifest.json"))
+print(*(name for _, folders, files in os.walk("{folder}") for name in folders + files))"""
+    return write(folder / "sim.py", code, executable=True)
+
+
+@needs_mounts
+@pytest.mark.parametrize("in_account", [True, False])
+def test_python_imports_from_a_folder_that_holds_private_ones(account, home, in_account):
+    app = python_app(account if in_account else home.parent)
+    assert admin("app add default app", app).stderr == ""
+    word, sees_manifest, *names = printed(send('Executable = "app";'))
+    assert (word, sees_manifest) == ("imported", str(in_account))
+    assert "helper.py" in names
+    assert not {"secret", "store.db", "jobs", ".ssh", "id", "notes", "work"} & set(names)
+
+
+def test_the_administrator_is_told_of_modules_that_cannot_be_imported(account, home):
+    assert "cannot import" in admin("app add default app", python_app(home)).stderr
+    assert "cannot import" in admin("check").stdout
+    assert admin("app set default app --trusted").stderr == ""
+
+
+@needs_mounts
+def test_an_app_changes_no_mode_or_time_of_the_sites_files_or_the_keys(account, home):
+    kept = [
+        home / "secret",
+        home / "store.db",
+        home / "jobs",
+        account / ".ssh",
+        account / ".ssh/id",
+    ]
+    names = " ".join(map(str, [*kept, "../../../../secret"]))
+    body = f"for each in {names}; do chmod 777 $each || touch -c $each || echo refused; done"
+    assert printed(shell_app(body)) == ["refused"] * 6
+
+
+@needs_mounts
+def test_an_app_has_terminals_of_its_own_and_no_others(account):
+    ours = os.openpty()
+    code = "import os; print(*os.listdir('/dev/pts'), os.ttyname(os.openpty()[1]))"
+    seen = printed(shell_app(f'{sys.executable} -c "{code}"'))
+    for each in ours:
+        os.close(each)
+    assert seen == ["ptmx", "/dev/pts/0"]
+
+
+def test_without_landlock_check_tries_the_spare_accounts(account, tmp_path):
+    admin("ce set local --launcher", logging_launcher(tmp_path))
+    admin("check")
+    assert not os.path.exists("launched")
+    without_landlock("gk-admin", "check")
+    assert Path("launched").read_text() == "gridkit-job1\n"
 
 
 def test_the_administrator_opens_folders_or_trusts_an_app(account, home, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, did_you_mean, printable
 from gridkit.base.units import parse_duration, whole_number
@@ -122,6 +123,15 @@ def _program(kind: str, argv: list[str]) -> None:
             fields = _confinement_given(site, options)
             registry.install(store, kind, options.subproject, options.name, path, **fields)
     site.wake_all()
+    _warn_of_imports(site, kind, options)
+
+
+def _warn_of_imports(site: Site, kind: str, options: argparse.Namespace) -> None:
+    from gridkit.flow.hooks.confinement import import_warning
+
+    for known in registry.installed(site.store, kind, options.subproject):
+        if known.name == options.name and (warning := import_warning(site, kind, known)):
+            print(f"gk-admin: warning: {warning}", file=sys.stderr)
 
 
 def _confinement_of(known: registry.Program) -> dict[str, object]:
@@ -149,11 +159,15 @@ def _confinement_given(site: Site, options: argparse.Namespace) -> dict[str, obj
 
 
 def _refuse_private(site: Site, grant: str, path: str) -> None:
+    from gridkit.flow.admin.copies import copy_folders
     from gridkit.flow.hooks.confinement import private_paths
     from gridkit.node.confinement.paths import Paths
 
-    real, home = os.path.realpath(path), os.path.realpath(site.layout.home)
+    real = os.path.realpath(path)
+    homes = [os.path.realpath(site.layout.home), *copy_folders(site.layout)]
     opened = Paths(private_paths(site, registry.every(site.store, registry.CE))).private_in(real)
-    if opened or real.startswith(f"{home}/"):
-        private = opened[0] if opened else home
-        raise BadInput(f"--{grant} {path} would open {private} to remote jobs; name another folder")
+    opened += [home for home in homes if real.startswith(f"{home}/")]
+    if opened:
+        raise BadInput(
+            f"--{grant} {path} would open {opened[0]} to remote jobs; name another folder"
+        )
