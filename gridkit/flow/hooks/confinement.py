@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from functools import cache, partial
 
 from gridkit.state.tables import registry
@@ -50,19 +51,24 @@ def private_paths(site: Site, ces: Sequence[registry.CE]) -> list[str]:
 
 def import_warning(site: Site, kind: str, program: registry.Program) -> str:
     """A warning if a confined program could not import the modules beside it; else empty."""
-    from gridkit.base.unix.landlock import abi
+    from gridkit.base.unix.landlock import READ, abi
     from gridkit.node.confinement.mounts import can_mount
-    from gridkit.node.confinement.paths import Paths
+    from gridkit.node.confinement.paths import Paths, folder_to_cover
 
     if program.trusted or not abi():
         return ""
     paths = Paths(private_paths(site, registry.every(site.store, registry.CE)))
-    folder = paths.unlisted_modules(program.path)
-    if not folder or (can_mount() and paths.opens_modules(program.path)):
+    if not (modules := paths.unlisted_modules(program.path)):
+        return ""
+    granted = paths.around(f"{program.readable}\n{program.writable}".splitlines(), READ)
+    rules = {**paths.for_program(program.path, {}), **dict(granted)}
+    is_listed = folder_to_cover(modules, rules) and can_mount()
+    lost = [each for each in modules if not is_listed or os.path.realpath(each) not in rules]
+    if not lost:
         return ""
     return (
         f"in remote jobs, {program.subproject}'s {kind} {program.name} is confined and cannot "
-        f"import the Python modules in {folder}; give it a folder of its own"
+        f"import {lost[0]}; if it needs to, give them a folder of their own"
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from gridkit.base.unix import landlock, libc
 from gridkit.node.confinement import mounts
-from gridkit.node.confinement.paths import SHARED_MEMORY, Paths, is_within
+from gridkit.node.confinement.paths import SHARED_MEMORY, Paths, folder_to_cover, is_within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ class Confiner:
                 **dict(paths.around(grants.get("readable", ()), landlock.READ)),
                 **dict(paths.around(grants.get("writable", ()), write)),
             }
-            folder = paths.unlisted_modules(program)
-            self._covered[program] = folder if folder and paths.opens_modules(program) else ""
+            modules = paths.unlisted_modules(program)
+            self._covered[program] = folder_to_cover(modules, self._rules[program])
         rules, covered = self._rules[program], self._covered[program]
         # A cover would hide the job's own files there, and without one the site's would be open.
         own = [program, *reads, *writes, *(path for each in grants.values() for path in each)]

@@ -86,21 +86,12 @@ class Paths:
                 found += filter(is_apart, inside if len(inside) <= _MOST_MOUNTS else ())
         return found
 
-    def unlisted_modules(self, program: str) -> str:
-        """The program's folder, if it has Python modules and Landlock cannot let it be listed."""
+    def unlisted_modules(self, program: str) -> list[str]:
+        """The Python modules beside a program, if Landlock cannot let its folder be listed."""
         real = os.path.realpath(program)
         folder = os.path.dirname(real)
         entries = _entries(folder) if self.private_in(folder) else []
-        return folder if any(each.path != real and _is_module(each) for each in entries) else ""
-
-    def opens_modules(self, program: str) -> bool:
-        """Whether it may read a module beside it, and a mount can cover their folder."""
-        real = os.path.realpath(program)
-        folder = os.path.dirname(real)
-        if folder in self._homes - self.of_site:
-            public = filter(_is_public_file, _entries(folder))
-            return any(each.path != real and _is_module(each) for each in public)
-        return folder != "/" and folder not in self.private
+        return sorted(each.path for each in entries if each.path != real and _is_module(each))
 
     def links_towards(self, folder: str, paths: Iterable[str]) -> list[str]:
         """The symbolic links on the way from a folder to these paths, but for the site's."""
@@ -140,6 +131,11 @@ class Paths:
 
 def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder}/")
+
+
+def folder_to_cover(modules: Iterable[str], rules: Collection[str]) -> str:
+    """The folder of these modules, if any may be read. Empty for /, which no mount can cover."""
+    return next((each.rpartition("/")[0] for each in modules if each in rules), "")
 
 
 def _is_module(entry: os.DirEntry[str]) -> bool:

@@ -195,6 +195,15 @@ def test_the_administrator_is_told_of_modules_that_cannot_be_imported(account, h
 
 
 @needs_mounts
+def test_a_closed_module_is_imported_once_it_is_readable(account):
+    app, module = python_app(account), account / "helper.py"
+    module.chmod(0o600)
+    assert f"cannot import {module}" in admin("app add default app", app).stderr
+    assert admin("app set default app --readable", module).stderr == ""
+    assert printed(send('Executable = "app";'))[0] == "imported"
+
+
+@needs_mounts
 def test_an_app_changes_no_mode_or_time_of_the_sites_files_or_the_keys(account, home):
     kept = [
         home / "secret",
