@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 _MOST_QUESTIONS = 20
 _MATCHED_BY = (
     "requirements rank virtualorganisation voms_fqan cpunumber nodenumber smpgranularity "
-    "inputdata datarequirements dataaccessprotocol outputse"
+    "inputdata datarequirements dataaccessprotocol outputse requestmemory executable prologue "
+    "epilogue"
 )
+# A back end asks only whether a job has these, and they often differ in every node.
+_REFUSED_BY = ("environment", "getenv")
 
 
 def send_to_one(
@@ -91,7 +94,7 @@ def _why_not(remote: Remote, ads: list[ClassAd]) -> str:
         if not answer["matches"]:
             return answer["why_not"] or "no CE matches"
         if not answer.get("runnable", True):
-            return "the CEs that match are only published there, not configured"
+            return answer["why_not"] or "the CEs that match are published there, not configured"
     return ""
 
 
@@ -105,9 +108,8 @@ def _distinct(ads: Iterable[ClassAd]) -> list[ClassAd]:
             used = (node.key for node in nodes if isinstance(node, (Reference, Select)))
             names += sorted(set(used).difference(names))
         if "SubmitTo" not in ad:
-            distinct.setdefault(
-                tuple((each, unparse(ad[each])) for each in names if each in ad), ad
-            )
+            values = tuple((each, unparse(ad[each])) for each in names if each in ad)
+            distinct.setdefault((values, *(each in ad for each in _REFUSED_BY)), ad)
         if len(distinct) == _MOST_QUESTIONS:
             break
     return list(distinct.values())

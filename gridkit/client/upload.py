@@ -62,6 +62,7 @@ class Upload:
         self.job = job
         self._sandbox = sandbox
         ad = amended[0]
+        self._has_default_app = not job.nodes and "Executable" not in ad
         spell_out(ad, reader.spelled_out)
         if job.nodes:
             _write_nodes_in_place(ad, job)
@@ -96,6 +97,10 @@ class Upload:
             ad = plan.ad(index, line).copy()
             for name in ("ParameterFile", "ParameterTable"):
                 ad.pop(name, None)
+            if self._has_default_app:  # which only the broker knows
+                ad.pop("Executable", None)
+            if self.job.subproject:
+                ad["Subproject"] = self.job.subproject
             yield ad
 
     def fingerprint(self, *options: object) -> str:

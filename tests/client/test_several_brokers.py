@@ -36,6 +36,26 @@ def test_a_job_goes_to_the_broker_that_can_run_it(pair, gk):
     assert (len(one.job_ids()), len(two.job_ids())) == (0, 6)
 
 
+def test_a_job_avoids_a_broker_whose_back_end_would_refuse_it(pair, gk):
+    one, two = pair
+    one.run("gk-admin", "ce", "set", "local", "--total-memory", "1G", "--slots", "2")
+    two.run("gk-admin", "ce", "set", "local", "--total-memory", "8G", "--slots", "2")
+    one.run("gk-admin", "scientist", "set", "ana", "--max-cores", "1", "--account", "nobody")
+    large = f'{ECHO} RequestMemory = "4G";'
+    write("rows", "it's\n")
+    kinds = [
+        f'{large} ParameterFile = "rows"; Arguments = "_PARAM_";',
+        f'Type = "collection"; Nodes = {{[{ECHO}], [{large}]}};',
+        f"{ECHO} CpuNumber = 2;",
+    ]
+    for number, text in enumerate(kinds):  # with a token, the first broker is tried first
+        assert submit("--token", number, write("job.jdl", text)).endswith(two.address)
+    default_app = write("job.jdl", 'ParameterFile = "rows"; Arguments = "_PARAM_";')
+    assert submit("--token", "small", default_app).endswith(one.address)
+    done = gk("gk-submit", write("job.jdl", f'{ECHO} RequestMemory = "100000G";'))
+    assert "ana@one: local matches, but it has 1,024 MiB" in done.stderr
+
+
 def test_when_no_broker_can_run_it_or_the_one_that_can_is_down(pair, gk):
     one, two = pair
     two.fail("down 0", "down 0")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 
 from gridkit.base.errors import EXIT_NO
+from gridkit.flow.ces.refusals import why_refused
 from gridkit.flow.configuration import shell_limits
 from gridkit.flow.intake.vo_claims import assign_vo
 from gridkit.jobs.job import MAX_REMOTE_JOB_FILE
@@ -29,14 +30,17 @@ def list_match(session: Session) -> None:
     if "vo" in session.options:
         attributes.ad["VirtualOrganisation"] = session.options["vo"]
     assign_vo(attributes, session.scientist)
+    ad = first_workunit(attributes, None)
     record = session.service.list_matches(
-        first_workunit(attributes, None),
+        ad,
         explain="explain" in session.options,
         ce=session.options.get("ce"),
     )
-    signal.alarm(0)
     configured = {ce.name for ce in registry.every(session.site.store, registry.CE)}
     record["runnable"] = any(match["ce"] in configured for match in record["matches"])
+    if record["runnable"] and (refusal := why_refused(session.site, session.scientist, ad)):
+        record["runnable"], record["why_not"] = False, refusal
+    signal.alarm(0)
     session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
     if not record["matches"]:
         session.exit_status = EXIT_NO
