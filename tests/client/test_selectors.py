@@ -2,7 +2,7 @@
 
 import pytest
 from minishell import ask
-from sites import records, submit, write
+from sites import admin, records, script, submit, write
 
 
 def names(*options):
@@ -64,3 +64,16 @@ def test_the_administrators_hold_replaces_the_owners(brokers, gk):
     gk("gk-hold", job)
     brokers[0].run("gk-hold", "--broker", "local", "--owner", "ana")
     gk("gk-release", "--state", "held", status=77)
+
+
+def test_a_scripts_job_is_selected_by_the_apps_that_it_chose(gk):
+    for app in ("first", "chosen", "alias"):
+        admin(f"app add default {app} /bin/echo")
+    for name, line in (("chooses", '{"app": "chosen"}'), ("plain", "1")):
+        admin(f"script add default {name}", script(name, f"echo '{line}'"))
+        submit("--name", name, write("job.jdl", f"script={name}\nnwus=1\n"))
+    assert names("--app", "first") == ""
+    for step in (["gk-feed", "--once"], ["gk-dispatch", "--drain"]):
+        gk(*step)
+        selected = [names("--app", app) for app in ("first", "chosen", "alias")]
+        assert selected == ["plain", "chooses", ""]
