@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.command import command
 from gridkit.base.errors import BadInput
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
@@ -105,6 +106,7 @@ class Submitter:
 
     def check(self) -> None:
         if self._brokers.is_local:
+            command.creates_site = False
             self._checked(())
         else:
             self._to_remote("check", lambda _: None, None)

@@ -9,6 +9,7 @@ import sys
 import time
 
 from gridkit import WIRE_VERSION
+from gridkit.base.command import command
 from gridkit.base.errors import (
     EXIT_OK,
     NO_ROOM,
@@ -34,9 +35,11 @@ _AUDITED_CHARACTERS = 2000
 
 def serve(nick: str | None, text: str, fingerprint: str | None) -> int:
     """Serve a request and return its exit status. `nick` is None for an unknown key."""
+    command.creates_site = False  # a new one would have no scientist to serve
     try:
         site = Site()
-        audit = os.open(site.layout.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        log = site.layout.audit if site.store.exists else os.devnull
+        audit = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     except (GridError, OSError) as error:
         cause = f" ({error.strerror})" if isinstance(error, OSError) else ""
         raise TryLater(
