@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from minishell import public_key
-from sites import admin, lines_in, write
+from sites import admin, lines_in, records, write
 
 from gridkit.base.errors import BadInput
 from gridkit.shell.keys import read_keys
@@ -93,3 +93,10 @@ def test_a_restored_site_takes_the_keys_over_only_from_one_that_is_gone(
     _, line, _ = lines_in("authorized_keys")
     assert f"GRIDKIT_HOME={tmp_path}/copy " in line
     assert "leads to" not in admin("check", status=None).stdout
+
+
+def test_vos_may_be_given_between_commas(gk):
+    gk("gk-admin", "scientist", "add", "vera", "--vo", "fusion,atlas", "--vo", "/cms/Role=x")
+    gk("gk-admin", "scientist", "set", "vera", "--vo", "fusion,,atlas", status=2)
+    listed = {each["nick"]: each["vos"] for each in records("gk-admin", "scientist", "list")}
+    assert listed["vera"] == ["fusion", "atlas", "/cms/Role=x"]

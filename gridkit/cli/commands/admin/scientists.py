@@ -44,8 +44,8 @@ def _scientist(subject: str, argv: list[str]) -> None:
             "--vo",
             dest="vos",
             metavar="VO",
-            type=_vo,
-            action="append",
+            type=_vos,
+            action="extend",
             help="a VO or FQAN they may claim",
         )
         add(
@@ -73,7 +73,7 @@ def _scientist(subject: str, argv: list[str]) -> None:
         return
     fields = given(options, "account", "weight", *_CAPS)
     if "vos" in options:
-        fields["vos"] = " ".join(vo for vo in options.vos if vo != "none")
+        fields["vos"] = " ".join(vo for vo in dict.fromkeys(options.vos) if vo != "none")
     new_keys = [
         key for path in getattr(options, "key", ()) for key in keys.read_keys(path, options.nick)
     ]
@@ -156,6 +156,10 @@ def _grant(subject: str, argv: list[str]) -> None:
         else:
             held = departures.revoke(site, options.nick, options.subproject)
     _announce(site, held)
+
+
+def _vos(text: str) -> list[str]:
+    return [_vo(each.strip()) for each in text.split(",")]
 
 
 def _vo(text: str) -> str:
