@@ -29,7 +29,7 @@ def combined_matches(answers: Mapping[str, Matches]) -> Matches:
 
 
 def combined_figures(answers: Mapping[str, Figures]) -> Figures:
-    """Counts are added up. Each broker has its own pools, so those are named NAME@ADDRESS."""
+    """Counts are added up. A broker's own pools, and CEs in `usage`, are named NAME@ADDRESS."""
     parts: list[Any] = list(answers.values())
     whole: Any = {}
     for part in parts:
@@ -42,6 +42,8 @@ def combined_figures(answers: Mapping[str, Figures]) -> Figures:
     for address, part in zip(answers, parts):
         for row in (*part["pools"], *part["unsent"]):
             row["subproject"] += f"@{address}"
+        for row in part.get("usage", ()):
+            row["ce"] += f"@{address}"
     for row in (*whole["throughput"], *whole["unsent"]):
         row["time"] -= row["time"] % step
     kinds = list(dict.fromkeys(row["by"] for row in whole["totals"]))

@@ -42,6 +42,8 @@ def test_the_usage_at_several_brokers_is_added_up(gk, brokers, monkeypatch):
         submit("--broker", each.address, "job.jdl")
         each.run("gk-dispatch", "--drain")
     monkeypatch.setenv("GRIDKIT_BROKER", "ana@one ana@two")
-    (row,) = records("gk-stats", "--from", "2020-01-01", "--to", "2999-01-01", "usage")
-    assert (row["scientist"], row["ce"], row["attempts"]) == ("ana", "local", 2)
+    rows = records("gk-stats", "--from", "2020-01-01", "--to", "2999-01-01", "usage")
+    assert {row["ce"]: row["attempts"] for row in rows} == {"local@ana@one": 1, "local@ana@two": 1}
+    (row,) = records("gk-stats", "--by", "scientist", "usage")
+    assert (row["scientist"], row["attempts"]) == ("ana", 2)
     assert records("gk-stats", "--to", "2020-01-01", "usage") == []
