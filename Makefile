@@ -9,7 +9,7 @@ TOOLS ?= .tools
 VENV ?= $(TOOLS)/venv
 BENCH ?=
 # The tests mostly wait for the commands that they start.
-TEST_JOBS ?= 3
+TEST_JOBS ?= 4
 
 RUFF = ruff==0.17.8
 MYPY = mypy==2.5.0
@@ -20,9 +20,10 @@ VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gridkit/__init__.py)
 unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 
 SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine fulldisk powercut packages boinc)
-# One pytest for each part, the longest first. "rest" has all that the others leave.
-TEST_FOLDERS = tests/flow tests/backends tests/node tests/cli tests/client tests/shell
-TEST_PARTS = $(addprefix part-,rest $(TEST_FOLDERS))
+# One pytest for each folder, the longest first. Each leaves out those within it.
+TEST_FOLDERS = tests $(addprefix tests/,flow backends backends/boinc node cli client \
+    flow/dispatch flow/collect backends/batch shell)
+TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS))
 
 .PHONY: test $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
 
@@ -34,11 +35,8 @@ else
 	@echo "Every part has passed."
 endif
 
-$(addprefix part-,$(TEST_FOLDERS)): part-%:
-	$(PYTEST) --quiet $*
-
-part-rest:
-	$(PYTEST) --quiet $(addprefix --ignore=,$(TEST_FOLDERS))
+$(TEST_PARTS): part-%:
+	$(PYTEST) --quiet $* $(addprefix --ignore=,$(filter $*/%,$(TEST_FOLDERS)))
 
 # Each needs root or a real server, and fails without it. test-boinc needs BOINC_PROJECT=DIR.
 $(SERVER_TESTS): test-%: $(VENV)/bin/pytest
