@@ -28,7 +28,7 @@ EXIT_CLOSED_PIPE = 141
 _PASSING_FAULTS = (*NO_ROOM, errno.EAGAIN, errno.ENOMEM, errno.EMFILE)
 
 # Commands, by their modules' names. gk-admin decides for each of its subjects.
-_CREATE_A_SITE = ("submit", "run", "send_job", "feed", "dispatch", "shell")
+_CREATE_A_SITE = ("submit", "run", "send_job", "feed", "dispatch")
 _WRITE_BESIDE_THE_STORE = ("submit", "run", "send_job", "info", "match", "list_match")
 _FREE_SPACE = ("cancel", "erase", "erase_job", "shell")
 

@@ -129,8 +129,12 @@ class Store:
 
     def __enter__(self) -> Store:
         if not self._depth:
-            self.execute("BEGIN IMMEDIATE")
             defer_suspension()
+            try:
+                self.execute("BEGIN IMMEDIATE")
+            except BaseException:
+                allow_suspension()
+                raise
             self._changes_before = self._connection.total_changes
         self._depth += 1
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 from gridkit.base.errors import NO_ROOM
@@ -165,9 +166,15 @@ class Attempt:
         if is_out_of_memory:
             raise AttemptEnded(records.FAILED, records.OUT_OF_MEMORY, exhausted=True)
         if status:
-            raise AttemptEnded(records.FAILED, describe_exit(status))
+            raise AttemptEnded(records.FAILED, describe_exit(status) + self._if_denied(task))
         if after:
             raise AttemptEnded(records.DEEP, f"epilogue: {describe_exit(after)}")
+
+    def _if_denied(self, task: Task) -> str:
+        denied = os.strerror(errno.EACCES)
+        if task.grants and self._streams.mention(denied, on_stdout_too=False):
+            return "; it was denied a file, and remote jobs are confined"
+        return ""
 
     def _run(self, role: str, command: Sequence[str]) -> int:
         return self._supervisor.run(role, command, self._environment)

@@ -209,7 +209,9 @@ def test_pipes_fill_no_disk(gk, small_scratch):
 @pytest.mark.fulldisk
 @pytest.mark.parametrize("log", ["log", "$TMPDIR/log"])
 def test_a_full_disk_that_only_a_log_names_is_noticed(gk, small_scratch, log):
-    job = shell_job(f"LC_ALL=C fallocate -l 100M r 2> {log}; rm r", "RetryCount = 0;")
+    # ext4 keeps what it could allocate, so there is room for the log only once that is removed.
+    body = f'said=$(LC_ALL=C fallocate -l 100M r 2>&1); rm r; echo "$said" > {log}'
+    job = shell_job(body, "RetryCount = 0;")
     assert "the disk was full" in gk("gk-run", job, status=1).stderr
 
 

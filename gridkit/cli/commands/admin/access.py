@@ -75,11 +75,12 @@ def _reopen(subject: str, argv: list[str]) -> None:
         code = hashlib.sha256(json.dumps(admitted).encode()).hexdigest()[:8]
         if confirmed == code:
             registry.open_to_scientists(store)
-            if not update_installed_keys(store):
-                say("sshd may not know the keys until you run: gk-admin authorized-keys --install")
+            is_installed = update_installed_keys(store)
         elif confirmed is not None:
             raise BadInput("that is not the code of today's list, which gk-admin reopen shows")
     if confirmed:
+        if not is_installed:
+            say("sshd may not know the keys until you run: gk-admin authorized-keys --install")
         audit.effects.extend(f"let in {each['nick']}" for each in admitted)
     else:
         show(admitted, as_json=False)

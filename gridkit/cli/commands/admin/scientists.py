@@ -101,8 +101,9 @@ def _scientist(subject: str, argv: list[str]) -> None:
             registry.remove_key(store, options.nick, fingerprint)
         for key in new_keys:
             registry.add_key(store, key)
-        if not update_installed_keys(store) and new_keys and sys.stderr.isatty():
-            say("sshd does not know the key until you run: gk-admin authorized-keys --install")
+        is_installed = update_installed_keys(store)
+    if not is_installed and new_keys and sys.stderr.isatty():
+        say("sshd does not know the key until you run: gk-admin authorized-keys --install")
     audit.effects.extend(f"added the key {key.fingerprint}" for key in new_keys)
     if former and any(jobs.every(store, former)):
         say(f"the jobs of the former {options.nick} now have the owner {former}")
