@@ -25,7 +25,7 @@ TEST_FOLDERS = tests $(addprefix tests/,flow backends backends/boinc node cli cl
     flow/dispatch flow/collect backends/batch shell)
 TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS))
 
-.PHONY: test $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
+.PHONY: test test-slow $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
 
 test: $(VENV)/bin/pytest
 ifdef PYTEST_FLAGS
@@ -37,6 +37,9 @@ endif
 
 $(TEST_PARTS): part-%:
 	$(PYTEST) --quiet $* $(addprefix --ignore=,$(filter $*/%,$(TEST_FOLDERS)))
+
+test-slow: $(VENV)/bin/pytest
+	$(PYTEST) -m "slow$(SERVER_TESTS:test-%= and not %)" $(PYTEST_FLAGS)
 
 # Each needs root or a real server, and fails without it. test-boinc needs BOINC_PROJECT=DIR.
 $(SERVER_TESTS): test-%: $(VENV)/bin/pytest

@@ -15,6 +15,8 @@ import pytest
 from backends.idiom_inputs import FOLDERS, make_inputs
 from sites import write
 
+pytestmark = pytest.mark.slow
+
 IDIOMS = sorted(path for path in Path(__file__).with_name("idioms").iterdir() if path.is_file())
 STREAMS = ("stdout", "stderr")
 REPEATS = 3  # in a row, so that most find a folder that the same script has just used

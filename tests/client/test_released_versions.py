@@ -7,6 +7,8 @@ from released import Installation
 from sites import lines_in, write
 from support import run_command
 
+pytestmark = pytest.mark.slow
+
 JOB = 'Executable = "echo"; Arguments = "_PARAM_"; Parameters = 2;'
 
 

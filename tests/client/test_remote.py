@@ -132,6 +132,7 @@ def test_icivis_debug_says_which_step_failed(brokers, gk):
     assert failed(status=77) == ["grant"]
 
 
+@pytest.mark.slow
 def test_a_submission_cut_anywhere_ends_as_exactly_one_job(brokers, gk, monkeypatch):
     monkeypatch.setenv("GRIDKIT_BROKER", "ana@one ana@two")
     rng = random.Random(6)

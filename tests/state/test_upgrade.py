@@ -13,6 +13,8 @@ from servers.slurm_standins import ENDED, StandIns
 from sites import processes_of, script, shell_job, tree, write
 from support import wait_until
 
+pytestmark = pytest.mark.slow
+
 TWO = 'Parameters = 2; Arguments = "_PARAM_";'
 
 

@@ -20,6 +20,8 @@ from gridkit.bundle.folder import extent_of
 from gridkit.bundle.records import DEEP, KILLED, Outcome, Report
 from gridkit.bundle.shared import RUNNER
 
+pytestmark = pytest.mark.slow
+
 
 def running(bed, more=""):
     """A job of one workunit, and its bundle in the shared folder, which a runner has claimed."""

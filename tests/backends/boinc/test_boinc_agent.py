@@ -13,6 +13,8 @@ from support import run_command, wait_until
 
 from gridkit.backends.activity import longest_hang
 
+pytestmark = pytest.mark.slow
+
 
 def set_up_site(app, run=run_command):
     run("gk-admin", "subproject", "add", "lab", "--min", 10, "--max", 20)

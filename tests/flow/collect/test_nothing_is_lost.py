@@ -79,6 +79,7 @@ def assert_all_delivered_once(home, acknowledged):
     assert not list(home.glob("jobs/*/unpacked"))
 
 
+@pytest.mark.slow
 def test_everything_is_killed_at_random_moments(gk, home):
     rng = random.Random(SEED)
     kinds = set_up_jobs()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from sites import (
     Background,
     admin,
@@ -22,6 +23,7 @@ from support import ROOT, wait_until
 COUNT = 'echo $(($(cat count 2>&-) + 1)) > count; echo "$GRIDKIT_WAVE"'
 
 
+@pytest.mark.slow
 def test_the_example_resumes_to_the_same_result_as_one_long_run(gk, home):
     example = ROOT / "conf/examples/waves"
     gk("gk-run", "--output", "waves", example / "orbit.jdl")

@@ -93,6 +93,7 @@ def add_job(grid, chance, capsys):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_no_ce_is_idle_while_a_workunit_that_fits_it_waits(seed, monkeypatch, capsys):
     chance, grid, site = random.Random(seed), Grid(), Site()
     store, slots = site.store, {name: chance.randint(1, 3) for name in CES}

@@ -50,6 +50,7 @@ def test_a_scientists_jobs_together_keep_to_their_cores_and_say_so(gk, tmp_path)
 
 @pytest.mark.parametrize("small_first", [0, 3, 30])
 @pytest.mark.parametrize("from_cron", [False, True])
+@pytest.mark.slow
 def test_results_stop_near_the_disk_cap(gk, home, small_first, from_cron):
     add_ana("--max-disk 2M")
     body = f"[ $1 -lt {small_first} ] || head -c 200000 /dev/zero > out"

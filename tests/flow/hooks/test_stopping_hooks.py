@@ -23,6 +23,8 @@ from support import ROOT, wait_until
 from gridkit.flow.hooks import verifier
 from gridkit.flow.site import Site
 
+pytestmark = pytest.mark.slow
+
 
 def is_alive(pid):
     try:

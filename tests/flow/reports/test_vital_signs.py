@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from backends.bed_slurm import QUICK
 from servers.slurm_standins import StandIns
 from sites import Background, admin, records, submit, write
@@ -25,6 +26,7 @@ def attention():
     return {row["kind"]: row["reason"] for row in records("gk-stats", "attention")}
 
 
+@pytest.mark.slow
 def test_the_last_pass_and_the_longest_wait(gk):
     assert (metric("dispatcher_last_pass_timestamp_seconds"), attention()) == (0, {})
     job = submit(write("job.jdl", 'Executable = "/bin/true"; Requirements = false;'))
@@ -59,6 +61,7 @@ def test_a_disk_that_is_nearly_full(gk, monkeypatch):
         assert [row["kind"] for row in figures["attention"]] == kinds
 
 
+@pytest.mark.slow
 def test_the_daemon_logs_its_life_and_a_ce_that_goes_down_and_up(gk, home):
     cluster = StandIns(Path.cwd() / "slurm").install(bells=str(home / "bells"))
     shared, log = Path.cwd() / "disk/shared", Path("log")
