@@ -80,7 +80,8 @@ class DiskWatch:
         self._written = bytes_written_by_tree(os.getpid(), counter)
         self._free = min(self._free, self._least_free())
         used = self._written - written_before if self.was_tight else 0
-        if self._free < _FULL_BELOW:
+        # Another writer may have filled it, and given a little back before this look.
+        if self._free < _LOW_BELOW:
             self.was_full = True
         elif before - used < _FULL_BELOW and not self.was_full:
             # No counter has just the writes to files in memory, and wchar has pipes and /dev/null

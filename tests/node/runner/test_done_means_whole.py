@@ -23,6 +23,7 @@ from support import ROOT, wait_until
 
 from gridkit.bundle.folder import BundleFolder, read_report
 from gridkit.bundle.records import Manifest
+from gridkit.node.runner.disk_watch import DiskWatch
 
 # A runner that gives helpers little time, or has been told of a kill for want of memory.
 IMPATIENT = "from gridkit.node.runner import helpers as h; h.HELPER_SECONDS = h.WRITING_SECONDS = 0"
@@ -224,3 +225,15 @@ def test_words_about_a_quota_count_only_where_there_may_be_one(mount, verdict):
     setting = f"from gridkit.node.runner import disk_watch as d; d.text_of = lambda _: {line!r}"
     (outcome,) = run_bundle(setting, "echo 'cache: Disk quota exceeded' >&2")
     assert outcome.verdict == verdict
+
+
+@pytest.mark.parametrize(("free", "was_full"), [(100_000, True), (2 << 20, False)])
+def test_a_disk_that_another_writer_has_all_but_filled_counts_as_full(monkeypatch, free, was_full):
+    watch, room = DiskWatch(["."]), iter([40 << 20] * 3)
+    monkeypatch.setattr(watch, "_least_free", lambda: next(room, free))
+    monkeypatch.setattr("gridkit.node.runner.disk_watch.bytes_written_by_tree", lambda *_: 0)
+    assert not watch.is_low()
+    watch.begin(["."])
+    assert not watch.was_full
+    watch.look()
+    assert watch.was_full == was_full
