@@ -57,6 +57,7 @@ class Needs(Record):
 
     job_id: str
     subproject: str
+    scientist: str = ""  # the job's owner
     apps: Mapping[str, str] = {}  # the path of each of the subproject's apps, by name
     app: str = ""  # the one that its Executable names; empty for an executable of its own
     scripted: bool = False  # a script's line may name another of the apps
@@ -69,6 +70,7 @@ class Needs(Record):
     environment: bool = False
     cpus: int = 1
     memory: int = 0  # MiB; 0 if it does not say
+    gpus: int = 0
     reuses_inputs: bool = False  # other workunits or waves of its job may use the same files
     seconds: float = 0  # that its job's workunits have taken; 0 until one has ended
     task: Mapping[str, Any] = {}  # see READS_TASKS; empty if the question is about a whole job

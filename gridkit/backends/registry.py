@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ _BACKENDS = {
 }
 # The module of each batch system, whose SCHEDULER is its class. They share the batch back end.
 _SCHEDULERS = {
-    "slurm": "gridkit.backends.batch.systems.slurm",
+    name[:-3]: f"gridkit.backends.batch.systems.{name[:-3]}"
+    for name in sorted(os.listdir(f"{os.path.dirname(__file__)}/batch/systems"))
+    if name.endswith(".py") and name[0].isalpha()
 }
 KINDS = {**_BACKENDS, **_SCHEDULERS}
 

@@ -88,8 +88,8 @@ class StandIns:
         for job_id, job in self.jobs().items():
             array, _, index = job_id.partition("_")
             node, reason = ("", job["reason"]) if job["state"] == "PENDING" else ("wn1", "None")
-            fields = (array, index or "N/A", job["state"], job["partition"], job["cpus-per-task"])
-            print(*fields, job["at"], os.getuid(), node, reason, f"{job['job-name']:>28}", sep="|")
+            fields = (array, index or "N/A", job["state"], job["cpus-per-task"])
+            print(*fields, node, reason, f"{job['job-name']:>28}", sep="|")
 
     def _scancel(self, settings, words):
         for job_id in self.jobs().keys() & words:
@@ -97,7 +97,8 @@ class StandIns:
 
     def _sbatch(self, settings, words):
         options = dict(word[2:].partition("=")[::2] for word in words if word.startswith("--"))
-        indexes = options["array"].split(",") if "array" in options else [""]
+        first, _, last = options.get("array", "").partition("-")
+        indexes = [*map(str, range(int(first), int(last) + 1))] if first else [""]
         jobs = self.jobs()
         if settings["fault"] == "refuses":
             sys.exit(f"{_FAILED}Invalid account or account/partition combination specified")
@@ -112,13 +113,14 @@ class StandIns:
         if "test-only" in options:
             return
         array = len(self.calls("sbatch"))
+        with open(script := f"{self.folder}/script.{array}", "w") as file:
+            file.write(sys.stdin.read())
         for index in indexes:
             job_id = f"{array}_{index}" if index else str(array)
             job = {**options, "state": "PENDING", "at": int(time.time()), "pid": 0}
             job["reason"] = settings["waits"]
             self._write(f"jobs/{job_id}", job)
             if not settings["waits"] and not os.fork():
-                script = [word for word in words if not word.startswith("--")]
                 self._run(job_id, job, script, index, settings["bells"])
         if settings["fault"] == "loses-answer":
             sys.exit(f"{_FAILED}Socket timed out on send/recv operation")
@@ -130,7 +132,7 @@ class StandIns:
         for descriptor in (1, 2):
             os.dup2(log, descriptor)
         environment = {**os.environ, "SLURM_ARRAY_TASK_ID": index}
-        pid = os.posix_spawn("/bin/sh", ["sh", *script], environment)
+        pid = os.posix_spawn("/bin/sh", ["sh", script], environment)
         self._write(f"jobs/{job_id}", {**job, "state": "RUNNING", "pid": pid})
         status = os.waitpid(pid, 0)[1]
         if self._read(f"jobs/{job_id}")["state"] == "RUNNING":

@@ -6,48 +6,34 @@ It reads and writes only the site's own disk. Its agent runs the commands and mi
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
-import time
-import zlib
-from functools import cache
 
-from gridkit.backends.activity import longest_hang
 from gridkit.backends.batch import settings
 from gridkit.backends.batch.agent_folder import (
     SUBMITTED,
     BatchSubmission,
-    ClusterAgentFolder,
-    MirrorFolder,
     SiteBundle,
     confining,
-    is_due,
     touch,
 )
-from gridkit.backends.batch.scheduler import OPEN, QUEUEING, BatchQueue, JobRequest
+from gridkit.backends.batch.agent_link import AgentLink
+from gridkit.backends.batch.scheduler import OPEN, QUEUEING, BatchQueue
 from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
 from gridkit.backends.launcher import LAUNCHER, launcher_for, unconfinable
-from gridkit.base.errors import BadInput, printable
-from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
-from gridkit.base.unix.locks import is_locked
-from gridkit.base.unix.wakeup import wake_all
+from gridkit.base.errors import printable
+from gridkit.base.files import list_folder, remove_file, remove_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import subprocess
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.activity import Hang
+    from gridkit.backends.batch.agent_folder import ClusterState
     from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths, Launch, Needs
     from gridkit.bundle.folder import BundleFolder
 
-_AGENT = "gridkit.backends.batch.agent.main"
-_HANG_DEADLINE = 20.0  # seconds after which a hang is the CE's trouble
-_FIRST_LOOK_SECONDS = 2.0
-_SET_UP_SECONDS = 150.0
 _SECONDS_TO_START = 30  # of a batch job's time, for its prolog and the runner
 _SHARE_QUEUED = 0.1  # of its slots, in a queue that others have filled
 
@@ -61,12 +47,6 @@ def backend_for(kind: str, system: type[Scheduler]) -> type[Backend]:
     return OfKind
 
 
-@cache
-def _end_of_first_look() -> float:
-    """All CEs of a process share one short wait."""
-    return time.monotonic() + _FIRST_LOOK_SECONDS
-
-
 class BatchBackend(Backend):
     KIND: str
     SYSTEM: type[Scheduler]
@@ -74,65 +54,23 @@ class BatchBackend(Backend):
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, {**settings.DEFAULTS, **options})
-        cluster = json.dumps([options["commands"], options["variables"]])
-        self._folder = ClusterAgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
-        self._mirror = MirrorFolder(self._folder.path, options["shared"])
+        self.agent = AgentLink(paths, self.SYSTEM, self.options)
+        self._folder, self._mirror = self.agent.folder, self.agent.mirror
         self._ce = os.path.basename(paths.folder)
-        self._agent: subprocess.Popen[bytes] | None = None
-        self._has_looked = False
-        self._trouble = ""  # that keeps it from taking bundles
-        self._version: object = self
-        self._read_state()
 
     @classmethod
     def set_up(cls, paths: BackendPaths, options: dict[str, Any]) -> None:
-        from gridkit.backends.batch.place import commands_at
-        from gridkit.backends.batch.runner_code import keep_runner
-        from gridkit.backends.batch.this_host import ThisHost
-        from gridkit.base.unix.programs import ProgramFailed
+        from gridkit.backends.batch.set_up import set_up
 
-        settings.complete(options, cls.SYSTEM, place := ThisHost())
-        backend, system = cls(paths, options), cls.SYSTEM(commands_at(place, options))
-        folder, mirror = backend._folder, backend._mirror
-        try:
-            options.update(vars(system.limits()))
-            folder.make()
-            folder.lift_bars(older_than=0)
-            backend._ask_and_wait(folder.look_now, "", folder.activity)
-            if backend._state.fault:
-                raise BadInput(backend._state.fault)
-            queues = {name: BatchQueue(**fields) for name, fields in backend._state.queues.items()}
-            queue = settings.choose_queue(options, cls.SYSTEM, paths.name, queues)
-            if queue.state == OPEN and queue.usable:
-                seconds, memory = settings.longest_job(options, queue), options.get("memory", 0)
-                system.rehearse(JobRequest(options=options, megabytes=memory, seconds=seconds))
-        except ProgramFailed as error:
-            raise BadInput(str(error)) from None
-        mirror.make()
-        backend._ask_and_wait(mirror.set_up_now, keep_runner(folder.runners), mirror.activity)
-        if trouble := read_file(mirror.trouble):
-            raise BadInput(os.fsdecode(trouble))
+        set_up(paths, cls.SYSTEM, options)
 
-    def _ask_and_wait(self, request: str, text: str, activity: str) -> None:
-        """Leave a file for the agent, which removes it when it has done what the file asks."""
-        write_atomically(request, os.fsencode(text), durable=False)
-        self._wake()
-        until = time.monotonic() + _SET_UP_SECONDS
-        while os.path.exists(request):
-            hang = longest_hang(activity)
-            is_hung = hang and hang.seconds > _HANG_DEADLINE
-            if is_hung or self._has_agent_failed() or time.monotonic() > until:
-                remove_file(request)
-                raise BadInput(str(hang) if hang else self._agent_failure())
-            time.sleep(0.01)
-            self._start_agent()
-        self._read_state()
+    @property
+    def _state(self) -> ClusterState:
+        return self.agent.state
 
-    def _read_state(self) -> None:
-        if (version := self._folder.version()) != self._version:
-            self._version, self._state = version, self._folder.state()
-            name = self.options.get(self.SYSTEM.QUEUE, "")
-            self._queue = BatchQueue(**self._state.queues.get(name, {}))
+    @property
+    def _queue(self) -> BatchQueue:
+        return self.agent.queue
 
     @property
     def slots(self) -> int:
@@ -141,7 +79,12 @@ class BatchBackend(Backend):
     def room(self) -> int:
         """The queue's free cores plus a tenth of its slots. The extra jobs gain priority."""
         takes_jobs = self._queue.usable and self._queue.state in (OPEN, QUEUEING)
-        if not takes_jobs or self._trouble or self._state.fault or self._ce in self._state.full:
+        if (
+            not takes_jobs
+            or self.agent.trouble
+            or self._state.fault
+            or self._ce in self._state.full
+        ):
             return 0
         return min(self.slots, self._free_cores() + math.ceil(self.slots * _SHARE_QUEUED))
 
@@ -173,7 +116,7 @@ class BatchBackend(Backend):
         if needs.account:
             return "it does not run jobs under another account"
         if queue.shapes and not any(
-            cores >= needs.cpus and megabytes >= memory for cores, megabytes in queue.shapes
+            cores >= needs.cpus and megabytes >= memory for cores, megabytes, *_ in queue.shapes
         ):
             wanted = f"{needs.cpus} cores" if needs.cpus > 1 else "a core"
             return f"none of its nodes has {wanted}{f' and {memory} MiB' if memory else ''}"
@@ -188,52 +131,13 @@ class BatchBackend(Backend):
         return needs.memory or int(self.options.get("memory", 0)) * needs.cpus
 
     def observe(self) -> str:
-        self._read_state()
-        poll, mirror = self.options["poll"], self._mirror
-        interval = self._state.interval(poll)
-        requests = [self._folder.look_now] if is_due(self._state.looked, interval) else []
-        if is_due(mirror.checked(), poll if read_file(mirror.trouble) else interval):
-            requests.append(mirror.check_now)
-        with contextlib.suppress(OSError):  # On a full disk, the last look has to do.
-            self._ask(requests)
-        # A command that makes one pass has nothing else to go by than this look.
-        while not self._has_looked and any(map(os.path.exists, requests)):
-            if self.hang() or time.monotonic() > _end_of_first_look():
-                break
-            time.sleep(0.01)
-        self._has_looked = True
-        return self._find_trouble() or self._hindrance()
-
-    def _ask(self, requests: list[str]) -> None:
-        if new := [each for each in requests if not os.path.exists(each)]:
-            self._mirror.make()
-            for request in new:
-                touch(request)
-            self._wake()
-        elif requests:
-            self._start_agent()
-
-    def _longest_hang(self) -> Hang | None:
-        hangs = filter(None, map(longest_hang, (self._mirror.activity, self._folder.activity)))
-        return max(hangs, key=lambda each: each.seconds, default=None)
+        return self.agent.observe() or self._hindrance()
 
     def hang(self) -> str:
-        return str(self._longest_hang() or "")
-
-    def _find_trouble(self) -> str:
-        self._read_state()
-        hang = self._longest_hang()
-        if hang and hang.seconds > _HANG_DEADLINE:
-            # The text stays the same, so that a dispatcher says it once.
-            self._trouble = f"{hang.what} has not answered for over {_HANG_DEADLINE:.0f} s"
-        else:
-            self._trouble = self._state.fault or os.fsdecode(read_file(self._mirror.trouble))
-        return self._trouble
+        return self.agent.hang()
 
     def _hindrance(self) -> str:
         name, word = self.SYSTEM.NAME, self.SYSTEM.QUEUE
-        if self._has_agent_failed():
-            return self._agent_failure()
         if self._state.queues and not self._queue.usable:
             return f"{name} has no usable node in a {word} {self.options[word]}"
         reason = self._state.held.get(self._ce)
@@ -300,7 +204,7 @@ class BatchBackend(Backend):
                 seconds=wall,
             )
             self._folder.add(os.path.basename(launch.folder.path), submission)
-        self._wake()
+        self.agent.wake()
 
     def _minutes(self, launch: Launch) -> int:
         """Only a deadline bounds a workunit; a guess from earlier ones would kill the slowest."""
@@ -313,20 +217,20 @@ class BatchBackend(Backend):
         return math.ceil(min(seconds, limit or math.inf) / 60)
 
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
-        self._find_trouble()
+        self.agent.find_trouble()
         states = [self._state_of(each) for each in self._adopted(bundles)]
         if set(states) - {GONE}:
-            self._start_agent()
+            self.agent.start()
         return states
 
     def _state_of(self, bundle: SiteBundle) -> str:
         if bundle.claimant() == SUBMITTED:
             state = bundle.state() or QUEUED
-            return UNKNOWN if state == RUNNING and self._trouble else state
+            return UNKNOWN if state == RUNNING and self.agent.trouble else state
         if bundle.is_discarded():
             return GONE
         # The cluster has never seen it, so it is free to go to another CE.
-        is_unwanted = self._trouble or bundle.claimant() or bundle.is_recalled()
+        is_unwanted = self.agent.trouble or bundle.claimant() or bundle.is_recalled()
         return GONE if is_unwanted and bundle.take_back() else QUEUED
 
     def _adopted(self, folders: Sequence[BundleFolder]) -> list[SiteBundle]:
@@ -347,7 +251,7 @@ class BatchBackend(Backend):
             bundle.adopt()
             self._folder.add(bundle.number, BatchSubmission(ce=self._ce, options=options))
         if strays:
-            self._wake()
+            self.agent.wake()
         return bundles
 
     def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
@@ -359,20 +263,20 @@ class BatchBackend(Backend):
         for bundle in fresh:
             bundle.recall()
         if fresh:
-            self._wake()
+            self.agent.wake()
 
     def cancel(self, bundles: Sequence[BundleFolder]) -> None:
         fresh = [each for each in self._adopted(bundles) if not each.is_cancelled()]
         for bundle in fresh:
             bundle.cancel()
         if fresh:
-            self._wake()
+            self.agent.wake()
 
     def discard(self, bundle: BundleFolder) -> None:
         remove_file(bundle.manifest_path)
         with contextlib.suppress(OSError):  # The agent was writing to it, and removes the rest.
             remove_tree(bundle.path)
-        self._wake()
+        self.agent.wake()
 
     def staged_jobs(self) -> list[str]:
         return list_folder(self._mirror.staged)
@@ -380,26 +284,4 @@ class BatchBackend(Backend):
     def unstage(self, job_id: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.rename(f"{self._mirror.staged}/{job_id}", f"{self._mirror.to_unstage}/{job_id}")
-        self._wake()
-
-    def _wake(self) -> None:
-        wake_all(self._folder.wakeup_folder)
-        self._start_agent()
-
-    def _start_agent(self) -> None:
-        """Unless one is at work."""
-        if is_locked(self._folder.lock) or (self._agent and self._agent.poll() is None):
-            return
-        from gridkit.base.unix.daemons import start_daemon
-
-        cluster = {name: self.options[name] for name in ("commands", "variables")}
-        words = [self._folder.path, vars(self.paths), self.SYSTEM.__module__, cluster]
-        with contextlib.suppress(OSError):  # The disk is full, and the next pass tries again.
-            self._folder.make()
-            self._agent = start_daemon(_AGENT, json.dumps(words), log=self._folder.log)
-
-    def _has_agent_failed(self) -> bool:
-        return bool(self._agent and (self._agent.poll() or 0) > 0)
-
-    def _agent_failure(self) -> str:
-        return f"gridkit cannot talk to {self.SYSTEM.NAME}; see {self._folder.log}"
+        self.agent.wake()

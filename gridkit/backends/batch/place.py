@@ -67,12 +67,19 @@ class Place(ABC):
         """Those of them that are set there."""
 
     @abstractmethod
-    def run(self, command: Sequence[str], variables: Mapping[str, str], seconds: float) -> str:
-        """Its output, or ProgramFailed. It inherits no environment, so batch jobs get none."""
+    def user(self) -> str:
+        """The name of the account there."""
 
     @abstractmethod
-    def store_script(self, text: str) -> str:
-        """Returns a path at which commands can read it, outside the shared folder."""
+    def run(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        seconds: float,
+        stdin: str = "",
+        harmless: Sequence[int] = (),
+    ) -> str:
+        """Its output, or ProgramFailed. It inherits no environment, so batch jobs get none."""
 
     @abstractmethod
     def prepare(self, paths: SharedPaths, *, create: bool = False) -> str:
@@ -124,8 +131,15 @@ class Place(ABC):
 def commands_at(place: Place, options: Mapping[str, Any]) -> Run:
     """How a scheduler runs the commands of the cluster that a CE's options name."""
 
-    def run(name: str, *words: str, **variables: str) -> str:
+    def run(
+        name: str,
+        *words: str,
+        stdin: str = "",
+        harmless: Sequence[int] = (),
+        variables: Mapping[str, str] = {},
+    ) -> str:
         command = [f"{options['commands']}/{name}", *words]
-        return place.run(command, {**options["variables"], **variables}, _COMMAND_SECONDS)
+        variables = {**options["variables"], **variables}
+        return place.run(command, variables, _COMMAND_SECONDS, stdin, harmless)
 
     return run

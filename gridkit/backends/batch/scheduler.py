@@ -13,14 +13,24 @@ from gridkit.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any, Protocol
 
     from gridkit.backends.interface import Option
 
     class Run(Protocol):
-        def __call__(self, name: str, *words: str, **variables: str) -> str:
-            """The output of one of the system's commands. Raises ProgramFailed with its words."""
+        def __call__(
+            self,
+            name: str,
+            *words: str,
+            stdin: str = "",
+            harmless: Sequence[int] = (),
+            variables: Mapping[str, str] = {},
+        ) -> str:
+            """The output of one of the system's commands. Raises ProgramFailed with its words.
+
+            An exit status in `harmless` counts as success.
+            """
 
 
 # A job's states.
@@ -54,7 +64,7 @@ class JobRefused(GridError):
 class ClusterLimits(Record):
     """They are kept among the CE's options."""
 
-    array_size: int  # every index is below this; 0 if there are no arrays
+    array_size: int  # the most elements in an array; 0 if there are no arrays
     job_count: int  # of all users together
     controller: str  # its host name
 
@@ -63,11 +73,11 @@ class BatchQueue(Record):
     is_default: bool = False
     state: str = CLOSED
     seconds: int = 0  # its time limit; 0 for none
-    shapes: Sequence[Sequence[int]] = ()  # the cores and MiB of each kind of node
+    shapes: Sequence[Sequence[int]] = ()  # the cores, MiB and GPUs of each kind of node
+    whole_nodes: bool = False  # a job gets all of its node, whatever it asks for
     idle: int = 0  # cores
     usable: int = 0
-    # The back end counts these from the jobs.
-    running: int = 0
+    running: int = 0  # jobs of all users
     waiting: int = 0
     waited: float = 0  # seconds, by all that wait
 
@@ -78,27 +88,31 @@ class JobRequest(Record):
     options: Mapping[str, Any]  # the CE's
     cpus: int = 1
     megabytes: int = 0  # 0 leaves it to the system
+    gpus: int = 0
     seconds: int = 0  # 0 for no limit
     name: str = ""
-    indexes: Sequence[int] = ()  # none for a job that is no array
+    scientist: str = ""  # for the cluster's accounting; text that the job's owner did not choose
+    subproject: str = ""
+    indexes: range = range(0)  # two or more, from FIRST_INDEX; none for a job that is no array
     log: str = ""  # an element prints to this path with its index added; 0 if it has none
-    command: Sequence[str] = ()  # a shell script's path, and its arguments
+    # For a system that carries the files to the node itself.
+    bundles: Sequence[str] = ()  # the folder of each element's bundle
+    runner: str = ""  # the folder of the runner's code
+    inputs: str = ""  # the folder of their job's staged files
+    script: str = ""  # the text of a /bin/sh script, which takes no arguments
 
 
 class ListedJob(Record):
-    """Anybody's job, or several elements of an array that are in the same state."""
+    """One of the account's jobs, or several elements of an array that are in the same state."""
 
     id: str  # the array's
     indexes: Sequence[range]  # none for a job that is no array
     name: str
-    is_mine: bool
     state: str
     status: str  # the system's own word, for `why_ended`
     reason: str  # why it waits or has ended; may be empty
-    queues: Sequence[str]
     node: str
     cores: int
-    waited: float  # seconds since it was submitted
 
 
 class Scheduler(ABC):
@@ -107,11 +121,14 @@ class Scheduler(ABC):
     VARIABLES: Sequence[str] = ()  # those that lead its commands to the cluster
     OPTIONS: Sequence[Option]  # beside those of every batch CE
     QUEUE: str  # its word for a queue, and the option that names one
-    # Shell that sets `index`, and `start` to the job's starting time, where they are known.
+    FIRST_INDEX = 0  # of an array
+    # Shell that sets, where they are known: `index`, which is empty or 0 outside an array; `start`,
+    # the job's starting time; and `cores`, the number that it was given.
     SCRIPT_VARIABLES: str
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, user: Callable[[], str]) -> None:
         self.run = run
+        self.user = user  # the name of the account that runs the commands
 
     @abstractmethod
     def limits(self) -> ClusterLimits: ...
@@ -121,11 +138,15 @@ class Scheduler(ABC):
 
     @abstractmethod
     def jobs(self) -> list[ListedJob]:
-        """All that the system remembers. A job that is left out counts as ended."""
+        """The account's jobs. One that is left out may have ended, or may be alive."""
+
+    def history(self, ids: Sequence[str]) -> list[ListedJob]:
+        """What is on record about jobs and elements that `jobs` has left out."""
+        return []
 
     @abstractmethod
     def rehearse(self, request: JobRequest) -> None:
-        """Raise ProgramFailed if such a job would be refused. It has no name, log or command."""
+        """Raise ProgramFailed if such a job would be refused. It has no name, log or script."""
 
     @abstractmethod
     def submit(self, request: JobRequest) -> str:

@@ -16,7 +16,6 @@ from gridkit.base.files import (
     remove_file,
     remove_tree,
     sync_all,
-    write_atomically,
 )
 from gridkit.base.unix.programs import SYSTEM_PATH, find_program, output_of
 from gridkit.bundle.folder import extent_of, read_report
@@ -37,7 +36,6 @@ class ThisHost(Place):
     """`own` is the agent's folder, whose name tells its drafts from other agents'."""
 
     def __init__(self, own: str = "") -> None:
-        self._own = own
         self._any_draft = f"{os.path.basename(own)}."
         self._live_draft = f"{self._any_draft}{os.urandom(4).hex()}."
 
@@ -48,16 +46,25 @@ class ThisHost(Place):
     def variables(self, names: Sequence[str]) -> dict[str, str]:
         return {name: os.environ[name] for name in names if os.environ.get(name)}
 
-    def run(self, command: Sequence[str], variables: Mapping[str, str], seconds: float) -> str:
+    def user(self) -> str:
+        try:
+            return pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            return str(os.getuid())
+
+    def run(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        seconds: float,
+        stdin: str = "",
+        harmless: Sequence[int] = (),
+    ) -> str:
         environment = {"PATH": SYSTEM_PATH, **variables}
         with contextlib.suppress(KeyError):  # the batch system will say what it thinks of that
             user = pwd.getpwuid(os.getuid())
             environment.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
-        return output_of(command, environment, seconds)
-
-    def store_script(self, text: str) -> str:
-        write_atomically(path := f"{self._own}/batch-script", text.encode(), durable=False)
-        return path
+        return output_of(command, environment, seconds, stdin, harmless)
 
     def prepare(self, paths: SharedPaths, *, create: bool = False) -> str:
         parts = (paths.bundles, paths.logs, paths.inputs, paths.runners, paths.drafts, paths.trash)

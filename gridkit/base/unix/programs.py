@@ -68,18 +68,25 @@ def find_program(name: str, path: str) -> str | None:
 
 
 def output_of(
-    command: Sequence[str], environment: Mapping[str, str], seconds: float, stdin: str = ""
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    seconds: float,
+    stdin: str = "",
+    harmless: Sequence[int] = (),
 ) -> str:
-    """The output of a program that succeeds. Else ProgramFailed, with one line that names it."""
+    """The output of a program that exits with 0 or a `harmless` status.
+
+    Otherwise it raises ProgramFailed, with one line that names the program.
+    """
     name = os.path.basename(command[0])
     try:
-        finished = run(command, environment, seconds, stdin=stdin.encode())
+        finished = run(command, environment, seconds, stdin=os.fsencode(stdin))
     except TimedOut:
         raise TimedOut(f"{name} gave no answer in {seconds:.3g} s") from None
     except TooMuchOutput as error:
         raise TooMuchOutput(f"{name}: {error.cause}") from None
     output = finished.output.decode(errors="replace")
-    if finished.status:
+    if finished.status and finished.status not in harmless:
         from gridkit.base.unix.processes import describe_exit
 
         said = printable(" ".join((finished.errors or output).split())[-_CAUSE_LENGTH:])

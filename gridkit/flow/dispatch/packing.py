@@ -75,6 +75,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
     needs = Needs(
         job_id=job.id,
         subproject=job.subproject,
+        scientist=job.owner,
         apps=versions.programs_of(site.store, job, registry.APP),
         app=program if is_app else "",
         scripted=plan.job.source == SCRIPT,

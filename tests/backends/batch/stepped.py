@@ -7,7 +7,7 @@ from backends.bed_slurm import StandInBed
 from sites import submit, write
 
 from gridkit.backends.batch.agent.main import ClusterAgent
-from gridkit.backends.batch.backend import BatchBackend
+from gridkit.backends.batch.agent_link import AgentLink
 from gridkit.bundle.shared import SharedFolder
 from gridkit.cli.commands.admin import ces
 from gridkit.flow.ces.elements import Elements
@@ -17,9 +17,9 @@ from gridkit.flow.site import Site
 from gridkit.state.tables import bundles, jobs
 
 
-def run_agent(backend):
+def run_agent(link):
     """A new agent does all that it can do now, and is then as good as killed."""
-    agent = ClusterAgent(backend.paths, backend._folder, backend.SYSTEM, backend.options)
+    agent = ClusterAgent(link._paths, link.folder, link._system, link._options)
     for _ in range(4):
         agent.scan()
         agent.tracker._next_call = 0
@@ -30,14 +30,14 @@ def run_agent(backend):
 
 
 def stop_agents(monkeypatch):
-    def ask(backend, request, text, _):
+    def ask(link, request, text, _):
         Path(request).write_text(text)
-        run_agent(backend)
-        backend._read_state()
+        run_agent(link)
+        link._read_state()
 
-    monkeypatch.setattr(BatchBackend, "_start_agent", lambda self: None)
-    monkeypatch.setattr(BatchBackend, "_ask_and_wait", ask)
-    monkeypatch.setattr("gridkit.backends.batch.backend._end_of_first_look", lambda: 0)
+    monkeypatch.setattr(AgentLink, "start", lambda self: None)
+    monkeypatch.setattr(AgentLink, "ask_and_wait", ask)
+    monkeypatch.setattr("gridkit.backends.batch.agent_link._end_of_first_look", lambda: 0)
 
 
 class Stepped(StandInBed):
@@ -73,7 +73,7 @@ class Stepped(StandInBed):
         backend = self.backend()
         if look:
             Path(backend._folder.look_now).touch()
-        run_agent(backend)
+        run_agent(backend.agent)
 
     def out(self):
         return [each.folder for each in bundles.out(self.site.store)]

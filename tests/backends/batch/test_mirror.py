@@ -48,7 +48,7 @@ def test_results_that_never_arrive_cost_a_retry_once_they_are_overdue(stepped):
     report(bundle, extent=[3, 100])
     bed.agent()
     assert bed.states() == [RUNNING] and bed.out()[0].report_paths() == []
-    bed.slurm.end("2_0", "COMPLETED")
+    bed.slurm.end("2", "COMPLETED")
     bed.agent(look=True)
     assert os.listdir(bed.out()[0].results) == []
     bed.dispatch()
@@ -63,7 +63,7 @@ def test_a_kill_is_reported_only_when_its_batch_job_has_ended(stepped):
     report(bundle, verdict=DEEP, status=KILLED, cause="killed")
     bed.agent(look=True)
     assert bed.out()[0].report_paths() == []
-    bed.slurm.end("2_0", "OUT_OF_MEMORY")
+    bed.slurm.end("2", "OUT_OF_MEMORY")
     bed.agent(look=True)
     bed.dispatch()
     assert bed.record(job)["failures"][0]["cause"] == "Slurm: it ran out of memory"
@@ -154,7 +154,7 @@ def test_one_jobs_copy_holds_up_no_other_job(stuck_copy):
 
 
 def test_a_hang_is_named_and_at_its_deadline_gives_unseen_bundles_back(stuck_copy, monkeypatch):
-    bed, deadline = stuck_copy, "gridkit.backends.batch.backend._HANG_DEADLINE"
+    bed, deadline = stuck_copy, "gridkit.backends.batch.agent_link._HANG_DEADLINE"
     backend, named = bed.backend(), f"the shared folder {bed.shared} has not answered for"
     monkeypatch.setattr(deadline, 3600)
     wait_until(lambda: backend.hang().startswith(named))

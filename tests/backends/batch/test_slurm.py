@@ -58,7 +58,7 @@ def test_a_pass_is_one_array_with_slurms_own_options_and_none_of_the_callers(ste
     bed.agent()
     (words,) = bed.sent()
     wanted = "--partition=grid --account=lab --qos=low --cpus-per-task=2 --time=6 --mem=200M"
-    assert {*wanted.split(), "--array=0,1", "--no-requeue"} <= set(words)
+    assert {*wanted.split(), "--array=0-1", "--no-requeue"} <= set(words)
     assert not any("SBATCH_PARTITION" in known for _, known in bed.slurm.calls("sbatch"))
     assert next(bed.shared.iterdir()).stat().st_mode & 0o777 == 0o700
 
@@ -86,9 +86,9 @@ def test_bundles_follow_the_run_time_and_shrink_towards_the_end(stepped):
 @pytest.mark.parametrize(
     ("limit", "expected", "left"),
     [
-        ({"array_size": 3}, ["0,1,2", "0"], 0),
-        ({"job_count": 3}, ["0,1"], 2),
-        ({"submit_limit": 3}, ["0,1,2,3", "0,1", "0,1", "0", "0"], 1),
+        ({"array_size": 3}, ["0-2"], 0),
+        ({"job_count": 3}, ["0-1"], 2),
+        ({"submit_limit": 3}, ["0-3", "0-1", "0-1"], 1),
     ],
 )
 def test_limits_are_respected_and_cost_no_attempt(stepped, limit, expected, left):
@@ -258,7 +258,7 @@ def test_a_full_shared_folder_does_not_stop_collecting(stepped, monkeypatch):
     bed.job("")
     bed.dispatch()
     bed.agent()
-    bed.slurm.end("2_0", "FAILED")
+    bed.slurm.end("2", "FAILED")
     monkeypatch.setattr(os, "symlink", full_disk)
     bed.agent(look=True)
     assert bed.states() == [GONE]
@@ -289,10 +289,10 @@ def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
     (bundle,) = bed.shared_copies()
     bundle.claim(RUNNER)
     write(
-        bed.slurm.jobs()["2_0"]["output"].replace("%a", "0"),
+        bed.slurm.jobs()["2"]["output"].replace("%a", "0"),
         "*** JOB 2 ON wn1 CANCELLED DUE TO PREEMPTION ***",
     )
-    os.remove(f"{bed.slurm.folder}/jobs/2_0")
+    os.remove(f"{bed.slurm.folder}/jobs/2")
     bed.agent(look=True)
     bed.dispatch()
     assert "was preempted" in bed.record(job)["warnings"][0]["cause"]
@@ -350,7 +350,7 @@ def test_a_lost_answer_or_state_does_not_lose_or_double_a_job(stepped, monkeypat
         assert bed.states() == [RUNNING]
         bed.agent()
     (job,) = bed.backend()._state.batch_jobs.values()
-    assert job["id"] == "2_0" and len(bed.sent()) == 1
+    assert job["id"] == "2" and len(bed.sent()) == 1
 
 
 def test_a_full_or_stuck_partition_shows(stepped):
@@ -379,7 +379,7 @@ def test_an_ended_job_is_given_time_for_its_report_and_its_files(stepped):
     bed.agent()
     (bundle,) = bed.shared_copies()
     bundle.claim(RUNNER)
-    bed.slurm.end("2_0", "COMPLETED")
+    bed.slurm.end("2", "COMPLETED")
     bed.agent(look=True)
     bed.dispatch()
     assert bed.states() == [ENDING]
@@ -402,7 +402,7 @@ def test_a_job_that_never_started_is_gone_at_once(stepped):
     job = bed.job("")
     bed.dispatch()
     bed.agent()
-    bed.slurm.end("2_0", "CANCELLED")
+    bed.slurm.end("2", "CANCELLED")
     bed.agent(look=True)
     assert bed.states() == [GONE]
     bed.dispatch()

@@ -46,16 +46,16 @@ class ClusterAgent:
         self._folder = folder
         self._place = ThisHost(folder.path)
         self._run = commands_at(self._place, cluster)
-        self._system = system(self._watched_run)
+        self._system = system(self._watched_run, self._place.user)
         self._bundles: dict[str, Followed] = {}
         self.mirrors: dict[str, Mirror] = {}
         self.tracker = Tracker(
             site, folder, self._system, self._place, self._bundles, self._wake_mirrors
         )
 
-    def _watched_run(self, name: str, *words: str, **variables: str) -> str:
+    def _watched_run(self, name: str, *words: str, **more: Any) -> str:
         with self.tracker.activity.waiting_for(f"{self._system.NAME}'s {name}"):
-            return self._run(name, *words, **variables)
+            return self._run(name, *words, **more)
 
     def _wake_mirrors(self) -> None:
         for mirror in self.mirrors.copy().values():

@@ -1,6 +1,6 @@
 """The agent's dealings with the batch system: looking, submitting arrays and cancelling.
 
-A job's name holds the number of its first bundle, and an element's index the distance from there.
+The number in a job's name, plus an element's index, is the number of its bundle.
 So one listing tells which bundles the system has, whoever died just after submitting them.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shlex
 import time
 
 from gridkit.backends.batch import scheduler, settings
@@ -28,10 +29,10 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.agent_folder import ClusterAgentFolder
     from gridkit.backends.batch.place import Place
-    from gridkit.backends.batch.scheduler import BatchQueue, ListedJob, Scheduler
+    from gridkit.backends.batch.scheduler import ListedJob, Scheduler
     from gridkit.backends.interface import BackendPaths
 
-# Whatever varies is an argument, so no text of anybody's is ever read by a shell.
+# Whatever varies is a quoted argument, so no text of anybody's is ever shell syntax.
 _SCRIPT = """
 start=${start:-$(date +%s)}
 bundle=$2/$(($1 + ${index:-0})) runner=$3 wall=$4 memory=$5 delay=$6
@@ -48,7 +49,6 @@ exit 127
 """
 _SHARE_OF_JOB_COUNT = 0.9  # at the limit nobody can submit
 _CALLS_A_LOOK = 15  # bundles that come between two calls share the second
-_LARGEST_ARRAY = 5000  # its indexes must fit in one argument
 _ORDER_SECONDS = 1.0  # a runner that sees its order before the signal ends more tidily
 
 
@@ -111,7 +111,7 @@ class Tracker(Worker):
     def _look(self, bundles: list[Followed], doubtful: list[Followed]) -> None:
         state = self.state
         queues, listed = self._system.queues(), self._system.jobs()
-        state.jobs = sum(_count(job, queues) for job in listed)
+        state.jobs = sum(queue.running + queue.waiting for queue in queues.values())
         ours = self._by_bundle(listed)
         released = self._folder.released_jobs() if doubtful else {}
         for bundle in bundles:
@@ -159,7 +159,7 @@ class Tracker(Worker):
         ours: dict[str, tuple[ListedJob, int]] = {}
         for job in listed:
             first = job.name.removeprefix(self._prefix)
-            if job.is_mine and first != job.name and first.isdecimal():
+            if first != job.name and first.isdecimal():
                 for index in (index for span in job.indexes or [range(1)] for index in span):
                     # Of two jobs for one bundle, one may have ended on finding it claimed.
                     if str(int(first) + index) not in ours or job.state != ENDED:
@@ -222,58 +222,64 @@ class Tracker(Worker):
             if bundle.is_staged and not bundle.job and asked.ce not in self.state.full:
                 same = (asked.ce, asked.options, asked.runner, asked.cpus, asked.megabytes)
                 alike.setdefault(json.dumps([*same, asked.seconds]), []).append(bundle)
-        if alike:
-            text = f"#!/bin/sh\n{self._system.SCRIPT_VARIABLES}{_SCRIPT}"
-            script = self._place.store_script(text)
-            for group in alike.values():
-                for array in _arrays(group):
-                    self._submit_array(array, script)
+        for group in alike.values():
+            for array in _arrays(group):
+                self._submit_array(array)
         return bool(alike)
 
-    def _submit_array(self, array: list[Followed], script: str) -> None:
+    def _submit_array(self, array: list[Followed]) -> None:
         state, asked = self.state, array[0].submission
         allowed = max(0, int(asked.options["job_count"] * _SHARE_OF_JOB_COUNT) - state.jobs)
         if asked.ce in state.full:
             return
         if len(array) > allowed:
             if allowed:
-                self._submit_array(array[:allowed], script)
+                self._submit_array(array[:allowed])
             self._stop_for_now(asked.ce)
             return
         for bundle in array:
             # The claim fails if the back end has taken the bundle back.
             bundle.is_submitted = bundle.is_staged = bundle.folder.claim(SUBMITTED)
-        if not (array := [each for each in array if each.is_staged]):
-            return
-        request = self._request(array, script)
+        if claimed := [each for each in array if each.is_staged]:
+            for part in _arrays(claimed):
+                self._submit_claimed(part)
+
+    def _submit_claimed(self, array: list[Followed]) -> None:
+        request = self._request(array)
         try:
             job_id = self._system.submit(request)
         except JobRefused as refusal:
-            self._after_refusal(array, script, refusal)
+            self._after_refusal(array, refusal)
             return
         for at, bundle in enumerate(array):
             self._enter(bundle, job_id, request.indexes[at] if request.indexes else None)
-        state.jobs += len(array)
+        self.state.jobs += len(array)
         self._save()
 
-    def _request(self, array: list[Followed], script: str) -> JobRequest:
-        first, asked, shared = array[0].number, array[0].submission, array[0].shared
+    def _request(self, array: list[Followed]) -> JobRequest:
+        asked, shared = array[0].submission, array[0].shared
+        lowest = self._system.FIRST_INDEX if len(array) > 1 else 0
+        first = str(int(array[0].number) - lowest)
         runner = f"{shared.runners}/{os.path.basename(asked.runner)}"
         figures = map(str, (asked.seconds, asked.megabytes, asked.options["shared_delay"]))
-        pythons = settings.pythons(asked.options)
-        indexes = [int(each.number) - int(first) for each in array]
+        words = shlex.join(
+            [first, shared.bundles, runner, *figures, *settings.pythons(asked.options)]
+        )
         return JobRequest(
             options=asked.options,
             cpus=asked.cpus,
             megabytes=asked.megabytes,
             seconds=asked.seconds,
             name=f"{self._prefix}{first}",
-            indexes=indexes if asked.options["array_size"] else (),
+            indexes=range(lowest, lowest + len(array)) if len(array) > 1 else range(0),
             log=f"{shared.logs}/{first}+",
-            command=[script, first, shared.bundles, runner, *figures, *pythons],
+            bundles=[each.shared_path for each in array],
+            runner=runner,
+            inputs=f"{shared.inputs}/{asked.job_id}",
+            script=f"#!/bin/sh\n{self._system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}",
         )
 
-    def _after_refusal(self, array: list[Followed], script: str, refusal: JobRefused) -> None:
+    def _after_refusal(self, array: list[Followed], refusal: JobRefused) -> None:
         """An account's limit on submitted jobs is found by halving, since no listing shows it."""
         kind = refusal.kind
         if kind == scheduler.TOO_MANY or (kind == scheduler.TOO_LARGE and len(array) > 1):
@@ -283,8 +289,8 @@ class Tracker(Worker):
             if len(array) == 1:
                 self._stop_for_now(array[0].submission.ce)
             else:
-                self._submit_array(array[: len(array) // 2], script)
-                self._submit_array(array[len(array) // 2 :], script)
+                self._submit_array(array[: len(array) // 2])
+                self._submit_array(array[len(array) // 2 :])
             return
         for bundle in array:
             if kind == scheduler.NOT_NOW:
@@ -299,23 +305,11 @@ class Tracker(Worker):
             self._save()
 
 
-def _count(job: ListedJob, queues: dict[str, BatchQueue]) -> int:
-    """Add a job to its queues' figures. Returns the number of its elements."""
-    count = sum(map(len, job.indexes)) or 1
-    for queue in filter(None, map(queues.get, job.queues)):
-        if job.state == ACTIVE:
-            queue.running += count
-        elif job.state != ENDED:
-            queue.waiting += count
-            queue.waited += count * job.waited
-    return count
-
-
 def _arrays(group: list[Followed]) -> Iterator[list[Followed]]:
-    """The limit on arrays bounds the highest index, not the number of elements."""
-    array, size = group[:1], min(group[0].submission.options["array_size"], _LARGEST_ARRAY)
+    """Runs of bundles with consecutive numbers, since most systems take no list of indexes."""
+    array, size = group[:1], group[0].submission.options["array_size"]
     for bundle in group[1:]:
-        if int(bundle.number) - int(array[0].number) >= size:
+        if len(array) >= size or int(bundle.number) != int(array[-1].number) + 1:
             yield array
             array = []
         array.append(bundle)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import time
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import (
@@ -66,7 +64,7 @@ _NAMES = {
     "qos": "the quality of service",
 }
 # The name is the only free text. It is cut too short to pass for a line of its own.
-_JOB_FIELDS = "%F|%K|%T|%P|%C|%V|%U|%N|%r|%.28j"
+_JOB_FIELDS = "%F|%K|%T|%C|%N|%r|%.28j"
 _CANCELLED_AT_ONCE = 500
 
 
@@ -125,7 +123,7 @@ class Slurm(Scheduler):
                 busy, idle, _, _ = map(int, counts.split("/"))
                 queue = found.setdefault(name.removesuffix("*"), BatchQueue(is_default="*" in name))
                 queue.seconds = 0 if limit in ("infinite", "n/a") else int(time_limit(limit) or 0)
-                queue.shapes = [*queue.shapes, [int(each.rstrip("+")) for each in shape]]
+                queue.shapes = [*queue.shapes, [int(each.rstrip("+")) for each in shape] + [0]]
             except ValueError:
                 raise ProgramFailed(f"sinfo's answer cannot be read: {line[:100]!r}") from None
             queue.state = _QUEUE_STATES.get(state, scheduler.CLOSED)
@@ -135,8 +133,10 @@ class Slurm(Scheduler):
 
     def jobs(self) -> list[ListedJob]:
         """Waiting arrays stay folded, however large."""
-        words = ("--noheader", "--all", "--states=all", f"--format={_JOB_FIELDS}")
-        text = self.run("squeue", *words, SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0")
+        words = ("--noheader", "--all", "--states=all", f"--user={self.user()}")
+        text = self.run(
+            "squeue", *words, f"--format={_JOB_FIELDS}", variables={"SLURM_BITSTR_LEN": "0"}
+        )
         return [job for job in map(_listed, text.split("\n")) if job]
 
     def rehearse(self, request: JobRequest) -> None:
@@ -150,9 +150,9 @@ class Slurm(Scheduler):
         flags = [*_flags(request), f"--job-name={request.name}"]
         flags.append(f"--output={request.log}{'%a' if request.indexes else 0}")
         if request.indexes:
-            flags.append(f"--array={','.join(map(str, request.indexes))}")
+            flags.append(f"--array={request.indexes[0]}-{request.indexes[-1]}")
         try:
-            text = self.run("sbatch", "--parsable", *flags, *request.command)
+            text = self.run("sbatch", "--parsable", *flags, stdin=request.script)
         except ProgramFailed as error:
             if re.search(_NO_VERDICT, str(error)):
                 raise
@@ -215,7 +215,7 @@ def _state(status: str, reason: str) -> str:
 
 def _listed(line: str) -> ListedJob | None:
     try:
-        array, indexes, status, queues, cores, sent, user, node, reason, name = line.split("|", 9)
+        array, indexes, status, cores, node, reason, name = line.split("|", 6)
         spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", indexes.partition("%")[0])
         if "maintenance" in reason:
             reason += "; with a Deadline or --wall-limit they may fit before it"
@@ -223,14 +223,11 @@ def _listed(line: str) -> ListedJob | None:
             id=array,
             indexes=[range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in spans],
             name=name.strip(),
-            is_mine=int(user) == os.getuid(),
             state=_state(status, reason),
             status=status,
             reason="" if reason == "None" else reason,
-            queues=queues.split(","),
             node=node,
             cores=int(cores) if cores.isdecimal() else 0,
-            waited=max(0, time.time() - int(sent)),
         )
     except ValueError:
         return None
