@@ -19,6 +19,7 @@ MARK = "GRIDKIT_BUNDLE"  # in the environment of every process that a bundle sta
 MAX_SCORE = 1e4  # far above any core's HS06
 MAX_REPORT_BYTES = 16 << 20
 _MAX_TEXT = 4000
+_MAX_HOST_NAME = 255
 _COUNT_FORMAT = b"%9d\n"
 
 
@@ -101,14 +102,14 @@ class BundleFolder:
     def running(self) -> list[int] | None:
         """The indexes that are running; None if they start in the manifest's order."""
         try:
-            return list(map(int, json.loads(_read_plain_file(self._running, MAX_REPORT_BYTES))))
+            return list(map(int, json.loads(read_plain_file(self._running, MAX_REPORT_BYTES))))
         except (OSError, ValueError, TypeError, OverflowError, RecursionError):
             return None
 
     def started(self) -> int:
         """How many of the tasks the runner has started."""
         try:
-            return max(0, int(_read_plain_file(self.counter, 20)))
+            return max(0, int(read_plain_file(self.counter, 20)))
         except (OSError, ValueError):
             return 0
 
@@ -189,7 +190,7 @@ def encode_report(report: Report) -> bytes:
 def read_report(path: str) -> Report:
     """A runner's report. One that is damaged says nothing, so its workunits count as lost."""
     try:
-        fields = json.loads(_read_plain_file(path, MAX_REPORT_BYTES))
+        fields = json.loads(read_plain_file(path, MAX_REPORT_BYTES))
         outcomes = list(map(_read_outcome, fields["outcomes"]))
         if all(map(_is_sound, outcomes)) and all(type(each) is int for each in fields["returned"]):
             return Report(outcomes=outcomes, returned=fields["returned"])
@@ -205,13 +206,17 @@ def _read_outcome(fields: dict[str, Any]) -> Outcome:
 
 
 def _is_sound(outcome: Outcome) -> bool:
-    text = outcome.cause + outcome.detail + outcome.wave_request
+    text = outcome.cause + outcome.detail + outcome.wave_request + outcome.node
     return (
         type(outcome.index) is int
         and vars(outcome).keys() >= {"started", "seconds"}
         and 0 <= outcome.started < 1e11
         and 0 <= outcome.seconds < 1e9
         and 0 <= outcome.score < MAX_SCORE
+        and type(outcome.peak_memory) is int
+        and 0 <= outcome.peak_memory < 1 << 60
+        and 0 <= outcome.cpu_seconds < 1e13
+        and len(outcome.node) <= _MAX_HOST_NAME
         and outcome.verdict in VERDICTS
         and type(outcome.exhausted) is bool
         and (outcome.status is None or outcome.status in range(-128, 256))
@@ -224,7 +229,7 @@ def as_detail(text: str) -> str:
     return text[-_MAX_TEXT // 2 :].encode(errors="replace").decode()
 
 
-def _read_plain_file(path: str, limit: int) -> bytes:
+def read_plain_file(path: str, limit: int) -> bytes:
     # A job can plant a link or a pipe wherever its runner can write.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:

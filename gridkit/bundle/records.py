@@ -25,6 +25,7 @@ FINISHED = "finished"
 CONTINUE = "continue"
 WAVE_REQUESTS = (CONTINUE, FINISHED)  # of a workunit that has made both, the last counts
 
+ROLES = ("command", "prologue", "epilogue")  # the fields of a task that name a program
 STREAMS = ("stdout", "stderr")
 DISK_FULL = "the disk was full"  # the cause of an attempt that was lost to it
 
@@ -74,12 +75,15 @@ class Task(Record):
 
 
 class Manifest(Record):
-    """Workunits of one job, to be run one after another."""
+    """Workunits of one job, to be started in order."""
 
     shared: Mapping[str, Any]  # the fields that all tasks have in common
     tasks: Sequence[Mapping[str, Any]]  # each one's own fields
     variables: Mapping[str, str]
     input_folder: str
+    lanes: int = 1  # the most workunits that a batch job runs at once; 0 for as many as fit
+    memory: int = 0  # the MiB that each workunit is expected to need; 0 if unknown
+    gpus: int = 0  # that each workunit needs
     cache: str = ""  # the node's folder for copies of the job's inputs that outlive one runner
     patience: float  # seconds after which the workunits not yet started are handed back
     expected_seconds: float = 0  # that one workunit takes; 0 if none has been measured
@@ -114,6 +118,9 @@ class Outcome(Record):
     score: float = 0  # the HS06 of one of the node's cores; 0 if unknown
     exhausted: bool = False  # it ran out of memory or time, and would do so again
     extent: Sequence[int] = ()  # of its files, if they may become visible after the report
+    peak_memory: int = 0  # bytes, of all its processes; 0 if too small and brief to measure
+    cpu_seconds: float = 0  # of all its processes
+    node: str = ""  # the host's name
 
     @property
     def was_ended_from_outside(self) -> bool:

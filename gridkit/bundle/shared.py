@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.bundle.folder import BundleFolder
+from gridkit.bundle.folder import BundleFolder, read_plain_file
 
 RUNNER = "runner"
 WITHDRAWN = "withdrawn"
@@ -41,6 +41,21 @@ class SharedFolder(BundleFolder):
             return os.readlink(f"{self.path}/claim")
         except FileNotFoundError:
             return ""
+
+    def beat(self, count: int) -> None:
+        """Change the pulse. It is written in place, since a new name would be slower to show."""
+        descriptor = os.open(f"{self.path}/pulse", os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            os.write(descriptor, b"%12d\n" % count)
+        finally:
+            os.close(descriptor)
+
+    def pulse(self) -> int:
+        """A number that changes every few seconds while the runner lives; 0 before the first."""
+        try:
+            return int(read_plain_file(f"{self.path}/pulse", 13))
+        except (OSError, ValueError):
+            return 0
 
     def mark_finished(self) -> None:
         """The runner's last act. It saves waiting for the batch system to say so."""

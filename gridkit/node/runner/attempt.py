@@ -76,6 +76,8 @@ class Attempt:
             outcome.cause, outcome.detail = map(as_detail, self._supervisor.warning)
         outcome.started = round(self._supervisor.limits.start, 3)
         outcome.seconds = round(self._supervisor.limits.elapsed(), 6)
+        cpu_seconds, outcome.peak_memory = self._runner.children.take_usage()
+        outcome.cpu_seconds = round(cpu_seconds, 4)
         return outcome
 
     def _prepare_and_run(self) -> None:

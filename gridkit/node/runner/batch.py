@@ -8,11 +8,13 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import threading
 import time
 
 from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.files import list_folder, remove_tree
 from gridkit.bundle.folder import extent_of
+from gridkit.bundle.records import ROLES
 from gridkit.bundle.shared import NO_LANDLOCK, RUNNER, SharedFolder
 from gridkit.bundle.versions import Versions
 from gridkit.node.features.folder import FeatureFolder
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 _WRITE_SECONDS = 1.0  # between writes to the shared folder, each of which costs the head node
 _LOOK_SECONDS = 0.1
+_PULSE_SECONDS = (0.25, 5.0)  # the least and the most
 _HEAD_START = 5  # the batch system's clock began before this job's script did
 
 
@@ -69,6 +72,19 @@ class _Runner(Runner):
             super().publish_news()
 
 
+def _keep_pulse(folder: SharedFolder, delay: int) -> None:
+    """Runs in a thread, so that a long copy of inputs or results does not look like death."""
+    least, most = _PULSE_SECONDS
+    count = 0
+    while True:
+        time.sleep(max(least, min(most, delay / 4)))
+        count += 1
+        try:
+            folder.beat(count)
+        except OSError:
+            continue  # The next beat tries again.
+
+
 def _await(paths: Iterable[str], deadline: float) -> list[str]:
     """Returns those that are still not visible."""
     while (missing := [path for path in paths if not os.path.exists(path)]) and (
@@ -92,7 +108,7 @@ def _use_spare_apps(manifest: Manifest) -> None:
     }
     manifest.versions = {lacking.get(app, app): each for app, each in manifest.versions.items()}
     for fields in (manifest.shared, *manifest.tasks) if lacking else ():
-        for role in fields.keys() & {"command", "prologue", "epilogue"}:
+        for role in fields.keys() & ROLES:
             fields[role][0] = lacking.get(fields[role][0], fields[role][0])
 
 
@@ -131,6 +147,7 @@ def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     _insist_on([path], deadline)
     if not folder.claim(RUNNER):
         return
+    threading.Thread(target=_keep_pulse, args=(folder, delay), daemon=True).start()
     _insist_on([folder.manifest_path, folder.results], deadline)
     manifest = folder.manifest()
     _insist_on(manifest.awaited, deadline)

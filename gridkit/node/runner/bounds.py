@@ -6,7 +6,7 @@ import time
 
 from gridkit.base.files import remove_tree, spare_room
 from gridkit.bundle.folder import BundleFolder, extent_of
-from gridkit.bundle.records import FAILED, SPOILED, Manifest, Outcome, Task
+from gridkit.bundle.records import FAILED, ROLES, SPOILED, Manifest, Outcome, Task
 from gridkit.bundle.versions import CHANGED, Versions
 
 
@@ -47,7 +47,7 @@ class Bounds:
 
 
 def _programs(task: Task) -> list[str]:
-    return [words[0] for words in (task.command, task.prologue, task.epilogue) if words]
+    return [words[0] for role in ROLES if (words := getattr(task, role))]
 
 
 def _spoiled(index: int, started: float) -> Outcome:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import resource
 import signal
 import time
 
@@ -23,6 +24,7 @@ TICK = 0.1
 GRACE = 3.0  # seconds from SIGTERM to SIGKILL
 WARNING = signal.SIGURG  # harmless to a program that does not ask for it
 
+_COUNT_ERROR = 1024  # KiB; the kernel counts pages only roughly
 _SECONDS_TO_DIE = 30
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
@@ -36,6 +38,8 @@ class Children:
         self.has_survivors = False  # some process could not be ended
         self.status: int | None = None  # the program's, once it has exited
         self.helper_failure = 0  # the status of the first process that has failed since
+        self._cpu_seconds = 0.0
+        self._largest = self._own_largest = 0  # KiB
         self._excused: set[tuple[int, int]] | None = None
         self._leader = 0
         self._wake, waker = os.pipe()
@@ -67,7 +71,7 @@ class Children:
         """Note the processes that have ended. Returns whether any are left."""
         try:
             while self.status is None:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status = self._wait(-1, os.WNOHANG)
                 if not pid:
                     return True
                 if pid == self._leader:
@@ -78,6 +82,24 @@ class Children:
             return False
         return True
 
+    def _wait(self, which: int, options: int) -> tuple[int, int]:
+        pid, status, usage = os.wait4(which, options)
+        if pid:
+            self._cpu_seconds += usage.ru_utime + usage.ru_stime
+            self._largest = max(self._largest, usage.ru_maxrss)
+        return pid, status
+
+    def take_usage(self) -> tuple[float, int]:
+        """The CPU seconds, and the largest one's bytes, of those reaped since the last call.
+
+        A child's peak starts at its parent's, so one that is no higher says nothing and gives 0.
+        """
+        seconds, largest = self._cpu_seconds, self._largest
+        self._cpu_seconds, self._largest = 0.0, 0
+        if largest > self._own_largest:
+            self._own_largest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _COUNT_ERROR
+        return seconds, largest << 10 if largest > self._own_largest else 0
+
     def _reap_helper(self) -> bool:
         ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         if self._excused is None:
@@ -87,7 +109,7 @@ class Children:
             status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
             if (pid, status) not in self._excused and has_failed(pid, status):
                 self.helper_failure = self.helper_failure or status
-            os.waitpid(pid, 0)
+            self._wait(pid, 0)
         return bool(ended)
 
     def warn(self) -> None:

@@ -35,6 +35,7 @@ class NodeLimits:
 
     def __init__(self) -> None:
         self._read()
+        self._name = as_detail(os.uname().nodename)
         self.score_per_core = self.left.score_per_core()
         job = self.left.job
         self.memory, self.swap, self.scratch, self.grace = (
@@ -51,7 +52,8 @@ class NodeLimits:
         return self.left.seconds()
 
     def annotate(self, outcome: Outcome) -> None:
-        """Add the node's score, and warn if the workunit ran without its limits being known."""
+        """Add the node's name and score, and warn if the workunit's limits were not known."""
+        outcome.node = self._name
         if self.score_per_core and self.score_per_core < MAX_SCORE:
             outcome.score = self.score_per_core
         if self.left.unknown and outcome.verdict == DONE and not outcome.cause:
