@@ -10,6 +10,16 @@ RUNNER = "runner"
 WITHDRAWN = "withdrawn"
 NO_LANDLOCK = "no-landlock"  # a runner that hands back what it cannot confine
 
+# The claims of a runner that has handed back all of its bundle, and the reason for gk-status.
+SHUTTING_DOWN = "shutting-down"
+SHORT_OF_TIME = "short-of-time"
+NO_LAUNCHER = "no-launcher"
+WHY_LEFT = {
+    SHUTTING_DOWN: "a node's announced shutdown is too near for a workunit to finish",
+    SHORT_OF_TIME: "its batch jobs are given too little time for a workunit to finish",
+    NO_LAUNCHER: "its launcher started no runner under the job's account on a node",
+}
+
 
 class SharedFolder(BundleFolder):
     def claim(self, who: str) -> bool:
