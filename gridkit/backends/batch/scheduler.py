@@ -67,6 +67,7 @@ class ClusterLimits(Record):
     array_size: int  # the most elements in an array; 0 if there are no arrays
     job_count: int  # of all users together
     controller: str  # its host name
+    whole_nodes: bool = False  # in every queue
 
 
 class BatchQueue(Record):
@@ -113,6 +114,7 @@ class ListedJob(Record):
     reason: str  # why it waits or has ended; may be empty
     node: str
     cores: int
+    lingers: bool = False  # it has ENDED, but stays in the system until it is cancelled
 
 
 class Scheduler(ABC):
@@ -140,6 +142,18 @@ class Scheduler(ABC):
     def jobs(self) -> list[ListedJob]:
         """The account's jobs. One that is left out may have ended, or may be alive."""
 
+    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
+        """Each queue's `running`, `waiting` and `waited`, if they are too dear for `queues`.
+
+        It is asked rarely. Jobs whose names start with `prefix` are left out.
+        """
+        return {}
+
+    @classmethod
+    def asks_for_whole_nodes(cls, options: Mapping[str, Any]) -> bool:
+        """Whether a CE's own options make each job take a node."""
+        return False
+
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         """What is on record about jobs and elements that `jobs` has left out."""
         return []
@@ -150,7 +164,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def submit(self, request: JobRequest) -> str:
-        """Returns the id of the job or array, or raises JobRefused."""
+        """Returns the id of the job or array. Raises JobRefused where the kind is known.
+
+        After ProgramFailed, a listing decides whether the job exists or was refused.
+        """
 
     @abstractmethod
     def element_id(self, array: str, index: int) -> str: ...
