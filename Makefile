@@ -96,3 +96,6 @@ $(TOOLS)/gitolite:
 	cd $(TOOLS) && apt-get download gitolite3 && dpkg -x gitolite3_*.deb gitolite && rm gitolite3_*.deb
 	sed -i 's,/usr/share/gitolite3,$(abspath $@)&,' \
 	    $@/usr/bin/gitolite $@/usr/share/gitolite3/gitolite-shell
+
+$(TOOLS)/trixie:
+	tests/servers/build-trixie $@
