@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAX_RETRIES = 10
 DEFAULT_RETRIES = 3
 
+_MOST_GPUS = 1024
 _EXPANDS_ONLY = "expands only $NAME, ${NAME}, ${NAME:-text} and ${NAME:+text}"
 
 # The attribute that names each program, and the one with its arguments.
@@ -73,6 +74,7 @@ class Template:
             "CpuNumber", attributes.integer("NodeNumber", 1, 1), 1, 10**6
         )
         self.memory = attributes.megabytes("RequestMemory")
+        self.gpus = _gpus(attributes)
         self.deadline = attributes.duration("Deadline")
         self.cpu_limit = attributes.duration("CpuLimit")
         self.myproxy_server = attributes.text("MyProxyServer").strip()
@@ -171,6 +173,14 @@ class Template:
             if seen.setdefault(name, path) != path and "*" not in name:
                 cause = f"{seen[name]} and {path} would both come back as {name}"
                 raise self._attributes.error("OutputSandbox", cause)
+
+
+def _gpus(attributes: Attributes) -> int:
+    in_glite = attributes.integer("GPUNumber", 0, 0, _MOST_GPUS)
+    gpus = attributes.integer("RequestGPUs", in_glite, 0, _MOST_GPUS)
+    if "GPUNumber" in attributes and gpus != in_glite:
+        raise attributes.error("GPUNumber", "GPUNumber and RequestGPUs disagree; keep one")
+    return gpus
 
 
 def passed_on_names(attributes: Attributes) -> list[str]:

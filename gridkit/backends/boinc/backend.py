@@ -144,6 +144,7 @@ class BoincBackend(Backend):
             ("an Epilogue", needs.epilogue),
             ("an Environment", needs.environment),
             ("more than one core", needs.cpus > 1),
+            ("a GPU", needs.gpus),
         ):
             if asked:
                 return f"BOINC cannot give a workunit {what}"

@@ -85,6 +85,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
         environment=bool(template.environment),
         cpus=template.cpus,
         memory=template.memory,
+        gpus=template.gpus,
         reuses_inputs=plan.job.has_files and (job.total > 1 or job.waves > 0),
         seconds=job.mean_seconds,
     )
@@ -149,13 +150,15 @@ def _versions(
 
 
 def _variables(job: JobRow, plan: Plan, unit: Workunit, element: Element) -> Mapping[str, str]:
+    template = plan.template(unit.idx, unit.line)
     return {
         **plan.job.variables,
+        **({"GRIDKIT_GPUS": str(template.gpus)} if template.gpus else {}),
         "GRIDKIT_JOB_ID": job.id,
         "GLITE_WMS_JOBID": job.id,
         "EDG_WL_JOBID": job.id,
         "GRIDKIT_CE": element.name,
-        "GRIDKIT_CPUS": str(plan.template(unit.idx, unit.line).cpus),
+        "GRIDKIT_CPUS": str(template.cpus),
     }
 
 

@@ -69,6 +69,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "waves": ("Waves", _number),
     "max_waves": ("MaxWaves", _number),
     "cpus": ("CpuNumber", _number),
+    "gpus": ("RequestGPUs", _number),
     "memory": ("RequestMemory", _text),
     "deadline": ("Deadline", _text),
     "cpu_limit": ("CpuLimit", _text),

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 _VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox Requirements
     Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
     ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
-    VirtualOrganisation Subproject Workunits GetEnv""".split()  # noqa: SIM905
+    VirtualOrganisation Subproject Workunits GetEnv RequestGPUs GPUNumber""".split()  # noqa: SIM905
 _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount Notify
     ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
     MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
-    OutputSandboxBaseDestURI Node_Type GPUNumber CpuLimit MyProxyServer
+    OutputSandboxBaseDestURI Node_Type CpuLimit MyProxyServer
     RequestMemory AllowMissingOutputs""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
 _IGNORED = {
@@ -61,7 +61,7 @@ _IGNORED = {
 }
 _REFUSED = {
     "OutputData": "files cannot be uploaded to a storage element; list them in OutputSandbox",
-    "GPUModel": "GPUs cannot be reserved; select the CE with Requirements",
+    "GPUModel": "select a CE that has that model with Requirements",
 }
 # Each means something only beside another.
 _COMPANIONS = {
@@ -76,7 +76,7 @@ _COMPANIONS = {
 # In a collection or DAG, these are read only in a node, and those only in the whole.
 _OF_A_NODE = """Arguments Environment StdInput StdOutput StdError OutputSandbox Prologue Epilogue
     CpuNumber NodeNumber SMPGranularity RequestMemory InputData DataRequirements OutputSE
-    DataAccessProtocol RetryCount ShallowRetryCount""".split()  # noqa: SIM905
+    DataAccessProtocol RetryCount ShallowRetryCount RequestGPUs GPUNumber""".split()  # noqa: SIM905
 _OF_THE_WHOLE = (
     "ExpiryTime",
     "Subproject",
@@ -129,8 +129,6 @@ def _refuse_what_cannot_run(attributes: Attributes) -> None:
         raise attributes.error("WholeNodes", f"WholeNodes is not supported: {one_node}")
     if attributes.integer("HostNumber", 1, 1) > 1:
         raise attributes.error("HostNumber", f"HostNumber above 1 is not supported: {one_node}")
-    if attributes.integer("GPUNumber", 0, 0):
-        raise attributes.error("GPUNumber", f"GPUNumber is not supported: {_REFUSED['GPUModel']}")
     if any(entry.lower().startswith("i2g_mpi_") for entry in attributes.texts("Environment")):
         raise attributes.error("Environment", f"MPI jobs are not supported: {one_node}")
 
