@@ -40,6 +40,9 @@ class Job(Record):
     variables: Mapping[str, str] = {}  # from the submitter's environment
     # The values for GetEnv. JobReader is given all of the submitter's, and keeps only those.
     passed_on: Mapping[str, str] = {}
+    has_whole_environment: bool = False  # `variables` has all of them, and must stay on this site
+    # Each WorkingDirectory as same_folder.py describes it, with the submitter's umask.
+    directories: Sequence[Mapping[str, Any]] = ()
     bytes: int = 0
     rules: int = 1  # the edition of jdl(5) that it was submitted under, and still runs by
     requires_outputs: bool = False  # a named output that is missing fails its workunit
@@ -54,9 +57,12 @@ class Job(Record):
     start: int = 0
     step: int = 1
     placeholders: Sequence[str] = ()
+    path_placeholders: Sequence[str] = ()  # those used of {}, {.}, {#} and their kin
+    grid: Sequence[Sequence[str]] = ()  # each placeholder's values, for a range of combinations
     parametric: bool = False
     script: str = ""
-    nodes: Sequence[Mapping[str, Any]] = ()  # each has name, ad, and the indexes it comes after
+    # Each has name, ad, the indexes it comes after, and perhaps a place in `directories`.
+    nodes: Sequence[Mapping[str, Any]] = ()
 
     waves: int = 0
     max_waves: int = 0

@@ -64,6 +64,12 @@ class Plan:
                 children[parent].append(index)
         return children
 
+    def working_directory(self, index: int) -> Mapping[str, Any]:
+        """The folder that a workunit runs in; empty if it has a sandbox."""
+        job = self.job
+        at = job.nodes[index].get("directory") if job.source == NODES else 0
+        return job.directories[at] if job.directories and at is not None else {}
+
     def values(self, index: int, line: str) -> Sequence[str]:
         job = self.job
         if job.source == RANGE and job.placeholders:

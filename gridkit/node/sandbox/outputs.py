@@ -87,7 +87,7 @@ class Outputs:
     def keep_file(self, path: str, name: str, *, may_link: bool = True) -> None:
         """Keep one file: by a hard link, or by a copy if anybody will use it again."""
         target = self.path_for(name)
-        if may_link and not self._space.inputs.holds(path):
+        if may_link and not self._space.must_copy(path):
             try:
                 return os.link(path, target)
             except OSError:

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.libc import is_in_memory
+from gridkit.base.unix.same_folder import is_same_folder
 from gridkit.node.sandbox.inputs import Changes, InputCopies
 from gridkit.node.sandbox.large_inputs import LargeInputs, make_cache
 from gridkit.node.sandbox.ownership import Ownership
@@ -19,6 +20,7 @@ from gridkit.node.system import boot_id
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Any
 
     from gridkit.bundle.records import Manifest
 
@@ -29,6 +31,10 @@ _LONGEST_TMPDIR = 40  # a socket's path has 107 bytes at most, and programs add 
 _SET_BACK = 600
 _SHORT_NAMES = "/tmp/gk-"
 _SHORT_NAME = "short-name"  # a link to the link, by which a dead runner's is found
+
+
+class NotThatFolder(Exception):
+    """The node lacks the job's working directory, or has another folder at its path."""
 
 
 class ScratchSpace:
@@ -50,6 +56,8 @@ class ScratchSpace:
         self._given_large: set[str] = set()
         self._entered: os.stat_result | None = None
         self._changes: Changes | None = None
+        self._checked_directory: Mapping[str, Any] = {}
+        self._own_umask: int | None = None  # the runner's, while a workunit runs in place
 
     @cached_property
     def _ownership(self) -> Ownership:
@@ -93,6 +101,25 @@ class ScratchSpace:
         self.folder = folder
         self._entered = os.lstat(folder)
 
+    def enter_in_place(self, directory: Mapping[str, Any]) -> None:
+        """Go to the submitter's own folder, with their umask. Nothing in it is kept or removed."""
+        self._changes, self._given_large, self._own_umask = Changes(), set(), os.umask(0o077)
+        self._empty_temporary(0)
+        path = directory["path"]
+        if directory != self._checked_directory:
+            if not is_same_folder(directory):
+                found = "another folder at" if os.path.isdir(path) else "no folder"
+                raise NotThatFolder(f"{os.uname().nodename} has {found} {path}")
+            self._checked_directory = directory
+        os.chdir(path)
+        os.umask(directory["umask"])
+
+    def must_copy(self, path: str) -> bool:
+        """Whether a file will be used again, so that a result cannot be a link to it."""
+        if self._own_umask is not None:
+            return not os.path.isabs(path)  # the captures have absolute paths
+        return self.inputs.holds(path)
+
     def has_lost_an_input(self) -> bool:
         """Whether somebody has changed a large input that the workunit was given."""
         return not self._given_large.isdisjoint(self.large.take_changed())
@@ -121,7 +148,12 @@ class ScratchSpace:
         return changes
 
     def leave(self) -> None:
-        """Remove all that the workunit has made or changed."""
+        """Remove all that the workunit has made or changed, unless it ran in place."""
+        if self._own_umask is not None:
+            os.umask(self._own_umask)
+            self._own_umask = None
+            os.chdir(self.folder or "/")
+            return
         try:
             found = os.lstat(self.folder)
             is_ours = self._entered and found.st_ino == self._entered.st_ino
