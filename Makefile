@@ -45,12 +45,14 @@ test-slow: $(VENV)/bin/pytest
 $(SERVER_TESTS): test-%: $(VENV)/bin/pytest
 	$(PYTEST) -m $* --no-skips $(PYTEST_FLAGS)
 
+test-htcondor test-far: $(TOOLS)/trixie
+
 lint: $(VENV)/bin/ruff $(VENV)/bin/mypy
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-bench: $(VENV)/bin/python $(TOOLS)/classads $(TOOLS)/hyperqueue $(TOOLS)/gitolite
+bench: $(VENV)/bin/python $(addprefix $(TOOLS)/,classads hyperqueue rush gitolite trixie)
 	$(VENV)/bin/python -m compileall -q gridkit
 	GRIDKIT_TOOLS=$(abspath $(TOOLS)) $(VENV)/bin/python tests/bench/run.py $(BENCH)
 
@@ -87,6 +89,9 @@ $(VENV)/bin/ruff $(VENV)/bin/mypy: | $(VENV)/bin/python
 
 $(TOOLS)/classads:
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge htcondor-classads
+
+$(TOOLS)/rush:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge rush
 
 $(TOOLS)/hyperqueue: | $(VENV)/bin/python
 	$(PIP) install --target $@ hyperqueue

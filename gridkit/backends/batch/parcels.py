@@ -1,0 +1,176 @@
+"""Packing a staged bundle to travel as its batch job's files, and unpacking what comes back.
+
+Both run at the place. What comes back is put where a runner with a shared folder would have written
+it, so the mirror treats all bundles alike. See bundle/travel.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import re
+
+from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
+from gridkit.bundle import parcel, travel
+from gridkit.bundle.folder import read_plain_file
+from gridkit.bundle.records import STREAMS
+from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO
+
+    from gridkit.bundle.records import Manifest
+
+_CODE = "runner.zip"
+_MAIN = f"""import sys
+sys.path[0] += "/{_CODE}"
+from gridkit.node.runner.travelling import main
+sys.exit(main(sys.argv[1:]))
+"""
+_MOST_STARTED = 10**9 - 1
+
+
+def pack_bundle(path: str, runner: str) -> None:
+    """Make the OUTWARD folder of a staged bundle appear whole, unless it exists."""
+    root, draft = os.path.dirname(os.path.dirname(path)), f"{path}/packing"
+    if os.path.isdir(f"{path}/{travel.OUTWARD}"):
+        return
+    remove_tree(draft)
+    needed = (os.path.normpath(each) for each in (path, *_needed(SharedFolder(path).manifest())))
+    names = {each.removeprefix(f"{root}/") for each in needed if each.startswith(f"{root}/")}
+    entries = parcel.contents(root, names)
+    os.mkdir(draft)
+    parcel.save(root, entries, f"{draft}/{travel.PARCEL}", os.symlink)
+    os.symlink(_zipped(runner), f"{draft}/{_CODE}")
+    write_atomically(f"{draft}/__main__.py", _MAIN.encode(), durable=False)
+    os.rename(draft, f"{path}/{travel.OUTWARD}")
+
+
+def _needed(manifest: Manifest) -> set[str]:
+    """The staged files that the bundle's own workunits use."""
+    files, site = manifest.input_folder, manifest.site_input_folder
+    paths = {*manifest.awaited} - {files}
+    for fields in (manifest.shared, *manifest.tasks):
+        paths.update(f"{files}/{name}" for name in fields.get("inputs", ()))
+        for word in fields.get("command", ()) if site else ():
+            for rest in word.split(site)[1:]:
+                named = files + os.path.normpath(f"/{rest.lstrip('/')}")
+                while len(named) > len(files) and not os.path.exists(named):
+                    named = os.path.dirname(named)  # a pattern, or more text after the name
+                paths.add(named)
+    return paths
+
+
+def _zipped(runner: str) -> str:
+    """One file costs a carrier far less than a hundred."""
+    if not os.path.exists(path := f"{runner}/{_CODE}"):
+        import zipfile
+
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+            for name, *_ in parcel.contents(runner, ["gridkit"]):
+                if "__pycache__" not in name:
+                    archive.write(f"{runner}/{name}", name)
+        write_atomically(path, packed.getvalue())
+    return path
+
+
+def receive(path: str) -> None:
+    """Take in what a travelling bundle has sent since the last call. It may be killed at any time."""
+    bundle = SharedFolder(path)
+    if os.path.isdir(f"{path}/{travel.OUTWARD}") and bundle.claimant() != WITHDRAWN:
+        with contextlib.suppress(FileNotFoundError):  # nothing more has come, or it was discarded
+            _Receiver(bundle).receive()
+
+
+class _Receiver:
+    def __init__(self, bundle: SharedFolder) -> None:
+        self._bundle = bundle
+        self._draft = f"{bundle.path}/unpacking"
+        self._progress = f"{bundle.path}/received"
+        self._noted = read_file(self._progress).decode()
+        run, _, offset = self._noted.partition(" ")
+        self._run, self._offset = run, int(offset or 0)  # in the news; -1 when all has come
+
+    def receive(self) -> None:
+        if self._offset < 0:
+            return
+        with contextlib.suppress(FileNotFoundError):
+            self._read_news()
+        try:
+            self._read_returned()
+        finally:
+            if self._offset and (noted := f"{self._run} {self._offset}") != self._noted:
+                write_atomically(self._progress, noted.encode(), durable=False)
+
+    def _read_news(self) -> None:
+        latest = None
+        with open(f"{self._bundle.path}/{travel.NEWS}", "rb") as file:
+            file.seek(self._offset)
+            while line := file.readline(travel.MOST_NEWS_BYTES):
+                if not line.endswith(b"\n") and len(line) < travel.MOST_NEWS_BYTES:
+                    break
+                news, packed = travel.decode_news(line) or (None, b"")
+                if news and self._accepts(news):
+                    if packed and self._unpack(io.BytesIO(packed)):
+                        self._deliver()
+                    latest = news
+                self._offset += len(line)
+        if latest:
+            self._show(latest)
+
+    def _read_returned(self) -> None:
+        path = f"{self._bundle.path}/{travel.RETURNED}/{travel.PARCEL}"
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if not self._unpack(file, path):
+                return
+        line = read_plain_file(f"{self._draft}/{travel.LAST_NEWS}", travel.MOST_NEWS_BYTES)
+        news, _ = travel.decode_news(line) or (None, b"")
+        if news and self._accepts(news):
+            self._deliver()
+            self._show(news)
+        self._offset = -1
+
+    def _accepts(self, news: travel.News) -> bool:
+        """Only one start of the job counts, or one's report could pass for another's files."""
+        if not self._run:
+            self._run = news.run
+            write_atomically(self._progress, f"{news.run} 0".encode(), durable=False)
+            self._bundle.claim(RUNNER)
+        return news.run == self._run and self._bundle.claimant() != WITHDRAWN
+
+    def _unpack(self, file: BinaryIO, path: str = "") -> bool:
+        remove_tree(self._draft)
+        os.mkdir(self._draft)
+        try:
+            made = parcel.unpack(file, self._draft, path)
+        except parcel.Incomplete:
+            return False
+        if os.path.isdir(f"{self._draft}/results"):
+            sync_all(made)
+        return True
+
+    def _deliver(self) -> None:
+        """Results go before their reports. What has come before stays, since it may be in use."""
+        names = [f"results/{name}" for name in list_folder(f"{self._draft}/results")]
+        for name in sorted(list_folder(self._draft)):
+            names += [name] if name in STREAMS or re.fullmatch("report[.][0-9]+", name) else []
+        for name in names:
+            if not os.path.lexists(target := f"{self._bundle.path}/{name}"):
+                os.rename(f"{self._draft}/{name}", target)
+
+    def _show(self, news: travel.News) -> None:
+        bundle = self._bundle
+        bundle.claim(RUNNER)
+        if news.claimant not in (bundle.claimant(), WITHDRAWN):
+            bundle.change_claim(news.claimant)
+        bundle.count_start(min(news.started, _MOST_STARTED))
+        bundle.close_count()
+        bundle.beat(news.pulse)
+        if news.current != bundle.current():
+            bundle.mark_current(None)
+            bundle.mark_current(news.current)
+        if news.is_finished and not bundle.is_finished():
+            bundle.mark_finished()
