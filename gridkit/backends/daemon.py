@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import time
 from collections import deque
 
@@ -20,6 +21,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import subprocess
     from collections.abc import Callable
+
+    from gridkit.base.unix.wakeup import Wakeup
 
 PARENT = 0  # in the process, a pipe that closes when the command that started it has finished
 
@@ -94,6 +97,26 @@ def _await_all() -> None:
 def requests_in(folder: str) -> list[str]:
     """The names of the request files in a folder, without those still being written."""
     return [name for name in list_folder(folder) if not name.startswith(".")]
+
+
+def fork_apart(action: Callable[[], None], lock: Lock, wakeup: Wakeup) -> int:
+    """The process's side: do something in a child that may outlive it. Returns the child's id."""
+    import signal
+
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        os.close(wakeup.descriptor)
+        lock.release()
+        os.setsid()
+        action()
+        status = 0
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        os._exit(status)
 
 
 def run_alone(folder: str, serve: Callable[[Lock], None], has_work: Callable[[], bool]) -> None:

@@ -8,6 +8,7 @@ import os
 from functools import cached_property
 
 from gridkit.backends.daemon import Daemon, requests_in
+from gridkit.backends.gpus.devices import GPUS, NO_GPUS, listed_gpus, pool_of, why_too_few
 from gridkit.backends.interface import (
     ENDING,
     GONE,
@@ -18,10 +19,11 @@ from gridkit.backends.interface import (
     Pace,
 )
 from gridkit.backends.launcher import LAUNCHER, launcher_for, why_not_launched
+from gridkit.backends.local.admission import host_cores
+from gridkit.backends.local.options import TOTAL_MEMORY
 from gridkit.backends.local.queue import Queue, bundles_in, entries_in
 from gridkit.base.errors import printable
 from gridkit.base.files import list_folder
-from gridkit.base.units import parse_megabytes
 from gridkit.base.unix.locks import is_locked
 from gridkit.node.system import pairs, text_of
 
@@ -30,7 +32,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from gridkit.backends.gpus.devices import GpuPool
     from gridkit.backends.interface import BackendPaths, Launch, Needs
+    from gridkit.backends.local.queue import QueueEntry
     from gridkit.bundle.folder import BundleFolder
     from gridkit.bundle.records import Manifest
     from gridkit.node.runner.limits import NodeLimits
@@ -47,18 +51,14 @@ def _folder(text: str) -> str:
 class LocalBackend(Backend):
     OPTIONS = (
         Option(name="scratch", metavar="DIR", convert=_folder, help="where scratch folders go"),
-        Option(
-            name="total_memory",
-            metavar="SIZE",
-            convert=parse_megabytes,
-            help="that its workunits may ask for together (the machine's)",
-        ),
+        TOTAL_MEMORY,
+        GPUS,
         LAUNCHER,
     )
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, options)
-        self._slots: int = options.get("slots") or _cores()
+        self._slots: int = options.get("slots") or host_cores()
         self._scratch_root = options.get("scratch") or ""
         self._launcher: Sequence[str] = options.get("launcher", ())
         self._queue = Queue(paths.folder)
@@ -69,9 +69,20 @@ class LocalBackend(Backend):
     def slots(self) -> int:
         return self._slots
 
+    def room(self) -> int:
+        """A bundle that waits for a GPU keeps no other from the cores."""
+        waiting = entries_in(self._queue.waiting) if self._gpus.ids else ()
+        return self._slots + sum(each.cpus for each in waiting if each.gpus)
+
     def memory_left(self) -> float:
+        return self._memory - sum(each.memory for each in self._entries())
+
+    def gpus_left(self) -> float:
+        return len(self._gpus.ids) - sum(each.gpus for each in self._entries())
+
+    def _entries(self) -> list[QueueEntry]:
         entries = entries_in(self._queue.waiting) + entries_in(self._queue.running)
-        return self._memory - sum({each.name: each.memory for each in entries}.values())
+        return list({each.name: each for each in entries}.values())
 
     def pace(self) -> Pace:
         # Bundles of this length spend about 1% of their time on overhead.
@@ -94,7 +105,40 @@ class LocalBackend(Backend):
             return f"it has {self._memory:,} MiB of memory, and RequestMemory is {needs.memory:,}"
         if self._node_limits.seconds_left() < seconds_needed(needs.seconds):
             return "its machine's shutdown or time limit is too near for a workunit to finish"
-        return ""
+        return why_too_few(needs.gpus, len(self._gpus.ids))
+
+    @cached_property
+    def _listed_gpus(self) -> dict[str, str]:
+        return listed_gpus(self.paths.common)
+
+    @cached_property
+    def _gpus(self) -> GpuPool:
+        return self._pool_within(os.environ)
+
+    def _pool_within(self, variables: Mapping[str, str]) -> GpuPool:
+        return pool_of(self.options.get("gpus"), variables, self._listed_gpus)
+
+    def _pool_for(self, manifest: Manifest, wanted: int) -> GpuPool:
+        """A job from gk-run has that command's variables, whichever dispatcher sends it."""
+        if NO_GPUS.keys() & manifest.variables.keys():
+            pool = self._pool_within(manifest.variables)
+            if len(pool.ids) >= wanted:
+                return pool
+        return self._gpus
+
+    def _hide_gpus(self, manifest: Manifest) -> None:
+        """For work that asks for none. It keeps what gk-run was given, unless one is in use."""
+        if not NO_GPUS.keys() & manifest.variables.keys():
+            if not (self._gpus.ids or self._listed_gpus):
+                return
+        else:
+            from gridkit.backends.gpus.leases import unheld
+
+            given = pool_of(None, manifest.variables, self._listed_gpus)
+            is_in_use = len(unheld(given)) < len(given.ids)
+            if not (is_in_use or any(each.gpus for each in self._entries())):
+                return
+        manifest.variables = {**manifest.variables, **NO_GPUS}
 
     @cached_property
     def _node_limits(self) -> NodeLimits:
@@ -112,6 +156,8 @@ class LocalBackend(Backend):
 
     def _adapt(self, manifest: Manifest, needs: Needs) -> None:
         manifest.scratch_root = self._scratch_root
+        if not needs.gpus:
+            self._hide_gpus(manifest)
         account = needs.spare_account if _lacks_landlock(needs) else needs.account
         if account:
             manifest.launcher = launcher_for(self._launcher, account)
@@ -147,6 +193,7 @@ class LocalBackend(Backend):
 
     def observe(self) -> str:
         self._starter.serves_dispatcher = True
+        _ = self._gpus  # now, since nvidia-smi must not be waited for in a transaction
         return ""
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
@@ -162,7 +209,8 @@ class LocalBackend(Backend):
         return {
             "GlueCEInfoHostName": system.nodename,
             "GlueCEInfoLRMSType": "local",
-            "GlueSubClusterLogicalCPUs": _cores(),
+            "GlueSubClusterLogicalCPUs": host_cores(),
+            **dict.fromkeys(("GPUs", "TotalGPUs"), len(self._gpus.ids)),
             "GlueHostArchitectureSMPSize": self.slots,
             "GlueHostArchitecturePlatformType": system.machine,
             "GlueHostOperatingSystemName": release.get("ID", system.sysname),
@@ -181,8 +229,10 @@ class LocalBackend(Backend):
             self._adapt(each.manifest, each.needs)
             each.folder.create(each.manifest)
             cpus, memory = (each.needs.cpus, self.slots), each.needs.memory
+            gpus = each.needs.gpus
             self._queue.add(
-                each.folder.path, cpus, (memory, memory and self._memory), urgent=each.urgent
+                each.folder.path, cpus, (memory, memory and self._memory),
+                (gpus, self._pool_for(each.manifest, gpus)) if gpus else None, urgent=each.urgent
             )
             self._starter.wake()
 
@@ -231,9 +281,3 @@ def _lacks_landlock(needs: Needs) -> bool:
     from gridkit.base.unix.landlock import abi
 
     return not abi()
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -1,26 +1,30 @@
 """A local CE's queue: an entry for each bundle, which is a link to its folder.
 
 An entry is in waiting/ and then in running/, until all of its runner's processes have ended.
-It is named BUNDLE.CPUS.SLOTS.URGENT.MEMORY.TOTAL, the last two in MiB.
+It is named BUNDLE.CPUS.SLOTS.URGENT.MEMORY.TOTAL, the last two in MiB. One that needs GPUs has
+.GPUS after that, and its folder has a file that lists those which it may be given.
 """
 
 from __future__ import annotations
 
+import json
 import os
 
-from gridkit.base.files import list_folder, remove_file
+from gridkit.backends.gpus.devices import GpuPool
+from gridkit.backends.local.admission import Demand
+from gridkit.base.files import list_folder, read_file, remove_file, write_atomically
+
+_POOL = "gpus"
 
 
-class QueueEntry:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.bundle, self.cpus, self.slots, self.urgent, *memory = map(int, name.split("."))
-        self.memory, self.total_memory = memory or (0, 0)  # format 1 has neither
+class QueueEntry(Demand):
+    def __init__(self, folder: str, name: str) -> None:
+        self.name, self._link = name, f"{folder}/{name}"
+        self.bundle, self.cpus, self.slots, self.urgent, *more = map(int, name.split("."))
+        self.memory, self.total_memory, self.gpus = (*more, 0, 0, 0)[:3]  # format 1 has none
 
-    def fits_beside(self, others: list[QueueEntry]) -> bool:
-        cpus, memory = sum(each.cpus for each in others), sum(each.memory for each in others)
-        has_memory = not self.memory or memory + self.memory <= self.total_memory
-        return not others or (cpus + self.cpus <= self.slots and has_memory)
+    def pool(self) -> GpuPool:
+        return GpuPool(**json.loads(read_file(f"{self._link}/{_POOL}") or "{}"))
 
 
 class Queue:
@@ -32,12 +36,21 @@ class Queue:
         self.removals = f"{folder}/removals"  # a request for each folder that is left over
 
     def add(
-        self, bundle: str, cpus: tuple[int, int], memory: tuple[int, int], *, urgent: bool
+        self,
+        bundle: str,
+        cpus: tuple[int, int],
+        memory: tuple[int, int],
+        gpus: tuple[int, GpuPool] | None = None,
+        *,
+        urgent: bool,
     ) -> None:
-        """Queue a bundle. `cpus` and `memory` are pairs: the bundle's share, and the CE's total."""
+        """Queue a bundle. Each pair is the bundle's share, and the CE's total."""
         os.makedirs(self.running, exist_ok=True)
         os.makedirs(self.waiting, exist_ok=True)
         name = ".".join(map(str, (os.path.basename(bundle), *cpus, int(urgent), *memory)))
+        if gpus:
+            write_atomically(f"{bundle}/{_POOL}", json.dumps(vars(gpus[1])).encode())
+            name += f".{gpus[0]}"
         os.symlink(bundle, f"{self.waiting}/{name}")
 
     def withdraw(self, bundles: set[str]) -> None:
@@ -53,6 +66,5 @@ def bundles_in(folder: str) -> set[str]:
 
 def entries_in(folder: str) -> list[QueueEntry]:
     """A folder's entries, in the order in which they start."""
-    return sorted(
-        map(QueueEntry, list_folder(folder)), key=lambda entry: (-entry.urgent, entry.bundle)
-    )
+    entries = [QueueEntry(folder, name) for name in list_folder(folder)]
+    return sorted(entries, key=lambda entry: (-entry.urgent, entry.bundle))

@@ -13,7 +13,8 @@ import signal
 import sys
 from functools import partial
 
-from gridkit.backends.daemon import PARENT, requests_in, run_alone
+from gridkit.backends.daemon import PARENT, fork_apart, requests_in, run_alone
+from gridkit.backends.local.admission import GPU_POLL, admit
 from gridkit.backends.local.queue import Queue, QueueEntry, entries_in
 from gridkit.base.files import read_file, remove_file
 from gridkit.base.unix.locks import Lock, is_locked
@@ -26,6 +27,8 @@ from gridkit.node.sandbox.scratch_space import remove_scratch
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from gridkit.backends.gpus.leases import GpuLease
 
 _IDLE_POLL = 2.0
 _ORPHAN_POLL = 0.1
@@ -42,6 +45,8 @@ class Starter:
         self._runners: dict[int, QueueEntry] = {}
         self._sweeps: dict[int, str] = {}
         self._removals: dict[int, str] = {}
+        self._leases: dict[str, GpuLease] = {}  # by entry, until its processes have all ended
+        self._awaits_gpus = False
         self._orphans = entries_in(queue.running)  # runners of a starter that was killed
 
     def serve(self) -> None:
@@ -53,9 +58,10 @@ class Starter:
                 self._reap()
                 self._start_what_fits()
                 self._start_removals()
-                if not (watched or self._orphans or self._has_children()):
+                if not (watched or self._orphans or self._has_children() or self._awaits_gpus):
                     return
-                seconds = _ORPHAN_POLL if self._orphans else _IDLE_POLL
+                seconds = GPU_POLL if self._awaits_gpus else _IDLE_POLL
+                seconds = _ORPHAN_POLL if self._orphans else seconds
                 if PARENT in self._wakeup.wait(seconds, *watched):
                     watched = []
         finally:
@@ -79,25 +85,25 @@ class Starter:
             elif status and pid in self._runners:
                 self._start_sweep(self._runners.pop(pid))
             else:
-                remove_file(self._sweeps.pop(pid, "") or self._running(self._runners.pop(pid)))
+                link = self._sweeps.pop(pid, "") or self._running(self._runners.pop(pid))
+                if lease := self._leases.pop(link, None):
+                    lease.release()
+                remove_file(link)
                 wake_all(self._site_wakeup_folder)
 
     def _running(self, entry: QueueEntry) -> str:
         return f"{self._queue.running}/{entry.name}"
 
     def _start_what_fits(self) -> None:
-        awaits_memory = False
-        for entry in entries_in(self._queue.waiting):
-            if awaits_memory and entry.memory:
-                continue
-            if entry.fits_beside([*self._runners.values(), *self._orphans]):
-                self._start_runner(entry)
-            elif entry.memory and entry.cpus == 1:
-                awaits_memory = True  # whatever frees its memory frees a core too
-            else:
-                return  # nothing overtakes it, or small workunits would starve a wide one
+        waiting = entries_in(self._queue.waiting)
+        for entry in [each for each in waiting if each.gpus and not each.pool().ids]:
+            waiting.remove(entry)  # its bundle is gone
+            remove_file(f"{self._queue.waiting}/{entry.name}")
+        self._awaits_gpus = any(entry.gpus for entry in waiting)
+        for entry, lease in admit(waiting, [*self._runners.values(), *self._orphans]):
+            self._start_runner(entry, lease)
 
-    def _start_runner(self, entry: QueueEntry) -> None:
+    def _start_runner(self, entry: QueueEntry, lease: GpuLease) -> None:
         waiting = f"{self._queue.waiting}/{entry.name}"
         alive = Lock(BundleFolder(waiting).lock)
         try:
@@ -106,8 +112,11 @@ class Starter:
             os.rename(waiting, self._running(entry))
         except FileNotFoundError:
             remove_file(waiting)  # withdrawn, or its bundle is gone
+            lease.release()
+            self._wakeup.wake()  # another may fit in its place
         else:
-            self._runners[self._fork(partial(_run, bundle))] = entry
+            self._runners[self._fork(partial(_run, bundle, lease))] = entry
+            self._leases[self._running(entry)] = lease
         finally:
             alive.release()
 
@@ -123,24 +132,17 @@ class Starter:
                 self._removals[self._fork(partial(_remove, request))] = request
 
     def _fork(self, action: Callable[[], None]) -> int:
-        if pid := os.fork():
-            return pid
-        status = 1
-        try:
-            signal.set_wakeup_fd(-1)
-            os.close(self._wakeup.descriptor)
-            self._lock.release()
-            os.setsid()
+        def in_child() -> None:
+            for lease in self._leases.values():
+                lease.release()
             action()
-            status = 0
-        except BaseException as error:
-            sys.excepthook(type(error), error, error.__traceback__)
-        finally:
-            os._exit(status)
+
+        return fork_apart(in_child, self._lock, self._wakeup)
 
 
-def _run(bundle: BundleFolder) -> None:
+def _run(bundle: BundleFolder, lease: GpuLease) -> None:
     manifest = bundle.manifest()
+    manifest.variables = {**manifest.variables, **lease.variables}
     if manifest.launcher:
         from gridkit.node.confinement.relay import relay
 

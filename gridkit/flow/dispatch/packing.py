@@ -8,7 +8,7 @@ from gridkit.backends.interface import Needs
 from gridkit.base.errors import NotAllowed
 from gridkit.base.files import list_folder
 from gridkit.bundle.outputs import CHECKPOINT_LOST
-from gridkit.bundle.records import STREAMS, Manifest
+from gridkit.bundle.records import ROLES, STREAMS, Manifest
 from gridkit.bundle.versions import describe
 from gridkit.bundle.waves import HANDOVER
 from gridkit.flow import versions
@@ -122,10 +122,13 @@ def pack(
         for name, value in tasks[0].items()
         if name != "index" and all(task.get(name) == value for task in tasks)
     }
+    template = plan.template(units[0].idx, units[0].line)
     return Manifest(
         shared=shared,
         tasks=[{name: task[name] for name in task if name not in shared} for task in tasks],
         variables=_variables(job, plan, units[0], element),
+        gpus=template.gpus,
+        memory=template.memory,
         input_folder=folder.files,
         patience=max(horizon, 3 * element.backend.pace().seconds),
         versions=_versions(site, job, apps, tasks),
@@ -140,7 +143,7 @@ def pack(
 def _versions(
     site: Site, job: JobRow, apps: Mapping[str, str], tasks: Sequence[Mapping[str, Any]]
 ) -> dict[str, list[Any]]:
-    roles = ("command", "prologue", "epilogue") if apps else ()
+    roles = ROLES if apps else ()
     used = {task[role][0] for role in roles for task in tasks if task.get(role)}
     return {
         path: describe(path)
