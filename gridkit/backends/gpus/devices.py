@@ -105,7 +105,7 @@ def _key(name: str, listed: Mapping[str, str]) -> str:
 
 
 def parse_listing(text: str) -> dict[str, str]:
-    """Each device's id by its UUID, from `nvidia-smi -L`. A partitioned card counts as its parts."""
+    """Each device's id by its UUID, from `nvidia-smi -L`. A MIG card counts as its parts."""
     import re
 
     listed: dict[str, str] = {}
@@ -131,11 +131,10 @@ def listed_gpus(folder: str) -> dict[str, str]:
 
     # In a batch allocation it lists only the allocation's.
     path, asker = f"{folder}/gpus", [boot_id(), program, os.environ.get(CUDA)]
-    listed: dict[str, str]
     with contextlib.suppress(OSError, ValueError):
-        asked_by, until, listed = json.loads(read_file(path))
+        asked_by, until, kept = json.loads(read_file(path))
         if asked_by == asker and time.time() < until:
-            return listed
+            return dict(kept)
     try:
         listed = parse_listing(output_of([program, "-L"], os.environ, _LISTING_SECONDS))
     except ProgramFailed:

@@ -11,8 +11,7 @@ import errno
 import os
 import zlib
 
-from gridkit.base.files import list_folder
-from gridkit.node.usage import starting_environment
+from gridkit.node.usage import process_ids, starting_environment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,7 +80,7 @@ def _has_stray_user(key: str) -> bool:
     prefix, name = f"{HELD}=".encode(), _name(key).encode()
     return any(
         name in entry.removeprefix(prefix).split(b",")
-        for pid in filter(str.isdigit, list_folder("/proc"))
-        for entry in starting_environment(int(pid))
+        for pid in process_ids()
+        for entry in starting_environment(pid)
         if entry.startswith(prefix)
     )

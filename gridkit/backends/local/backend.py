@@ -231,8 +231,11 @@ class LocalBackend(Backend):
             cpus, memory = (each.needs.cpus, self.slots), each.needs.memory
             gpus = each.needs.gpus
             self._queue.add(
-                each.folder.path, cpus, (memory, memory and self._memory),
-                (gpus, self._pool_for(each.manifest, gpus)) if gpus else None, urgent=each.urgent
+                each.folder.path,
+                cpus,
+                (memory, memory and self._memory),
+                (gpus, self._pool_for(each.manifest, gpus)) if gpus else None,
+                urgent=each.urgent,
             )
             self._starter.wake()
 

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 def start_daemon(
-    module: str, *arguments: str, log: str, stdin: int = subprocess.DEVNULL, wrapper: Sequence[str] = ()
+    module: str,
+    *arguments: str,
+    log: str,
+    stdin: int = subprocess.DEVNULL,
+    wrapper: Sequence[str] = (),
 ) -> subprocess.Popen[bytes]:
     """It runs in a session of its own, and what it prints is added to the file `log`."""
     with open(log, "ab") as file:

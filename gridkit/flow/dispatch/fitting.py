@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
+from gridkit.flow.dispatch.in_place import InPlace
 from gridkit.flow.dispatch.packing import needs_of
 from gridkit.state.tables import history, registry, waiting
 
@@ -27,6 +28,7 @@ class Fitting:
     def __init__(self, site: Site, elements: Elements) -> None:
         self._site = site
         self._elements = elements
+        self._in_place = InPlace(site.store)
 
     @cached_property
     def brokering(self) -> Brokering:
@@ -45,7 +47,8 @@ class Fitting:
         hosts = {each.host() for each in elements if each.name in tried}
         rested = {each.name for each in elements if each.is_rested()}
         siblings = {each.name for each in elements if hosts and each.host() in hosts}
-        among = frozenset(each.name for each in elements if not each.backend.refusal(needs))
+        refusal = partial(self._refusal, job, plan, unit, needs)
+        among = frozenset(each.name for each in elements if not refusal(each))
         fitting = fits(ad, among)
         # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
         for avoided in filter(None, (rested, tried, siblings)):
@@ -65,7 +68,9 @@ class Fitting:
         matching = dict(self.brokering.fits(ad))
         for element in self._elements.all:
             if element.name in matching:
-                return f"{element.name} matches, but {element.backend.refusal(needs)}"
+                return (
+                    f"{element.name} matches, but {self._refusal(job, plan, unit, needs, element)}"
+                )
         return self.brokering.why_not(ad)
 
     def likeness(self, job: JobRow, plan: Plan, unit: Workunit, element: Element) -> object:
@@ -77,8 +82,15 @@ class Fitting:
             return self._tried(job, unit)
         ad = plan.ad(unit.idx, unit.line)
         brokered = self.brokering.fits(ad), self.brokering.broker_info(ad, element)
+        in_place = self._in_place.refusal(job, plan, unit.idx, element)
         needs = needs_of(self._site, job, plan, unit.idx, unit.line)
-        return self._tried(job, unit), brokered, vars(needs)
+        return self._tried(job, unit), brokered, vars(needs), in_place
+
+    def _refusal(
+        self, job: JobRow, plan: Plan, unit: Workunit | None, needs: Needs, element: Element
+    ) -> str:
+        in_place = self._in_place.refusal(job, plan, unit.idx if unit else 0, element)
+        return in_place or element.backend.refusal(needs)
 
     def _over_cap(self, job: JobRow, needs: Needs) -> str:
         owner = needs.cpus > 1 and registry.find(self._site.store, registry.Scientist, job.owner)

@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 _VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox Requirements
     Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
     ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
-    VirtualOrganisation Subproject Workunits GetEnv RequestGPUs GPUNumber""".split()  # noqa: SIM905
+    VirtualOrganisation Subproject Workunits GetEnv RequestGPUs GPUNumber
+    WorkingDirectory ParameterValues ParameterGrid ParameterLines""".split()  # noqa: SIM905
 _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount Notify
     ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
     MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
     OutputSandboxBaseDestURI Node_Type CpuLimit MyProxyServer
-    RequestMemory AllowMissingOutputs""".split()  # noqa: SIM905
+    RequestMemory AllowMissingOutputs Command NullSeparated""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
 _IGNORED = {
     "PerusalFileEnable": _NO_PERUSAL,
