@@ -78,7 +78,7 @@ def _zipped(runner: str) -> str:
 
 
 def receive(path: str) -> None:
-    """Take in what a travelling bundle has sent since the last call. It may be killed at any time."""
+    """Take in what a travelling bundle has sent since the last call. A kill does no harm."""
     bundle = SharedFolder(path)
     if os.path.isdir(f"{path}/{travel.OUTWARD}") and bundle.claimant() != WITHDRAWN:
         with contextlib.suppress(FileNotFoundError):  # nothing more has come, or it was discarded

@@ -78,7 +78,7 @@ class _Reporter:
         return [] if self._folder.current() is None else [*STREAMS]
 
     def _news(self) -> travel.News:
-        """It is not finished until the carrier has brought the rest, and is done with the folder."""
+        """The bundle is not finished until the carrier has brought the rest."""
         folder = self._folder
         return travel.News(
             run=self._run,
