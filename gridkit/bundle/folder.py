@@ -75,6 +75,12 @@ class BundleFolder:
             self._counting = os.open(self.counter, os.O_WRONLY)
         os.pwrite(self._counting, _COUNT_FORMAT % started, 0)
 
+    def flush_count(self) -> None:
+        """For a folder that holds the count back, to spare a file server."""
+
+    def note_no_landlock(self) -> None:
+        """For a folder whose back end cannot know why confined workunits come back."""
+
     def close_count(self) -> None:
         if self._counting is not None:
             os.close(self._counting)
@@ -190,11 +196,19 @@ def encode_report(report: Report) -> bytes:
 def read_report(path: str) -> Report:
     """A runner's report. One that is damaged says nothing, so its workunits count as lost."""
     try:
-        fields = json.loads(read_plain_file(path, MAX_REPORT_BYTES))
+        return decode_report(read_plain_file(path, MAX_REPORT_BYTES))
+    except OSError:
+        return Report(outcomes=[], returned=[])
+
+
+def decode_report(data: bytes) -> Report:
+    """Likewise, from its bytes."""
+    try:
+        fields = json.loads(data)
         outcomes = list(map(_read_outcome, fields["outcomes"]))
         if all(map(_is_sound, outcomes)) and all(type(each) is int for each in fields["returned"]):
             return Report(outcomes=outcomes, returned=fields["returned"])
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         pass
     return Report(outcomes=[], returned=[])
 

@@ -39,6 +39,8 @@ GPU_VARIABLES = (
 OWN_FOLDERS = ("TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
 
 TOLD_TO_STOP = "the runner was told to stop"
+RUNNER_LOST = "the runner was lost"
+GAVE_WAY = "it was ended to leave its node's memory to other workunits"
 OUT_OF_MEMORY = "it ran out of memory"
 OUT_OF_TIME = "its batch job's time ran out"
 KILLED = -9
@@ -102,6 +104,7 @@ class Manifest(Record):
     launcher: Sequence[str] = ()  # starts gk-runner under the owner's own account
     node_launcher: Sequence[str] = ()  # likewise, for a cluster's node if it has no Landlock
     workspace: str = ""  # that runner's folder
+    batch_job: Mapping[str, Any] = {}  # for that runner, the fields of the job's Allocation
 
 
 class Outcome(Record):

@@ -35,6 +35,9 @@ class SharedFolder(BundleFolder):
         os.symlink(who, f"{self.path}/new-claim")
         os.rename(f"{self.path}/new-claim", f"{self.path}/claim")
 
+    def note_no_landlock(self) -> None:
+        self.change_claim(NO_LANDLOCK)
+
     def withdraw(self) -> bool:
         """False if it is claimed already."""
         try:

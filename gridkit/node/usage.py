@@ -8,9 +8,10 @@ from gridkit.base.files import list_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Container, Iterator
 
 _PARENT = 1
+_LITTLE = 0.1  # of a sum, which is not worth a slow count of the shared pages
 _CPU_TIMES = slice(11, 15)  # its own, and those of the children that it has waited for
 
 
@@ -29,14 +30,14 @@ def cpu_seconds_of_tree(top: int) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def process_tree(top: int) -> Iterator[int]:
+def process_tree(top: int, without: Container[int] = ()) -> Iterator[int]:
     """A process and its descendants. Parents come first, so that no sum counts a child twice."""
     children_of = _children if os.path.exists("/proc/thread-self/children") else _family().pop
     pending = [top]
     while pending:
         yield (pid := pending.pop())
         try:
-            pending += children_of(pid)
+            pending += [child for child in children_of(pid) if child not in without]
         except (KeyError, OSError):
             pass
 
@@ -49,14 +50,50 @@ def bytes_written_by_tree(top: int, counter: bytes) -> int:
 def memory_limit() -> int:
     """The bytes of memory that the machine has, or that this process's control groups allow."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [int(text) for text in _memory_settings("limit_in_bytes", "max") if text.isdigit()]
+    return min(limits)
+
+
+def is_killed_as_a_group() -> bool:
+    """Whether the kernel's kill of one process for want of memory would take this one too."""
+    return b"1" in _memory_settings("oom.group", "oom.group")
+
+
+def _memory_settings(in_version_1: str, in_version_2: str) -> Iterator[bytes]:
+    """A setting of this process's control group, and of each above it."""
     for line in os.fsdecode(_read("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
-        root, name = ("/memory", "limit_in_bytes") if controllers == "memory" else ("", "max")
+        root, name = ("/memory", in_version_1) if controllers == "memory" else ("", in_version_2)
         while group and controllers in ("", "memory"):
-            text = _read(f"/sys/fs/cgroup{root}{group}/memory.{name}").strip()
-            limits += [int(text)] if text.isdigit() else []
+            yield _read(f"/sys/fs/cgroup{root}{group}/memory.{name}").strip()
             group = "" if group == "/" else os.path.dirname(group)
-    return min(limits)
+
+
+def memory_of_descendants(top: int) -> int:
+    """The bytes that they hold and no file backs. A page that several share counts once."""
+    pages = {pid: _read(f"/proc/{pid}/statm").split() for pid in process_tree(top)}
+    held = {
+        pid: (int(counts[1]) - int(counts[2])) * os.sysconf("SC_PAGE_SIZE")
+        for pid, counts in pages.items()
+        # Between vfork and exec, a child shows its parent's memory as its own.
+        if pid != top and counts and counts != pages.get(_parent(pid))
+    }
+    total, largest = sum(held.values()), max(held.values(), default=0)
+    if total - largest <= total * _LITTLE:
+        return total
+    shares = (min(size, _fair_share(pid) or size) for pid, size in held.items())
+    return max(largest, sum(shares))
+
+
+def _fair_share(pid: int) -> int:
+    """Its bytes, with each page divided among those who have it; 0 if that is not known."""
+    text = _read(f"/proc/{pid}/smaps_rollup")
+    figure = (text.partition(b"\nPss_Anon:")[2] or text.partition(b"\nPss:")[2]).split()
+    return int(figure[0]) << 10 if figure else 0
+
+
+def _parent(pid: int) -> int:
+    return int(fields[_PARENT]) if (fields := _status(pid)) else 0
 
 
 def memory_kills() -> int:

@@ -114,6 +114,10 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
             raise ValueError("a report is too large")
         elif member.name == "started":
             folder.count_start(min(int(b"".join(tar.chunks())), len(manifest.tasks)))
+        elif member.name == "current":
+            text = b"".join(tar.chunks())
+            if manifest.batch_job:
+                folder.mark_current(int(text) if text else None)
         else:
             folder.sync_results(unsynced)
             folder.publish_bytes(reports, b"".join(tar.chunks()))
@@ -126,6 +130,8 @@ def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.so
     """Forward recalls and cancels, and enforce deadlines here, since a job can stop its runner."""
     deadlines = [each.get("deadline", 0) for each in (manifest.shared, *manifest.tasks)]
     longest = max(deadlines) + _CLEAN_SECONDS if any(deadlines) else math.inf
+    if manifest.batch_job:  # its batch system does that, and may suspend it
+        longest = math.inf
     started, since, recalled = 0, time.monotonic(), False
     try:
         while not folder.is_cancelled() and time.monotonic() < since + longest:

@@ -28,6 +28,8 @@ class TimeLeft:
         self.unknown: dict[str, str] = {}  # why, for each limit that could not be read
         self.cores = 1.0
         self.cpu_seconds: float | None = None
+        self.cpu_follows_wall = False  # its CPU limit is just its wall limit on all its cores
+        self._cpu_over = 0.0  # the seconds used beyond that limit
         location = environment.get("JOBFEATURES")
         self.job = job = Source(location) if location else None
         self.machine = machine_source(environment.get("MACHINEFEATURES"))
@@ -49,6 +51,17 @@ class TimeLeft:
             self.ends.setdefault(name, earlier.ends[name])
         if CPU in self.unknown and self.cpu_seconds is None:
             self.cpu_seconds = earlier.cpu_seconds
+
+    def move_end(self, end: float) -> None:
+        """Take the batch system's latest word on when the wall limit is reached."""
+        if self.cpu_follows_wall and self.cpu_seconds is not None:
+            more = (end - self.ends[WALL]) * self.cores - self._cpu_over
+            self._set_cpu_seconds(self.cpu_seconds + more)
+        self.ends[WALL] = end
+
+    def _set_cpu_seconds(self, left: float) -> None:
+        self.cpu_seconds, self._cpu_over = max(0.0, left), max(0.0, -left)
+        self.ends[CPU] = time.time() + self.cpu_seconds / self.cores
 
     def seconds(self) -> float:
         """The seconds until the first known limit; infinite if there is none."""
@@ -86,8 +99,8 @@ class TimeLeft:
             self.ends[WALL] = start + wall
         cpu = job.number("cpu_limit_secs", "cpu_limit")
         if cpu:
-            self.cpu_seconds = max(0.0, cpu - cpu_seconds_of_job(location))
-            self.ends[CPU] = time.time() + self.cpu_seconds / self.cores
+            self._set_cpu_seconds(cpu - cpu_seconds_of_job(location))
+            self.cpu_follows_wall = bool(start and wall and cpu == wall * self.cores)
         if not start:
             raise Unreadable(f"{job.location} has no jobstart, so the job's limits are not known")
         if wall == 0 or cpu == 0:

@@ -74,9 +74,11 @@ class Attempt:
             remove_tree(self._results)
         if outcome.verdict == records.DONE and not outcome.cause and self._supervisor.warning[0]:
             outcome.cause, outcome.detail = map(as_detail, self._supervisor.warning)
+        self._runner.follow_suspension()
         outcome.started = round(self._supervisor.limits.start, 3)
         outcome.seconds = round(self._supervisor.limits.elapsed(), 6)
-        cpu_seconds, outcome.peak_memory = self._runner.children.take_usage()
+        cpu_seconds, largest = self._runner.children.take_usage()
+        outcome.peak_memory = max(largest, self._runner.memory.take_peak())
         outcome.cpu_seconds = round(cpu_seconds, 4)
         return outcome
 
@@ -116,6 +118,8 @@ class Attempt:
             **self._task.variables,
             **more,
         }
+        if self._task.deadline and self._runner.IS_BATCH_JOB:
+            variables["GRIDKIT_DEADLINE"] = str(int(self._task.deadline))
         if self._supervisor.grants is not None:
             variables.update(dict.fromkeys(records.OWN_FOLDERS, self._space.temporary))
         if self._supervisor.proxy:

@@ -6,32 +6,30 @@ Nothing there is locked, and what the head node wrote may take a while to become
 from __future__ import annotations
 
 import os
+import signal
 import sys
-import tempfile
 import threading
 import time
 
 from gridkit.base.errors import EXIT_OK, EXIT_TRY_LATER
-from gridkit.base.files import list_folder, remove_tree
+from gridkit.base.files import list_folder
 from gridkit.bundle.folder import extent_of
-from gridkit.bundle.records import ROLES
-from gridkit.bundle.shared import NO_LANDLOCK, RUNNER, SharedFolder
+from gridkit.bundle.records import ROLES, Report
+from gridkit.bundle.shared import NO_LAUNCHER, RUNNER, SharedFolder
 from gridkit.bundle.versions import Versions
-from gridkit.node.features.folder import FeatureFolder
-from gridkit.node.features.job import Allocation, job_values
-from gridkit.node.features.timeleft import WALL, TimeLeft
-from gridkit.node.runner.runner import Runner
+from gridkit.node.features.job import Allocation
+from gridkit.node.runner.job_clock import MARGIN
+from gridkit.node.runner.job_runner import provide_features, run_job, why_not_to_start
+from gridkit.node.runner.job_scratch import job_scratch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from gridkit.bundle.records import Manifest, Report
+    from gridkit.bundle.records import Manifest
 
-_WRITE_SECONDS = 1.0  # between writes to the shared folder, each of which costs the head node
 _LOOK_SECONDS = 0.1
 _PULSE_SECONDS = (0.25, 5.0)  # the least and the most
-_HEAD_START = 5  # the batch system's clock began before this job's script did
 
 
 class _Folder(SharedFolder):
@@ -41,9 +39,9 @@ class _Folder(SharedFolder):
     def count_start(self, started: int) -> None:
         self._started = started
         if started == 1:
-            self.write_count()
+            self.flush_count()
 
-    def write_count(self) -> None:
+    def flush_count(self) -> None:
         """Others see what is written only once the file is closed."""
         if self._written != self._started:
             super().count_start(self._started)
@@ -55,21 +53,6 @@ class _Folder(SharedFolder):
             outcome.extent = extent_of(f"{self.results}/{outcome.index}")
             self.ended_from_outside |= outcome.was_ended_from_outside
         super().publish(number, report)
-
-
-class _Runner(Runner):
-    IS_BATCH_JOB = True
-    folder: _Folder
-    _next_write = 0.0
-
-    def note_no_landlock(self) -> None:
-        self.folder.change_claim(NO_LANDLOCK)
-
-    def publish_news(self) -> None:
-        if time.monotonic() > self._next_write:
-            self._next_write = time.monotonic() + _WRITE_SECONDS
-            self.folder.write_count()
-            super().publish_news()
 
 
 def _keep_pulse(folder: SharedFolder, delay: int) -> None:
@@ -120,25 +103,39 @@ def _use_staged_inputs(manifest: Manifest) -> None:
             words[:] = [word.replace(named, manifest.input_folder) for word in words]
 
 
-def _provide_features(folder: str, job: Allocation) -> None:
-    """For a cluster whose own hooks do not say how long the job may run."""
-    left = TimeLeft(os.environ)
-    if not left.job or (job.wall and WALL not in left.ends):
-        os.mkdir(folder)
-        FeatureFolder(folder).update(job_values(job, None))
-        os.environ["JOBFEATURES"] = folder
+def _run_as_its_owner(folder: _Folder, manifest: Manifest, job: Allocation, root: str) -> str:
+    """Run the bundle, under another account if it takes that. Returns a claim if it cannot."""
+    if manifest.launcher or manifest.node_launcher:
+        from copy import deepcopy
+
+        from gridkit.base.unix.landlock import abi
+        from gridkit.node.confinement.node_launch import run_launched
+
+        if (manifest.launcher or not abi()) and run_launched(folder, deepcopy(manifest), job, root):
+            return ""
+        if manifest.launcher:
+            return NO_LAUNCHER
+    run_job(folder, manifest, job)
+    return ""
 
 
-def _has_launched(folder: _Folder, manifest: Manifest, scratch_root: str) -> bool:
-    """Run the bundle under another account, if it takes that and the node can."""
-    if not manifest.node_launcher:
-        return False
-    from copy import deepcopy
+def _given_cores(manifest: Manifest) -> int:
+    """The CPU affinity is no guide: without control groups it has other jobs' cores too."""
+    given = os.environ.get("GRIDKIT_JOB_CORES", "")
+    return max(int(given) if given.isdecimal() else 0, int(manifest.variables["GRIDKIT_CPUS"]))
 
-    from gridkit.base.unix.landlock import abi
-    from gridkit.node.confinement.node_launch import run_launched
 
-    return not abi() and run_launched(folder, deepcopy(manifest), scratch_root)
+def _run_in_scratch(folder: _Folder, manifest: Manifest, job: Allocation) -> None:
+    root = os.path.expandvars(manifest.scratch_root)
+    with job_scratch(root) as scratch:
+        manifest.scratch_root = scratch
+        manifest.private = [*manifest.private, os.path.dirname(scratch)]
+        if manifest.cache:  # only its name, since the head node does not know this folder
+            manifest.cache = f"{os.path.dirname(scratch)}/{manifest.cache}"
+        provide_features(f"{scratch}/batch-job", job)
+        if claim := why_not_to_start(manifest) or _run_as_its_owner(folder, manifest, job, root):
+            folder.change_claim(claim)
+            folder.publish(0, Report(outcomes=[], returned=[t["index"] for t in manifest.tasks]))
 
 
 def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
@@ -155,25 +152,17 @@ def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     _await(folder.permits, deadline)
     _use_spare_apps(manifest)
     _use_staged_inputs(manifest)
-    root = os.path.expandvars(manifest.scratch_root) or None
-    manifest.scratch_root = tempfile.mkdtemp(prefix="gridkit-", dir=root)
-    manifest.private = [*manifest.private, os.path.dirname(manifest.scratch_root)]
-    if manifest.cache:  # only its name, since the head node does not know this folder
-        manifest.cache = f"{os.path.dirname(manifest.scratch_root)}/{manifest.cache}"
-    try:
-        job = Allocation(job_id=os.path.basename(path), start=start - _HEAD_START, wall=wall)
-        job.cores, job.memory = int(manifest.variables["GRIDKIT_CPUS"]), megabytes << 20
-        _provide_features(f"{manifest.scratch_root}/batch-job", job)
-        if not _has_launched(folder, manifest, root or ""):
-            _Runner(folder, manifest).run()
-    finally:
-        remove_tree(manifest.scratch_root)
+    job = Allocation(job_id=os.path.basename(path), start=start - MARGIN, wall=wall)
+    job.cores, job.memory = _given_cores(manifest), megabytes << 20
+    _run_in_scratch(folder, manifest, job)
     # Otherwise the collector is to wait for the batch system, which knows why.
     if not folder.ended_from_outside or folder.is_cancelled():
         folder.mark_finished()
 
 
 def main(argv: list[str]) -> int:
+    # Until a runner takes the signal over, it must still let the scratch folder be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         run(argv[0], *map(int, argv[1:]))
     except OSError as error:

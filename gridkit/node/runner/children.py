@@ -25,6 +25,7 @@ GRACE = 3.0  # seconds from SIGTERM to SIGKILL
 WARNING = signal.SIGURG  # harmless to a program that does not ask for it
 
 _COUNT_ERROR = 1024  # KiB; the kernel counts pages only roughly
+_LEAST_STOP = 1.0  # seconds without a turn that count as a suspension
 _SECONDS_TO_DIE = 30
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
@@ -42,16 +43,28 @@ class Children:
         self._largest = self._own_largest = 0  # KiB
         self._excused: set[tuple[int, int]] | None = None
         self._leader = 0
+        self._awake_at, self._stopped = time.monotonic(), 0.0
         self._wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCONT, self._note_stop)
         for number in _STOP_SIGNALS:
             signal.signal(number, self._stop)
         adopt_orphans()
 
     def _stop(self, *_: object) -> None:
         self.told_to_stop = True
+
+    def _note_stop(self, *_: object) -> None:
+        before, self._awake_at = self._awake_at, time.monotonic()
+        if self._awake_at - before > _LEAST_STOP:
+            self._stopped += self._awake_at - before
+
+    def take_stopped_seconds(self) -> float:
+        """For how long this process has been suspended since the last call."""
+        seconds, self._stopped = self._stopped, 0.0
+        return seconds
 
     def start(
         self,
@@ -136,8 +149,10 @@ class Children:
 
     def pause(self, seconds: float = TICK) -> None:
         """Sleep for so long, or until a signal comes."""
+        self._awake_at = time.monotonic()
         if readable([self._wake], seconds):
             os.read(self._wake, 4096)
+        self._note_stop()  # a control group is frozen and thawed with no signal
 
 
 def _spawn(

@@ -36,11 +36,23 @@ def bundle_variables(manifest: Manifest, *, is_batch_job: bool) -> dict[str, str
         inherited = {name: os.environ[name] for name in os.environ if name not in _NOT_INHERITED}
         if inherited.get("LC_CTYPE") in _PYTHONS_OWN_LOCALES:
             del inherited["LC_CTYPE"]  # Python sets it at start, and it would override LANG
+        if not inherited.keys() >= {"HOME", "USER", "LOGNAME"}:  # HTCondor sets none of them
+            inherited = {**_account_variables(), **inherited}
         for name in GPU_VARIABLES:
             given.pop(name, None)  # those are the submitting machine's
     else:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {"PATH": SYSTEM_PATH, **inherited, **given}
+
+
+def _account_variables() -> dict[str, str]:
+    import pwd
+
+    try:
+        account = pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return {}
+    return {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
 
 
 def apply_environment(task: Task, variables: dict[str, str]) -> None:

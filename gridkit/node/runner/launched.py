@@ -16,7 +16,7 @@ from gridkit.base.files import remove_tree
 from gridkit.base.unix.processes import end_marked
 from gridkit.base.unix.waiting import readable
 from gridkit.bundle.folder import MARK, BundleFolder, encode_report
-from gridkit.bundle.records import Manifest, Report
+from gridkit.bundle.records import ROLES, Manifest, Report
 from gridkit.node.runner.runner import Runner, scratch_folder
 from gridkit.node.sandbox.scratch_space import remove_scratch
 
@@ -52,6 +52,9 @@ class _RelayedFolder(BundleFolder):
 
     def count_start(self, started: int) -> None:
         self._tar.add_bytes("started", b"%d" % started, 0o644, 0)
+
+    def mark_current(self, index: int | None) -> None:
+        self._tar.add_bytes("current", b"" if index is None else b"%d" % index, 0o644, 0)
 
     def publish(self, number: int, report: Report) -> None:
         for outcome in report.outcomes:
@@ -89,10 +92,25 @@ def run(workspace: str) -> None:
     os.umask(0o077)
     folder.create(manifest)
     try:
-        Runner(folder, manifest).run()
+        if manifest.batch_job:
+            _run_in_batch_job(folder, manifest)
+        else:
+            Runner(folder, manifest).run()
     finally:
         _remove(workspace)
     folder.finish()
+
+
+def _run_in_batch_job(folder: BundleFolder, manifest: Manifest) -> None:
+    from gridkit.node.features.job import Allocation
+    from gridkit.node.runner.job_runner import provide_features, run_job
+    from gridkit.node.runner.job_scratch import job_scratch
+
+    os.environ.update({**manifest.variables, MARK: folder.path})
+    job = Allocation(**manifest.batch_job)
+    with job_scratch(folder.path) as manifest.scratch_root:
+        provide_features(f"{manifest.scratch_root}/batch-job", job)
+        run_job(folder, manifest, job)
 
 
 def clean(workspace: str) -> None:
@@ -128,10 +146,9 @@ def _reach_through(manifest: Manifest, opened: str) -> None:
         return opened + path.removeprefix(manifest.job_folder)
 
     for fields in (manifest.shared, *manifest.tasks):  # a script's arguments may name its files
-        words = fields.get("command", [])
-        words[:] = [
-            each.replace(manifest.input_folder, moved(manifest.input_folder)) for each in words
-        ]
+        for role in fields.keys() & ROLES:
+            files = manifest.input_folder
+            fields[role][:] = [each.replace(files, moved(files)) for each in fields[role]]
     manifest.input_folder = moved(manifest.input_folder)
     manifest.bells = manifest.scratch_root = ""
     manifest.shared, *tasks = (

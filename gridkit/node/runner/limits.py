@@ -8,8 +8,12 @@ import time
 from gridkit.bundle.folder import MAX_SCORE, as_detail
 from gridkit.bundle.records import DEEP, DONE, LOST, OUT_OF_TIME, Outcome, Task
 from gridkit.node.features.job import Allocation
-from gridkit.node.features.timeleft import FOR_EVER, JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
+from gridkit.node.features.timeleft import CPU, FOR_EVER, JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
 from gridkit.node.usage import cpu_seconds_of_tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.node.runner.job_clock import JobClock
 
 _MARGIN = 1.25  # workunits vary about their mean
 _SECONDS_TO_REPORT = 2
@@ -31,6 +35,8 @@ class NodeLimits:
     """The node, and the batch job if there is one, as this process's own features describe them."""
 
     left: TimeLeft
+    clock: JobClock | None = None  # in a batch job
+    suspended = 0.0  # the seconds for which that has been stopped
     _stale_at: float
 
     def __init__(self) -> None:
@@ -51,6 +57,26 @@ class NodeLimits:
             self.left.fall_back_on(before)
         return self.left.seconds()
 
+    def has_less_than(self, seconds: float) -> bool:
+        """Whether so little is left, even after asking the batch system."""
+        if self.seconds_left() >= seconds:
+            return False
+        if self.clock and self.left.first_limit() in (WALL, CPU):
+            self.clock.confirm()
+            self._follow_clock()
+        return self.seconds_left() < seconds
+
+    def resume(self, seconds: float) -> None:
+        """Note that the process has been stopped for so long."""
+        if self.clock:
+            self.suspended += seconds
+            self.clock.resume(seconds)
+            self._follow_clock()
+
+    def _follow_clock(self) -> None:
+        if self.clock and self._first_end:
+            self.left.move_end(self.clock.end(self._first_end))
+
     def annotate(self, outcome: Outcome) -> None:
         """Add the node's name and score, and warn if the workunit's limits were not known."""
         outcome.node = self._name
@@ -64,6 +90,8 @@ class NodeLimits:
         began = time.monotonic()
         self.left = TimeLeft(os.environ)
         self._stale_at = began + max(1, 100 * (time.monotonic() - began))  # a URL is slow
+        self._first_end = self.left.ends.get(WALL)
+        self._follow_clock()
 
 
 class Limits:
@@ -80,7 +108,8 @@ class Limits:
         task, node_limits = self._task, self._node_limits
         self.start = time.time()
         self._began = time.monotonic()
-        self._outer_wall = node_limits.left.ends.get(WALL, FOR_EVER) - int(self.start)
+        self._suspended_before = node_limits.suspended
+        self._outer_end = node_limits.left.ends.get(WALL, FOR_EVER)
         self._outer_cpu = node_limits.left.cpu_seconds
         self._cpu_before = cpu_seconds_of_tree(os.getpid()) if task.cpu_limit else 0.0
         self._cpu_left = task.cpu_limit or FOR_EVER
@@ -88,14 +117,20 @@ class Limits:
         self._warned = False
 
     def elapsed(self) -> float:
-        return time.monotonic() - self._began
+        return max(0.0, time.monotonic() - self._began - self._suspended())
+
+    def _suspended(self) -> float:
+        return self._node_limits.suspended - self._suspended_before
 
     def allocation(self) -> Allocation:
         task, around = self._task, self._node_limits
-        wall = max(1, min(task.deadline or FOR_EVER, self._outer_wall))
+        end = around.left.ends.get(WALL, FOR_EVER)
+        wall = max(1, min((task.deadline or FOR_EVER) + self._suspended(), end - int(self.start)))
         cpu = task.cpu_limit or FOR_EVER
         if self._outer_cpu is not None:
-            cpu = max(1, min(task.cpu_limit or wall * self._cores, self._outer_cpu))
+            gained = max(0, end - self._outer_end) if around.left.cpu_follows_wall else 0
+            outer = self._outer_cpu + gained * self._cores
+            cpu = max(1, min(task.cpu_limit or int(wall) * self._cores, outer))
         return Allocation(
             job_id=self._job_id,
             # The workunit reads the machine's features itself, but not the batch job's.
@@ -120,20 +155,27 @@ class Limits:
             self._cpu_left = task.cpu_limit - (cpu_seconds_of_tree(os.getpid()) - self._cpu_before)
             if self._cpu_left < 0:
                 return DEEP, f"used up its CPU limit of {task.cpu_limit:g} s"
-        if time.time() > self._node_limits.left.ends.get(WALL, FOR_EVER):
+        if self._is_past_wall() and self._node_limits.has_less_than(1) and self._is_past_wall():
             return LOST, OUT_OF_TIME
         return None
+
+    def _is_past_wall(self) -> bool:
+        return time.time() > self._node_limits.left.ends.get(WALL, FOR_EVER)
 
     def is_warning_due(self) -> bool:
         """Whether to warn now: once, a minute before a limit or in a short one's last quarter."""
         task, elapsed, outside = self._task, self.elapsed(), self._node_limits.seconds_left()
-        due = not self._warned and any(
-            limit and left < min(_LONGEST_NOTICE, limit / 4)
+        if self._warned:
+            return False
+        self._warned = self._node_limits.has_less_than(_notice(outside + elapsed)) or any(
+            limit and left < _notice(limit)
             for left, limit in (
                 (task.deadline - elapsed, task.deadline),
                 (self._cpu_left / self._cores, task.cpu_limit / self._cores),
-                (outside, outside + elapsed),
             )
         )
-        self._warned |= due
-        return due
+        return self._warned
+
+
+def _notice(limit: float) -> float:
+    return min(_LONGEST_NOTICE, limit / 4)

@@ -14,7 +14,7 @@ from gridkit.bundle.records import SPOILED, Manifest, Task
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.runner.attempt import Attempt
 from gridkit.node.runner.bounds import Bounds
-from gridkit.node.runner.children import TICK
+from gridkit.node.runner.children import TICK, Children
 from gridkit.node.runner.limits import seconds_needed
 from gridkit.node.runner.state import RunnerState
 
@@ -46,8 +46,10 @@ class Runner(RunnerState):
 
     def run(self) -> None:
         self._when_there_is_room(self._write_broker_info)
-        self._hold_while_time_is_short()
+        if not self.IS_BATCH_JOB:  # which must not keep a node for nothing
+            self._hold_while_time_is_short()
         while True:
+            self._refill()
             if self.started or self.folder.is_recalled():
                 self.tick()
             while self._waiting and self.disks.is_low():
@@ -60,13 +62,16 @@ class Runner(RunnerState):
             if self._waiting and self._cannot_confine(
                 {**self.manifest.shared, **self._waiting[-1]}
             ):
-                self.note_no_landlock()
+                self.folder.note_no_landlock()
                 self._hand_back()
             if not self._waiting:
                 break
             self._run_next()
         self.space.close(keep_copies=not self.IS_BATCH_JOB)
         self._when_there_is_room(self._publish)
+
+    def _refill(self) -> None:
+        """For a runner that is given its workunits one at a time."""
 
     def _run_next(self) -> None:
         task = Task(**{**self.manifest.shared, **self._waiting.pop()})
@@ -98,16 +103,13 @@ class Runner(RunnerState):
 
         return not abi()
 
-    def note_no_landlock(self) -> None:
-        """Tell a back end that cannot know it why the workunits come back."""
-
     def _is_time_short(self) -> bool:
         """Whether a limit from outside would cut off the next workunit."""
         if not self._waiting:
             return False
         deadline = self._waiting[-1].get("deadline") or self.manifest.shared.get("deadline", 0)
         needed = seconds_needed(self._longest, deadline)
-        return self._node_limits.seconds_left() < needed
+        return self._node_limits.has_less_than(needed)
 
     def _hold_while_time_is_short(self) -> None:
         """Wait before handing a bundle back, or it would return here at once."""
@@ -131,14 +133,17 @@ class Runner(RunnerState):
                 file.write(self.manifest.broker_info)
 
     def _when_there_is_room(self, write: Callable[[], None]) -> None:
-        while True:
-            try:
-                return write()
-            except OSError as error:
-                hopeless = self.children.told_to_stop or self.folder.is_cancelled()
-                if hopeless or error.errno not in NO_ROOM:
-                    raise
-                self.children.pause()
+        when_there_is_room(write, self.folder, self.children)
+
+
+def when_there_is_room(write: Callable[[], None], folder: BundleFolder, children: Children) -> None:
+    while True:
+        try:
+            return write()
+        except OSError as error:
+            if children.told_to_stop or folder.is_cancelled() or error.errno not in NO_ROOM:
+                raise
+            children.pause()
 
 
 def main(argv: list[str]) -> int:

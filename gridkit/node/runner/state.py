@@ -16,6 +16,7 @@ from gridkit.node.runner.children import TICK, Children
 from gridkit.node.runner.disk_watch import DiskWatch
 from gridkit.node.runner.environment import bundle_variables
 from gridkit.node.runner.limits import Limits, NodeLimits
+from gridkit.node.runner.memory_watch import MemoryWatch
 from gridkit.node.sandbox.scratch_space import BROKER_INFO, ScratchSpace
 from gridkit.node.sandbox.streams import Captures
 from gridkit.node.usage import memory_kills
@@ -40,7 +41,9 @@ class RunnerState:
         self.cancelled = False
         self.broker_info = f"{path}/{BROKER_INFO}" if manifest.broker_info else ""
         self.space = ScratchSpace(scratch, manifest, self.broker_info)
-        self.disks = DiskWatch([path, manifest.scratch_root] if manifest.scratch_root else [path])
+        self.disks = DiskWatch([folder.results, *filter(None, [manifest.scratch_root])])
+        self.memory = MemoryWatch()
+        self.has_given_way = False  # a workunit was ended to leave memory for other lanes
         self.started = 0
         self._memory_kills, self._memory_kills_at = 0, 0.0
         self._node_limits = NodeLimits()
@@ -77,6 +80,7 @@ class RunnerState:
 
     def tick(self) -> None:
         """Look for orders and publish what has finished, at most once a tick."""
+        self.follow_suspension()
         now = time.monotonic()
         if now < self._next_tick:
             return
@@ -90,7 +94,16 @@ class RunnerState:
         except OSError:
             pass  # The next tick tries again, and the last publish waits for room.
 
+    def follow_suspension(self) -> None:
+        if (seconds := self.children.take_stopped_seconds()) and self.IS_BATCH_JOB:
+            self._node_limits.resume(seconds)
+            self._give_up_at += seconds
+
     def publish_news(self) -> None:
+        self._publish()
+
+    def publish_now(self) -> None:
+        """Publish whatever is held back, since the whole job may be killed soon."""
         self._publish()
 
     def await_stop_signal(self) -> None:

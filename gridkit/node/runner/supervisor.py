@@ -46,7 +46,7 @@ class Supervisor:
         self._folder = folder
         self._streams = streams
         self._interruption: AttemptEnded | None = None
-        self._is_marked = False
+        self._is_marked = self._is_heavy = self._is_over_memory = False
 
     def run(self, role: str, command: Sequence[str], environment: dict[str, str]) -> int:
         """Run a program and its helpers to their end. Returns the program's exit status."""
@@ -61,12 +61,13 @@ class Supervisor:
             cause = f"cannot start the {role}: {error.strerror}"
             raise AttemptEnded(self.fault, cause, _why_not_started(command[0])) from None
         while True:
-            children.pause(runner.disks.pause)
+            children.pause(min(runner.disks.pause, runner.memory.pause))
             any_left = children.reap()
             if children.status is not None:
                 break
             if self._look_after():
-                children.terminate()
+                if not self._is_over_memory:  # or it would grow on meanwhile
+                    children.terminate()
                 break
         if any_left and not self._interruption:
             self._await_helpers()
@@ -107,7 +108,7 @@ class Supervisor:
             children.pause(self._runner.disks.pause)
             if not children.reap():
                 return
-        if self._interruption and self._interruption.exhausted:
+        if self._interruption and self._interruption.exhausted and not self._is_over_memory:
             self._interruption = None  # the program itself kept to its limit
         self.unfinished |= helpers.unfinished()
         self.warning = "processes that it left running were ended", ", ".join(helpers.names())
@@ -127,7 +128,19 @@ class Supervisor:
             # One that started late in its batch job will have more time at the next try.
             had_all = overrun[0] == records.DEEP or (runner.IS_BATCH_JOB and runner.started == 1)
             self._interruption = AttemptEnded(*overrun, exhausted=had_all)
+        elif runner.memory.is_over():
+            self._is_over_memory, self._interruption = True, self._for_memory()
         return self._interruption is not None
+
+    def _for_memory(self) -> AttemptEnded:
+        """The verdict on the largest workunit of a job whose memory is used up."""
+        runner, memory = self._runner, self._runner.memory
+        allowed = min(memory.limit, runner.manifest.memory << 20 or memory.limit)
+        if memory.own <= allowed:
+            runner.has_given_way = True
+            return AttemptEnded(records.CANCELLED, records.GAVE_WAY)
+        detail = f"it was ended at {memory.own >> 20:,} MiB, with {allowed >> 20:,} asked for"
+        return AttemptEnded(records.FAILED, records.OUT_OF_MEMORY, detail, exhausted=True)
 
     def _look_after(self) -> bool:
         """Renew features and the proxy, and check limits. Returns whether the program must end."""
@@ -137,6 +150,10 @@ class Supervisor:
             self._runner.children.warn()
         try:
             self._runner.show_features(self.limits)
+            if not self._is_heavy and self._runner.memory.is_heavy():
+                self._is_heavy = True
+                self.mark_current()
+                self._runner.publish_now()
             if self._runner.IS_BATCH_JOB and self.limits.elapsed() >= TICK:
                 self.mark_current()
                 self._streams.copy_to_captures()

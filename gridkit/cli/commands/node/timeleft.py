@@ -8,7 +8,9 @@ from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
-from gridkit.node.features.timeleft import FOR_EVER, TimeLeft
+from gridkit.node.features.batch_clock import ask_end, batch_job_id
+from gridkit.node.features.source import Unreadable
+from gridkit.node.features.timeleft import FOR_EVER, WALL, TimeLeft
 
 
 def main(argv: list[str]) -> int:
@@ -24,6 +26,7 @@ def main(argv: list[str]) -> int:
     )
     options = parser.parse_args(argv)
     left = TimeLeft(os.environ)
+    _follow_batch_system(left)
     amount, doubt = left.seconds(), left.doubt
     if options.json:
         _print_json(left)
@@ -39,6 +42,22 @@ def main(argv: list[str]) -> int:
     if doubt:
         say(doubt)
     return EXIT_TRY_LATER if doubt else EXIT_OK
+
+
+def _follow_batch_system(left: TimeLeft) -> None:
+    """Features are written when a job starts, and its limit may have moved since."""
+    if WALL in left.ends and (end := ask_end(os.environ)):
+        left.move_end(end if _has_only_the_jobs_limit(left) else min(end, left.ends[WALL]))
+
+
+def _has_only_the_jobs_limit(left: TimeLeft) -> bool:
+    """False under a workunit's deadline, or under a pilot that gives its own features."""
+    if "GRIDKIT_BUNDLE" in os.environ:
+        return "GRIDKIT_DEADLINE" not in os.environ
+    try:
+        return left.job is not None and left.job.text("job_id") == batch_job_id(os.environ)
+    except Unreadable:
+        return False
 
 
 def _print_json(left: TimeLeft) -> None:

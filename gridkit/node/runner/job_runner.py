@@ -1,0 +1,91 @@
+"""The runner inside a batch job: what the job was given, and how many workunits fit in it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from gridkit.bundle.shared import SHORT_OF_TIME, SHUTTING_DOWN
+from gridkit.node.features.folder import FeatureFolder
+from gridkit.node.features.job import Allocation, job_values
+from gridkit.node.features.timeleft import JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
+from gridkit.node.runner.gpus import count_gpus, gpu_variables
+from gridkit.node.runner.job_clock import JobClock
+from gridkit.node.runner.limits import NodeLimits, seconds_needed
+from gridkit.node.runner.memory_watch import MemoryWatch
+from gridkit.node.runner.runner import Runner
+from gridkit.node.usage import is_killed_as_a_group, memory_limit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.bundle.folder import BundleFolder
+    from gridkit.bundle.records import Manifest
+
+WRITE_SECONDS = 1.0  # between writes to the shared folder, each of which costs the head node
+
+_SAFE_SHARE = 0.95  # of a limit at which the kernel would end more than the one workunit
+
+
+class JobRunner(Runner):
+    """`memory` says which of the job's lanes it is."""
+
+    IS_BATCH_JOB = True
+    _next_write = 0.0
+
+    def __init__(self, folder: BundleFolder, manifest: Manifest, memory: MemoryWatch) -> None:
+        super().__init__(folder, manifest)
+        self.memory = memory
+        self.variables.update(gpu_variables(os.environ, manifest.gpus, memory.lane, memory.lanes))
+        self._node_limits.clock = JobClock(f"{manifest.scratch_root}/job-end")
+        if self._node_limits.memory:
+            self._node_limits.memory //= memory.lanes
+
+    def publish_news(self) -> None:
+        if time.monotonic() > self._next_write:
+            self.publish_now()
+
+    def publish_now(self) -> None:
+        self._next_write = time.monotonic() + WRITE_SECONDS
+        self.folder.flush_count()
+        super().publish_now()
+
+
+def provide_features(folder: str, job: Allocation) -> None:
+    """For a cluster whose own hooks do not say how long the job may run."""
+    left = TimeLeft(os.environ)
+    if not left.job or (job.wall and WALL not in left.ends):
+        os.mkdir(folder)
+        FeatureFolder(folder).update(job_values(job, None))
+        os.environ["JOBFEATURES"] = folder
+
+
+def why_not_to_start(manifest: Manifest) -> str:
+    """The claim with which to leave the node at once; empty if a workunit may start."""
+    limits, first = NodeLimits(), {**manifest.shared, **next(iter(manifest.tasks), {})}
+    if limits.seconds_left() >= seconds_needed(manifest.expected_seconds, first.get("deadline", 0)):
+        return ""
+    return SHUTTING_DOWN if limits.left.first_limit() in (SHUTDOWN, JOB_SHUTDOWN) else SHORT_OF_TIME
+
+
+def count_lanes(manifest: Manifest, cores: int, memory: int, gpus: int) -> int:
+    """How many workunits fit at once in so many cores, bytes and GPUs."""
+    fits = [len(manifest.tasks), cores // int(manifest.variables["GRIDKIT_CPUS"])]
+    fits += [manifest.lanes] if manifest.lanes else []
+    fits += [(memory >> 20) // manifest.memory] if manifest.memory else []
+    fits += [gpus // manifest.gpus] if manifest.gpus else []
+    return max(1, min(fits))
+
+
+def run_job(folder: BundleFolder, manifest: Manifest, job: Allocation) -> None:
+    """Run the bundle in as many lanes as the job has room for."""
+    hard = memory_limit()
+    memory = int(min(hard, job.memory or NodeLimits().memory or hard))
+    lanes = count_lanes(manifest, job.cores or 1, memory, count_gpus(os.environ))
+    if lanes > 1 or is_killed_as_a_group():
+        memory = min(memory, int(hard * _SAFE_SHARE))
+    if lanes == 1:
+        JobRunner(folder, manifest, MemoryWatch(memory)).run()
+    else:
+        from gridkit.node.runner.lanes import Lanes
+
+        Lanes(folder, manifest, lanes, memory).run()
