@@ -58,6 +58,8 @@ class Task(Record):
     variables: Mapping[str, str] = {}  # set as they are
     environment: Sequence[str] = ()  # NAME=value, with $NAME expanded, in order
     threads: int = 0  # the default of OMP_NUM_THREADS and its kin; 0 for none
+    # The folder to run in, with no sandbox, as same_folder.py describes it; and a "umask".
+    working_directory: Mapping[str, Any] = {}
     stdin: str = ""
     stdout: str = ""
     stderr: str = ""
@@ -85,7 +87,6 @@ class Manifest(Record):
     input_folder: str
     lanes: int = 1  # the most workunits that a batch job runs at once; 0 for as many as fit
     memory: int = 0  # the MiB that each workunit is expected to need; 0 if unknown
-    gpus: int = 0  # that each workunit needs
     cache: str = ""  # the node's folder for copies of the job's inputs that outlive one runner
     patience: float  # seconds after which the workunits not yet started are handed back
     expected_seconds: float = 0  # that one workunit takes; 0 if none has been measured

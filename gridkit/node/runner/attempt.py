@@ -10,6 +10,7 @@ from gridkit.base.files import remove_tree
 from gridkit.base.unix.processes import describe_exit
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
+from gridkit.bundle.in_place import NOT_ITS_FOLDER
 from gridkit.bundle.outputs import has_next_wave, judge_outputs
 from gridkit.bundle.records import STREAMS, Outcome, Task
 from gridkit.node.runner.disk_watch import NO_SPACE, OVER_QUOTA
@@ -18,6 +19,7 @@ from gridkit.node.runner.shell import NoShell
 from gridkit.node.runner.supervisor import AttemptEnded, Supervisor
 from gridkit.node.sandbox.inputs import InputGone
 from gridkit.node.sandbox.outputs import Outputs
+from gridkit.node.sandbox.scratch_space import NotThatFolder
 from gridkit.node.sandbox.streams import Streams
 from gridkit.node.sandbox.waves import WaveFiles
 
@@ -36,7 +38,7 @@ class Attempt:
         self._runner = runner
         self._task = task
         self._space = runner.space
-        self._folder = f"{runner.space.path}/{task.index}"
+        self._folder = task.working_directory.get("path") or f"{runner.space.path}/{task.index}"
         self._results = f"{runner.folder.results}/{task.index}"
         self._streams = Streams(runner.captures)
         self._supervisor = Supervisor(runner, task, self._folder, self._streams)
@@ -61,6 +63,8 @@ class Attempt:
             self._fail(AttemptEnded(records.FAILED, str(error)))
         except NoShell as error:
             self._fail(AttemptEnded(records.SHALLOW, str(error)))
+        except NotThatFolder as error:
+            self._fail(AttemptEnded(records.SHALLOW, NOT_ITS_FOLDER, str(error)))
         except InputGone as gone:
             self._fail(AttemptEnded(records.SPOILED, f"the stored input {gone} is gone"))
         except (OSError, RecursionError) as error:
@@ -90,12 +94,16 @@ class Attempt:
         self._entries = [expand(each, self._environment) for each in task.outputs]
         inputs = self._inputs()
         try:
-            self._space.enter(self._folder, inputs)
+            if task.working_directory:
+                self._space.enter_in_place(task.working_directory)
+            else:
+                self._space.enter(self._folder, inputs)
             if self._wave:
                 self._wave.restore()
             self._streams.open_outputs(task)
             self._supervisor.limits.restart()  # copying inputs is none of the workunit's time
-            self._runner.disks.begin([self._folder, self._space.temporary])
+            own_folder = self._space.path if task.working_directory else self._folder
+            self._runner.disks.begin([own_folder, self._space.temporary])
             try:
                 self._run_steps()
             except AttemptEnded as ended:

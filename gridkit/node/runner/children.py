@@ -7,10 +7,11 @@ import os
 import resource
 import signal
 import time
+from functools import cache
 
 from gridkit.base.unix.libc import adopt_orphans
 from gridkit.base.unix.processes import signal_group
-from gridkit.base.unix.programs import spawn_with
+from gridkit.base.unix.programs import find_program, spawn_with
 from gridkit.base.unix.waiting import readable
 from gridkit.node.runner.helpers import excused_statuses, has_failed
 from gridkit.node.runner.shell import script_shell
@@ -161,11 +162,12 @@ def _spawn(
     streams: Sequence[int],
     confine: Callable[[], None] | None,
 ) -> int:
+    program = command[0] if "/" in command[0] else _in_path(command[0], environment["PATH"])
     try:
         if confine:
-            return spawn_with(None, list(command), environment, streams, before=confine)
+            return spawn_with(None, [program, *command[1:]], environment, streams, before=confine)
         return os.posix_spawn(
-            command[0],
+            program,
             list(command),
             environment,
             file_actions=[(os.POSIX_SPAWN_DUP2, each, at) for at, each in enumerate(streams)],
@@ -174,10 +176,18 @@ def _spawn(
             setsigdef=_IGNORED_BY_PYTHON,
         )
     except OSError as error:
-        if error.errno != errno.ENOEXEC or b"\0" in first_line(command[0]):
+        if error.errno != errno.ENOEXEC or b"\0" in first_line(program):
             raise
         # A script with no #! line, which a shell would run.
-        return _spawn([script_shell(environment), *command], environment, streams, confine)
+        shell = script_shell(environment)
+        return _spawn([shell, program, *command[1:]], environment, streams, confine)
+
+
+@cache
+def _in_path(name: str, path: str) -> str:
+    if found := find_program(name, path):
+        return found
+    raise FileNotFoundError(errno.ENOENT, "it is not in the PATH")
 
 
 def first_line(path: str) -> bytes:

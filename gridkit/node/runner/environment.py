@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from gridkit.base.unix.programs import SYSTEM_PATH
+from gridkit.bundle.in_place import is_batch_variable
 from gridkit.bundle.records import GPU_VARIABLES
 from gridkit.bundle.variables import BadVariable, assign, expand
 
@@ -38,7 +39,7 @@ def bundle_variables(manifest: Manifest, *, is_batch_job: bool) -> dict[str, str
             del inherited["LC_CTYPE"]  # Python sets it at start, and it would override LANG
         if not inherited.keys() >= {"HOME", "USER", "LOGNAME"}:  # HTCondor sets none of them
             inherited = {**_account_variables(), **inherited}
-        for name in GPU_VARIABLES:
+        for name in (*GPU_VARIABLES, *filter(is_batch_variable, given)):
             given.pop(name, None)  # those are the submitting machine's
     else:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -58,11 +59,15 @@ def _account_variables() -> dict[str, str]:
 def apply_environment(task: Task, variables: dict[str, str]) -> None:
     """Set the thread counts and then the job's Environment in `variables`. Raises BadVariable."""
     if task.threads:
-        variables.update(dict.fromkeys(_THREAD_COUNTS - task.variables.keys(), str(task.threads)))
+        given = variables if task.working_directory else task.variables  # as in their own shell
+        defaults = dict.fromkeys((n for n in _THREAD_COUNTS if n not in given), str(task.threads))
+        if "OMP_NUM_THREADS" in given:
+            defaults.pop("OMP_THREAD_LIMIT", None)
+        variables.update(defaults)
     if task.environment:
         assign(task.environment, variables)
         chosen = {assignment.partition("=")[0] for assignment in task.environment}
         if task.threads and "OMP_NUM_THREADS" in chosen and "OMP_THREAD_LIMIT" not in chosen:
-            del variables["OMP_THREAD_LIMIT"]  # it would overrule the job's choice
+            variables.pop("OMP_THREAD_LIMIT", None)  # it would overrule the job's choice
     for name in task.outputs:
         expand(name, variables)  # to fail before the work is done, not after

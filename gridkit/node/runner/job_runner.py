@@ -35,7 +35,9 @@ class JobRunner(Runner):
     def __init__(self, folder: BundleFolder, manifest: Manifest, memory: MemoryWatch) -> None:
         super().__init__(folder, manifest)
         self.memory = memory
-        self.variables.update(gpu_variables(os.environ, manifest.gpus, memory.lane, memory.lanes))
+        self.variables.update(
+            gpu_variables(os.environ, _gpus_each(manifest), memory.lane, memory.lanes)
+        )
         self._node_limits.clock = JobClock(f"{manifest.scratch_root}/job-end")
         if self._node_limits.memory:
             self._node_limits.memory //= memory.lanes
@@ -67,12 +69,16 @@ def why_not_to_start(manifest: Manifest) -> str:
     return SHUTTING_DOWN if limits.left.first_limit() in (SHUTDOWN, JOB_SHUTDOWN) else SHORT_OF_TIME
 
 
+def _gpus_each(manifest: Manifest) -> int:
+    return int(manifest.variables.get("GRIDKIT_GPUS", 0))
+
+
 def count_lanes(manifest: Manifest, cores: int, memory: int, gpus: int) -> int:
     """How many workunits fit at once in so many cores, bytes and GPUs."""
     fits = [len(manifest.tasks), cores // int(manifest.variables["GRIDKIT_CPUS"])]
     fits += [manifest.lanes] if manifest.lanes else []
     fits += [(memory >> 20) // manifest.memory] if manifest.memory else []
-    fits += [gpus // manifest.gpus] if manifest.gpus else []
+    fits += [gpus // each] if (each := _gpus_each(manifest)) else []
     return max(1, min(fits))
 
 

@@ -10,6 +10,7 @@ import time
 from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import BundleFolder
+from gridkit.bundle.in_place import NOT_ITS_FOLDER
 from gridkit.bundle.records import SPOILED, Manifest, Task
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.runner.attempt import Attempt
@@ -93,7 +94,8 @@ class Runner(RunnerState):
         # A batch system says that it killed for want of memory only once the job has ended.
         killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside
         children = self.children
-        if outcome.verdict == SPOILED or killed or children.told_to_stop or children.has_survivors:
+        spares_the_rest = outcome.verdict == SPOILED or outcome.cause == NOT_ITS_FOLDER
+        if spares_the_rest or killed or children.told_to_stop or children.has_survivors:
             self._hand_back()
 
     def _cannot_confine(self, fields: Mapping[str, Any]) -> bool:
