@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.bundle.folder import BundleFolder
-    from gridkit.bundle.records import Manifest
+    from gridkit.bundle.records import Manifest, Outcome
 
 QUEUED = "queued"
 RUNNING = "running"
@@ -88,6 +88,16 @@ class Pace(Record):
     queues: bool = True  # if not, it would start at once what is sent beyond its room
     deepest: int = 100  # bundles out for each slot
     replans: bool = True  # a new dispatcher takes back what is queued, which costs nothing
+    node_cores: int = 0  # that any bundle holds, where whole nodes are handed out
+
+
+class Whereabouts(Record):
+    """Where a bundle is in a cluster."""
+
+    batch_job: str = ""  # its id, once it has one
+    node: str = ""
+    reason: str = ""  # why it waits, in the batch system's words
+    is_stuck: bool = False  # it has waited for longer than a start takes
 
 
 class Launch(Record):
@@ -124,8 +134,20 @@ class Backend(ABC):
         """It is sent more while the cores of its unfinished bundles are fewer than this."""
         return self.slots
 
+    def has_free_cores(self, held: int, cpus: int) -> bool:
+        """Whether a bundle would start at once, beside those that hold these cores."""
+        return not held or held + cpus <= self.room()
+
+    def lanes(self, needs: Needs) -> int:
+        """How many of a bundle's workunits one runner would run at once."""
+        return 1
+
     def memory_left(self) -> float:
         """The MiB that its running and queued bundles have not asked for, if it counts them."""
+        return float("inf")
+
+    def gpus_left(self) -> float:
+        """Likewise the GPUs."""
         return float("inf")
 
     def intake(self, subproject: str, least: int, most: int) -> int | None:
@@ -166,6 +188,18 @@ class Backend(ABC):
 
         A bundle that `is_recalled` starts no more workunits, and hands them back.
         """
+
+    def whereabouts(self, bundle: BundleFolder) -> Whereabouts:
+        """Any command may ask. It reads only the site's own disk, and never waits."""
+        return Whereabouts()
+
+    def learn_from(self, bundle: BundleFolder, outcomes: Sequence[Outcome]) -> Mapping[int, str]:
+        """Note what workunits have used. This may be repeated.
+
+        Returns "time" or "memory" by the index of each that lacked it only by the back end's own
+        guess, and will get more.
+        """
+        return {}
 
     def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
         """The cause and the detail, if something ended a bundle before its time."""

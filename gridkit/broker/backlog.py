@@ -38,6 +38,7 @@ class Backlog:
     """The work sent to one CE. A bundle counts as one job, whose workunits run in turn."""
 
     def __init__(self) -> None:
+        self.node_cores = 0  # that any bundle holds, where whole nodes are handed out
         self.clear()
 
     def clear(self) -> None:
@@ -49,7 +50,7 @@ class Backlog:
     def add(self, cpus: int, workunits: int, mean_seconds: float) -> None:
         """Count a bundle. `mean_seconds` is 0 until one of its job's workunits has ended."""
         self.bundles += 1
-        self.cores += cpus
+        self.cores += max(cpus, self.node_cores)
         self._measured += cpus * workunits * mean_seconds
         self._unmeasured += 0 if mean_seconds else cpus * workunits
 

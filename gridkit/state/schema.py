@@ -302,4 +302,7 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
         "CREATE TRIGGER subproject_changed AFTER UPDATE ON subprojects"
         f" BEGIN {_NOTE.format('name')} END",
     ],
+    2: [
+        "ALTER TABLE bundles ADD COLUMN lanes INTEGER NOT NULL DEFAULT 1",
+    ],
 }

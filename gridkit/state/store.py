@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Row = TypeVar("Row", bound=Record)
     T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 
 _BUSY_SECONDS = 60
 _REREAD_SECONDS = 0.2

@@ -81,10 +81,14 @@ class StandIns:
         print("SchedulerParameters     = (null)\nSlurmctldHost[0]        = head(127.0.0.1)")
 
     def _sinfo(self, settings, words):
-        print(settings["sinfo"], end="")
+        for line in settings["sinfo"].splitlines():
+            line += "|NO|1|(null)" if line.count("|") == 5 else ""
+            print(line.partition("|")[0].rstrip("*") if "--format=%R" in words else line)
 
     def _squeue(self, settings, words):
-        print(settings["others"], end="")
+        if not any(word.startswith("--user=") for word in words):
+            print(settings["others"], end="")
+            return
         for job_id, job in self.jobs().items():
             array, _, index = job_id.partition("_")
             node, reason = ("", job["reason"]) if job["state"] == "PENDING" else ("wn1", "None")

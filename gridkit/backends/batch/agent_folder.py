@@ -26,6 +26,8 @@ FORGOTTEN = "forgotten"
 SUBMITTED = "submitted"  # the agent's claim on a SiteBundle
 
 _BARRED_SECONDS = 600
+_CEILING_SECONDS = 24 * 3600
+_COUNTED = "counted"
 
 
 class BatchSubmission(Record):
@@ -38,9 +40,23 @@ class BatchSubmission(Record):
     work: str = ""  # names the workunits that ask the same of this CE
     apps: Sequence[str] = ()  # the paths of the subproject's
     reuses_inputs: bool = False
-    cpus: int = 1
+    scientist: str = ""
+    subproject: str = ""
+    cpus: int = 1  # these four are for the whole batch job
     megabytes: int = 0
+    gpus: int = 0
     seconds: int = 0
+    each_megabytes: int = 0  # for one workunit
+    least: Mapping[str, int] = {}  # to which each guessed field may be lowered
+    may_grow: Sequence[str] = ()  # the guessed fields that are below their limits
+
+
+class JobUse(Record):
+    """What a job's workunits have shown of their needs."""
+
+    least_seconds: int = 0  # for its batch jobs, since less has cut one short
+    short_megabytes: int = 0  # the most that has been too little for one
+    peak_megabytes: int = 0  # of those that succeeded
 
 
 class BatchJob(Record):
@@ -53,6 +69,10 @@ class BatchJob(Record):
     ended: float = 0  # when that was first seen
     detail: str = ""
     is_cancelled: bool = False
+    misses: int = 0  # listings in a row that have left it out
+    waits_since: float = 0  # 0 unless it was waiting at the last look
+    reason: str = ""  # why it waits
+    node: str = ""
 
 
 class ClusterState(Record):
@@ -64,6 +84,8 @@ class ClusterState(Record):
     held: Mapping[str, str] = {}  # why a CE's jobs will not start as things are
     looked: float = 0  # when the system was last asked, with or without an answer
     jobs: int = 0  # of all users
+    crowd: Mapping[str, Sequence[Any]] = {}  # see Scheduler.crowd
+    stalled: Sequence[str] = ()  # the CEs whose jobs have waited beside idle cores
     fault: str = ""
     full: Sequence[str] = ()  # the CEs that have reached a limit on submitted jobs
 
@@ -155,6 +177,8 @@ class ClusterAgentFolder:
         self.runners = f"{path}/runners"
         self._submissions = f"{path}/submissions"
         self._barred = f"{path}/barred"
+        self._ceilings = f"{path}/ceilings"
+        self._use = f"{path}/use"
         self._state = f"{path}/cluster.json"
 
     def make(self) -> None:
@@ -203,15 +227,43 @@ class ClusterAgentFolder:
         return read_file(f"{self._barred}/{work}").decode()
 
     def lift_bars(self, older_than: float = _BARRED_SECONDS) -> None:
-        for path in (f"{self._barred}/{name}" for name in list_folder(self._barred)):
-            with contextlib.suppress(FileNotFoundError):  # it was a bar being written
-                if abs(time.time() - os.path.getmtime(path)) >= older_than:
-                    os.unlink(path)
+        """With 0, ceilings are forgotten too, and other users' jobs are counted anew."""
+        _remove_old(self._barred, older_than)
+        _remove_old(self._ceilings, older_than and _CEILING_SECONDS)
+
+    def take_turn_to_count(self) -> bool:
+        """Whether other users' jobs may be counted now. That is then barred, as work is."""
+        if is_free := not self.why_barred(_COUNTED):
+            self.bar(_COUNTED, "recently")
+        return is_free
+
+    def ceiling(self, ce: str, field: str) -> int:
+        """The most that the system has been found to grant a CE's jobs; 0 if none is known."""
+        return int(_read(f"{self._ceilings}/{ce}-{field}") or 0)
+
+    def set_ceiling(self, ce: str, field: str, most: int) -> None:
+        os.makedirs(self._ceilings, exist_ok=True)
+        _write(f"{self._ceilings}/{ce}-{field}", most)
+
+    def use_of(self, job_id: str) -> JobUse:
+        return JobUse(**_read(f"{self._use}/{job_id}") or {})
+
+    def save_use(self, job_id: str, use: JobUse) -> None:
+        os.makedirs(self._use, exist_ok=True)
+        _write(f"{self._use}/{job_id}", vars(use))
+
+    def forget_use(self, job_id: str) -> None:
+        remove_file(f"{self._use}/{job_id}")
 
 
 def confining(ce: str, job_id: str) -> str:
     """The work to bar when a node could not confine a job's app."""
     return f"{ce}-{job_id}-confined"
+
+
+def has_waited(job: BatchJob, looked: float, poll: float) -> bool:
+    """Whether it was still waiting at a look by which a job that can start has done so."""
+    return bool(job.waits_since) and looked - job.waits_since >= 2 * poll
 
 
 def is_due(last: float, seconds: float) -> bool:
@@ -220,6 +272,13 @@ def is_due(last: float, seconds: float) -> bool:
 
 def touch(path: str) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+
+def _remove_old(folder: str, seconds: float) -> None:
+    for path in (f"{folder}/{name}" for name in list_folder(folder)):
+        with contextlib.suppress(FileNotFoundError):  # it was being written
+            if abs(time.time() - os.path.getmtime(path)) >= seconds:
+                os.unlink(path)
 
 
 def _write(path: str, value: object) -> None:

@@ -9,17 +9,19 @@ import contextlib
 import math
 import os
 
-from gridkit.backends.batch import settings
+from gridkit.backends.batch import settings, sizing
 from gridkit.backends.batch.agent_folder import (
     SUBMITTED,
+    BatchJob,
     BatchSubmission,
     SiteBundle,
     confining,
+    has_waited,
     touch,
 )
 from gridkit.backends.batch.agent_link import AgentLink
 from gridkit.backends.batch.scheduler import OPEN, QUEUEING, BatchQueue
-from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace
+from gridkit.backends.interface import GONE, QUEUED, RUNNING, UNKNOWN, Backend, Pace, Whereabouts
 from gridkit.backends.launcher import LAUNCHER, launcher_for, unconfinable
 from gridkit.base.errors import printable
 from gridkit.base.files import list_folder, remove_file, remove_tree
@@ -33,8 +35,8 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths, Launch, Needs
     from gridkit.bundle.folder import BundleFolder
+    from gridkit.bundle.records import Outcome
 
-_SECONDS_TO_START = 30  # of a batch job's time, for its prolog and the runner
 _SHARE_QUEUED = 0.1  # of its slots, in a queue that others have filled
 
 
@@ -51,6 +53,7 @@ class BatchBackend(Backend):
     KIND: str
     SYSTEM: type[Scheduler]
     RETIRES_LOCAL = True
+    GUESSES = True  # the time and memory that a job does not state; if not, they have no limit
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, {**settings.DEFAULTS, **options})
@@ -73,6 +76,17 @@ class BatchBackend(Backend):
         return self.agent.queue
 
     @property
+    def _has_whole_nodes(self) -> bool:
+        is_given = self._queue.whole_nodes or self.options.get("whole_nodes")
+        return bool(is_given) or self.SYSTEM.asks_for_whole_nodes(self.options)
+
+    @property
+    def _sizing(self) -> sizing.Sizing:
+        return sizing.Sizing(
+            self._folder, self._ce, self.options, self._queue, whole_nodes=self._has_whole_nodes, guesses=self.GUESSES
+        )
+
+    @property
     def slots(self) -> int:
         return int(self.options.get("slots") or max(1, self._queue.usable))
 
@@ -87,6 +101,21 @@ class BatchBackend(Backend):
         ):
             return 0
         return min(self.slots, self._free_cores() + math.ceil(self.slots * _SHARE_QUEUED))
+
+    def has_free_cores(self, held: int, cpus: int) -> bool:
+        """Idle cores are not believed of a queue in which our jobs have waited beside them."""
+        free = min(self.room(), self._free_cores())
+        is_open = self._queue.state == OPEN and self._ce not in self._state.stalled
+        return is_open and held + max(cpus, self._node_cores()) <= free
+
+    def _node_cores(self) -> int:
+        cores = (shape[0] for shape in self._queue.shapes if self._has_whole_nodes)
+        return min(self.slots, min(cores, default=0))
+
+    def lanes(self, needs: Needs) -> int:
+        if not self._has_whole_nodes:
+            return 1
+        return max(1, min(self._sizing.size(needs).lanes, self.slots // needs.cpus))
 
     def _own(self) -> Sequence[int]:
         return self._state.own.get(self._ce, (0, 0, 0))
@@ -103,10 +132,10 @@ class BatchBackend(Backend):
             queues=self.slots >= self._queue.usable,
             deepest=4,
             replans=False,
+            node_cores=self._node_cores(),
         )
 
     def refusal(self, needs: Needs) -> str:
-        queue, memory = self._queue, self._memory(needs)
         if needs.obstacle:
             return needs.obstacle
         if needs.confined_app and (
@@ -115,20 +144,17 @@ class BatchBackend(Backend):
             return unconfinable(f"the app {needs.confined_app}", lack)
         if needs.account:
             return "it does not run jobs under another account"
-        if queue.shapes and not any(
-            cores >= needs.cpus and megabytes >= memory for cores, megabytes, *_ in queue.shapes
-        ):
-            wanted = f"{needs.cpus} cores" if needs.cpus > 1 else "a core"
-            return f"none of its nodes has {wanted}{f' and {memory} MiB' if memory else ''}"
-        if 0 < queue.seconds < needs.seconds:
-            return f"the workunits take longer than its limit of {queue.seconds // 60} min"
+        if self._queue.shapes and not self._sizing.nodes_for(needs):
+            wanted = [f"{needs.cpus} cores" if needs.cpus > 1 else "a core"]
+            wanted += [f"{needs.memory} MiB"] * bool(needs.memory)
+            wanted += [f"{needs.gpus} GPUs" if needs.gpus > 1 else "a GPU"] * bool(needs.gpus)
+            return f"none of its nodes has {' and '.join(wanted)}"
+        if needs.seconds and (longest := self._sizing.longest()) < needs.seconds:
+            return f"the workunits take longer than its limit of {longest // 60} min"
         return self._folder.why_barred(self._work(needs))
 
     def _work(self, needs: Needs) -> str:
-        return f"{self._ce}-{needs.job_id}-{needs.cpus}-{needs.memory}"
-
-    def _memory(self, needs: Needs) -> int:
-        return needs.memory or int(self.options.get("memory", 0)) * needs.cpus
+        return f"{self._ce}-{needs.job_id}-{needs.cpus}-{needs.memory}-{needs.gpus}"
 
     def observe(self) -> str:
         return self.agent.observe() or self._hindrance()
@@ -147,7 +173,7 @@ class BatchBackend(Backend):
         queue, (running, waiting, _), free = self._queue, self._own(), self._free_cores()
         running, waiting = queue.running - running, queue.waiting - waiting
         wait = 0 if free else math.ceil(max(1, queue.waited / max(1, queue.waiting)))
-        cores, memory = map(max, zip([0, 0], *queue.shapes))
+        cores, memory, gpus = map(max, zip([0, 0, 0], *([*each, 0] for each in queue.shapes)))
         limits = ("GlueCEPolicyMaxWallClockTime", "GlueCEPolicyMaxCPUTime")
         return {
             "GlueCEName": self.options[self.SYSTEM.QUEUE],
@@ -164,6 +190,8 @@ class BatchBackend(Backend):
             "GlueSubClusterLogicalCPUs": queue.usable,
             "GlueHostArchitectureSMPSize": cores,
             "GlueHostMainMemoryRAMSize": memory,
+            "GPUs": gpus,
+            "TotalGPUs": max(gpus, queue.gpus),
             **dict.fromkeys(limits if queue.seconds else (), queue.seconds // 60),
         }
 
@@ -176,45 +204,60 @@ class BatchBackend(Backend):
         runner = keep_runner(self._folder.runners)
         if not self._folder.numbers():
             drop_runners_but(runner)
-        minutes = [self._minutes(launch) for launch in launches]
+        sizes = self._sizes(launches)
+        times = [
+            self._sizing.seconds(each.needs, each.manifest, size.lanes)
+            for each, size in zip(launches, sizes)
+        ]
         # The same for all of them, so that they share an array. 0 is no limit.
-        wall = 60 * max(minutes) if all(minutes) else 0
-        for launch in launches:
+        wall = max(each for each, _ in times) if all(each for each, _ in times) else 0
+        for launch, size in zip(launches, sizes):
             manifest = launch.manifest
             if wall:  # or no batch job would ever dare to start one
-                fits = longest_that_fits(wall - _SECONDS_TO_START)
+                fits = longest_that_fits(wall - sizing.SECONDS_TO_START)
                 manifest.expected_seconds = min(manifest.expected_seconds, fits)
+            manifest.memory, manifest.gpus = size.each, launch.needs.gpus
             manifest.scratch_root = self.options.get("scratch", "")
             if account := launch.needs.spare_account:
                 manifest.node_launcher = launcher_for(self.options.get("launcher", ()), account)
             launch.folder.create(manifest)
         touch(f"{self._mirror.staged}/{launches[0].needs.job_id}")
-        for launch in launches:
-            needs = launch.needs
-            submission = BatchSubmission(
-                ce=self._ce,
-                options=self.options,
-                runner=runner,
-                job_id=needs.job_id,
-                work=self._work(needs),
-                apps=list(needs.apps.values()),
-                reuses_inputs=needs.reuses_inputs,
-                cpus=needs.cpus,
-                megabytes=self._memory(needs),
-                seconds=wall,
-            )
+        for launch, size, (_, most) in zip(launches, sizes, times):
+            submission = self._submission(launch.needs, size, wall, most)
+            submission.runner = runner
             self._folder.add(os.path.basename(launch.folder.path), submission)
         self.agent.wake()
 
-    def _minutes(self, launch: Launch) -> int:
-        """Only a deadline bounds a workunit; a guess from earlier ones would kill the slowest."""
-        manifest = launch.manifest
-        limit = settings.longest_job(self.options, self._queue)
-        each = [task.get("deadline", manifest.shared.get("deadline")) for task in manifest.tasks]
-        if not all(each):
-            return math.ceil(limit / 60)
-        seconds = min(sum(each), manifest.patience + max(each)) + 2 * _SECONDS_TO_START
-        return math.ceil(min(seconds, limit or math.inf) / 60)
+    def _sizes(self, launches: Sequence[Launch]) -> list[sizing.Size]:
+        """A manifest has fewer lanes than a node allows if a cap holds its job back."""
+        sizes = [self._sizing.size(launch.needs) for launch in launches]
+        for launch, size in zip(launches, sizes):
+            size.lanes = min(size.lanes, launch.manifest.lanes or size.lanes)
+        return sizes
+
+    def _submission(
+        self, needs: Needs, size: sizing.Size, wall: int, most: float
+    ) -> BatchSubmission:
+        least = {sizing.SECONDS: math.ceil(needs.seconds) + sizing.SECONDS_TO_START}
+        if size.least_megabytes:
+            least[sizing.MEGABYTES] = size.least_megabytes
+        return BatchSubmission(
+            ce=self._ce,
+            options=self.options,
+            job_id=needs.job_id,
+            work=self._work(needs),
+            apps=list(needs.apps.values()),
+            reuses_inputs=needs.reuses_inputs,
+            scientist=needs.scientist,
+            subproject=needs.subproject,
+            cpus=needs.cpus * size.lanes,
+            megabytes=size.megabytes,
+            gpus=needs.gpus * size.lanes,
+            seconds=wall,
+            each_megabytes=size.each,
+            least=least,
+            may_grow=[sizing.SECONDS] * (0 < wall < most) + [sizing.MEGABYTES] * size.may_grow,
+        )
 
     def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
         self.agent.find_trouble()
@@ -254,6 +297,32 @@ class BatchBackend(Backend):
             self.agent.wake()
         return bundles
 
+    def whereabouts(self, bundle: BundleFolder) -> Whereabouts:
+        state, name = self._state, self.SYSTEM.NAME
+        fields = state.batch_jobs.get(os.path.basename(bundle.path))
+        if not fields:
+            is_full = self._ce in state.full
+            reason = f"{name}: a limit on submitted jobs has been reached" if is_full else ""
+            return Whereabouts(reason=reason, is_stuck=is_full)
+        job = BatchJob(**fields)
+        return Whereabouts(
+            batch_job=printable(job.id),
+            node=printable(job.node),
+            reason=f"{name}: {printable(job.reason)}" if job.reason and job.waits_since else "",
+            is_stuck=has_waited(job, state.looked, self.options["poll"]),
+        )
+
+    def learn_from(self, bundle: BundleFolder, outcomes: Sequence[Outcome]) -> Mapping[int, str]:
+        asked = self._folder.submission(os.path.basename(bundle.path))
+        if not asked or not asked.may_grow:
+            return {}
+        use = self._folder.use_of(asked.job_id)
+        before = use.least_seconds, use.short_megabytes, use.peak_megabytes
+        lacked = sizing.learn(use, asked, outcomes)
+        if before != (use.least_seconds, use.short_megabytes, use.peak_megabytes):
+            self._folder.save_use(asked.job_id, use)
+        return lacked
+
     def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
         return SiteBundle(bundle.path).ending()
 
@@ -282,6 +351,7 @@ class BatchBackend(Backend):
         return list_folder(self._mirror.staged)
 
     def unstage(self, job_id: str) -> None:
+        self._folder.forget_use(job_id)
         with contextlib.suppress(FileNotFoundError):
             os.rename(f"{self._mirror.staged}/{job_id}", f"{self._mirror.to_unstage}/{job_id}")
         self.agent.wake()

@@ -78,6 +78,7 @@ class BatchQueue(Record):
     whole_nodes: bool = False  # a job gets all of its node, whatever it asks for
     idle: int = 0  # cores
     usable: int = 0
+    gpus: int = 0  # of all its nodes, if that is known
     running: int = 0  # jobs of all users
     waiting: int = 0
     waited: float = 0  # seconds, by all that wait
@@ -124,6 +125,7 @@ class Scheduler(ABC):
     OPTIONS: Sequence[Option]  # beside those of every batch CE
     QUEUE: str  # its word for a queue, and the option that names one
     FIRST_INDEX = 0  # of an array
+    LOG_INFIX = ""  # what the system itself puts between an array's log path and an index
     # Shell that sets, where they are known: `index`, which is empty or 0 outside an array; `start`,
     # the job's starting time; and `cores`, the number that it was given.
     SCRIPT_VARIABLES: str

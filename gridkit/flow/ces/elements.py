@@ -173,6 +173,7 @@ class Elements:
     def count(self, out: Iterable[BundleRow]) -> None:
         for element in self.by_key.values():
             element.backlog.clear()
+            element.backlog.node_cores = element.backend.pace().node_cores
         for bundle in out:
             if bundle.unfinished:
                 backlog = self.by_key[bundle.ce].backlog

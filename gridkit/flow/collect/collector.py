@@ -114,6 +114,7 @@ class Collector:
         folder = bundle.folder
         job = jobs.by_key(store, bundle.job)
         in_waves = bool(job and job.waves)
+        retry_policy.excuse(news.outcomes, news.element.backend.learn_from(folder, news.outcomes))
         with_files = set(results.indexes_with_files(bundle))
         before = len(to_sync)
         for outcome in news.outcomes:

@@ -48,13 +48,34 @@ def _again(job: JobRow) -> int:
     return CANCELLED if job.stop in jobs.FOR_GOOD else READY
 
 
-def _retried_faults(pairs: list[tuple[Workunit, Outcome]]) -> list[Outcome]:
-    """What a cluster did to workunits is worth a warning, even if they succeed in the end."""
+def excuse(outcomes: Sequence[Outcome], lacked: Mapping[int, str]) -> None:
+    """An attempt that a back end's own guess has cut short costs its workunit nothing."""
+    for outcome in outcomes if lacked else ():
+        if what := lacked.get(outcome.index):
+            outcome.verdict, outcome.status, outcome.exhausted = records.CANCELLED, None, False
+            outcome.cause, outcome.detail = f"gridkit had asked for too little {what}", ""
+
+
+def _retried_faults(
+    store: Store, job: JobRow, pairs: list[tuple[Workunit, Outcome]]
+) -> list[Outcome]:
+    """What a cluster did to workunits is worth a warning, once for each workunit and cause."""
+
+    def is_first(unit: Workunit, cause: str) -> bool:
+        earlier = history.attempts(store, job, unit.idx, unit.idx)
+        return not any(each.cause == cause and each.number < unit.attempts for each in earlier)
+
     return [
         Outcome(index=unit.idx, cause=f"{outcome.cause}; tried again", detail=outcome.detail)
         for unit, outcome in pairs
         if unit.state == READY
-        and (outcome.verdict in (records.LOST, records.SHALLOW) or outcome.was_ended_from_outside)
+        and outcome.verdict != records.CANCELLED
+        and (
+            outcome.verdict in (records.LOST, records.SHALLOW)
+            or outcome.was_ended_from_outside
+            or outcome.cause.endswith(records.OUT_OF_MEMORY)
+        )
+        and is_first(unit, outcome.cause)
     ]
 
 
@@ -98,7 +119,7 @@ class Judge:
         warned = [each for each in outcomes if each.verdict == records.DONE and each.cause]
         history.count_causes(store, job, warned, failure=False)
         if is_cluster(self._ce.backend):
-            history.count_causes(store, job, _retried_faults(pairs), failure=False)
+            history.count_causes(store, job, _retried_faults(store, job, pairs), failure=False)
         if assimilate and done:
             queued = history.queue_for_assimilation(store, job, [each.index for each in done])
             jobs.change(store, job, unassimilated=job.unassimilated + queued)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from itertools import takewhile
 
 from gridkit.backends.interface import Launch
 from gridkit.base.errors import GridError
 from gridkit.bundle.folder import BundleFolder
+from gridkit.bundle.records import LOST, OUT_OF_MEMORY
 from gridkit.flow.dispatch.packing import bundle_size, needs_of, pack, within_weight
 from gridkit.state.store import log
-from gridkit.state.tables import bundles, jobs, registry, workunits
+from gridkit.state.tables import bundles, history, jobs, registry, workunits
 from gridkit.state.tables.workunits import READY, SENT
 
 TYPE_CHECKING = False
@@ -66,6 +68,9 @@ class Outbox:
         """The MiB that this pass's bundles ask of a CE."""
         return sum(launch.needs.memory for each, launch in self._packed if each is element)
 
+    def gpus_for(self, element: Element) -> int:
+        return sum(launch.needs.gpus for each, launch in self._packed if each is element)
+
     def select(
         self,
         job: JobRow,
@@ -75,11 +80,14 @@ class Outbox:
         most: int,
         at_once: int,
         has_time: Callable[[], bool],
+        lanes: int = 1,
     ) -> list[Workunit]:
         """`first`, and the ready workunits after it that can share its bundle."""
-        size = min(bundle_size(job, at_once, element, self._horizon), most)
+        size = min(bundle_size(job, at_once, element, self._horizon) * lanes, most)
         if size < 1:
             return []
+        if self._may_have_killed_its_runner(job, first):
+            return [first]
         likeness = self._fitting.likeness(job, plan, first, element)
         is_quick = plan.uniform and not element.backend.READS_TASKS
 
@@ -90,13 +98,26 @@ class Outbox:
         later = workunits.in_state(self._store, job, READY, size - 1, first.idx)
         return within_weight(plan, [first, *takewhile(is_alike, later)])
 
+    def _may_have_killed_its_runner(self, job: JobRow, unit: Workunit) -> bool:
+        """If so it runs alone, so that the next memory kill is certainly its own."""
+        last = unit.attempts >= unit.wave and history.last_attempt(self._store, job, unit.idx)
+        return bool(last and last.verdict == LOST and last.cause.endswith(OUT_OF_MEMORY))
+
+    def lanes(self, job: JobRow, plan: Plan, unit: Workunit, element: Element) -> int:
+        """How many workunits like this one a runner on that CE would run at once."""
+        if not element.backlog.node_cores:
+            return 1
+        return element.backend.lanes(needs_of(self._site, job, plan, unit.idx, unit.line))
+
     def add(
-        self, job: JobRow, plan: Plan, units: list[Workunit], element: Element, ration: Ration
+        self, job: JobRow, plan: Plan, units: list[Workunit], element: Element, ration: Ration, lanes: int = 1
     ) -> None:
         """Record a bundle."""
         store, first, brokering = self._store, units[0], self._fitting.brokering
         manifest = pack(self._site, job, plan, units, element, self._horizon)
         manifest.most_bytes, manifest.disk_cap = ration.bytes_on(element), ration.disk_cap
+        if lanes > 1:  # with no cap, a larger node runs more
+            manifest.lanes = lanes if ration.at_once or "slots" in element.options else 0
         if ration.at_once:  # nothing is queued behind it, so it must last until the next pass
             manifest.patience = max(manifest.patience, 3 * self._horizon)
         manifest.broker_info = brokering.broker_info(plan.ad(first.idx, first.line), element)
@@ -107,24 +128,36 @@ class Outbox:
         workunits.move(store, job, indexes, READY, SENT)
         if not self._has_sent and not self._packed:
             bundles.skip_to_now(store)
-        number = bundles.add(store, job.key, element.key, needs.cpus, indexes)
+        number = bundles.add(store, job.key, element.key, needs.cpus, indexes, min(lanes, len(units)))
         jobs.update_state(store, job)
         brokering.count(element, needs.cpus, len(units), job.mean_seconds)
         folder = BundleFolder(self._site.layout.bundle(number))
         launch = Launch(folder=folder, manifest=manifest, needs=needs, urgent=self._urgent)
         self._packed.append((element, launch))
 
+    def number_by_job(self) -> None:
+        """Give each CE's bundles of one job consecutive numbers, so that they fit one array."""
+        launches = [launch for group in self._groups().values() for launch in group]
+        old = [int(os.path.basename(launch.folder.path)) for launch in launches]
+        if old != (new := sorted(old)):
+            bundles.renumber(self._store, dict(zip(old, new)))
+            for launch, number in zip(launches, new):
+                launch.folder = BundleFolder(self._site.layout.bundle(number))
+
+    def _groups(self) -> dict[tuple[Element, str], list[Launch]]:
+        groups: dict[tuple[Element, str], list[Launch]] = {}
+        for element, launch in self._packed:
+            groups.setdefault((element, launch.needs.job_id), []).append(launch)
+        return groups
+
     def launch(self) -> bool:
         """Submit the bundles. Returns whether there were any.
 
         One that is recorded but never launched is found gone, and its workunits come back.
         """
-        packed, self._packed = self._packed, []
-        self._has_sent |= bool(packed)
+        groups, self._packed = self._groups(), []
+        self._has_sent |= bool(groups)
         faults = []
-        groups: dict[tuple[Element, str], list[Launch]] = {}
-        for element, launch in packed:
-            groups.setdefault((element, launch.needs.job_id), []).append(launch)
         for (element, _), launches in groups.items():
             try:
                 element.backend.submit(launches)
@@ -135,4 +168,4 @@ class Outbox:
                 element.backend.withdraw([launch.folder for launch in launches])
         if faults:
             raise faults[0]
-        return bool(packed)
+        return bool(groups)

@@ -50,7 +50,7 @@ class Sender:
         self._outbox = Outbox(site, self._fitting, horizon, urgent=bool(scope.only_job))
         self.matching = Matching(site, scope, self._fitting)
         self._mover = Mover(site.store, elements, self._fitting, self.matching)
-        self._bundles_of: Counter[int] = Counter()
+        self._lanes_of: Counter[int] = Counter()  # each job's workunits that may run at once
         self._unverified: Counter[str] = Counter()
         self._capped: set[str] = set()  # owners who get no more in this pass
         self._ration = Ration()  # of the job in hand
@@ -60,8 +60,9 @@ class Sender:
     def send(self) -> bool:
         """One pass. Returns whether anything changed."""
         changed = self._send_waiting()
-        if not changed and not self._horizon and self._mover.is_due():
-            self._mover.take_back(self._scope.bundles())
+        if self._mover.is_due():
+            only_clusters = changed or bool(self._horizon)
+            self._mover.take_back(self._scope.bundles, only_clusters=only_clusters)
         return changed or self.matching.changed
 
     def _send_waiting(self) -> bool:
@@ -73,7 +74,9 @@ class Sender:
                 matching.rematch()
             return False
         out = scope.competing_bundles()
-        self._bundles_of = Counter(each.job for each in out if each.unfinished)
+        self._lanes_of = Counter()
+        for each in out:
+            self._lanes_of[each.job] += each.lanes if each.unfinished else 0
         self._unverified = Counter(each.subproject for each in out if each.unverified)
         self._barring_seconds = 0.0
         self._capped.clear()
@@ -90,6 +93,7 @@ class Sender:
                 if self._room() and not self._ends_pass and spare_room(self._site.layout.jobs) > 0:
                     shares = shares or Shares(self._store, out)
                     self._fill(shares)
+            self._outbox.number_by_job()
         matching.charge(self._barring_seconds)
         return self._outbox.launch() or matching.changed
 
@@ -132,9 +136,9 @@ class Sender:
     def _give_turn(
         self, job: JobRow, line: waiting.Line, room: list[Element], shares: Shares
     ) -> None:
-        began, before = time.monotonic(), (self._bundles_of[job.key], job.barred, job.stop)
+        began, before = time.monotonic(), (self._lanes_of[job.key], job.barred, job.stop)
         self.matching.guarded(job, lambda job, plan: self._turn(job, plan, line, room, shares))
-        if self._bundles_of[job.key] > before[0]:
+        if self._lanes_of[job.key] > before[0]:
             return
         line.passed = job
         if (job.barred, job.stop) != before[1:] or not self.matching.has_time():
@@ -151,7 +155,7 @@ class Sender:
             line.refused.add(job.subproject)
             return
         is_expired = job.expires and job.expires < time.time()
-        if is_expired or 0 < plan.job.max_running <= self._bundles_of[job.key]:
+        if is_expired or 0 < plan.job.max_running <= self._lanes_of[job.key]:
             return
         untried = self.matching.for_untried(job, plan)
         if untried == []:
@@ -205,6 +209,10 @@ class Sender:
     def _freest(self, among: list[Element], plan: Plan, unit: Workunit) -> list[Element]:
         """The CEs where it starts at once, or else those where it would be the first to wait."""
         template = plan.template(unit.idx, unit.line)
+        if template.gpus:
+            left = {each: each.backend.gpus_left() - self._outbox.gpus_for(each) for each in among}
+            enough = [each for each in among if left[each] >= template.gpus]
+            among = enough or [each for each in among if left[each] >= 0]
         packed = {each: template.memory and self._outbox.memory_for(each) for each in among}
         return [
             each
@@ -229,10 +237,13 @@ class Sender:
         elif not ration.may_queue:
             ration.at_once = ration.at_once or element.slots
         at_once, has_time = ration.at_once, self.matching.has_time
-        if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time):
-            self._outbox.add(job, plan, chosen, element, ration)
+        lanes = min(self._outbox.lanes(job, plan, first, element), ration.cores // cpus)
+        if plan.job.max_running:
+            lanes = min(lanes, plan.job.max_running - self._lanes_of[job.key])
+        if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time, lanes):
+            self._outbox.add(job, plan, chosen, element, ration, lanes)
             shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
-            self._bundles_of[job.key] += 1
+            self._lanes_of[job.key] += min(lanes, len(chosen))
 
     def _make(self, job: JobRow, room: list[Element], *, untried_too: bool) -> str:
         if job.ready and not self._fills_slots:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import cache, cached_property
 
 from gridkit.base.files import spare_room
@@ -12,6 +13,7 @@ from gridkit.state.tables.waiting import barred_ces
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gridkit.backends.interface import Backend, Whereabouts
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
     from gridkit.state.tables.jobs import JobRow
@@ -27,6 +29,7 @@ class Reasons:
         self._allowance = cache(self._find_allowance)
         self._rationed = cache(self._find_rationed)
         self._has_free_slot = cache(self._find_free_slot)
+        self._whereabouts = Locator(site).whereabouts
         self._trouble = cache(self._find_trouble)
 
     def of(self, job: JobRow, running: int) -> str:
@@ -49,7 +52,10 @@ class Reasons:
 
     def _queued(self, job: JobRow, out: list[BundleRow]) -> str:
         if out:
-            return f"it waits in the queue of {_listed({bundle.ce_name for bundle in out})}"
+            said = Counter(self._whereabouts(bundle).reason for bundle in out)
+            why = "; ".join([text for text, _ in said.most_common() if text][:_MOST_NAMES])
+            names = _listed({bundle.ce_name for bundle in out})
+            return f"it waits in the queue of {names}{f' ({why})' if why else ''}"
         if capped := self.capped(job):
             return capped
         ces = self._ces.keys() - barred_ces(job.barred)
@@ -140,6 +146,28 @@ class Reasons:
     @cached_property
     def _running_alone(self) -> set[int]:
         return self._site.running_alone()
+
+
+class Locator:
+    """Where bundles are in their clusters. It opens each CE's back end once."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._backend = cache(self._open)
+
+    def whereabouts(self, bundle: BundleRow) -> Whereabouts:
+        from gridkit.backends.interface import Whereabouts
+
+        backend = self._backend(bundle.ce_name)
+        return backend.whereabouts(bundle.folder) if backend else Whereabouts()
+
+    def _open(self, name: str) -> Backend | None:
+        ce = registry.find(self._site.store, registry.CE, name)
+        if not ce:
+            return None
+        from gridkit.flow.ces.elements import backend_for
+
+        return backend_for(self._site, ce)
 
 
 def trouble_of(site: Site, ce: registry.CE) -> str:

@@ -19,7 +19,8 @@ class BundleRow(Record):
     number: int
     job: int
     ce: int
-    cpus: int
+    cpus: int  # of one workunit
+    lanes: int  # workunits that may run at once
     created: float
     size: int
     attempted: int  # outcomes collected
@@ -52,12 +53,13 @@ def skip_to_now(store: Store) -> None:
     store.execute("INSERT INTO sqlite_sequence VALUES ('bundles', ?)", latest)
 
 
-def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int]) -> int:
+def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int], lanes: int = 1) -> int:
     return store.insert(
         "bundles",
         job=job,
         ce=ce,
         cpus=cpus,
+        lanes=lanes,
         created=time.time(),
         size=len(indexes),
         unreported=len(indexes),
@@ -65,9 +67,16 @@ def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int]) -> int:
     )
 
 
+def renumber(store: Store, numbers: dict[int, int]) -> None:
+    """Exchange the numbers of bundles that have not been launched."""
+    sql = "UPDATE bundles SET number = ? WHERE number = ?"
+    store.execute_many(sql, ((-new, old) for old, new in numbers.items()))
+    store.execute("UPDATE bundles SET number = -number WHERE number < 0")
+
+
 def out(store: Store, job: int | None = None) -> list[BundleRow]:
-    sql = """SELECT number, job, ce, cpus, created, size, attempted, unreported, unverified,
-                    owner, subproject, stop, mean_seconds, ces.name AS ce_name
+    sql = """SELECT number, job, ce, cpus, lanes, created, size, attempted, unreported,
+                    unverified, owner, subproject, stop, mean_seconds, ces.name AS ce_name
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
     rows = store.all(BundleRow, sql, job)

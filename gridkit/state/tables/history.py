@@ -86,7 +86,8 @@ def last_attempt(store: Store, job: JobRow, index: int) -> AttemptRow | None:
 
 
 def ces_that_failed(store: Store, job: JobRow, unit: Workunit) -> frozenset[str]:
-    sql = "SELECT ce FROM attempts WHERE job = ? AND idx = ? AND wave = ? AND verdict != 'done'"
+    sql = """SELECT ce FROM attempts
+             WHERE job = ? AND idx = ? AND wave = ? AND verdict NOT IN ('done', 'cancelled')"""
     return frozenset(store.column(sql, job.key, unit.idx, unit.wave))
 
 

@@ -354,7 +354,7 @@ def test_a_lost_answer_or_state_does_not_lose_or_double_a_job(stepped, monkeypat
 
 
 def test_a_full_or_stuck_partition_shows(stepped):
-    others = f"7|1-9:2,20%2|PENDING|grid,long|1|{int(time.time()) - 600}|77||Priority|a|b\nc\n"
+    others = f"grid,long|PENDING|{int(time.time()) - 600}|1-9:2,20%2|a|b\nc\n"
     sinfo = "grid*|up|30:00|20/0/4/24|4|4000\ngrid*|up|30:00|8/0/0/8|8|16000\n"
     bed = stepped(sinfo=sinfo, others=others, waits="JobHeldAdmin")
     ad = bed.backend().describe()

@@ -9,17 +9,18 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shlex
 import time
 
-from gridkit.backends.batch import scheduler, settings
+from gridkit.backends.batch import scheduler
+from gridkit.backends.batch.agent.job_request import request_for
+from gridkit.backends.batch.agent.lowering import lower_guesses
 from gridkit.backends.batch.agent.worker import Worker
-from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, BatchJob, is_due
-from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused, JobRequest
+from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, BatchJob, has_waited, is_due
+from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused
 from gridkit.backends.interface import GONE
 from gridkit.base.errors import printable
 from gridkit.base.files import remove_file
-from gridkit.base.unix.programs import ProgramFailed
+from gridkit.base.unix.programs import ProgramFailed, TimedOut
 from gridkit.base.unix.wakeup import wake_all
 
 TYPE_CHECKING = False
@@ -29,25 +30,14 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.agent_folder import ClusterAgentFolder
     from gridkit.backends.batch.place import Place
-    from gridkit.backends.batch.scheduler import ListedJob, Scheduler
+    from gridkit.backends.batch.scheduler import BatchQueue, ListedJob, Scheduler
     from gridkit.backends.interface import BackendPaths
 
-# Whatever varies is a quoted argument, so no text of anybody's is ever shell syntax.
-_SCRIPT = """
-start=${start:-$(date +%s)}
-bundle=$2/$(($1 + ${index:-0})) runner=$3 wall=$4 memory=$5 delay=$6
-shift 6
-waited=0
-until [ -f "$runner/__main__.py" ] || [ $((waited += 1)) -gt "$delay" ]; do sleep 1; done
-for python do
-    if "$python" -ISc 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
-        exec "$python" -Xutf8 -IS "$runner" "$bundle" "$start" "$wall" "$memory" "$delay"
-    fi
-done
-echo "gridkit: none of $* is Python 3.9 or newer here; see gk-admin ce set --python" >&2
-exit 127
-"""
+    Listing = dict[str, tuple[ListedJob, int]]  # by bundle number, with the bundle's index
+
 _SHARE_OF_JOB_COUNT = 0.9  # at the limit nobody can submit
+_MISSES = 3  # listings in a row without a job, before it counts as forgotten
+_SUBMITS = 2  # that fail while the system answers, before that counts as a refusal
 _CALLS_A_LOOK = 15  # bundles that come between two calls share the second
 _ORDER_SECONDS = 1.0  # a runner that sees its order before the signal ends more tidily
 
@@ -85,7 +75,9 @@ class Tracker(Worker):
         job = bundle.job
         if job is None:
             return bundle.is_submitted
-        return not (job.ended or job.is_cancelled or bundle.is_finished)
+        # A forgotten job may yet come back.
+        has_ended = job.ended and not (job.state == FORGOTTEN and job.id and bundle.is_removed)
+        return not (has_ended or job.is_cancelled or bundle.is_finished)
 
     def round(self) -> float:
         state, bundles = self.state, list(self._bundles.copy().values())
@@ -111,56 +103,134 @@ class Tracker(Worker):
     def _look(self, bundles: list[Followed], doubtful: list[Followed]) -> None:
         state = self.state
         queues, listed = self._system.queues(), self._system.jobs()
-        state.jobs = sum(queue.running + queue.waiting for queue in queues.values())
         ours = self._by_bundle(listed)
-        released = self._folder.released_jobs() if doubtful else {}
+        self._recognise(bundles, ours)
+        self._settle(doubtful)
+        ours = {**self._on_record(ours), **ours}
+        state.own, state.held = self._follow(ours, queues)
+        self._add_crowd(queues)
+        state.jobs = sum(queue.running + queue.waiting for queue in queues.values())
+        state.queues = {name: vars(queue) for name, queue in queues.items()}
+        state.looked, state.fault, state.full = time.time(), "", ()
+        self._folder.lift_bars()
+        self._save()
+        self._remove_leftovers(ours)
+        remove_file(self._folder.look_now)
+
+    def _recognise(self, bundles: list[Followed], ours: Listing) -> None:
+        """Enter the jobs that were not known, or had been given up."""
         for bundle in bundles:
             if bundle.number in ours:
                 found, index = ours[bundle.number]
                 if not bundle.job or found.state != ENDED:
                     bundle.folder.claim(SUBMITTED)
                     self._enter(bundle, found.id, index if found.indexes else None)
-        for bundle in doubtful:
-            if not bundle.job and bundle.number in released:
-                bundle.job = self.jobs[bundle.number] = BatchJob(**released[bundle.number])
-            elif not bundle.job:
-                self._end(bundle, FORGOTTEN, "")
-        own: dict[str, list[int]] = {}
-        held = {}
-        for number, job in self.jobs.copy().items():
-            latest = ours[number][0] if number in ours else None
-            if latest and latest.state != ENDED and not job.ended:
-                counts = own.setdefault(job.ce, [0, 0, 0])
-                counts[latest.state != ACTIVE] += 1
-                counts[2] += latest.cores if latest.state == ACTIVE else 0
-                if latest.state == scheduler.HELD:
-                    held[job.ce] = latest.reason
-                elif latest.state == scheduler.UNFIT:
-                    self._give_back(number, latest.reason)
-                continue
-            if not job.ended:
-                self._note_end(job, latest)
-            if number not in self._bundles:
-                del self.jobs[number]
-        state.queues = {name: vars(queue) for name, queue in queues.items()}
-        state.own, state.held, state.looked, state.fault, state.full = (
-            own,
-            held,
-            time.time(),
-            "",
-            (),
-        )
-        self._folder.lift_bars()
-        self._save()
-        remove_file(self._folder.look_now)
 
-    def _by_bundle(self, listed: list[ListedJob]) -> dict[str, tuple[ListedJob, int]]:
+    def _settle(self, doubtful: list[Followed]) -> None:
+        """For bundles that may have been submitted, and are not listed."""
+        released = self._folder.released_jobs() if doubtful else {}
+        for bundle in (each for each in doubtful if not each.job):
+            bundle.misses += 1
+            if bundle.number in released:
+                bundle.job = self.jobs[bundle.number] = BatchJob(**released[bundle.number])
+            elif bundle.misses >= _MISSES:
+                self._end(bundle, FORGOTTEN, "")
+
+    def _on_record(self, ours: Listing) -> Listing:
+        """What the system's history has about unfinished jobs that it has not listed."""
+        missing = {
+            job.id: number
+            for number, job in self.jobs.items()
+            if number not in ours and not job.ended and self._is_awaited(number)
+        }
+        found = {}
+        with contextlib.suppress(ProgramFailed):  # many clusters keep none
+            for job in self._system.history([*missing]) if missing else ():
+                for index in _indexes(job):
+                    if number := missing.get(self._id_of(job, index)):
+                        found[number] = job, index
+        return found
+
+    def _is_awaited(self, number: str) -> bool:
+        bundle = self._bundles.get(number)
+        return bool(bundle and not bundle.is_finished and not bundle.is_unwanted)
+
+    def _follow(
+        self, ours: Listing, queues: dict[str, BatchQueue]
+    ) -> tuple[dict[str, list[int]], dict[str, str]]:
+        """Bring each job up to date. Returns ClusterState's `own` and `held`."""
+        own: dict[str, list[int]] = {}
+        held, started, stalled, now = {}, set(), set(), time.time()
+        for number, job in self.jobs.copy().items():
+            latest, bundle = ours[number][0] if number in ours else None, self._bundles.get(number)
+            job.misses = 0 if latest else job.misses + 1
+            if not job.ended and ((latest and latest.node and not job.node) or _has_run(bundle)):
+                started.add(job.ce)
+            if not latest or latest.state == ENDED or job.ended:
+                is_over = latest or job.misses >= _MISSES or not self._is_awaited(number)
+                if is_over and not job.ended:
+                    self._note_end(job, latest)
+                if not bundle:
+                    del self.jobs[number]
+                continue
+            waits, counts = latest.state != ACTIVE, own.setdefault(job.ce, [0, 0, 0])
+            counts[waits] += 1
+            counts[2] += 0 if waits else latest.cores
+            job.node, job.reason = latest.node, latest.reason if waits else ""
+            job.waits_since = (job.waits_since or now) if waits else 0
+            if latest.state == scheduler.HELD:
+                held[job.ce] = latest.reason
+            elif latest.state == scheduler.UNFIT and bundle:
+                self._give_back(bundle, latest.reason)
+            if bundle and has_waited(job, now, bundle.submission.options["poll"]):
+                queue = queues.get(self._queue_of(bundle))
+                if queue and queue.idle >= bundle.submission.cpus:
+                    stalled.add(job.ce)
+        self.state.stalled = sorted(stalled | (set(self.state.stalled) - started))
+        return own, held
+
+    def _queue_of(self, bundle: Followed) -> str:
+        return str(bundle.submission.options.get(self._system.QUEUE))
+
+    def _add_crowd(self, queues: dict[str, BatchQueue]) -> None:
+        """Complete the queues' counts, for a system that counts other users' jobs apart."""
+        with contextlib.suppress(ProgramFailed, OSError):  # the last count will do
+            if self._folder.take_turn_to_count():
+                self.state.crowd = self._system.crowd(self._prefix)
+        counted = {name: queues[name] for name in self.state.crowd.keys() & queues.keys()}
+        own = {
+            bundle.submission.ce: self._queue_of(bundle) for bundle in self._bundles.copy().values()
+        }
+        for name, queue in counted.items():
+            queue.running, queue.waiting, waited = self.state.crowd[name]
+            mean = waited / max(1, queue.waiting)
+            for ce, (running, waiting, _) in self.state.own.items():
+                if own.get(ce) == name:
+                    queue.running, queue.waiting = queue.running + running, queue.waiting + waiting
+            queue.waited = mean * queue.waiting
+
+    def _remove_leftovers(self, ours: Listing) -> None:
+        """Jobs that have ended but linger, and those that wait although they were cancelled."""
+        ids = [
+            self._id_of(listed, index)
+            for number, (listed, index) in ours.items()
+            if listed.lingers
+            or ((job := self.jobs.get(number)) and job.is_cancelled and job.waits_since)
+        ]
+        if ids:
+            with contextlib.suppress(ProgramFailed):  # the next look tries again
+                self._system.cancel(ids)
+
+    def _id_of(self, job: ListedJob, index: int) -> str:
+        return self._system.element_id(job.id, index) if job.indexes else job.id
+
+    def _by_bundle(self, listed: list[ListedJob]) -> Listing:
         """This site's jobs, each with the bundle's index in it."""
-        ours: dict[str, tuple[ListedJob, int]] = {}
+        ours: Listing = {}
         for job in listed:
             first = job.name.removeprefix(self._prefix)
             if first != job.name and first.isdecimal():
-                for index in (index for span in job.indexes or [range(1)] for index in span):
+                for index in _indexes(job):
                     # Of two jobs for one bundle, one may have ended on finding it claimed.
                     if str(int(first) + index) not in ours or job.state != ENDED:
                         ours[str(int(first) + index)] = job, index
@@ -172,19 +242,25 @@ class Tracker(Worker):
         if listed:
             job.detail += f" on {listed.node or 'no node'}: {listed.status}"
             job.detail += f" ({listed.reason})" if listed.reason else ""
+        job.waits_since = 0
         job.ended = time.time()  # last, since the mirror acts on it
 
-    def _give_back(self, number: str, reason: str) -> None:
-        bundle = self._bundles.get(number)
-        if bundle and not bundle.folder.is_recalled():
+    def _give_back(self, bundle: Followed, reason: str) -> None:
+        """For a job that will never start: ask for less next time, or else refuse such work."""
+        asked = bundle.submission
+        if bundle.folder.is_recalled():
+            return
+        is_barred = self._folder.why_barred(asked.work)
+        if not is_barred and not lower_guesses(self._folder, self._system, asked, reason):
             why = f"{self._system.NAME} will not start its batch jobs: {printable(reason)}"
-            self._folder.bar(bundle.submission.work, why)
-            bundle.folder.recall()
+            self._folder.bar(asked.work, why)
+        bundle.folder.recall()
 
     def _enter(self, bundle: Followed, array: str, index: int | None) -> None:
         job_id = array if index is None else self._system.element_id(array, index)
         if not bundle.job or bundle.job.id != job_id or bundle.job.ended:
-            log = f"{bundle.shared.logs}/{int(bundle.number) - (index or 0)}+{index or 0}"
+            element = "0" if index is None else f"{self._system.LOG_INFIX}{index}"
+            log = f"{bundle.shared.logs}/{int(bundle.number) - (index or 0)}+{element}"
             job = BatchJob(ce=bundle.submission.ce, id=job_id, log=log)
             bundle.job = self.jobs[bundle.number] = job
 
@@ -203,7 +279,10 @@ class Tracker(Worker):
     def _cancel(self, bundles: list[Followed]) -> bool:
         jobs = [each.job for each in bundles if each.job and self._is_to_cancel(each)]
         if jobs:
-            self._system.cancel([job.id for job in jobs])
+            try:
+                self._system.cancel([job.id for job in jobs])
+            except ProgramFailed:
+                self._system.jobs()  # If the system answers, some of them had only ended.
             for job in jobs:
                 job.is_cancelled = True
             self._save()
@@ -220,8 +299,9 @@ class Tracker(Worker):
         for bundle in sorted(bundles, key=lambda each: int(each.number)):
             asked = bundle.submission
             if bundle.is_staged and not bundle.job and asked.ce not in self.state.full:
-                same = (asked.ce, asked.options, asked.runner, asked.cpus, asked.megabytes)
-                alike.setdefault(json.dumps([*same, asked.seconds]), []).append(bundle)
+                same = (asked.ce, asked.job_id, asked.options, asked.runner)
+                size = (asked.cpus, asked.megabytes, asked.gpus, asked.seconds)
+                alike.setdefault(json.dumps([same, size]), []).append(bundle)
         for group in alike.values():
             for array in _arrays(group):
                 self._submit_array(array)
@@ -245,39 +325,35 @@ class Tracker(Worker):
                 self._submit_claimed(part)
 
     def _submit_claimed(self, array: list[Followed]) -> None:
-        request = self._request(array)
+        request = request_for(array, self._system, self._prefix)
         try:
             job_id = self._system.submit(request)
         except JobRefused as refusal:
             self._after_refusal(array, refusal)
+            return
+        except ProgramFailed as error:
+            self._after_failure(array, error)
             return
         for at, bundle in enumerate(array):
             self._enter(bundle, job_id, request.indexes[at] if request.indexes else None)
         self.state.jobs += len(array)
         self._save()
 
-    def _request(self, array: list[Followed]) -> JobRequest:
-        asked, shared = array[0].submission, array[0].shared
-        lowest = self._system.FIRST_INDEX if len(array) > 1 else 0
-        first = str(int(array[0].number) - lowest)
-        runner = f"{shared.runners}/{os.path.basename(asked.runner)}"
-        figures = map(str, (asked.seconds, asked.megabytes, asked.options["shared_delay"]))
-        words = shlex.join(
-            [first, shared.bundles, runner, *figures, *settings.pythons(asked.options)]
-        )
-        return JobRequest(
-            options=asked.options,
-            cpus=asked.cpus,
-            megabytes=asked.megabytes,
-            seconds=asked.seconds,
-            name=f"{self._prefix}{first}",
-            indexes=range(lowest, lowest + len(array)) if len(array) > 1 else range(0),
-            log=f"{shared.logs}/{first}+",
-            bundles=[each.shared_path for each in array],
-            runner=runner,
-            inputs=f"{shared.inputs}/{asked.job_id}",
-            script=f"#!/bin/sh\n{self._system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}",
-        )
+    def _after_failure(self, array: list[Followed], error: ProgramFailed) -> None:
+        """A listing tells whether the job exists. A system that gives one is not down.
+
+        Submitting again is safe, since only one runner can claim a bundle.
+        """
+        self._recognise(array, self._by_bundle(self._system.jobs()))
+        if any(each.job for each in array):
+            self._save()
+        elif isinstance(error, TimedOut):
+            raise error
+        elif array[0].failed_submits + 1 < _SUBMITS:
+            array[0].failed_submits += 1
+            self._submit_claimed(array)
+        else:
+            self._after_refusal(array, JobRefused(scheduler.INVALID, str(error)))
 
     def _after_refusal(self, array: list[Followed], refusal: JobRefused) -> None:
         """An account's limit on submitted jobs is found by halving, since no listing shows it."""
@@ -292,8 +368,11 @@ class Tracker(Worker):
                 self._submit_array(array[: len(array) // 2])
                 self._submit_array(array[len(array) // 2 :])
             return
+        is_free = kind == scheduler.NOT_NOW or lower_guesses(
+            self._folder, self._system, array[0].submission, str(refusal)
+        )
         for bundle in array:
-            if kind == scheduler.NOT_NOW:
+            if is_free:
                 bundle.folder.recall()  # so that it costs no retry
             self._end(bundle, REFUSED, str(refusal))
         self._save()
@@ -303,6 +382,14 @@ class Tracker(Worker):
         if ce not in self.state.full:
             self.state.full = [*self.state.full, ce]
             self._save()
+
+
+def _indexes(job: ListedJob) -> Iterator[int]:
+    return (index for span in job.indexes or [range(1)] for index in span)
+
+
+def _has_run(bundle: Followed | None) -> bool:
+    return bool(bundle and bundle.is_finished)
 
 
 def _arrays(group: list[Followed]) -> Iterator[list[Followed]]:

@@ -28,6 +28,8 @@ class Followed:
         self.job: BatchJob | None = None
         self.is_submitted = self.folder.claimant() == SUBMITTED  # or may have been
         self.cancel_at = 0.0
+        self.misses = 0  # listings without it, while it has no known job
+        self.failed_submits = 0
         # The mirror sets these.
         self.state = self.folder.state()
         self.is_staged = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import (
@@ -19,7 +20,8 @@ from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
+    from typing import Any
 
     from gridkit.backends.batch.scheduler import JobRequest
 
@@ -43,13 +45,11 @@ _SIGNS_IN_LOG = {
     "NODE_FAIL": "due to node failure",
 }
 _QUEUE_STATES = {"up": scheduler.OPEN, "down": scheduler.QUEUEING, "drain": scheduler.DRAINING}
-_UNFIT = r"Partition(Config|\w+Limit)|Per(Job|Node|Limit)|Invalid|BadConstr"
+_UNFIT = r"Partition(Config|\w+Limit)|Per(Job|Node|Limit)|BadConstr|QOSMin|NotAllowed"
+# InvalidAccount is not among these: without accounting, it lasts only until backfill comes round.
+_HELD = r"(?i)held|maintenance|Grp\w*(?<!Run)Min(ute)?s|GrpWall|InvalidQOS"
 # Every refusal by policy speaks of a "job submit limit", so that counts only with no reason before.
 _TOO_MANY = r"(?i)SubmitJob|^sbatch: sbatch: error: Batch.*job submit limit|temporarily un"
-_NO_VERDICT = (
-    r"(?i)gave no answer|unable to contact|timed out|zero bytes|connect|socket|munge|authenticat"
-    r"|standby|cannot be started|not installed|killed by signal|configuration (file|source)"
-)
 # All that it says until the nodes have reported to a controller which has just started.
 _NO_NODE_YET = "sbatch: allocation failure: Requested node configuration is not available"
 # These would take a bundle where gridkit cannot follow it. sbatch accepts any unique prefix.
@@ -65,6 +65,7 @@ _NAMES = {
 }
 # The name is the only free text. It is cut too short to pass for a line of its own.
 _JOB_FIELDS = "%F|%K|%T|%C|%N|%r|%.28j"
+_CROWD_LINE = r"(?m)^([^|\n]+)\|(\w+)\|(\d+)\|([^|\n]*)\|(.*)"
 _CANCELLED_AT_ONCE = 500
 
 
@@ -88,7 +89,9 @@ class Slurm(Scheduler):
     COMMANDS = ("sbatch", "squeue", "sinfo", "scancel", "scontrol")
     VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
     QUEUE = "partition"
-    SCRIPT_VARIABLES = "index=$SLURM_ARRAY_TASK_ID start=$SLURM_JOB_START_TIME"
+    SCRIPT_VARIABLES = (
+        "index=$SLURM_ARRAY_TASK_ID start=$SLURM_JOB_START_TIME cores=$SLURM_CPUS_ON_NODE"
+    )
     OPTIONS = (
         *(Option(name=name, metavar="NAME", convert=_name, help=_NAMES[name]) for name in _NAMES),
         Option(
@@ -108,6 +111,7 @@ class Slurm(Scheduler):
                 array_size=min(map(int, [said["MaxArraySize"], *tasks])),
                 job_count=int(said["MaxJobCount"]),
                 controller=said.get("SlurmctldHost[0]", "").partition("(")[0],
+                whole_nodes=said.get("SelectType", "").strip() == "select/linear",
             )
         except (KeyError, ValueError):
             raise ProgramFailed("scontrol did not give MaxArraySize and MaxJobCount") from None
@@ -116,16 +120,19 @@ class Slurm(Scheduler):
         from gridkit.node.hooks.slurm import time_limit
 
         found: dict[str, BatchQueue] = {}
-        words = ("--noheader", "--all", "--exact", "--format=%P|%a|%l|%C|%c|%m")
+        words = ("--noheader", "--all", "--exact", "--format=%P|%a|%l|%C|%c|%m|%h|%D|%G")
         for line in self.run("sinfo", *words).splitlines():
             try:
-                name, state, limit, counts, *shape = line.split("|")
+                name, state, limit, counts, cores, memory, sharing, nodes, gres = line.split("|")
                 busy, idle, _, _ = map(int, counts.split("/"))
                 queue = found.setdefault(name.removesuffix("*"), BatchQueue(is_default="*" in name))
                 queue.seconds = 0 if limit in ("infinite", "n/a") else int(time_limit(limit) or 0)
-                queue.shapes = [*queue.shapes, [int(each.rstrip("+")) for each in shape] + [0]]
+                shape = [int(cores.rstrip("+")), int(memory.rstrip("+")), _gpus(gres)]
+                queue.gpus += int(nodes) * shape[2]
             except ValueError:
                 raise ProgramFailed(f"sinfo's answer cannot be read: {line[:100]!r}") from None
+            queue.shapes = [*queue.shapes, shape] if shape not in queue.shapes else queue.shapes
+            queue.whole_nodes = sharing == "EXCLUSIVE"
             queue.state = _QUEUE_STATES.get(state, scheduler.CLOSED)
             queue.idle += idle
             queue.usable += busy + idle
@@ -138,6 +145,25 @@ class Slurm(Scheduler):
             "squeue", *words, f"--format={_JOB_FIELDS}", variables={"SLURM_BITSTR_LEN": "0"}
         )
         return [job for job in map(_listed, text.split("\n")) if job]
+
+    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
+        partitions = self.run("sinfo", "--noheader", "--all", "--format=%R").split()
+        found = dict.fromkeys(partitions, (0, 0, 0.0))
+        words = ("--noheader", "--all", "--states=PENDING,RUNNING", "--format=%P|%T|%V|%K|%.12j")
+        variables = {"SLURM_BITSTR_LEN": "0", "SLURM_TIME_FORMAT": "%s"}
+        text = self.run("squeue", *words, variables=variables)
+        for names, status, since, indexes, name in re.findall(_CROWD_LINE, text):
+            count = 0 if prefix[:12] in name else sum(map(len, _spans(indexes))) or 1
+            waits = count * (status == "PENDING")
+            for each in found.keys() & names.split(","):
+                running, waiting, waited = found[each]
+                waited += waits * max(0, time.time() - int(since))
+                found[each] = running + count - waits, waiting + waits, waited
+        return found
+
+    @classmethod
+    def asks_for_whole_nodes(cls, options: Mapping[str, Any]) -> bool:
+        return any(re.fullmatch("--exclus?i?v?e?", each) for each in options.get("sbatch", ()))
 
     def rehearse(self, request: JobRequest) -> None:
         try:
@@ -154,9 +180,9 @@ class Slurm(Scheduler):
         try:
             text = self.run("sbatch", "--parsable", *flags, stdin=request.script)
         except ProgramFailed as error:
-            if re.search(_NO_VERDICT, str(error)):
-                raise
-            raise JobRefused(_kind_of_refusal(str(error)), str(error)) from None
+            if kind := _kind_of_refusal(str(error)):
+                raise JobRefused(kind, str(error)) from None
+            raise
         found = re.search(r"(?m)^(\d+)(;.*)?$", text)
         if not found:
             raise ProgramFailed("sbatch gave no answer that names a job")
@@ -167,11 +193,8 @@ class Slurm(Scheduler):
 
     def cancel(self, ids: Sequence[str]) -> None:
         for first in range(0, len(ids), _CANCELLED_AT_ONCE):
-            try:
-                self.run("scancel", "--quiet", *ids[first : first + _CANCELLED_AT_ONCE])
-            except ProgramFailed as error:
-                if re.search(_NO_VERDICT, str(error)):  # otherwise one had ended already
-                    raise
+            words = ("--quiet", *ids[first : first + _CANCELLED_AT_ONCE])
+            self.run("scancel", *words)
 
     def why_ended(self, status: str, log: str) -> str:
         shown = (each for each, sign in _SIGNS_IN_LOG.items() if re.search(sign, log.lower()))
@@ -186,11 +209,14 @@ SCHEDULER = Slurm
 
 def _flags(request: JobRequest) -> list[str]:
     options, minutes = request.options, -(-request.seconds // 60)
+    whose = f"gridkit scientist={request.scientist} subproject={request.subproject}"
     return [
+        *([f"--comment={whose}"] if request.subproject else []),  # the CE's own comes later, and wins
         *options.get("sbatch", ()),
         *(f"--{name}={options[name]}" for name in _NAMES if name in options),
         *("--nodes=1", "--ntasks=1", f"--cpus-per-task={request.cpus}", f"--time={minutes}"),
         *([f"--mem={request.megabytes}M"] if request.megabytes else []),
+        *([f"--gres=gpu:{request.gpus}"] if request.gpus else []),
         # gridkit does the retrying, and the head node's ulimits are not meant for jobs.
         *("--no-requeue", "--propagate=NONE", "--chdir=/"),
     ]
@@ -202,7 +228,7 @@ def _kind_of_refusal(said: str) -> str:
     if "Required partition not available" in said:
         return scheduler.NOT_NOW
     is_full = re.search(_TOO_MANY, said) and not re.search(_UNFIT, said)
-    return scheduler.TOO_MANY if is_full else scheduler.INVALID
+    return scheduler.TOO_MANY if is_full else ""
 
 
 def _state(status: str, reason: str) -> str:
@@ -210,18 +236,25 @@ def _state(status: str, reason: str) -> str:
         return scheduler.ENDED if status in _ENDINGS else scheduler.ACTIVE
     if re.search(_UNFIT, reason):
         return scheduler.UNFIT
-    return scheduler.HELD if re.search("(?i)held|maintenance", reason) else scheduler.WAITING
+    return scheduler.HELD if re.search(_HELD, reason) else scheduler.WAITING
+
+
+def _gpus(gres: str) -> int:
+    """From a node's resources, such as gpu:a100:2(S:0-1),gpu:1."""
+    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)*(\d+)(?=[(,]|$)", gres)))
+
+
+def _spans(indexes: str) -> list[range]:
+    found = re.findall(r"(\d+)(?:-(\d+))?(?::([1-9]\d*))?", indexes.partition("%")[0])
+    return [range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in found]
 
 
 def _listed(line: str) -> ListedJob | None:
     try:
         array, indexes, status, cores, node, reason, name = line.split("|", 6)
-        spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", indexes.partition("%")[0])
-        if "maintenance" in reason:
-            reason += "; with a Deadline or --wall-limit they may fit before it"
         return ListedJob(
             id=array,
-            indexes=[range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in spans],
+            indexes=_spans(indexes),
             name=name.strip(),
             state=_state(status, reason),
             status=status,
