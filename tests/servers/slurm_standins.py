@@ -82,8 +82,7 @@ class StandIns:
 
     def _sinfo(self, settings, words):
         for line in settings["sinfo"].splitlines():
-            line += "|NO|1|(null)" if line.count("|") == 5 else ""
-            print(line.partition("|")[0].rstrip("*") if "--format=%R" in words else line)
+            print(line + "|NO|1|(null)" * (line.count("|") == 5))
 
     def _squeue(self, settings, words):
         if not any(word.startswith("--user=") for word in words):

@@ -84,7 +84,7 @@ class ClusterState(Record):
     held: Mapping[str, str] = {}  # why a CE's jobs will not start as things are
     looked: float = 0  # when the system was last asked, with or without an answer
     jobs: int = 0  # of all users
-    crowd: Mapping[str, Sequence[Any]] = {}  # see Scheduler.crowd
+    crowd: Mapping[str, Sequence[Any]] | None = None  # see Scheduler.crowd
     stalled: Sequence[str] = ()  # the CEs whose jobs have waited beside idle cores
     fault: str = ""
     full: Sequence[str] = ()  # the CEs that have reached a limit on submitted jobs

@@ -83,7 +83,12 @@ class BatchBackend(Backend):
     @property
     def _sizing(self) -> sizing.Sizing:
         return sizing.Sizing(
-            self._folder, self._ce, self.options, self._queue, whole_nodes=self._has_whole_nodes, guesses=self.GUESSES
+            self._folder,
+            self._ce,
+            self.options,
+            self._queue,
+            whole_nodes=self._has_whole_nodes,
+            guesses=self.GUESSES,
         )
 
     @property

@@ -90,6 +90,7 @@ class JobRequest(Record):
     options: Mapping[str, Any]  # the CE's
     cpus: int = 1
     megabytes: int = 0  # 0 leaves it to the system
+    memory_is_guess: bool = False  # neither the job nor the CE's options have stated it
     gpus: int = 0
     seconds: int = 0  # 0 for no limit
     name: str = ""
@@ -99,8 +100,6 @@ class JobRequest(Record):
     log: str = ""  # an element prints to this path with its index added; 0 if it has none
     # For a system that carries the files to the node itself.
     bundles: Sequence[str] = ()  # the folder of each element's bundle
-    runner: str = ""  # the folder of the runner's code
-    inputs: str = ""  # the folder of their job's staged files
     script: str = ""  # the text of a /bin/sh script, which takes no arguments
 
 
@@ -144,16 +143,21 @@ class Scheduler(ABC):
     def jobs(self) -> list[ListedJob]:
         """The account's jobs. One that is left out may have ended, or may be alive."""
 
-    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
+    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]] | None:
         """Each queue's `running`, `waiting` and `waited`, if they are too dear for `queues`.
 
         It is asked rarely. Jobs whose names start with `prefix` are left out.
         """
-        return {}
+        return None
 
     @classmethod
     def asks_for_whole_nodes(cls, options: Mapping[str, Any]) -> bool:
         """Whether a CE's own options make each job take a node."""
+        return False
+
+    @classmethod
+    def carries_files(cls, options: Mapping[str, Any]) -> bool:
+        """Whether it takes a CE's bundles to the nodes itself; see bundle/travel.py."""
         return False
 
     def history(self, ids: Sequence[str]) -> list[ListedJob]:

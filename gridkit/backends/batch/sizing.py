@@ -94,7 +94,7 @@ class Sizing:
                 each = min(self._guess_memory(needs, nodes), most)
         size = Size(each=each, megabytes=each, may_grow=each < most)
         if self._whole_nodes and nodes:
-            cores, memory, gpus, *_ = [*min(node for node in nodes if node[1] >= each), 0]
+            cores, memory, gpus, *_ = min([*node, 0] for node in nodes if node[1] >= each)
             if not needs.memory:
                 size.megabytes = memory = each and min(memory, ceiling or memory)
             pairs = ((cores, needs.cpus), (memory, each), (gpus, needs.gpus))

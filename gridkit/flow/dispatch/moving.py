@@ -82,7 +82,9 @@ class Mover:
         if is_free_to_leave:
             has_waited = bundle.created < time.time() - _WAITED
         else:
-            has_waited = self._elements.by_key[bundle.ce].backend.whereabouts(bundle.folder).is_stuck
+            has_waited = (
+                self._elements.by_key[bundle.ce].backend.whereabouts(bundle.folder).is_stuck
+            )
         return has_waited and not bundle.stop and not bundle.folder.started()
 
     def _offer(self, bundle: BundleRow, idle: list[Element]) -> bool:

@@ -110,7 +110,13 @@ class Outbox:
         return element.backend.lanes(needs_of(self._site, job, plan, unit.idx, unit.line))
 
     def add(
-        self, job: JobRow, plan: Plan, units: list[Workunit], element: Element, ration: Ration, lanes: int = 1
+        self,
+        job: JobRow,
+        plan: Plan,
+        units: list[Workunit],
+        element: Element,
+        ration: Ration,
+        lanes: int = 1,
     ) -> None:
         """Record a bundle."""
         store, first, brokering = self._store, units[0], self._fitting.brokering
@@ -128,7 +134,9 @@ class Outbox:
         workunits.move(store, job, indexes, READY, SENT)
         if not self._has_sent and not self._packed:
             bundles.skip_to_now(store)
-        number = bundles.add(store, job.key, element.key, needs.cpus, indexes, min(lanes, len(units)))
+        number = bundles.add(
+            store, job.key, element.key, needs.cpus, indexes, min(lanes, len(units))
+        )
         jobs.update_state(store, job)
         brokering.count(element, needs.cpus, len(units), job.mean_seconds)
         folder = BundleFolder(self._site.layout.bundle(number))

@@ -73,4 +73,6 @@ def cores_out(site: Site, owner: str) -> int:
     used = {each.ce for each in out}
     ces = [ce for ce in registry.every(site.store, registry.CE) if ce.key in used]
     side_by_side = {ce.key for ce in ces if not backend_for(site, ce).pace().serial}
-    return sum(each.cpus * (each.unfinished if each.ce in side_by_side else each.lanes) for each in out)
+    return sum(
+        each.cpus * (each.unfinished if each.ce in side_by_side else each.lanes) for each in out
+    )

@@ -70,9 +70,9 @@ def test_cron_keeps_its_queue_and_looks_politely(stepped):
         bed.dispatch(horizon=300)
         bed.agent()
     assert [len(each.manifest().tasks) for each in bed.out()] == [1] * 8
-    assert "--time=2880" in bed.sent()[0]
+    assert "--time=180" in bed.sent()[0]
     counts = [len(bed.slurm.calls(name)) for name in ("sinfo", "squeue", "scancel")]
-    assert (len(bed.sent()), counts) == (1, [1, 1, 0])
+    assert (len(bed.sent()), counts) == (1, [1, 2, 0])  # the second squeue counts others' jobs
 
 
 def test_bundles_follow_the_run_time_and_shrink_towards_the_end(stepped):
@@ -265,11 +265,11 @@ def test_a_full_shared_folder_does_not_stop_collecting(stepped, monkeypatch):
 
 
 def test_the_wall_limit_bounds_the_batch_job(stepped):
-    bed = stepped("--wall-limit", "1h")
+    bed = stepped("--wall-limit", "7m")
     bed.job("Parameters = 4000;", mean_seconds=10)
     bed.dispatch()
     bed.agent()
-    assert "--time=60" in bed.sent()[0]
+    assert "--time=7" in bed.sent()[0]
 
 
 def test_waiting_for_a_maintenance_window_is_told(stepped):
@@ -278,7 +278,7 @@ def test_waiting_for_a_maintenance_window_is_told(stepped):
     bed.dispatch()
     bed.agent()
     bed.agent(look=True)
-    assert "maintenance; with a Deadline" in bed.dispatch()[0]
+    assert "Reserved for maintenance" in bed.dispatch()[0]
 
 
 def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
@@ -293,7 +293,8 @@ def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
         "*** JOB 2 ON wn1 CANCELLED DUE TO PREEMPTION ***",
     )
     os.remove(f"{bed.slurm.folder}/jobs/2")
-    bed.agent(look=True)
+    for _ in range(3):
+        bed.agent(look=True)
     bed.dispatch()
     assert "was preempted" in bed.record(job)["warnings"][0]["cause"]
 
@@ -306,7 +307,7 @@ def test_a_memory_kill_under_a_shell_is_named_and_retried_only_if_asked(gk, asks
         mkdir {bed.folder}/once 2>/dev/null || exit 0
         echo "Detected 1 oom-kill event(s)" >> $(ls {bed.shared}/*/logs/*)
         echo so far; sh -c 'kill -9 $$'; exit $?"""
-    job = bed.submit(body, asks)
+    job = bed.submit(body, f"RequestMemory = 500; {asks}")
     bed.drain(status=0 if asks else 1)
     assert "out of memory" in bed.status(job)["warnings" if asks else "failures"][0]["cause"]
     assert bed.output(job).get("0/stdout") == (None if asks else "so far\n")
@@ -316,7 +317,8 @@ def test_a_memory_kill_under_a_shell_is_named_and_retried_only_if_asked(gk, asks
 def test_what_was_printed_outlives_a_memory_kill_of_the_whole_batch_job(gk, stream):
     bed = StandInBed()
     bed.add("ce")
-    job = bed.submit(f"echo x >> {bed.folder}/ran; echo so far; exec sleep 600", stream)
+    memory = "RequestMemory = 500;"
+    job = bed.submit(f"echo x >> {bed.folder}/ran; echo so far; exec sleep 600", stream + memory)
     bed.passes_until(
         lambda: any(each.read_text() for each in bed.shared.glob("*/bundles/*/stdout"))
     )
@@ -340,6 +342,9 @@ def test_a_lost_answer_or_state_does_not_lose_or_double_a_job(stepped, monkeypat
     monkeypatch.setattr(Slurm, "submit", starts_at_once)
     bed.slurm.set(fault="loses-answer")
     bed.agent()
+    assert bed.states() == [RUNNING]
+    bed.slurm.set(fault="unreachable")
+    bed.agent(look=True)
     assert bed.states() == [UNKNOWN] and bed.backend().room() == 0
     bed.slurm.set(fault="")
     bed.agent(look=True)

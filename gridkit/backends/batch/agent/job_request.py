@@ -7,6 +7,8 @@ import shlex
 
 from gridkit.backends.batch import settings
 from gridkit.backends.batch.scheduler import JobRequest
+from gridkit.backends.batch.sizing import MEGABYTES
+from gridkit.bundle.travel import OUTWARD
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ def bare_request(asked: BatchSubmission) -> JobRequest:
         options=asked.options,
         cpus=asked.cpus,
         megabytes=asked.megabytes,
+        memory_is_guess=MEGABYTES in asked.least and "memory" not in asked.options,
         gpus=asked.gpus,
         seconds=asked.seconds,
         scientist=asked.scientist,
@@ -50,6 +53,7 @@ def request_for(array: list[Followed], system: Scheduler, prefix: str) -> JobReq
     lowest = system.FIRST_INDEX if len(array) > 1 else 0
     first = str(int(array[0].number) - lowest)
     runner = f"{shared.runners}/{os.path.basename(asked.runner)}"
+    runner = OUTWARD if system.carries_files(asked.options) else runner
     figures = map(str, (asked.seconds, asked.megabytes, asked.options["shared_delay"], asked.cpus))
     words = shlex.join([first, shared.bundles, runner, *figures, *settings.pythons(asked.options)])
     return JobRequest(
@@ -58,7 +62,5 @@ def request_for(array: list[Followed], system: Scheduler, prefix: str) -> JobReq
         indexes=range(lowest, lowest + len(array)) if len(array) > 1 else range(0),
         log=f"{shared.logs}/{first}+",
         bundles=[each.shared_path for each in array],
-        runner=runner,
-        inputs=f"{shared.inputs}/{asked.job_id}",
         script=f"#!/bin/sh\n{system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}",
     )

@@ -15,7 +15,14 @@ from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.agent.job_request import request_for
 from gridkit.backends.batch.agent.lowering import lower_guesses
 from gridkit.backends.batch.agent.worker import Worker
-from gridkit.backends.batch.agent_folder import FORGOTTEN, REFUSED, SUBMITTED, BatchJob, has_waited, is_due
+from gridkit.backends.batch.agent_folder import (
+    FORGOTTEN,
+    REFUSED,
+    SUBMITTED,
+    BatchJob,
+    has_waited,
+    is_due,
+)
 from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused
 from gridkit.backends.interface import GONE
 from gridkit.base.errors import printable
@@ -197,12 +204,13 @@ class Tracker(Worker):
         with contextlib.suppress(ProgramFailed, OSError):  # the last count will do
             if self._folder.take_turn_to_count():
                 self.state.crowd = self._system.crowd(self._prefix)
-        counted = {name: queues[name] for name in self.state.crowd.keys() & queues.keys()}
+        if self.state.crowd is None:
+            return
         own = {
             bundle.submission.ce: self._queue_of(bundle) for bundle in self._bundles.copy().values()
         }
-        for name, queue in counted.items():
-            queue.running, queue.waiting, waited = self.state.crowd[name]
+        for name, queue in queues.items():
+            queue.running, queue.waiting, waited = self.state.crowd.get(name, (0, 0, 0))
             mean = waited / max(1, queue.waiting)
             for ce, (running, waiting, _) in self.state.own.items():
                 if own.get(ce) == name:

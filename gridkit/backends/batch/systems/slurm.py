@@ -147,16 +147,15 @@ class Slurm(Scheduler):
         return [job for job in map(_listed, text.split("\n")) if job]
 
     def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
-        partitions = self.run("sinfo", "--noheader", "--all", "--format=%R").split()
-        found = dict.fromkeys(partitions, (0, 0, 0.0))
+        found: dict[str, tuple[int, int, float]] = {}
         words = ("--noheader", "--all", "--states=PENDING,RUNNING", "--format=%P|%T|%V|%K|%.12j")
         variables = {"SLURM_BITSTR_LEN": "0", "SLURM_TIME_FORMAT": "%s"}
         text = self.run("squeue", *words, variables=variables)
         for names, status, since, indexes, name in re.findall(_CROWD_LINE, text):
             count = 0 if prefix[:12] in name else sum(map(len, _spans(indexes))) or 1
             waits = count * (status == "PENDING")
-            for each in found.keys() & names.split(","):
-                running, waiting, waited = found[each]
+            for each in names.split(","):
+                running, waiting, waited = found.get(each, (0, 0, 0))
                 waited += waits * max(0, time.time() - int(since))
                 found[each] = running + count - waits, waiting + waits, waited
         return found
@@ -211,7 +210,9 @@ def _flags(request: JobRequest) -> list[str]:
     options, minutes = request.options, -(-request.seconds // 60)
     whose = f"gridkit scientist={request.scientist} subproject={request.subproject}"
     return [
-        *([f"--comment={whose}"] if request.subproject else []),  # the CE's own comes later, and wins
+        *(
+            [f"--comment={whose}"] if request.subproject else []
+        ),  # the CE's own comes later, and wins
         *options.get("sbatch", ()),
         *(f"--{name}={options[name]}" for name in _NAMES if name in options),
         *("--nodes=1", "--ntasks=1", f"--cpus-per-task={request.cpus}", f"--time={minutes}"),
