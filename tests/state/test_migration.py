@@ -57,7 +57,7 @@ def test_a_kill_at_any_statement_leaves_the_old_store_or_the_new(old, home, tmp_
     records("gk-status")
     after = contents(home)
     shutil.copy(tmp_path / "store.db", home)
-    assert (before[0], after[0]) == (1, 2)
+    assert (before[0], after[0]) == (1, 3)
     for nth in range(1, 1000):
         command = [sys.executable, "-c", KILLED_AT, home, str(nth)]
         code = subprocess.run(command, cwd=ROOT, check=False).returncode

@@ -147,8 +147,8 @@ class BatchBackend(Backend):
             lack := self._folder.why_barred(confining(self._ce, needs.job_id))
         ):
             return unconfinable(f"the app {needs.confined_app}", lack)
-        if needs.account:
-            return "it does not run jobs under another account"
+        if needs.account and not self.options.get("launcher"):
+            return "it is not set to run jobs under another account"
         if self._queue.shapes and not self._sizing.nodes_for(needs):
             wanted = [f"{needs.cpus} cores" if needs.cpus > 1 else "a core"]
             wanted += [f"{needs.memory} MiB"] * bool(needs.memory)
@@ -221,8 +221,10 @@ class BatchBackend(Backend):
             if wall:  # or no batch job would ever dare to start one
                 fits = longest_that_fits(wall - sizing.SECONDS_TO_START)
                 manifest.expected_seconds = min(manifest.expected_seconds, fits)
-            manifest.memory, manifest.gpus = size.each, launch.needs.gpus
+            manifest.memory = size.each
             manifest.scratch_root = self.options.get("scratch", "")
+            if account := launch.needs.account:
+                manifest.launcher = launcher_for(self.options.get("launcher", ()), account)
             if account := launch.needs.spare_account:
                 manifest.node_launcher = launcher_for(self.options.get("launcher", ()), account)
             launch.folder.create(manifest)

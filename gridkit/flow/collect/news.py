@@ -18,12 +18,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container, Iterator, Mapping
 
+    from gridkit.bundle.folder import BundleFolder
     from gridkit.flow.ces.elements import Element
     from gridkit.flow.collect.retry_policy import Left
     from gridkit.state.store import Store
     from gridkit.state.tables.bundles import BundleRow
 
 ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
+
+
+def _has_one_lane(folder: BundleFolder) -> bool:
+    try:
+        return folder.manifest().lanes == 1
+    except (OSError, ValueError):
+        return False
 
 
 class News:
@@ -139,7 +147,7 @@ class News:
         unreported -= self.unverified_count
         if unreported <= 0 and folder.started() and self._why_ended()[0]:
             unreported = 1  # a count from afar lags behind
-        verdict, cause = records.LOST, "the runner was lost"
+        verdict, cause = records.LOST, records.RUNNER_LOST
         if current is not None and current in self.pending:
             index, is_certain = current, True
         elif unreported > 0:
@@ -156,5 +164,6 @@ class News:
         if is_certain:
             keep_captures(folder, index)
         self._explain(lost)
-        lost.exhausted &= is_certain
+        if lost.exhausted:  # of several that ran at once, the current one is only the likeliest
+            lost.exhausted = is_certain and (unreported <= 1 or _has_one_lane(folder))
         self.outcomes.append(lost)

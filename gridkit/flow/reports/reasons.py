@@ -29,7 +29,8 @@ class Reasons:
         self._allowance = cache(self._find_allowance)
         self._rationed = cache(self._find_rationed)
         self._has_free_slot = cache(self._find_free_slot)
-        self._whereabouts = Locator(site).whereabouts
+        self._backends = Backends(site)
+        self._lacks_gpus = cache(self._find_lack_of_gpus)
         self._trouble = cache(self._find_trouble)
 
     def of(self, job: JobRow, running: int) -> str:
@@ -52,7 +53,7 @@ class Reasons:
 
     def _queued(self, job: JobRow, out: list[BundleRow]) -> str:
         if out:
-            said = Counter(self._whereabouts(bundle).reason for bundle in out)
+            said = Counter(self._backends.whereabouts(bundle).reason for bundle in out)
             why = "; ".join([text for text, _ in said.most_common() if text][:_MOST_NAMES])
             names = _listed({bundle.ce_name for bundle in out})
             return f"it waits in the queue of {names}{f' ({why})' if why else ''}"
@@ -65,7 +66,8 @@ class Reasons:
         names = _listed({self._ces[each].name for each in ces})
         others = any(self._owners_on.get(ce, set()) - {job.owner} for ce in ces)
         share = ", which it shares with other scientists' jobs by recent use" if others else ""
-        return f"it waits for a free slot on {names}{share}{troubles}"
+        lack = "GPU" if any(map(self._lacks_gpus, ces)) else "slot"
+        return f"it waits for a free {lack} on {names}{share}{troubles}"
 
     def capped(self, job: JobRow) -> str:
         """What stops it until somebody makes room, or the day ends."""
@@ -99,11 +101,19 @@ class Reasons:
             caps.append(f"only as many of {nick}'s workunits run as will fit their disk cap")
         return "; ".join(caps)
 
-    def _find_free_slot(self, key: int) -> bool:
-        from gridkit.flow.ces.elements import backend_for
+    def _used(self, key: int) -> int:
+        out = (each for each in self._all_out if each.ce == key and each.unfinished)
+        return sum(each.cpus * each.lanes for each in out)
 
-        used = sum(each.cpus for each in self._all_out if each.ce == key and each.unfinished)
-        return used < backend_for(self._site, self._ces[key]).slots
+    def _find_free_slot(self, key: int) -> bool:
+        return self._used(key) < self._backends.of(key).slots
+
+    def _find_lack_of_gpus(self, key: int) -> bool:
+        """Whether it has free cores, and a bundle that waits for a GPU."""
+        if not (used := self._used(key)):
+            return False
+        backend = self._backends.of(key)
+        return backend.gpus_left() < 0 and used < backend.room()
 
     def _is_being_fed(self, job: JobRow) -> bool:
         feeding = self._site.layout.feeding
@@ -135,9 +145,9 @@ class Reasons:
             out.setdefault(bundle.job, []).append(bundle)
         return out
 
-    @cached_property
+    @property
     def _ces(self) -> dict[int, registry.CE]:
-        return {ce.key: ce for ce in registry.every(self._site.store, registry.CE)}
+        return self._backends.rows
 
     @cached_property
     def _has_dispatcher(self) -> bool:
@@ -148,26 +158,24 @@ class Reasons:
         return self._site.running_alone()
 
 
-class Locator:
-    """Where bundles are in their clusters. It opens each CE's back end once."""
+class Backends:
+    """The CEs' back ends by key, each opened when it is first asked for."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._backend = cache(self._open)
+        self.of = cache(self._open)
 
     def whereabouts(self, bundle: BundleRow) -> Whereabouts:
-        from gridkit.backends.interface import Whereabouts
+        return self.of(bundle.ce).whereabouts(bundle.folder)
 
-        backend = self._backend(bundle.ce_name)
-        return backend.whereabouts(bundle.folder) if backend else Whereabouts()
+    @cached_property
+    def rows(self) -> dict[int, registry.CE]:
+        return {ce.key: ce for ce in registry.every(self._site.store, registry.CE)}
 
-    def _open(self, name: str) -> Backend | None:
-        ce = registry.find(self._site.store, registry.CE, name)
-        if not ce:
-            return None
+    def _open(self, key: int) -> Backend:
         from gridkit.flow.ces.elements import backend_for
 
-        return backend_for(self._site, ce)
+        return backend_for(self._site, self.rows[key])
 
 
 def trouble_of(site: Site, ce: registry.CE) -> str:
