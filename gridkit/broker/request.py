@@ -31,7 +31,10 @@ _SIZES = {
     "CpuNumber": "GlueCEInfoTotalCPUs",
     "NodeNumber": "GlueCEInfoTotalCPUs",
     "SMPGranularity": "GlueHostArchitectureSMPSize",
+    "RequestGPUs": "GPUs",
+    "GPUNumber": "GPUs",
 }
+_OLD_NAMES = {"NodeNumber": "CpuNumber", "GPUNumber": "RequestGPUs"}
 _DATA = ("InputData", "DataRequirements", "DataAccessProtocol")
 _RARE = frozenset(
     map(fold_case, (*_SIZES, *_DATA, "VOMS_FQAN", "FuzzyRank", "OutputSE", "SubmitTo"))
@@ -84,11 +87,12 @@ class MatchRequest:
             if not isfinite(self.fuzziness):
                 raise self.job.error_at("fuzzy_factor", "fuzzy_factor must be a finite number")
         for name, limit in _SIZES.items():
-            if name in self.job and not (name == "NodeNumber" and "CpuNumber" in self.job):
-                size = self._setting(name, (int,), "a whole number", 0)
-                if size < 1:
-                    raise self.job.error_at(name, f"{name} must be at least 1")
-                self.implied += ((name, Binary(">=", of_ce(limit), Literal(size))),)
+            if name in self.job and _OLD_NAMES.get(name, "") not in self.job:
+                size, least = self._setting(name, (int,), "a whole number", 0), int(limit != "GPUs")
+                if size < least:
+                    raise self.job.error_at(name, f"{name} must be at least {least}")
+                if size:
+                    self.implied += ((name, Binary(">=", of_ce(limit), Literal(size))),)
         if any(name in self.job for name in _DATA):
             from gridkit.broker.data.inputdata import InputData
 
