@@ -17,6 +17,7 @@ from gridkit.backends.interface import (
     Backend,
     Option,
     Pace,
+    Whereabouts,
 )
 from gridkit.backends.launcher import LAUNCHER, launcher_for, why_not_launched
 from gridkit.backends.local.admission import host_cores
@@ -253,6 +254,14 @@ class LocalBackend(Backend):
         if waiting or ENDING in states:
             self._starter.keep_running()
         return states
+
+    def whereabouts(self, bundle: BundleFolder) -> Whereabouts:
+        entry = self._queue.waiting_for_gpus(bundle.path)
+        if not entry:
+            return Whereabouts()
+        from gridkit.backends.gpus.leases import AWAITS_GPU, unheld
+
+        return Whereabouts(reason=AWAITS_GPU if len(unheld(entry.pool())) < entry.gpus else "")
 
     def why_ended(self, bundle: BundleFolder) -> tuple[str, str]:
         if self._launcher and not bundle.started() and bundle.manifest().launcher:

@@ -53,6 +53,12 @@ class Queue:
             name += f".{gpus[0]}"
         os.symlink(bundle, f"{self.waiting}/{name}")
 
+    def waiting_for_gpus(self, bundle: str) -> QueueEntry | None:
+        """A bundle's entry, if it needs GPUs and has not started."""
+        prefix = f"{os.path.basename(bundle)}."
+        names = list_folder(self.waiting) if os.path.exists(f"{bundle}/{_POOL}") else ()
+        return next((QueueEntry(self.waiting, n) for n in names if n.startswith(prefix)), None)
+
     def withdraw(self, bundles: set[str]) -> None:
         for name in list_folder(self.waiting):
             if name.partition(".")[0] in bundles:

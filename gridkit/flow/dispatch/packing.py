@@ -127,7 +127,6 @@ def pack(
         shared=shared,
         tasks=[{name: task[name] for name in task if name not in shared} for task in tasks],
         variables=_variables(job, plan, units[0], element),
-        gpus=template.gpus,
         memory=template.memory,
         input_folder=folder.files,
         patience=max(horizon, 3 * element.backend.pace().seconds),

@@ -32,7 +32,8 @@ class Host:
         return {job.name: job.status for job in self.system.jobs()}
 
     def processes(self):
-        return [pid for pid, line in processes_of(self.top).items() if "keeper" in line]
+        found = processes_of(os.environ["GRIDKIT_HOME"])
+        return [pid for pid, line in found.items() if "workstation.keeper" in line]
 
 
 HOLD = "until [ -e go ]; do sleep 0.02; done"

@@ -48,13 +48,14 @@ class WorkstationBackend(BatchBackend):
         changed = {
             "shapes": [[cores, options.get("total_memory") or memory, gpus]],
             "usable": cores,
+            "gpus": gpus,
             "idle": cores if options.get("slots") else host.idle,
         }
         return BatchQueue(**{**vars(host), **changed})
 
     @property
     def _gpus(self) -> int:
-        return max((shape[2] for shape in self._queue.shapes), default=0)
+        return self._queue.gpus
 
     def room(self) -> int:
         """A bundle that waits for a GPU keeps no other from the cores."""
