@@ -19,6 +19,7 @@ MAX_RETRIES = 10
 DEFAULT_RETRIES = 3
 
 _MOST_GPUS = 1024
+_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _EXPANDS_ONLY = "expands only $NAME, ${NAME}, ${NAME:-text} and ${NAME:+text}"
 
 # The attribute that names each program, and the one with its arguments.
@@ -75,6 +76,8 @@ class Template:
         )
         self.memory = attributes.megabytes("RequestMemory")
         self.gpus = _gpus(attributes)
+        if self.gpus:
+            self._check_gpu_variables()
         self.deadline = attributes.duration("Deadline")
         self.cpu_limit = attributes.duration("CpuLimit")
         self.myproxy_server = attributes.text("MyProxyServer").strip()
@@ -165,6 +168,13 @@ class Template:
             variables.assign(shortest, dict.fromkeys(used, "x"))
         except variables.BadVariable as error:
             raise self._attributes.error("Environment", f"Environment: {error}") from None
+
+    def _check_gpu_variables(self) -> None:
+        for name in (text.partition("=")[0] for text in self.environment):
+            if name in _GPU_LISTS:
+                where = "GetEnv" if name in self.passed_on else "Environment"
+                cause = f"{where} sets {name}, which must name the GPUs that the workunit is given"
+                raise self._attributes.error(where, cause)
 
     def _check_output_names(self) -> None:
         seen: dict[str, str] = {}

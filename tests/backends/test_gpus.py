@@ -101,6 +101,14 @@ def test_nvidia_smi_is_asked_once(two_gpus, tmp_path):
     assert Path("asked").read_text() == "\n"
 
 
+def test_a_failure_of_nvidia_smi_keeps_its_last_answer(two_gpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("gridkit.backends.gpus.devices._LISTING_LASTS", -1)
+    before = listed_gpus(str(tmp_path))
+    script("bin/nvidia-smi", "echo >> failed; exit 9")
+    assert (len(before), listed_gpus(str(tmp_path))) == (2, before)
+    assert os.path.exists("failed")
+
+
 def test_a_lease_takes_all_that_it_needs_or_none():
     pool, first, second = new_pool(3), GpuLease(), GpuLease()
     assert first.take(pool, 2)
@@ -154,6 +162,8 @@ def test_a_job_that_no_ce_has_gpus_for_is_explained(gk, two_gpus):
     assert "other.GPUs >= 2" in said
     both = shell_job("true", "GPUNumber = 2; RequestGPUs = 1;")
     assert "disagree" in gk("gk-submit", both, status=2).stderr
+    own = shell_job("true", 'RequestGPUs = 1; Environment = "CUDA_VISIBLE_DEVICES=0";')
+    assert "Environment sets CUDA_VISIBLE_DEVICES" in gk("gk-submit", own, status=2).stderr
 
 
 @pytest.mark.slow

@@ -131,15 +131,17 @@ def listed_gpus(folder: str) -> dict[str, str]:
 
     # In a batch allocation it lists only the allocation's.
     path, asker = f"{folder}/gpus", [boot_id(), program, os.environ.get(CUDA)]
+    listed: dict[str, str] = {}
     with contextlib.suppress(OSError, ValueError):
         asked_by, until, kept = json.loads(read_file(path))
+        listed = kept if asked_by == asker else {}
         if asked_by == asker and time.time() < until:
-            return dict(kept)
+            return listed
     try:
         listed = parse_listing(output_of([program, "-L"], os.environ, _LISTING_SECONDS))
-    except ProgramFailed:
-        listed = {}
-    until = time.time() + (_LISTING_LASTS if listed else _FAILURE_LASTS)
+        until = time.time() + _LISTING_LASTS
+    except ProgramFailed:  # The last answer stands, so that a held GPU keeps its name.
+        until = time.time() + _FAILURE_LASTS
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
         write_atomically(path, json.dumps([asker, until, listed]).encode(), durable=False)

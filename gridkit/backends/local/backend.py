@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import time
 from functools import cached_property
 
 from gridkit.backends.daemon import Daemon, requests_in
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from gridkit.node.runner.limits import NodeLimits
 
 _STARTER = "gridkit.backends.local.starter"
+_GPU_LOOK_SECONDS = 300
 
 
 def _folder(text: str) -> str:
@@ -64,6 +66,7 @@ class LocalBackend(Backend):
         self._launcher: Sequence[str] = options.get("launcher", ())
         self._queue = Queue(paths.folder)
         self._caches = f"{paths.folder}/caches"  # a link to each job's folder of copied inputs
+        self._next_gpu_look = time.monotonic() + _GPU_LOOK_SECONDS
         self._starter = Daemon(_STARTER, paths.folder, paths.folder, paths.wakeup_folder)
 
     @property
@@ -195,7 +198,17 @@ class LocalBackend(Backend):
     def observe(self) -> str:
         self._starter.serves_dispatcher = True
         _ = self._gpus  # now, since nvidia-smi must not be waited for in a transaction
+        if time.monotonic() > self._next_gpu_look:
+            import threading
+
+            self._next_gpu_look = time.monotonic() + _GPU_LOOK_SECONDS
+            threading.Thread(target=self._look_for_gpus, daemon=True).start()
         return ""
+
+    def _look_for_gpus(self) -> None:
+        """The driver may have been loaded since the dispatcher started."""
+        self._listed_gpus = listed_gpus(self.paths.common)
+        self._gpus = self._pool_within(os.environ)
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         system = os.uname()
