@@ -22,6 +22,10 @@ def decode(data: bytes, filename: str) -> str:
 
 def read_text(path: str, max_bytes: int) -> str:
     """The text of a file, or of standard input for `-`."""
+    return decode(read_bytes(path, max_bytes), display_name(path))
+
+
+def read_bytes(path: str, max_bytes: int) -> bytes:
     name = display_name(path)
     data = bytearray()
     try:
@@ -32,7 +36,7 @@ def read_text(path: str, max_bytes: int) -> str:
         raise BadInput(f"{name}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise BadInput(f"{name}: larger than the limit of {max_bytes:,} bytes")
-    return decode(bytes(data), name)
+    return bytes(data)
 
 
 def display_name(path: str) -> str:

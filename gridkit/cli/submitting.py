@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import os
+from contextlib import contextmanager
 
 from gridkit.base.command import command
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, NotAllowed, SourceError
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import add_broker_option
 from gridkit.cli.entry import say
+from gridkit.cli.one_line.options import add_command_options
 from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.jobs.reading.jobfile import read_job
+from gridkit.jobs.reading.working_directory import NOT_REMOTE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from gridkit.base.answers import Receipt
     from gridkit.cli.brokers import Brokers
@@ -41,7 +44,10 @@ def add_job_arguments(parser: Parser) -> None:
         help="pass on this variable of yours; may be repeated",
     )
     add_broker_option(parser)
-    parser.add_argument("jdl", metavar="JDL", help="a JDL or job file; - reads it from stdin")
+    add_command_options(parser)
+    parser.add_argument(
+        "jdl", metavar="JDL", nargs="?", help="a JDL or job file; - reads it from stdin"
+    )
     parser.add_argument("files", nargs="*", metavar="FILE", help="inputs to send with it")
 
 
@@ -57,6 +63,7 @@ class Submitter:
     """Checks or submits one job file. Making one turns `brokers` to those of the job's VO.
 
     `attributes` replace the job's own, and `chosen` go in its record. None means not given.
+    `text` is the JDL of a job with no file.
     """
 
     def __init__(
@@ -65,11 +72,13 @@ class Submitter:
         path: str,
         files: Sequence[str],
         attributes: dict[str, object],
+        text: str = "",
         **chosen: object,
     ) -> None:
         self._brokers = brokers
         self._name = display_name(path)
-        self._text = read_text(path, MAX_AD_SIZE)
+        self._text = text or read_text(path, MAX_AD_SIZE)
+        self._has_file = not text
         self._sandbox = InputFiles(["", os.path.dirname(path)], files)
         self._attributes = {name: value for name, value in attributes.items() if value is not None}
         self._chosen = chosen
@@ -82,7 +91,8 @@ class Submitter:
     def from_options(cls, brokers: Brokers, options: Namespace, **chosen: object) -> Submitter:
         attributes = {"VirtualOrganisation": options.vo, "SubmitTo": options.resource}
         chosen.update(subproject=options.subproject, name=options.name)
-        submitter = cls(brokers, options.jdl, options.files, attributes, **chosen)
+        path, text = options.jdl or "command", jdl_of(options) if options.command else ""
+        submitter = cls(brokers, path, options.files, attributes, text, **chosen)
         submitter._passed_on = options.env or ()
         return submitter
 
@@ -123,9 +133,20 @@ class Submitter:
         from gridkit.flow.intake import submit
 
         job = submit.new_local_job(also_recorded, **self._chosen)
-        submission = submit.check(site, job, self._text, self._name, self._sandbox, self._amend)
+        with self._plain_errors():
+            submission = submit.check(site, job, self._text, self._name, self._sandbox, self._amend)
         _warn(submission.warnings)
         return submission
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        """Point at no line of a JDL that its user has not seen."""
+        try:
+            yield
+        except SourceError as error:
+            if self._has_file:
+                raise
+            raise BadInput(error.cause) from None
 
     def _amend(self, attributes: Attributes) -> None:
         self._brokers.amend(attributes)
@@ -146,13 +167,16 @@ class Submitter:
 
         def amend(attributes: Attributes) -> None:
             nonlocal is_whole
+            if "WorkingDirectory" in attributes:
+                raise NotAllowed(NOT_REMOTE)
             self._amend(attributes)
             has_outputs = "OutputSandbox" in attributes or "Nodes" in attributes
             if is_whole and has_outputs and not job.requires_outputs:
                 attributes.ad[_LENIENT] = True
             is_whole = False
 
-        return Upload(job, self._text, self._name, self._sandbox, amend)
+        with self._plain_errors():
+            return Upload(job, self._text, self._name, self._sandbox, amend)
 
     def _to_remote(self, verb: str, announce: Callable[[str], None], token: str | None) -> None:
         from gridkit.client import failover
@@ -179,6 +203,13 @@ class Submitter:
                 remotes = list(map(brokers.remote, brokers.addresses))
                 options["token"] = token
                 answered(failover.send_in_order(upload, remotes, verb, options, say))
+
+
+def jdl_of(options: Namespace) -> str:
+    """The JDL of a job with no file."""
+    from gridkit.cli.one_line.jdl import write_jdl
+
+    return write_jdl(options)
 
 
 def print_id(job_id: str) -> None:

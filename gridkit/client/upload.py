@@ -13,6 +13,7 @@ from gridkit.jobs.plan import Plan
 from gridkit.jobs.reading.gathering import make_entries_local, spell_out
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.reader import Installed, JobReader
+from gridkit.jobs.reading.sources import SOURCES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class Upload:
         plan, line = Plan(self.job), self._rows.readline().decode()
         for index in range(len(self.job.nodes) or 1):
             ad = plan.ad(index, line).copy()
-            for name in ("ParameterFile", "ParameterTable"):
+            for name in SOURCES:
                 ad.pop(name, None)
             if self._has_default_app:  # which only the broker knows
                 ad.pop("Executable", None)

@@ -216,6 +216,10 @@ class Service:
             with suppress(TryLater):  # the disk is full, and a purge will spare them
                 jobs.note_fetched(self._store, arrived)
 
+    def note_printed(self, job_id: str) -> None:
+        """Record that gk-run has passed on all that an ended job's results hold."""
+        self.note_fetched([_receipt(self.job(job_id))], only_stdout=False)
+
     def _has_files(self, job: JobRow) -> bool:
         """Whether its results are more than standard output and standard error."""
         from gridkit.bundle.records import STREAMS

@@ -24,6 +24,7 @@ _BATCH_BYTES = 256 << 20
 
 class Result:
     is_a_copy = False  # whose folder may be taken
+    was_cut_off = False  # by a cancellation, so that what it printed is not whole
     earlier: Sequence[tuple[float, float]] = ()  # when its other attempts began and ended
 
     def __init__(self, index: int, folder: str | None, *, succeeded: bool) -> None:

@@ -1,7 +1,8 @@
-"""Putting one workunit's values in the place of `_PARAM_` and `{{column}}`."""
+"""Putting one workunit's values in the place of `_PARAM_`, `{{column}}`, `{}` and its kin."""
 
 from __future__ import annotations
 
+import os
 import re
 
 from gridkit.base.errors import BadInput
@@ -16,6 +17,29 @@ PARAM = "_PARAM_"
 
 # What neither a shell, a glob nor an expansion of variables would read as syntax.
 is_plain = re.compile(r"[\w.,:/+=@%-]+", re.ASCII).fullmatch
+
+VALUE, SEQUENCE = "{}", "{#}"
+
+
+def _without_extension(path: str) -> str:
+    stem, dot, extension = path.rpartition(".")
+    return stem if dot and "/" not in extension else path
+
+
+def _folder_of(path: str) -> str:
+    return os.path.dirname(path.rstrip("/") or path[:1]) or "."
+
+
+# What each makes of a value, as in GNU parallel.
+PATH_PARTS: dict[str, Callable[[str], str]] = {
+    VALUE: str,
+    "{.}": _without_extension,
+    "{/}": os.path.basename,
+    "{//}": _folder_of,
+    "{/.}": lambda path: _without_extension(os.path.basename(path)),
+}
+PATH_PLACEHOLDERS = (*PATH_PARTS, SEQUENCE)
+COLUMN = r"\{\{([^{}]+)\}\}"
 
 
 class Placeholders:

@@ -12,8 +12,17 @@ from gridkit.bundle.variables import LITERAL_BRACE, insisting
 from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
 from gridkit.jobs import inputs, screening
 from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.command import command_words, has_command, use_command
 from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
-from gridkit.jobs.placeholders import Placeholders, is_plain, is_written_out, text_of
+from gridkit.jobs.placeholders import (
+    PATH_PARTS,
+    SEQUENCE,
+    VALUE,
+    Placeholders,
+    is_plain,
+    is_written_out,
+    text_of,
+)
 from gridkit.jobs.script_lines import read_line
 from gridkit.jobs.template import PROGRAMS, TEXT_ATTRIBUTES, Template, leaves_folder
 
@@ -35,19 +44,19 @@ class Plan:
 
     def __init__(self, job: Job, ad: ClassAd | None = None, locate: Locate | None = None) -> None:
         self.job = job
-        self.placeholders = Placeholders(job.placeholders)
+        self.placeholders = Placeholders([*job.placeholders, *job.path_placeholders])
         self._ad = parse_ad(job.ad, job.id) if ad is None else ad
         self._locate = locate
-        self._uses = sum(map(job.ad.count, job.placeholders))
+        self._uses = sum(map(job.ad.count, self.placeholders.tokens))
         self._common_weight = len(job.ad) + sum(map(len, job.files))
         self._dependents = self.placeholders.dependents(self._ad)
         self._computed = {
             name
-            for name in self._dependents
+            for name in self._dependents - ({"command"} if has_command(self._ad) else set())
             if name not in TEXT_ATTRIBUTES or not is_written_out(self._ad[name])
         }
         self.uniform = not self._computed and job.source != NODES
-        self._template = self._read(self._ad) if self.uniform else None
+        self._template = self._read(self._ad, 0) if self.uniform else None
         self._node_ad = lru_cache(maxsize=256)(
             lambda index: parse_ad(job.nodes[index]["ad"], job.id)
         )
@@ -71,7 +80,27 @@ class Plan:
         return job.directories[at] if job.directories and at is not None else {}
 
     def values(self, index: int, line: str) -> Sequence[str]:
+        """The value of each placeholder."""
+        return self._with_parts(self.row(index, line), index)
+
+    def _with_parts(self, row: Sequence[str], index: int) -> Sequence[str]:
+        if not self.job.path_placeholders:
+            return row
+        parts = (
+            str(index + 1) if token == SEQUENCE else PATH_PARTS[token](row[0])
+            for token in self.job.path_placeholders
+        )
+        return [*row, *parts]
+
+    def row(self, index: int, line: str) -> Sequence[str]:
+        """The values that the job's source gave."""
         job = self.job
+        if job.grid:
+            row = []
+            for axis in reversed(job.grid):
+                index, at = divmod(index, len(axis))
+                row.append(axis[at])
+            return row[::-1]
         if job.source == RANGE and job.placeholders:
             return (str(job.start + index * job.step),)
         if job.source != ROWS:
@@ -94,7 +123,7 @@ class Plan:
             return str(self.job.nodes[index]["name"])
         if self.job.source == SCRIPT:
             return read_line(line).name if line.lstrip().startswith("{") else ""
-        values = self.values(index, line)
+        values = self.row(index, line)
         return f"Node_{values[0]}" if self.job.parametric else " ".join(values)
 
     def app(self, index: int, line: str) -> str:
@@ -107,6 +136,8 @@ class Plan:
         """The program's name with its placeholders, so a sweep over programs is one app."""
         ad = self._node_ad(index) if self.job.source == NODES else self._ad
         written = text_of(ad["Executable"]) if "Executable" in ad else ""
+        if has_command(ad):
+            written = command_words(Attributes(ad))[0]
         return printable(os.path.basename(written)[:100]) or "(computed)"
 
     def ad(self, index: int, line: str) -> ClassAd:
@@ -121,7 +152,7 @@ class Plan:
         if self._template:
             return self._template
         if self.job.source == NODES:
-            return self._read(self._node_ad(index))
+            return self._read(self._node_ad(index), index)
         values = self.values(index, line)
         risky = self._computed & _SHELL_TEXT
         if risky and not all(map(is_plain, values)):
@@ -136,7 +167,7 @@ class Plan:
             # The broker's attributes need a CE to be evaluated, and are no part of a template.
             wanted = name in TEXT_ATTRIBUTES
             ad[ad.entries[name][0]] = filled.evaluate(name) if wanted else filled[name]
-        template = self._read(ad)
+        template = self._read(ad, index)
         if "command" not in template.programs:
             raise BadInput(f"workunit {index} has no Executable")
         return template
@@ -161,13 +192,20 @@ class Plan:
         task: dict[str, Any] = {"index": index, "inputs": job.files}
         if template.inputs:
             self._add_inputs(task, self.input_entries(template, values), folder, output_of)
-            values = self.landed(template, values)
+            values = self.landed(template, values, index)
+        if directory := self.working_directory(index):
+            task["working_directory"] = directory
         if not job.own_executables:
             screening.check(template, self.placeholders, values, apps, split_values=job.parametric)
         fill = self.placeholders.fill
         for role, (program, command_line) in template.programs.items():
             name = fill(program, values)
             path = self._program_path(name, apps)
+            if path == f"./{name}" and (directory or command_line.IS_COMMAND):
+                # Unless it is an input, the node looks for a bare name in the PATH.
+                is_input = name in map(os.path.basename, task["inputs"])
+                is_here = is_input or (directory and not command_line.IS_COMMAND)
+                path = path if is_here else name
             task[role] = command_line.command(path, values, split_values=job.parametric)
             if role == "command" and path == apps.get(name):
                 task["app"] = name
@@ -180,7 +218,7 @@ class Plan:
                         raise BadInput(f"workunit {index} would write {target}, outside its folder")
         if template.outputs:
             self._add_outputs(task, template.outputs, values)
-        elif template.keeps_changes:
+        elif template.keeps_changes and not directory:
             task["keeps_changes"] = True
         if template.environment:
             task["environment"] = self._expandable(template.environment, values)
@@ -200,23 +238,28 @@ class Plan:
             self._apply_script_line(task, line, folder, apps)
         return task
 
-    def landed(self, template: Template, values: Sequence[str]) -> Sequence[str]:
+    def landed(self, template: Template, values: Sequence[str], index: int) -> Sequence[str]:
         """The value, or if it names an input, that input's name in the workunit's folder."""
-        return [
+        is_sent = VALUE in self.job.path_placeholders and VALUE in template.inputs
+        row = [
             os.path.basename(os.path.normpath(value))
-            if value and token in template.inputs
+            if value and (token in template.inputs or is_sent)
             else value
-            for token, value in zip(self.placeholders.tokens, values)
+            for token, value in zip(self.job.placeholders, values)
         ]
+        return self._with_parts(row, index)
 
-    def _read(self, ad: ClassAd) -> Template:
+    def _read(self, ad: ClassAd, index: int) -> Template:
         may_use_shell = self.job.own_executables and self.job.source != SCRIPT
-        return Template(
-            Attributes(ad, self._locate),
-            self.placeholders,
-            may_use_shell=may_use_shell,
-            rules=self.job.rules,
+        attributes = Attributes(ad, self._locate)
+        template = Template(
+            attributes, self.placeholders, may_use_shell=may_use_shell, rules=self.job.rules
         )
+        if has_command(ad):
+            use_command(template, attributes, self.placeholders)
+        if self.working_directory(index):  # where it has not landed by its base name
+            template.streams["stdin"] = attributes.text("StdInput")
+        return template
 
     def _passed_on(self, names: list[str]) -> dict[str, str]:
         for name in set(names).difference(self.job.passed_on):

@@ -17,14 +17,22 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from gridkit.flow.site import Site
+    from gridkit.state.store import Store
     from gridkit.state.tables.jobs import JobRow
 
+_LARGEST_PAGE = 2000
 
-def results(site: Site, job: JobRow) -> Iterator[Result]:
-    """The result of each workunit that has ended."""
+
+def results(site: Site, job: JobRow, start: int = 0, *, to_gap: bool = False) -> Iterator[Result]:
+    """The result of each workunit from `start` on that has ended.
+
+    With `to_gap` they stop before the first that is neither done nor failed.
+    """
     store, folder = site.store, site.layout.job(job.id)
     losses, first = 0, 0
-    for unit in workunits.every(store, job):
+    for unit in _workunits_from(store, job, start):
+        if to_gap and unit.state not in (workunits.DONE, workunits.FAILED):
+            break
         ran = unit.bundle is not None and not job.waves
         if unit.state not in (workunits.DONE, workunits.FAILED) and not (
             unit.state == workunits.CANCELLED and ran
@@ -42,6 +50,7 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
                 if not os.path.isdir(folder.output(unit.idx)):
                     continue
         result = Result(unit.idx, path, succeeded=unit.state == workunits.DONE)
+        result.was_cut_off = unit.state == workunits.CANCELLED
         if unit.attempts > unit.wave:
             attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]
             result.earlier = [(each.started, each.started + each.seconds) for each in attempts]
@@ -49,6 +58,14 @@ def results(site: Site, job: JobRow) -> Iterator[Result]:
     if losses:
         more = f", and so were some of {losses - 1:,} more" if losses > 1 else ""
         raise GridError(f"{folder.output(first)}: results of workunit {first} were removed{more}")
+
+
+def _workunits_from(store: Store, job: JobRow, start: int) -> Iterator[workunits.Workunit]:
+    """In pages that start small, since the caller may want only the next one."""
+    size = 1
+    while start < job.cursor:
+        yield from workunits.by_index(store, job, range(start, start + size)).values()
+        start, size = start + size, min(4 * size, _LARGEST_PAGE)
 
 
 def named_streams(site: Site, job: JobRow) -> list[str]:

@@ -15,7 +15,7 @@ from gridkit.jobs.arguments.bash_words import (
     WordReader,
 )
 
-_OPERATOR = re.compile(r"\|[|&]?|&&|&>>?|&|;;&?|;&?|\(\(?|\)|\d*(?:<<<|<[<>&]?|>[>&|]?)(?!\()")
+_OPERATOR = re.compile(r"\n|\|[|&]?|&&|&>>?|&|;;&?|;&?|\(\(?|\)|\d*(?:<<<|<[<>&]?|>[>&|]?)(?!\()")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]{0,200}\])?\+?=", re.ASCII)
 _ELEMENT = re.compile(r"\[[^]]{0,200}\]\+?=")
 _DESCRIPTOR = re.compile(r"\{(\w+)\}(?=[<>])")

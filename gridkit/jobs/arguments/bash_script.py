@@ -22,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gridkit.jobs.arguments.bash_words import Part
+    from gridkit.jobs.arguments.bash_words import Part, WordReader
     from gridkit.jobs.placeholders import Placeholders
 
 _ON_SIGNAL = "trap 'exit 1' USR1; "
@@ -51,6 +51,8 @@ _RUNS_COMMANDS = re.compile(r"(?s)\[.*\$|\$[({[]|`|[<>]\(")
 
 
 class BashScript:
+    IS_COMMAND = refuses_some_values = False  # see CommandLine
+
     def __init__(self, arguments: str, placeholders: Placeholders) -> None:
         """Raises ValueError for a quote or bracket that is not closed."""
         text = "program " + placeholders.fill(arguments, "\0" * len(placeholders.tokens))
@@ -60,45 +62,53 @@ class BashScript:
         read.parts.insert(0, _FOR_PIPES * read.has_pipes + _ON_SIGNAL * read.has_checks)
 
     def command(self, program: str, values: Sequence[str], *, split_values: bool) -> list[str]:
-        words: dict[str, str] = {}  # each one's variable
-        needs = ShellNeeds(bash_for=printable(self._read.bash_only))
+        text, needs, words = write_script(self._read, program, values, split_values=split_values)
+        return shell_command(text, needs, words)
 
-        def variable(word: str) -> str:
-            return words.setdefault(word, f"_gridkit_{len(words) + 1}")
 
-        def refuse(value: str) -> None:
-            needs.fault = f"bash would evaluate {printable(value[:100])!r}, not a whole number"
+def write_script(
+    read: WordReader, program: str, values: Sequence[str], *, split_values: bool
+) -> tuple[str, ShellNeeds, list[str]]:
+    """One workunit's script, its needs, and the words that must be its first arguments."""
+    words: dict[str, str] = {}  # each one's variable
+    needs = ShellNeeds(bash_for=printable(read.bash_only))
 
-        def written(place: int, form: str) -> str:
-            if form == PROGRAM:
-                return shlex.quote(program)
-            value = values[place]
-            if form == NUMBER and re.fullmatch(r"[-+]?[0-9]+", value):
+    def variable(word: str) -> str:
+        return words.setdefault(word, f"_gridkit_{len(words) + 1}")
+
+    def refuse(value: str) -> None:
+        needs.fault = f"bash would evaluate {printable(value[:100])!r}, not a whole number"
+
+    def written(place: int, form: str) -> str:
+        if form == PROGRAM:
+            return shlex.quote(program)
+        value = values[place]
+        if form == NUMBER and re.fullmatch(r"[-+]?[0-9]+", value):
+            return value
+        if form == IN_NAME:
+            if re.fullmatch(r"\w*", value, re.ASCII):
                 return value
-            if form == IN_NAME:
-                if re.fullmatch(r"\w*", value, re.ASCII):
-                    return value
-                needs.fault = f"{printable(value[:100])!r} cannot be part of a variable's name"
-                return "_"
-            if form == KEY and not re.search(r"""[][$`'"\\]""", value):
-                return f"${{{variable(value)}}}"
-            if form in (NUMBER, KEY):
-                refuse(value)
-                return "0"
-            if form == WORDS:
-                several = value.split() if split_values else [value]
-                return " ".join(BARE.format(variable(word)) for word in several)
-            return form.format(variable(value))
-
-        def joined(parts: list[Part]) -> str:
-            return "".join(part if isinstance(part, str) else written(*part) for part in parts)
-
-        needs.variables = [*self._read.needed, *map(joined, self._read.computed_names)]
-        text = joined(self._read.parts)
-        # A value can get there through any variable, also one of the environment.
-        for value in filter(_RUNS_COMMANDS.search, values) if self._read.evaluates else ():
+            needs.fault = f"{printable(value[:100])!r} cannot be part of a variable's name"
+            return "_"
+        if form == KEY and not re.search(r"""[][$`'"\\]""", value):
+            return f"${{{variable(value)}}}"
+        if form in (NUMBER, KEY):
             refuse(value)
-        if words:
-            bound = " ".join(f"{name}=${{{at}}}" for at, name in enumerate(words.values(), 1))
-            text = f"{bound}; set --; {text}"
-        return shell_command(text, needs, list(words))
+            return "0"
+        if form == WORDS:
+            several = value.split() if split_values else [value]
+            return " ".join(BARE.format(variable(word)) for word in several)
+        return form.format(variable(value))
+
+    def joined(parts: list[Part]) -> str:
+        return "".join(part if isinstance(part, str) else written(*part) for part in parts)
+
+    needs.variables = [*read.needed, *map(joined, read.computed_names)]
+    text = joined(read.parts)
+    # A value can get there through any variable, also one of the environment.
+    for value in filter(_RUNS_COMMANDS.search, values) if read.evaluates else ():
+        refuse(value)
+    if words:
+        bound = " ".join(f"{name}=${{{at}}}" for at, name in enumerate(words.values(), 1))
+        text = f"{bound}; shift {len(words)}; {text}"
+    return text, needs, list(words)

@@ -18,7 +18,7 @@ MAX_DEPTH = 50
 # Where a value stands: how its variable is written there.
 WORDS = "words"  # as one word, or as several for a value of Parameters
 BARE = '"${{{}}}"'
-_IN_DOUBLE = "${{{}}}"
+IN_DOUBLE = "${{{}}}"
 _IN_SINGLE = "'\"${{{}}}\"'"
 _IN_ESCAPES = "'\"${{{}}}\"$'"
 NUMBER = "number"  # bash would evaluate a variable's text here, so the digits are written out
@@ -176,7 +176,7 @@ class WordReader(ABC):
         elif char == '"':
             self._copy(1)
             while not self._sees('"'):
-                self._piece(form if form in (NUMBER, KEY) else _IN_DOUBLE, '"', quoted=True)
+                self._piece(form if form in (NUMBER, KEY) else IN_DOUBLE, '"', quoted=True)
             self._copy(1)
         elif char == "'" and not quoted:
             self._single_quotes(r"'[^']*'", NUMBER if form == NUMBER else _IN_SINGLE)

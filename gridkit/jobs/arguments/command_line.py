@@ -43,6 +43,9 @@ def needs_bash(text: str) -> bool:
 class CommandLine:
     """Arguments as a list of words. Only jobs of the first edition run them with /bin/sh."""
 
+    IS_COMMAND = False  # it is a Command, whose program may be in the PATH
+    refuses_some_values = False
+
     def __init__(self, text: str, placeholders: Placeholders, *, may_use_shell: bool) -> None:
         """Raises ValueError for a quote that is not closed."""
         if "\n" in text:  # a long line that was wrapped, not a second command

@@ -9,6 +9,7 @@ from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
 from gridkit.jobs import inputs, screening
 from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.command import has_command
 from gridkit.jobs.job import ROWS
 from gridkit.jobs.placeholders import is_written_out
 from gridkit.jobs.reading.script_check import script_fault
@@ -17,6 +18,7 @@ from gridkit.jobs.template import PROGRAMS
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping, Sequence
+    from typing import Any
 
     from gridkit.classad import ClassAd
     from gridkit.jobs.plan import Plan
@@ -88,6 +90,9 @@ class InputGatherer:
             or not (plan.uniform and plan.job.own_executables)
             or varying & {"executable", "prologue", "epilogue", "stdinput"}
         )
+        if "command" in varying and has_command(attributes.ad) and not self.must_see_each:
+            program, words = plan.template(0, "").programs["command"]
+            self.must_see_each = words.refuses_some_values or plan.placeholders.are_in(program)
 
     def add_workunit(self, index: int, line: str, place: str) -> None:
         """Add one workunit's files. `place` says where its row stands, for messages."""
@@ -98,7 +103,8 @@ class InputGatherer:
             for written, entry in zip(template.inputs, plan.input_entries(template, values)):
                 for path in self._add_entry(written, entry):
                     self._note_landing(landed, path)
-            self._check_programs(template, plan.landed(template, values), landed)
+            values = plan.landed(template, values, index)
+            self._check_programs(template, values, landed, plan.working_directory(index))
         except BadInput as error:
             if not place:
                 raise
@@ -106,7 +112,7 @@ class InputGatherer:
                 f"{place}: {error.cause if isinstance(error, SourceError) else error}"
             ) from None
 
-    def add_node(self, folder: str | None) -> None:
+    def add_node(self, folder: str | None, directory: Mapping[str, Any]) -> None:
         """Add a node's files. Its entries become exact paths, since nodes may share file names."""
         sandbox = self._sandbox
         landed: dict[str, str] = {}
@@ -121,7 +127,7 @@ class InputGatherer:
                 sandbox.add(sandbox.entry_for(source), source, shared=False)
                 self._note_landing(landed, sandbox.entry_for(source))
         self._attributes.ad["InputSandbox"] = list(landed.values())
-        self._check_programs(template, (), landed)
+        self._check_programs(template, (), landed, directory)
 
     def spelled_out(self) -> dict[str, list[str]]:
         """The files of each wildcard that would match more once all files lie in one folder."""
@@ -179,7 +185,11 @@ class InputGatherer:
             raise self._attributes.error("InputSandbox", cause)
 
     def _check_programs(
-        self, template: Template, values: Sequence[str], landed: Mapping[str, str]
+        self,
+        template: Template,
+        values: Sequence[str],
+        landed: Mapping[str, str],
+        directory: Mapping[str, Any],
     ) -> None:
         job, placeholders, error = self._plan.job, self._plan.placeholders, self._attributes.error
 
@@ -190,8 +200,15 @@ class InputGatherer:
             raise error("Executable", "the job has no Executable")
         if not job.own_executables:
             screening.check(template, placeholders, values, self._apps, split_values=job.parametric)
-        for role, (written, _) in template.programs.items():
+        for role, (written, words) in template.programs.items():
             program = placeholders.fill(written, values)
+            if words.refuses_some_values:
+                words.command(program, values, split_values=False)
+            if directory:
+                self._check_in_place(role, program, directory["path"], in_path=words.IS_COMMAND)
+                continue
+            if words.IS_COMMAND and is_input(program.removeprefix("./")):
+                program = program.removeprefix("./")
             if is_input(program) and (job.own_executables or program not in self._apps):
                 self._sandbox.programs.add(program)
                 if job.script:  # its workunits are not known yet
@@ -204,6 +221,8 @@ class InputGatherer:
                 self._check_script(role, program, source)
             elif program in self._apps:
                 job.apps = sorted({*job.apps, program})
+            elif words.IS_COMMAND and not os.path.isabs(program):
+                continue  # in a folder that is sent, or in the node's PATH
             elif not os.path.isabs(program):
                 name = PROGRAMS[role][0]
                 hint = did_you_mean(program, [*landed, *self._apps])
@@ -214,9 +233,29 @@ class InputGatherer:
             elif not job.remote:  # a remote sender is to learn nothing of the broker's files
                 self._check_script(role, program, program)
         stdin = placeholders.fill(template.streams["stdin"], values)
-        made_there = "prologue" in template.programs or job.script
+        made_there = "prologue" in template.programs or job.script or directory
         if stdin and not (os.path.isabs(stdin) or is_input(stdin) or made_there):
             raise error("StdInput", f'StdInput "{stdin}" is not in InputSandbox')
+
+    def _check_in_place(self, role: str, program: str, folder: str, *, in_path: bool) -> None:
+        from gridkit.base.unix.programs import SYSTEM_PATH, find_program
+
+        job, path = self._plan.job, os.path.join(folder, program)
+        if in_path and "/" not in program:
+            places = job.variables.get("PATH", SYSTEM_PATH).split(":")
+            path = find_program(program, ":".join(os.path.join(folder, at) for at in places)) or ""
+        if os.path.isfile(path):
+            self._check_script(role, program, path)
+        elif program in self._apps:
+            job.apps = sorted({*job.apps, program})
+        elif not os.path.isabs(program):  # which a node may have, though this host has not
+            cause = f"there is no program {printable(program[:200])!r} in "
+            cause += printable(folder) if path else "the PATH"
+            if not path and os.path.isfile(f"{folder}/{program}"):
+                cause += f"; write ./{printable(program)}"
+            elif " " in program:
+                cause += "; no shell reads a command's words, so for one write sh -c '...'"
+            raise self._attributes.error("Command" if in_path else PROGRAMS[role][0], cause)
 
     def _check_script(self, role: str, program: str, source: str | None) -> None:
         if source and source not in self._checked_programs:

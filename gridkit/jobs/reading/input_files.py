@@ -132,6 +132,9 @@ class InputFiles:
                 if file.read(1):
                     raise BadInput(f"{printable(stored)} grew while it was being read")
 
+    def has_sent_files(self) -> bool:
+        return bool(self._sent)
+
     def sent_file(self, name: str) -> str | None:
         return self._sent.get(name)
 

@@ -99,7 +99,7 @@ def read_job(text: str, filename: str) -> Attributes:
 def is_job_file(text: str) -> bool:
     """Whether a text is a job file. JDL has Executable or Nodes, or starts with a bracket."""
     flags = re.IGNORECASE | re.MULTILINE
-    if re.search(r"^[ \t]*(\[|(executable|nodes)\s*=)", text, flags):
+    if re.search(r"^[ \t]*(\[|(executable|nodes)\s*=|command\s*=\s*\{)", text, flags):
         return False
     own = r"^[ \t]*(proyecto|subproject|script|nwus|workunits|nombre|app|lines|table)[ \t]*[=:]"
     return re.search(own, text, flags) is not None and not re.search(

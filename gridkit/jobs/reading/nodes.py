@@ -13,6 +13,7 @@ from gridkit.classad.tree import List, Literal, NestedAd, Reference, Select
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.inputs import FROM_NODE, node_output
 from gridkit.jobs.placeholders import text_of
+from gridkit.jobs.reading.sources import SOURCES
 from gridkit.jobs.reading.unsupported import is_standard
 
 TYPE_CHECKING = False
@@ -105,7 +106,7 @@ def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: InputFil
     node = Node(name.replace(".", "_"), ad, folder, whole)
     if "/" in name or not name.isprintable() or not 0 < len(name.encode()) <= 200:
         raise whole.error("Nodes", f"{name!r} cannot name a node")
-    for attribute in ("Nodes", "Parameters", "ParameterFile", "ParameterTable", "Script", "Waves"):
+    for attribute in ("Nodes", *SOURCES, "Waves"):
         if attribute in ad:
             raise node.attributes.error(attribute, f"a node is one workunit, with no {attribute}")
     return node

@@ -10,6 +10,7 @@ from gridkit.base.errors import BadInput, printable
 from gridkit.base.record import Record
 from gridkit.classad import MAX_AD_SIZE, ClassAd, unparse
 from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.command import has_command
 from gridkit.jobs.job import NODES, ROWS, Job
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.reading import unsupported
@@ -17,6 +18,11 @@ from gridkit.jobs.reading.gathering import InputGatherer, make_entries_local, sp
 from gridkit.jobs.reading.input_files import MAX_FILES, InputFiles
 from gridkit.jobs.reading.jobfile import is_job_file, read_job
 from gridkit.jobs.reading.sources import choose_source
+from gridkit.jobs.reading.working_directory import (
+    keep_whole_environment,
+    read_working_directory,
+    refuse_shared_streams,
+)
 from gridkit.jobs.template import passed_on_names
 
 TYPE_CHECKING = False
@@ -83,6 +89,7 @@ class JobReader:
             raise attributes.error("Type", 'a job with Nodes has the Type "collection" or "dag"')
         self._read_job_settings(attributes, filename)
         installed = self._subproject(attributes)
+        keep_whole_environment(job, attributes, self._offered)
         self._amend(attributes)
         self._keep_variables(attributes)
         if names := list(dict.fromkeys(filter(None, attributes.texts("Notify")))):
@@ -147,9 +154,11 @@ class JobReader:
         self, attributes: Attributes, installed: Installed, *, app_is_optional: bool
     ) -> None:
         job = self._job
+        in_place = read_working_directory(job, attributes, self._sandbox) is not None
         rows = choose_source(job, attributes, self._sandbox, installed.scripts)
         is_campaign = job.script or (job.source == ROWS and not job.parametric)
-        if "Executable" not in attributes and (app_is_optional or is_campaign):
+        has_program = "Executable" in attributes or has_command(attributes.ad)
+        if not has_program and (app_is_optional or is_campaign):
             if not installed.apps:
                 raise attributes.error("Subproject", f"the subproject {job.subproject} has no app")
             attributes.ad["Executable"] = next(iter(installed.apps))
@@ -159,7 +168,12 @@ class JobReader:
         job.ad = unparse(attributes.ad)
         plan = Plan(job, attributes.ad, attributes.error)
         gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
-        for index, place, line in self._lines(rows, every=gatherer.files_vary):
+        if in_place and (job.total > 1 or job.source == ROWS):
+            refuse_shared_streams(attributes, plan)
+        every = gatherer.files_vary or (
+            gatherer.must_see_each and bool(job.grid) and job.total <= MAX_FILES
+        )
+        for index, place, line in self._lines(rows, every=every):
             if not index or gatherer.must_see_each:
                 gatherer.add_workunit(index, line, place)
         self.spelled_out = gatherer.spelled_out()
@@ -200,8 +214,10 @@ class JobReader:
         nodes = read_nodes(whole, self._sandbox)
         self._warnings += unsupported.review_levels(whole, [node.attributes for node in nodes])
         job.ad = unparse(ClassAd())
+        common, places = read_working_directory(job, whole, self._sandbox), []
         for node in nodes:
             attributes = node.attributes
+            places.append(at := read_working_directory(job, attributes, self._sandbox, common))
             if "Notify" in attributes:
                 raise attributes.error("Notify", "Notify belongs to the whole job, not to a node")
             self._amend(attributes)
@@ -214,10 +230,11 @@ class JobReader:
             make_entries_local(attributes, self._sandbox)
             plan = Plan(job, attributes.ad, attributes.error)
             gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
-            gatherer.add_node(node.folder)
+            gatherer.add_node(node.folder, {} if at is None else job.directories[at])
             self._warnings += gatherer.warnings
         job.source, job.total = NODES, len(nodes)
         job.nodes = [
             {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}
-            for node in nodes
+            | ({} if at is None else {"directory": at})
+            for node, at in zip(nodes, places)
         ]

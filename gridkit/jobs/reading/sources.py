@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import json
+import math
 import os
 import re
 
-from gridkit.base.errors import BadInput, did_you_mean
-from gridkit.classad import ClassAd, Expr, evaluate, rewrite, unparse
-from gridkit.classad.tree import Binary, List, Literal, Reference
+from gridkit.base.errors import BadInput, did_you_mean, printable
+from gridkit.base.text import read_text
+from gridkit.classad import ClassAd, Expr, evaluate, rewrite, unparse, walk
+from gridkit.classad.tree import Binary, List, Literal, NestedAd, Reference
 from gridkit.jobs.attributes import Attributes
+from gridkit.jobs.command import has_command
 from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job, new_job
-from gridkit.jobs.placeholders import PARAM, Placeholders, rename, text_of
+from gridkit.jobs.placeholders import (
+    COLUMN,
+    PARAM,
+    PATH_PARTS,
+    PATH_PLACEHOLDERS,
+    VALUE,
+    Placeholders,
+    rename,
+    text_of,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,15 +34,15 @@ if TYPE_CHECKING:
     # Where each row stands, for messages, and its values.
     Rows = Iterable[tuple[str, list[str]]]
 
-_SOURCES = ("Parameters", "ParameterFile", "ParameterTable", "Script")
-_COLUMN = r"\{\{([^{}]+)\}\}"
+_OF_EXACT_VALUES = ("ParameterValues", "ParameterLines", "ParameterGrid")
+SOURCES = ("Parameters", "ParameterFile", "ParameterTable", *_OF_EXACT_VALUES, "Script")
 
 
 def choose_source(
     job: Job, attributes: Attributes, sandbox: InputFiles, scripts: Collection[str]
 ) -> Rows:
     """Fill in the job's source. Returns its rows, if it has any, to be read once."""
-    given = [name for name in _SOURCES if name in attributes]
+    given = [name for name in SOURCES if name in attributes]
     if len(given) > 1:
         raise attributes.error(given[1], f"a job has either {given[0]} or {given[1]}, not both")
     if "Workunits" in attributes and given != ["Script"]:
@@ -43,7 +56,9 @@ def choose_source(
         return _sweep(job, attributes, sandbox, given[0])
     elif "parametric" in kinds:
         raise attributes.error("JobType", "a parametric job needs Parameters")
-    for name in Placeholders([PARAM]).dependents(attributes.ad):
+    for name in (
+        () if has_command(attributes.ad) else Placeholders([PARAM]).dependents(attributes.ad)
+    ):
         if PARAM in unparse(attributes.ad[name]):
             raise attributes.error(name, f"{PARAM} is used, but the job has no Parameters")
     return ()
@@ -54,23 +69,25 @@ def first_workunit(attributes: Attributes, folder: str | None) -> ClassAd:
 
     `folder` is that of the job's file, or None if its submitter's files are out of reach.
     """
+    from gridkit.jobs.plan import Plan
+
     job, ad = new_job(), attributes.ad.copy()
     attributes = Attributes(ad, attributes.error)
-    name = next((name for name in _SOURCES if name in attributes), "Script")
+    name = next((name for name in SOURCES if name in attributes), "Script")
     if name == "Script":
         return ad
     if name == "Parameters":
         rows = _parametric(job, attributes)
-    elif folder is None:
+    elif folder is None and not _is_written_here(ad[name]):
         raise attributes.error(name, f"the rows of a {name} are not here; use gk-match --broker")
     else:
         from gridkit.jobs.reading.input_files import InputFiles
 
-        rows = _sweep(job, attributes, InputFiles(["", folder]), name)
-        del ad[name]
-    values = next((values for _, values in rows), None) or [str(job.start)]
-    placeholders = Placeholders(job.placeholders)
-    return placeholders.fill_ad(ad, values, placeholders.dependents(ad))
+        rows = _sweep(job, attributes, InputFiles(["", folder or ""]), name)
+        ad.pop(name, None)
+    plan = Plan(job, ClassAd())
+    values = plan.values(0, json.dumps(next((values for _, values in rows), [])))
+    return plan.placeholders.fill_ad(ad, values, plan.placeholders.dependents(ad))
 
 
 def _parametric(job: Job, attributes: Attributes) -> Rows:
@@ -124,32 +141,60 @@ def _script(job: Job, attributes: Attributes, scripts: Collection[str]) -> None:
     job.total = attributes.integer("Workunits", 1, 1, MAX_WORKUNITS)
 
 
-def _sweep(job: Job, attributes: Attributes, sandbox: InputFiles, name: str) -> Rows:
-    from gridkit.jobs.reading import sweeps
+def _is_written_here(source: Expr) -> bool:
+    return type(source) in (List, NestedAd)
 
-    path = sandbox.locate(attributes.text(name))
-    if path is None:
-        raise attributes.error(name, f"there is no file {attributes.text(name)}")
-    sandbox.folders.append(os.path.dirname(path))
-    job.source = ROWS
-    if name == "ParameterFile":
-        job.placeholders, rows = [PARAM], sweeps.read_lines(path)
+
+def _sweep(job: Job, attributes: Attributes, sandbox: InputFiles, name: str) -> Rows:
+    from gridkit.jobs.reading import sweeps, values
+
+    ad, listed = attributes.ad, None
+    if name == "ParameterGrid":
+        _grid(job, attributes, values.read_grid(attributes))
+        return ()
+    if name == "ParameterValues" or (name == "ParameterTable" and type(ad[name]) is List):
+        path, listed = name, values.written_values(attributes, name)
+    elif found := sandbox.locate(attributes.text(name)):
+        path = found
+        sandbox.folders.append(os.path.dirname(path))
     else:
+        raise attributes.error(name, f"there is no file {attributes.text(name)}")
+    del ad[name]
+    job.source = ROWS
+    rows: Iterable[tuple[int, list[str]]]
+    if name == "ParameterTable":
+        text = read_text(path, sweeps.MAX_BYTES) if listed is None else "\n".join(listed)
         columns = _respell_columns(attributes)
+        if has_command(ad) and _path_placeholders(ad, PATH_PARTS):
+            headings = sweeps.columns_of(text, path)
+            _refuse_unclear_value(attributes, name, headings)
+            columns = columns or {headings[0]: "{{column-0}}"}
         if not columns:
+            cause = "no attribute uses a column; write {{name}} where one goes"
+            raise attributes.error(name, cause)
+        job.placeholders, rows = list(columns.values()), sweeps.read_table(text, path, [*columns])
+    else:
+        token = PARAM if name == "ParameterFile" else VALUE
+        if name == "ParameterFile":
+            rows = sweeps.read_lines(path)
+        else:
+            if listed is None:
+                listed = values.read_values(path, null=attributes.flag("NullSeparated"))
+            rows = values.as_rows(listed, path)
+        job.placeholders = [token]
+        if not Placeholders([PARAM] if token == PARAM else PATH_PLACEHOLDERS).dependents(ad):
             raise attributes.error(
-                name, "no attribute uses a column; write {{name}} where one goes"
+                name, f"no attribute uses the lines; write {token} where one goes"
             )
-        job.placeholders = list(columns.values())
-        rows = sweeps.read_table(path, list(columns))
-    if name == "ParameterFile" and not Placeholders([PARAM]).dependents(attributes.ad):
-        raise attributes.error(name, f"no attribute uses the lines; write {PARAM} where one goes")
+    if name in _OF_EXACT_VALUES or (name == "ParameterTable" and has_command(ad)):
+        used = _path_placeholders(ad, PATH_PLACEHOLDERS)
+        job.path_placeholders = [token for token in used if token not in job.placeholders]
 
     def placed() -> Rows:
         empty = True
-        for number, values in rows:
+        for number, row in rows:
             empty = False
-            yield f"{path}:{number}", values
+            yield f"{path}:{number}", row
         if empty:
             raise BadInput(f"{path}: the sweep has no rows")
 
@@ -170,6 +215,35 @@ def _respell_columns(attributes: Attributes) -> dict[str, str]:
 
     for name, expr in list(attributes.ad.items()):
         attributes.ad[name] = rewrite(
-            expr, lambda node: rename(node, lambda text: re.sub(_COLUMN, token, text))
+            expr, lambda node: rename(node, lambda text: re.sub(COLUMN, token, text))
         )
     return tokens
+
+
+def _grid(job: Job, attributes: Attributes, axes: dict[str, list[str]]) -> None:
+    del attributes.ad["ParameterGrid"]
+    columns = _respell_columns(attributes)
+    for column in columns.keys() - axes.keys():
+        hint = did_you_mean(column, list(axes)) or f"; it has {', '.join(axes)}"
+        raise attributes.error("ParameterGrid", f"the grid has no column {column[:100]!r}{hint}")
+    if _path_placeholders(attributes.ad, PATH_PARTS):
+        _refuse_unclear_value(attributes, "ParameterGrid", list(axes))
+    job.path_placeholders = _path_placeholders(attributes.ad, PATH_PLACEHOLDERS)
+    # A column that nothing uses repeats the others.
+    job.placeholders = [columns.get(name, f"{{{{unused-{at}}}}}") for at, name in enumerate(axes)]
+    job.grid, job.total = list(axes.values()), math.prod(map(len, axes.values()))
+    if job.total > MAX_WORKUNITS:
+        cause = f"this makes {job.total:,} workunits; a job has at most {MAX_WORKUNITS:,}"
+        raise attributes.error("ParameterGrid", cause)
+
+
+def _path_placeholders(ad: ClassAd, tokens: Iterable[str]) -> list[str]:
+    """Those of the tokens that the ad's strings hold."""
+    texts = "\0".join(text_of(node) for expr in ad.values() for node in walk(expr))
+    return [token for token in tokens if token in texts]
+
+
+def _refuse_unclear_value(attributes: Attributes, name: str, columns: list[str]) -> None:
+    if len(columns) > 1:
+        cause = f"{VALUE} and its kin need one column, and there are {len(columns)}; write "
+        raise attributes.error(name, cause + printable(f"{{{{{columns[0][:100]}}}}} or another"))

@@ -49,13 +49,27 @@ def read_lines(path: str) -> Iterator[tuple[int, list[str]]]:
             yield number, _checked([value], path, number)
 
 
-def read_table(path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def columns_of(text: str, path: str) -> list[str]:
+    """The columns of a table whose job names none. Its header is its first row."""
+    if not text.strip(f"{_DELIMITERS} \n"):
+        raise BadInput(f"{path}: the table is empty")
+    _, number, headings = _find_header(text, path, ())
+    columns = _keys(headings, ())
+    for at, column in enumerate(columns, 1):
+        if not column or "{" in column or "}" in column or _NUMBER(column):
+            raise BadInput(
+                f"{path}:{number}: the first row must name the columns, and its field {at} is "
+                f"{printable(column[:40])!r}"
+            )
+    return columns
+
+
+def read_table(text: str, path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """The line number and the wanted values of each row that is not blank.
 
     The job says which columns it uses, so the header is the first row that has them all. That
     decides the delimiter too, and passes over any title above it.
     """
-    text = read_text(path, MAX_BYTES)
     delimiter, header_line, headings = _find_header(text, path, columns)
     header = _keys(headings, columns)
     last = 0, ""
@@ -184,6 +198,8 @@ def _find_header(text: str, path: str, columns: Sequence[str]) -> tuple[str, int
             is_comment = cells[0].startswith("#") and len(cells) == 1
             found.append((is_comment, number, -len(cells), _DELIMITERS.index(delimiter), cells))
     if not found:
+        if not columns:
+            raise BadInput(f"{path}: the table has no header row")
         missing = next((column for column in columns if column not in seen), columns[0])
         hint = did_you_mean(missing, list(seen - {missing}))
         raise BadInput(f"{path}: no header row names the column {printable(missing)!r}{hint}")

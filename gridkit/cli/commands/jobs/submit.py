@@ -6,17 +6,23 @@ from gridkit.base.errors import EXIT_OK
 from gridkit.base.units import parse_priority
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.submitting import Submitter, add_job_arguments, print_id
+from gridkit.cli.one_line.options import USAGE, parse_job_arguments
+from gridkit.cli.submitting import Submitter, add_job_arguments, jdl_of, print_id
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("gk-submit", "Submit a job, and print its id once it is safely on disk.")
+    parser = Parser(
+        "gk-submit", "Submit a job, and print its id once it is safely on disk.", usage=USAGE
+    )
     parser.add_argument("--priority", metavar="N", type=parse_priority, help="higher goes first")
     parser.add_argument("--owner", metavar="NICK", help="submit on behalf of this scientist")
     parser.add_argument("--token", help="any text; submitting with it again gives the same job")
     parser.add_argument("--check", action="store_true", help="check the job, and do not submit it")
     add_job_arguments(parser)
-    options = parser.parse_args(argv)
+    options = parse_job_arguments(parser, argv)
+    if options.print_jdl:
+        print(jdl_of(options), end="")
+        return EXIT_OK
     submitter = Submitter.from_options(
         Brokers(options.broker), options, priority=options.priority, owner=options.owner
     )
