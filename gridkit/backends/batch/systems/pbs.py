@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     Attributes = Mapping[str, str]
 
-_FINISHED, _FINISHED_ELEMENT, _WRONG_STATE = 35, 0, 168  # exit statuses of qstat and qdel
+_FINISHED, _FINISHED_ELEMENT, _WRONG_STATE = 35, 55, 168  # exit statuses of qstat and qdel
 _FINISHED_ELSEWHERE = "92"  # the substate of a job that has moved to another server
 
 
