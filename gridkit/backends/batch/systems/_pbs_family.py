@@ -106,6 +106,7 @@ OPTIONS = (
 class PbsFamily(Scheduler):
     COMMANDS = ("qsub", "qstat", "qdel", "pbsnodes")
     QUEUE = "queue"
+    LOG_INFIX = ""
     WIDE: Sequence[str]  # qstat's words for output that is not cut or wrapped
     GONE: Sequence[int]  # exit statuses that only mean that some of the jobs have ended
     ENDINGS: Mapping[int, str]  # keys of _CAUSES, by a job's exit status
@@ -180,7 +181,7 @@ class PbsFamily(Scheduler):
             reason = reason or f"held (Hold_Types = {said.get('Hold_Types', '?')})"
         return ListedJob(
             id=f"{number}[]" if index else number,
-            indexes=spans(indexes or ([int(index)] if index else [])),
+            indexes=_spans(indexes or ([int(index)] if index else [])),
             name=said.get("Job_Name", "").removesuffix(f"-{index}" if self.LOG_INFIX else ""),
             state=state,
             status=status,
@@ -297,7 +298,7 @@ def in_parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     return (ids[first : first + _IDS_AT_ONCE] for first in range(0, len(ids), _IDS_AT_ONCE))
 
 
-def spans(indexes: Iterable[int]) -> list[range]:
+def _spans(indexes: Iterable[int]) -> list[range]:
     """The runs of consecutive numbers."""
     runs = groupby(enumerate(sorted(set(indexes))), lambda pair: pair[1] - pair[0])
     return [range(run[0][1], run[-1][1] + 1) for run in (list(each) for _, each in runs)]

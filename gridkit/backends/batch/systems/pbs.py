@@ -6,7 +6,7 @@ import re
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.systems import _pbs_family
-from gridkit.backends.batch.systems._pbs_family import UNKNOWN_JOB, PbsFamily, in_parts, spans
+from gridkit.backends.batch.systems._pbs_family import UNKNOWN_JOB, PbsFamily
 from gridkit.backends.batch.systems._pbs_queues import Cluster, Node, megabytes
 from gridkit.base.unix.programs import ProgramFailed
 
@@ -117,17 +117,21 @@ class Pbs(PbsFamily):
         return super()._state(said)
 
     def cancel(self, ids: Sequence[str]) -> None:
-        """Given several elements, OpenPBS's qdel skips some or crashes. One range a call works."""
-        elements: dict[str, list[int]] = {}
-        for each in ids:
-            if found := re.fullmatch(r"(\d+)\[(\d+)\]", each):
-                elements.setdefault(found[1], []).append(int(found[2]))
-        calls = [*in_parts([each for each in ids if not re.search(r"\[\d", each)])]
-        for number, indexes in elements.items():
-            for span in spans(indexes):
-                calls.append([f"{number}[{span[0]}{f'-{span[-1]}' if len(span) > 1 else ''}]"])
-        for some in calls:
-            self.run("qdel", "-W", "suppress_email=-1", *some, harmless=self.GONE)
+        """One id a call, which is the array's if none of its elements is to stay.
+
+        Given several elements, OpenPBS's qdel skips some or crashes, and a range makes it mail.
+        """
+        doomed, alive = dict.fromkeys(ids), dict[str, set[str]]()
+        for number, index, _, letter in self._table() if len(ids) > 1 else ():
+            if index and letter == "X":
+                doomed.pop(f"{number}[{index}]", None)
+            elif index:
+                alive.setdefault(f"{number}[]", set()).add(f"{number}[{index}]")
+        for array, elements in alive.items():
+            if elements <= doomed.keys():
+                doomed = dict.fromkeys([array, *(each for each in doomed if each not in elements)])
+        for each in doomed:
+            self.run("qdel", each, harmless=self.GONE)
 
 
 SCHEDULER = Pbs
