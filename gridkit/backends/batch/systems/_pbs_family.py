@@ -106,7 +106,6 @@ OPTIONS = (
 class PbsFamily(Scheduler):
     COMMANDS = ("qsub", "qstat", "qdel", "pbsnodes")
     QUEUE = "queue"
-    LOG_INFIX = ""
     WIDE: Sequence[str]  # qstat's words for output that is not cut or wrapped
     GONE: Sequence[int]  # exit statuses that only mean that some of the jobs have ended
     ENDINGS: Mapping[int, str]  # keys of _CAUSES, by a job's exit status
