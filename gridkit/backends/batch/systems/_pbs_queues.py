@@ -173,6 +173,7 @@ class Cluster(ABC):
         queue.shapes = [list(each) for each in sorted(shapes)]
         for node in usable.values():
             queue.usable += node.cores
+            queue.gpus += node.gpus
             if _states(node) <= {"free", "sleep"} and not (queue.whole_nodes and node.busy):
                 queue.idle += max(0, node.cores - node.busy)
         return queue
