@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.files import list_folder
 from gridkit.bundle.folder import BundleFolder, read_plain_file
 
 RUNNER = "runner"
@@ -22,6 +23,13 @@ WHY_LEFT = {
 
 
 class SharedFolder(BundleFolder):
+    def refresh(self) -> None:
+        """See the names that another machine has made or removed.
+
+        NFS answers a look-up from its cache for up to a minute, but asks again for a listing.
+        """
+        list_folder(self.path)
+
     def claim(self, who: str) -> bool:
         """True for the first to try, alone. The file server decides, so no cache can mislead."""
         try:

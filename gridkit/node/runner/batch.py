@@ -64,6 +64,7 @@ def _keep_pulse(folder: SharedFolder, delay: int) -> None:
         count += 1
         try:
             folder.beat(count)
+            folder.refresh()  # for the orders
         except OSError:
             continue  # The next beat tries again.
 
