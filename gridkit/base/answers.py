@@ -46,7 +46,12 @@ class CauseGroup(TypedDict):
     detail: str
 
 
-class WorkunitStatus(TypedDict):
+class _OptionalWorkunit(TypedDict, total=False):
+    batch_job: str  # of one that is running on a cluster
+    node: str
+
+
+class WorkunitStatus(_OptionalWorkunit):
     id: JobId
     index: int
     name: Optional[str]

@@ -106,11 +106,18 @@ def workunit_lines(records: Iterable[WorkunitStatus]) -> Iterator[str]:
         (
             (
                 *(each["index"], each["state"], each["wave"], each["attempts"], each["status"]),
-                *(duration(each["seconds"]), each["ce"], each["name"], _cause_of(each)),
+                *(duration(each["seconds"]), _place_of(each), each["name"], _cause_of(each)),
             )
             for each in records
         ),
     )
+
+
+def _place_of(record: WorkunitStatus) -> str | None:
+    if "batch_job" not in record:
+        return record["ce"]
+    node = f" on {record['node']}" if record.get("node") else ""
+    return f"{record['ce']} (job {record['batch_job']}{node})"
 
 
 def _cause_of(record: WorkunitStatus | AttemptEvent) -> str:

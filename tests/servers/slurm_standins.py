@@ -13,6 +13,7 @@ ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"
 SETTINGS = {
     "sinfo": "grid*|up|2-00:00:00|0/4/0/4|4|4000\nlong|up|infinite|0/4/0/4|4|4000\n",
     "others": "",  # squeue's lines for other people's jobs
+    "hidden": [],  # the jobs that squeue leaves out
     "array_size": 1001,
     "job_count": 10000,
     "submit_limit": 10000,
@@ -89,6 +90,8 @@ class StandIns:
             print(settings["others"], end="")
             return
         for job_id, job in self.jobs().items():
+            if job_id in settings["hidden"]:
+                continue
             array, _, index = job_id.partition("_")
             node, reason = ("", job["reason"]) if job["state"] == "PENDING" else ("wn1", "None")
             fields = (array, index or "N/A", job["state"], job["cpus-per-task"])

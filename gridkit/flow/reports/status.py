@@ -7,6 +7,7 @@ import math
 import time
 from collections import Counter
 
+from gridkit.flow.reports.reasons import Backends
 from gridkit.jobs.job import wave_id
 from gridkit.state.tables import bundles, history, workunits
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gridkit.flow.reports.reasons import Reasons
     from gridkit.flow.site import Site
     from gridkit.state.store import Store
+    from gridkit.state.tables.bundles import BundleRow
     from gridkit.state.tables.jobs import JobRow
 
 
@@ -137,7 +139,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
     if not job.cursor:
         return
     store, plan = site.store, site.plan(job.id)
-    started = _started(store, job)
+    started, backends = _started(store, job), Backends(site)
     attempts = history.attempts(store, job, 0, job.cursor - 1)
     upcoming = next(attempts, None)
     for unit in workunits.every(store, job):
@@ -145,25 +147,28 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
         while upcoming and upcoming.idx <= unit.idx:
             last, upcoming = upcoming, next(attempts, None)
         running = unit.state == workunits.SENT and unit.idx in started
-        yield {
+        record: WorkunitStatus = {
             "id": job.id,
             "index": unit.idx,
             "name": plan.name(unit.idx, unit.line),
             "state": "running" if running else workunits.STATE_NAMES[unit.state],
             "wave": unit.wave if job.waves else None,
             "attempts": unit.attempts,
-            "ce": started[unit.idx] if running else last.ce if last else None,
+            "ce": started[unit.idx].ce_name if running else last.ce if last else None,
             "status": last.status if last else None,
             "seconds": last.seconds if last else None,
             "cause": last.cause if last else "",
             "detail": last.detail if last else "",
         }
+        if running and (where := backends.whereabouts(started[unit.idx])).batch_job:
+            record["batch_job"], record["node"] = where.batch_job, where.node
+        yield record
 
 
-def _started(store: Store, job: JobRow) -> dict[int, str]:
-    """The CE of each workunit that has started and has not been collected."""
+def _started(store: Store, job: JobRow) -> dict[int, BundleRow]:
+    """The bundle of each workunit that has started and has not been collected."""
     return {
-        index: bundle.ce_name
+        index: bundle
         for bundle in bundles.out(store, job.key)
         for index in bundles.running(store, bundle)
     }

@@ -136,7 +136,7 @@ def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cau
         until [ -e greedy ]; do sleep 0.1; done
         exec {PYTHON} -c 'import time; x = b"x" * 300_000_000; time.sleep(60)'"""
     retried = "RetryCount = 1;" if blow is use_up_memory else ""  # by default that is final
-    job = site.submit(body, f"{EACH}8; RequestMemory = 100; {retried}")
+    job = site.submit(body, f"{EACH}8; RequestMemory = 100; Deadline = 100; {retried}")
     site.run("gk-admin", "ce", "set", "one", "--bundle-time", "1h")
     daemon = site.slurm.start(
         "dispatch",

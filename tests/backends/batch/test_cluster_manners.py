@@ -1,0 +1,233 @@
+"""Being a good user of a cluster: what is asked for, what waiting shows, and what is not lost."""
+
+import random
+import time
+
+import pytest
+
+from gridkit.backends.batch import sizing
+from gridkit.backends.batch.agent_folder import BatchSubmission, JobUse
+from gridkit.backends.batch.systems import slurm
+from gridkit.backends.interface import QUEUED, RUNNING
+from gridkit.bundle.records import FAILED, OUT_OF_MEMORY, OUT_OF_TIME, Outcome
+from gridkit.bundle.shared import RUNNER
+from gridkit.flow.reports.reasons import Reasons
+from gridkit.flow.reports.status import workunit_statuses
+from gridkit.render.jobs import workunit_lines
+from gridkit.state.tables import bundles
+
+slow = pytest.mark.slow
+EXCLUSIVE = "grid*|up|1:00:00|0/16/0/16|8|16000|EXCLUSIVE|2|(null)\n"
+
+
+def send(bed, more="", **measured):
+    job = bed.job(more, **measured)
+    bed.dispatch()
+    bed.agent()
+    return job
+
+
+def newest(bed):
+    return max(bed.slurm.jobs().items(), key=lambda each: int(each[0].partition("_")[0]))
+
+
+def kill_newest(bed, state):
+    bundle = bed.shared_copies()[-1]
+    bundle.claim(RUNNER)
+    bundle.count_start(1)
+    bundle.close_count()
+    bed.slurm.end(newest(bed)[0], state)
+    bed.agent(look=True)
+    bed.dispatch()
+    bed.agent()
+
+
+def reason(bed, job):
+    reasons = Reasons(bed.site)
+    reasons._has_dispatcher = True
+    return reasons.of(bed.site.look_up(job), 0)
+
+
+@pytest.mark.parametrize(
+    ("state", "option", "figures", "cause"),
+    [
+        ("OUT_OF_MEMORY", "mem", ["1000M", "4000M"], OUT_OF_MEMORY),
+        pytest.param("TIMEOUT", "time", ["60", "240", "960", "2880"], OUT_OF_TIME, marks=slow),
+    ],
+)
+def test_a_short_guess_grows_for_free_up_to_the_limit(stepped, state, option, figures, cause):
+    bed = stepped("--shared-delay", 0)
+    job = send(bed)
+    for figure in figures:
+        record = bed.record(job)
+        assert (newest(bed)[1][option], record["failures"], record["warnings"]) == (figure, [], [])
+        kill_newest(bed, state)
+    assert [each["cause"] for each in bed.record(job)["failures"]] == [f"Slurm: {cause}"]
+
+
+@slow
+def test_a_workunit_that_is_killed_again_and_again_is_one_workunit(stepped):
+    bed = stepped("--shared-delay", 0)
+    job = send(bed, "RequestMemory = 100; RetryCount = 5;")
+    for _ in range(2):
+        kill_newest(bed, "OUT_OF_MEMORY")
+    assert [each["count"] for each in bed.record(job)["warnings"]] == [1]
+    assert newest(bed)[1]["mem"] == "100M"
+
+
+@slow
+def test_a_guess_that_is_refused_is_lowered_at_no_cost(stepped):
+    said = "sbatch: error: QOSMaxWallDurationPerJobLimit"
+    bed = stepped()
+    bed.slurm.set(refusals={"--time=60": said, "--time=45": said})
+    job = send(bed, "ShallowRetryCount = 0;")
+    bed.dispatch()
+    bed.agent()
+    assert newest(bed)[1]["time"] == "30" and bed.record(job)["warnings"] == []
+
+
+@slow
+def test_a_guess_that_will_never_start_is_lowered(stepped):
+    bed = stepped(waits="QOSMaxWallDurationPerJobLimit")
+    job = send(bed, "ShallowRetryCount = 0;")
+    bed.agent(look=True)
+    bed.dispatch()
+    bed.agent()
+    asked = [(each["time"], each["state"]) for each in bed.slurm.jobs().values()]
+    assert asked == [("60", "CANCELLED"), ("45", "PENDING")] and bed.record(job)["warnings"] == []
+
+
+def test_whole_nodes_are_filled_and_counted(stepped):
+    bed = stepped(sinfo=EXCLUSIVE)
+    send(bed, "Parameters = 100;", mean_seconds=1000)
+    assert [(each.manifest().lanes, len(each.manifest().tasks)) for each in bed.out()] == [
+        (0, 8)
+    ] * 3  # two nodes, and one bundle that waits
+    assert {"--cpus-per-task=8", "--mem=16000M", "--time=45"} <= set(bed.sent()[0])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("more", "lanes"), [("MaxRunning = 11;", [8, 3]), ('RequestMemory = "5G";', [3, 3, 3])]
+)
+def test_a_whole_node_keeps_to_caps_and_memory(stepped, more, lanes):
+    bed = stepped(sinfo=EXCLUSIVE)
+    bed.job(f"Parameters = 100; {more}", mean_seconds=1000)
+    bed.dispatch()
+    bed.dispatch()
+    assert [each.lanes for each in bundles.out(bed.site.store)] == lanes
+
+
+@slow
+def test_gpus_and_names_reach_slurm_and_each_job_has_one_array(stepped):
+    bed = stepped(sinfo="grid*|up|1:00:00|0/8/0/8|4|4000|NO|2|gpu:a100:2(S:0-1),tmp:5\n")
+    ad = bed.backend().describe()
+    assert (ad["GPUs"], ad["TotalGPUs"]) == (2, 4)
+    greedy = bed.job("RequestGPUs = 3;")
+    bed.job("Parameters = 2; RequestGPUs = 2;")
+    send(bed, "Parameters = 2;")
+    assert bed.record(greedy)["reason"].endswith("none of its nodes has a core and 3 GPUs")
+    jobs = bed.slurm.jobs().values()
+    assert sorted(each.get("gres", "") for each in jobs) == ["", "", "gpu:2", "gpu:2"]
+    assert all(each["comment"].endswith(" subproject=default") for each in jobs)
+    assert len(bed.sent()) == 2
+
+
+def test_bundles_for_two_ces_make_one_array_each(stepped):
+    bed = stepped()
+    bed.add("long")
+    send(bed, "Parameters = 8;")
+    assert [word for words in bed.sent() for word in words if "array" in word] == [
+        "--array=0-3"
+    ] * 2
+
+
+@slow
+def test_a_sites_own_words_in_a_refusal_are_no_outage(stepped):
+    bed = stepped(refusals={"--cpus-per-task=2": "sbatch: error: must name an interconnect"})
+    wide = bed.job("CpuNumber = 2; ShallowRetryCount = 0;")
+    send(bed)
+    assert bed.dispatch() == [] and len(bed.slurm.jobs()) == 1
+    assert "must name an interconnect" in bed.record(wide)["failures"][0]["detail"]
+
+
+@slow
+def test_status_has_the_reason_and_then_the_batch_job_and_node(stepped):
+    bed = stepped(waits="InvalidAccount")
+    job = send(bed)
+    bed.agent(look=True)
+    assert bed.dispatch() == [] and bed.states() == [QUEUED]
+    assert reason(bed, job) == "it waits in the queue of ce (Slurm: InvalidAccount)"
+    (bundle,) = bed.shared_copies()
+    bundle.claim(RUNNER)
+    bundle.count_start(1)
+    bundle.close_count()
+    bed.slurm.end("2", "RUNNING")
+    bed.agent(look=True)
+    assert (
+        "ce (job 2 on wn1)"
+        in [*workunit_lines(workunit_statuses(bed.site, bed.site.look_up(job)))][1]
+    )
+
+
+@slow
+def test_a_job_that_is_left_out_is_not_lost_and_costs_nothing_if_it_never_started(stepped):
+    bed = stepped("--shared-delay", 0)
+    job = send(bed, "Parameters = 2; ShallowRetryCount = 0;")
+    bed.shared_copies()[0].claim(RUNNER)
+    bed.slurm.set(hidden=["2_0", "2_1"])
+    for _ in range(2):
+        bed.agent(look=True)
+        assert bed.states() == [RUNNING, QUEUED]
+    bed.slurm.set(hidden=["2_1"])
+    bed.agent(look=True)
+    bed.dispatch()
+    bed.agent()
+    assert bed.states() == [RUNNING, QUEUED] and len(bed.sent()) == 2
+    record = bed.record(job)
+    assert (record["failures"], record["warnings"]) == ([], [])
+    assert bed.slurm.jobs()["2_1"]["state"] == "CANCELLED"
+
+
+@slow
+@pytest.mark.parametrize("horizon", [0, 120])
+def test_a_waiting_bundle_moves_to_an_idle_ce_once(stepped, monkeypatch, horizon):
+    bed = stepped()
+    bed.add("long")
+    bed.job('Rank = other.GlueCEName == "grid" ? 1 : 0;')
+    visited, now = [], time.time
+    for minutes in range(6):
+        monkeypatch.setattr(time, "time", lambda minutes=minutes: now() + 60 * minutes)
+        bed.dispatch(horizon)
+        bed.agent(look=True)
+        visited += [each.ce_name for each in bundles.out(bed.site.store)]
+    assert visited[0] == "ce" and visited[-1] == "long" and visited == sorted(visited)
+    assert [each["state"] for each in bed.slurm.jobs().values()] == ["CANCELLED", "PENDING"]
+
+
+@pytest.mark.parametrize(
+    ("state", "reasons"),
+    [
+        ("waiting", "Priority InvalidAccount QOSGrpCpuLimit AssocGrpCPURunMinutesLimit Novel"),
+        ("held", "JobHeldUser AssocGrpCPUMinutesLimit QOSGrpBillingMinutes InvalidQOS"),
+        ("unfit", "QOSMinCpuNotSatisfied QOSNotAllowed AccountNotAllowed PartitionTimeLimit"),
+    ],
+)
+def test_slurms_reasons(state, reasons):
+    assert {slurm._state("PENDING", each) for each in reasons.split()} == {state}
+
+
+def test_what_is_learnt_exceeds_every_guess_that_was_short_however_often_it_is_told():
+    chance, use = random.Random(1), JobUse()
+    for _ in range(200):
+        figure = chance.randrange(60, 10**5)
+        asked = BatchSubmission(ce="", options={}, seconds=figure, each_megabytes=figure)
+        asked.may_grow = chance.choice([[], [sizing.SECONDS, sizing.MEGABYTES]])
+        cause, lack = chance.choice([(OUT_OF_TIME, "time"), (OUT_OF_MEMORY, "memory")])
+        outcomes = [Outcome(index=7, verdict=FAILED, cause=cause)]
+        assert sizing.learn(use, asked, outcomes) == ({7: lack} if asked.may_grow else {})
+        once = dict(vars(use))
+        sizing.learn(use, asked, outcomes)
+        assert vars(use) == once
+        if asked.may_grow:
+            assert use.least_seconds > figure if lack == "time" else use.short_megabytes >= figure
