@@ -102,13 +102,13 @@ def test_whole_nodes_are_filled_and_counted(stepped):
     send(bed, "Parameters = 100;", mean_seconds=1000)
     assert [(each.manifest().lanes, len(each.manifest().tasks)) for each in bed.out()] == [
         (0, 8)
-    ] * 3  # two nodes, and one bundle that waits
+    ] * 2
     assert {"--cpus-per-task=8", "--mem=16000M", "--time=45"} <= set(bed.sent()[0])
 
 
 @slow
 @pytest.mark.parametrize(
-    ("more", "lanes"), [("MaxRunning = 11;", [8, 3]), ('RequestMemory = "5G";', [3, 3, 3])]
+    ("more", "lanes"), [("MaxRunning = 11;", [8, 3]), ('RequestMemory = "5G";', [3, 3])]
 )
 def test_a_whole_node_keeps_to_caps_and_memory(stepped, more, lanes):
     bed = stepped(sinfo=EXCLUSIVE)
@@ -126,7 +126,7 @@ def test_gpus_and_names_reach_slurm_and_each_job_has_one_array(stepped):
     greedy = bed.job("RequestGPUs = 3;")
     bed.job("Parameters = 2; RequestGPUs = 2;")
     send(bed, "Parameters = 2;")
-    assert bed.record(greedy)["reason"].endswith("none of its nodes has a core and 3 GPUs")
+    assert bed.record(greedy)["reason"].endswith("the largest GPUs is 2")
     jobs = bed.slurm.jobs().values()
     assert sorted(each.get("gres", "") for each in jobs) == ["", "", "gpu:2", "gpu:2"]
     assert all(each["comment"].endswith(" subproject=default") for each in jobs)
