@@ -13,7 +13,12 @@ from gridkit.base.record import Record
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.base.unix.wakeup import wake_all
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 HANG_SECONDS = 0.7
+_TRANSFER_SECONDS = 0.5  # between news of a copy
 _CHECK_SECONDS = 0.05
 
 
@@ -27,11 +32,21 @@ class Hang(Record):
 
 def longest_hang(path: str) -> Hang | None:
     """The oldest wait of the agent that writes to `path`, if it is alive. This never waits."""
+    found = _read(path)
+    return Hang(what=found[1], seconds=time.time() - found[0]) if found and found[1] else None
+
+
+def transfer(path: str) -> str:
+    """Likewise, how far its oldest long copy has come."""
+    return "".join(_read(path)[2:])
+
+
+def _read(path: str) -> list[Any]:
     try:
-        since, what = json.loads(read_file(path))
+        found: list[Any] = json.loads(read_file(path))
     except ValueError:
-        return None
-    return Hang(what=what, seconds=time.time() - since) if is_locked(f"{path}.lock") else None
+        return []
+    return found if is_locked(f"{path}.lock") else []
 
 
 class Wait:
@@ -39,12 +54,14 @@ class Wait:
 
     def __init__(self, what: str, waits: set[Wait]) -> None:
         self.what = what
-        self.since = time.time()
+        self.began = self.since = time.time()
+        self.transfer = ""
         self._waits = waits
 
-    def progress(self) -> None:
-        """Start the wait anew, since part of the answer has come."""
+    def progress(self, transfer: str = "") -> None:
+        """Start the wait anew, since part of the answer has come. `transfer` says how much."""
         self.since = time.time()
+        self.transfer = transfer or self.transfer
 
     def __enter__(self) -> Wait:
         self._waits.add(self)
@@ -87,19 +104,26 @@ class Activity:
         self._lock.release()
 
     def _write_changes(self) -> None:
-        written = None
+        written: tuple[object, str] = None, ""
+        moving, noted = "", 0.0
         while not self._closed.wait(_CHECK_SECONDS):
-            waits = [(each.since, each.what) for each in self._waits.copy()]
-            began_by = time.time() - HANG_SECONDS
-            oldest = min((each for each in waits if each[0] < began_by), default=None)
-            if oldest == written:
+            waits, began_by = self._waits.copy(), time.time() - HANG_SECONDS
+            oldest = min(((each.since, each.what) for each in waits), default=None)
+            oldest = oldest if oldest and oldest[0] < began_by else None
+            copies = [(each.began, each.transfer) for each in waits if each.transfer]
+            if not copies or time.monotonic() > noted + _TRANSFER_SECONDS:
+                moving = min(copies)[1] if copies and min(copies)[0] < began_by else ""
+                noted = time.monotonic()
+            if (oldest, moving) == written:
                 continue
             try:
-                if oldest:
-                    write_atomically(self._path, json.dumps(oldest).encode(), durable=False)
+                if oldest or moving:
+                    text = json.dumps([*(oldest or (0, "")), moving])
+                    write_atomically(self._path, text.encode(), durable=False)
                 else:
                     remove_file(self._path)
             except OSError:
                 continue  # The site's disk is full, and the next check tries again.
-            written = oldest
-            wake_all(self._wakeup_folder)
+            if oldest != written[0]:
+                wake_all(self._wakeup_folder)
+            written = oldest, moving

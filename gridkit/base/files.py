@@ -37,6 +37,11 @@ def sync(path: str) -> None:
         os.close(descriptor)
 
 
+def start_flushing(descriptor: int, offset: int, size: int) -> None:
+    """Have the kernel begin to write out new bytes, so that a later sync has little to wait for."""
+    os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
 def sync_all(paths: list[str]) -> None:
     """Flush files and folders that share a file system."""
     if len(paths) > _MOST_SEPARATE_SYNCS:

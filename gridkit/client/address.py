@@ -5,31 +5,20 @@ from __future__ import annotations
 import re
 
 from gridkit.base.errors import BadInput, printable
+from gridkit.base.unix.ssh import ADDRESS
 
 LOCAL = "local"
 
 # The ports of the old brokers' own protocols. They stand for the host's ordinary ssh settings.
 _OLD_PORTS = ("7772", "7443", "9000")
-_ADDRESS = (
-    r"(?a)(?:(?P<user>\w[\w.-]*)@)?(?P<host>\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d{1,5}))?"
-)
 
 
 def normal_address(text: str) -> str:
     """`[user@]host[:port]`, from that or from a URL."""
-    found = re.fullmatch(_ADDRESS, text.strip().rpartition("://")[2].partition("/")[0])
+    found = re.fullmatch(ADDRESS, text.strip().rpartition("://")[2].partition("/")[0])
     if not found or not 0 < int(found["port"] or 22) < 65536:
         raise BadInput(f"{printable(text[:100])!r} is not a broker's address, [user@]host[:port]")
     return found[0].rpartition(":")[0] if found["port"] in _OLD_PORTS else found[0]
-
-
-def ssh_destination(address: str) -> list[str]:
-    ((user, host, port),) = re.findall(_ADDRESS, address)
-    return [
-        *(["-p", port] if port else []),
-        "--",
-        f"{f'{user}@' if user else ''}{host.strip('[]')}",
-    ]
 
 
 def split_id(text: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import tempfile
 
 from gridkit import WIRE_VERSION
 from gridkit.base.errors import BadInput, GridError, TryLater, error_for, printable
-from gridkit.client.address import ssh_destination
+from gridkit.base.unix.ssh import ssh_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LONGEST_LINE = 256 << 20
-_OPTIONS = ("ConnectTimeout=15", "ServerAliveInterval=15", "ServerAliveCountMax=4")
 
 
 class Unreachable(TryLater):
@@ -58,10 +57,7 @@ class Connection:
         self._on_bytes = on_bytes
         self._read_ahead = b""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        ssh = shlex.split(os.environ.get("GRIDKIT_SSH") or "ssh")
-        # With no terminal, a question about a password or a host key would hang a cron job.
-        options = [*_OPTIONS, *([] if os.isatty(2) else ["BatchMode=yes"])]
-        command = [*ssh, "-T", *(f"-o{each}" for each in options), *ssh_destination(address)]
+        command = ssh_command(address, os.environ, may_prompt=os.isatty(2))
         try:
             self._ssh = subprocess.Popen(
                 [*command, shlex.join([words[0], "--wire", *words[1:]])],
@@ -70,7 +66,7 @@ class Connection:
                 stderr=self._errors,
             )
         except OSError as error:
-            raise BadInput(f"cannot run {ssh[0]}: {error.strerror}") from None
+            raise BadInput(f"cannot run {command[0]}: {error.strerror}") from None
         assert self._ssh.stdin
         assert self._ssh.stdout
         self._to, self._from = self._ssh.stdin, self._ssh.stdout

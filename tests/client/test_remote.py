@@ -7,7 +7,8 @@ import pytest
 from sites import Background, lines_in, records, script, stdout_of, submit, tree, write
 
 from gridkit.base.errors import BadInput
-from gridkit.client.address import edg_id, normal_address, split_id, ssh_destination
+from gridkit.base.unix.ssh import ssh_destination
+from gridkit.client.address import edg_id, normal_address, split_id
 
 ECHO = 'Executable = "echo"; Arguments = "_PARAM_"; Parameters = 2;'
 

@@ -9,9 +9,10 @@ import time
 import zlib
 from functools import cache
 
-from gridkit.backends.activity import longest_hang
+from gridkit.backends.activity import longest_hang, transfer
 from gridkit.backends.batch.agent_folder import ClusterAgentFolder, MirrorFolder, is_due, touch
 from gridkit.backends.batch.scheduler import BatchQueue
+from gridkit.backends.ssh.login import Login
 from gridkit.base.errors import BadInput
 from gridkit.base.files import read_file, remove_file, write_atomically
 from gridkit.base.unix.locks import is_locked
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths
 
 _AGENT = "gridkit.backends.batch.agent.main"
+_FAR_AGENT = "gridkit.backends.ssh.agent"
 _HANG_DEADLINE = 20.0  # seconds after which a hang is the CE's trouble
 _FIRST_LOOK_SECONDS = 2.0
 _SET_UP_SECONDS = 150.0
@@ -44,7 +46,9 @@ class AgentLink:
         self, paths: BackendPaths, system: type[Scheduler], options: Mapping[str, Any]
     ) -> None:
         self._paths, self._system, self._options = paths, system, options
-        cluster = json.dumps([options["commands"], options["variables"]])
+        self.login = Login(paths, options) if "ssh" in options else None
+        far = [self.login.destination] if self.login else []
+        cluster = json.dumps([options["commands"], options["variables"], *far])
         self.folder = ClusterAgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
         self.mirror = MirrorFolder(self.folder.path, options["shared"])
         self.trouble = ""  # that keeps the CE from taking bundles
@@ -107,6 +111,10 @@ class AgentLink:
     def hang(self) -> str:
         return str(self._longest_hang() or "")
 
+    def transfer(self) -> str:
+        """How far the oldest long copy has come, if there is one."""
+        return transfer(self.mirror.activity)
+
     def find_trouble(self) -> str:
         self._read_state()
         hang = self._longest_hang()
@@ -123,18 +131,33 @@ class AgentLink:
 
     def start(self) -> None:
         """Unless one is at work."""
-        if is_locked(self.folder.lock) or (self._agent and self._agent.poll() is None):
+        if is_locked(self.folder.lock):
             return
-        from gridkit.base.unix.daemons import start_daemon
-
-        cluster = {name: self._options[name] for name in ("commands", "variables")}
-        words = [self.folder.path, vars(self._paths), self._system.__module__, cluster]
+        names = self._options.keys() & ("commands", "variables", "keep_inputs")
+        cluster, site = {name: self._options[name] for name in names}, vars(self._paths)
+        settings = json.dumps([self.folder.path, site, self._system.__module__, cluster])
         with contextlib.suppress(OSError):  # The disk is full, and the next pass tries again.
             self.folder.make()
-            self._agent = start_daemon(_AGENT, json.dumps(words), log=self.folder.log)
+            if not (login := self.login):
+                self._start_process(_AGENT, settings, self.folder.log)
+                return
+            # One process has the connection, and runs the agents of all clusters behind it.
+            login.make()
+            request = f"{login.requests}/{zlib.crc32(os.fsencode(self.folder.path)):08x}"
+            if not read_file(request):
+                write_atomically(request, settings.encode(), durable=False)
+                wake_all(login.wakeup_folder)
+            if not is_locked(login.lock):
+                self._start_process(_FAR_AGENT, json.dumps([site, login.options]), login.log)
+
+    def _start_process(self, module: str, settings: str, log: str) -> None:
+        if not self._agent or self._agent.poll() is not None:
+            from gridkit.base.unix.daemons import start_daemon
+
+            self._agent = start_daemon(module, settings, log=log)
 
     def _has_agent_failed(self) -> bool:
         return bool(self._agent and (self._agent.poll() or 0) > 0)
 
     def _agent_failure(self) -> str:
-        return f"gridkit cannot talk to {self._system.NAME}; see {self.folder.log}"
+        return f"gridkit cannot talk to {self._system.NAME}; see {(self.login or self.folder).log}"

@@ -12,14 +12,35 @@ from gridkit.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
-    from typing import Any
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Any, Protocol
 
     from gridkit.backends.batch.scheduler import Run
     from gridkit.backends.batch.tree_stream import Piece
     from gridkit.bundle.records import Manifest, Report
 
+    class Progress(Protocol):
+        def __call__(self, transfer: str = "") -> None:
+            """Part of a long call is done; `transfer` may say how much. It may raise."""
+
+
 _COMMAND_SECONDS = 60
+
+
+def no_progress(transfer: str = "") -> None:
+    pass
+
+
+class LinkDown(ConnectionError):
+    """A far place cannot be reached, so what was asked of it may or may not have been done."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__(said)
+        self.strerror = said
+
+
+class LinkCut(LinkDown):
+    """The connection was working until now, and the next call makes a new one."""
 
 
 class SharedPaths:
@@ -27,6 +48,7 @@ class SharedPaths:
 
     def __init__(self, shared: str, site: str) -> None:
         self.shared = shared
+        self.site = site
         self.root = f"{shared}/gridkit-{site}"
         self.bundles = f"{self.root}/bundles"
         self.logs = f"{self.root}/logs"
@@ -34,6 +56,7 @@ class SharedPaths:
         self.runners = f"{self.root}/runners"
         self.drafts = f"{self.root}/drafts"
         self.trash = f"{self.root}/trash"
+        self.store = f"{self.root}/store"  # only at a far place
 
 
 class Orders(Record):
@@ -54,10 +77,26 @@ class Sighting(Record):
     is_finished: bool
     started: int
     current: int | None
+    pulse: int  # it changes every few seconds while its runner lives
     reports: Sequence[str]  # their names, read last
 
 
 class Place(ABC):
+    prefix = ""  # before its paths, in a message
+    travel = 0.0  # the seconds that the last visit spent on its way there and back
+
+    def logins(self) -> int:
+        """How often it has been connected to."""
+        return 0
+
+    @abstractmethod
+    def home(self) -> str:
+        """The account's home folder."""
+
+    @abstractmethod
+    def python(self) -> str:
+        """The path of the Python that runs there."""
+
     @abstractmethod
     def find_command(self, name: str) -> str:
         """The absolute path of a program that is named or in the PATH; empty if there is none."""
@@ -93,35 +132,44 @@ class Place(ABC):
         """The names in it; none if it does not exist."""
 
     @abstractmethod
-    def put(self, paths: SharedPaths, target: str, tree: Iterable[Piece]) -> None:
-        """Make a stream's one file or folder appear whole and synced, unless `target` exists."""
+    def put(self, paths: SharedPaths, copies: Mapping[str, str], progress: Progress) -> None:
+        """Make each target that does not exist appear whole and synced, in order.
+
+        `copies` has the source of each: a file or folder on the site's own disk.
+        """
 
     @abstractmethod
-    def create_bundle(self, paths: SharedPaths, path: str, manifest: Manifest) -> None:
-        """Make it appear whole, unless it exists."""
+    def create_bundles(
+        self, paths: SharedPaths, manifests: Mapping[str, Manifest], progress: Progress
+    ) -> None:
+        """Make a bundle appear whole at each path, unless it exists."""
 
     @abstractmethod
-    def visit(self, orders: Sequence[Orders]) -> Iterator[Sighting]:
+    def visit(self, orders: Sequence[Orders], progress: Progress) -> list[Sighting]:
         """Carry out each bundle's orders, and say how it stands."""
 
     @abstractmethod
-    def report(self, path: str) -> Report: ...
+    def report(
+        self, bundle: str, serial: str, progress: Progress
+    ) -> tuple[Report, dict[int, list[int]]]:
+        """A report, and the extent that each of its results has now; see extent_of."""
 
     @abstractmethod
-    def extents(self, paths: Sequence[str]) -> Iterator[list[int]]:
-        """See bundle.folder.extent_of."""
+    def get(
+        self, folder: str, names: Sequence[str], partial: str, progress: Progress
+    ) -> Iterator[Piece]:
+        """A stream of those that exist, which a job has made.
 
-    @abstractmethod
-    def get(self, folder: str, names: Sequence[str]) -> Iterator[Piece]:
-        """A stream of those that exist, which a job has made."""
+        It may make the folder `partial` on the site's disk, from which a later try resumes.
+        """
 
     @abstractmethod
     def end_of(self, path: str, most_bytes: int) -> str:
         """The last of a log; nothing if it cannot be read."""
 
     @abstractmethod
-    def discard(self, paths: SharedPaths, path: str) -> None:
-        """Move it to the trash, if it exists."""
+    def discard(self, paths: SharedPaths, doomed: Sequence[str], progress: Progress) -> None:
+        """Move those that exist to the trash."""
 
     @abstractmethod
     def tidy(self, paths: SharedPaths) -> None:

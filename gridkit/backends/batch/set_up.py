@@ -18,13 +18,30 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths
+
+_REHEARSED_SECONDS = 60
 
 
 def set_up(paths: BackendPaths, kind: type[Scheduler], options: dict[str, Any]) -> None:
     """See Backend.set_up."""
-    settings.complete(options, kind, place := ThisHost())
+    if "ssh" in options:
+        from gridkit.backends.ssh.set_up import logged_in
+
+        with logged_in(paths, kind, options) as place:
+            _set_up_at(place, paths, kind, options)
+        return
+    if stray := sorted(options.keys() & ("preamble", "keep_inputs")):
+        raise BadInput(f"--{stray[0].replace('_', '-')} is only for a CE with --ssh")
+    _set_up_at(ThisHost(), paths, kind, options)
+
+
+def _set_up_at(
+    place: Place, paths: BackendPaths, kind: type[Scheduler], options: dict[str, Any]
+) -> None:
+    settings.complete(options, kind, place)
     agent = AgentLink(paths, kind, {**settings.DEFAULTS, **options})
     system = kind(commands_at(place, options), place.user)
     folder, mirror = agent.folder, agent.mirror
@@ -38,7 +55,7 @@ def set_up(paths: BackendPaths, kind: type[Scheduler], options: dict[str, Any]) 
         queues = {name: BatchQueue(**fields) for name, fields in agent.state.queues.items()}
         queue = settings.choose_queue(options, kind, paths.name, queues)
         if queue.state == OPEN and queue.usable:
-            seconds, memory = settings.longest_job(options, queue), options.get("memory", 0)
+            seconds, memory = _REHEARSED_SECONDS, options.get("memory", 0)
             system.rehearse(JobRequest(options=options, megabytes=memory, seconds=seconds))
     except ProgramFailed as error:
         raise BadInput(str(error)) from None

@@ -20,7 +20,16 @@ if TYPE_CHECKING:
 
 DEFAULTS = {"bundle_time": 300, "poll": 15, "shared_delay": 90}
 
-_NEWEST_PYTHON = 15
+PYTHON_NAMES = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)))
+FAR_SHARED = "~/gridkit-shared"
+
+# `module` is a shell function, which only a login's profile defines.
+_PREAMBLE = """exec 9<&0 8>&1 </dev/null >&2
+path=$PATH; [ -n "$BASH" ] && [ -r /etc/profile ] && . /etc/profile >/dev/null 2>&1
+PATH=$path:$PATH; unset path
+eval {preamble}
+exec <&9 >&8 9<&- 8>&-
+"""
 
 
 def _path(text: str) -> str:
@@ -30,10 +39,24 @@ def _path(text: str) -> str:
 
 
 def _shared(text: str) -> str:
-    path = os.path.abspath(text)
-    if not path.isprintable() or re.search(r"[%\\]", path):
+    if not text.isprintable() or re.search(r"[%\\]", text):
         raise ValueError("a batch job cannot name a folder with %, \\ or a control character in it")
-    return path
+    return text
+
+
+def _destination(text: str) -> str:
+    from gridkit.base.unix.ssh import ADDRESS
+
+    found = re.fullmatch(ADDRESS, text.removeprefix("ssh://").replace("{account}", "account"))
+    if not found or not 0 < int(found["port"] or 22) < 65536:
+        raise ValueError(f"{printable(text[:100])!r} is not [user@]host[:port]")
+    return text.removeprefix("ssh://")
+
+
+def _preamble(text: str) -> str:
+    if len(text) > 4000:
+        raise ValueError("it is too long; put it in a file there, and give '. FILE'")
+    return text
 
 
 def _interval(text: str) -> int:
@@ -52,26 +75,63 @@ OPTIONS = [
         ("bundle_time", "TIME", _interval, "of short workunits in a batch job (5m)"),
         ("poll", "TIME", _interval, "between looks at the cluster (15s)"),
         ("shared_delay", "TIME", parse_duration, "before a shared file is surely visible (90s)"),
-        ("commands", "DIR", os.path.abspath, "where its commands are, if not in the PATH"),
+        ("commands", "DIR", str, "where its commands are, if not in the PATH"),
+        ("ssh", "DEST", _destination, "the host that it is on, as [user@]host[:port]"),
+        ("preamble", "TEXT", _preamble, "sh commands to run there before Python"),
+        ("keep_inputs", "TIME", parse_duration, "for which that host keeps unused inputs (2d)"),
     )
 ]
 
 
 def complete(options: dict[str, Any], system: type[Scheduler], place: Place) -> None:
     """Record where the commands are and the variables that they need, which cron will not have."""
-    if "shared" not in options:
+    if "ssh" in options:
+        options.setdefault("shared", FAR_SHARED)
+        options["far_python"] = place.python()
+    elif "shared" not in options:
         raise BadInput(f"a {system.NAME} CE needs --shared DIR, a folder that its nodes have too")
+    for name in options.keys() & ("shared", "commands"):
+        options[name] = options[name] and _absolute(options[name], place, is_far="ssh" in options)
+    _shared_there(options["shared"])
+    if not system.COMMANDS:
+        options["commands"] = ""
     if "commands" not in options:
         first = place.find_command(system.COMMANDS[0])
         if not first:
+            where, more = (f" of {options['ssh']}", ", or load it with --preamble") if "ssh" in options else ("", "")
             raise BadInput(
-                f"{system.COMMANDS[0]} is not in the PATH; name its folder with --commands"
+                f"{system.COMMANDS[0]} is not in the PATH{where}; "
+                f"name its folder with --commands{more}"
             )
         options["commands"] = os.path.dirname(first)
     for name in system.COMMANDS:
         if not place.find_command(f"{options['commands']}/{name}"):
-            raise BadInput(f"there is no {name} in {printable(options['commands'])}")
+            raise BadInput(f"there is no {name} in {place.prefix}{printable(options['commands'])}")
     options.setdefault("variables", place.variables(system.VARIABLES))
+
+
+def _absolute(path: str, place: Place, *, is_far: bool) -> str:
+    """A far path that is relative starts in the far home, as for scp."""
+    if not is_far:
+        return os.path.abspath(path)
+    return os.path.normpath(os.path.join(place.home(), "." if path == "~" else path.removeprefix("~/")))
+
+
+def _shared_there(path: str) -> None:
+    try:
+        _shared(path)
+    except ValueError as error:
+        raise BadInput(f"--shared: {error}") from None
+
+
+def after_preamble(preamble: str, script: str) -> str:
+    """An sh script that runs a CE's preamble, which gets no input or output, and then `script`."""
+    if not preamble:
+        return script
+    from shlex import quote
+
+    whole = _PREAMBLE.format(preamble=quote(preamble)) + script
+    return f'exec "$(command -v bash || echo /bin/sh)" -c {quote(whole)}\n'
 
 
 def choose_queue(
@@ -96,5 +156,4 @@ def pythons(options: Mapping[str, Any]) -> list[str]:
     """Those that a node tries, in order."""
     if "python" in options:
         return [options["python"]]
-    numbered = (f"python3.{minor}" for minor in range(_NEWEST_PYTHON, 8, -1))
-    return [os.path.realpath(sys.executable), "python3", *numbered]
+    return [options.get("far_python") or os.path.realpath(sys.executable), *PYTHON_NAMES]

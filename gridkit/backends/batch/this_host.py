@@ -6,6 +6,7 @@ import contextlib
 import os
 import pwd
 import stat
+import sys
 
 from gridkit.backends.batch.place import Place, Sighting
 from gridkit.backends.batch.tree_stream import read_trees, write_trees
@@ -25,7 +26,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-    from gridkit.backends.batch.place import Orders, SharedPaths
+    from gridkit.backends.batch.place import Orders, Progress, SharedPaths
     from gridkit.backends.batch.tree_stream import Piece
     from gridkit.bundle.records import Manifest, Report
 
@@ -38,6 +39,12 @@ class ThisHost(Place):
     def __init__(self, own: str = "") -> None:
         self._any_draft = f"{os.path.basename(own)}."
         self._live_draft = f"{self._any_draft}{os.urandom(4).hex()}."
+
+    def home(self) -> str:
+        return os.path.expanduser("~")
+
+    def python(self) -> str:
+        return os.path.realpath(sys.executable)
 
     def find_command(self, name: str) -> str:
         found = find_program(name, os.environ.get("PATH", SYSTEM_PATH))
@@ -85,17 +92,27 @@ class ThisHost(Place):
     def listing(self, folder: str) -> list[str]:
         return list_folder(folder)
 
-    def put(self, paths: SharedPaths, target: str, tree: Iterable[Piece]) -> None:
+    def put(self, paths: SharedPaths, copies: Mapping[str, str], progress: Progress) -> None:
+        for target, source in copies.items():
+            self.put_stream(paths, target, read_trees({"copy": os.path.realpath(source)}), progress)
+
+    def put_stream(
+        self, paths: SharedPaths, target: str, tree: Iterable[Piece], progress: Progress
+    ) -> None:
         with self._draft(paths) as draft:
-            if made := write_trees(draft, tree):
+            if made := write_trees(draft, tree, progress):
                 sync_all(made)  # it is never checked again, so a power cut must not leave half
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 _rename_unless_there(made[0], target)
 
-    def create_bundle(self, paths: SharedPaths, path: str, manifest: Manifest) -> None:
+    def create_bundles(
+        self, paths: SharedPaths, manifests: Mapping[str, Manifest], progress: Progress
+    ) -> None:
         with self._draft(paths) as draft:
-            SharedFolder(f"{draft}/bundle").create(manifest)
-            _rename_unless_there(f"{draft}/bundle", path)
+            for number, (path, manifest) in enumerate(manifests.items()):
+                progress()
+                SharedFolder(f"{draft}/{number}").create(manifest)
+                _rename_unless_there(f"{draft}/{number}", path)
 
     @contextlib.contextmanager
     def _draft(self, paths: SharedPaths) -> Iterator[str]:
@@ -105,8 +122,12 @@ class ThisHost(Place):
         finally:
             remove_tree(draft)
 
-    def visit(self, orders: Sequence[Orders]) -> Iterator[Sighting]:
+    def visit(self, orders: Sequence[Orders], progress: Progress) -> list[Sighting]:
+        return list(self._visit(orders, progress))
+
+    def _visit(self, orders: Sequence[Orders], progress: Progress) -> Iterator[Sighting]:
         for each in orders:
+            progress()
             bundle = SharedFolder(each.path)
             exists = os.path.isdir(bundle.path)
             if each.cancel and not bundle.is_cancelled():
@@ -125,32 +146,41 @@ class ThisHost(Place):
                 is_finished=bool(claimant) and bundle.is_finished(),
                 started=bundle.started() if claimant else 0,
                 current=bundle.current() if claimant else None,
+                pulse=bundle.pulse() if claimant else 0,
                 reports=[*map(os.path.basename, bundle.report_paths())] if claimant else [],
             )
 
-    def report(self, path: str) -> Report:
-        return read_report(path)
+    def report(
+        self, bundle: str, serial: str, progress: Progress
+    ) -> tuple[Report, dict[int, list[int]]]:
+        report, extents = read_report(f"{bundle}/report.{serial}"), {}
+        for outcome in report.outcomes:
+            progress()
+            extents[outcome.index] = extent_of(f"{bundle}/results/{outcome.index}")
+        return report, extents
 
-    def extents(self, paths: Sequence[str]) -> Iterator[list[int]]:
-        return map(extent_of, paths)
-
-    def get(self, folder: str, names: Sequence[str]) -> Iterator[Piece]:
+    def get(
+        self, folder: str, names: Sequence[str], partial: str, progress: Progress
+    ) -> Iterator[Piece]:
         return read_trees({name: f"{folder}/{name}" for name in names}, are_results=True)
 
     def end_of(self, path: str, most_bytes: int) -> str:
         return read_end_of(path, most_bytes)
 
-    def discard(self, paths: SharedPaths, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            try:
-                os.rename(path, f"{paths.trash}/{os.urandom(6).hex()}")
-            except OSError:  # on a full disk only removing works
-                remove_tree(path)
+    def discard(self, paths: SharedPaths, doomed: Sequence[str], progress: Progress) -> None:
+        for path in doomed:
+            progress()
+            with contextlib.suppress(FileNotFoundError):
+                try:
+                    os.rename(path, f"{paths.trash}/{os.urandom(6).hex()}")
+                except OSError:  # on a full disk only removing works
+                    remove_tree(path)
 
     def tidy(self, paths: SharedPaths) -> None:
         logs, bundles = list_folder(paths.logs), set(list_folder(paths.bundles))
         for name in logs:
             first, _, index = name.partition("+")
+            index = index.removeprefix("-")  # Torque's
             is_log = first.isdecimal() and index.isdecimal()
             if is_log and str(int(first) + int(index)) not in bundles:
                 remove_file(f"{paths.logs}/{name}")
@@ -164,8 +194,12 @@ class ThisHost(Place):
 
 
 def _rename_unless_there(source: str, target: str) -> None:
-    if not os.path.lexists(target):
-        os.rename(source, target)
+    try:
+        if not os.path.lexists(target):
+            os.rename(source, target)
+    except OSError:
+        if not os.path.lexists(target):  # otherwise another agent was quicker
+            raise
 
 
 def _openness(folder: str, forbidden: int) -> str:

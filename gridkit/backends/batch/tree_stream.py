@@ -15,10 +15,10 @@ from gridkit.base.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Union
 
-    Piece = Union["Header", bytes]  # a file's blocks follow its header
+    Piece = Union["Header", "Whole", bytes]  # a file's blocks follow its header
 
 _BLOCK = 1 << 20
 # Flushing a large file at its end would look like a file server that hangs.
@@ -29,11 +29,21 @@ class Header(Record):
     name: str  # a relative path, after the header of its folder
     mode: int
     modified: int  # nanoseconds
+    size: int = 0
 
 
-def read_trees(sources: Mapping[str, str], *, are_results: bool = False) -> Iterator[Piece]:
+class Whole(Record):
+    """In place of a file's blocks: a file on the writer's own disk that has them."""
+
+    path: str
+
+
+def read_trees(
+    sources: Mapping[str, str], *, are_results: bool = False, largest: int = 1 << 62
+) -> Iterator[Piece]:
     """Stream each path under its name. What has vanished is left out.
 
+    A file of more than `largest` bytes has only its header.
     Results are made readable first, and left out where they lie too deep to be delivered.
     """
     pending = list(sources.items())
@@ -48,23 +58,32 @@ def read_trees(sources: Mapping[str, str], *, are_results: bool = False) -> Iter
                 continue
             if are_results and found.st_mode & needed != needed:
                 os.chmod(path, found.st_mode & 0o777 | needed)
-            header = Header(name=name, mode=found.st_mode, modified=found.st_mtime_ns)
+            header = Header(
+                name=name, mode=found.st_mode, modified=found.st_mtime_ns, size=found.st_size
+            )
             if stat.S_ISDIR(found.st_mode):
                 yield header
                 pending += [(f"{name}/{each}", f"{path}/{each}") for each in list_folder(path)]
+                continue
+            if not 0 < header.size <= largest:
+                yield header
                 continue
             descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
             continue
         try:
             yield header
-            while block := os.read(descriptor, min(_BLOCK, found.st_size + 4096)):
+            left = header.size
+            while left and (block := os.read(descriptor, min(_BLOCK, left))):
+                left -= len(block)
                 yield block
         finally:
             os.close(descriptor)
 
 
-def write_trees(folder: str, stream: Iterable[Piece]) -> list[str]:
+def write_trees(
+    folder: str, stream: Iterable[Piece], progress: Callable[[], None] = lambda: None
+) -> list[str]:
     """Make a stream's files in a folder that exists. Returns their paths, to be synced."""
     made, folders = [], {}
     pieces = iter(stream)
@@ -74,21 +93,50 @@ def write_trees(folder: str, stream: Iterable[Piece]) -> list[str]:
             raise OSError(errno.EINVAL, "a name that leaves its folder", piece.name)
         header, path, piece = piece, f"{folder}/{piece.name}", next(pieces, None)
         made.append(path)
+        progress()
         if stat.S_ISDIR(header.mode):
             os.mkdir(path)
             os.chmod(path, header.mode & 0o777 | 0o700)
             folders[path] = header.modified
             continue
-        with open(path, "xb") as file:
-            blocks = 0
-            while isinstance(piece, bytes):
-                file.write(piece)
-                blocks += 1
-                if blocks % _BLOCKS_A_FLUSH == 0:
-                    os.fsync(file.fileno())
-                piece = next(pieces, None)
+        if isinstance(piece, Whole):
+            _link_or_copy(piece.path, path, progress)
+            piece = next(pieces, None)
+        else:
+            piece = _write_blocks(path, piece, pieces, progress)
         os.chmod(path, header.mode & 0o777 | 0o400)
         os.utime(path, ns=(header.modified, header.modified))
     for path, modified in folders.items():
         os.utime(path, ns=(modified, modified))
     return made
+
+
+def _write_blocks(
+    path: str, piece: Piece | None, rest: Iterator[Piece], progress: Callable[[], None]
+) -> Piece | None:
+    """Returns the piece after them."""
+    with open(path, "xb") as file:
+        blocks = 0
+        while isinstance(piece, bytes):
+            file.write(piece)
+            blocks += 1
+            if blocks % _BLOCKS_A_FLUSH == 0:
+                os.fsync(file.fileno())
+            progress()
+            piece = next(rest, None)
+    return piece
+
+
+def _link_or_copy(source: str, target: str, progress: Callable[[], None]) -> None:
+    """Only one tree at a time gets a link, so that a change to one cannot reach another."""
+    try:
+        os.link(source, target)
+    except OSError:
+        pass  # some file systems have no hard links, and any other fault comes up again
+    else:
+        if os.stat(target).st_nlink == 2:
+            return
+        os.unlink(target)
+    with open(source, "rb", buffering=0) as file:
+        blocks = iter(lambda: file.read(_BLOCK), b"")
+        _write_blocks(target, next(blocks, None), blocks, progress)

@@ -60,6 +60,16 @@ def wake_all(folder: str, but: str = "") -> None:
             _wake_one(f"{folder}/{name}")
 
 
+def has_listener(folder: str) -> bool:
+    for name in list_folder(folder):
+        try:
+            os.close(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_NONBLOCK))
+        except OSError:
+            continue
+        return True
+    return False
+
+
 def _wake_one(path: str) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)

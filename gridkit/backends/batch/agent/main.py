@@ -15,7 +15,7 @@ import threading
 from gridkit.backends.batch.agent.mirror import Mirror
 from gridkit.backends.batch.agent.tracker import Tracker
 from gridkit.backends.batch.agent.worker import Followed
-from gridkit.backends.batch.agent_folder import ClusterAgentFolder, MirrorFolder
+from gridkit.backends.batch.agent_folder import ClusterAgentFolder, MirrorFolder, touch
 from gridkit.backends.batch.place import commands_at
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.interface import BackendPaths
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.scheduler import Scheduler
 
 _SCAN_SECONDS = 0.25
@@ -41,10 +42,12 @@ class ClusterAgent:
         folder: ClusterAgentFolder,
         system: type[Scheduler],
         cluster: Mapping[str, Any],
+        place: Place | None = None,
     ) -> None:
         self._site = site
         self._folder = folder
-        self._place = ThisHost(folder.path)
+        self._place = place or ThisHost(folder.path)
+        self._logins = self._place.logins()
         self._run = commands_at(self._place, cluster)
         self._system = system(self._watched_run, self._place.user)
         self._bundles: dict[str, Followed] = {}
@@ -54,7 +57,7 @@ class ClusterAgent:
         )
 
     def _watched_run(self, name: str, *words: str, **more: Any) -> str:
-        with self.tracker.activity.waiting_for(f"{self._system.NAME}'s {name}"):
+        with self.tracker.activity.waiting_for(f"{self._system.NAME}'s {name}{self._place.prefix and ' on '}{self._place.prefix[:-1]}"):
             return self._run(name, *words, **more)
 
     def _wake_mirrors(self) -> None:
@@ -84,6 +87,11 @@ class ClusterAgent:
         was_rung = True
         while os.path.isdir(self._folder.path):
             self.scan()
+            if self._logins != self._place.logins():
+                self._logins = self._place.logins()
+                if self.tracker.state.fault:  # it may have been the connection's
+                    touch(self._folder.look_now)
+                    was_rung = True
             workers = [self.tracker, *self.mirrors.values()]
             for worker in workers if was_rung else ():
                 worker.wake()
@@ -101,21 +109,32 @@ def _die(fault: BaseException | None) -> None:
     os._exit(1)
 
 
-def main(settings: str) -> None:
-    path, site, module, cluster = json.loads(settings)
-    folder, system = ClusterAgentFolder(path), importlib.import_module(module).SCHEDULER
+def die_with_any_thread() -> None:
     threading.excepthook = lambda ended: _die(ended.exc_value)
+
+
+def serve_cluster(
+    path: str, site: BackendPaths, module: str, cluster: Mapping[str, Any], place: Place | None
+) -> None:
+    """Be a cluster's agent for as long as it has work."""
+    folder, system = ClusterAgentFolder(path), importlib.import_module(module).SCHEDULER
     wakeup = Wakeup(folder.wakeup_folder)
     while True:
         with Lock(folder.lock):
             try:
-                ClusterAgent(BackendPaths(**site), folder, system, cluster).serve(wakeup)
+                ClusterAgent(site, folder, system, cluster, place).serve(wakeup)
             except Exception as fault:
                 _die(fault)
         # Work may come just as it leaves, from a back end that rang and saw the lock still held.
         if not wakeup.wait(0) or is_locked(folder.lock):
             break
     wakeup.close()
+
+
+def main(settings: str) -> None:
+    path, site, module, cluster = json.loads(settings)
+    die_with_any_thread()
+    serve_cluster(path, BackendPaths(**site), module, cluster, None)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ from gridkit.backends.batch.agent_folder import (
     is_due,
     touch,
 )
-from gridkit.backends.batch.place import Orders, SharedPaths
+from gridkit.backends.batch.place import LinkCut, LinkDown, Orders, SharedPaths
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.wakeup import wake_all
-from gridkit.bundle.shared import NO_LANDLOCK, WITHDRAWN
+from gridkit.bundle.shared import NO_LANDLOCK, WHY_LEFT, WITHDRAWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ _THREADS_A_JOB = 4
 _SHORTEST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _CHECK_SECONDS = 5.0
+_SHORTEST_SILENCE = 1.0
 _LOG_BYTES = 1000
 _STAGING = "staging"
 _TIDYING = ("", "tidying")
@@ -72,7 +73,7 @@ class Mirror(Worker):
         self._agent_folder, self._folder = folders
         super().__init__(self._folder.activity, site.wakeup_folder)
         self._paths = SharedPaths(self._folder.shared, site.site)
-        self._what = f"the shared folder {self._folder.shared}"
+        self._what = f"the shared folder {place.prefix}{self._folder.shared}"
         self._system = system
         self._place = place
         self._all = bundles
@@ -84,6 +85,9 @@ class Mirror(Worker):
         self._trouble = self._fault = ""
         self._checked = self._last_news = 0.0
         self._is_untidy = True
+        self._is_cut_off = False
+        self._has_runner: dict[str, float] = {}  # when each was last seen there
+        self._pulses: dict[str, tuple[int, float]] = {}  # by bundle: the last, and since when
 
     def _bundles(self) -> list[Followed]:
         return [each for each in self._all.copy().values() if each.shared.root == self._paths.root]
@@ -105,15 +109,16 @@ class Mirror(Worker):
         self._pools = {job_id: self._pools[job_id] for job_id, _ in self.tasks}
         with self._noting_faults():
             self._check()
-        for step in (self._visit, self._clear, self._start_staging):
+        for step in (self._start_staging, self._visit, self._clear):
             with self._noting_faults():
                 step(bundles)
         if self._is_untidy and _TIDYING not in self.tasks:
             self._is_untidy = False  # It is no wait, since a large tree takes long to remove.
             self._start(_TIDYING, self._place.tidy, self._paths)
         now = time.monotonic()
+        work = now - began - self._place.travel  # distance puts no load on a file server
         quiet = _LONGEST_PAUSE if self._fault else (now - self._last_news) / 10
-        return min(max(_SHORTEST_PAUSE, quiet, 10 * (now - began)), _LONGEST_PAUSE)
+        return min(max(_SHORTEST_PAUSE, quiet, 10 * work), _LONGEST_PAUSE)
 
     def _waiting(self) -> Wait:
         return self.activity.waiting_for(self._what)
@@ -131,8 +136,11 @@ class Mirror(Worker):
         """A fault is the CE's trouble until the next check. The work is tried again meanwhile."""
         try:
             yield
+        except LinkCut:
+            self._last_news = time.monotonic()  # it is trouble only if the next login fails
         except OSError as error:
-            self._fault = f"{error.filename or self._what}: {error.strerror}"
+            where = "" if isinstance(error, LinkDown) else f"{error.filename or self._what}: "
+            self._fault = f"{where}{error.strerror}"
             with contextlib.suppress(OSError):
                 self._publish_trouble(self._trouble or self._fault)
 
@@ -145,13 +153,16 @@ class Mirror(Worker):
     def _check(self) -> None:
         folder, runner = self._folder, os.fsdecode(read_file(self._folder.set_up_now))
         is_asked = os.path.exists(folder.set_up_now) or os.path.exists(folder.check_now)
-        if not is_asked and not is_due(self._checked, _CHECK_SECONDS):
+        if not is_asked and not is_due(self._checked, 1 if self._is_cut_off else _CHECK_SECONDS):
             return
         with self._waiting() as wait:
-            self._trouble = self._place.prepare(self._paths, create=bool(runner))
+            self._trouble = self._prepare(create=bool(runner))
             try:
                 if runner and not self._trouble:
+                    self._has_runner.clear()
                     self._stage_runner(Staging(self._place, self._paths, wait.progress), runner)
+            except LinkCut:
+                raise
             except OSError as error:
                 self._trouble = f"{self._what}: {error.strerror}"
             is_first = not self._checked and not self._trouble
@@ -164,6 +175,18 @@ class Mirror(Worker):
         if runner or not read_file(folder.set_up_now):
             remove_file(folder.set_up_now)
 
+    def _prepare(self, *, create: bool = False) -> str:
+        try:
+            trouble = self._place.prepare(self._paths, create=create)
+        except LinkCut:
+            raise
+        except LinkDown as error:
+            self._is_cut_off = True
+            return str(error)
+        if self._is_cut_off:  # the faults that it caused are over
+            self._is_cut_off, self._fault = False, ""
+        return trouble
+
     def _start_staging(self, bundles: list[Followed]) -> None:
         by_job: dict[str, list[Followed]] = {}
         for bundle in sorted(bundles, key=lambda each: int(each.number)):
@@ -175,14 +198,16 @@ class Mirror(Worker):
 
     def _stage_runner(self, staging: Staging, runner: str) -> None:
         with self._runner_lock:
-            is_only = all(each.submission.runner == runner for each in self._bundles())
-            staging.runner(runner, drop_others=is_only)
+            if is_due(self._has_runner.get(runner, 0), _CHECK_SECONDS):
+                is_only = all(each.submission.runner == runner for each in self._bundles())
+                staging.runner(runner, drop_others=is_only)
+                self._has_runner = {runner: time.time()}
 
     def _stage(self, bundles: list[Followed]) -> None:
         """Stage one job's bundles, and then hand them over together, to share an array."""
 
-        def progress() -> None:
-            wait.progress()
+        def progress(transfer: str = "") -> None:
+            wait.progress(transfer)
             if not any(map(_is_wanted, bundles)):
                 raise _Unwanted
 
@@ -198,8 +223,11 @@ class Mirror(Worker):
                         bundle.folder.take_back()
                         continue
                     staging.bundle(bundle, manifest)
+                staging.finish()
         except _Unwanted:
             return
+        except (LinkDown, BlockingIOError):
+            raise  # it is no fault of the job's, and the next try resumes
         except OSError as error:
             self._give_back(bundles, error)
             return
@@ -211,7 +239,7 @@ class Mirror(Worker):
     def _give_back(self, bundles: list[Followed], error: OSError) -> None:
         """A failed copy is the job's fault, unless the whole folder is in trouble."""
         with self._waiting():
-            self._trouble = self._place.prepare(self._paths)
+            self._trouble = self._prepare()
         self._publish_trouble(self._trouble)
         why = f"the job's files cannot be copied to its shared folder: {error.strerror}"
         for bundle in filter(_is_wanted, bundles):
@@ -226,11 +254,12 @@ class Mirror(Worker):
         # Whether a job has ended is read before its reports, so that none can come after "gone".
         jobs = [each.job if each.job and each.job.ended else None for each in bundles]
         orders = list(map(self._orders, bundles, jobs))
-        began, sightings = time.time(), []
+        began = time.time()
         with self._waiting() as wait:
-            for sighting in self._place.visit(orders):
-                wait.progress()
-                sightings.append(sighting)
+            sightings = self._place.visit(orders, wait.progress)
+        self._pulses = {
+            each.number: self._pulse(each, seen, began) for each, seen in zip(bundles, sightings)
+        }
         for bundle, job, ordered, seen in zip(bundles, jobs, orders, sightings):
             if not seen.exists and self._trouble and not ordered.cancel:
                 continue  # it may just not be mounted
@@ -242,11 +271,16 @@ class Mirror(Worker):
                 self._note_count(bundle, seen.started)
                 if (key := (bundle.submission.job_id, bundle.number)) in self.tasks:
                     continue
-                state = _state(bundle, job, seen, began)
+                state = _state(bundle, job, seen, began, self._pulses[bundle.number][1])
                 if state != GONE:
                     self._set_state(bundle, state)
                 if new_reports(bundle, seen.reports) or state == GONE:
                     self._start(key, self._retrieve, bundle, job, seen, state)
+
+    def _pulse(self, bundle: Followed, seen: Sighting, now: float) -> tuple[int, float]:
+        """A runner's last pulse, and when it was first seen."""
+        last = self._pulses.get(bundle.number)
+        return last if last and last[0] == seen.pulse else (seen.pulse, now)
 
     def _orders(self, bundle: Followed, ended: BatchJob | None) -> Orders:
         recall = bundle.folder.is_recalled()
@@ -275,8 +309,9 @@ class Mirror(Worker):
         retrieval = Retrieval(self._place, bundle, self.activity, self._what)
         has_stopped, is_gone = state in (ENDING, GONE), state == GONE
         with _unless_discarded(bundle):
-            if job:
-                self._explain(bundle, job)
+            said = self._explain(bundle, job) if job else ""
+            if seen.claimant in WHY_LEFT:
+                self._agent_folder.bar(bundle.submission.work, WHY_LEFT[seen.claimant])
             if seen.claimant == NO_LANDLOCK:
                 work = confining(bundle.submission.ce, bundle.submission.job_id)
                 self._agent_folder.bar(work, "no launcher that works")
@@ -287,21 +322,24 @@ class Mirror(Worker):
                 return
             if seen.claimant != WITHDRAWN:
                 retrieval.last_words(seen.current)
-            elif seen.is_recalled or not job or not (job.id or job.detail):
+            elif seen.is_recalled or not job or not (job.id or job.detail) or (job.state == FORGOTTEN and not said):
                 bundle.folder.recall()  # No batch job has failed it, so it costs no retry.
             self._set_state(bundle, GONE)
 
-    def _explain(self, bundle: Followed, job: BatchJob) -> None:
+    def _explain(self, bundle: Followed, job: BatchJob) -> str:
+        """Returns the end of its log."""
         with self._waiting():
             said = self._place.end_of(job.log, _LOG_BYTES).strip() if job.log else ""
         cause = self._system.why_ended(job.state, said) or _CAUSES.get(job.state, "")
         detail = f"{job.detail}\n{said or self._system.advice(job.detail, self._paths.root)}"
         bundle.folder.set_ending(cause and f"{self._system.NAME}: {cause}", detail.strip())
+        return said
 
     def _clear(self, bundles: list[Followed]) -> None:
         """Remove the bundles that the back end has discarded, and the inputs of stopped jobs."""
         # The back end discards a job's bundles before it unstages the job, so look in this order.
         stopped, in_use = list_folder(self._folder.to_unstage), set()
+        discarded = []
         for bundle in bundles:
             job_id = bundle.submission.job_id
             is_staging = (
@@ -310,28 +348,27 @@ class Mirror(Worker):
             if not bundle.folder.is_discarded():
                 in_use.add(job_id)
             elif not is_staging and (job_id, bundle.number) not in self.tasks:
-                if not bundle.is_removed:
-                    self._discard(bundle.shared_path)
-                    remove_tree(bundle.folder.path)
-                    bundle.is_removed = bundle.is_unwanted = True
-                    bundle.state = GONE
-                if self._tracker.needs(bundle):
-                    self._tracker.wake()
-                else:
-                    self._agent_folder.remove(bundle.number)
-                    del self._all[bundle.number]
+                discarded.append(bundle)
+        for job_id in in_use.intersection(stopped):  # it has been started again
+            os.rename(f"{self._folder.to_unstage}/{job_id}", f"{self._folder.staged}/{job_id}")
+        stopped = [each for each in stopped if each not in in_use and (each, _STAGING) not in self.tasks]
+        doomed = [each.shared_path for each in discarded if not each.is_removed]
+        if doomed := [*doomed, *(f"{self._paths.inputs}/{job_id}" for job_id in stopped)]:
+            with self._waiting() as wait:
+                self._place.discard(self._paths, doomed, wait.progress)
+            self._is_untidy, self._last_news = True, time.monotonic()
         for job_id in stopped:
-            request = f"{self._folder.to_unstage}/{job_id}"
-            if job_id in in_use:  # it has been started again
-                os.rename(request, f"{self._folder.staged}/{job_id}")
-            elif (job_id, _STAGING) not in self.tasks:
-                self._discard(f"{self._paths.inputs}/{job_id}")
-                remove_file(request)
-
-    def _discard(self, path: str) -> None:
-        with self._waiting():
-            self._place.discard(self._paths, path)
-        self._is_untidy, self._last_news = True, time.monotonic()
+            remove_file(f"{self._folder.to_unstage}/{job_id}")
+        for bundle in discarded:
+            if not bundle.is_removed:
+                remove_tree(bundle.folder.path)
+                bundle.is_removed = bundle.is_unwanted = True
+                bundle.state = GONE
+            if self._tracker.needs(bundle):
+                self._tracker.wake()
+            else:
+                self._agent_folder.remove(bundle.number)
+                del self._all[bundle.number]
 
 
 def _is_wanted(bundle: Followed) -> bool:
@@ -339,11 +376,18 @@ def _is_wanted(bundle: Followed) -> bool:
     return not bundle.folder.claimant() and not bundle.folder.is_recalled()
 
 
-def _state(bundle: Followed, ended: BatchJob | None, seen: Sighting, now: float) -> str:
+def _state(
+    bundle: Followed, ended: BatchJob | None, seen: Sighting, now: float, last_pulse: float
+) -> str:
     if seen.claimant == WITHDRAWN:
         return GONE
+    delay = bundle.submission.options["shared_delay"]
+    if ended and ended.state == FORGOTTEN and seen.pulse and not seen.is_finished:
+        # A listing may leave out a job that is alive, so only its runner's silence counts.
+        if now <= last_pulse + max(delay, _SHORTEST_SILENCE):
+            return RUNNING
     if ended:
-        is_overdue = now > ended.ended + bundle.submission.options["shared_delay"]
+        is_overdue = now > ended.ended + delay
         return GONE if is_overdue or bundle.folder.is_cancelled() else ENDING
     return ENDING if seen.is_finished else RUNNING if seen.claimant else QUEUED
 

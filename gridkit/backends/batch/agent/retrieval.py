@@ -7,25 +7,24 @@ are synced. Then `brought.N` records it, and only then is the draft renamed for 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
+import stat
 
-from gridkit.backends.batch.tree_stream import write_trees
+from gridkit.backends.batch.tree_stream import Header, write_trees
 from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
 from gridkit.bundle.folder import encode_report
 from gridkit.bundle.records import LOST, STREAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
-    from typing import TypeVar
+    from collections.abc import Iterator, Sequence
 
     from gridkit.backends.activity import Activity
     from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.place import Place
-    from gridkit.bundle.records import Outcome
-
-    T = TypeVar("T")
+    from gridkit.backends.batch.tree_stream import Piece
 
 _NO_FILES = [0, 0]
 
@@ -62,23 +61,27 @@ class Retrieval:
     def report(self, serial: str, *, has_stopped: bool, is_overdue: bool) -> bool:
         """Returns False if it is held back: for its files, or for the cause of a kill."""
         bundle, path = self._bundle, self._bundle.folder.path
-        with self._activity.waiting_for(self._what):
-            report = self._place.report(f"{bundle.shared_path}/report.{serial}")
+        with self._activity.waiting_for(self._what) as wait:
+            report, extents = self._place.report(bundle.shared_path, serial, wait.progress)
         # A second outcome for a workunit must not replace files that the collector may be using.
         known = {index for each in _brought(bundle).values() for index in each}
         fresh = {each.index: each for each in reversed(report.outcomes) if each.index not in known}
         report.outcomes = [each for each in report.outcomes if fresh.get(each.index) is each]
         if not has_stopped and any(each.was_ended_from_outside for each in report.outcomes):
             return False
-        for outcome in self._incomplete(report.outcomes):
+        # A network file system may show a report before the files that it speaks of.
+        sized = [each for each in report.outcomes if each.extent not in ((), _NO_FILES)]
+        for outcome in (each for each in sized if each.extent != extents.get(each.index)):
             if not is_overdue:
                 return False
             outcome.verdict, outcome.cause = LOST, "its results never arrived"
             outcome.extent, outcome.status = _NO_FILES, None
         for index in fresh.keys() & map(_index, list_folder(bundle.folder.results)):
             remove_tree(f"{bundle.folder.results}/{index}")  # from an earlier try
-        names = [str(each.index) for each in report.outcomes if each.extent != _NO_FILES]
-        made = self._copy(f"{bundle.shared_path}/results", names, bundle.folder.results)
+        wanted = [each.index for each in report.outcomes if each.extent != _NO_FILES]
+        most = [sum(extents.get(index, _NO_FILES)[part] for index in wanted) for part in (0, 1)]
+        source, names = f"{bundle.shared_path}/results", list(map(str, wanted))
+        made = self._copy(source, names, bundle.folder.results, *most)
         write_atomically(f"{path}/incoming.{serial}", encode_report(report), durable=False)
         sync_all([f"{path}/incoming.{serial}", *made, *([bundle.folder.results] if made else [])])
         indexes = " ".join(map(str, fresh)).encode()
@@ -93,33 +96,46 @@ class Retrieval:
         folder = self._bundle.folder
         for name in STREAMS:
             remove_tree(f"{folder.path}/{name}")
-        self._copy(self._bundle.shared_path, STREAMS, folder.path)
+        self._copy(self._bundle.shared_path, STREAMS, folder.path, len(STREAMS), 1 << 62)
         folder.mark_current(None)
         folder.mark_current(current)
 
-    def _incomplete(self, outcomes: list[Outcome]) -> list[Outcome]:
-        """A network file system may show a report before the files that it speaks of."""
-        sized = [each for each in outcomes if each.extent not in ((), _NO_FILES)]
-        paths = [f"{self._bundle.shared_path}/results/{each.index}" for each in sized]
-        extents = self._watched(self._place.extents(paths))
-        return [each for each, extent in zip(sized, extents) if each.extent != extent]
+    def _copy(
+        self, source: str, names: Sequence[str], target: str, count: int, size: int
+    ) -> list[str]:
+        """No more than `count` files and folders are taken, and no more than `size` bytes."""
+        partial = f"{self._bundle.folder.path}/partial"
+        wait = self._activity.waiting_for(self._what)
 
-    def _copy(self, source: str, names: Sequence[str], target: str) -> list[str]:
+        def progress(transfer: str = "") -> None:
+            wait.progress(transfer)
+            if transfer and self._bundle.folder.is_discarded():
+                raise FileNotFoundError
+
+        def pieces(count: int, size: int) -> Iterator[Piece]:
+            stream = self._place.get(source, names, partial, progress)
+            while True:
+                wait.progress()
+                with wait:
+                    piece = next(stream, None)
+                if piece is None:
+                    return
+                if isinstance(piece, Header):
+                    count, size = count - 1, size - piece.size * stat.S_ISREG(piece.mode)
+                if count < 0 or size < 0:
+                    raise OSError(errno.EAGAIN, "it has more results than were reported", source)
+                yield piece
+
         try:
-            return write_trees(target, self._watched(self._place.get(source, names)))
-        except OSError:
+            made = write_trees(target, pieces(count, size))
+        except OSError as error:
             for name in names:  # or the site's disk would stay full
                 remove_tree(f"{target}/{name}")
+            if not isinstance(error, ConnectionError):
+                remove_tree(partial)
             raise
-
-    def _watched(self, stream: Iterable[T]) -> Iterator[T]:
-        items = iter(stream)
-        while True:
-            with self._activity.waiting_for(self._what):
-                item = next(items, None)
-            if item is None:
-                return
-            yield item
+        remove_tree(partial)
+        return made
 
 
 def _index(name: str) -> int:

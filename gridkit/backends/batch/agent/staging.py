@@ -5,46 +5,55 @@ from __future__ import annotations
 import os
 import zlib
 
-from gridkit.backends.batch.tree_stream import read_trees
+from gridkit.bundle.records import ROLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
     from typing import Any
 
     from gridkit.backends.batch.agent.worker import Followed
-    from gridkit.backends.batch.place import Place, SharedPaths
-    from gridkit.backends.batch.tree_stream import Piece
+    from gridkit.backends.batch.place import Place, Progress, SharedPaths
     from gridkit.bundle.records import Manifest
-
-_ROLES = {"command", "prologue", "epilogue"}
 
 
 class Staging:
-    """One run of copies, in one thread. `progress` is called as they go, and may raise."""
+    """One run of copies, in one thread. They are planned first, since each call may take long."""
 
-    def __init__(self, place: Place, paths: SharedPaths, progress: Callable[[], None]) -> None:
+    def __init__(self, place: Place, paths: SharedPaths, progress: Progress) -> None:
         self._place = place
         self._paths = paths
         self._progress = progress
         self._listings: dict[str, set[str]] = {}
+        self._copies: dict[str, str] = {}  # the source of each target
+        self._manifests: dict[str, Manifest] = {}
+        self._carried: dict[str, str] = {}
 
     def runner(self, source: str, *, drop_others: bool) -> None:
         runners, name = self._paths.runners, os.path.basename(source)
-        if "__main__.py" not in self._listing(f"{runners}/{name}"):
-            self._place.discard(self._paths, f"{runners}/{name}")  # a purge may have left part
-            self._copy(source, f"{runners}/{name}")
+        if "__main__.py" not in (present := self._listing(f"{runners}/{name}")):
+            if present:  # a purge has left part
+                self._place.discard(self._paths, [f"{runners}/{name}"], self._progress)
+            self._place.put(self._paths, {f"{runners}/{name}": source}, self._progress)
         others = self._listing(runners) - {name} if drop_others else ()
-        for other in others if others and not self._listing(self._paths.bundles) else ():
-            self._place.discard(self._paths, f"{runners}/{other}")
+        if others and not self._listing(self._paths.bundles):
+            doomed = [f"{runners}/{other}" for other in others]
+            self._place.discard(self._paths, doomed, self._progress)
+
+    def finish(self) -> None:
+        """Carry out what `bundle` has planned."""
+        if self._copies:
+            self._place.put(self._paths, self._copies, self._progress)
+        self._place.create_bundles(self._paths, self._manifests, self._progress)
+        if self._carried:
+            self._place.put(self._paths, self._carried, self._progress)
 
     def bundle(self, bundle: Followed, manifest: Manifest) -> None:
-        """Write a bundle that names no file outside the shared folder, where it has a choice."""
+        """Plan a bundle that names no file outside the shared folder, where it has a choice."""
         asked, path = bundle.submission, bundle.shared_path
         job = f"{self._paths.inputs}/{asked.job_id}"
         awaited = self._inputs(manifest, f"{job}/files")
         all_fields = (manifest.shared, *manifest.tasks)
-        programs = {fields[role][0] for fields in all_fields for role in fields.keys() & _ROLES}
+        programs = {fields[role][0] for fields in all_fields for role in fields.keys() & ROLES}
         manifest.spares = {
             app: self._spare(app, job)
             for app in programs.intersection(asked.apps)
@@ -66,10 +75,8 @@ class Staging:
         manifest.bells = manifest.job_folder = ""
         if asked.reuses_inputs:
             manifest.cache = f"{os.path.basename(self._paths.root)}-{asked.job_id}"
-        self._progress()
-        self._place.create_bundle(self._paths, path, manifest)
-        for source, copy in present.items():
-            self._copy(source, copy)
+        self._manifests[path] = manifest
+        self._carried.update({copy: source for source, copy in present.items()})
 
     def _inputs(self, manifest: Manifest, copy: str) -> list[str]:
         """Point the manifest at a copy of the job's files, if it uses any. Returns its paths."""
@@ -93,8 +100,8 @@ class Staging:
 
     def _top_up(self, source: str, target: str) -> list[str]:
         """Copy what a script has made since the first copy. Returns the new paths."""
-        if self._copy_once(source, target):
-            return [target]
+        if self._is_planned(target) or self._copy_once(source, target):
+            return [target] if os.path.exists(source) else []
         if not os.path.isdir(source):
             return []
         present = self._listing(target)
@@ -115,14 +122,12 @@ class Staging:
         folder, name = os.path.split(target)
         if not os.path.exists(source) or name in self._listing(folder):
             return False
-        self._copy(source, target)
+        self._copies[target] = source
         self._listing(folder).add(name)
         return True
 
-    def _copy(self, source: str, target: str) -> None:
-        def pieces() -> Iterator[Piece]:
-            for piece in read_trees({"copy": os.path.realpath(source)}):
-                self._progress()
-                yield piece
-
-        self._place.put(self._paths, target, pieces())
+    def _is_planned(self, target: str) -> bool:
+        """Whether this run copies it, or a folder that it is in."""
+        while target not in self._copies and target != "/":
+            target = os.path.dirname(target)
+        return target in self._copies
