@@ -22,9 +22,13 @@ _SCHEDULERS = {
 }
 KINDS = {**_BACKENDS, **_SCHEDULERS}
 
+# The store's kind for a local CE with --ssh, which has little in common with this host's cores.
+WORKSTATION = "workstation"
+_WORKSTATION = "gridkit.backends.batch.workstation.backend"
+
 
 def backend_class(kind: str) -> type[Backend]:
-    module = importlib.import_module(KINDS[kind])
+    module = importlib.import_module(_WORKSTATION if kind == WORKSTATION else KINDS[kind])
     if kind in _SCHEDULERS:
         from gridkit.backends.batch.backend import backend_for
 
@@ -34,4 +38,9 @@ def backend_class(kind: str) -> type[Backend]:
 
 
 def is_cluster(kind: str) -> bool:
-    return kind in _SCHEDULERS
+    return kind in _SCHEDULERS or kind == WORKSTATION
+
+
+def public_kind(kind: str) -> str:
+    """As --backend spells it."""
+    return "local" if kind == WORKSTATION else kind

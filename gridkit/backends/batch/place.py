@@ -145,6 +145,10 @@ class Place(ABC):
         """Make a bundle appear whole at each path, unless it exists."""
 
     @abstractmethod
+    def pack_bundle(self, path: str, runner: str) -> None:
+        """Pack a staged bundle to travel as its batch job's files."""
+
+    @abstractmethod
     def visit(self, orders: Sequence[Orders], progress: Progress) -> list[Sighting]:
         """Carry out each bundle's orders, and say how it stands."""
 

@@ -24,7 +24,7 @@ def sources_of(parts: tuple[str, ...]) -> dict[str, bytes]:
         for top, _, names in os.walk(f"{package}/{part}"):
             paths.update(f"{top}/{name}" for name in names if name.endswith(".py"))
         paths.update([f"{package}/{part}"] if part.endswith(".py") else [])
-        while part := os.path.dirname(part):  # noqa: PLW2901
+        while part := os.path.dirname(part):
             paths.add(f"{package}/{part}/__init__.py")
     return {f"gridkit{path.removeprefix(package)}": read_file(path) for path in sorted(paths)}
 

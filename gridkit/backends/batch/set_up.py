@@ -35,6 +35,8 @@ def set_up(paths: BackendPaths, kind: type[Scheduler], options: dict[str, Any]) 
         return
     if stray := sorted(options.keys() & ("preamble", "keep_inputs")):
         raise BadInput(f"--{stray[0].replace('_', '-')} is only for a CE with --ssh")
+    if kind.carries_files(options):
+        options.setdefault("shared", f"{paths.common}/files")
     _set_up_at(ThisHost(), paths, kind, options)
 
 

@@ -98,7 +98,11 @@ def complete(options: dict[str, Any], system: type[Scheduler], place: Place) -> 
     if "commands" not in options:
         first = place.find_command(system.COMMANDS[0])
         if not first:
-            where, more = (f" of {options['ssh']}", ", or load it with --preamble") if "ssh" in options else ("", "")
+            where, more = (
+                (f" of {options['ssh']}", ", or load it with --preamble")
+                if "ssh" in options
+                else ("", "")
+            )
             raise BadInput(
                 f"{system.COMMANDS[0]} is not in the PATH{where}; "
                 f"name its folder with --commands{more}"
@@ -114,7 +118,9 @@ def _absolute(path: str, place: Place, *, is_far: bool) -> str:
     """A far path that is relative starts in the far home, as for scp."""
     if not is_far:
         return os.path.abspath(path)
-    return os.path.normpath(os.path.join(place.home(), "." if path == "~" else path.removeprefix("~/")))
+    return os.path.normpath(
+        os.path.join(place.home(), "." if path == "~" else path.removeprefix("~/"))
+    )
 
 
 def _shared_there(path: str) -> None:

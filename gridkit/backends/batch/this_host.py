@@ -8,6 +8,7 @@ import pwd
 import stat
 import sys
 
+from gridkit.backends.batch import parcels
 from gridkit.backends.batch.place import Place, Sighting
 from gridkit.backends.batch.tree_stream import read_trees, write_trees
 from gridkit.base.files import (
@@ -122,12 +123,16 @@ class ThisHost(Place):
         finally:
             remove_tree(draft)
 
+    def pack_bundle(self, path: str, runner: str) -> None:
+        parcels.pack_bundle(path, runner)
+
     def visit(self, orders: Sequence[Orders], progress: Progress) -> list[Sighting]:
         return list(self._visit(orders, progress))
 
     def _visit(self, orders: Sequence[Orders], progress: Progress) -> Iterator[Sighting]:
         for each in orders:
             progress()
+            parcels.receive(each.path)  # before its claim is read
             bundle = SharedFolder(each.path)
             exists = os.path.isdir(bundle.path)
             if each.cancel and not bundle.is_cancelled():

@@ -55,9 +55,7 @@ def main(settings: str) -> None:
     paths, options = json.loads(settings)
     login = Login(site := BackendPaths(**paths), options)
     die_with_any_thread()
-    run_alone(
-        login.path, lambda _: _serve(site, login), lambda: bool(requests_in(login.requests))
-    )
+    run_alone(login.path, lambda _: _serve(site, login), lambda: bool(requests_in(login.requests)))
 
 
 if __name__ == "__main__":

@@ -146,6 +146,9 @@ class FarHost(Place):
             while lane.unanswered:
                 lane.answer()
 
+    def pack_bundle(self, path: str, runner: str) -> None:
+        self._call(type(None), "pack_bundle", path, runner)
+
     def visit(self, orders: Sequence[Orders], progress: Progress) -> list[Sighting]:
         if not orders:
             return []

@@ -175,9 +175,7 @@ class _Connection:
         self._reader = threading.Thread(target=self._read_all, daemon=True)
         self._reader.start()
 
-    def _start(
-        self, may_prompt: bool, stdin: int, stdout: int
-    ) -> subprocess.Popen[bytes]:
+    def _start(self, may_prompt: bool, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
         environment = self._login.environment()
         # A daemon uses the user's master connection, and never becomes one that others rely on.
         options = [*_OPTIONS, *([] if may_prompt else ["ControlMaster=no"])]
@@ -186,7 +184,12 @@ class _Connection:
         try:
             command = ssh_command(self.destination, environment, *options, may_prompt=may_prompt)
             return subprocess.Popen(
-                [*command, start.remote_command(self._login.preamble, self._login.options.get("python", ""))],
+                [
+                    *command,
+                    start.remote_command(
+                        self._login.preamble, self._login.options.get("python", "")
+                    ),
+                ],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=self._errors,
@@ -203,9 +206,12 @@ class _Connection:
         kind, said = "", ""
         while start.READY not in last:
             if start.NO_PYTHON in last:
-                kind, said = login.REFUSED, (
-                    "it has no Python 3.9 or newer in its PATH; name one with --python, "
-                    "or say how to get one, as in --preamble 'module load python'"
+                kind, said = (
+                    login.REFUSED,
+                    (
+                        "it has no Python 3.9 or newer in its PATH; name one with --python, "
+                        "or say how to get one, as in --preamble 'module load python'"
+                    ),
                 )
             elif count > _MOST_CHATTER:
                 kind, said = login.REFUSED, "its login prints without end"

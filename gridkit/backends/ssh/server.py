@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
     Call = tuple[str, list[Any], bytes]
 
-_PLAIN = ("find_command", "variables", "user", "run", "listing", "end_of")  # as ThisHost has them
+# The calls that go to ThisHost as they are.
+_PLAIN = ("find_command", "variables", "user", "run", "listing", "end_of", "pack_bundle")
 _PROGRESS_SECONDS = 0.25
 _LAST_CALLS_SECONDS = 65  # a command that is under way is ended by its own deadline before this
 _HEADER_BYTES = 100
@@ -62,7 +63,9 @@ class _Lane:
             (name, arguments, self.data), self._reply = call, b""
             try:
                 if not failure:
-                    method: Callable[..., Any] = getattr(ThisHost() if name in _PLAIN else self, name)
+                    method: Callable[..., Any] = getattr(
+                        ThisHost() if name in _PLAIN else self, name
+                    )
                     self._channel.send([self._number, RESULT, method(*arguments)], self._reply)
                     continue
             except ProgramFailed as error:

@@ -13,7 +13,7 @@ from gridkit.base.errors import BadInput
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterator, Mapping, Sequence
     from typing import Any
 
     from gridkit.backends.batch.scheduler import Scheduler
@@ -60,8 +60,11 @@ def logged_in(
         place.enrol(shared, paths.name, is_workstation=not kind.COMMANDS)
 
 
-def clean_up(paths: BackendPaths, options: Mapping[str, Any], *, keeps_shared: bool) -> None:
-    """Remove what only this CE used on its host. Raises BadInput if that cannot be done."""
+def clean_up(
+    paths: BackendPaths, options: Mapping[str, Any], others: Sequence[Mapping[str, Any]]
+) -> None:
+    """Remove what only this CE used on its host, or raise BadInput. `others` are the site's CEs."""
+    # The folder may be mounted here too, and a CE on this host is not enrolled in it.
+    is_near = any("ssh" not in each and each.get("shared") == options["shared"] for each in others)
     with _far_host(paths, options) as place:
-        shared = SharedPaths(options["shared"], paths.site)
-        place.leave(shared, paths.name, keeps_shared=keeps_shared)
+        place.leave(SharedPaths(options["shared"], paths.site), paths.name, keeps_shared=is_near)

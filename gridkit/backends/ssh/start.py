@@ -23,7 +23,8 @@ _SERVER = (
     "backends/ssh/own_folder.py", "backends/batch/runner_code.py",
     "base/errors.py", "base/files.py", "base/record.py",
     "base/unix/libc.py", "base/unix/processes.py", "base/unix/programs.py", "bundle/folder.py",
-    "bundle/records.py", "bundle/shared.py",
+    "bundle/records.py", "bundle/shared.py", "bundle/parcel.py", "bundle/travel.py",
+    "backends/batch/parcels.py",
 )  # fmt: skip
 _WORKSTATION = (
     "base", "bundle", "node", "backends/interface.py", "backends/daemon.py", "backends/launcher.py",

@@ -138,7 +138,7 @@ class Upload:
                         raise OSError(errno.EAGAIN, "it has changed while it was sent", path)
                     parts.append([digest, size, offset, len(block)])
                     blocks.append(block)
-                    offset += len(block)  # noqa: PLW2901
+                    offset += len(block)
                     self.moved += len(block)
                     if (filled := filled + len(block) + _PART_BYTES) >= window.piece:
                         window.ask("add", parts, data=b"".join(blocks))

@@ -75,9 +75,10 @@ class Channel:
     def _write_all(self) -> None:
         with contextlib.suppress(OSError):  # the reader finds out that the other end has gone
             while parts := self._next():
-                for unsent in map(memoryview, parts):
+                for part in parts:
+                    unsent = memoryview(part)
                     while unsent:
-                        unsent = unsent[os.write(self._writing, unsent) :]  # noqa: PLW2901
+                        unsent = unsent[os.write(self._writing, unsent) :]
         os.close(self._writing)
 
     def _next(self) -> list[bytes]:

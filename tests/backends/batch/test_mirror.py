@@ -121,10 +121,10 @@ def stuck_copy(stepped, monkeypatch):
     """A site whose agent runs in threads, and is stuck in copying one job's inputs."""
     bed, thawed, put = stepped(), threading.Event(), ThisHost.put
 
-    def stuck(self, paths, target, pieces):
-        if "/inputs/" in target:
+    def stuck(self, paths, copies, progress):
+        if any("/inputs/" in target for target in copies):
             thawed.wait()
-        put(self, paths, target, pieces)
+        put(self, paths, copies, progress)
 
     monkeypatch.setattr(ThisHost, "put", stuck)
     write("big", "x")

@@ -57,7 +57,9 @@ class ClusterAgent:
         )
 
     def _watched_run(self, name: str, *words: str, **more: Any) -> str:
-        with self.tracker.activity.waiting_for(f"{self._system.NAME}'s {name}{self._place.prefix and ' on '}{self._place.prefix[:-1]}"):
+        with self.tracker.activity.waiting_for(
+            f"{self._system.NAME}'s {name}{self._place.prefix and ' on '}{self._place.prefix[:-1]}"
+        ):
             return self._run(name, *words, **more)
 
     def _wake_mirrors(self) -> None:

@@ -7,6 +7,7 @@ beside the rounds, in a few threads for each job.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -47,6 +48,7 @@ _SHORTEST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _CHECK_SECONDS = 5.0
 _SHORTEST_SILENCE = 1.0
+_CARRIED_DELAY = 2
 _LOG_BYTES = 1000
 _STAGING = "staging"
 _TIDYING = ("", "tidying")
@@ -224,6 +226,13 @@ class Mirror(Worker):
                         continue
                     staging.bundle(bundle, manifest)
                 staging.finish()
+                for bundle in filter(_is_wanted, bundles):
+                    if self._system.carries_files(bundle.submission.options):
+                        runner = os.path.basename(bundle.submission.runner)
+                        self._place.pack_bundle(
+                            bundle.shared_path, f"{self._paths.runners}/{runner}"
+                        )
+                        progress()
         except _Unwanted:
             return
         except (LinkDown, BlockingIOError):
@@ -271,7 +280,9 @@ class Mirror(Worker):
                 self._note_count(bundle, seen.started)
                 if (key := (bundle.submission.job_id, bundle.number)) in self.tasks:
                     continue
-                state = _state(bundle, job, seen, began, self._pulses[bundle.number][1])
+                state = _state(
+                    bundle, job, seen, began, self._pulses[bundle.number][1], self._delay(bundle)
+                )
                 if state != GONE:
                     self._set_state(bundle, state)
                 if new_reports(bundle, seen.reports) or state == GONE:
@@ -281,6 +292,12 @@ class Mirror(Worker):
         """A runner's last pulse, and when it was first seen."""
         last = self._pulses.get(bundle.number)
         return last if last and last[0] == seen.pulse else (seen.pulse, now)
+
+    def _delay(self, bundle: Followed) -> float:
+        """The seconds after which what a job has written is surely visible."""
+        options = bundle.submission.options
+        is_carried = self._system.carries_files(options)
+        return float(min(options["shared_delay"], _CARRIED_DELAY if is_carried else math.inf))
 
     def _orders(self, bundle: Followed, ended: BatchJob | None) -> Orders:
         recall = bundle.folder.is_recalled()
@@ -322,7 +339,12 @@ class Mirror(Worker):
                 return
             if seen.claimant != WITHDRAWN:
                 retrieval.last_words(seen.current)
-            elif seen.is_recalled or not job or not (job.id or job.detail) or (job.state == FORGOTTEN and not said):
+            elif (
+                seen.is_recalled
+                or not job
+                or not (job.id or job.detail)
+                or (job.state == FORGOTTEN and not said)
+            ):
                 bundle.folder.recall()  # No batch job has failed it, so it costs no retry.
             self._set_state(bundle, GONE)
 
@@ -351,7 +373,9 @@ class Mirror(Worker):
                 discarded.append(bundle)
         for job_id in in_use.intersection(stopped):  # it has been started again
             os.rename(f"{self._folder.to_unstage}/{job_id}", f"{self._folder.staged}/{job_id}")
-        stopped = [each for each in stopped if each not in in_use and (each, _STAGING) not in self.tasks]
+        stopped = [
+            each for each in stopped if each not in in_use and (each, _STAGING) not in self.tasks
+        ]
         doomed = [each.shared_path for each in discarded if not each.is_removed]
         if doomed := [*doomed, *(f"{self._paths.inputs}/{job_id}" for job_id in stopped)]:
             with self._waiting() as wait:
@@ -377,15 +401,19 @@ def _is_wanted(bundle: Followed) -> bool:
 
 
 def _state(
-    bundle: Followed, ended: BatchJob | None, seen: Sighting, now: float, last_pulse: float
+    bundle: Followed,
+    ended: BatchJob | None,
+    seen: Sighting,
+    now: float,
+    last_pulse: float,
+    delay: float,
 ) -> str:
     if seen.claimant == WITHDRAWN:
         return GONE
-    delay = bundle.submission.options["shared_delay"]
-    if ended and ended.state == FORGOTTEN and seen.pulse and not seen.is_finished:
-        # A listing may leave out a job that is alive, so only its runner's silence counts.
-        if now <= last_pulse + max(delay, _SHORTEST_SILENCE):
-            return RUNNING
+    # A listing may leave out a job that is alive, so only its runner's silence counts.
+    is_beating = seen.pulse and now <= last_pulse + max(delay, _SHORTEST_SILENCE)
+    if ended and ended.state == FORGOTTEN and is_beating and not seen.is_finished:
+        return RUNNING
     if ended:
         is_overdue = now > ended.ended + delay
         return GONE if is_overdue or bundle.folder.is_cancelled() else ENDING

@@ -6,7 +6,7 @@ import argparse
 import json
 import re
 
-from gridkit.backends.registry import KINDS, backend_class
+from gridkit.backends.registry import KINDS, WORKSTATION, backend_class, public_kind
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_duration, whole_number
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _OPTIONS = ("slots", "vos", "tags", "wall_limit", "closed")
 _OWN = "backend_"
+_ANOTHER_HOST = "a CE cannot move to another host or login; add a new one, and remove this"
 
 
 def main(subject: str, argv: list[str]) -> int:
@@ -53,6 +54,8 @@ def main(subject: str, argv: list[str]) -> int:
 
 def _add(site: Site, options: argparse.Namespace) -> None:
     store, kind = site.store, options.backend
+    if kind == "local" and vars(options).get(f"{_OWN}ssh", ["none"])[-1] != "none":
+        kind = WORKSTATION
     chosen = _merged(kind, {}, options)
     backend_class(kind).set_up(backend_paths(site, kind, options.name, 0), chosen)
     with store:
@@ -76,7 +79,10 @@ def _retire_local(site: Site) -> None:
 
 def _set(site: Site, options: argparse.Namespace) -> None:
     ce = registry.get(site.store, CE, options.name)
-    chosen = _merged(ce.backend, json.loads(ce.options), options)
+    before = json.loads(ce.options)
+    chosen = _merged(ce.backend, before, options)
+    if chosen.get("ssh") != before.get("ssh"):
+        raise BadInput(_ANOTHER_HOST)
     # A CE that is out of reach can still be closed.
     if vars(options).keys() != {"verb", "name", "closed"}:
         backend_class(ce.backend).set_up(backend_paths(site, ce.backend, ce.name, ce.key), chosen)
@@ -90,6 +96,14 @@ def _remove(site: Site, options: argparse.Namespace) -> None:
             raise GridError(f"{ce.name} still has work; close it with --closed yes, and wait")
         registry.remove(site.store, CE, ce.name)
         remove_tree(site.layout.ce(ce.key))
+    if "ssh" in (chosen := json.loads(ce.options)):
+        from gridkit.backends.ssh.set_up import clean_up
+
+        others = [json.loads(each.options) for each in registry.every(site.store, CE)]
+        try:
+            clean_up(backend_paths(site, ce.backend, ce.name, ce.key), chosen, others)
+        except BadInput as error:
+            say(f"{ce.name} is removed, but its files in {chosen['shared']} are not: {error}")
 
 
 def _has_work(site: Site, ce: CE) -> bool:
@@ -110,16 +124,19 @@ def _add_options(parser: Parser) -> None:
 def _add_backend_options(parser: Parser) -> None:
     """Declare the back ends' options as plain text: two kinds may read one name differently."""
     takers: dict[str, dict[str, Option]] = {}
-    for kind in KINDS:
+    for kind in (*KINDS, WORKSTATION):
         for option in backend_class(kind).OPTIONS:
-            takers.setdefault(option.name, {})[kind] = option
+            takers.setdefault(option.name, {}).setdefault(public_kind(kind), option)
     for name, by_kind in takers.items():
+        kinds_by_help: dict[str, list[str]] = {}
+        for kind, option in by_kind.items():
+            kinds_by_help.setdefault(option.help, []).append(kind)
         parser.add_argument(
             _flag(name),
             dest=f"{_OWN}{name}",
             action="append",
             metavar=next(iter(by_kind.values())).metavar,
-            help="; ".join(f"{kind}: {option.help}" for kind, option in by_kind.items()),
+            help="; ".join(f"{', '.join(kinds)}: {text}" for text, kinds in kinds_by_help.items()),
         )
 
 
@@ -130,7 +147,9 @@ def _backend_options(kind: str, options: argparse.Namespace) -> dict[str, Any]:
         if (name := key.removeprefix(_OWN)) == key:
             continue
         if name not in known:
-            raise BadInput(f"{_flag(name)} is not for a CE whose --backend is {kind}")
+            if kind == "local" and name == "ssh":
+                raise BadInput(_ANOTHER_HOST)
+            raise BadInput(f"{_flag(name)} is not for a CE whose --backend is {public_kind(kind)}")
         try:
             values = list(map(or_none(known[name].convert), texts))
         except ValueError as error:
@@ -175,13 +194,14 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
     records = [
         {
             "name": each.name,
-            "backend": each.row.backend,
+            "backend": public_kind(each.row.backend),
             "state": "closed" if not each.is_open else "rested" if each.is_rested() else "open",
             "slots": each.slots,
             "busy": min(each.backlog.cores, each.slots),
             "vos": each.options.get("vos", []),
             "tags": each.options.get("tags", []),
             **({"launcher": each.options.get("launcher", [])} if as_json else {}),
+            **({"ssh": each.options["ssh"]} if as_json and "ssh" in each.options else {}),
         }
         for each in elements.all
     ]
