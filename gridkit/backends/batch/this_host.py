@@ -132,8 +132,9 @@ class ThisHost(Place):
     def _visit(self, orders: Sequence[Orders], progress: Progress) -> Iterator[Sighting]:
         for each in orders:
             progress()
-            parcels.receive(each.path)  # before its claim is read
             bundle = SharedFolder(each.path)
+            bundle.refresh()
+            parcels.receive(each.path)  # before its claim is read
             exists = os.path.isdir(bundle.path)
             if each.cancel and not bundle.is_cancelled():
                 bundle.cancel()

@@ -413,7 +413,7 @@ def _state(
     # A listing may leave out a job that is alive, so only its runner's silence counts.
     is_beating = seen.pulse and now <= last_pulse + max(delay, _SHORTEST_SILENCE)
     if ended and ended.state == FORGOTTEN and is_beating and not seen.is_finished:
-        return RUNNING
+        return GONE if bundle.folder.is_cancelled() else RUNNING
     if ended:
         is_overdue = now > ended.ended + delay
         return GONE if is_overdue or bundle.folder.is_cancelled() else ENDING
