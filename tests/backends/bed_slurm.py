@@ -86,8 +86,8 @@ def _cluster():
 class RealBed(SlurmBed):
     """The site is alice's, who is not root."""
 
-    def __init__(self):
-        self.slurm, self.bin = _cluster()
+    def __init__(self, slurm=None):
+        self.slurm, self.bin = (slurm, slurm.install_gridkit()) if slurm else _cluster()
         self.folder = Path(tempfile.mkdtemp(dir=self.slurm.home("alice")))
         self.shared = Path(tempfile.mkdtemp(prefix="gk-shared-", dir="/dev/shm"))
         self.home = self.folder / "home"
@@ -109,7 +109,8 @@ class RealBed(SlurmBed):
             self.slurm.run("scancel", f"--user={user}")
         self.slurm.wait_for(lambda: not self.slurm.run("squeue", "-h").stdout, 20)
         shutil.rmtree(self.shared)
-        assert [log.read_text() for log in self.home.glob("ces/slurm/*/log")] in ([], [""])
+        said = "".join(log.read_text() for log in self.home.glob("ces/slurm/*/log"))
+        assert not said, said
 
 
 def _with_a_ce(bed):

@@ -32,15 +32,13 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU_Memory
-DefMemPerCPU=100
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 ReturnToService=2
 JobCompType=jobcomp/filetxt
 JobCompLoc=$D/jobcomp.txt
 """
+_SELECTION = "SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nDefMemPerCPU=100"
 _PARTITIONS = """
 PartitionName=grid Nodes=ALL Default=YES MaxTime=2-00:00:00 DefaultTime=60
 PartitionName=long Nodes=ALL MaxTime=INFINITE
@@ -50,16 +48,17 @@ PartitionName=long Nodes=ALL MaxTime=INFINITE
 class Slurm(Namespace):
     """`settings` are more lines for slurm.conf, in which $D stands for `folder`.
 
-    `before_start(slurm)` can put in place the files that they name.
+    `before_start(slurm)` can put in place the files that they name. `selection` has the lines
+    that say how nodes are shared.
     """
 
-    def __init__(self, settings="", nodes=NODES, partitions=_PARTITIONS, before_start=None):
+    def __init__(self, settings="", nodes=NODES, partitions=_PARTITIONS, before_start=None, selection=_SELECTION):
         super().__init__("munged", "slurmctld", "slurmd", "sbatch")
         self.nodes = nodes
         self.daemons = {}
         self.environment["SLURM_CONF"] = str(self.folder / "slurm.conf")
         try:
-            self._configure(f"{_SETTINGS}{settings}\n", partitions)
+            self._configure(f"{_SETTINGS}{selection}\n{settings}\n", partitions)
             if before_start:
                 before_start(self)
             self._start_munge()

@@ -7,6 +7,7 @@ import time
 import pytest
 from backends.bed_slurm import RealBed
 from servers.namespace import PYTHON
+from servers.slurm import Slurm
 from sites import lines_in, script, write
 
 from gridkit.base.unix import landlock
@@ -48,7 +49,7 @@ def test_a_job_in_waves_spreads_over_two_partitions_in_arrays(site):
     root = next(site.shared.iterdir())
     mine = [line.split() for line in squeue(site, "%j %F %K", "all") if root.name[-8:] in line]
     assert len({array for _, array, _ in mine}) < len(mine) < 120
-    assert max(int(index) for _, _, index in mine) < 4  # MaxArraySize
+    assert max(int(index) for _, _, index in mine if index != "N/A") < 4  # MaxArraySize
     assert site.leftovers() == []
 
 
@@ -96,6 +97,38 @@ def test_a_job_that_slurm_will_never_start_holds_up_no_other(site):
     assert [site.status(job)["state"] for job in (greedy, modest)] == ["waiting", "done"]
 
 
+# Each workunit waits until all eight are running, which takes every core of both nodes.
+ALL_AT_ONCE = """cd {}; echo "$SLURM_JOB_ID" >> ran
+    until [ "$(wc -l < ran)" -ge 8 ]; do sleep 0.1; done"""
+SINCE_23_11 = "SelectType=select/cons_tres\nSelectTypeParameters=CR_Core_Memory"
+
+
+@pytest.mark.parametrize(
+    ("selection", "sharing", "batch_jobs"),
+    [(SINCE_23_11, "NO", 8), (SINCE_23_11, "EXCLUSIVE", 2), ("SelectType=select/linear", "NO", 2)],
+    ids=["defaults", "exclusive", "linear"],
+)
+def test_every_core_works_however_nodes_are_shared(selection, sharing, batch_jobs):
+    partition = f"PartitionName=grid Nodes=ALL Default=YES OverSubscribe={sharing}\n"
+    with Slurm(partitions=partition, selection=selection) as slurm:
+        site = RealBed(slurm)
+        try:
+            site.add("grid")
+            site.submit(ALL_AT_ONCE.format(site.folder), f"{EACH}8;")
+            site.drain()
+            assert len(set(lines_in(site.folder / "ran"))) == batch_jobs
+        finally:
+            site.close()
+
+
+def test_a_guess_of_memory_that_is_short_costs_nothing(site):
+    site.add("one", "--memory", 100)
+    job = site.submit(f"""exec {PYTHON} -c 'import time; x = b"x" * 200_000_000; time.sleep(2)'""")
+    site.drain()
+    assert (site.status(job)["state"], warnings(site, job)) == ("done", {})
+    assert "had asked for too little memory" in site.run("gk-log", job).stdout
+
+
 def fail_the_node(site, job):
     site.slurm.kill_daemon("wn1")
     site.slurm.run("scontrol", "update", "nodename=wn1", "state=down", "reason=test")
@@ -136,8 +169,8 @@ def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cau
         until [ -e greedy ]; do sleep 0.1; done
         exec {PYTHON} -c 'import time; x = b"x" * 300_000_000; time.sleep(60)'"""
     retried = "RetryCount = 1;" if blow is use_up_memory else ""  # by default that is final
-    job = site.submit(body, f"{EACH}8; RequestMemory = 100; Deadline = 100; {retried}")
-    site.run("gk-admin", "ce", "set", "one", "--bundle-time", "1h")
+    job = site.submit(body, f"{EACH}8; RequestMemory = 100; {retried}")
+    site.run("gk-admin", "ce", "set", "one", "--bundle-time", "1h", "--wall-limit", "9m")
     daemon = site.slurm.start(
         "dispatch",
         *("setpriv", "--reuid=alice", "--regid=alice", "--clear-groups"),
@@ -155,7 +188,9 @@ def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cau
             site.slurm.start_daemon("wn1")
             site.slurm.wait_for(lambda: site.slurm.node_states()["wn1"] == "idle")
     site.drain()
-    assert warnings(site, job) == {f"Slurm: {cause}; tried again": [4]}
+    # The runner or Slurm may be the first to see the memory go.
+    named = {text.removeprefix("Slurm: "): which for text, which in warnings(site, job).items()}
+    assert named == {f"{cause}; tried again": [4]}
     assert cause in site.run("gk-status", job).stdout
     assert sorted(lines_in(site.folder / "ran")) == list("012344567")
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(8)}
