@@ -174,6 +174,10 @@ class Backend(ABC):
         """
         return ""
 
+    def transfer(self) -> str:
+        """How far its oldest long copy has come, if there is one. It never waits."""
+        return ""
+
     @abstractmethod
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         """GLUE attributes, without this CE's own bundles. If `idle`, without their effects too."""

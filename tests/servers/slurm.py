@@ -52,7 +52,14 @@ class Slurm(Namespace):
     that say how nodes are shared.
     """
 
-    def __init__(self, settings="", nodes=NODES, partitions=_PARTITIONS, before_start=None, selection=_SELECTION):
+    def __init__(
+        self,
+        settings="",
+        nodes=NODES,
+        partitions=_PARTITIONS,
+        before_start=None,
+        selection=_SELECTION,
+    ):
         super().__init__("munged", "slurmctld", "slurmd", "sbatch")
         self.nodes = nodes
         self.daemons = {}

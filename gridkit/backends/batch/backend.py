@@ -167,6 +167,9 @@ class BatchBackend(Backend):
     def hang(self) -> str:
         return self.agent.hang()
 
+    def transfer(self) -> str:
+        return self.agent.transfer()
+
     def _hindrance(self) -> str:
         name, word = self.SYSTEM.NAME, self.SYSTEM.QUEUE
         if self._state.queues and not self._queue.usable:

@@ -121,7 +121,10 @@ class Reasons:
 
     def _find_trouble(self, key: int) -> str:
         ce = self._ces[key]
-        return (text := trouble_of(self._site, ce)) and f"{ce.name}: {text}"
+        text = trouble_of(self._site, ce)
+        if not text and ce.backend != "local":
+            text = self._backends.of(key).transfer()
+        return text and f"{ce.name}: {text}"
 
     @cached_property
     def _spare_room(self) -> int:

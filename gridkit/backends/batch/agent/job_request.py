@@ -56,11 +56,13 @@ def request_for(array: list[Followed], system: Scheduler, prefix: str) -> JobReq
     runner = OUTWARD if system.carries_files(asked.options) else runner
     figures = map(str, (asked.seconds, asked.megabytes, asked.options["shared_delay"], asked.cpus))
     words = shlex.join([first, shared.bundles, runner, *figures, *settings.pythons(asked.options)])
+    body = f"{system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}"
+    preamble = asked.options.get("preamble", "") if system.COMMANDS else ""  # else it is inherited
     return JobRequest(
         **vars(bare_request(asked)),
         name=f"{prefix}{first}",
         indexes=range(lowest, lowest + len(array)) if len(array) > 1 else range(0),
         log=f"{shared.logs}/{first}+",
         bundles=[each.shared_path for each in array],
-        script=f"#!/bin/sh\n{system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}",
+        script=f"#!/bin/sh\n{settings.after_preamble(preamble, body)}",
     )

@@ -22,7 +22,9 @@ from gridkit.backends.batch.agent_folder import (
     BatchJob,
     has_waited,
     is_due,
+    touch,
 )
+from gridkit.backends.batch.place import LinkCut
 from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused
 from gridkit.backends.interface import GONE
 from gridkit.base.errors import printable
@@ -100,6 +102,8 @@ class Tracker(Worker):
             may_call = not state.fault and time.monotonic() >= self._next_call
             if may_call and self._cancel(bundles) | self._submit(bundles):
                 self._next_call = time.monotonic() + poll / _CALLS_A_LOOK
+        except LinkCut:  # no fault: the next call logs in again
+            touch(self._folder.look_now)
         except (ProgramFailed, OSError) as error:
             state.fault, state.looked = str(error), time.time()
             self._save()
