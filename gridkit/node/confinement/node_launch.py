@@ -11,6 +11,7 @@ from gridkit.bundle.records import ROLES
 from gridkit.node.confinement.relay import RELAY_FAULTS, new_workspace, open_to_all, relay
 from gridkit.node.features.timeleft import WALL
 from gridkit.node.runner.environment import bundle_variables
+from gridkit.node.runner.job_scratch import note_launch
 from gridkit.node.runner.limits import NodeLimits
 
 TYPE_CHECKING = False
@@ -80,6 +81,7 @@ def run_launched(
     manifest.input_folder, manifest.cache = files, ""
     manifest.launcher = manifest.launcher or manifest.node_launcher
     manifest.workspace = new_workspace(scratch_root)
+    note_launch(manifest.scratch_root, manifest.launcher, manifest.workspace)
     limits = NodeLimits()  # the other account cannot read this job's features
     manifest.batch_job = {**vars(given), "memory": given.memory or limits.memory}
     if given.start and WALL in limits.left.ends:

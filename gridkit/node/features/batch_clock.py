@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from gridkit.node.features.source import Source, Unreadable
 from gridkit.node.system import pairs
 
 TYPE_CHECKING = False
@@ -18,6 +19,14 @@ _PBS_LAG = 120  # by which its count of the time used may be behind
 def batch_job_id(environment: Mapping[str, str]) -> str:
     """Empty outside the batch systems that can be asked."""
     return environment.get("SLURM_JOB_ID") or environment.get("PBS_JOBID", "")
+
+
+def are_the_jobs_own(features: Source | None, environment: Mapping[str, str]) -> bool:
+    """False for those of a pilot inside the job, whose shorter limit must not be raised."""
+    try:
+        return features is not None and features.text("job_id") == batch_job_id(environment)
+    except Unreadable:
+        return False
 
 
 def counts_suspension(environment: Mapping[str, str]) -> bool:

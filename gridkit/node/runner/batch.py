@@ -17,6 +17,7 @@ from gridkit.bundle.folder import extent_of
 from gridkit.bundle.records import ROLES, Report
 from gridkit.bundle.shared import NO_LAUNCHER, RUNNER, SharedFolder
 from gridkit.bundle.versions import Versions
+from gridkit.node.features.batch_clock import batch_job_id
 from gridkit.node.features.job import Allocation
 from gridkit.node.runner.job_clock import MARGIN
 from gridkit.node.runner.job_runner import provide_features, run_job, why_not_to_start
@@ -153,7 +154,8 @@ def run(path: str, start: int, wall: int, megabytes: int, delay: int) -> None:
     _await(folder.permits, deadline)
     _use_spare_apps(manifest)
     _use_staged_inputs(manifest)
-    job = Allocation(job_id=os.path.basename(path), start=start - MARGIN, wall=wall)
+    job_id = batch_job_id(os.environ) or os.path.basename(path)
+    job = Allocation(job_id=job_id, start=start - MARGIN, wall=wall)
     job.cores, job.memory = _given_cores(manifest), megabytes << 20
     _run_in_scratch(folder, manifest, job)
     # Otherwise the collector is to wait for the batch system, which knows why.

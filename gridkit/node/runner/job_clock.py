@@ -18,7 +18,8 @@ _FRESH_SECONDS = 5
 class JobClock:
     """A job's lanes share each answer through the file at `path`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, may_raise: bool) -> None:
+        self._may_raise = may_raise
         self._path = path
         self._asked = time.time()
         self._answer: float | None = None
@@ -28,7 +29,8 @@ class JobClock:
         """The time by which to have finished, given the one that held when the job started."""
         if time.time() > self._asked + _ROUTINE_SECONDS:
             self._ask(time.time() - _ROUTINE_SECONDS)
-        return (self._answer - MARGIN if self._answer else at_first) + self._suspended
+        end = self._answer - MARGIN if self._answer else at_first
+        return (end if self._may_raise else min(end, at_first)) + self._suspended
 
     def confirm(self) -> None:
         """Ask before acting on the limit, which may have been raised."""

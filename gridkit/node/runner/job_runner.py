@@ -6,6 +6,7 @@ import os
 import time
 
 from gridkit.bundle.shared import SHORT_OF_TIME, SHUTTING_DOWN
+from gridkit.node.features.batch_clock import are_the_jobs_own
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import Allocation, job_values
 from gridkit.node.features.timeleft import JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
@@ -38,7 +39,8 @@ class JobRunner(Runner):
         self.variables.update(
             gpu_variables(os.environ, _gpus_each(manifest), memory.lane, memory.lanes)
         )
-        self._node_limits.clock = JobClock(f"{manifest.scratch_root}/job-end")
+        is_own = are_the_jobs_own(self._node_limits.left.job, os.environ)
+        self._node_limits.clock = JobClock(f"{manifest.scratch_root}/job-end", may_raise=is_own)
         if self._node_limits.memory:
             self._node_limits.memory //= memory.lanes
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import zlib
 from contextlib import contextmanager, suppress
 
-from gridkit.base.files import list_folder, remove_tree
+from gridkit.base.errors import GridError
+from gridkit.base.files import list_folder, read_file, remove_tree, write_atomically
 from gridkit.base.unix.locks import Lock
 from gridkit.node.sandbox.scratch_space import remove_scratch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
 
 
 @contextmanager
@@ -38,12 +40,28 @@ def job_scratch(root: str) -> Iterator[str]:
         _remove(folder)
 
 
+def note_launch(folder: str, launcher: Sequence[str], workspace: str) -> None:
+    """Record the job's folder under another account, which only the launcher can remove."""
+    write_atomically(
+        f"{folder}/launched", json.dumps([launcher, workspace]).encode(), durable=False
+    )
+
+
+def _remove_launched(folder: str) -> None:
+    if noted := read_file(f"{folder}/launched"):
+        from gridkit.node.confinement.relay import RELAY_FAULTS, clean
+
+        with suppress(GridError, *RELAY_FAULTS):
+            clean(*json.loads(noted))
+
+
 def _remove_if_abandoned(folder: str) -> None:
     alive = Lock(f"{folder}/alive")
     with suppress(OSError):
         is_ours = os.lstat(folder).st_uid == os.geteuid() and not os.path.islink(folder)
         if is_ours and alive.acquire(wait=False, create=False):
             alive.release()
+            _remove_launched(folder)
             _remove(folder)
 
 

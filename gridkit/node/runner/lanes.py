@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from gridkit.base.files import remove_file, remove_tree
 from gridkit.base.unix.waiting import readable
-from gridkit.bundle.records import KILLED, LOST, RUNNER_LOST, STREAMS, Outcome, Report
+from gridkit.bundle.records import LOST, RUNNER_LOST, STREAMS, Outcome, Report
 from gridkit.node.runner.children import TICK, Children
 from gridkit.node.runner.job_runner import WRITE_SECONDS
 from gridkit.node.runner.lane import (
@@ -49,6 +49,7 @@ class Lanes:
         self._unreported = {task["index"] for task in manifest.tasks}
         self._report = Report(outcomes=[], returned=[])
         self._reports = 0
+        self._has_lost_a_lane = False
         self._next_write = self._next_tick = 0.0
         self._shown = 0, IDLE  # the lane and the workunit that the bundle's folder has as current
         self._copied: dict[str, int] = {}  # how far, for each of its streams
@@ -69,15 +70,17 @@ class Lanes:
             os.close(theirs)
             self._lanes[ours], self._unread[ours] = (memory.lane, pid), b""
             return
+        status = 1
         try:
             for pipe in (ours, *self._lanes):
                 os.close(pipe)
             lane = Lane(self._folder, self._manifest, self._board, memory, theirs)
             lane.run()
+            status = 0
         except Exception as error:
             sys.excepthook(type(error), error, error.__traceback__)
         finally:
-            os._exit(0)
+            os._exit(status)
 
     def run(self) -> None:
         while self._lanes:
@@ -88,6 +91,8 @@ class Lanes:
                 self._pass_on_orders()
                 with suppress(OSError):  # The next tick tries again.
                     self._tell()
+        if self._has_lost_a_lane and not any(self._board.started):
+            raise OSError("no lane could start")  # it costs a retry, or this would go on for ever
         self._add([], list(self._unreported))
         self._show(0, IDLE)
         when_there_is_room(self._publish, self._folder, self._children)
@@ -107,10 +112,11 @@ class Lanes:
 
     def _after_exit(self, lane: int, pid: int) -> None:
         """If the lane has died in a workunit, end that one's processes and report it lost."""
-        is_killed = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == KILLED
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        self._has_lost_a_lane |= bool(status)
         board, index = self._board, self._board.running[lane]
         board.running[lane], board.used[lane] = IDLE, 0
-        if is_killed or index in self._unreported:
+        if status or index in self._unreported:
             board.flags[RECALLED] = True
         if index not in self._unreported:
             return
@@ -125,7 +131,7 @@ class Lanes:
             for stream in STREAMS:
                 _copy_on(f"{lane_path(self._manifest, lane)}/{stream}", f"{results}/{stream}", 0)
         lost = Outcome(index=index, started=time.time(), seconds=0, node=os.uname().nodename)
-        lost.verdict, lost.cause, lost.status = LOST, RUNNER_LOST, KILLED if is_killed else None
+        lost.verdict, lost.cause, lost.status = LOST, RUNNER_LOST, status or None
         self._add([lost], [])
 
     def _pass_on_orders(self) -> None:
@@ -135,7 +141,8 @@ class Lanes:
         if self._children.told_to_stop:
             for _, pid in self._lanes.values():
                 os.kill(pid, signal.SIGTERM)
-        if board.flags[RECALLED] and (position := board.close()) is not None:
+        is_sound = any(board.started) or not self._has_lost_a_lane
+        if board.flags[RECALLED] and is_sound and (position := board.close()) is not None:
             self._add([], [task["index"] for task in self._manifest.tasks[position:]])
 
     def _tell(self) -> None:

@@ -48,9 +48,13 @@ class MemoryWatch:
     def is_heavy(self) -> bool:
         return 0 < self.limit * _HEAVY < self.own
 
+    def release(self) -> None:
+        """Note that the workunit's processes have ended, or are about to be killed."""
+        self._used[self.lane] = 0
+
     def take_peak(self) -> int:
         """End an attempt's watch."""
-        peak, self.peak, self._used[self.lane] = self.peak, 0, 0
+        peak, self.peak = self.peak, 0
         return peak
 
     def is_over(self) -> bool:

@@ -74,6 +74,7 @@ class Supervisor:
         failed = children.helper_failure
         if any_left:
             children.kill_all()
+        runner.memory.release()
         runner.disks.look()
         status = children.status or 0
         if status in _TERMINATED and not self._interruption:
@@ -130,6 +131,7 @@ class Supervisor:
             self._interruption = AttemptEnded(*overrun, exhausted=had_all)
         elif runner.memory.is_over():
             self._is_over_memory, self._interruption = True, self._for_memory()
+            runner.memory.release()  # at once, or another lane would give way as well
         return self._interruption is not None
 
     def _for_memory(self) -> AttemptEnded:

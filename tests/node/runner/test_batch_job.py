@@ -21,6 +21,7 @@ from gridkit.node.runner.job_runner import count_lanes
 from gridkit.node.usage import process_tree
 
 _MAIN = "import sys; from gridkit.node.runner.batch import main; sys.exit(main(sys.argv[1:]))"
+_LAUNCHER = ["/usr/bin/env", "-i", sys.executable, f"{ROOT}/bin/gk-runner"]
 
 
 def hog(megabytes, then="time.sleep(60)"):
@@ -61,6 +62,14 @@ class Job:
         assert self.process.wait(60) == 0
         assert not list(self.scratch.iterdir())
         return self.reported()
+
+    def kill(self):
+        everything = list(process_tree(self.process.pid))
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in everything:
+                os.kill(pid, number)
+        self.process.wait()
+        wait_until(lambda: not any(os.path.exists(f"/proc/{pid}/fd/0") for pid in everything), 30)
 
     def printed(self, index):
         return tree(self.folder / f"bundle/results/{index}")["stdout"].strip()
@@ -199,11 +208,7 @@ def test_a_killed_job_has_said_what_ran_and_the_next_removes_its_scratch(job, co
     wait_until(lambda: words.read_text() == "growing\n", 30)
     Job(job.folder, "beside").start("true").process.wait(30)
     assert len(list(job.scratch.iterdir())) == 1
-    everything = list(process_tree(job.process.pid))
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in everything:
-            os.kill(pid, number)
-    job.process.wait()
+    job.kill()
     assert Job(job.folder, "next").start("true").finish()[0][0].verdict == "done"
 
 
@@ -220,10 +225,18 @@ def test_a_runner_that_may_start_nothing_leaves_and_says_why(job, claim):
 @pytest.mark.slow
 def test_a_launched_runner_has_lanes_and_the_jobs_limit(job):
     work = f"{meet(2)}; {sys.executable} {ROOT}/bin/gk-timeleft"
-    launcher = ["/usr/bin/env", "-i", sys.executable, f"{ROOT}/bin/gk-runner"]
-    outcomes, _ = job.start(work, work, cores=2, wall=1000, launcher=launcher).finish()
+    outcomes, _ = job.start(work, work, cores=2, wall=1000, launcher=_LAUNCHER).finish()
     assert [each.verdict for each in outcomes] == ["done", "done"]
     assert 900 < int(job.printed(0)) < 1000
+
+
+@pytest.mark.slow
+def test_a_killed_launched_runners_folder_is_removed_too(job):
+    job.start("touch $T/began; exec sleep 60", launcher=_LAUNCHER)
+    wait_until(lambda: (job.folder / "began").exists() and job.bundle.current() == 0, 30)
+    job.kill()
+    assert len(list(job.scratch.iterdir())) == 2
+    Job(job.folder, "next").start("true").finish()
 
 
 @pytest.mark.slow

@@ -8,8 +8,7 @@ from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER
 from gridkit.base.units import parse_duration
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
-from gridkit.node.features.batch_clock import ask_end, batch_job_id
-from gridkit.node.features.source import Unreadable
+from gridkit.node.features.batch_clock import are_the_jobs_own, ask_end
 from gridkit.node.features.timeleft import FOR_EVER, WALL, TimeLeft
 
 
@@ -54,10 +53,7 @@ def _has_only_the_jobs_limit(left: TimeLeft) -> bool:
     """False under a workunit's deadline, or under a pilot that gives its own features."""
     if "GRIDKIT_BUNDLE" in os.environ:
         return "GRIDKIT_DEADLINE" not in os.environ
-    try:
-        return left.job is not None and left.job.text("job_id") == batch_job_id(os.environ)
-    except Unreadable:
-        return False
+    return are_the_jobs_own(left.job, os.environ)
 
 
 def _print_json(left: TimeLeft) -> None:
