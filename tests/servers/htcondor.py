@@ -5,12 +5,12 @@
         pool.run("condor_status")
         port = pool.start_sshd(public_key)
 
-The pool has the namespace's network and users, but none of its files. Its own are in `pool.root`,
-a throwaway layer over the built root. Jobs see an empty /home and /tmp, and all see /shared.
+The pool has the namespace's network and users, and a throwaway layer over the built root. Of the
+namespace's files it has only `homes` and `shared`, at the same paths. Its jobs see only `shared`.
 """
 
 import os
-import subprocess
+import shutil
 from pathlib import Path
 
 from servers.namespace import HOST
@@ -43,7 +43,7 @@ RUNBENCHMARKS = False
 BASE_CGROUP =
 MAIL = /bin/true
 CONDOR_DEVELOPERS_COLLECTOR = NONE
-MOUNT_UNDER_SCRATCH = "/tmp,/home"
+MOUNT_UNDER_SCRATCH = "$HOMES"
 NEGOTIATOR_INTERVAL = 2
 NEGOTIATOR_CYCLE_DELAY = 1
 NEGOTIATOR_MIN_INTERVAL = 1
@@ -62,27 +62,27 @@ _MOUNT = """
     mount -t overlay overlay -o "lowerdir=$1,upperdir=$0/upper,workdir=$0/work" "$0/root"
     mount -t proc proc "$0/root/proc"
     mount --rbind /dev "$0/root/dev"
-    for name in home shared; do mount --bind "$0/$name" "$0/root/$name"; done
+    for path in "$0/home" "$0/shared"; do
+        mkdir -p "$0/root$path"
+        mount --bind "$path" "$0/root$path"
+    done
 """
 _PREPARE = """
     set -e
     mkdir -p /run/sshd /pool/log /pool/spool /pool/execute /pool/lock /pool/run
     chown -R condor:condor /pool
     while [ $# != 0 ]; do
-        echo "$1:x:$2:$2::/home/$1:/bin/sh" >> /etc/passwd
+        echo "$1:x:$2:$2::$0/$1:/bin/sh" >> /etc/passwd
         echo "$1:x:$2:" >> /etc/group
         echo "$1:*:19000::::::" >> /etc/shadow
-        install -d -o "$2" -g "$2" "/home/$1"
+        install -d -o "$2" -g "$2" "$0/$1"
         shift 2
     done
 """
 
 
 class Pool:
-    """It ends with `namespace`. `settings` are more lines of HTCondor's configuration.
-
-    `homes` and `shared` are the pool's /home and /shared, as the tests see them.
-    """
+    """It ends with `namespace`. `settings` are more lines of HTCondor's configuration."""
 
     def __init__(self, namespace, settings="", before_start=None):
         assert TRIXIE.is_dir(), f"there is no {TRIXIE}: make it"
@@ -90,13 +90,14 @@ class Pool:
         self.folder = namespace.folder / "pool"
         self.root, self.homes = self.folder / "root", self.folder / "home"
         self.shared = self.folder / "shared"
-        for name in ("upper/shared", "work", "root", "home", "shared"):
+        for name in ("upper", "work", "root", "home", "shared"):
             (self.folder / name).mkdir(parents=True)
         self.shared.chmod(0o1777)
         namespace.run("sh", "-c", _MOUNT, self.folder, TRIXIE.resolve())
-        self.run("sh", "-c", _PREPARE, "sh", *sum(namespace.users.items(), ()))
+        self.run("sh", "-c", _PREPARE, self.homes, *sum(namespace.users.items(), ()))
         self.write("/etc/hosts", f"127.0.0.1 localhost\n{ADDRESS} {HOST}\n")
-        self.write("/etc/condor/condor_config", f"{_SETTINGS}{settings}\n")
+        settings = _SETTINGS.replace("$HOMES", str(self.homes)) + settings
+        self.write("/etc/condor/condor_config", f"{settings}\n")
         if before_start:
             before_start(self)
         namespace.start("condor_master", *self.words("condor_master", "-f"))
@@ -108,8 +109,8 @@ class Pool:
         if user:
             number = self.namespace.users[user]
             line += ["setpriv", f"--reuid={number}", f"--regid={number}", "--clear-groups"]
-            line += ["env", f"HOME=/home/{user}", f"USER={user}"]
-        return [*line, "env", "-C", cwd or (f"/home/{user}" if user else "/"), *words]
+            line += ["env", f"HOME={self.homes / user}", f"USER={user}"]
+        return [*line, "env", "-C", cwd or (self.homes / user if user else "/"), *words]
 
     def run(self, *words, user=None, cwd=None, **options):
         """See Namespace.run."""
@@ -120,13 +121,15 @@ class Pool:
 
     def install_gridkit(self):
         """Returns its bin folder, which jobs see too."""
-        (self.shared / "product").mkdir()
-        subprocess.run(
-            ["cp", "-r", ROOT / "bin", ROOT / "gridkit", self.shared / "product"], check=True
-        )
-        self.run("python3", "-m", "compileall", "-q", "/shared/product/gridkit")
-        self.run("chmod", "-R", "a+rX", "/shared/product")
-        return Path("/shared/product/bin")
+        product = self.shared / "product"
+        for name in ("bin", "gridkit"):
+            shutil.copytree(ROOT / name, product / name)
+        self.run("python3", "-m", "compileall", "-q", product / "gridkit")
+        self.run("chmod", "-R", "a+rX", product)
+        return product / "bin"
+
+    def make_folder(self, parent, user):
+        return self.run("mktemp", "-d", "-p", parent, user=user).stdout.strip()
 
     def jobs(self, *attributes, command="condor_q"):
         """The id and these attributes of every job."""

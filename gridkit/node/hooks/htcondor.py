@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gridkit.base.errors import BadInput
 from gridkit.node import system
 from gridkit.node.hooks.hook import Hook, least, scaled, variable
@@ -9,9 +11,14 @@ from gridkit.node.settings import plain_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from gridkit.node.features.job import Allocation
 
 _LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration")
+_FOLDER = ".jobfeatures"
+# HTCondor starts a container with a clean environment, which only variables so named get into.
+_CONTAINER_PREFIXES = ("APPTAINERENV_", "SINGULARITYENV_")
 
 
 class LongAd:
@@ -48,7 +55,16 @@ class CondorHook(Hook):
         return f"{ad.number('ClusterId')}.{ad.number('ProcId') or 0}"
 
     def folder(self) -> str:
-        return plain_path(f"{variable('_CONDOR_SCRATCH_DIR').rstrip('/')}/.jobfeatures")
+        return _folder_in(variable("_CONDOR_SCRATCH_DIR"))
+
+    def hand_over(self, variables: Mapping[str, str]) -> None:
+        """A container may have the scratch folder at another path."""
+        scratches = (os.environ.get(f"{each}_CONDOR_SCRATCH_DIR") for each in _CONTAINER_PREFIXES)
+        inside = dict(variables) if (scratch := next(filter(None, scratches), "")) else {}
+        if "JOBFEATURES" in inside:
+            inside["JOBFEATURES"] = _folder_in(scratch)
+        prefixed = {each + name: inside[name] for each in _CONTAINER_PREFIXES for name in inside}
+        super().hand_over({**variables, **prefixed})
 
     def describe(self, job: Allocation) -> None:
         ad, slot = LongAd(variable("_CONDOR_JOB_AD")), LongAd(variable("_CONDOR_MACHINE_AD"))
@@ -58,6 +74,10 @@ class CondorHook(Hook):
         job.scratch = scaled(slot.number("Disk"), 1 << 10)
         limits = map(ad.number, (*_LIMITS, *self.settings.condor_wall_attributes))
         job.wall = least(*limits) or self.settings.condor_wall_limit
+
+
+def _folder_in(scratch: str) -> str:
+    return plain_path(f"{scratch.rstrip('/')}/{_FOLDER}")
 
 
 HOOK = CondorHook

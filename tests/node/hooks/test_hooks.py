@@ -205,6 +205,11 @@ def test_htcondor_evaluates_what_is_not_a_plain_number(node, tmp_path):
     assert limits(keys) == (2, 7200, 14400, 512 << 20)
     assert (keys["job_id"], keys["jobstart"]) == ("12.0", "1800000000")
     assert keys["scratch_limit_bytes"] == "10240"
+    # Apptainer passes on only what has its prefix, and may have the scratch folder elsewhere.
+    ads.update(_CONDOR_SCRATCH_DIR=tmp_path, SINGULARITYENV__CONDOR_SCRATCH_DIR="/srv")
+    given = node.run("htcondor/job-wrapper", "/usr/bin/env", **ads).stdout.splitlines()
+    assert "APPTAINERENV_JOBFEATURES=/srv/.jobfeatures" in given
+    assert "SINGULARITYENV_JOBFEATURES=/srv/.jobfeatures" in given
 
 
 def test_grid_engine_believes_its_shepherd_alone(node, tmp_path):

@@ -1,0 +1,151 @@
+"""The HTCondor back end on a real pool whose jobs cannot see the site."""
+
+import json
+import os
+import stat
+
+import pytest
+from backends.bed_htcondor import PoolBed
+from servers.namespace import PYTHON
+from sites import lines_in, write
+from support import ROOT
+
+pytestmark = pytest.mark.htcondor
+
+EACH = 'Arguments = "_PARAM_"; Parameters = '
+
+
+@pytest.fixture
+def site():
+    bed = PoolBed()
+    yield bed
+    bed.close()
+
+
+def causes(site, job):
+    record = site.status(job)
+    return {each["cause"]: each["workunits"] for each in record["warnings"] + record["failures"]}
+
+
+def test_files_travel_whole_both_ways_from_a_folder_with_an_odd_name(site):
+    site.shared = site.home.parent / "a $(Cluster) $ENV(HOME), 'b' \"c\"; d=#e"
+    site.add("ce", "--shared", site.shared)
+    odd, large = "in/a,b $(x)\n'é\".txt", os.urandom(3 << 20)
+    (site.folder / "in/empty").mkdir(parents=True)
+    (site.folder / odd).write_text("odd")
+    (site.folder / odd).chmod(0o755)
+    (site.folder / "in/large").write_bytes(large)
+    body = f"[ ! -e {site.home} ] && cp -a in out && printf x > \"$(printf 'out/\\377')\""
+    job = site.submit(body, 'Parameters = 6; InputSandbox = "in"; OutputSandbox = "out";')
+    site.drain()
+    site.run("gk-output", "--dir", "results", job)
+    folders = list(site.folder.glob("results/**/out"))
+    assert len(folders) == 6
+    for out in folders:
+        assert sorted(os.listdir(bytes(out))) == [odd[3:].encode(), b"empty", b"large", b"\xff"]
+        assert (out / odd[3:]).stat().st_mode & stat.S_IXUSR and (out / "empty").is_dir()
+        assert (out / "large").read_bytes() == large
+    assert site.leftovers() == []
+
+
+def test_requests_labels_and_the_feature_hook_reach_the_job(site):
+    wrapper = (ROOT / "conf/hooks/htcondor/job-wrapper").read_text()
+    usual = site.pool.run("cat", "/pool/wrapper").stdout
+    site.add("ce", "--submit", '+Note = "$(Cluster)"', "--submit", "requirements = Cpus > 0")
+    body = """
+        cd "$_CONDOR_SCRATCH_DIR"
+        echo "$CUDA_VISIBLE_DEVICES $(cat .jobfeatures/allocated_cpu .jobfeatures/max_rss_bytes)"
+        grep -E '^(Note|GridkitSubproject|AllowedExecuteDuration|RequestGPUs) ' .job.ad | sort"""
+    more = 'CpuNumber = 2; RequestMemory = "1G"; RequestGPUs = 1; Deadline = "10m";'
+    site.pool.write("/pool/wrapper", wrapper.replace("/usr/bin/gk-", f"{site.bin}/gk-"))
+    try:
+        job = site.submit(body, more)
+        site.drain()
+    finally:
+        site.pool.write("/pool/wrapper", usual)
+    gpu, *said = site.output(job)["0/stdout"].replace('"', "").split()
+    assert gpu in ("2", "3") and said[:2] == ["2", str(1 << 30)]
+    ad = dict(zip(said[2::3], said[4::3]))
+    assert 0 < int(ad.pop("AllowedExecuteDuration")) <= 720
+    assert ad == {"Note": "$(Cluster)", "GridkitSubproject": "lab", "RequestGPUs": "1"}
+    wide = write(site.folder / "wide.jdl", 'Executable = "/bin/true"; CpuNumber = 64;')
+    assert "none of its nodes has 64 cores" in site.run("gk-run", wide, status=1).stderr
+
+
+def test_a_ce_is_added_only_if_the_schedd_would_take_a_job(site):
+    refused = site.add("ce", "--submit", '+Network = "none"', status=None)
+    assert refused.returncode and "must name an interconnect" in refused.stderr
+    refused = site.add("ce", "--submit", "requirements = (a &&", status=None)
+    assert refused.returncode and "Parse error" in refused.stderr
+
+
+def test_the_reason_why_a_job_is_idle_is_shown(site):
+    site.add("ce", "--submit", "requirements = Cpus > 999")
+    job = site.submit("true")
+    site.passes_until(lambda: "no match found" in site.run("gk-status", job).stdout)
+
+
+@pytest.mark.parametrize(
+    ("blow", "cause"),
+    [
+        (("condor_rm",), "its batch job was cancelled from outside gridkit"),
+        (("condor_hold",), "its batch job was held"),
+        (("condor_vacate_job",), "its batch job was evicted"),
+        (("condor_vacate_job", "-fast"), "its batch job was evicted"),
+        (("condor_qedit", "ID", "AllowedExecuteDuration", 1), "its batch job's time ran out"),
+        ((), "it ran out of memory"),
+    ],
+)
+def test_a_blow_costs_only_the_workunit_that_was_running(site, blow, cause):
+    site.add("ce", "--slots", 1)
+    body = f"""
+        cd {site.folder}; echo "$1" >> ran; echo "$1"
+        [ "$1" = 20 ] && mkdir once 2>&- || exit 0
+        sleep 2; touch ready
+        exec {PYTHON} -c 'import time; b = b"x" * ({0 if blow else 600} << 20); time.sleep(90)'"""
+    job = site.submit(body, f'{EACH}24; RequestMemory = "256M"; RetryCount = 1;')
+    site.passes_until((site.folder / "ready").exists)
+    if blow:
+        (batch_job,) = (each for each, status in site.pool.jobs("JobStatus") if status == "2")
+        words = [batch_job if word == "ID" else word for word in blow]
+        site.pool.run(*words, *([] if "ID" in blow else [batch_job]), user="alice")
+    site.drain()
+    assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(24)}
+    assert sorted(map(int, lines_in(site.folder / "ran"))) == sorted([*range(24), 20])
+    ((said, charged),) = causes(site, job).items()
+    assert cause in said and charged == [20]
+    site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "cause"),
+    [
+        ("#!/no/such", "its batch job could not be started"),
+        ("#!/bin/sh\nexit 0", "its results could not be brought from the node"),
+        ('#!/bin/sh\nrm -r outward/parcel; exec "$@"', "its batch job failed"),
+        (None, "its files could not be sent to the node"),
+    ],
+)
+def test_a_job_that_never_runs_its_bundle_has_a_cause_and_is_removed(site, wrapper, cause):
+    site.add("ce")
+    usual = site.pool.run("cat", "/pool/wrapper").stdout
+    if wrapper:
+        site.pool.write("/pool/wrapper", f"{wrapper}\n")
+    else:
+        (runner,) = site.shared.glob("*/runners/*")
+        write(runner / "runner.zip", "").chmod(0)
+    try:
+        job = site.submit("true", "ShallowRetryCount = 0;")
+        site.drain(status=1)
+    finally:
+        site.pool.write("/pool/wrapper", usual)
+    assert cause in json.dumps(causes(site, job))
+    site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
+
+
+def test_a_pool_that_does_not_stream_brings_everything_at_the_end(site):
+    site.add("ce", "--submit", "stream_output=false", "--submit", "stream_error=false")
+    job = site.submit('echo "$1"', f"{EACH}30;")
+    site.drain()
+    assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(30)}
+    assert causes(site, job) == {}
