@@ -52,6 +52,10 @@ class PoolBed(BatchBed):
     def words_to_add(self, name):
         return ["add", name, "--backend", self.kind, *self.ce_options]
 
+    def on_a_node(self, program, folder):
+        words = self.pool.words(program, cwd=folder)
+        return self.pool.namespace.command(*words)
+
     def run(self, name, *args, status=0):
         words, environment = (PYTHON, self.bin / name, *args), {"GRIDKIT_HOME": str(self.home)}
         done = self.pool.run(

@@ -33,7 +33,7 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
 
 
-def run_by_hand(idiom, inputs, parent):
+def run_by_hand(idiom, inputs, parent, on_a_node):
     """Its streams, and the files that it made or changed."""
     folder, temporary = parent / idiom.name, parent / f"{idiom.stem}.tmp"
     shutil.copytree(inputs, folder)
@@ -43,7 +43,7 @@ def run_by_hand(idiom, inputs, parent):
     # Every helper inherits this pipe, so its end comes when the last of them has finished.
     reading, writing = os.pipe()
     done = subprocess.run(
-        [f"./{idiom.name}"],
+        on_a_node(f"./{idiom.name}", folder),
         cwd=folder,
         env={"PATH": os.environ["PATH"], "TMPDIR": str(temporary)},
         stdin=subprocess.DEVNULL,
@@ -67,12 +67,16 @@ def inputs(tmp_path_factory):
     return folder
 
 
+def all_by_hand(inputs, parent, on_a_node=lambda program, folder: [program]):
+    """The path of `parent` must be short, since a socket goes in it."""
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda idiom: run_by_hand(idiom, inputs, parent, on_a_node), IDIOMS)
+    return dict(zip((idiom.name for idiom in IDIOMS), results))
+
+
 @pytest.fixture(scope="module")
 def by_hand(inputs, tmp_path_factory):
-    parent = tmp_path_factory.mktemp("h")  # short, since a socket goes in it
-    with ThreadPoolExecutor(2) as pool:
-        results = pool.map(lambda idiom: run_by_hand(idiom, inputs, parent), IDIOMS)
-    return dict(zip((idiom.name for idiom in IDIOMS), results))
+    return all_by_hand(inputs, tmp_path_factory.mktemp("h"))
 
 
 def jdl_list(names):
@@ -119,6 +123,8 @@ def jobs_for_boinc(by_hand, inputs):
 
 
 def test_each_gives_what_it_gives_by_hand(bed, inputs, by_hand):
+    if hasattr(bed, "on_a_node"):  # its nodes have another system, with other versions of tools
+        by_hand = all_by_hand(inputs, bed.folder, bed.on_a_node)
     assert len(by_hand) >= 30
     shutil.copytree(inputs, bed.folder / "work")
     (bed.folder / "work").chmod(0o755)  # the site may be another account's

@@ -6,6 +6,7 @@ import stat
 
 import pytest
 from backends.bed_htcondor import PoolBed
+from servers.htcondor import ADDRESS
 from servers.namespace import PYTHON
 from sites import lines_in, write
 from support import ROOT
@@ -92,7 +93,6 @@ def test_the_reason_why_a_job_is_idle_is_shown(site):
         (("condor_hold",), "its batch job was held"),
         (("condor_vacate_job",), "its batch job was evicted"),
         (("condor_vacate_job", "-fast"), "its batch job was evicted"),
-        (("condor_qedit", "ID", "AllowedExecuteDuration", 1), "its batch job's time ran out"),
         ((), "it ran out of memory"),
     ],
 )
@@ -107,8 +107,7 @@ def test_a_blow_costs_only_the_workunit_that_was_running(site, blow, cause):
     site.passes_until((site.folder / "ready").exists)
     if blow:
         (batch_job,) = (each for each, status in site.pool.jobs("JobStatus") if status == "2")
-        words = [batch_job if word == "ID" else word for word in blow]
-        site.pool.run(*words, *([] if "ID" in blow else [batch_job]), user="alice")
+        site.pool.run(*blow, batch_job, user="alice")
     site.drain()
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(24)}
     assert sorted(map(int, lines_in(site.folder / "ran"))) == sorted([*range(24), 20])
@@ -149,3 +148,31 @@ def test_a_pool_that_does_not_stream_brings_everything_at_the_end(site):
     site.drain()
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(30)}
     assert causes(site, job) == {}
+
+
+def test_a_job_that_is_held_for_time_says_so(site):
+    site.add("ce", "--submit", "allowed_job_duration=2")
+    job = site.submit("exec sleep 90", 'Deadline = "2m"; RetryCount = 0; ShallowRetryCount = 0;')
+    site.drain(status=1)
+    assert "its batch job's time ran out" in " ".join(causes(site, job))
+
+
+def test_a_pool_over_ssh_needs_no_option(site):
+    outside = site.pool.namespace
+    outside.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key", user="alice")
+    home = outside.home("alice")
+    write(home / "known", site.pool.start_sshd((home / "key.pub").read_text()))
+    ssh = f"ssh -p 2223 -i {home}/key -o UserKnownHostsFile={home}/known"
+    programs = outside.install_gridkit()
+
+    def run(name, *words):
+        environment = {"GRIDKIT_HOME": f"{home}/site", "GRIDKIT_SSH": ssh}
+        return outside.run(PYTHON, programs / name, *words, user="alice", env=environment)
+
+    run("gk-admin", "ce", "add", "far", "--backend", "htcondor", "--ssh", ADDRESS)
+    write(home / "in.txt", "input\n")
+    jdl = 'Executable = "/bin/cat"; Arguments = "in.txt"; InputSandbox = "in.txt"; Parameters = 20;'
+    job = run("gk-submit", write(home / "job.jdl", jdl)).stdout.strip()
+    run("gk-dispatch", "--drain")
+    run("gk-output", "--dir", "out", job)
+    assert [path.read_text() for path in home.glob("out/**/stdout")] == ["input\n"] * 20

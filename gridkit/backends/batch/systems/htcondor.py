@@ -64,8 +64,9 @@ _RESERVED = (
 )
 _JOB_FIELDS = (
     "ClusterId", "ProcId", "GridkitElements", "JobBatchName", "JobStatus", "NumJobStarts",
-    "RequestCpus", "ExitCode", "RemoteHost ?: LastRemoteHost", "HoldReasonCode ?: LastHoldReasonCode",
-    "RemoveReason", "LastRejMatchReason", "HoldReason ?: LastHoldReason",
+    "RequestCpus", "ExitCode", "RemoteHost ?: LastRemoteHost",
+    "HoldReasonCode ?: LastHoldReasonCode", "RemoveReason", "LastRejMatchReason",
+    "HoldReason ?: LastHoldReason",
 )  # fmt: skip
 _SLOT_FIELDS = (
     "State", "Cpus", "TotalSlotCpus ?: Cpus", "TotalSlotMemory ?: Memory", "TotalSlotGPUs ?: GPUs",
@@ -247,7 +248,7 @@ SCHEDULER = HTCondor
 
 
 def _lines(request: JobRequest) -> list[str]:
-    """What a rehearsal and a real job have in common. Of two lines for one name, the last counts."""
+    """What a rehearsal and a real job have in common. A later line overrules an earlier."""
     carries = HTCondor.carries_files(request.options)
     if "$$" in request.options["shared"]:
         raise JobRefused(scheduler.INVALID, "HTCondor cannot use a folder with $$ in its path")
