@@ -33,6 +33,16 @@ class GridEngine(Namespace):
     def change_queue(self, **settings):
         self._load("-Mq", _changed(self.run("qconf", "-sq", "grid").stdout, settings))
 
+    def configure(self, **settings):
+        """Change the cluster's own settings."""
+        (self.folder / "global").write_text(_changed(self.run("qconf", "-sconf").stdout, settings))
+        self.run("qconf", "-Mconf", self.folder / "global")
+
+    def change_resources(self, *lines):
+        """Each is a line of `qconf -sc`, for a new resource or one that is there."""
+        rows = [*self.run("qconf", "-sc").stdout.splitlines(), *lines]
+        self._load("-Mc", "".join({row.split()[0]: f"{row}\n" for row in rows}.values()))
+
     def submit(self, script, *options, user="alice"):
         """Run a job to its end. Returns its id; its output is in the user's ID.TASK.out."""
         words = ["qsub", "-terse", "-sync", "y", "-S", "/bin/sh", "-j", "y", *options]
@@ -72,6 +82,7 @@ class GridEngine(Namespace):
         places.update(admin_user="none", binary_path=root / "bin")
         (common / "bootstrap").write_text(self._default("bootstrap", places))
         chosen = {"execd_spool_dir": root / "execd", "administrator_mail": "none"}
+        chosen["reporting_params"] = "accounting=true reporting=false flush_time=00:00:01"
         (root / "configuration").write_text(self._default("configuration", chosen))
         self.run("spoolinit", "berkeleydb", "libspoolb", root / "db", "init")
         self.run("spooldefaults.bin", "configuration", root / "configuration")

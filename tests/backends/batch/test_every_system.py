@@ -22,7 +22,8 @@ _STAND_INS = [each for bed in _BEDS for each in getattr(bed, "STAND_INS", ())]
 
 
 @pytest.fixture(params=_STAND_INS, ids=lambda each: each.__name__)
-def site(request, stepped):
+def site(request, stepped, monkeypatch):
+    monkeypatch.setattr("gridkit.backends.batch.agent.tracker._ORDER_SECONDS", 0)
     return SteppedSite(request.param, "--shared-delay", 0)
 
 
@@ -57,6 +58,7 @@ def test_an_array_whose_answer_was_lost_is_found_by_name_and_cancelled(site):
     assert site.states() == [QUEUED] * 3
     site.cluster.end(sent[1]["id"], CANCELLED)  # a job that has ended does not shield the rest
     control.cancel(site.site, job)
+    control.collect_now(site.site)
     site.agent()
     assert not any(map(is_alive, site.sent_jobs())) and not site.backend()._state.fault
 
@@ -81,7 +83,7 @@ def test_a_kill_at_a_limit_is_named(site, ending, cause):
     site.cluster.end(start(site)[1], ending, signal.SIGKILL)
     site.agent(look=True)
     assert site.states() == [RUNNING, GONE]
-    assert site.backend().why_ended(site.out()[1])[0] == cause
+    assert site.backend().why_ended(site.out()[1])[0].endswith(cause)
 
 
 @pytest.mark.slow

@@ -1,0 +1,288 @@
+"""Grid Engine: its options, its commands and what they answer. See gridkit-gridengine(7)."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+from gridkit.backends.batch import scheduler
+from gridkit.backends.batch.scheduler import BatchQueue, JobRefused, ListedJob, Scheduler
+from gridkit.backends.batch.systems._gridengine_site import (
+    indexes_in,
+    read_crowd,
+    read_limits,
+    read_queues,
+    xml_of,
+)
+from gridkit.backends.batch.systems._words import extra_option, name_options
+from gridkit.base.unix.programs import ProgramFailed, TimedOut
+from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from gridkit.backends.batch.scheduler import ClusterLimits, JobRequest
+
+# The system has one word for all limits, so these statuses are worked out from qacct's figures.
+_ENDINGS = {
+    "time limit": OUT_OF_TIME,
+    "memory limit": OUT_OF_MEMORY,
+    "killed": "its batch job was killed from outside gridkit",
+    "failed": "its batch job failed",
+    "error": "its batch job went into the error state",
+}
+_REFUSALS = {
+    r"job with more than \d+ tasks": scheduler.TOO_LARGE,
+    r"only \d+ jobs are allowed": scheduler.TOO_MANY,
+    r"rejected|no suitable queues|unknown resource": scheduler.INVALID,
+}
+_NO_QUEUE = "no suitable queues"
+# Verification ignores load values such as mem_free, and then takes them for unknown.
+_UNVERIFIABLE = "requests unknown resource ("
+# These overrule the files of default requests. An empty -C turns off the script's directives.
+_ALWAYS = (
+    "-C", "", "-S", "/bin/sh", "-b", "n", "-r", "n", "-m", "n", "-sync", "n", "-now", "n",
+    "-j", "y", "-wd", "/", "-hard",
+)  # fmt: skip
+_RUNNER_MEGABYTES = 128  # of address space, which h_vmem counts together with the workunit's
+_EXPLAINED_A_LOOK = 3
+_CANCELLED_AT_ONCE = 500
+
+
+class GridEngine(Scheduler):
+    NAME = "Grid Engine"
+    COMMANDS = ("qsub", "qstat", "qconf", "qdel", "qalter", "qacct")
+    VARIABLES = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT", "SGE_CLUSTER_NAME")
+    QUEUE = "queue"
+    FIRST_INDEX = 1
+    # Under h_vmem, each thread would reserve a heap of its own, and a stack as large as the limit.
+    SCRIPT_VARIABLES = """index=${SGE_TASK_ID#undefined} start= cores=$NSLOTS
+[ -z "$GRIDKIT_WHOLE_NODE" ] || cores=$(unset OMP_NUM_THREADS; nproc)
+[ -n "$CUDA_VISIBLE_DEVICES" ] || [ -z "$SGE_HGR_gpu" ] ||
+    export CUDA_VISIBLE_DEVICES="$(printf %s "$SGE_HGR_gpu" | tr ' ' , | tr -cd 0-9,)"
+[ "$(ulimit -v)" = unlimited ] || { export MALLOC_ARENA_MAX=1; ulimit -Ss 8192 2>/dev/null; }"""
+    OPTIONS = (
+        *name_options(
+            queue="by default the CE's name if it is one, or else all.q or the only one",
+            project="the project to charge",
+            account="the account to charge",
+            pe="the parallel environment for several cores, if it is not found",
+            memory_resource="the resource for memory, if it is not found",
+            gpu_resource="the resource for GPUs, if it is not found",
+        ),
+        extra_option(
+            "qsub",
+            "l arch=lx-amd64",
+            valued=("a", "ac", "ar", "binding", "dl", "jc", "js", "l", "p", "R", "tc"),
+            reserved=r"\b([hs]_rt|q|qname)=",
+        ),
+    )
+
+    @classmethod
+    def asks_for_whole_nodes(cls, options: Mapping[str, Any]) -> bool:
+        wanted = r"(?i)^-l (.*,)?excl\w*(=true|=1)?(,|$)"
+        return any(re.search(wanted, each) for each in options.get("qsub", ()))
+
+    def limits(self) -> ClusterLimits:
+        return read_limits(self.run)
+
+    def queues(self) -> dict[str, BatchQueue]:
+        return read_queues(self.run, self.user())
+
+    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
+        return read_crowd(self.run, prefix)
+
+    def jobs(self) -> list[ListedJob]:
+        user, found = self.user(), []
+        for entry in xml_of(self.run("qstat", "-xml", "-s", "prs", "-u", user)).iter("job_list"):
+            if entry.findtext("JB_owner") == user:  # a file of defaults may add other users
+                found.append(_listed({field.tag: field.text or "" for field in entry}))
+        ours = [job for job in found if job.name.startswith("gk-")]
+        self._explain_errors([job for job in ours if job.lingers])
+        self._explain_waits([job for job in ours if job.state == scheduler.WAITING])
+        return found
+
+    def _explain_errors(self, jobs: list[ListedJob]) -> None:
+        ids = ",".join(sorted({job.id for job in jobs})[:_CANCELLED_AT_ONCE])
+        text = self.run("qstat", "-j", ids, harmless=(1,)) if ids else ""
+        for number, details in re.findall(r"(?ms)^job_number: +(\d+)(.*?)(?=^===|\Z)", text):
+            reason = re.search(r"(?m)^error reason +\d+: +(?:.*?\]: )?(.*)", details)
+            for job in jobs:
+                if job.id == number and reason:
+                    job.reason = reason[1]
+
+    def _explain_waits(self, jobs: list[ListedJob]) -> None:
+        """Ask about the oldest few. Large sites turn off the reasons that `qstat -j` gives."""
+        for number in sorted({job.id for job in jobs}, key=int)[:_EXPLAINED_A_LOOK]:
+            now = self._obstacle("p", number)
+            ever = self._obstacle("v", number) if now else ""  # in an empty cluster
+            for job in (job for job in jobs if job.id == number):
+                job.reason = now
+                if ever and _UNVERIFIABLE not in ever:
+                    job.state, job.reason = scheduler.UNFIT, ever
+
+    def _obstacle(self, level: str, number: str) -> str:
+        text = self.run("qalter", "-w", level, number, harmless=(1,))
+        lines = re.findall(r"(?m)^Job \d+ (?!.*hard queue list)(.*)", text)
+        return ("; ".join(lines[:3]) or _NO_QUEUE) if _NO_QUEUE in text else ""
+
+    def history(self, ids: Sequence[str]) -> list[ListedJob]:
+        """Many sites keep the accounting file from the submit hosts, or let it grow too long."""
+        found: dict[str, ListedJob] = {}
+        with contextlib.suppress(TimedOut):
+            for number in sorted({each.partition(".")[0] for each in ids}):
+                text = self.run("qacct", "-j", number, harmless=(1,))
+                for block in re.split(r"(?m)^=+$", text):
+                    said = dict(re.findall(r"(?m)^(\w+) +(.*?) *$", block))
+                    if said.get("owner") == self.user():  # the last wins, since numbers are reused
+                        task = said["taskid"]
+                        key = f"{number}.{task}" if task.isdecimal() else number
+                        if said["failed"].split()[0] not in ("24", "25"):  # it is to run again
+                            found[key] = _recorded(said)
+        return [found[each] for each in ids if each in found]
+
+    def rehearse(self, request: JobRequest) -> None:
+        try:
+            self.run("qsub", *self._flags(request), "-w", "v", stdin="true\n")
+        except JobRefused as refusal:
+            raise ProgramFailed(str(refusal)) from None
+        except ProgramFailed as error:
+            if _UNVERIFIABLE not in str(error):
+                raise
+
+    def submit(self, request: JobRequest) -> str:
+        # What comes before a colon would be a host.
+        log = f":{request.log}{'$TASK_ID' if request.indexes else 0}"
+        flags = [*self._flags(request), "-N", request.name, "-o", log]
+        if request.indexes:
+            flags += ["-t", f"{request.indexes[0]}-{request.indexes[-1]}"]
+        try:
+            text = self.run("qsub", "-terse", *flags, stdin=request.script)
+        except ProgramFailed as error:
+            for words, kind in _REFUSALS.items():
+                if re.search(words, str(error)):
+                    raise JobRefused(kind, str(error)) from None
+            raise
+        found = re.findall(r"(?m)^(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:1)?(?: \(.*)?$", text)
+        if not found:
+            raise ProgramFailed("qsub gave no answer that names a job")
+        return str(found[-1])
+
+    def _flags(self, request: JobRequest) -> list[str]:
+        options = request.options
+        if re.search("[,$]", options["shared"]):
+            raise JobRefused(scheduler.INVALID, "qsub cannot name a folder with , or $ in it")
+        owner = re.sub(r"[^\w.-]", "_", f"{request.subproject}.{request.scientist}".strip("."))
+        flags = [word for each in options.get("qsub", ()) for word in each.split(" ", 1)]
+        flags += [
+            *_ALWAYS,
+            "-q",
+            options["queue"],
+            "-A",
+            options.get("account", owner or "gridkit"),
+        ]
+        flags += ["-P", options["project"]] if "project" in options else []
+        if request.cpus > 1:
+            environment = options.get("pe") or options["environments"].get(options["queue"])
+            if not environment:
+                lack = f"{options['queue']} has no parallel environment that keeps to one node"
+                raise JobRefused(scheduler.INVALID, f"{lack}; name one with --pe")
+            flags += ["-pe", environment, str(request.cpus)]
+        if options.get("whole_nodes") or self.asks_for_whole_nodes(options):
+            flags += ["-v", "GRIDKIT_WHOLE_NODE=1"]
+        return flags + [word for each in _resources(request) for word in ("-l", each)]
+
+    def element_id(self, array: str, index: int) -> str:
+        return f"{array}.{index}"
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        for first in range(0, len(ids), _CANCELLED_AT_ONCE):
+            try:
+                self.run("qdel", *ids[first : first + _CANCELLED_AT_ONCE])
+            except ProgramFailed as error:
+                if not re.search("does not exist|for deletion|in deletion|has deleted", str(error)):
+                    raise
+
+    def why_ended(self, status: str, log: str) -> str:
+        if status == "failed" and re.search(r"(?m)^MemoryError|failed to map segment", log):
+            return OUT_OF_MEMORY  # the runner itself has met h_vmem
+        return _ENDINGS.get(status, "")
+
+    def advice(self, detail: str, shared: str) -> str:
+        return f"can that node write to {shared}?" if "output file" in detail else ""
+
+
+SCHEDULER = GridEngine
+
+
+def _resources(request: JobRequest) -> list[str]:
+    options, found = request.options, [f"h_rt={request.seconds}"] if request.seconds else []
+    known = options["resources"]
+
+    def slots(name: str) -> int:
+        """Limits and most consumables are multiplied by the job's slots."""
+        consumable = known.get(name, {}).get("consumable", "NO")
+        is_each = consumable == "YES" or (consumable == "NO" and name.startswith(("h_", "s_")))
+        return request.cpus if is_each else 1
+
+    chosen = options.get("memory_resource")
+    for name in ([chosen] if chosen else options["memory_resources"]) if request.megabytes else ():
+        is_virtual = name.endswith(("_vmem", "_data"))
+        if is_virtual and request.memory_is_guess and not known.get(name, {}).get("forced"):
+            continue  # nothing reports that a program could not map more, so it would never grow
+        megabytes = request.megabytes + is_virtual * _RUNNER_MEGABYTES
+        # Programs map far more than they use, so the site's own allowance is never lowered.
+        least = known.get(name, {}).get("megabytes", 0) if is_virtual else 0
+        found.append(f"{name}={max(least, -(-megabytes // slots(name)))}M")
+    if request.gpus:
+        name = options.get("gpu_resource") or options["gpu_found"] or "gpu"
+        found.append(f"{name}={request.gpus * 10**4 // slots(name) / 10**4:g}")
+    return found + [f"{name}=true" for name in options["forced_exclusive"]]
+
+
+def _listed(said: Mapping[str, str]) -> ListedJob:
+    status, state, reason = said["state"], scheduler.ACTIVE, ""
+    if re.fullmatch("Eh?R?qw?", status):
+        status, state = "error", scheduler.ENDED
+    elif re.fullmatch("hR?qw?", status):
+        state, reason = scheduler.HELD, "held, until qrls releases them"
+    elif re.fullmatch("R?qw?", status):
+        state = scheduler.WAITING
+    return ListedJob(
+        id=said["JB_job_number"],
+        indexes=indexes_in(said.get("tasks", "")),
+        name=said["JB_name"],
+        state=state,
+        status=status,
+        reason=reason,
+        node=said.get("queue_name", "").partition("@")[2],
+        cores=int(said["slots"]),
+        lingers=state == scheduler.ENDED,
+    )
+
+
+def _recorded(said: Mapping[str, str]) -> ListedJob:
+    failed, exit_status = " ".join(said["failed"].split()), said["exit_status"].split()[0]
+    limit = re.search(r"\bh_rt=(\d+)", said.get("category", "") + said.get("hard_resources", ""))
+    seconds = float(said["ru_wallclock"].rstrip("s"))
+    names_memory = bool(re.search("vmem|rss|memory", failed))
+    if failed == "0" and exit_status == "0":
+        status = "done"
+    elif (limit and seconds >= int(limit[1])) or ("_rt" in failed and not names_memory):
+        status = "time limit"
+    elif names_memory:
+        status = "memory limit"
+    else:
+        status = "killed" if exit_status == "137" else "failed"
+    return ListedJob(
+        id=said["jobnumber"],
+        indexes=indexes_in(said["taskid"]),
+        name=said["jobname"],
+        state=scheduler.ENDED,
+        status=status,
+        reason=f"exit status {exit_status}" + ("" if failed == "0" else f"; {failed}"),
+        node=said["hostname"],
+        cores=int(said["slots"]),
+    )
