@@ -15,7 +15,7 @@ from gridkit.base.record import Record
 OUTWARD = "outward"  # Python can run this folder
 RETURNED = "returned"
 NEWS = "news"
-PARCEL = "parcel"  # in both folders
+PARCEL = "parcel"  # in OUTWARD. In RETURNED it is named by its run, so that two cannot mix.
 LAST_NEWS = "last-news"  # in the returned parcel
 
 MOST_NEWS_BYTES = 96 << 10  # in a line; a stream is too slow for more

@@ -44,7 +44,7 @@ class CondorStandIns(BatchStandIns):
         print(self.settings["array_size"], 2147483647, "wn1", sep="\n")
 
     def command_condor_status(self, words):
-        print("0\t0" if "-schedd" in words else "Unclaimed\t4\t4\t4000\t0")
+        print("0\t0" if "-schedd" in words else "Partitionable\tUnclaimed\t4\t4\t4000\t0")
 
     def command_condor_q(self, words):
         for job in self.listed():

@@ -122,7 +122,10 @@ class _Receiver:
             self._show(latest)
 
     def _read_returned(self) -> None:
-        path = f"{self._bundle.path}/{travel.RETURNED}/{travel.PARCEL}"
+        runs = list(filter(str.isalnum, list_folder(f"{self._bundle.path}/{travel.RETURNED}")))
+        if not runs:
+            return
+        path = f"{self._bundle.path}/{travel.RETURNED}/{self._run or min(runs)}"
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             if not self._unpack(file, path):
                 return

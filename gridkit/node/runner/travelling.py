@@ -72,7 +72,7 @@ class _Reporter:
         names = [name for each in self._reports.values() for name in each]
         names += [travel.LAST_NEWS, *self._last_words()]
         entries = parcel.contents(folder.path, names, are_results=True)
-        parcel.save(folder.path, entries, f"{travel.RETURNED}/{travel.PARCEL}", os.rename)
+        parcel.save(folder.path, entries, f"{travel.RETURNED}/{self._run}", os.rename)
 
     def _last_words(self) -> list[str]:
         return [] if self._folder.current() is None else [*STREAMS]

@@ -47,16 +47,16 @@ def test_each_state_and_hold_has_its_meaning(status, starts, code, reason, remov
     assert job.lingers == (state == ENDED and status != 3)
 
 
+def pool_of(*rows):
+    return answering("\n".join(rows).replace(" ", "\t")).queues()["default"]
+
+
 def test_a_pool_is_counted_by_whole_slots():
-    rows = (
-        "Unclaimed 5 8 4000 2",
-        "Claimed 1 1 900 undefined",
-        "Owner 4 4 900 0",
-        "Drained 8 8 4000 2",
-    )
-    (pool,) = answering("\n".join(rows).replace(" ", "\t")).queues().values()
-    assert (pool.idle, pool.usable) == (5, 9)
+    parted = ("Partitionable Unclaimed 5 8 4000 2", "Partitionable Drained 8 8 4000 2")
+    pool = pool_of(*parted, "Static Claimed 1 1 900 undefined", "Static Owner 4 4 900 0")
+    assert (pool.idle, pool.usable, pool.whole_nodes) == (5, 9, False)
     assert pool.shapes == [(1, 900, 0), (4, 900, 0), (8, 4000, 2)]
+    assert pool_of("Static Claimed 4 4 900 0").whole_nodes and not pool_of().usable
 
 
 @pytest.mark.parametrize(

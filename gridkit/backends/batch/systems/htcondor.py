@@ -69,7 +69,8 @@ _JOB_FIELDS = (
     "HoldReason ?: LastHoldReason",
 )  # fmt: skip
 _SLOT_FIELDS = (
-    "State", "Cpus", "TotalSlotCpus ?: Cpus", "TotalSlotMemory ?: Memory", "TotalSlotGPUs ?: GPUs",
+    "SlotType", "State", "Cpus", "TotalSlotCpus ?: Cpus", "TotalSlotMemory ?: Memory",
+    "TotalSlotGPUs ?: GPUs",
 )  # fmt: skip
 _LIMITS = {"MAX_JOBS_PER_SUBMISSION": 20000, "MAX_JOBS_SUBMITTED": 2**31 - 1}
 _AT_ONCE = 500
@@ -110,7 +111,10 @@ class HTCondor(Scheduler):
     VARIABLES = ("CONDOR_CONFIG", "_CONDOR_COLLECTOR_HOST", "_CONDOR_SCHEDD_HOST")
     QUEUE = "pool"
     # A job is given no PATH, without which Python cannot find itself.
-    SCRIPT_VARIABLES = f"index=$1; printenv PATH >/dev/null || export PATH={SYSTEM_PATH}"
+    SCRIPT_VARIABLES = (
+        f"printenv PATH >/dev/null || export PATH={SYSTEM_PATH}\n"
+        """index=$1 cores=$(sed -n 's/^Cpus = //p' "$_CONDOR_MACHINE_AD" 2>/dev/null)"""
+    )
     OPTIONS = (
         Option(
             name="transfer",
@@ -142,13 +146,16 @@ class HTCondor(Scheduler):
         """Dynamic slots are parts of another, and in a large pool they are most of the answer."""
         pool, shapes = BatchQueue(is_default=True, state=scheduler.OPEN), set()
         words = ("-constraint", 'SlotType =!= "Dynamic"', "-af:t", *_SLOT_FIELDS)
-        for state, *figures in _rows(self.run("condor_status", *words), len(_SLOT_FIELDS)):
+        slots = _rows(self.run("condor_status", *words), len(_SLOT_FIELDS))
+        for _, state, *figures in slots:
             free, cores, megabytes, gpus = map(_number, figures)
             shapes.add((cores, megabytes, gpus))
             pool.usable += cores if state not in ("Owner", "Drained") else 0
             pool.gpus += gpus
             pool.idle += free if state in ("Unclaimed", "Backfill") else 0
         pool.shapes = sorted(shapes)
+        # A job gets all of a static slot.
+        pool.whole_nodes = {slot[0] for slot in slots} == {"Static"} and min(shapes)[0] > 1
         return {"default": pool}
 
     def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
