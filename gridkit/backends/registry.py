@@ -7,7 +7,10 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.backends.interface import Backend
+    from collections.abc import Mapping
+    from typing import Any
+
+    from gridkit.backends.interface import Backend, BackendPaths
 
 # The module of each kind, whose BACKEND is its class.
 _BACKENDS = {
@@ -35,6 +38,15 @@ def backend_class(kind: str) -> type[Backend]:
         return backend_for(kind, module.SCHEDULER)
     found: type[Backend] = module.BACKEND
     return found
+
+
+def open_backend(kind: str, paths: BackendPaths, options: Mapping[str, Any]) -> Backend:
+    found = backend_class(kind)
+    if "{account}" in options.get("ssh", ""):
+        from gridkit.backends.ssh.accounts import by_account
+
+        found = by_account(found)
+    return found(paths, options)
 
 
 def is_cluster(kind: str) -> bool:

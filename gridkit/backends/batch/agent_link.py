@@ -12,7 +12,7 @@ from functools import cache
 from gridkit.backends.activity import longest_hang, transfer
 from gridkit.backends.batch.agent_folder import ClusterAgentFolder, MirrorFolder, is_due, touch
 from gridkit.backends.batch.scheduler import BatchQueue
-from gridkit.backends.ssh.login import Login
+from gridkit.backends.ssh.login import Login, destination
 from gridkit.base.errors import BadInput
 from gridkit.base.files import read_file, remove_file, write_atomically
 from gridkit.base.unix.locks import is_locked
@@ -41,15 +41,20 @@ def _end_of_first_look() -> float:
     return time.monotonic() + _FIRST_LOOK_SECONDS
 
 
+def folder_of(paths: BackendPaths, options: Mapping[str, Any]) -> ClusterAgentFolder:
+    """CEs share an agent if the same commands, on the same host, lead to their cluster."""
+    far = [destination(options["ssh"])] if "ssh" in options else []
+    cluster = json.dumps([options["commands"], options["variables"], *far])
+    return ClusterAgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
+
+
 class AgentLink:
     def __init__(
         self, paths: BackendPaths, system: type[Scheduler], options: Mapping[str, Any]
     ) -> None:
         self._paths, self._system, self._options = paths, system, options
         self.login = Login(paths, options) if "ssh" in options else None
-        far = [self.login.destination] if self.login else []
-        cluster = json.dumps([options["commands"], options["variables"], *far])
-        self.folder = ClusterAgentFolder(f"{paths.common}/{zlib.crc32(cluster.encode()):08x}")
+        self.folder = folder_of(paths, options)
         self.mirror = MirrorFolder(self.folder.path, options["shared"])
         self.trouble = ""  # that keeps the CE from taking bundles
         self._agent: subprocess.Popen[bytes] | None = None
@@ -133,7 +138,7 @@ class AgentLink:
         """Unless one is at work."""
         if is_locked(self.folder.lock):
             return
-        names = self._options.keys() & ("commands", "variables", "keep_inputs")
+        names = self._options.keys() & ("commands", "variables", "keep_inputs", "is_scientists")
         cluster, site = {name: self._options[name] for name in names}, vars(self._paths)
         settings = json.dumps([self.folder.path, site, self._system.__module__, cluster])
         with contextlib.suppress(OSError):  # The disk is full, and the next pass tries again.

@@ -89,6 +89,9 @@ class Place(ABC):
         """How often it has been connected to."""
         return 0
 
+    def enrol(self, paths: SharedPaths, ce: str, *, is_workstation: bool) -> None:  # noqa: B027
+        """Record at a far place that a CE uses its folders, so that the last can remove them."""
+
     @abstractmethod
     def home(self) -> str:
         """The account's home folder."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DEFAULTS = {"bundle_time": 300, "poll": 15, "shared_delay": 90}
 
 PYTHON_NAMES = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)))
+ACCOUNT = "{account}"
 FAR_SHARED = "~/gridkit-shared"
 
 # `module` is a shell function, which only a login's profile defines.
@@ -47,7 +48,7 @@ def _shared(text: str) -> str:
 def _destination(text: str) -> str:
     from gridkit.base.unix.ssh import ADDRESS
 
-    found = re.fullmatch(ADDRESS, text.removeprefix("ssh://").replace("{account}", "account"))
+    found = re.fullmatch(ADDRESS, text.removeprefix("ssh://").replace(ACCOUNT, "account"))
     if not found or not 0 < int(found["port"] or 22) < 65536:
         raise ValueError(f"{printable(text[:100])!r} is not [user@]host[:port]")
     return text.removeprefix("ssh://")
@@ -87,6 +88,10 @@ def complete(options: dict[str, Any], system: type[Scheduler], place: Place) -> 
     """Record where the commands are and the variables that they need, which cron will not have."""
     if "ssh" in options:
         options.setdefault("shared", FAR_SHARED)
+        if ACCOUNT in options["shared"]:
+            pattern = options["shared"]
+            options["account_shared"] = pattern if pattern[0] in "/~" else f"~/{pattern}"
+            options["shared"] = options["shared"].replace(ACCOUNT, place.user())
         options["far_python"] = place.python()
     elif "shared" not in options:
         raise BadInput(f"a {system.NAME} CE needs --shared DIR, a folder that its nodes have too")

@@ -171,7 +171,7 @@ class ThisHost(Place):
         return read_trees({name: f"{folder}/{name}" for name in names}, are_results=True)
 
     def end_of(self, path: str, most_bytes: int) -> str:
-        return read_end_of(path, most_bytes)
+        return read_end_of(os.path.expanduser(path), most_bytes)
 
     def discard(self, paths: SharedPaths, doomed: Sequence[str], progress: Progress) -> None:
         for path in doomed:

@@ -14,7 +14,7 @@ import time
 from gridkit.backends.batch.agent.main import die_with_any_thread, serve_cluster
 from gridkit.backends.daemon import requests_in, run_alone
 from gridkit.backends.interface import BackendPaths
-from gridkit.backends.ssh.far_host import KEEP_INPUTS, FarHost
+from gridkit.backends.ssh.far_host import FarHost
 from gridkit.backends.ssh.link import Link
 from gridkit.backends.ssh.login import Login
 from gridkit.base.files import read_file, remove_file
@@ -47,7 +47,7 @@ def _serve(site: BackendPaths, login: Login) -> None:
 
 def _serve_one(link: Link, settings: bytes) -> None:
     path, site, module, cluster = json.loads(settings)
-    place = FarHost(link, path, cluster.get("keep_inputs", KEEP_INPUTS))
+    place = FarHost(link, path, cluster)
     serve_cluster(path, BackendPaths(**site), module, cluster, place)
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gridkit.backends.ssh.link import Lane, Link
     from gridkit.bundle.records import Manifest, Report
 
-KEEP_INPUTS = 2 * 24 * 3600  # seconds
+_KEEP_INPUTS = 2 * 24 * 3600  # seconds
 
 _WORKSTATION = "gridkit-workstation"
 _MOST_MANIFESTS = 16  # in a message
@@ -56,10 +56,12 @@ def has_shape(value: Any, shape: Any) -> bool:
 class FarHost(Place):
     """`own` is the agent's folder, as for ThisHost. Several may share a link."""
 
-    def __init__(self, link: Link, own: str = "", keep_inputs: float = KEEP_INPUTS) -> None:
+    def __init__(self, link: Link, own: str = "", options: Mapping[str, Any] = {}) -> None:
         self.link = link
         self.prefix = f"{link.login.destination}:"
-        self._own, self._keep_inputs = os.path.basename(own), keep_inputs
+        self._own = os.path.basename(own)
+        self._keep_inputs = options.get("keep_inputs", _KEEP_INPUTS)
+        self._creates = bool(options.get("is_scientists"))  # no set-up has made its folder
         self._user = ""
         self._workstation_login = 0
 
@@ -84,8 +86,7 @@ class FarHost(Place):
         return facts
 
     def home(self) -> str:
-        self.link.login.note_home(home := self._facts()[0])
-        return home
+        return self._facts()[0]
 
     def python(self) -> str:
         return self._facts()[1]
@@ -125,6 +126,7 @@ class FarHost(Place):
         return said
 
     def prepare(self, paths: SharedPaths, *, create: bool = False) -> str:
+        create = create or self._creates
         trouble = self._call(str, "prepare", create, self._keep_inputs, paths=paths)
         return printable(trouble and f"{self.prefix}{trouble[:2000]}")
 
@@ -188,7 +190,6 @@ class FarHost(Place):
         self._call(type(None), "tidy", paths=paths)
 
     def enrol(self, paths: SharedPaths, ce: str, *, is_workstation: bool) -> None:
-        """Record there that a CE uses the site's folder, and the account's own."""
         self._call(type(None), "enrol", _user(paths, ce), is_workstation, paths=paths)
 
     def leave(self, paths: SharedPaths, ce: str, *, keeps_shared: bool) -> None:

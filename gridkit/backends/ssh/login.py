@@ -1,4 +1,4 @@
-"""The site's folder about one ssh login: its agent, its back-off, and the far account's facts."""
+"""The site's folder about one ssh login: its agent's files, and its back-off."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 import time
 import zlib
 
+from gridkit.backends.batch.settings import ACCOUNT, FAR_SHARED
 from gridkit.base.files import read_file, remove_file, write_atomically
 
 TYPE_CHECKING = False
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
     from gridkit.backends.interface import BackendPaths
 
-ACCOUNT = "{account}"
 OPTIONS = ("ssh", "preamble", "python", "ssh_variables")  # those of a CE that say how to log in
 VARIABLES = ("GRIDKIT_SSH", "SSH_AUTH_SOCK")  # recorded at set-up, since cron has neither
 
@@ -42,6 +42,16 @@ def destination(pattern: str, account: str = "") -> str:
     return f"{user}@{host}" if user and ACCOUNT not in user else host
 
 
+def options_for(options: Mapping[str, Any], account: str) -> dict[str, Any]:
+    """A CE's options for a scientist's own login. The agent finds out where ~ is."""
+    return {
+        **{name: value for name, value in options.items() if name != "launcher"},
+        "ssh": destination(options["ssh"], account),
+        "shared": options.get("account_shared", FAR_SHARED).replace(ACCOUNT, account),
+        "is_scientists": True,
+    }
+
+
 class Login:
     """CEs of any kind share it if they have the same DEST and preamble."""
 
@@ -56,7 +66,7 @@ class Login:
         self.wakeup_folder = f"{self.path}/bells"
         self.requests = f"{self.path}/requests"  # a file for each cluster that needs its agent
         self._back_off = f"{self.path}/back-off.json"
-        self._home = f"{self.path}/home"
+        self._unwritten: list[Any] = []
 
     def make(self) -> None:
         os.makedirs(self.requests, exist_ok=True)
@@ -64,14 +74,6 @@ class Login:
     def environment(self) -> dict[str, str]:
         """ssh's. What was recorded at set-up fills the gaps in this process's."""
         return {**self.options.get("ssh_variables", {}), **os.environ}
-
-    def home(self) -> str:
-        """The far account's; empty before the first login."""
-        return os.fsdecode(read_file(self._home))
-
-    def note_home(self, home: str) -> None:
-        if home != self.home():
-            self._write(self._home, os.fsencode(home))
 
     def pause(self) -> tuple[float, str, str]:
         """The seconds until the next login may be tried, and how and why the last one failed."""
@@ -85,22 +87,22 @@ class Login:
     def note_failure(self, kind: str, said: str) -> None:
         before, count, _, _ = self._failures()
         record = [kind, count + 1 if kind == before else 1, time.time(), said]
-        self._write(self._back_off, json.dumps(record).encode())
+        self._unwritten = record
+        with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
+            self.make()
+            write_atomically(self._back_off, json.dumps(record).encode(), durable=False)
+            self._unwritten = []
 
     def forget_failures(self) -> None:
+        self._unwritten = []
         remove_file(self._back_off)
 
     def _failures(self) -> tuple[str, int, float, str]:
         try:
-            kind, count, when, said = json.loads(read_file(self._back_off))
+            kind, count, when, said = self._unwritten or json.loads(read_file(self._back_off))
         except ValueError:
             return "", 0, 0, ""
         return kind, count, when, said
-
-    def _write(self, path: str, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
-            self.make()
-            write_atomically(path, data, durable=False)
 
 
 def kind_of_failure(said: str) -> str:

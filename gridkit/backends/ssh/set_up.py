@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 
+from gridkit.backends.batch.agent_link import folder_of
 from gridkit.backends.batch.place import LinkDown, SharedPaths
+from gridkit.backends.ssh.accounts import accounts_of
 from gridkit.backends.ssh.far_host import FarHost
 from gridkit.backends.ssh.link import Link
-from gridkit.backends.ssh.login import REFUSED, VARIABLES, Login
+from gridkit.backends.ssh.login import REFUSED, VARIABLES, Login, options_for
 from gridkit.base.errors import BadInput
+from gridkit.base.unix.locks import is_locked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths
 
+_AGENT_SECONDS = 3
 _NO_PROMPTS = (
     "gridkit cannot log in without asking you; give ssh a key, or keep a ControlMaster open "
     "(see gridkit-ssh(7))"
@@ -62,9 +67,28 @@ def logged_in(
 
 def clean_up(
     paths: BackendPaths, options: Mapping[str, Any], others: Sequence[Mapping[str, Any]]
-) -> None:
-    """Remove what only this CE used on its host, or raise BadInput. `others` are the site's CEs."""
+) -> Iterator[str]:
+    """Remove what only this CE used on its host. Yields what is left there, and why.
+
+    `others` has the options of the site's other CEs.
+    """
     # The folder may be mounted here too, and a CE on this host is not enrolled in it.
     is_near = any("ssh" not in each and each.get("shared") == options["shared"] for each in others)
-    with _far_host(paths, options) as place:
-        place.leave(SharedPaths(options["shared"], paths.site), paths.name, keeps_shared=is_near)
+    key = os.path.basename(paths.folder)
+    logins = [(options_for(options, each), key) for each in accounts_of(paths)]
+    for chosen, ce in [(options, paths.name), *logins]:
+        _await_agent(paths, chosen)
+        try:
+            with _far_host(paths, chosen) as place:
+                shared = chosen["shared"]
+                shared = f"{place.home()}{shared[1:]}" if shared.startswith("~") else shared
+                place.leave(SharedPaths(shared, paths.site), ce, keeps_shared=is_near)
+        except BadInput as error:
+            yield f"its files in {chosen['shared']} stay there: {error}"
+
+
+def _await_agent(paths: BackendPaths, options: Mapping[str, Any]) -> None:
+    """One that is still tidying up would make the folders again."""
+    lock, deadline = folder_of(paths, options).lock, time.monotonic() + _AGENT_SECONDS
+    while is_locked(lock) and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -6,7 +6,7 @@ import json
 import time
 
 from gridkit.backends.interface import BackendPaths
-from gridkit.backends.registry import backend_class
+from gridkit.backends.registry import open_backend
 from gridkit.broker.backlog import (
     FREE,
     RESPONSE,
@@ -48,8 +48,8 @@ class Element:
         self.options = json.loads(row.options)
         if slots and row.backend == "local":
             self.options["slots"] = slots
-        self.backend = backend_class(row.backend)(
-            backend_paths(site, row.backend, row.name, row.key), self.options
+        self.backend = open_backend(
+            row.backend, backend_paths(site, row.backend, row.name, row.key), self.options
         )
         self.key = row.key
         self.trouble = ""  # at the last look
@@ -186,7 +186,7 @@ class Elements:
 
 def backend_for(site: Site, ce: registry.CE) -> Backend:
     paths = backend_paths(site, ce.backend, ce.name, ce.key)
-    return backend_class(ce.backend)(paths, json.loads(ce.options))
+    return open_backend(ce.backend, paths, json.loads(ce.options))
 
 
 def backend_paths(site: Site, kind: str, name: str, key: int) -> BackendPaths:

@@ -121,12 +121,17 @@ def serve_cluster(
     """Be a cluster's agent for as long as it has work."""
     folder, system = ClusterAgentFolder(path), importlib.import_module(module).SCHEDULER
     wakeup = Wakeup(folder.wakeup_folder)
+    lock = Lock(folder.lock)
     while True:
-        with Lock(folder.lock):
+        # A back end's look at the lock holds it for a moment too, so one failure proves nothing.
+        if lock.acquire(wait=False):
             try:
                 ClusterAgent(site, folder, system, cluster, place).serve(wakeup)
             except Exception as fault:
                 _die(fault)
+            lock.release()
+        elif not is_locked(folder.lock):
+            continue
         # Work may come just as it leaves, from a back end that rang and saw the lock still held.
         if not wakeup.wait(0) or is_locked(folder.lock):
             break

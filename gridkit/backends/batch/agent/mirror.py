@@ -88,11 +88,16 @@ class Mirror(Worker):
         self._checked = self._last_news = 0.0
         self._is_untidy = True
         self._is_cut_off = False
+        self._enrolled: set[str] = set()  # the CEs of a scientist's login, which has no set-up
         self._has_runner: dict[str, float] = {}  # when each was last seen there
         self._pulses: dict[str, tuple[int, float]] = {}  # by bundle: the last, and since when
 
     def _bundles(self) -> list[Followed]:
-        return [each for each in self._all.copy().values() if each.shared.root == self._paths.root]
+        everything, named = self._all.copy().values(), self._folder.shared
+        bundles = [each for each in everything if each.submission.options["shared"] == named]
+        for each in bundles if named != self._paths.shared else ():  # it was named from ~
+            each.shared, each.shared_path = self._paths, f"{self._paths.bundles}/{each.number}"
+        return bundles
 
     def has_work(self) -> bool:
         folder = self._folder
@@ -104,13 +109,16 @@ class Mirror(Worker):
 
     def round(self) -> float:
         """It looks less often the longer that nothing happens, and the longer that a look takes."""
-        began, bundles = time.monotonic(), self._bundles()
+        began = time.monotonic()
         for key in [key for key, task in self.tasks.items() if task.done()]:
             with self._noting_faults():
                 self.tasks.pop(key).result()
         self._pools = {job_id: self._pools[job_id] for job_id, _ in self.tasks}
         with self._noting_faults():
             self._check()
+        if self._paths.shared.startswith("~"):
+            return _LONGEST_PAUSE
+        bundles = self._bundles()
         for step in (self._start_staging, self._visit, self._clear):
             with self._noting_faults():
                 step(bundles)
@@ -179,6 +187,9 @@ class Mirror(Worker):
 
     def _prepare(self, *, create: bool = False) -> str:
         try:
+            if self._paths.shared.startswith("~"):
+                shared = f"{self._place.home()}{self._paths.shared[1:]}"
+                self._paths = SharedPaths(shared, self._paths.site)
             trouble = self._place.prepare(self._paths, create=create)
         except LinkCut:
             raise
@@ -216,6 +227,11 @@ class Mirror(Worker):
         try:
             with self._waiting() as wait:
                 staging = Staging(self._place, self._paths, progress)
+                for asked in (each.submission for each in bundles):
+                    if asked.options.get("is_scientists") and asked.ce not in self._enrolled:
+                        is_workstation = not self._system.COMMANDS
+                        self._place.enrol(self._paths, asked.ce, is_workstation=is_workstation)
+                        self._enrolled.add(asked.ce)
                 for runner in {each.submission.runner for each in bundles}:
                     self._stage_runner(staging, runner)
                 for bundle in bundles:

@@ -95,15 +95,16 @@ def _remove(site: Site, options: argparse.Namespace) -> None:
         if _has_work(site, ce):
             raise GridError(f"{ce.name} still has work; close it with --closed yes, and wait")
         registry.remove(site.store, CE, ce.name)
-        remove_tree(site.layout.ce(ce.key))
-    if "ssh" in (chosen := json.loads(ce.options)):
-        from gridkit.backends.ssh.set_up import clean_up
+    try:
+        if "ssh" in (chosen := json.loads(ce.options)):
+            from gridkit.backends.ssh.set_up import clean_up
 
-        others = [json.loads(each.options) for each in registry.every(site.store, CE)]
-        try:
-            clean_up(backend_paths(site, ce.backend, ce.name, ce.key), chosen, others)
-        except BadInput as error:
-            say(f"{ce.name} is removed, but its files in {chosen['shared']} are not: {error}")
+            paths = backend_paths(site, ce.backend, ce.name, ce.key)
+            others = [json.loads(each.options) for each in registry.every(site.store, CE)]
+            for left in clean_up(paths, chosen, others):
+                say(f"{ce.name} is removed, but {left}")
+    finally:
+        remove_tree(site.layout.ce(ce.key))
 
 
 def _has_work(site: Site, ce: CE) -> bool:
