@@ -86,7 +86,7 @@ def rates(slurm):
     seconds, cost, jobs = Site(slurm).work_through("/bin/true", WORKUNITS)
     report("one sbatch for each /bin/true", plain, "a second")
     report(f"{WORKUNITS:,} /bin/true in {jobs} batch jobs", WORKUNITS / seconds, "a second")
-    report("  against one sbatch each", WORKUNITS / seconds / plain, "times", at_least=20)
+    report("  against one sbatch each", WORKUNITS / seconds / plain, "times", at_least=30)
     report("head node: a workunit among many in a report", 1e3 * cost / WORKUNITS, "ms")
 
 

@@ -11,6 +11,7 @@ from gridkit.flow.dispatch.fitting import Fitting
 from gridkit.flow.dispatch.matching import Matching
 from gridkit.flow.dispatch.moving import Mover, starts_at_once
 from gridkit.flow.dispatch.outbox import Outbox
+from gridkit.flow.dispatch.packing import bundle_size
 from gridkit.flow.dispatch.rations import Ration, ration_for
 from gridkit.flow.feed import pool
 from gridkit.state.tables import jobs, waiting, workunits
@@ -240,10 +241,26 @@ class Sender:
         lanes = min(self._outbox.lanes(job, plan, first, element), ration.cores // cpus)
         if plan.job.max_running:
             lanes = min(lanes, plan.job.max_running - self._lanes_of[job.key])
+        if self._is_too_little_to_queue(job, element, most, lanes):
+            return
         if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time, lanes):
             self._outbox.add(job, plan, chosen, element, ration, lanes)
             shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
             self._lanes_of[job.key] += min(lanes, len(chosen))
+
+    def _is_too_little_to_queue(self, job: JobRow, element: Element, most: int, lanes: int) -> bool:
+        """A pool near MAX frees a few workunits at each pass, which are not worth a batch job."""
+        if self._fills_slots or self._horizon or element.backend.pace().replans:
+            return False
+
+        def is_short() -> bool:
+            size = bundle_size(job, self._ration.at_once, element, 0) * lanes
+            return bool(job.can_make) and job.ready < min(size, most)
+
+        if is_short():
+            wanted = workunits.Wanted([element.key], retries_only=False)
+            self._feeder.pool(job.subproject).make_for(job, wanted, idle=False)
+        return is_short()
 
     def _make(self, job: JobRow, room: list[Element], *, untried_too: bool) -> str:
         if job.ready and not self._fills_slots:

@@ -48,6 +48,7 @@ _SHARE_OF_JOB_COUNT = 0.9  # at the limit nobody can submit
 _MISSES = 3  # listings in a row without a job, before it counts as forgotten
 _SUBMITS = 2  # that fail while the system answers, before that counts as a refusal
 _CALLS_A_LOOK = 15  # bundles that come between two calls share the second
+_BURST = 3  # calls that may follow one at once, after a quiet time
 _ORDER_SECONDS = 1.0  # a runner that sees its order before the signal ends more tidily
 
 
@@ -101,7 +102,8 @@ class Tracker(Worker):
                 self._look(bundles, doubtful)
             may_call = not state.fault and time.monotonic() >= self._next_call
             if may_call and self._cancel(bundles) | self._submit(bundles):
-                self._next_call = time.monotonic() + poll / _CALLS_A_LOOK
+                gap = poll / _CALLS_A_LOOK
+                self._next_call = max(self._next_call, time.monotonic() - _BURST * gap) + gap
         except LinkCut:  # no fault: the next call logs in again
             touch(self._folder.look_now)
         except (ProgramFailed, OSError) as error:
