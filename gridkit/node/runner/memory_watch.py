@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _FASTEST_GROWTH = 4 << 30  # bytes a second
 _SHORTEST_PAUSE = 0.02
 _REST = 50  # times as long as a look took, before the next
+_REST_NEAR_LIMIT = 10
 _HEAVY = 1 / 8  # of the limit; from there the next look may come too late
 
 
@@ -66,7 +67,9 @@ class MemoryWatch:
         if self._is_largest_over():  # twice, since processes change while they are counted
             self._used[self.lane] = min(self.own, memory_of_descendants(os.getpid()))
         self.peak = max(self.peak, self.own)
-        self._next_look = time.monotonic() + _REST * (time.thread_time() - began)
+        took = time.thread_time() - began
+        rest = min(_REST * took, max(self.pause, _REST_NEAR_LIMIT * took))
+        self._next_look = time.monotonic() + (rest if self.limit else _REST * took)
         return self._is_largest_over()
 
     def _is_largest_over(self) -> bool:
