@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
 
 _MISSES = 2  # so that one node with a lost mount does not bar its cluster
+_FEW = 500
 _BAR_SECONDS = 600  # after which the folder may have been mounted
 
 
@@ -52,7 +53,8 @@ class InPlace:
         misses = sum(each.count for each in causes if each.cause.startswith(NOT_ITS_FOLDER))
         if not misses:
             return 0
-        if self._bars.get((job.key, ce), (0, 0))[0] != misses:
+        # A workunit counts there only once, so look anew for as long as that is cheap.
+        if job.done < _FEW or self._bars.get((job.key, ce), (0, 0))[0] != misses:
             sql = """SELECT total(instr(cause, ?) = 1), total(verdict = ?), max(started)
                      FROM attempts WHERE job = ? AND ce = ?"""
             ((here, done, last),) = self._store.execute(sql, NOT_ITS_FOLDER, DONE, job.key, ce)

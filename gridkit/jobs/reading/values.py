@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def read_values(path: str, *, null: bool) -> list[str]:
-    """The lines of a file, or what its NULs separate, without the empty ones.
+    """The lines of a file, or what its NULs separate, without the blank ones.
 
     They are file names as often as not, so they need not be UTF-8.
     """
@@ -32,7 +32,8 @@ def read_values(path: str, *, null: bool) -> list[str]:
     if "\0" in text:
         raise BadInput(f"{name}: it has a NUL character; give --null, or save it as UTF-8")
     lines = text.replace("\r\n", "\n").split("\n" if "\n" in text else "\r")
-    return list(filter(None, (line.removeprefix("\ufeff") for line in lines)))
+    values = (line.removeprefix("\ufeff") for line in lines)
+    return [value for value in values if value.strip() or os.path.lexists(value)]
 
 
 def as_rows(values: Iterable[str], place: str) -> Iterator[tuple[int, list[str]]]:
