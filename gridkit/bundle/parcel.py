@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 LARGE = 1 << 18
 _MOST_INDEX_BYTES = 256 << 20
+_LONGEST_NAME, _LONGEST_PATH = 255, 3000  # bytes
 
 
 class Incomplete(OSError):
@@ -125,7 +126,9 @@ def _index(parcel: BinaryIO) -> list[Entry]:
                 parent in folders
                 and bool(parent) == bool(slash)
                 and last not in ("", ".", "..")
-                and b"\0" not in os.fsencode(name)
+                and "\0" not in name
+                and len(os.fsencode(last)) <= _LONGEST_NAME
+                and len(os.fsencode(name)) <= _LONGEST_PATH
                 and name not in names
                 and type(mode) is type(modified) is type(size) is int
                 and abs(modified) < 1 << 80

@@ -124,7 +124,8 @@ def jobs_for_boinc(by_hand, inputs):
 
 def test_each_gives_what_it_gives_by_hand(bed, inputs, by_hand):
     if hasattr(bed, "on_a_node"):  # its nodes have another system, with other versions of tools
-        by_hand = all_by_hand(inputs, bed.folder, bed.on_a_node)
+        (bed.folder / "h").mkdir()
+        by_hand = all_by_hand(inputs, bed.folder / "h", bed.on_a_node)
     assert len(by_hand) >= 30
     shutil.copytree(inputs, bed.folder / "work")
     (bed.folder / "work").chmod(0o755)  # the site may be another account's

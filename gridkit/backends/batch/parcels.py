@@ -10,6 +10,7 @@ import contextlib
 import io
 import os
 import re
+import stat
 
 from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
 from gridkit.bundle import parcel, travel
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _CODE = "runner.zip"
 _MAIN = f"""import sys
 sys.path[0] += "/{_CODE}"
-from gridkit.node.runner.travelling import main
+from gridkit.node.travelling import main
 sys.exit(main(sys.argv[1:]))
 """
 _MOST_STARTED = 10**9 - 1
@@ -123,9 +124,9 @@ class _Receiver:
 
     def _read_returned(self) -> None:
         runs = list(filter(str.isalnum, list_folder(f"{self._bundle.path}/{travel.RETURNED}")))
-        if not runs:
+        path = f"{self._bundle.path}/{travel.RETURNED}/{self._run or min(runs, default='')}"
+        if not runs or not stat.S_ISREG(os.lstat(path).st_mode):
             return
-        path = f"{self._bundle.path}/{travel.RETURNED}/{self._run or min(runs)}"
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             if not self._unpack(file, path):
                 return
@@ -157,7 +158,8 @@ class _Receiver:
 
     def _deliver(self) -> None:
         """Results go before their reports. What has come before stays, since it may be in use."""
-        names = [f"results/{name}" for name in list_folder(f"{self._draft}/results")]
+        indexes = list_folder(path) if os.path.isdir(path := f"{self._draft}/results") else []
+        names = [f"results/{index}" for index in indexes]
         for name in sorted(list_folder(self._draft)):
             names += [name] if name in STREAMS or re.fullmatch("report[.][0-9]+", name) else []
         for name in names:

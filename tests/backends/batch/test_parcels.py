@@ -66,7 +66,7 @@ def test_any_tree_comes_out_as_it_went_in_and_a_part_makes_nothing(tmp_path, see
 @pytest.mark.parametrize(
     "index",
     [
-        *([[name, 0o100644, 0, 0]] for name in ("../x", "/x", "", ".", "a/b", "a\0", 7)),
+        *([[name, 0o100644, 0, 0]] for name in ("../x", "/x", "", ".", "a/b", "a\0", "a" * 256, 7)),
         [["a", 0o100644, 0, 0], ["a/b", 0o100644, 0, 0]],
         [["a", 0o100644, 0, 0]] * 2,
         [["a", 0o100644, 0, -1], ["b", 0o100644, 0, 1]],

@@ -65,7 +65,7 @@ def test_requests_labels_and_the_feature_hook_reach_the_job(site):
     finally:
         site.pool.write("/pool/wrapper", usual)
     gpu, *said = site.output(job)["0/stdout"].replace('"', "").split()
-    assert gpu in ("2", "3") and said[:2] == ["2", str(1 << 30)]
+    assert gpu in ("CUDA2", "CUDA3") and said[:2] == ["2", str(1 << 30)]
     ad = dict(zip(said[2::3], said[4::3]))
     assert 0 < int(ad.pop("AllowedExecuteDuration")) <= 720
     assert ad == {"Note": "$(Cluster)", "GridkitSubproject": "lab", "RequestGPUs": "1"}
@@ -80,10 +80,14 @@ def test_a_ce_is_added_only_if_the_schedd_would_take_a_job(site):
     assert refused.returncode and "Parse error" in refused.stderr
 
 
-def test_the_reason_why_a_job_is_idle_is_shown(site):
+def test_an_idle_job_says_why_and_moves_to_another_ce(site):
     site.add("ce", "--submit", "requirements = Cpus > 999")
     job = site.submit("true")
     site.passes_until(lambda: "no match found" in site.run("gk-status", job).stdout)
+    site.add("other")
+    site.drain()
+    assert site.status(job)["state"] == "done" and causes(site, job) == {}
+    site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
 
 
 @pytest.mark.parametrize(
@@ -148,6 +152,20 @@ def test_a_pool_that_does_not_stream_brings_everything_at_the_end(site):
     site.drain()
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(30)}
     assert causes(site, job) == {}
+
+
+def test_large_results_that_an_eviction_loses_cost_their_workunits_no_retry(site):
+    site.add("ce", "--slots", 1)
+    body = f"""
+        head -c 300000 /dev/zero; cd {site.folder}
+        [ "$1" = 20 ] && mkdir once 2>&- || exit 0
+        sleep 2; touch ready; exec sleep 90"""
+    job = site.submit(body, f"{EACH}24; RetryCount = 1;")
+    site.passes_until((site.folder / "ready").exists)
+    site.pool.run("condor_vacate_job", "alice", user="alice")
+    site.drain()
+    assert list(map(len, site.output(job).values())) == [300000] * 24
+    assert list(causes(site, job).values()) == [[20]]
 
 
 def test_a_job_that_is_held_for_time_says_so(site):
