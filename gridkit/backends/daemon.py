@@ -124,8 +124,12 @@ def run_alone(folder: str, serve: Callable[[Lock], None], has_work: Callable[[],
     os.chdir("/")
     lock = Lock(f"{folder}/lock")
     while not is_locked(lock.path):
-        with lock:
+        if not lock.acquire(wait=False):  # another was started at the same moment, or has looked
+            continue
+        try:
             serve(lock)
+        finally:
+            lock.release()
         # Work may have come just now, from a command that saw the lock still held.
         if not has_work():
             return

@@ -39,7 +39,7 @@ _STATES = {
     "waiting": WAITING,
     **dict.fromkeys(("completed", "failed", "killed", "cancelled", "rebooted"), ENDED),
 }
-_CAUSES = {"killed": "its runner was killed", "rebooted": "its workstation was restarted"}
+_CAUSES = {"killed": "its runner was killed", "rebooted": "it was restarted"}
 
 
 class Workstation(Scheduler):
