@@ -1,5 +1,6 @@
 """Stand-ins for Grid Engine's commands, that answer as those of Son of Grid Engine 8.1.9 do."""
 
+import re
 import sys
 
 from servers.batch_standins import (
@@ -84,7 +85,8 @@ class GridEngineStandIns(BatchStandIns):
         print("<?xml version='1.0'?>\n<job_info>")
         if "-f" in words:
             offers = {"h_rt": "48:00:00", "s_rt": "infinity", "mem_total": "3.907G"}
-            offers.update({"gpu": 0} if "gpu" in self.settings["values"] else {})
+            names = re.findall(r"(\w+)=", self.settings["values"])
+            offers.update(dict.fromkeys(["h_rss", "h_vmem", "mem_free", *names], 0))
             print("<Queue-List><name>grid@wn1</name><qtype>BIP</qtype>")
             print("<slots_used>0</slots_used><slots_total>4</slots_total>")
             print(*(f'<resource name="{name}">{offers[name]}</resource>' for name in offers))

@@ -4,7 +4,10 @@ import contextlib
 import getpass
 import io
 import os
+import random
 from unittest import mock
+
+from servers.batch_standins import TIME
 
 from gridkit.backends.batch.scheduler import JobRequest
 from gridkit.base.unix.programs import ProgramFailed
@@ -39,3 +42,25 @@ class Direct:
         """The words that the system was given, each between spaces."""
         self.system.submit(self.request(options, **fields))
         return f" {' '.join([*self.cluster.jobs().values()][-1]['words'])} "
+
+    def damage(self, element):
+        """Cut pieces out of the answers. Returns how many calls failed, each as it should."""
+        self.submit(indexes=range(1, 3), seconds=60)
+        self.cluster.end(element, TIME)
+        chance, answers, failures, system = random.Random(14), {}, 0, self.system
+
+        def damaged(*words, **more):
+            if words not in answers:
+                answers[words] = self._run(*words, **more)
+            text = answers[words]
+            at = chance.randrange(2 * len(text) + 1)
+            return text[:at] + text[at + chance.choice([1, 9, 999]) :]
+
+        system.run = damaged
+        calls = (system.limits, system.queues, system.jobs, lambda: system.history([element]))
+        for call in calls * 40:
+            try:
+                call()
+            except ProgramFailed:
+                failures += 1
+        return failures

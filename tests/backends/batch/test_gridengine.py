@@ -32,7 +32,9 @@ def site(tmp_path):
     ],
 )
 def test_memory_goes_to_the_resource_that_the_site_counts(site, resource, asked):
-    assert site(resources=resource).submit(cpus=4, megabytes=1000).count(f" -l {asked} ") == 1
+    cluster = site(resources=f"{resource}\nram r MEMORY <= YES YES 0 0", values="m_mem_free=9G")
+    assert "ram=" not in cluster.submit(megabytes=1)  # only other queues have it
+    assert cluster.submit(cpus=4, megabytes=1000).count(f" -l {asked} ") == 1
 
 
 def test_a_guess_never_limits_the_address_space(site):
@@ -46,9 +48,32 @@ def test_cores_gpus_time_and_owners_are_asked_for(site):
     words = cluster.submit(cpus=3, gpus=2, seconds=90, scientist="a/b c", subproject="lab")
     for each in ("-pe smp 3", "-l gpus=0.6666", "-l h_rt=90", "-A lab.a_b_c", "-m n", "-r n"):
         assert f" {each} " in words
+    assert cluster.system.queues()["grid"].shapes == [[4, 4000, 2]]
     assert "gpus" not in cluster.submit() and " -V " not in words
     words = cluster.submit({"pe": "own", "account": "x", "qsub": ["-l excl"]}, cpus=2)
     assert all(each in words for each in (" -pe own 2 ", " -A x ", "WHOLE_NODE=1"))
+
+
+def test_what_a_queue_forces_is_asked_for_in_a_rehearsal_too(site):
+    forced = ("excl e BOOL EXCL", "gpu g INT <=", "h_rss r MEMORY <=")
+    resources = "\n".join(f"{each} FORCED YES 0 0" for each in forced)
+    cluster = site(resources=resources, values="excl=true,gpu=1")
+    cluster.system.rehearse(cluster.request())
+    words = cluster.cluster.calls("qsub")[0][0]
+    assert {"excl=true", "gpu=1", "h_rss=1024M"} <= set(words)
+    assert cluster.system.queues()["grid"].whole_nodes
+
+
+def test_other_peoples_jobs_are_counted(site):
+    cluster = site()
+    cluster.submit(name="theirs", indexes=range(1, 4))
+    cluster.submit()
+    cluster.cluster.change("1.1", state=RUNNING)
+    assert cluster.system.crowd("gk-site-")["grid"][:2] == (1, 2)
+
+
+def test_a_damaged_answer_is_no_verdict(site):
+    assert site(resources="gpu g INT <= YES YES 0 0", values="gpu=1").damage("1.1") > 0
 
 
 def test_cores_that_could_be_spread_over_nodes_are_refused(site):

@@ -111,3 +111,7 @@ def test_history_and_the_log_name_the_cause_once_bjobs_has_forgotten(site):
     why = cluster.system.why_ended
     assert [why(done.status, ""), why(killed.status, "")] == ["", OUT_OF_MEMORY]
     assert why("", "x\nTERM_RUNLIMIT: job killed after reaching LSF run time limit.") == OUT_OF_TIME
+
+
+def test_a_damaged_answer_is_no_verdict(site):
+    assert site(**MIXED).damage("1[1]") > 0

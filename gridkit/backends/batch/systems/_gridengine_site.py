@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from gridkit.backends.batch.scheduler import Run
 
+MEMORY, GPUS, WHOLE_NODE = "memory", "gpus", "whole node"  # the uses of a resource
+
 _UNLIMITED = 10**9
 _TIMES = ("h_rt", "s_rt", "h_cpu", "s_cpu")  # a slot's processor time passes as fast as the clock
 _MEMORY = r"h_(vmem|rss|data)|(m_)?mem_free|virtual_free|[rm]?mem|memory|ram(_free)?|mem_req\w*"
@@ -24,10 +26,8 @@ _MEMORY = r"h_(vmem|rss|data)|(m_)?mem_free|virtual_free|[rm]?mem|memory|ram(_fr
 
 class SiteLimits(ClusterLimits):
     environments: Mapping[str, str]  # each queue's parallel environment for one node
-    resources: Mapping[str, Mapping[str, Any]]  # those of memory, and the consumables
-    memory_resources: Sequence[str]
-    gpu_found: str
-    forced_exclusive: Sequence[str]
+    # For each queue, those that it has of the resources that are consumable or forced.
+    resources: Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 
 def xml_of(text: str) -> Element:
@@ -39,39 +39,28 @@ def xml_of(text: str) -> Element:
         raise ProgramFailed(f"qstat's answer cannot be read: {text[:100]!r}") from None
 
 
-def read_limits(run: Run) -> SiteLimits:
-    known = _resources(run)
-    counted = [name for name, each in known.items() if each["consumable"] != "NO" or each["forced"]]
-    exclusive = [name for name in counted if known[name]["forced"] and known[name]["is_exclusive"]]
+def read_limits(run: Run, user: str) -> SiteLimits:
+    counted = _resources(run)
+    resources: dict[str, dict[str, Any]] = {}
+    for name, instance in _instances(run, user, [*counted]).items():
+        offered = {each: counted[each] for each in _offers(instance) if each in counted}
+        resources.setdefault(name.partition("@")[0], {}).update(offered)
     # max_jobs and max_u_jobs count an array as one job, so only a refusal shows them.
     tasks = _values(run("qconf", "-sconf"), "max_aj_tasks")
     return SiteLimits(
         array_size=(int(tasks[0]) if tasks else 0) or _UNLIMITED,
         job_count=_UNLIMITED,
         controller=run("qconf", "-sss", harmless=(1,)).strip(),
-        whole_nodes=bool(exclusive),
         environments=_environments(run),
-        resources={name: each for name, each in known.items() if name in counted},
-        # Each one that the site counts is asked for, or its default would apply.
-        memory_resources=[name for name in counted if re.fullmatch(_MEMORY, name)] or ["h_rss"],
-        gpu_found=min(_gpu_names(known), key=len, default=""),
-        forced_exclusive=exclusive,
+        resources=resources,
     )
 
 
 def read_queues(run: Run, user: str) -> dict[str, BatchQueue]:
-    gpus = _gpu_names(_resources(run))
-    asked = ",".join([*_TIMES, "mem_total", *gpus])
-    listing = xml_of(run("qstat", "-f", "-xml", "-F", asked, "-s", "h", "-u", user))
-    instances = {
-        each.findtext("name", ""): each
-        for each in listing.iter("Queue-List")
-        if "B" in each.findtext("qtype", "") or "P" in each.findtext("qtype", "")
-    }
-    offers = {
-        name: {each.get("name", ""): each.text or "" for each in instance.iter("resource")}
-        for name, instance in instances.items()
-    }
+    counted = _resources(run)
+    gpus, exclusive = (names_for(use, counted) for use in (GPUS, WHOLE_NODE))
+    instances = _instances(run, user, [*_TIMES, "mem_total", *gpus, *exclusive])
+    offers = {name: _offers(instance) for name, instance in instances.items()}
     installed = _gpu_counts(run, [name for name in offers if offers[name].keys() & gpus], gpus)
     found: dict[str, BatchQueue] = {}
     for name, instance in instances.items():
@@ -79,6 +68,7 @@ def read_queues(run: Run, user: str) -> dict[str, BatchQueue]:
         seconds = min(_seconds(offers[name].get(each, "")) for each in _TIMES)
         queue = found.setdefault(name.partition("@")[0], BatchQueue(state=scheduler.QUEUEING))
         queue.seconds = max(queue.seconds, seconds)
+        queue.whole_nodes |= bool(offers[name].keys() & exclusive)
         shape = [total, _megabytes(offers[name].get("mem_total", "")), installed.get(name, 0)]
         if shape[1] and shape not in queue.shapes:  # a host that is down shows no memory
             queue.shapes = [*queue.shapes, shape]
@@ -128,30 +118,39 @@ def _values(text: str, key: str) -> list[str]:
     return re.findall(rf"(?m)^{key} +(.*?) *$", re.sub(r" *\\\n *", " ", text))
 
 
+def _instances(run: Run, user: str, resources: Sequence[str]) -> dict[str, Element]:
+    """Each queue on each host, unless it is only for interactive jobs."""
+    asked = ",".join(resources) or "slots"
+    listing = xml_of(run("qstat", "-f", "-xml", "-F", asked, "-s", "h", "-u", user))
+    every = listing.iter("Queue-List")
+    return {each.findtext("name", ""): each for each in every if each.findtext("qtype") != "I"}
+
+
+def _offers(instance: Element) -> dict[str, str]:
+    return {each.get("name", ""): each.text or "" for each in instance.iter("resource")}
+
+
 def _resources(run: Run) -> dict[str, dict[str, Any]]:
+    """Those that a job has to ask for, or else gets the default of."""
+    found: dict[str, dict[str, Any]] = {}
     rows = (line.split() for line in run("qconf", "-sc").splitlines() if line[:1] != "#")
-    return {
-        name: {
-            "is_number": kind in ("INT", "DOUBLE", "RSMAP"),
-            "is_exclusive": relation == "EXCL",
-            "forced": requestable == "FORCED",
-            "consumable": consumable,
-            "megabytes": _megabytes(default) if kind == "MEMORY" else 0,
-        }
-        for name, _, kind, relation, requestable, consumable, default, *_ in (
-            row for row in rows if len(row) > 6
-        )
-        if requestable != "NO"
-    }
+    for name, _, kind, relation, requestable, consumable, default, *_ in filter(None, rows):
+        is_forced, use = requestable == "FORCED", ""
+        if kind == "MEMORY" and re.fullmatch(_MEMORY, name):
+            use = MEMORY
+        elif kind in ("INT", "DOUBLE", "RSMAP") and re.match("(?i)(?!.*mem).*(gpu|cuda)", name):
+            use = GPUS
+        elif relation == "EXCL" and is_forced:
+            use = WHOLE_NODE
+        if is_forced or (consumable != "NO" and requestable != "NO"):
+            found[name] = {"use": use, "forced": is_forced, "consumable": consumable}
+            found[name]["megabytes"] = _megabytes(default) if kind == "MEMORY" else 0
+    return found
 
 
-def _gpu_names(known: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    counts = (name for name, each in known.items() if each["is_number"])
-    return [
-        name
-        for name in counts
-        if known[name]["consumable"] != "NO" and re.search("(?i)^(?!.*mem).*(gpu|cuda)", name)
-    ]
+def names_for(use: str, resources: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The shortest first."""
+    return sorted((name for name in resources if resources[name]["use"] == use), key=len)
 
 
 def _gpu_counts(run: Run, instances: Sequence[str], gpus: Sequence[str]) -> dict[str, int]:

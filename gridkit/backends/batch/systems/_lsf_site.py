@@ -48,11 +48,8 @@ def read_limits(run: Run) -> SiteLimits:
 
 def read_queues(run: Run) -> dict[str, BatchQueue]:
     text, site = run("bqueues", "-l"), _Site(run)
-    try:
-        blocks = re.split(r"(?m)^QUEUE: *(\S+)", text)
-        return {name: site.queue(block) for name, block in zip(blocks[1::2], blocks[2::2])}
-    except (IndexError, KeyError, ValueError) as error:
-        raise ProgramFailed(f"LSF's queues and hosts cannot be read: {error}") from None
+    blocks = re.split(r"(?m)^QUEUE: *(\S+)", text)
+    return {name: site.queue(block) for name, block in zip(blocks[1::2], blocks[2::2])}
 
 
 class _Site:

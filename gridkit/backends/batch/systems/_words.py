@@ -1,15 +1,17 @@
-"""Options whose values become words of a submit command that has one-dash options."""
+"""What the schedulers of Grid Engine and LSF share: one-dash options, and unreadable answers."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 
 from gridkit.backends.interface import Option
 from gridkit.base.errors import printable
+from gridkit.base.unix.programs import ProgramFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
 
 def _name(text: str) -> str:
@@ -38,3 +40,12 @@ def extra_option(
 
     purpose = f"one more option, such as '{example}'"
     return Option(name=command, metavar="OPTION", convert=convert, help=purpose, repeated=True)
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """An answer of an unexpected form is no verdict. This can decorate a method."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ProgramFailed(f"{what} cannot be read: {printable(repr(error))[:100]}") from None

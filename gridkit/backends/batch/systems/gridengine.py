@@ -6,15 +6,15 @@ import contextlib
 import re
 
 from gridkit.backends.batch import scheduler
-from gridkit.backends.batch.scheduler import BatchQueue, JobRefused, ListedJob, Scheduler
-from gridkit.backends.batch.systems._gridengine_site import (
-    indexes_in,
-    read_crowd,
-    read_limits,
-    read_queues,
-    xml_of,
+from gridkit.backends.batch.scheduler import (
+    BatchQueue,
+    JobRefused,
+    JobRequest,
+    ListedJob,
+    Scheduler,
 )
-from gridkit.backends.batch.systems._words import extra_option, name_options
+from gridkit.backends.batch.systems import _gridengine_site as site
+from gridkit.backends.batch.systems._words import extra_option, name_options, reading
 from gridkit.base.unix.programs import ProgramFailed, TimedOut
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.batch.scheduler import ClusterLimits, JobRequest
+    from gridkit.backends.batch.scheduler import ClusterLimits
 
 # The system has one word for all limits, so these statuses are worked out from qacct's figures.
 _ENDINGS = {
@@ -47,6 +47,7 @@ _ALWAYS = (
     "-j", "y", "-wd", "/", "-hard",
 )  # fmt: skip
 _RUNNER_MEGABYTES = 128  # of address space, which h_vmem counts together with the workunit's
+_FORCED_MEGABYTES = 1024  # where the site insists on a figure, and there is none
 _EXPLAINED_A_LOOK = 3
 _CANCELLED_AT_ONCE = 500
 
@@ -85,18 +86,23 @@ class GridEngine(Scheduler):
         wanted = r"(?i)^-l (.*,)?excl\w*(=true|=1)?(,|$)"
         return any(re.search(wanted, each) for each in options.get("qsub", ()))
 
+    @reading("Grid Engine's settings")
     def limits(self) -> ClusterLimits:
-        return read_limits(self.run)
+        return site.read_limits(self.run, self.user())
 
+    @reading("Grid Engine's queues")
     def queues(self) -> dict[str, BatchQueue]:
-        return read_queues(self.run, self.user())
+        return site.read_queues(self.run, self.user())
 
+    @reading("Grid Engine's jobs")
     def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
-        return read_crowd(self.run, prefix)
+        return site.read_crowd(self.run, prefix)
 
+    @reading("Grid Engine's jobs")
     def jobs(self) -> list[ListedJob]:
         user, found = self.user(), []
-        for entry in xml_of(self.run("qstat", "-xml", "-s", "prs", "-u", user)).iter("job_list"):
+        text = self.run("qstat", "-xml", "-s", "prs", "-u", user)
+        for entry in site.xml_of(text).iter("job_list"):
             if entry.findtext("JB_owner") == user:  # a file of defaults may add other users
                 found.append(_listed({field.tag: field.text or "" for field in entry}))
         ours = [job for job in found if job.name.startswith("gk-")]
@@ -128,6 +134,7 @@ class GridEngine(Scheduler):
         lines = re.findall(r"(?m)^Job \d+ (?!.*hard queue list)(.*)", text)
         return ("; ".join(lines[:3]) or _NO_QUEUE) if _NO_QUEUE in text else ""
 
+    @reading("Grid Engine's history")
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         """Many sites keep the accounting file from the submit hosts, or let it grow too long."""
         found: dict[str, ListedJob] = {}
@@ -144,6 +151,10 @@ class GridEngine(Scheduler):
         return [found[each] for each in ids if each in found]
 
     def rehearse(self, request: JobRequest) -> None:
+        known = request.options["resources"].get(request.options["queue"], {})
+        request = JobRequest(**vars(request))
+        if any(known[name]["forced"] for name in site.names_for(site.GPUS, known)):
+            request.gpus = request.gpus or 1
         try:
             self.run("qsub", *self._flags(request), "-w", "v", stdin="true\n")
         except JobRefused as refusal:
@@ -190,9 +201,10 @@ class GridEngine(Scheduler):
                 lack = f"{options['queue']} has no parallel environment that keeps to one node"
                 raise JobRefused(scheduler.INVALID, f"{lack}; name one with --pe")
             flags += ["-pe", environment, str(request.cpus)]
-        if options.get("whole_nodes") or self.asks_for_whole_nodes(options):
+        known = options["resources"].get(options["queue"], {})
+        if site.names_for(site.WHOLE_NODE, known) or self.asks_for_whole_nodes(options):
             flags += ["-v", "GRIDKIT_WHOLE_NODE=1"]
-        return flags + [word for each in _resources(request) for word in ("-l", each)]
+        return flags + [word for each in _resources(request, known) for word in ("-l", each)]
 
     def element_id(self, array: str, index: int) -> str:
         return f"{array}.{index}"
@@ -217,9 +229,8 @@ class GridEngine(Scheduler):
 SCHEDULER = GridEngine
 
 
-def _resources(request: JobRequest) -> list[str]:
+def _resources(request: JobRequest, known: Mapping[str, Mapping[str, Any]]) -> list[str]:
     options, found = request.options, [f"h_rt={request.seconds}"] if request.seconds else []
-    known = options["resources"]
 
     def slots(name: str) -> int:
         """Limits and most consumables are multiplied by the job's slots."""
@@ -227,19 +238,21 @@ def _resources(request: JobRequest) -> list[str]:
         is_each = consumable == "YES" or (consumable == "NO" and name.startswith(("h_", "s_")))
         return request.cpus if is_each else 1
 
+    # Each one that the site counts is asked for, or its default would apply.
     chosen = options.get("memory_resource")
-    for name in ([chosen] if chosen else options["memory_resources"]) if request.megabytes else ():
-        is_virtual = name.endswith(("_vmem", "_data"))
-        if is_virtual and request.memory_is_guess and not known.get(name, {}).get("forced"):
-            continue  # nothing reports that a program could not map more, so it would never grow
-        megabytes = request.megabytes + is_virtual * _RUNNER_MEGABYTES
-        # Programs map far more than they use, so the site's own allowance is never lowered.
-        least = known.get(name, {}).get("megabytes", 0) if is_virtual else 0
-        found.append(f"{name}={max(least, -(-megabytes // slots(name)))}M")
+    for name in [chosen] if chosen else site.names_for(site.MEMORY, known) or ["h_rss"]:
+        is_virtual, about = name.endswith(("_vmem", "_data")), known.get(name, {})
+        # Nothing reports that a program could not map more, so such a guess would never grow.
+        is_wanted = request.megabytes and not (is_virtual and request.memory_is_guess)
+        if is_wanted or about.get("forced"):
+            megabytes = (request.megabytes or _FORCED_MEGABYTES) + is_virtual * _RUNNER_MEGABYTES
+            # Programs map far more than they use, so the site's own allowance is never lowered.
+            least = about.get("megabytes", 0) if is_virtual else 0
+            found.append(f"{name}={max(least, -(-megabytes // slots(name)))}M")
     if request.gpus:
-        name = options.get("gpu_resource") or options["gpu_found"] or "gpu"
+        name = options.get("gpu_resource") or [*site.names_for(site.GPUS, known), "gpu"][0]
         found.append(f"{name}={request.gpus * 10**4 // slots(name) / 10**4:g}")
-    return found + [f"{name}=true" for name in options["forced_exclusive"]]
+    return found + [f"{name}=true" for name in site.names_for(site.WHOLE_NODE, known)]
 
 
 def _listed(said: Mapping[str, str]) -> ListedJob:
@@ -252,7 +265,7 @@ def _listed(said: Mapping[str, str]) -> ListedJob:
         state = scheduler.WAITING
     return ListedJob(
         id=said["JB_job_number"],
-        indexes=indexes_in(said.get("tasks", "")),
+        indexes=site.indexes_in(said.get("tasks", "")),
         name=said["JB_name"],
         state=state,
         status=status,
@@ -278,7 +291,7 @@ def _recorded(said: Mapping[str, str]) -> ListedJob:
         status = "killed" if exit_status == "137" else "failed"
     return ListedJob(
         id=said["jobnumber"],
-        indexes=indexes_in(said["taskid"]),
+        indexes=site.indexes_in(said["taskid"]),
         name=said["jobname"],
         state=scheduler.ENDED,
         status=status,

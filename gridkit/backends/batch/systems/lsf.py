@@ -8,7 +8,7 @@ import re
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import BatchQueue, JobRefused, ListedJob, Scheduler
 from gridkit.backends.batch.systems._lsf_site import read_limits, read_queues
-from gridkit.backends.batch.systems._words import extra_option, name_options
+from gridkit.backends.batch.systems._words import extra_option, name_options, reading
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
@@ -91,24 +91,25 @@ class Lsf(Scheduler):
                 return ""
             raise
 
+    @reading("LSF's settings")
     def limits(self) -> ClusterLimits:
         return read_limits(self._ask)
 
+    @reading("LSF's queues")
     def queues(self) -> dict[str, BatchQueue]:
         return read_queues(self._ask)
 
+    @reading("LSF's jobs")
     def jobs(self) -> list[ListedJob]:
         """Only gridkit's, so that no other job's name can spoil the JSON."""
         words = ("-a", "-u", self.user(), "-J", "gk-*", "-o", _FIELDS, "-json")
         text = self._about_jobs("bjobs", *words)
         if not text.strip() or ("{" not in text and re.search(_NO_JOB, text)):
             return []
-        try:
-            records = json.loads(text[text.index("{") :], strict=False)["RECORDS"]
-            return [_listed(each) for each in records if "ERROR" not in each]
-        except (KeyError, TypeError, ValueError):
-            raise ProgramFailed(f"bjobs's answer cannot be read: {text[:100]!r}") from None
+        records = json.loads(text[text.index("{") :], strict=False)["RECORDS"]
+        return [_listed(each) for each in records if "ERROR" not in each]
 
+    @reading("LSF's history")
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         """bjobs forgets a job an hour after its end. The newest event logs may still have it."""
         text = self._ask("bhist", "-l", "-n", "3", *ids[:_IDS_AT_ONCE], harmless=(255,))
