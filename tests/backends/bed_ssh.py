@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from backends.bed_slurm import QUICK
+from backends.batch_beds import QUICK
 from backends.beds import Bed
 from servers.namespace import PYTHON, USERS
 from servers.slurm_standins import StandIns

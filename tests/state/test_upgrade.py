@@ -7,9 +7,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from backends.bed_slurm import QUICK
+from backends.batch_beds import QUICK
 from released import Installation
-from servers.slurm_standins import ENDED, StandIns
+from servers.batch_standins import CANCELLED, RUNNING, WAITING
+from servers.slurm_standins import StandIns
 from sites import processes_of, script, shell_job, tree, write
 from support import wait_until
 
@@ -19,16 +20,13 @@ TWO = 'Parameters = 2; Arguments = "_PARAM_";'
 
 
 class Cluster(StandIns):
-    def start_waiting(self, bells):
+    def start_waiting(self):
         """Start the batch jobs that were submitted under the setting `waits`."""
         self.set(waits=False)
-        for job_id, job in self.jobs().items():
-            array, _, index = job_id.partition("_")
-            words, _ = self.calls("sbatch")[int(array) - 1]
-            if job["state"] == "PENDING" and not os.fork():
+        for job in self.jobs().values():
+            if job["state"] == WAITING and not os.fork():
                 try:
-                    batch_script = [word for word in words if not word.startswith("--")]
-                    self._run(job_id, job, batch_script, index, bells)
+                    self._run(job)
                 finally:
                     os._exit(1)
 
@@ -43,7 +41,8 @@ class OldSite:
         self.run("gk-admin", "ce", "remove", "local")
         options = ["--slots", 2]
         if backend == "slurm":
-            self.cluster = Cluster(Path.cwd() / "slurm").install(bells=str(home / "bells"))
+            self.cluster = Cluster(Path.cwd() / "slurm")
+            StandIns(self.cluster.folder).install(bells=str(home / "bells"))
             options = ["--shared", Path.cwd() / "shared", "--commands", self.cluster.folder, *QUICK]
         self.run("gk-admin", "ce", "add", "ce", "--backend", backend, *options)
 
@@ -66,12 +65,12 @@ class OldSite:
 
     def is_idle(self):
         if self.cluster:
-            return all(job["state"] != "RUNNING" for job in self.cluster.jobs().values())
+            return all(job["state"] != RUNNING for job in self.cluster.jobs().values())
         return not processes_of(self.home)
 
     def kill_runners(self):
         for job_id, job in self.cluster.jobs().items() if self.cluster else ():
-            if job["state"] == "RUNNING":
+            if job["state"] == RUNNING:
                 self.cluster.end(job_id, "NODE_FAIL", signal.SIGKILL)
 
         def none_is_left():
@@ -85,7 +84,7 @@ class OldSite:
 
     def assert_all_finish(self):
         if self.cluster:
-            self.cluster.start_waiting(str(self.home / "bells"))
+            self.cluster.start_waiting()
         drained = self.run("gk-dispatch", "--drain", status=None)
         states = {each["name"]: each["state"] for each in self.statuses(*self.expected)}
         assert states == dict.fromkeys(states, "done"), drained.stderr
@@ -100,9 +99,8 @@ class OldSite:
 def site(request, tmp_path_factory, home):
     site = OldSite(Installation(tmp_path_factory), home, request.param)
     yield site
-    for job_id, job in site.cluster.jobs().items() if site.cluster else ():
-        if job["state"] not in ENDED:
-            site.cluster.end(job_id, "CANCELLED")
+    for job_id in site.cluster.jobs() if site.cluster else ():
+        site.cluster.end(job_id, CANCELLED)
 
 
 def for_both(path, text):

@@ -94,7 +94,7 @@ def test_a_guess_that_will_never_start_is_lowered(stepped):
     bed.dispatch()
     bed.agent()
     asked = [(each["time"], each["state"]) for each in bed.slurm.jobs().values()]
-    assert asked == [("60", "CANCELLED"), ("45", "PENDING")] and bed.record(job)["warnings"] == []
+    assert asked == [("60", "cancelled"), ("45", "waiting")] and bed.record(job)["warnings"] == []
 
 
 def test_whole_nodes_are_filled_and_counted(stepped):
@@ -162,7 +162,7 @@ def test_status_has_the_reason_and_then_the_batch_job_and_node(stepped):
     bundle.claim(RUNNER)
     bundle.count_start(1)
     bundle.close_count()
-    bed.slurm.end("2", "RUNNING")
+    bed.slurm.change("2", state="running")
     bed.agent(look=True)
     assert (
         "ce (job 2 on wn1)"
@@ -186,7 +186,7 @@ def test_a_job_that_is_left_out_is_not_lost_and_costs_nothing_if_it_never_starte
     assert bed.states() == [RUNNING, QUEUED] and len(bed.sent()) == 2
     record = bed.record(job)
     assert (record["failures"], record["warnings"]) == ([], [])
-    assert bed.slurm.jobs()["2_1"]["state"] == "CANCELLED"
+    assert bed.slurm.jobs()["2_1"]["state"] == "cancelled"
 
 
 @slow
@@ -202,7 +202,7 @@ def test_a_waiting_bundle_moves_to_an_idle_ce_once(stepped, monkeypatch, horizon
         bed.agent(look=True)
         visited += [each.ce_name for each in bundles.out(bed.site.store)]
     assert visited[0] == "ce" and visited[-1] == "long" and visited == sorted(visited)
-    assert [each["state"] for each in bed.slurm.jobs().values()] == ["CANCELLED", "PENDING"]
+    assert [each["state"] for each in bed.slurm.jobs().values()] == ["cancelled", "waiting"]
 
 
 @pytest.mark.parametrize(

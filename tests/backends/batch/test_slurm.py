@@ -177,7 +177,7 @@ def test_a_job_that_slurm_will_never_start_waits_and_leaves_its_room_to_others(s
     bed.dispatch()
     bed.agent()
     bed.agent(look=True)
-    assert {job["state"] for job in bed.slurm.jobs().values()} == {"CANCELLED"}
+    assert {job["state"] for job in bed.slurm.jobs().values()} == {"cancelled"}
     bed.slurm.set(waits="Priority")
     bed.job("")
     bed.dispatch()

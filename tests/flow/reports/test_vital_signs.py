@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from backends.bed_slurm import QUICK
+from backends.batch_beds import QUICK
 from servers.slurm_standins import StandIns
 from sites import Background, admin, records, submit, write
 from support import run_command, wait_until
