@@ -46,6 +46,7 @@ class BatchSubmission(Record):
     megabytes: int = 0
     gpus: int = 0
     seconds: int = 0
+    shape: str = ""  # names the requests that share ceilings
     each_megabytes: int = 0  # for one workunit
     least: Mapping[str, int] = {}  # to which each guessed field may be lowered
     may_grow: Sequence[str] = ()  # the guessed fields that are below their limits
@@ -237,13 +238,13 @@ class ClusterAgentFolder:
             self.bar(_COUNTED, "recently")
         return is_free
 
-    def ceiling(self, ce: str, field: str) -> int:
-        """The most that the system has been found to grant a CE's jobs; 0 if none is known."""
-        return int(_read(f"{self._ceilings}/{ce}-{field}") or 0)
+    def ceiling(self, shape: str, field: str) -> int:
+        """The most that the system has been found to grant such jobs; 0 if none is known."""
+        return int(_read(f"{self._ceilings}/{shape}-{field}") or 0)
 
-    def set_ceiling(self, ce: str, field: str, most: int) -> None:
+    def set_ceiling(self, shape: str, field: str, most: int) -> None:
         os.makedirs(self._ceilings, exist_ok=True)
-        _write(f"{self._ceilings}/{ce}-{field}", most)
+        _write(f"{self._ceilings}/{shape}-{field}", most)
 
     def use_of(self, job_id: str) -> JobUse:
         return JobUse(**_read(f"{self._use}/{job_id}") or {})

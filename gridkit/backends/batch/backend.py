@@ -154,7 +154,7 @@ class BatchBackend(Backend):
             wanted += [f"{needs.memory} MiB"] * bool(needs.memory)
             wanted += [f"{needs.gpus} GPUs" if needs.gpus > 1 else "a GPU"] * bool(needs.gpus)
             return f"none of its nodes has {' and '.join(wanted)}"
-        if needs.seconds and (longest := self._sizing.longest()) < needs.seconds:
+        if needs.seconds and (longest := self._sizing.longest(needs)) < needs.seconds:
             return f"the workunits take longer than its limit of {longest // 60} min"
         return self._folder.why_barred(self._work(needs))
 
@@ -234,7 +234,9 @@ class BatchBackend(Backend):
         touch(f"{self._mirror.staged}/{launches[0].needs.job_id}")
         for launch, size, (_, most) in zip(launches, sizes, times):
             submission = self._submission(launch.needs, size, wall, most)
-            submission.runner = runner
+            submission.runner, manifest = runner, launch.manifest
+            if any("working_directory" in each for each in (manifest.shared, *manifest.tasks)):
+                submission.options = {**self.options, "in_place": True}
             self._folder.add(os.path.basename(launch.folder.path), submission)
         self.agent.wake()
 
@@ -264,6 +266,7 @@ class BatchBackend(Backend):
             megabytes=size.megabytes,
             gpus=needs.gpus * size.lanes,
             seconds=wall,
+            shape=self._sizing.shape(needs),
             each_megabytes=size.each,
             least=least,
             may_grow=[sizing.SECONDS] * (0 < wall < most) + [sizing.MEGABYTES] * size.may_grow,

@@ -77,14 +77,18 @@ class Sizing:
         shapes = self._queue.shapes
         return [each for each in shapes if all(a >= b for a, b in zip([*each, 0], wanted))]
 
-    def longest(self) -> float:
+    def shape(self, needs: Needs) -> str:
+        """An account's limits may depend on a job's cores and GPUs."""
+        return f"{self._ce}-{needs.cpus}-{needs.gpus}"
+
+    def longest(self, needs: Needs) -> float:
         """The seconds that the queue, and the account's own limits as far as known, allow."""
-        known = (self._queue.seconds, self._folder.ceiling(self._ce, SECONDS))
+        known = (self._queue.seconds, self._folder.ceiling(self.shape(needs), SECONDS))
         return min(filter(None, known), default=math.inf)
 
     def size(self, needs: Needs) -> Size:
         nodes, each, most = self.nodes_for(needs), needs.memory, 0
-        ceiling = self._folder.ceiling(self._ce, MEGABYTES)
+        ceiling = self._folder.ceiling(self.shape(needs), MEGABYTES)
         if not each:
             most = max((node[1] for node in nodes), default=0)
             if most < _NO_MEMORY or not self._guesses:
@@ -94,10 +98,12 @@ class Sizing:
                 each = min(self._guess_memory(needs, nodes), most)
         size = Size(each=each, megabytes=each, may_grow=each < most)
         if self._whole_nodes and nodes:
-            cores, memory, gpus, *_ = min([*node, 0] for node in nodes if node[1] >= each)
+            large_enough = [node for node in nodes if node[1] >= each] or nodes
+            cores, memory, gpus, *_ = min([*node, 0] for node in large_enough)
             if not needs.memory:
-                size.megabytes = memory = each and min(memory, ceiling or memory)
-            pairs = ((cores, needs.cpus), (memory, each), (gpus, needs.gpus))
+                memory = min(memory, ceiling or memory) if 0 < each <= memory else 0
+                size.megabytes = memory
+            pairs = ((cores, needs.cpus), (memory, memory and each), (gpus, needs.gpus))
             size.lanes = min(has // wanted for has, wanted in pairs if wanted)
             size.megabytes = max(size.megabytes, each * size.lanes)
         if most and not needs.memory:
@@ -119,7 +125,9 @@ class Sizing:
 
     def seconds(self, needs: Needs, manifest: Manifest, lanes: int) -> tuple[int, float]:
         """What to ask for, and the most that would be of use and be granted."""
-        most = min(self.longest(), settings.longest_job(self._options, self._queue) or math.inf)
+        most = min(
+            self.longest(needs), settings.longest_job(self._options, self._queue) or math.inf
+        )
         each = [task.get("deadline", manifest.shared.get("deadline")) for task in manifest.tasks]
         guess = max(_FIRST_SECONDS, 2 * manifest.patience if len(each) > lanes else 0)
         if all(each):
@@ -142,8 +150,8 @@ def learn(use: JobUse, asked: BatchSubmission, outcomes: Sequence[Outcome]) -> d
     for outcome in outcomes:
         if outcome.verdict == records.DONE:
             use.peak_megabytes = max(use.peak_megabytes, outcome.peak_memory >> 20)
-        elif outcome.verdict == records.CANCELLED:
-            continue
+        elif outcome.verdict in (records.CANCELLED, records.DEEP) and not _is_a_kill(outcome):
+            continue  # such as one that met its own Deadline
         elif outcome.cause.endswith(records.OUT_OF_MEMORY):
             if MEGABYTES in asked.may_grow:
                 use.short_megabytes = max(use.short_megabytes, asked.each_megabytes)
@@ -155,6 +163,10 @@ def learn(use: JobUse, asked: BatchSubmission, outcomes: Sequence[Outcome]) -> d
                 use.least_seconds = max(use.least_seconds, growth * asked.seconds)
                 lacked[outcome.index] = "time"
     return lacked
+
+
+def _is_a_kill(outcome: Outcome) -> bool:
+    return outcome.cause.endswith((records.OUT_OF_MEMORY, records.OUT_OF_TIME))
 
 
 def _round_up(field: str, figure: float) -> int:

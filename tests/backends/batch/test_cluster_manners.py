@@ -119,6 +119,25 @@ def test_a_whole_node_keeps_to_caps_and_memory(stepped, more, lanes):
 
 
 @slow
+def test_whole_nodes_whose_memory_is_not_configured_are_filled(stepped):
+    bed = stepped("--memory", 100, sinfo=EXCLUSIVE.replace("16000", "1"))
+    send(bed, "Parameters = 8;")
+    assert {"--cpus-per-task=8", "--mem=800M"} <= set(bed.sent()[0])
+
+
+@slow
+def test_short_workunits_are_not_queued_in_scraps_while_the_pool_is_near_max(stepped):
+    bed = stepped()
+    bed.job("Parameters = 30000;", mean_seconds=0.001)
+    bed.dispatch()
+    before = bed.out()
+    before[0].count_start(5)  # which makes room for five more
+    before[0].close_count()
+    bed.dispatch()
+    assert len(bed.out()) == len(before)
+
+
+@slow
 def test_gpus_and_names_reach_slurm_and_each_job_has_one_array(stepped):
     bed = stepped(sinfo="grid*|up|1:00:00|0/8/0/8|4|4000|NO|2|gpu:a100:2(S:0-1),tmp:5\n")
     ad = bed.backend().describe()

@@ -30,10 +30,12 @@ def lower_guesses(
     """Record lower ceilings for the CE. Returns False if no guess is what the system objects to."""
     lower = {}  # for each guess, the steps below it, highest first
     for field, least in asked.least.items():
-        if least <= folder.ceiling(asked.ce, field) < getattr(asked, field):
+        if least <= folder.ceiling(asked.shape, field) < getattr(asked, field):
             return True  # it was sent before that was known
         if steps := [each for each in STEPS[field] if least <= each < getattr(asked, field)]:
             lower[field] = steps[::-1]
+        elif folder.ceiling(asked.shape, field) == getattr(asked, field):
+            folder.set_ceiling(asked.shape, field, 0)  # the least is no better, so that was not it
     if not lower:
         return False
 
@@ -57,5 +59,5 @@ def lower_guesses(
             if most < getattr(asked, field):
                 ceilings[field] = most
     for field, most in ceilings.items():
-        folder.set_ceiling(asked.ce, field, most)
+        folder.set_ceiling(asked.shape, field, most)
     return bool(ceilings)
