@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from backends.bed_slurm import StandInBed
+from backends import bed_slurm, bed_ssh
 from sites import Background, assert_nothing_left, drain, records, script, status, tree, write
 from support import ROOT, wait_until
 
@@ -92,7 +92,7 @@ def test_the_snakemake_profile_tells_how_jobs_stand(gk):
 
 @pytest.mark.slow
 def test_a_cluster_runs_it_only_in_that_very_folder(gk):
-    bed = StandInBed()
+    bed = bed_slurm.StandInBed()
     bed.add("ce")
     os.mkdir("work")
     text = "echo $GRIDKIT_CE $SECRET ${SLURM_JOB_NAME:-none} > {}"
@@ -112,4 +112,19 @@ def test_a_cluster_runs_it_only_in_that_very_folder(gk):
     assert record["warnings"][0]["cause"].startswith(NOT_ITS_FOLDER)
     assert os.listdir("work") == os.listdir("moved") == ["a"]
     wait_until(lambda: not bed.leftovers())
+    bed.close()
+
+
+@pytest.mark.slow
+def test_the_whole_environment_goes_to_no_other_site(gk, monkeypatch):
+    bed = bed_ssh.StandInBed(monkeypatch)
+    bed.add("ce")
+    gk("gk-admin", "ce", "remove", "local", status=None)
+    monkeypatch.setenv("SECRET", "hush")
+    words = ("--", "sh", "-c", "echo $GRIDKIT_CE ${SECRET:-none}; pwd")
+    assert "ce matches, but it is another site" in gk("gk-run", *words, status=1).stderr
+    assert bed.slurm.jobs() == {}
+    assert gk("gk-run", "--sandbox", *words).stdout.startswith("ce none\n")
+    assert gk("gk-run", "--clean-env", *words).stdout == f"ce none\n{Path.cwd()}\n"
+    assert bed.leftovers() == []
     bed.close()

@@ -1,5 +1,6 @@
 """A job with no file: from its command line, through its JDL, to each workunit's words."""
 
+import errno
 import os
 import random
 import shutil
@@ -11,6 +12,8 @@ from sites import script, write
 
 from gridkit.base.errors import BadInput, NotAllowed
 from gridkit.base.unix import same_folder
+from gridkit.bundle.in_place import WorkingDirectories
+from gridkit.bundle.records import Manifest, Outcome
 from gridkit.cli.arguments import Parser
 from gridkit.cli.one_line.options import parse_job_arguments
 from gridkit.cli.submitting import add_job_arguments, jdl_of
@@ -242,3 +245,17 @@ def test_another_folder_of_the_same_name_is_not_the_same():
     os.rename("work", "moved")
     shutil.copytree("moved", "work")
     assert not any(map(same_folder.is_same_folder, (described, over_nfs)))
+
+
+def test_a_workunit_in_place_is_done_only_once_its_folder_is_flushed(monkeypatch):
+    def flush(path):
+        flushed.append(path)
+        raise OSError(errno.EIO, "Input/output error")
+
+    flushed, directories = [], WorkingDirectories()
+    monkeypatch.setattr("gridkit.base.unix.libc.sync_file_system", flush)
+    tasks = [{"index": 0}, {"index": 1, "working_directory": {"path": "/work"}}]
+    directories.read(Manifest(shared={}, tasks=tasks))
+    outcomes = [Outcome(index=0), Outcome(index=1)]
+    directories.flush(outcomes)
+    assert (flushed, [each.verdict for each in outcomes]) == (["/work"], ["done", "lost"])
