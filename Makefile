@@ -52,6 +52,7 @@ lint: $(VENV)/bin/ruff $(VENV)/bin/mypy
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
+# It needs root, the packages of .ci/run, and Debian's parallel and rsync.
 bench: $(VENV)/bin/python $(addprefix $(TOOLS)/,classads hyperqueue rush gitolite trixie)
 	$(VENV)/bin/python -m compileall -q gridkit
 	GRIDKIT_TOOLS=$(abspath $(TOOLS)) $(VENV)/bin/python tests/bench/run.py $(BENCH)

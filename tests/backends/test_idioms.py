@@ -33,11 +33,9 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
 
 
-def run_by_hand(idiom, inputs, parent, on_a_node):
+def run_by_hand(idiom, parent, on_a_node):
     """Its streams, and the files that it made or changed."""
     folder, temporary = parent / idiom.name, parent / f"{idiom.stem}.tmp"
-    shutil.copytree(inputs, folder)
-    shutil.copy(idiom, folder)
     temporary.mkdir()
     before = files_in(folder)
     # Every helper inherits this pipe, so its end comes when the last of them has finished.
@@ -69,8 +67,11 @@ def inputs(tmp_path_factory):
 
 def all_by_hand(inputs, parent, on_a_node=lambda program, folder: [program]):
     """The path of `parent` must be short, since a socket goes in it."""
+    for idiom in IDIOMS:  # first, since a fork would keep a script that is being written busy
+        shutil.copytree(inputs, parent / idiom.name)
+        shutil.copy(idiom, parent / idiom.name)
     with ThreadPoolExecutor(2) as pool:
-        results = pool.map(lambda idiom: run_by_hand(idiom, inputs, parent, on_a_node), IDIOMS)
+        results = pool.map(lambda idiom: run_by_hand(idiom, parent, on_a_node), IDIOMS)
     return dict(zip((idiom.name for idiom in IDIOMS), results))
 
 

@@ -30,6 +30,7 @@ sys.path[0] += "/{_CODE}"
 from gridkit.node.travelling import main
 sys.exit(main(sys.argv[1:]))
 """
+_UNCHECKED = b"\1" + bytes(11)  # the rest of the header of a .pyc that needs no check (PEP 552)
 _MOST_STARTED = 10**9 - 1
 
 
@@ -65,15 +66,19 @@ def _needed(manifest: Manifest) -> set[str]:
 
 
 def _zipped(runner: str) -> str:
-    """One file costs a carrier far less than a hundred."""
+    """The runner as one file. A node with another Python passes over the compiled code in it."""
     if not os.path.exists(path := f"{runner}/{_CODE}"):
+        import marshal
         import zipfile
+        from importlib.util import MAGIC_NUMBER
 
         packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, *_ in parcel.contents(runner, ["gridkit"]):
-                if "__pycache__" not in name:
-                    archive.write(f"{runner}/{name}", name)
+                if name.endswith(".py"):
+                    archive.writestr(name, source := read_file(f"{runner}/{name}"))
+                    code = marshal.dumps(compile(source, name, "exec", dont_inherit=True))
+                    archive.writestr(f"{name}c", MAGIC_NUMBER + _UNCHECKED + code)
         write_atomically(path, packed.getvalue())
     return path
 

@@ -70,7 +70,7 @@ def test_requests_labels_and_the_feature_hook_reach_the_job(site):
     assert 0 < int(ad.pop("AllowedExecuteDuration")) <= 720
     assert ad == {"Note": "$(Cluster)", "GridkitSubproject": "lab", "RequestGPUs": "1"}
     wide = write(site.folder / "wide.jdl", 'Executable = "/bin/true"; CpuNumber = 64;')
-    assert "none of its nodes has 64 cores" in site.run("gk-run", wide, status=1).stderr
+    assert "no CE matches" in site.run("gk-run", wide, status=1).stderr
 
 
 def test_a_ce_is_added_only_if_the_schedd_would_take_a_job(site):
@@ -166,6 +166,14 @@ def test_large_results_that_an_eviction_loses_cost_their_workunits_no_retry(site
     site.drain()
     assert list(map(len, site.output(job).values())) == [300000] * 24
     assert list(causes(site, job).values()) == [[20]]
+
+
+def test_a_command_runs_in_the_callers_folder_on_a_node_of_the_same_domain(site):
+    site.add("ce")
+    assert site.run("gk-run", "--", "pwd").stdout == f"{site.folder}\n"
+    site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
+    (_, requirements), *_ = site.pool.jobs("unparse(Requirements)", command="condor_history")
+    assert 'FileSystemDomain == "wn1' in requirements
 
 
 def test_a_job_that_is_held_for_time_says_so(site):

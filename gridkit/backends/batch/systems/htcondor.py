@@ -263,6 +263,8 @@ def _lines(request: JobRequest) -> list[str]:
     lines += [f"should_transfer_files = {'YES' if carries else 'NO'}"]
     lines += ["stream_output = true", "stream_error = true"] if carries else []
     requirements = [_ONE_START]
+    if carries and request.options.get("in_place"):  # it needs this host's folders
+        requirements.append('TARGET.FileSystemDomain == "$(FILESYSTEM_DOMAIN)"')
     for name, _, value in (line.partition("=") for line in request.options.get("submit", ())):
         if re.fullmatch(r"(?i)(\+|my\.)?requirements", name):
             requirements.append(f"({_literal(value)})")
