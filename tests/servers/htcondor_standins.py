@@ -41,7 +41,11 @@ class CondorStandIns(BatchStandIns):
         return f"{array}.{index}"
 
     def command_condor_config_val(self, words):
-        print(self.settings["array_size"], 2147483647, "wn1", sep="\n")
+        known = {
+            "MAX_JOBS_PER_SUBMISSION": self.settings["array_size"],
+            "MAX_JOBS_SUBMITTED": 2**31 - 1,
+        }
+        print(*(known.get(word, "wn1") for word in words), sep="\n")
 
     def command_condor_status(self, words):
         print("0\t0" if "-schedd" in words else "Partitionable\tUnclaimed\t4\t4\t4000\t0")

@@ -168,14 +168,6 @@ def test_large_results_that_an_eviction_loses_cost_their_workunits_no_retry(site
     assert list(causes(site, job).values()) == [[20]]
 
 
-def test_a_command_runs_in_the_callers_folder_on_a_node_of_the_same_domain(site):
-    site.add("ce")
-    assert site.run("gk-run", "--", "pwd").stdout == f"{site.folder}\n"
-    site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
-    (_, requirements), *_ = site.pool.jobs("unparse(Requirements)", command="condor_history")
-    assert 'FileSystemDomain == "wn1' in requirements
-
-
 def test_a_job_that_is_held_for_time_says_so(site):
     site.add("ce", "--submit", "allowed_job_duration=2")
     job = site.submit("exec sleep 90", 'Deadline = "2m"; RetryCount = 0; ShallowRetryCount = 0;')

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.batch.scheduler import JobRequest
+    from gridkit.backends.batch.scheduler import JobRequest, Run
 
 # How a job has ended, and what that means to the workunit that it cut off.
 _ENDINGS = {
@@ -186,7 +186,9 @@ class HTCondor(Scheduler):
     def rehearse(self, request: JobRequest) -> None:
         """A dry run would not ask the schedd, which has the site's rules."""
         try:
-            job = self._submit([*_lines(request), "initialdir = /", "hold = true", "queue"])
+            job = self._submit(
+                [*_lines(request, self.run), "initialdir = /", "hold = true", "queue"]
+            )
         except JobRefused as refusal:
             if refusal.kind != scheduler.TOO_MANY:
                 raise ProgramFailed(str(refusal)) from None
@@ -198,7 +200,7 @@ class HTCondor(Scheduler):
         count, script = len(request.indexes) or 1, request.script
         try:
             log, (bundles, first) = _literal(request.log), os.path.split(request.bundles[0])
-            lines = [*_lines(request), f"error = {log}$(Process)"]
+            lines = [*_lines(request, self.run), f"error = {log}$(Process)"]
             if self.carries_files(request.options):
                 script = f"mkdir {RETURNED}\n{script}"  # or a runner's failure would be a hold
                 lines += [f"gk_bundle = {int(first)} + $(Process)", f"output = {NEWS}"]
@@ -254,7 +256,7 @@ class HTCondor(Scheduler):
 SCHEDULER = HTCondor
 
 
-def _lines(request: JobRequest) -> list[str]:
+def _lines(request: JobRequest, run: Run) -> list[str]:
     """What a rehearsal and a real job have in common. A later line overrules an earlier."""
     carries = HTCondor.carries_files(request.options)
     if "$$" in request.options["shared"]:
@@ -264,7 +266,8 @@ def _lines(request: JobRequest) -> list[str]:
     lines += ["stream_output = true", "stream_error = true"] if carries else []
     requirements = [_ONE_START]
     if carries and request.options.get("in_place"):  # it needs this host's folders
-        requirements.append('TARGET.FileSystemDomain == "$(FILESYSTEM_DOMAIN)"')
+        domain = run("condor_config_val", "FILESYSTEM_DOMAIN").strip()
+        requirements.append(f"TARGET.FileSystemDomain == {_label(domain)}")
     for name, _, value in (line.partition("=") for line in request.options.get("submit", ())):
         if re.fullmatch(r"(?i)(\+|my\.)?requirements", name):
             requirements.append(f"({_literal(value)})")
