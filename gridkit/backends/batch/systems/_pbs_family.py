@@ -39,8 +39,8 @@ _REFUSALS = {
     scheduler.TOO_LARGE: r"Array job exceeds|Bad Job Array Request.*too large",
     scheduler.TOO_MANY: r"Maximum number of jobs|would exceed ",
     scheduler.NOT_NOW: r"Queue is not enabled",
+    scheduler.INVALID: r"Job (violates|exceeds) queue|Job rejected by all possible dest",
 }
-_OUTSIDE_LIMITS = r"Job (violates|exceeds) queue|rejected by all possible dest"
 _CAUSES = {
     "over its time": OUT_OF_TIME,
     "over its memory": OUT_OF_MEMORY,
@@ -240,16 +240,13 @@ class PbsFamily(Scheduler):
         return self._submit(request)
 
     def _submit(self, request: JobRequest, *more: str) -> str:
-        try:
-            return self._qsub(request, more)
-        except ProgramFailed as error:
-            if not re.search(_OUTSIDE_LIMITS, str(error)):
-                raise
-            # A queue for long or large jobs refuses one that asks for little.
-            least = self._cluster().least(request.options["queue"])
-            raised = {key: value for key, value in least.items() if value > getattr(request, key)}
-            if not raised:
-                raise JobRefused(scheduler.INVALID, str(error)) from None
+        """A routing queue may take a job that no destination will, and keep it for ever."""
+        cluster, queue = self._cluster(), request.options["queue"]
+        if len(request.indexes) > cluster.largest_routed_array(queue):
+            raise JobRefused(scheduler.TOO_LARGE, f"{queue} would never route such an array")
+        # A queue for long or large jobs refuses one that asks for little.
+        least = cluster.least(queue).items()
+        raised = {key: value for key, value in least if value > getattr(request, key)}
         return self._qsub(type(request)(**{**vars(request), **raised}), more)
 
     def _qsub(self, request: JobRequest, more: Sequence[str]) -> str:
@@ -262,10 +259,14 @@ class PbsFamily(Scheduler):
             opening = f"{self.SCRIPT_VARIABLES}\nexec >>{shlex.quote(log)}{index} 2>&1"
             script, log = f"{first}\n{opening}\n{rest}", ""
         # With an empty -C, no line of the script is a directive.
-        words = ["-C", "", "-N", request.name, "-m", "n", "-j", "oe", "-o", log or "/dev/null"]
+        words = [*self._flags(request), "-C", "", "-N", request.name, "-m", "n"]
+        words += ["-j", "oe", "-o", log or "/dev/null", *more]
         try:
-            text = self.run("qsub", *self._flags(request), *words, *more, stdin=script)
+            text = self.run("qsub", *words, stdin=script)
         except ProgramFailed as error:
+            if "[-N jobname]" in str(error):  # its usage, which has pushed out the complaint
+                said = f"qsub does not accept one of {shlex.join(words)}"
+                raise JobRefused(scheduler.INVALID, said) from None
             for kind, start in _REFUSALS.items():
                 if re.match(rf"qsub: qsub: (submit error \()?({start})", str(error)):
                     raise JobRefused(kind, str(error)) from None

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 _ARRAY_SIZE = 10_000
 _JOB_COUNT = 1_000_000  # a site's own limit shows in qsub's refusal
+# Each is a number, or a list such as [u:PBS_GENERIC=50],[o:PBS_ALL=900].
+_JOB_LIMITS = (
+    "max_array_size", "max_queuable", "max_queued", "max_user_queuable", "queued_jobs_threshold",
+)  # fmt: skip
 _USABLE = {"free", "job-busy", "job-exclusive", "job-sharing", "busy", "resv-exclusive", "sleep"}
 
 
@@ -44,7 +48,10 @@ def records(text: str, heading: str) -> dict[str, dict[str, str]]:
     for line in text.replace("\n\t", "").split("\n"):
         if line.startswith(" "):
             name, _, value = line.strip().partition(" = ")
-            attributes.setdefault(name, value)  # a later one is part of some text
+            # A limit has a line for each entry. Any other name that comes again is some text's.
+            if name in _JOB_LIMITS and name in attributes:
+                attributes[name] += f",{value}"
+            attributes.setdefault(name, value)
         elif line and line.startswith(heading):
             attributes = found.setdefault(line.removeprefix(heading).strip(), {})
     return found
@@ -133,6 +140,17 @@ class Cluster(ABC):
         except ValueError:
             return {}
         return dict(zip(("seconds", "cpus", "megabytes"), min(ways, default=())))
+
+    def largest_routed_array(self, name: str) -> int:
+        """An array moves on whole, so it must fit any limit on a destination's jobs."""
+        limits = [
+            int(most)
+            for way in self._ways(name).values()
+            for queue in way[1:]
+            for key in _JOB_LIMITS
+            for most in re.findall(r"(?:^|=)(\d+)(?:\]|$)", queue.get(key, ""))
+        ]
+        return min(filter(None, limits), default=_ARRAY_SIZE)
 
     def _ways(self, name: str, passed: tuple[str, ...] = ()) -> dict[str, list[Attributes]]:
         """Each execution queue that a queue leads to, with the queues on the way there."""

@@ -89,7 +89,9 @@ class Torque(PbsFamily):
     def _dialect_flags(self, request: JobRequest) -> list[str]:
         node = [f"nodes=1:ppn={request.cpus}", *([f"gpus={request.gpus}"] if request.gpus else [])]
         flags = ["-r", "n", "-l", ":".join([*node, *request.options.get("node", ())])]
-        flags += ["-l", f"mem={request.megabytes}mb"] if request.megabytes else []
+        # It becomes an rlimit, so a guess that is short would look like the program's own failure.
+        if request.megabytes and not request.memory_is_guess:
+            flags += ["-l", f"mem={request.megabytes}mb"]
         indexes = request.indexes
         return [*flags, "-t", f"{indexes[0]}-{indexes[-1]}"] if indexes else flags
 
