@@ -8,6 +8,7 @@ import os
 import stat
 
 from gridkit.base.files import list_folder, remove_file, remove_tree, sync_all, write_atomically
+from gridkit.bundle.in_place import WorkingDirectories
 from gridkit.bundle.records import LOST, VERDICTS, Manifest, Outcome, Report
 
 TYPE_CHECKING = False
@@ -36,6 +37,7 @@ class BundleFolder:
         # Both are withdrawn by removal, which works on a full disk too.
         self._may_run = f"{path}/may-run"
         self._may_start = f"{path}/may-start"
+        self.working_directories = WorkingDirectories()
         self.permits = (self._may_run, self._may_start)
 
     def create(self, manifest: Manifest) -> None:
@@ -53,7 +55,9 @@ class BundleFolder:
 
     def manifest(self) -> Manifest:
         with open(self.manifest_path, "rb") as file:
-            return Manifest(**json.load(file))
+            manifest = Manifest(**json.load(file))
+        self.working_directories.read(manifest)
+        return manifest
 
     def cancel(self) -> None:
         """Have the runner end its workunit and hand back the rest."""
@@ -121,6 +125,7 @@ class BundleFolder:
 
     def publish(self, number: int, report: Report) -> None:
         """Sync the results, and then report them: no report outlives its files in a power cut."""
+        self.working_directories.flush(report.outcomes)
         folders = {str(outcome.index): outcome for outcome in report.outcomes}
         names = folders.keys() & list_folder(self.results)
         try:

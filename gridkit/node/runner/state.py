@@ -100,7 +100,8 @@ class RunnerState:
             self._give_up_at += seconds
 
     def publish_news(self) -> None:
-        self._publish()
+        if not self.folder.working_directories.is_resting():
+            self._publish()
 
     def publish_now(self) -> None:
         """Publish whatever is held back, since the whole job may be killed soon."""
