@@ -10,8 +10,8 @@ from gridkit.bundle.folder import BundleFolder, read_report
 from gridkit.bundle.records import ROLES
 from gridkit.node.confinement.relay import RELAY_FAULTS, new_workspace, open_to_all, relay
 from gridkit.node.features.timeleft import WALL
+from gridkit.node.runner.batch_job.job_scratch import note_launch
 from gridkit.node.runner.environment import bundle_variables
-from gridkit.node.runner.job_scratch import note_launch
 from gridkit.node.runner.limits import NodeLimits
 
 TYPE_CHECKING = False

@@ -1,4 +1,4 @@
-"""The site's end of the connection to a runner under another account (node.runner.launched).
+"""The site's end of the connection to a runner under another account (node.confinement.launched).
 
 All that comes back is written by this process, so the site's account owns it, and it can only be
 plain files and folders in this bundle.
@@ -22,8 +22,8 @@ from gridkit.base import tarstream
 from gridkit.base.unix.programs import NotStarted, run
 from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MAX_REPORT_BYTES
+from gridkit.node.confinement.launched import RECALL, app_folders
 from gridkit.node.runner.children import GRACE, TICK
-from gridkit.node.runner.launched import RECALL, app_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

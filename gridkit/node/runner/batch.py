@@ -19,9 +19,10 @@ from gridkit.bundle.shared import NO_LAUNCHER, RUNNER, SharedFolder
 from gridkit.bundle.versions import Versions
 from gridkit.node.features.batch_clock import batch_job_id
 from gridkit.node.features.job import Allocation
-from gridkit.node.runner.job_clock import MARGIN
-from gridkit.node.runner.job_runner import provide_features, run_job, why_not_to_start
-from gridkit.node.runner.job_scratch import job_scratch
+from gridkit.node.runner.batch_job.filling import run_job
+from gridkit.node.runner.batch_job.job_clock import MARGIN
+from gridkit.node.runner.batch_job.job_runner import provide_features, why_not_to_start
+from gridkit.node.runner.batch_job.job_scratch import job_scratch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

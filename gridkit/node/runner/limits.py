@@ -13,7 +13,7 @@ from gridkit.node.usage import cpu_seconds_of_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.node.runner.job_clock import JobClock
+    from gridkit.node.runner.batch_job.job_clock import JobClock
 
 _MARGIN = 1.25  # workunits vary about their mean
 _SECONDS_TO_REPORT = 2

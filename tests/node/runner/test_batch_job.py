@@ -16,8 +16,8 @@ from gridkit.bundle.folder import decode_report, encode_report, read_report
 from gridkit.bundle.records import Manifest, Outcome, Report
 from gridkit.bundle.shared import NO_LAUNCHER, SHORT_OF_TIME, SHUTTING_DOWN, SharedFolder
 from gridkit.node.features.batch_clock import pbs_end, slurm_end
-from gridkit.node.runner.gpus import gpu_variables
-from gridkit.node.runner.job_runner import count_lanes
+from gridkit.node.runner.batch_job.filling import count_lanes
+from gridkit.node.runner.batch_job.gpus import gpu_variables
 from gridkit.node.usage import process_tree
 
 _MAIN = "import sys; from gridkit.node.runner.batch import main; sys.exit(main(sys.argv[1:]))"

@@ -7,7 +7,7 @@ import stat
 
 from gridkit.base.errors import EXIT_OK, BadInput
 from gridkit.cli.arguments import Parser
-from gridkit.node.runner import launched
+from gridkit.node.confinement import launched
 
 
 def main(argv: list[str]) -> int:

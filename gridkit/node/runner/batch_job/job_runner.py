@@ -1,4 +1,4 @@
-"""The runner inside a batch job: what the job was given, and how many workunits fit in it."""
+"""The runner inside a batch job: its features, and whether it may start."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from gridkit.node.features.batch_clock import are_the_jobs_own
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.features.job import Allocation, job_values
 from gridkit.node.features.timeleft import JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
-from gridkit.node.runner.gpus import count_gpus, gpu_variables
-from gridkit.node.runner.job_clock import JobClock
+from gridkit.node.runner.batch_job.gpus import gpu_variables
+from gridkit.node.runner.batch_job.job_clock import JobClock
 from gridkit.node.runner.limits import NodeLimits, seconds_needed
 from gridkit.node.runner.memory_watch import MemoryWatch
 from gridkit.node.runner.runner import Runner
-from gridkit.node.usage import is_killed_as_a_group, memory_limit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from gridkit.bundle.records import Manifest
 
 WRITE_SECONDS = 1.0  # between writes to the shared folder, each of which costs the head node
-
-_SAFE_SHARE = 0.95  # of a limit at which the kernel would end more than the one workunit
 
 
 class JobRunner(Runner):
@@ -37,7 +34,7 @@ class JobRunner(Runner):
         super().__init__(folder, manifest)
         self.memory = memory
         self.variables.update(
-            gpu_variables(os.environ, _gpus_each(manifest), memory.lane, memory.lanes)
+            gpu_variables(os.environ, gpus_each(manifest), memory.lane, memory.lanes)
         )
         is_own = are_the_jobs_own(self._node_limits.left.job, os.environ)
         self._node_limits.clock = JobClock(f"{manifest.scratch_root}/job-end", may_raise=is_own)
@@ -71,29 +68,5 @@ def why_not_to_start(manifest: Manifest) -> str:
     return SHUTTING_DOWN if limits.left.first_limit() in (SHUTDOWN, JOB_SHUTDOWN) else SHORT_OF_TIME
 
 
-def _gpus_each(manifest: Manifest) -> int:
+def gpus_each(manifest: Manifest) -> int:
     return int(manifest.variables.get("GRIDKIT_GPUS", 0))
-
-
-def count_lanes(manifest: Manifest, cores: int, memory: int, gpus: int) -> int:
-    """How many workunits fit at once in so many cores, bytes and GPUs."""
-    fits = [len(manifest.tasks), cores // int(manifest.variables["GRIDKIT_CPUS"])]
-    fits += [manifest.lanes] if manifest.lanes else []
-    fits += [(memory >> 20) // manifest.memory] if manifest.memory else []
-    fits += [gpus // each] if (each := _gpus_each(manifest)) else []
-    return max(1, min(fits))
-
-
-def run_job(folder: BundleFolder, manifest: Manifest, job: Allocation) -> None:
-    """Run the bundle in as many lanes as the job has room for."""
-    hard = memory_limit()
-    memory = int(min(hard, job.memory or NodeLimits().memory or hard))
-    lanes = count_lanes(manifest, job.cores or 1, memory, count_gpus(os.environ))
-    if lanes > 1 or is_killed_as_a_group():
-        memory = min(memory, int(hard * _SAFE_SHARE))
-    if lanes == 1:
-        JobRunner(folder, manifest, MemoryWatch(memory)).run()
-    else:
-        from gridkit.node.runner.lanes import Lanes
-
-        Lanes(folder, manifest, lanes, memory).run()

@@ -16,9 +16,8 @@ from contextlib import suppress
 from gridkit.base.files import remove_file, remove_tree
 from gridkit.base.unix.waiting import readable
 from gridkit.bundle.records import LOST, RUNNER_LOST, STREAMS, Outcome, Report
-from gridkit.node.runner.children import TICK, Children
-from gridkit.node.runner.job_runner import WRITE_SECONDS
-from gridkit.node.runner.lane import (
+from gridkit.node.runner.batch_job.job_runner import WRITE_SECONDS
+from gridkit.node.runner.batch_job.lane import (
     CANCELLED,
     IDLE,
     NO_LANDLOCK,
@@ -28,6 +27,7 @@ from gridkit.node.runner.lane import (
     Lane,
     lane_path,
 )
+from gridkit.node.runner.children import TICK, Children
 from gridkit.node.runner.memory_watch import MemoryWatch
 from gridkit.node.runner.runner import when_there_is_room
 from gridkit.node.usage import process_tree

@@ -12,7 +12,7 @@ import socket
 import sys
 
 from gridkit.base import tarstream
-from gridkit.base.files import remove_tree
+from gridkit.base.files import list_folder, remove_tree
 from gridkit.base.unix.processes import end_marked
 from gridkit.base.unix.waiting import readable
 from gridkit.bundle.folder import MARK, BundleFolder, encode_report
@@ -23,6 +23,7 @@ from gridkit.node.sandbox.scratch_space import remove_scratch
 RECALL = b"r"  # the end of the input cancels
 
 _MOST_DESCRIPTORS = 250
+_JOB_SCRATCH = "lanes"
 
 
 class _RelayedFolder(BundleFolder):
@@ -103,14 +104,15 @@ def run(workspace: str) -> None:
 
 def _run_in_batch_job(folder: BundleFolder, manifest: Manifest) -> None:
     from gridkit.node.features.job import Allocation
-    from gridkit.node.runner.job_runner import provide_features, run_job
-    from gridkit.node.runner.job_scratch import job_scratch
+    from gridkit.node.runner.batch_job.filling import run_job
+    from gridkit.node.runner.batch_job.job_runner import provide_features
 
     os.environ.update({**manifest.variables, MARK: folder.path})
     job = Allocation(**manifest.batch_job)
-    with job_scratch(folder.path) as manifest.scratch_root:
-        provide_features(f"{manifest.scratch_root}/batch-job", job)
-        run_job(folder, manifest, job)
+    manifest.scratch_root = f"{folder.path}/{_JOB_SCRATCH}"
+    os.mkdir(manifest.scratch_root)
+    provide_features(f"{manifest.scratch_root}/batch-job", job)
+    run_job(folder, manifest, job)
 
 
 def clean(workspace: str) -> None:
@@ -121,6 +123,8 @@ def clean(workspace: str) -> None:
 
 def _remove(workspace: str) -> None:
     remove_scratch(scratch_folder(BundleFolder(workspace), ""))
+    for name in list_folder(lanes := f"{workspace}/{_JOB_SCRATCH}"):
+        remove_scratch(f"{lanes}/{name}")
     remove_tree(workspace)
 
 

@@ -8,8 +8,8 @@ import struct
 
 from gridkit.base.unix.waiting import readable
 from gridkit.bundle.folder import MARK, BundleFolder, encode_report
+from gridkit.node.runner.batch_job.job_runner import JobRunner
 from gridkit.node.runner.children import TICK
-from gridkit.node.runner.job_runner import JobRunner
 from gridkit.node.runner.memory_watch import MemoryWatch
 
 TYPE_CHECKING = False
