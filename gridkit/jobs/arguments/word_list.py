@@ -24,6 +24,7 @@ class WordList(CommandLine):
     def __init__(self, words: Sequence[str], placeholders: Placeholders) -> None:
         self._placeholders = placeholders
         self._words = list(words)
+        self._varying = [at for at, word in enumerate(words) if at and placeholders.are_in(word)]
         self._script: OwnScript | None = None
         self._shell_at = self._script_at = 0
         # The places of the values that must be plain, each with the program that would read it.
@@ -59,8 +60,9 @@ class WordList(CommandLine):
                     f"{printable(reader)} would have a shell read {values[place][:100]!r}; there a "
                     "value may hold only letters, digits and _.,:/+=@%-"
                 )
-        fill = self._placeholders.fill
-        words = [program, *(fill(word, values) for word in self._words[1:])]
+        words = [program, *self._words[1:]]
+        for at in self._varying:
+            words[at] = self._placeholders.fill(words[at], values)
         if self._script:
             at = self._script_at
             words[at], first_arguments = self._script.written(values)

@@ -103,7 +103,8 @@ class ScratchSpace:
 
     def enter_in_place(self, directory: Mapping[str, Any]) -> None:
         """Go to the submitter's own folder, with their umask. Nothing in it is kept or removed."""
-        self._changes, self._given_large, self._own_umask = Changes(), set(), os.umask(0o077)
+        self._changes, self._given_large = Changes(), set()
+        self._own_umask = os.umask(directory["umask"])
         self._empty_temporary(0)
         path = directory["path"]
         if directory != self._checked_directory:
@@ -112,7 +113,6 @@ class ScratchSpace:
                 raise NotThatFolder(f"{os.uname().nodename} has {found} {path}")
             self._checked_directory = directory
         os.chdir(path)
-        os.umask(directory["umask"])
 
     def must_copy(self, path: str) -> bool:
         """Whether a file will be used again, so that a result cannot be a link to it."""
