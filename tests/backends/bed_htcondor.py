@@ -16,7 +16,9 @@ MAX_JOBS_PER_SUBMISSION = 4
 MACHINE_RESOURCE_GPUs = CUDA2, CUDA3
 ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES=/CUDA//
 USER_JOB_WRAPPER = /pool/wrapper
-SUBMIT_REQUIREMENT_NAMES = Network
+SUBMIT_REQUIREMENT_NAMES = Network Quiet
+SUBMIT_REQUIREMENT_Quiet = Network =!= "slow" || StreamOut =!= true
+SUBMIT_REQUIREMENT_Quiet_REASON = "stream_output is not allowed"
 SUBMIT_REQUIREMENT_Network = Network =!= "none"
 SUBMIT_REQUIREMENT_Network_REASON = "must name an interconnect"
 """

@@ -146,8 +146,8 @@ def test_a_job_that_never_runs_its_bundle_has_a_cause_and_is_removed(site, wrapp
     site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
 
 
-def test_a_pool_that_does_not_stream_brings_everything_at_the_end(site):
-    site.add("ce", "--submit", "stream_output=false", "--submit", "stream_error=false")
+def test_a_pool_that_forbids_streaming_brings_everything_at_the_end(site):
+    site.add("ce", "--submit", '+Network = "slow"')
     job = site.submit('echo "$1"', f"{EACH}30;")
     site.drain()
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(30)}
@@ -166,6 +166,14 @@ def test_large_results_that_an_eviction_loses_cost_their_workunits_no_retry(site
     site.drain()
     assert list(map(len, site.output(job).values())) == [300000] * 24
     assert list(causes(site, job).values()) == [[20]]
+
+
+def test_a_command_runs_in_the_callers_folder_on_a_node_of_the_same_domain(site):
+    site.add("ce")
+    assert site.run("gk-run", "--", "pwd").stdout == f"{site.folder}\n"
+    site.pool.namespace.wait_for(lambda: not site.pool.jobs("JobStatus"))
+    (_, requirements), *_ = site.pool.jobs("unparse(Requirements)", command="condor_history")
+    assert 'FileSystemDomain == "wn1' in requirements
 
 
 def test_a_job_that_is_held_for_time_says_so(site):

@@ -73,6 +73,7 @@ _SLOT_FIELDS = (
     "TotalSlotGPUs ?: GPUs",
 )  # fmt: skip
 _LIMITS = {"MAX_JOBS_PER_SUBMISSION": 20000, "MAX_JOBS_SUBMITTED": 2**31 - 1}
+_STREAMING = ("stream_output = true", "stream_error = true")
 _AT_ONCE = 500
 
 
@@ -227,6 +228,8 @@ class HTCondor(Scheduler):
             if found := re.search(r"would exceed MAX_JOBS_(PER_SUBMISSION)?", str(error)):
                 kind = scheduler.TOO_LARGE if found[1] else scheduler.TOO_MANY
                 raise JobRefused(kind, str(error)) from None
+            if re.search(r"(?i)\bstream", str(error)) and _STREAMING[0] in lines:  # a site's rule
+                return self._submit([line for line in lines if line not in _STREAMING])
             raise
         if not (found := re.search(r"(?m)^(\d+)\.0 - \1\.\d+$", text)):
             raise ProgramFailed("condor_submit gave no answer that names a job")
@@ -263,7 +266,7 @@ def _lines(request: JobRequest, run: Run) -> list[str]:
         raise JobRefused(scheduler.INVALID, "HTCondor cannot use a folder with $$ in its path")
     lines = ["executable = /bin/sh", "transfer_executable = false", "notification = never"]
     lines += [f"should_transfer_files = {'YES' if carries else 'NO'}"]
-    lines += ["stream_output = true", "stream_error = true"] if carries else []
+    lines += _STREAMING if carries else []
     requirements = [_ONE_START]
     if carries and request.options.get("in_place"):  # it needs this host's folders
         domain = run("condor_config_val", "FILESYSTEM_DOMAIN").strip()
