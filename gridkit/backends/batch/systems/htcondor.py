@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import binascii
 import contextlib
-import os
 import re
 
 from gridkit.backends.batch import scheduler
@@ -15,18 +13,23 @@ from gridkit.backends.batch.scheduler import (
     ListedJob,
     Scheduler,
 )
+from gridkit.backends.batch.systems._htcondor_submit import (
+    STREAMING,
+    carries_files,
+    common_lines,
+    job_lines,
+    submit_line,
+)
 from gridkit.backends.interface import Option
-from gridkit.base.errors import printable
 from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
-from gridkit.bundle.travel import NEWS, OUTWARD, RETURNED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.batch.scheduler import JobRequest, Run
+    from gridkit.backends.batch.scheduler import JobRequest
 
 # How a job has ended, and what that means to the workunit that it cut off.
 _ENDINGS = {
@@ -48,20 +51,6 @@ _HOLD_CODES = {
 }  # fmt: skip
 # A site's own policy holds a job with a general code, so only its words tell why.
 _HOLD_WORDS = {"memory": "memory", "disk": "disk", "time": r"wall ?(time|clock)|run ?time|duration"}
-# gridkit does the retrying. The schedd itself clears away what has ended, even if gridkit is away.
-_ONE_START = "NumJobStarts == 0"
-_HAS_ENDED = (
-    "member(JobStatus, {1, 5}) && NumJobStarts > 0"
-    " || JobStatus == 5 && !member(HoldReasonCode, {1, 16})"
-)
-# These would take a bundle where gridkit cannot follow it.
-_RESERVED = (
-    "allowedexecuteduration|args|arguments|batchname|checkpoint.*|cmd|err|error|executable|getenv"
-    "|gk.*|gridkit.*|hold|include|initialdir|iwd|jobbatchname|jobstatus|leaveinqueue|materialize.*"
-    "|maxidle|maxmaterialize|maxretries|numjobstarts|onexit.*|out|output|outputdestination"
-    "|periodicre.*|preserverelativepaths|process|procid|queue|request(cpus|gpus|memory)|retry.*"
-    "|shouldtransferfiles|stderr|stdout|successexitcode|transfer.*|whentotransferoutput"
-)
 _JOB_FIELDS = (
     "ClusterId", "ProcId", "GridkitElements", "JobBatchName", "JobStatus", "NumJobStarts",
     "RequestCpus", "ExitCode", "RemoteHost ?: LastRemoteHost",
@@ -73,29 +62,7 @@ _SLOT_FIELDS = (
     "TotalSlotGPUs ?: GPUs",
 )  # fmt: skip
 _LIMITS = {"MAX_JOBS_PER_SUBMISSION": 20000, "MAX_JOBS_SUBMITTED": 2**31 - 1}
-_STREAMING = ("stream_output = true", "stream_error = true")
 _AT_ONCE = 500
-
-
-def _submit_line(text: str) -> str:
-    found = re.fullmatch(r"\s*((?:\+|(?i:my\.))?([A-Za-z]\w*))\s*=\s*(.*?)\s*", text, re.ASCII)
-    if not found:
-        raise ValueError("write one line of a submit file, such as request_disk=4G")
-    if re.fullmatch(_RESERVED, found[2].lower().replace("_", "")):
-        raise ValueError(f"gridkit decides on {found[1]}")
-    _literal(found[3])
-    return f"{found[1]}={found[3]}"
-
-
-def _literal(text: str) -> str:
-    """A value for a submit file, in which nothing is expanded. `$$` would be, at each match."""
-    if not text.isprintable() or "$$" in text or text.endswith("\\"):
-        raise ValueError(f"a submit file cannot hold {printable(text)!r}")
-    return text.replace("$", "$(DOLLAR)")
-
-
-def _label(text: str) -> str:
-    return '"{}"'.format(re.sub(r"[^\w.@+-]", "_", text))
 
 
 def _yes_or_no(text: str) -> bool:
@@ -126,7 +93,7 @@ class HTCondor(Scheduler):
         Option(
             name="submit",
             metavar="LINE",
-            convert=_submit_line,
+            convert=submit_line,
             help="one more line for the submit file, such as accounting_group=physics",
             repeated=True,
         ),
@@ -134,7 +101,7 @@ class HTCondor(Scheduler):
 
     @classmethod
     def carries_files(cls, options: Mapping[str, Any]) -> bool:
-        return bool(options.get("transfer", True))
+        return carries_files(options)
 
     def limits(self) -> ClusterLimits:
         *said, host = self.run("condor_config_val", *_LIMITS, "FULL_HOSTNAME").splitlines() or [""]
@@ -188,7 +155,7 @@ class HTCondor(Scheduler):
         """A dry run would not ask the schedd, which has the site's rules."""
         try:
             job = self._submit(
-                [*_lines(request, self.run), "initialdir = /", "hold = true", "queue"]
+                [*common_lines(request, self.run), "initialdir = /", "hold = true", "queue"]
             )
         except JobRefused as refusal:
             if refusal.kind != scheduler.TOO_MANY:
@@ -198,27 +165,7 @@ class HTCondor(Scheduler):
             self.cancel([job])
 
     def submit(self, request: JobRequest) -> str:
-        count, script = len(request.indexes) or 1, request.script
-        try:
-            log, (bundles, first) = _literal(request.log), os.path.split(request.bundles[0])
-            lines = [*_lines(request, self.run), f"error = {log}$(Process)"]
-            if self.carries_files(request.options):
-                script = f"mkdir {RETURNED}\n{script}"  # or a runner's failure would be a hold
-                lines += [f"gk_bundle = {int(first)} + $(Process)", f"output = {NEWS}"]
-                lines += [f"initialdir = {_literal(bundles)}/$INT(gk_bundle)"]
-                lines += [
-                    f"transfer_input_files = {OUTWARD}",
-                    f"transfer_output_files = {RETURNED}",
-                ]
-            else:
-                lines += ["initialdir = /", f"output = {log}$(Process)"]
-        except ValueError as error:
-            raise JobRefused(scheduler.INVALID, str(error)) from None
-        # Arguments can hold no line end, and this way the script needs no file.
-        encoded = binascii.b2a_base64(os.fsencode(script), newline=False).decode()
-        lines += [f'arguments = "-c \'eval ""`echo $0 | base64 -d`""\' {encoded} $(Process)"']
-        lines += [f"+JobBatchName = {_label(request.name)}", f"+GridkitElements = {count}"]
-        job = self._submit([*lines, f"queue {count}"])
+        job = self._submit(job_lines(request, self.run))
         return job if request.indexes else self.element_id(job, 0)
 
     def _submit(self, lines: list[str]) -> str:
@@ -228,8 +175,8 @@ class HTCondor(Scheduler):
             if found := re.search(r"would exceed MAX_JOBS_(PER_SUBMISSION)?", str(error)):
                 kind = scheduler.TOO_LARGE if found[1] else scheduler.TOO_MANY
                 raise JobRefused(kind, str(error)) from None
-            if re.search(r"(?i)\bstream", str(error)) and _STREAMING[0] in lines:  # a site's rule
-                return self._submit([line for line in lines if line not in _STREAMING])
+            if re.search(r"(?i)\bstream", str(error)) and STREAMING[0] in lines:  # a site's rule
+                return self._submit([line for line in lines if line not in STREAMING])
             raise
         if not (found := re.search(r"(?m)^(\d+)\.0 - \1\.\d+$", text)):
             raise ProgramFailed("condor_submit gave no answer that names a job")
@@ -257,39 +204,6 @@ class HTCondor(Scheduler):
 
 
 SCHEDULER = HTCondor
-
-
-def _lines(request: JobRequest, run: Run) -> list[str]:
-    """What a rehearsal and a real job have in common. A later line overrules an earlier."""
-    carries = HTCondor.carries_files(request.options)
-    if "$$" in request.options["shared"]:
-        raise JobRefused(scheduler.INVALID, "HTCondor cannot use a folder with $$ in its path")
-    lines = ["executable = /bin/sh", "transfer_executable = false", "notification = never"]
-    lines += [f"should_transfer_files = {'YES' if carries else 'NO'}"]
-    lines += _STREAMING if carries else []
-    requirements = [_ONE_START]
-    if carries and request.options.get("in_place"):  # it needs this host's folders
-        domain = run("condor_config_val", "FILESYSTEM_DOMAIN").strip()
-        requirements.append(f"TARGET.FileSystemDomain == {_label(domain)}")
-    for name, _, value in (line.partition("=") for line in request.options.get("submit", ())):
-        if re.fullmatch(r"(?i)(\+|my\.)?requirements", name):
-            requirements.append(f"({_literal(value)})")
-        else:
-            lines.append(f"{name} = {_literal(value)}")
-    figures = {
-        "request_cpus": request.cpus,
-        "request_memory": request.megabytes,
-        "request_gpus": request.gpus,
-        "allowed_execute_duration": request.seconds,
-    }
-    return [
-        *lines,
-        *(f"{name} = {int(figure)}" for name, figure in figures.items() if figure),
-        f"requirements = {' && '.join(requirements)}",
-        f"periodic_remove = {_HAS_ENDED}",
-        f"+GridkitScientist = {_label(request.scientist)}",
-        f"+GridkitSubproject = {_label(request.subproject)}",
-    ]
 
 
 def _number(text: str) -> int:
