@@ -76,6 +76,17 @@ def test_a_workunit_that_is_killed_again_and_again_is_one_workunit(stepped):
 
 
 @slow
+def test_the_likeliest_cause_of_a_memory_kill_runs_alone(stepped):
+    bed = stepped("--shared-delay", 0, "--slots", 1)
+    job = send(bed, "Parameters = 5; RequestMemory = 100;", mean_seconds=0.1)
+    assert [len(each.manifest().tasks) for each in bed.out()] == [5]
+    kill_newest(bed, "OUT_OF_MEMORY")
+    assert [task["index"] for task in bed.out()[0].manifest().tasks] == [0]
+    kill_newest(bed, "OUT_OF_MEMORY")
+    assert [each["workunits"] for each in bed.record(job)["failures"]] == [[0]]
+
+
+@slow
 def test_a_guess_that_is_refused_is_lowered_at_no_cost(stepped):
     said = "sbatch: error: QOSMaxWallDurationPerJobLimit"
     bed = stepped()

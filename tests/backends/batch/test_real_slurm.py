@@ -129,6 +129,18 @@ def test_a_guess_of_memory_that_is_short_costs_nothing(site):
     assert "had asked for too little memory" in site.run("gk-log", job).stdout
 
 
+def test_an_array_may_have_more_indexes_than_slurm_takes_in_a_list():
+    with Slurm("MaxArraySize=5000") as slurm:
+        site = RealBed(slurm)
+        try:
+            site.add("grid", "--slots", 15000, "--sbatch", "begin=now+600")
+            job = site.submit("true", f"{EACH}1500;")
+            site.passes_until(lambda: len(squeue(site, "%F")) == 1500)
+            assert len(set(squeue(site, "%F"))) == 1 and warnings(site, job) == {}
+        finally:
+            site.close()
+
+
 def fail_the_node(site, job):
     site.slurm.kill_daemon("wn1")
     site.slurm.run("scontrol", "update", "nodename=wn1", "state=down", "reason=test")

@@ -161,7 +161,7 @@ def test_inputs_that_do_not_fit_leave_nothing_and_hold_up_no_other_job(stepped, 
         for piece in tree_stream.read_trees(sources):
             yield full_disk() if piece == b"x" else piece
 
-    monkeypatch.setattr("gridkit.backends.batch.agent.staging.read_trees", read_trees)
+    monkeypatch.setattr("gridkit.backends.batch.this_host.read_trees", read_trees)
     for _ in range(2):
         bed.dispatch()
         bed.agent()
