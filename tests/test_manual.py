@@ -13,6 +13,7 @@ from parsers import COMMANDS, options_of, parsers
 from sites import script
 from support import ROOT
 
+from gridkit.backends.batch.backend import BatchBackend
 from gridkit.backends.registry import KINDS, backend_class
 from gridkit.flow import configuration
 from gridkit.jobs.reading import jobfile
@@ -67,12 +68,13 @@ def test_every_option_and_subcommand_is_in_its_page(command):
 
 
 def is_a_back_ends(command, verbs, option):
-    """Such an option may be in that back end's own page."""
+    """Such an option may be in that back end's own page, or in that of all batch systems."""
     if (command, *verbs[:1]) != ("gk-admin", "ce"):
         return False
     return any(
-        option in options_in(PAGES.get(f"gridkit-{kind}.7", ""))
+        option in options_in(PAGES.get(f"gridkit-{page}.7", ""))
         for kind in KINDS
+        for page in (kind, *["cluster"] * issubclass(backend_class(kind), BatchBackend))
         if option[2:].replace("-", "_")
         in {each.name.replace("-", "_") for each in backend_class(kind).OPTIONS}
     )

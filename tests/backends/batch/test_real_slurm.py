@@ -253,13 +253,12 @@ def test_no_workunit_starts_before_an_announced_shutdown(site):
     announcement = write(site.slurm.folder / "machine" / "shutdowntime", f"{int(time.time())}")
     try:
         job = site.submit("true")
-        site.passes_until(lambda: any(site.shared.glob("*/bundles/*/manifest.json")))
-        (bundle,) = site.shared.glob("*/bundles/*")
-        site.slurm.wait_for((bundle / "claim").is_symlink)
-        time.sleep(1)
-        assert int((bundle / "started").read_text()) == 0
+        site.passes_until(lambda: "announced shutdown" in site.status(job)["reason"])
+        site.slurm.wait_for(lambda: not squeue(site, "%T"))  # the runner has left its node
+        assert site.status(job)["started"] is None
     finally:
         announcement.unlink()
+    site.run("gk-admin", "ce", "set", "one", "--poll", 1)  # or it waits for ten minutes
     site.drain()
     (record,) = map(json.loads, site.run("gk-status", "--json", job).stdout.splitlines())
     assert (record["state"], record["warnings"]) == ("done", [])
