@@ -74,8 +74,8 @@ def gridkit_rate(host, destination):
     timed(host, PYTHON, host.bin / "gk-admin", "ce", "remove", "local", **options)
     host.wait_for(lambda: not host.processes_of("alice"))
     (folder / "job.jdl").write_text(_JOB.format(count=FILES, folder=folder))
-    seconds = timed(host, PYTHON, host.bin / "gk-run", "--dir", "out", "job.jdl", **options)
-    results = list(folder.glob("out/**/*.out"))
+    seconds = timed(host, PYTHON, host.bin / "gk-run", "job.jdl", **options)
+    results = list(folder.glob("output-*/*/*.out"))
     assert len(results) == FILES
     assert all(each.read_bytes() == (folder / f"{each.stem}.in").read_bytes() for each in results)
     host.wait_for(lambda: not host.processes_of("alice"))

@@ -94,7 +94,7 @@ class SshHost(Namespace):
         return (self.folder / "sshd.out").read_text().count("Accepted publickey")
 
     def processes_of(self, user):
-        return self.run("pgrep", "-au", user, status=None).stdout.splitlines()
+        return self.run("pgrep", "-a", "-r", "R,S,D", "-u", user, status=None).stdout.splitlines()
 
     def _await(self, port):
         self.wait_for(lambda: self.run("ssh-keyscan", "-p", port, ADDRESS, status=None).stdout)

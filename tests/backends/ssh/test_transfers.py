@@ -1,0 +1,123 @@
+"""Inputs cross once and are checked, and copies resume in both directions."""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from gridkit.backends.batch.place import LinkDown, no_progress
+from gridkit.backends.batch.tree_stream import write_trees
+from gridkit.backends.ssh import start
+from gridkit.backends.ssh.store import Store
+from gridkit.base.files import remove_tree
+
+SIZE = 3 << 20
+
+
+def make_tree(chance):
+    os.makedirs("tree/sub/empty")
+    for number, size in enumerate([0, 1, 5000, 5000, SIZE]):
+        path = Path(chance.choice(["tree", "tree/sub"]), os.fsdecode(b"\xff %d" % number))
+        path.write_bytes(chance.randbytes(size))
+        path.chmod(chance.choice([0o400, 0o644, 0o755]))
+    Path("tree/twin").write_bytes(b"same")
+    Path("tree/sub/twin").write_bytes(b"same")
+    Path("tree/twin").chmod(0o700)
+
+
+def described(top):
+    return {
+        path.relative_to(top): (
+            path.stat().st_mode,
+            path.stat().st_mtime_ns,
+            path.is_file() and path.read_bytes(),
+        )
+        for path in Path(top).rglob("*")
+    }
+
+
+def test_an_input_crosses_once_unless_its_stored_copy_is_damaged(far):
+    make_tree(random.Random(1))
+    host, said = far(), []
+    host.place.prepare(host.paths, create=True)
+
+    def send(job):
+        said.clear()
+        host.place.put(
+            host.paths, {f"{host.paths.inputs}/{job}": "tree"}, lambda x="": said.append(x)
+        )
+        assert described(f"{host.paths.inputs}/{job}") == described("tree")
+        return any(each.startswith("sending inputs to far: ") for each in said)
+
+    assert send("first") and not send("second")
+    large = max(Path(host.paths.inputs, "first").rglob("*"), key=os.path.getsize)
+    large.chmod(0o600)
+    with open(large, "r+b") as file:
+        file.write(b"damage")
+    assert described(f"{host.paths.inputs}/second") == described("tree")
+    assert send("third")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_copies_resume_after_a_cut_at_any_byte(far, monkeypatch, seed):
+    monkeypatch.setattr("gridkit.backends.ssh.transfers._LARGEST_PIECE", 1 << 16)
+    make_tree(chance := random.Random(seed))
+    host, code = far(counts=True), len(start.server_code(1))
+    host.place.prepare(host.paths, create=True)
+
+    def through_cuts(direction, copy):
+        host.place.link.close()
+        before = host.ssh.carried(direction)
+        host.ssh.set(cuts=[[direction, chance.randrange(SIZE // 4, SIZE // 3)] for _ in range(3)])
+        for _ in range(3):
+            with pytest.raises(LinkDown):
+                copy()
+        copy()
+        host.place.link.close()
+        assert host.ssh.carried(direction) - before < SIZE * 1.15 + 4 * code
+
+    def fetch():
+        remove_tree("back/0")
+        write_trees("back", host.place.get(host.paths.inputs, ["0"], "partial", no_progress))
+
+    target = {f"{host.paths.inputs}/0": "tree"}
+    through_cuts("up", lambda: host.place.put(host.paths, target, no_progress))
+    os.mkdir("back")
+    through_cuts("down", fetch)
+    assert described("back/0") == described("tree")
+
+
+def test_a_damaged_part_is_not_built_on(far):
+    make_tree(random.Random(3))
+    host = far()
+    target = {f"{host.paths.inputs}/0": "tree"}
+    host.place.prepare(host.paths, create=True)
+    host.place.put(host.paths, target, no_progress)
+    for folder in ("back", "again"):
+        os.mkdir(folder)
+        write_trees(folder, host.place.get(host.paths.inputs, ["0"], "partial", no_progress))
+        assert described(f"{folder}/0") == described("tree")
+        (kept,) = Path("partial").iterdir()
+        kept.unlink()
+        kept.write_bytes(bytes(1000))
+    remove_tree(f"{host.paths.inputs}/0")
+    stored = max(Path(host.paths.store).iterdir(), key=os.path.getsize)
+    stored.unlink()
+    Path(f"{stored}.part").write_bytes(bytes(1000))
+    with pytest.raises(BlockingIOError):
+        host.place.put(host.paths, target, no_progress)
+    host.place.put(host.paths, target, no_progress)
+    assert described(f"{host.paths.inputs}/0") == described("tree")
+
+
+def test_the_store_drops_only_what_no_job_uses_and_only_in_time():
+    os.mkdir("store")
+    for name in ("used", "unused", "unused.part"):
+        Path("store", name).touch()
+    os.link("store/used", "staged")
+    Store("store").sweep(3600)
+    assert len(os.listdir("store")) == 3
+    Store("store").sweep(0)
+    assert os.listdir("store") == ["used"]
