@@ -136,7 +136,7 @@ class FarHost(Place):
 
     def put(self, paths: SharedPaths, copies: Mapping[str, str], progress: Progress) -> None:
         with self._lane(paths, progress) as lane:
-            Upload(lane, progress, self.link.login.destination).run(copies, self.link.claims)
+            Upload(lane, self.link.traffic, progress, self.link.login.destination).run(copies)
 
     def create_bundles(
         self, paths: SharedPaths, manifests: Mapping[str, Manifest], progress: Progress
@@ -177,7 +177,9 @@ class FarHost(Place):
     ) -> Iterator[Piece]:
         if names:
             with self._lane(progress=progress) as lane:
-                download = Download(lane, progress, self.link.login.destination, partial)
+                download = Download(
+                    lane, self.link.traffic, progress, self.link.login.destination, partial
+                )
                 yield from download.stream(folder, names)
 
     def end_of(self, path: str, most_bytes: int) -> str:

@@ -18,7 +18,7 @@ import time
 
 from gridkit.backends.batch.place import LinkCut, LinkDown
 from gridkit.backends.ssh import login, start
-from gridkit.backends.ssh.claims import Claims
+from gridkit.backends.ssh.traffic import Traffic
 from gridkit.backends.ssh.wire import FAILURE, PROGRESS, RESULT, Channel
 from gridkit.base.errors import printable
 from gridkit.base.files import read_end
@@ -56,7 +56,7 @@ class Link:
     def __init__(self, to: login.Login, *, may_prompt: bool = False) -> None:
         self.login = to
         self.logins = 0  # that have succeeded
-        self.claims = Claims()
+        self.traffic = Traffic()
         self._may_prompt = may_prompt
         self._lock = threading.Lock()
         self._connection: _Connection | None = None

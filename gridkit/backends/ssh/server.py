@@ -17,7 +17,7 @@ from gridkit.backends.batch.place import Orders, SharedPaths
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.batch.tree_stream import Header, Whole, read_trees
 from gridkit.backends.ssh import own_folder
-from gridkit.backends.ssh.store import Store, hash_of
+from gridkit.backends.ssh.store import Store, digest_of
 from gridkit.backends.ssh.wire import FAILURE, PROGRESS, RESULT, Channel, Throttle
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.folder import encode_report
@@ -185,7 +185,7 @@ class _Lane:
     def digest(self, path: str, size: int) -> str:
         """Of a result's first bytes."""
         os.close(_open_plain(path))
-        return hash_of(path, self._progress, size).hexdigest()
+        return digest_of(path, size, self._progress)
 
     def read(self, path: str, offset: int, size: int) -> None:
         descriptor = _open_plain(path)

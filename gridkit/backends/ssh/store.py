@@ -1,4 +1,4 @@
-"""The far disk's store of inputs, each in a file named by its SHA-256.
+"""The far disk's store of inputs, each in a file named by a digest of its contents.
 
 A job's staged files are hard links to these, so a file with one link is in use by no job, and its
 change time says since when. Nothing here is trusted: a file is read and checked before each reuse.
@@ -19,27 +19,67 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _BLOCK = 1 << 20
+_SEGMENT = 8 * _BLOCK
+_THREADS = 4
 _SHORTEST_LIFE = 600  # seconds; a file may be waiting for the rest of its job's
 _MOST_UNUSED_BYTES = 50 << 30
 _ROOM_WANTED = 1 << 30
 
 
-def hash_of(path: str, progress: Callable[[], None], most_bytes: int = 1 << 62) -> hashlib._Hash:
-    """Of a file, or of its first bytes."""
-    found = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(min(_BLOCK, most_bytes)):
-            found.update(block)
-            most_bytes -= len(block)
-            progress()
-    return found
+class Digest:
+    """The SHA-256 of a file's segments' SHA-256s, so that a large file can use several cores."""
+
+    def __init__(self) -> None:
+        self._whole, self._segment, self._filled = hashlib.sha256(), hashlib.sha256(), 0
+
+    def update(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            part, rest = rest[: _SEGMENT - self._filled], rest[_SEGMENT - self._filled :]
+            self._segment.update(part)
+            self._filled += len(part)
+            if self._filled == _SEGMENT:
+                self._whole.update(self._segment.digest())
+                self._segment, self._filled = hashlib.sha256(), 0
+
+    def read(self, path: str, size: int, progress: Callable[[], None]) -> Digest:
+        """Begin with a file's first bytes."""
+        with open(path, "rb", buffering=0) as file:
+
+            def segment(offset: int) -> bytes:
+                found = hashlib.sha256()
+                for at in range(offset, offset + _SEGMENT, _BLOCK):
+                    found.update(os.pread(file.fileno(), _BLOCK, at))
+                return found.digest()
+
+            if offsets := range(0, size - _SEGMENT + 1, _SEGMENT):
+                from concurrent.futures import ThreadPoolExecutor
+
+                with ThreadPoolExecutor(_THREADS) as pool:
+                    for first in range(0, len(offsets), _THREADS):
+                        for each in pool.map(segment, offsets[first : first + _THREADS]):
+                            self._whole.update(each)
+                            progress()
+            for at in range(len(offsets) * _SEGMENT, size, _BLOCK):
+                self.update(os.pread(file.fileno(), min(_BLOCK, size - at), at))
+        progress()
+        return self
+
+    def text(self) -> str:
+        whole = self._whole.copy()
+        whole.update(self._segment.digest())
+        return whole.hexdigest()
+
+
+def digest_of(path: str, size: int, progress: Callable[[], None]) -> str:
+    return Digest().read(path, size, progress).text()
 
 
 class Store:
     def __init__(self, folder: str, progress: Callable[[], None] = lambda: None) -> None:
         self.folder = folder
         self._progress = progress
-        self._hashes: dict[str, hashlib._Hash] = {}  # of the files that are arriving
+        self._hashes: dict[str, Digest] = {}  # of the files that are arriving
 
     def make(self) -> None:
         with contextlib.suppress(FileExistsError):
@@ -49,13 +89,14 @@ class Store:
         """How many of a file's bytes are here; -1 if it is whole. The rest is to be added."""
         path = f"{self.folder}/{digest}"
         with contextlib.suppress(FileNotFoundError):
-            os.chmod(path, os.stat(path).st_mode & 0o777 | 0o400)  # which renews its life
-            if hash_of(path, self._progress).hexdigest() == digest:
+            found = os.stat(path)
+            os.chmod(path, found.st_mode & 0o777 | 0o400)  # which renews its life
+            if found.st_size == size and digest_of(path, size, self._progress) == digest:
                 return -1
             os.unlink(path)
         try:
             have = min(os.path.getsize(f"{path}.part"), size)
-            self._hashes[digest] = hash_of(f"{path}.part", self._progress, have)
+            self._hashes[digest] = Digest().read(f"{path}.part", have, self._progress)
         except FileNotFoundError:
             return 0
         return have
@@ -63,7 +104,7 @@ class Store:
     def add(self, digest: str, size: int, offset: int, data: bytes | memoryview) -> None:
         """A file gets its name when its last bytes have come, if it is what the name says."""
         path = f"{self.folder}/{digest}"
-        found = self._hashes.pop(digest) if offset else hashlib.sha256()
+        found = self._hashes.pop(digest) if offset else Digest()
         found.update(data)
         is_whole = offset + len(data) >= size
         # Two that send the same file write the same bytes at the same offsets.
@@ -75,7 +116,7 @@ class Store:
                 unwritten = unwritten[os.pwrite(descriptor, unwritten, at) :]
             if not is_whole:
                 start_flushing(descriptor, offset, len(data))
-            is_sound = os.fstat(descriptor).st_size == size and found.hexdigest() == digest
+            is_sound = os.fstat(descriptor).st_size == size and found.text() == digest
         finally:
             os.close(descriptor)
         if not is_whole:

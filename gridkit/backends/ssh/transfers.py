@@ -10,7 +10,7 @@ import time
 from collections import deque
 
 from gridkit.backends.batch.tree_stream import Header, Whole, read_trees
-from gridkit.backends.ssh.store import hash_of
+from gridkit.backends.ssh.store import digest_of
 from gridkit.base.files import has_less_room, is_shallow, remove_file, stamp_of, start_flushing
 
 TYPE_CHECKING = False
@@ -20,14 +20,13 @@ if TYPE_CHECKING:
 
     from gridkit.backends.batch.place import Progress
     from gridkit.backends.batch.tree_stream import Piece
-    from gridkit.backends.ssh.claims import Claims
     from gridkit.backends.ssh.link import Lane
+    from gridkit.backends.ssh.traffic import Traffic
 
 LARGE = 1 << 18  # bytes, above which a result is fetched by itself, and resumes
 
 _IN_FLIGHT = 8  # pieces
-_SMALLEST_PIECE, _FIRST_PIECE, _LARGEST_PIECE = 1 << 12, 1 << 15, 1 << 20
-_QUEUED_SECONDS = 1.0
+_FIRST_PACKS = 4  # most streams of results end within these
 _PAGE = 2000  # names in a message
 _PART_BYTES = 100  # that describe a part of a file
 _MOST_DIGESTS = 1000
@@ -37,45 +36,42 @@ _digests: dict[object, str] = {}  # of large files, by their stamps
 
 
 class _Window:
-    """The pieces in flight. They are kept small on a slow link, where other calls wait behind."""
+    """The pieces of one copy that are in flight."""
 
-    def __init__(self, lane: Lane) -> None:
-        self.piece = _FIRST_PIECE
-        self._lane = lane
-        self._sent: deque[float] = deque()
+    def __init__(self, lane: Lane, traffic: Traffic) -> None:
+        self._lane, self._traffic = lane, traffic
+        self._sent: deque[tuple[float, int]] = deque()
 
     def __len__(self) -> int:
         return len(self._sent)
 
     def ask(self, name: str, *arguments: object, data: bytes = b"") -> None:
-        self._sent.append(time.monotonic())
+        self._sent.append((time.monotonic(), len(data)))
         self._lane.ask(name, *arguments, data=data)
 
     def answer(self) -> tuple[Any, bytes]:
         while self._lane.unanswered > len(self._sent):
             self._lane.answer()
-        answer, seconds = self._lane.answer(), time.monotonic() - self._sent.popleft()
-        if seconds < _QUEUED_SECONDS / 2:
-            self.piece = min(2 * self.piece, _LARGEST_PIECE)
-        elif seconds > 2 * _QUEUED_SECONDS:
-            self.piece = max(self.piece * 3 // 4, _SMALLEST_PIECE)
-        return answer
+        (value, data), (sent, size) = self._lane.answer(), self._sent.popleft()
+        self._traffic.note_piece(size + len(data), time.monotonic() - sent)
+        return value, data
 
 
 class Upload:
     """Some trees on their way to the far disk. Only what its store lacks is sent."""
 
-    def __init__(self, lane: Lane, progress: Progress, where: str) -> None:
+    def __init__(self, lane: Lane, traffic: Traffic, progress: Progress, where: str) -> None:
         self.moved = 0
+        self._traffic = traffic
         self._lane, self._progress, self._where = lane, progress, where
         self._total = 0
         self._files: dict[str, tuple[str, int]] = {}  # a path and the size, by digest
 
-    def run(self, copies: Mapping[str, str], claims: Claims) -> None:
+    def run(self, copies: Mapping[str, str]) -> None:
         """`copies` has the source of each target."""
         trees = {target: list(self._entries(source)) for target, source in copies.items()}
         large = [digest for digest, (_, size) in self._files.items() if size > LARGE]
-        with claims.holding(large, lambda: self.moved, self._progress):
+        with self._traffic.holding(large, lambda: self.moved, self._progress):
             self._send(self._lacking())
             for target, entries in trees.items():
                 for page in _pages(entries):
@@ -99,9 +95,9 @@ class Upload:
 
     def _digest(self, path: str, size: int) -> str:
         if size <= LARGE:
-            return hash_of(path, self._progress, size).hexdigest()
+            return digest_of(path, size, self._progress)
         stamp = stamp_of(found := os.stat(path))
-        digest = _digests.get(stamp) or hash_of(path, self._progress, size).hexdigest()
+        digest = _digests.get(stamp) or digest_of(path, size, self._progress)
         if found.st_ctime < time.time() - _SETTLED_SECONDS and len(_digests) < _MOST_DIGESTS:
             _digests[stamp] = digest
         return digest
@@ -127,20 +123,20 @@ class Upload:
         return lacking
 
     def _send(self, lacking: Mapping[str, int]) -> None:
-        window, parts, blocks, filled = _Window(self._lane), [], [], 0
+        window, parts, blocks, filled = _Window(self._lane, self._traffic), [], [], 0
         for digest, offset in lacking.items():
             path, size = self._files[digest]
             with open(path, "rb", buffering=0) as file:
                 file.seek(offset)
                 while True:
-                    block = file.read(min(window.piece, size - offset))
+                    block = file.read(min(self._traffic.piece, size - offset))
                     if not block and offset < size:
                         raise OSError(errno.EAGAIN, "it has changed while it was sent", path)
                     parts.append([digest, size, offset, len(block)])
                     blocks.append(block)
                     offset += len(block)
                     self.moved += len(block)
-                    if (filled := filled + len(block) + _PART_BYTES) >= window.piece:
+                    if (filled := filled + len(block) + _PART_BYTES) >= self._traffic.piece:
                         window.ask("add", parts, data=b"".join(blocks))
                         parts, blocks, filled = [], [], 0
                         if len(window) >= _IN_FLIGHT:
@@ -154,7 +150,10 @@ class Upload:
 class Download:
     """A stream of results. A large file waits in the folder `partial` until it is whole."""
 
-    def __init__(self, lane: Lane, progress: Progress, where: str, partial: str) -> None:
+    def __init__(
+        self, lane: Lane, traffic: Traffic, progress: Progress, where: str, partial: str
+    ) -> None:
+        self._traffic = traffic
         self._lane, self._progress, self._where, self._partial = lane, progress, where, partial
 
     def stream(self, folder: str, names: Sequence[str]) -> Iterator[Piece]:
@@ -167,10 +166,10 @@ class Download:
             yield Whole(path=self._fetch(f"{folder}/{header.name}", header))
 
     def _small(self, names: frozenset[str], large: list[Header]) -> Iterator[Piece]:
-        window, left, depth = _Window(self._lane), 0, 2
+        window, left, depth = _Window(self._lane, self._traffic), 0, _FIRST_PACKS
         while True:
             while len(window) < depth:
-                window.ask("pack", max(window.piece, LARGE // 4))
+                window.ask("pack", self._traffic.piece)
             items, data = window.answer()
             depth, at = _IN_FLIGHT, 0
             if type(items) is not list or not items:
@@ -214,11 +213,11 @@ class Download:
         have = asked = self._resumable(source, path, header.size)
         if has_less_room(self._partial, header.size - have):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._partial)
-        window, sizes = _Window(self._lane), deque[int]()
+        window, sizes = _Window(self._lane, self._traffic), deque[int]()
         with open(path, "ab") as file:
             while have < header.size:
                 while asked < header.size and len(window) < _IN_FLIGHT:
-                    sizes.append(min(window.piece, header.size - asked))
+                    sizes.append(min(self._traffic.piece, header.size - asked))
                     window.ask("read", source, asked, sizes[-1])
                     asked += sizes[-1]
                 _, data = window.answer()
@@ -235,7 +234,7 @@ class Download:
         have = os.path.getsize(path) if os.path.exists(path) else 0
         if 0 < have <= size:
             self._lane.ask("digest", source, have)
-            ours = hash_of(path, self._progress).hexdigest()
+            ours = digest_of(path, have, self._progress)
             while self._lane.unanswered > 1:
                 self._lane.answer()
             if self._lane.answer()[0] == ours:

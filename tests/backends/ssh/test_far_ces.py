@@ -38,15 +38,15 @@ def test_cuts_at_any_byte_lose_and_double_nothing(stand_in):
     bed.add("ce")
     bed.await_agents()
     write("in.txt", text := chance.randbytes(20_000).hex())
-    ways = [["up", code + chance.randrange(30_000)], ["down", chance.randrange(100, 3000)]]
-    ways += [["up", code + chance.randrange(60_000)], ["down", chance.randrange(100_000)]]
-    bed.ssh.set(cuts=[*ways, ["up", chance.randrange(code)]])
+    cuts = [["up", chance.randrange(code)], ["up", code + chance.randrange(30_000)]]
+    cuts += [["down", chance.randrange(100, most)] for most in (3000, 50_000, 100_000)]
+    bed.ssh.set(cuts=cuts)
     body = f'echo "$1" >> {bed.folder}/ran; cat in.txt'
     job = bed.submit(body, f'{EACH}6; InputSandbox = "in.txt";')
     bed.drain()
     assert bed.output(job) == {f"{at}/stdout": text for at in range(6)}
     assert sorted(lines_in("ran")) == list("012345") and bed.status(job)["warnings"] == []
-    assert bed.leftovers() == [] and len(bed.ssh.logins()) >= 7
+    assert bed.leftovers() == [] and len(bed.ssh.logins()) >= 2 + len(cuts) + 1
 
 
 @pytest.mark.slow

@@ -59,7 +59,8 @@ def test_a_host_without_python_is_told_how_to_get_one(far):
         host.place.user()
     os.symlink(sys.executable, "python3.12")
     host.options["preamble"] = f"PATH={os.getcwd()}"
-    assert (place := host.another()).python() == os.path.realpath(sys.executable)
+    place = host.another()
+    assert place.python() == os.path.realpath(sys.executable)
     place.link.close()
 
 

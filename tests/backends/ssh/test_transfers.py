@@ -9,7 +9,7 @@ import pytest
 from gridkit.backends.batch.place import LinkDown, no_progress
 from gridkit.backends.batch.tree_stream import write_trees
 from gridkit.backends.ssh import start
-from gridkit.backends.ssh.store import Store
+from gridkit.backends.ssh.store import Digest, Store, digest_of
 from gridkit.base.files import remove_tree
 
 SIZE = 3 << 20
@@ -62,7 +62,7 @@ def test_an_input_crosses_once_unless_its_stored_copy_is_damaged(far):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_copies_resume_after_a_cut_at_any_byte(far, monkeypatch, seed):
-    monkeypatch.setattr("gridkit.backends.ssh.transfers._LARGEST_PIECE", 1 << 16)
+    monkeypatch.setattr("gridkit.backends.ssh.traffic._LARGEST_PIECE", 1 << 16)
     make_tree(chance := random.Random(seed))
     host, code = far(counts=True), len(start.server_code(1))
     host.place.prepare(host.paths, create=True)
@@ -110,6 +110,20 @@ def test_a_damaged_part_is_not_built_on(far):
         host.place.put(host.paths, target, no_progress)
     host.place.put(host.paths, target, no_progress)
     assert described(f"{host.paths.inputs}/0") == described("tree")
+
+
+def test_a_digest_is_the_same_however_a_file_is_read_and_depends_on_every_byte(monkeypatch):
+    monkeypatch.setattr("gridkit.backends.ssh.store._BLOCK", 4)
+    monkeypatch.setattr("gridkit.backends.ssh.store._SEGMENT", 8)
+    chance, digests = random.Random(5), set()
+    for size in range(1, 60):
+        Path("file").write_bytes(data := bytes(size - 1) + b"x")
+        resumed = Digest().read("file", cut := chance.randrange(size), no_progress)
+        resumed.update(data[cut:])
+        assert resumed.text() == digest_of("file", size, no_progress)
+        Path("file").write_bytes(bytes(size))
+        digests |= {resumed.text(), digest_of("file", size, no_progress)}
+    assert len(digests) == 2 * 59
 
 
 def test_the_store_drops_only_what_no_job_uses_and_only_in_time():

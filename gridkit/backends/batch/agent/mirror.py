@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths
 
 _THREADS_A_JOB = 4
+_THREADS_A_FAR_JOB = 16  # they mostly wait for round trips
 _SHORTEST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _CHECK_SECONDS = 5.0
@@ -138,7 +139,8 @@ class Mirror(Worker):
         wake_all(self.wakeup_folder)
 
     def _start(self, key: tuple[str, str], task: Callable[..., None], *arguments: object) -> None:
-        pool = self._pools.setdefault(key[0], ThreadPoolExecutor(_THREADS_A_JOB))
+        threads = _THREADS_A_FAR_JOB if self._place.prefix else _THREADS_A_JOB
+        pool = self._pools.setdefault(key[0], ThreadPoolExecutor(threads))
         self.tasks[key] = pool.submit(task, *arguments)
 
     @contextlib.contextmanager

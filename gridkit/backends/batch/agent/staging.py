@@ -30,11 +30,12 @@ class Staging:
 
     def runner(self, source: str, *, drop_others: bool) -> None:
         runners, name = self._paths.runners, os.path.basename(source)
-        if "__main__.py" not in (present := self._listing(f"{runners}/{name}")):
+        present = self._listing(f"{runners}/{name}")
+        if is_new := "__main__.py" not in present:
             if present:  # a purge has left part
                 self._place.discard(self._paths, [f"{runners}/{name}"], self._progress)
             self._place.put(self._paths, {f"{runners}/{name}": source}, self._progress)
-        others = self._listing(runners) - {name} if drop_others else ()
+        others = self._listing(runners) - {name} if drop_others and is_new else ()
         if others and not self._listing(self._paths.bundles):
             doomed = [f"{runners}/{other}" for other in others]
             self._place.discard(self._paths, doomed, self._progress)
