@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import zlib
 from functools import cache
 
 import gridkit
 from gridkit.base.files import list_folder, read_file, remove_tree, sync_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 _PACKAGES = ("base", "bundle", "node")
 _MAIN = b"import sys\nfrom gridkit.node.runner.batch import main\nsys.exit(main(sys.argv[1:]))\n"
@@ -15,18 +20,31 @@ _MAIN = b"import sys\nfrom gridkit.node.runner.batch import main\nsys.exit(main(
 
 @cache
 def sources_of(parts: tuple[str, ...]) -> dict[str, bytes]:
-    """Some of gridkit's packages and modules, with the packages above them, by path.
+    """Some of gridkit's packages and modules, with all that they import at their top, by path.
 
     Read once: after an upgrade, a running dispatcher still writes bundles for this code.
     """
-    package, paths = os.path.dirname(gridkit.__file__), {gridkit.__file__}
+    root = os.path.dirname(os.path.dirname(gridkit.__file__))
+    pending, sources = [f"gridkit/{part}" for part in parts if part.endswith(".py")], {}
     for part in parts:
-        for top, _, names in os.walk(f"{package}/{part}"):
-            paths.update(f"{top}/{name}" for name in names if name.endswith(".py"))
-        paths.update([f"{package}/{part}"] if part.endswith(".py") else [])
-        while part := os.path.dirname(part):
-            paths.add(f"{package}/{part}/__init__.py")
-    return {f"gridkit{path.removeprefix(package)}": read_file(path) for path in sorted(paths)}
+        for top, _, names in os.walk(f"{root}/gridkit/{part}"):
+            folder = os.path.relpath(top, root)
+            pending += [f"{folder}/{name}" for name in names if name.endswith(".py")]
+    for path in pending:
+        if path not in sources and os.path.isfile(f"{root}/{path}"):
+            sources[path] = code = read_file(f"{root}/{path}")
+            pending += _needed_by(path, code.decode())
+    return dict(sorted(sources.items()))
+
+
+def _needed_by(path: str, code: str) -> Iterator[str]:
+    """The packages above a module, and the paths that its imports could mean."""
+    while path := os.path.dirname(path):
+        yield f"{path}/__init__.py"
+    for module, names in re.findall(r"(?m)^from (gridkit\S*) import (\([^)]*|.*)", code):
+        stem = module.replace(".", "/")
+        yield from (f"{stem}.py", f"{stem}/__init__.py")
+        yield from (f"{stem}/{name}.py" for name in re.findall(r"\b[a-z]\w*", names))
 
 
 @cache

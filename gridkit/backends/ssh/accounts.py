@@ -11,7 +11,7 @@ import os
 from gridkit.backends.batch.agent_folder import touch
 from gridkit.backends.batch.backend import BatchBackend
 from gridkit.backends.interface import Needs
-from gridkit.backends.ssh.login import options_for
+from gridkit.backends.ssh.login import accounts_of, options_for
 from gridkit.base.files import list_folder, make_folder, remove_file, sync
 
 TYPE_CHECKING = False
@@ -26,11 +26,6 @@ if TYPE_CHECKING:
 
 def by_account(kind: type[Backend]) -> type[Backend]:
     return type(kind.__name__, (_ByAccount, kind), {"PLAIN": kind})
-
-
-def accounts_of(paths: BackendPaths) -> list[str]:
-    """Those that a CE has logged in to."""
-    return list_folder(f"{paths.folder}/accounts")
 
 
 class _ByAccount(BatchBackend):

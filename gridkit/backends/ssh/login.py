@@ -10,7 +10,7 @@ import time
 import zlib
 
 from gridkit.backends.batch.settings import ACCOUNT, FAR_SHARED
-from gridkit.base.files import read_file, remove_file, write_atomically
+from gridkit.base.files import list_folder, read_file, remove_file, write_atomically
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +50,11 @@ def options_for(options: Mapping[str, Any], account: str) -> dict[str, Any]:
         "shared": options.get("account_shared", FAR_SHARED).replace(ACCOUNT, account),
         "is_scientists": True,
     }
+
+
+def accounts_of(paths: BackendPaths) -> list[str]:
+    """The scientists' accounts that a CE has logged in to."""
+    return list_folder(f"{paths.folder}/accounts")
 
 
 class Login:

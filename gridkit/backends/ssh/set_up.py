@@ -8,10 +8,9 @@ import time
 
 from gridkit.backends.batch.agent_link import folder_of
 from gridkit.backends.batch.place import LinkDown, SharedPaths
-from gridkit.backends.ssh.accounts import accounts_of
 from gridkit.backends.ssh.far_host import FarHost
 from gridkit.backends.ssh.link import Link
-from gridkit.backends.ssh.login import REFUSED, VARIABLES, Login, options_for
+from gridkit.backends.ssh.login import REFUSED, VARIABLES, Login, accounts_of, options_for
 from gridkit.base.errors import BadInput
 from gridkit.base.unix.locks import is_locked
 

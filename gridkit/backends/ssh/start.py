@@ -17,18 +17,11 @@ from gridkit.backends.batch.settings import PYTHON_NAMES, after_preamble
 
 READY, NO_PYTHON = b"<gridkit ready>\n", b"<gridkit finds no Python>\n"
 
-_SERVER = (
-    "backends/batch/place.py", "backends/batch/this_host.py", "backends/batch/tree_stream.py",
-    "backends/ssh/server.py", "backends/ssh/store.py", "backends/ssh/wire.py",
-    "backends/ssh/own_folder.py", "backends/batch/runner_code.py",
-    "base/errors.py", "base/files.py", "base/record.py",
-    "base/unix/libc.py", "base/unix/processes.py", "base/unix/programs.py", "bundle/folder.py",
-    "bundle/records.py", "bundle/shared.py", "bundle/parcel.py", "bundle/travel.py",
-    "backends/batch/parcels.py",
-)  # fmt: skip
+# These are sent with what they import at their top, so what is imported later must be named.
+_SERVER = ("backends/ssh/server.py", "base/unix/libc.py", "base/unix/processes.py")
 _WORKSTATION = (
-    "base", "bundle", "node", "backends/interface.py", "backends/daemon.py", "backends/launcher.py",
-    "backends/gpus", "backends/local", "backends/batch/scheduler.py", "backends/batch/workstation",
+    "base", "bundle", "node", "backends/gpus", "backends/local",
+    "backends/batch/workstation/commands.py",
 )  # fmt: skip
 
 # The markers are spelt in two parts, so that a shell which echoes its commands prints none.

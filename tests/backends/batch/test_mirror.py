@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import pytest
-from backends.batch.stepped import run_agent
 from backends.bed_slurm import StandInBed
 from sites import lines_in, tree, write
 from support import wait_until
@@ -58,7 +57,7 @@ def test_results_that_never_arrive_cost_a_retry_once_they_are_overdue(stepped):
 
 
 def test_a_kill_is_reported_only_when_its_batch_job_has_ended(stepped):
-    bed = stepped()
+    bed = stepped("--memory", 4000)  # all that the node has, so there is no more to ask for
     job, bundle = running(bed)
     report(bundle, verdict=DEEP, status=KILLED, cause="killed")
     bed.agent(look=True)
@@ -173,7 +172,7 @@ def test_a_bundle_that_was_recorded_but_never_created_goes_back_for_nothing(step
         patch.setattr("gridkit.backends.batch.backend.BatchBackend.submit", lambda *_: None)
         bed.dispatch()
     bed.states()
-    run_agent(bed.backend())
+    bed.agent()
     assert bed.states() == [GONE]
     bed.dispatch()
     assert bed.record(job)["warnings"] == [] and bed.states() == [QUEUED]

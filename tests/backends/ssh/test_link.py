@@ -4,7 +4,6 @@ import ast
 import json
 import os
 import random
-import re
 import shutil
 import struct
 import subprocess
@@ -164,10 +163,9 @@ def test_the_code_that_is_sent_has_what_it_imports_at_once(parts):
     sources = sources_of(parts)
     needed = {
         node.module.replace(".", "/")
-        for name, code in sources.items()
+        for code in sources.values()
         for node in ast.parse(code).body
         if isinstance(node, ast.ImportFrom) and node.module.startswith("gridkit")
-        if name in sources_of(start._SERVER) or re.search("workstation/(?!backend|scheduler)", name)
     }
     assert [x for x in needed if not {f"{x}.py", f"{x}/__init__.py"} & sources.keys()] == []
 
