@@ -13,8 +13,9 @@ from itertools import groupby
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import JobRefused, ListedJob, Scheduler
+from gridkit.backends.batch.systems._pbs_queues import records
+from gridkit.backends.batch.systems._words import name_options
 from gridkit.backends.interface import Option
-from gridkit.base.errors import printable
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
@@ -63,15 +64,6 @@ _RESERVED = (
 )  # fmt: skip
 
 
-def name_option(name: str, purpose: str) -> Option:
-    def convert(text: str) -> str:
-        if not re.fullmatch(r"\w[\w./-]*", text):
-            raise ValueError(f"{printable(text)!r} is not a name that qsub would take")
-        return text
-
-    return Option(name=name, metavar="NAME", convert=convert, help=purpose)
-
-
 def _qsub_option(text: str) -> str:
     found = re.fullmatch(r"-?(n)|-?([lWp]) +(\S+)", text)
     if not found or not text.isprintable():
@@ -91,8 +83,10 @@ def _node_feature(text: str) -> str:
 
 
 OPTIONS = (
-    name_option("queue", "by default the CE's name if it is one, or else the server's"),
-    name_option("account", "the account to charge"),
+    *name_options(
+        queue="by default the CE's name if it is one, or else the server's",
+        account="the account to charge",
+    ),
     *(
         Option(name=name, metavar=metavar, convert=convert, help=purpose, repeated=True)
         for name, metavar, convert, purpose in (
@@ -159,8 +153,6 @@ class PbsFamily(Scheduler):
                 yield found[1], found[2] or "", found[3], found[4]
 
     def _described(self, ids: Sequence[str], *words: str) -> dict[str, Attributes]:
-        from gridkit.backends.batch.systems._pbs_queues import records
-
         found: dict[str, Attributes] = {}
         for some in in_parts(ids):
             text = self.run("qstat", "-f", *words, *some, harmless=self.GONE)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import BatchQueue, ClusterLimits
+from gridkit.backends.batch.systems._words import reading
 from gridkit.base.record import Record
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.node.hooks.hook import clock_seconds
@@ -114,32 +115,24 @@ class Cluster(ABC):
             array_size=size, job_count=_JOB_COUNT, controller=self.server["server_host"]
         )
 
+    @reading("qstat's or pbsnodes's answer")
     def queues(self) -> dict[str, BatchQueue]:
         """Not those that take jobs only from a routing queue."""
-        try:
-            return {
-                name: self._queue(name)
-                for name, said in self._queues.items()
-                if said.get("from_route_only") != "True"
-            }
-        except ValueError as error:
-            raise ProgramFailed(f"qstat's or pbsnodes's answer cannot be read: {error}") from None
+        return {
+            name: self._queue(name)
+            for name, said in self._queues.items()
+            if said.get("from_route_only") != "True"
+        }
 
+    @reading("qstat's answer")
     def least(self, name: str) -> dict[str, int]:
         """The least that a job must ask for, by JobRequest's fields."""
-        try:
-            ways = [
-                (
-                    _bound(way, "min", "walltime"),
-                    _bound(way, "min", "ncpus", "procct"),
-                    _bound(way, "min", "mem"),
-                )
-                for way in self._ways(name).values()
-                if all(each.get("enabled") == "True" for each in way)
-            ]
-        except ValueError:
-            return {}
-        return dict(zip(("seconds", "cpus", "megabytes"), min(ways, default=())))
+        ways = [
+            [_bound(way, "min", *each) for each in (["walltime"], ["ncpus", "procct"], ["mem"])]
+            for way in self._ways(name).values()
+            if all(each.get("enabled") == "True" for each in way)
+        ]
+        return dict(zip(("seconds", "cpus", "megabytes"), min(ways, default=[])))
 
     def largest_routed_array(self, name: str) -> int:
         """An array moves on whole, so it must fit any limit on a destination's jobs."""

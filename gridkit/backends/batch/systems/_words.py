@@ -1,4 +1,4 @@
-"""What the schedulers of Grid Engine and LSF share: one-dash options, and unreadable answers."""
+"""What several schedulers share: one-dash options, and unreadable answers."""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.systems import _pbs_family
 from gridkit.backends.batch.systems._pbs_family import UNKNOWN_JOB, PbsFamily
 from gridkit.backends.batch.systems._pbs_queues import Cluster, Node, megabytes
+from gridkit.backends.batch.systems._words import name_options
 from gridkit.base.unix.programs import ProgramFailed
 
 TYPE_CHECKING = False
@@ -66,7 +67,7 @@ class Pbs(PbsFamily):
     NAME = "PBS"
     VARIABLES = ("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_EXEC", "PBS_SERVER")
     SCRIPT_VARIABLES = "index=$PBS_ARRAY_INDEX cores=$NCPUS"
-    OPTIONS = (*_pbs_family.OPTIONS, _pbs_family.name_option("project", "the project to charge"))
+    OPTIONS = (*_pbs_family.OPTIONS, *name_options(project="the project to charge"))
     WIDE = ("-w",)
     GONE = (UNKNOWN_JOB, _FINISHED, _FINISHED_ELEMENT, _WRONG_STATE)
     LABELS = {"account": "-A", "project": "-P"}  # noqa: RUF012
