@@ -224,6 +224,17 @@ class ClusterAgentFolder:
         if work:
             write_atomically(f"{self._barred}/{work}", why.encode(), durable=False)
 
+    def pause(self, ce: str, why: str, least: int) -> None:
+        """Send a CE nothing for `least` seconds, or twice the last: other nodes may be sound."""
+        if not self.why_paused(ce):
+            seconds = min(_BARRED_SECONDS, max(least, 2 * self.ceiling(ce, "pause")))
+            self.set_ceiling(ce, "pause", seconds)
+            self.bar(f"{ce}-paused", why)
+            os.utime(f"{self._barred}/{ce}-paused", (time.time() - _BARRED_SECONDS + seconds,) * 2)
+
+    def why_paused(self, ce: str) -> str:
+        return self.why_barred(f"{ce}-paused")
+
     def why_barred(self, work: str) -> str:
         return read_file(f"{self._barred}/{work}").decode()
 

@@ -103,6 +103,7 @@ class BatchBackend(Backend):
             or self.agent.trouble
             or self._state.fault
             or self._ce in self._state.full
+            or self._folder.why_paused(self._ce)
         ):
             return 0
         return min(self.slots, self._free_cores() + math.ceil(self.slots * _SHARE_QUEUED))
@@ -174,6 +175,8 @@ class BatchBackend(Backend):
         name, word = self.SYSTEM.NAME, self.SYSTEM.QUEUE
         if self._state.queues and not self._queue.usable:
             return f"{name} has no usable node in a {word} {self.options[word]}"
+        if paused := self._folder.why_paused(self._ce):
+            return paused
         reason = self._state.held.get(self._ce)
         return f"{name} will not start its jobs: {printable(reason)}" if reason else ""
 

@@ -253,9 +253,13 @@ def test_no_workunit_starts_before_an_announced_shutdown(site):
     announcement = write(site.slurm.folder / "machine" / "shutdowntime", f"{int(time.time())}")
     try:
         job = site.submit("true")
-        site.passes_until(lambda: "announced shutdown" in site.status(job)["reason"])
-        site.slurm.wait_for(lambda: not squeue(site, "%T"))  # the runner has left its node
-        assert site.status(job)["started"] is None
+        site.run("gk-feed", "--once")
+        site.slurm.wait_for(
+            lambda: "announced shutdown" in site.run("gk-dispatch", "--once", status=None).stderr
+        )
+        assert "announced shutdown" in site.run("gk-status", job).stdout
+        site.slurm.wait_for(lambda: not squeue(site, "%T"))
+        assert site.status(job)["counts"]["done"] == 0
     finally:
         announcement.unlink()
     site.run("gk-admin", "ce", "set", "one", "--poll", 1)  # or it waits for ten minutes

@@ -28,7 +28,7 @@ from gridkit.backends.batch.place import LinkCut, LinkDown, Orders, SharedPaths
 from gridkit.backends.interface import ENDING, GONE, QUEUED, RUNNING
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.wakeup import wake_all
-from gridkit.bundle.shared import NO_LANDLOCK, WHY_LEFT, WITHDRAWN
+from gridkit.bundle.shared import NO_LANDLOCK, SHUTTING_DOWN, WHY_LEFT, WITHDRAWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -345,7 +345,10 @@ class Mirror(Worker):
         has_stopped, is_gone = state in (ENDING, GONE), state == GONE
         with _unless_discarded(bundle):
             said = self._explain(bundle, job) if job else ""
-            if seen.claimant in WHY_LEFT:
+            if seen.claimant == SHUTTING_DOWN:  # it says nothing against the job
+                asked, why = bundle.submission, WHY_LEFT[SHUTTING_DOWN]
+                self._agent_folder.pause(asked.ce, why, 4 * asked.options["poll"])
+            elif seen.claimant in WHY_LEFT:
                 self._agent_folder.bar(bundle.submission.work, WHY_LEFT[seen.claimant])
             if seen.claimant == NO_LANDLOCK:
                 work = confining(bundle.submission.ce, bundle.submission.job_id)
