@@ -262,7 +262,6 @@ def test_no_workunit_starts_before_an_announced_shutdown(site):
         assert site.status(job)["counts"]["done"] == 0
     finally:
         announcement.unlink()
-    site.run("gk-admin", "ce", "set", "one", "--poll", 1)  # or it waits for ten minutes
     site.drain()
     (record,) = map(json.loads, site.run("gk-status", "--json", job).stdout.splitlines())
     assert (record["state"], record["warnings"]) == ("done", [])
