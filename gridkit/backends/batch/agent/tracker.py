@@ -12,6 +12,7 @@ import os
 import time
 
 from gridkit.backends.batch import scheduler
+from gridkit.backends.batch.agent import listing
 from gridkit.backends.batch.agent.job_request import request_for
 from gridkit.backends.batch.agent.lowering import lower_guesses
 from gridkit.backends.batch.agent.worker import Worker
@@ -36,13 +37,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from gridkit.backends.batch.agent.listing import Listing
     from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.agent_folder import ClusterAgentFolder
     from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.scheduler import BatchQueue, ListedJob, Scheduler
     from gridkit.backends.interface import BackendPaths
-
-    Listing = dict[str, tuple[ListedJob, int]]  # by bundle number, with the bundle's index
 
 _SHARE_OF_JOB_COUNT = 0.9  # at the limit nobody can submit
 _MISSES = 3  # listings in a row without a job, before it counts as forgotten
@@ -116,7 +116,7 @@ class Tracker(Worker):
     def _look(self, bundles: list[Followed], doubtful: list[Followed]) -> None:
         state = self.state
         queues, listed = self._system.queues(), self._system.jobs()
-        ours = self._by_bundle(listed)
+        ours = listing.by_bundle(listed, self._prefix)
         self._recognise(bundles, ours)
         self._settle(doubtful)
         ours = {**self._on_record(ours), **ours}
@@ -156,13 +156,7 @@ class Tracker(Worker):
             for number, job in self.jobs.items()
             if number not in ours and not job.ended and self._is_awaited(number)
         }
-        found = {}
-        with contextlib.suppress(ProgramFailed):  # many clusters keep none
-            for job in self._system.history([*missing]) if missing else ():
-                for index in _indexes(job):
-                    if number := missing.get(self._id_of(job, index)):
-                        found[number] = job, index
-        return found
+        return listing.on_record(self._system, missing)
 
     def _is_awaited(self, number: str) -> bool:
         bundle = self._bundles.get(number)
@@ -206,27 +200,16 @@ class Tracker(Worker):
         return str(bundle.submission.options.get(self._system.QUEUE))
 
     def _add_crowd(self, queues: dict[str, BatchQueue]) -> None:
-        """Complete the queues' counts, for a system that counts other users' jobs apart."""
         with contextlib.suppress(ProgramFailed, OSError):  # the last count will do
             if self._folder.take_turn_to_count():
                 self.state.crowd = self._system.crowd(self._prefix)
-        if self.state.crowd is None:
-            return
-        own = {
-            bundle.submission.ce: self._queue_of(bundle) for bundle in self._bundles.copy().values()
-        }
-        for name, queue in queues.items():
-            queue.running, queue.waiting, waited = self.state.crowd.get(name, (0, 0, 0))
-            mean = waited / max(1, queue.waiting)
-            for ce, (running, waiting, _) in self.state.own.items():
-                if own.get(ce) == name:
-                    queue.running, queue.waiting = queue.running + running, queue.waiting + waiting
-            queue.waited = mean * queue.waiting
+        own = {each.submission.ce: self._queue_of(each) for each in self._bundles.copy().values()}
+        listing.add_crowd(queues, self.state, own)
 
     def _remove_leftovers(self, ours: Listing) -> None:
         """Jobs that have ended but linger, and those that wait although they were cancelled."""
         ids = [
-            self._id_of(listed, index)
+            listing.id_of(self._system, listed, index)
             for number, (listed, index) in ours.items()
             if listed.lingers
             or ((job := self.jobs.get(number)) and job.is_cancelled and job.waits_since)
@@ -234,21 +217,6 @@ class Tracker(Worker):
         if ids:
             with contextlib.suppress(ProgramFailed):  # the next look tries again
                 self._system.cancel(ids)
-
-    def _id_of(self, job: ListedJob, index: int) -> str:
-        return self._system.element_id(job.id, index) if job.indexes else job.id
-
-    def _by_bundle(self, listed: list[ListedJob]) -> Listing:
-        """This site's jobs, each with the bundle's index in it."""
-        ours: Listing = {}
-        for job in listed:
-            first = job.name.removeprefix(self._prefix)
-            if first != job.name and first.isdecimal():
-                for index in _indexes(job):
-                    # Of two jobs for one bundle, one may have ended on finding it claimed.
-                    if str(int(first) + index) not in ours or job.state != ENDED:
-                        ours[str(int(first) + index)] = job, index
-        return ours
 
     def _note_end(self, job: BatchJob, listed: ListedJob | None) -> None:
         job.state = listed.status if listed else FORGOTTEN
@@ -358,7 +326,7 @@ class Tracker(Worker):
 
         Submitting again is safe, since only one runner can claim a bundle.
         """
-        self._recognise(array, self._by_bundle(self._system.jobs()))
+        self._recognise(array, listing.by_bundle(self._system.jobs(), self._prefix))
         if any(each.job for each in array):
             self._save()
         elif isinstance(error, TimedOut):
@@ -396,10 +364,6 @@ class Tracker(Worker):
         if ce not in self.state.full:
             self.state.full = [*self.state.full, ce]
             self._save()
-
-
-def _indexes(job: ListedJob) -> Iterator[int]:
-    return (index for span in job.indexes or [range(1)] for index in span)
 
 
 def _has_run(bundle: Followed | None) -> bool:
