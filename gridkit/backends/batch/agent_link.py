@@ -12,7 +12,7 @@ from functools import cache
 from gridkit.backends.activity import longest_hang, transfer
 from gridkit.backends.batch.agent_folder import ClusterAgentFolder, MirrorFolder, is_due, touch
 from gridkit.backends.batch.scheduler import BatchQueue
-from gridkit.backends.ssh.login import Login, destination
+from gridkit.backends.ssh.login import CUT, Login, destination
 from gridkit.base.errors import BadInput
 from gridkit.base.files import read_file, remove_file, write_atomically
 from gridkit.base.unix.locks import is_locked
@@ -114,7 +114,9 @@ class AgentLink:
         return max(hangs, key=lambda each: each.seconds, default=None)
 
     def hang(self) -> str:
-        return str(self._longest_hang() or "")
+        """A login that has failed counts too, until it is tried again."""
+        seconds, failure, said = self.login.pause() if self.login else (0, "", "")
+        return str(self._longest_hang() or (said if seconds and failure != CUT else ""))
 
     def transfer(self) -> str:
         """How far the oldest long copy has come, if there is one."""

@@ -84,7 +84,8 @@ class _ByAccount(BatchBackend):
         return super().observe()
 
     def hang(self) -> str:
-        return next(filter(None, (each.hang() for each in self._all())), "")
+        busy = [each for each in accounts_of(self.paths) if list_folder(f"{self._accounts}/{each}")]
+        return next(filter(None, (self._of(each).hang() for each in ("", *busy))), "")
 
     def transfer(self) -> str:
         return next(filter(None, (each.agent.transfer() for each in self._all())), "")
