@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _AGENT = "gridkit.backends.batch.agent.main"
 _FAR_AGENT = "gridkit.backends.ssh.agent"
 _HANG_DEADLINE = 20.0  # seconds after which a hang is the CE's trouble
+_BEHIND_A_COPY = 5.0  # seconds for which a call may wait its turn on a slow link
 _FIRST_LOOK_SECONDS = 2.0
 _SET_UP_SECONDS = 150.0
 
@@ -116,7 +117,10 @@ class AgentLink:
     def hang(self) -> str:
         """A login that has failed counts too, until it is tried again."""
         seconds, failure, said = self.login.pause() if self.login else (0, "", "")
-        return str(self._longest_hang() or (said if seconds and failure != CUT else ""))
+        hang = self._longest_hang()
+        if hang and hang.seconds < _BEHIND_A_COPY and self.transfer():
+            return ""
+        return str(hang or (said if seconds and failure != CUT else ""))
 
     def transfer(self) -> str:
         """How far the oldest long copy has come, if there is one."""

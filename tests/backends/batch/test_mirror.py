@@ -1,5 +1,7 @@
 """The agent's mirror: what it brings back and when, and what a hung shared folder costs."""
 
+import itertools
+import json
 import os
 import random
 import threading
@@ -15,9 +17,9 @@ from gridkit.backends.batch.agent.main import ClusterAgent
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.batch.tree_stream import Header, read_trees, write_trees
 from gridkit.backends.interface import GONE, QUEUED, RUNNING
-from gridkit.bundle.folder import extent_of
+from gridkit.bundle.folder import extent_of, read_report
 from gridkit.bundle.records import DEEP, KILLED, Outcome, Report
-from gridkit.bundle.shared import RUNNER
+from gridkit.bundle.shared import RUNNER, SharedFolder
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +56,33 @@ def test_results_that_never_arrive_cost_a_retry_once_they_are_overdue(stepped):
     record = bed.record(job)
     assert record["counts"]["done"] == 0
     assert record["warnings"][0]["cause"] == "its results never arrived; tried again"
+
+
+def test_a_result_over_the_disk_cap_is_not_brought_whatever_its_runner_says(stepped):
+    bed = stepped()
+    _, bundle = running(bed)
+    (own,) = bed.out()
+    Path(own.manifest_path).write_text(json.dumps({**vars(own.manifest()), "disk_cap": 3}))
+    write(f"{bundle.results}/0/stdout", "four")
+    report(bundle)
+    bed.agent()
+    (outcome,) = read_report(*own.report_paths()).outcomes
+    assert "over the disk cap" in outcome.cause and os.listdir(own.results) == []
+
+
+def test_a_job_that_no_listing_shows_is_alive_while_its_pulse_changes(stepped, monkeypatch):
+    bed, pulses = stepped("--shared-delay", "0"), itertools.count(1)
+    running(bed)
+    monkeypatch.setattr("gridkit.backends.batch.agent.mirror._SHORTEST_SILENCE", 0)
+    monkeypatch.setattr(bed.backend().SYSTEM, "jobs", lambda _: [])
+    monkeypatch.setattr(bed.backend().SYSTEM, "history", lambda *_: [])
+    monkeypatch.setattr(SharedFolder, "pulse", lambda _: next(pulses))
+    for _ in range(4):
+        bed.agent(look=True)
+    assert bed.states() == [RUNNING]
+    monkeypatch.setattr(SharedFolder, "pulse", lambda _: 7)
+    bed.agent(look=True)
+    assert bed.states() == [GONE]
 
 
 def test_a_kill_is_reported_only_when_its_batch_job_has_ended(stepped):

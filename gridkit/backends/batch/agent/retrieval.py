@@ -11,6 +11,7 @@ import errno
 import os
 import re
 import stat
+from functools import cached_property
 
 from gridkit.backends.batch.tree_stream import Header, write_trees
 from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
@@ -25,8 +26,14 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.tree_stream import Piece
+    from gridkit.bundle.records import Outcome
 
 _NO_FILES = [0, 0]
+_NO_CAP = 1 << 62
+
+
+class _TooMuch(OSError):
+    """A place has sent more than it may."""
 
 
 def new_reports(bundle: Followed, names: Sequence[str]) -> list[str]:
@@ -74,8 +81,10 @@ class Retrieval:
         for outcome in (each for each in sized if each.extent != extents.get(each.index)):
             if not is_overdue:
                 return False
-            outcome.verdict, outcome.cause = LOST, "its results never arrived"
-            outcome.extent, outcome.status = _NO_FILES, None
+            _lose(outcome, "its results never arrived")
+        for outcome in report.outcomes:  # its runner sees to that too, if it is really ours
+            if outcome.extent != _NO_FILES and extents.get(outcome.index, _NO_FILES)[1] > self._cap:
+                _lose(outcome, "the CE offered results that are over the disk cap")
         for index in fresh.keys() & map(_index, list_folder(bundle.folder.results)):
             remove_tree(f"{bundle.folder.results}/{index}")  # from an earlier try
         wanted = [each.index for each in report.outcomes if each.extent != _NO_FILES]
@@ -96,9 +105,18 @@ class Retrieval:
         folder = self._bundle.folder
         for name in STREAMS:
             remove_tree(f"{folder.path}/{name}")
-        self._copy(self._bundle.shared_path, STREAMS, folder.path, len(STREAMS), 1 << 62)
+        with contextlib.suppress(_TooMuch):
+            self._copy(self._bundle.shared_path, STREAMS, folder.path, len(STREAMS), self._cap)
         folder.mark_current(None)
         folder.mark_current(current)
+
+    @cached_property
+    def _cap(self) -> int:
+        """The bytes that one result may take."""
+        try:
+            return self._bundle.folder.manifest().disk_cap or _NO_CAP
+        except ValueError:  # an adopted bundle has an empty manifest
+            return _NO_CAP
 
     def _copy(
         self, source: str, names: Sequence[str], target: str, count: int, size: int
@@ -123,7 +141,7 @@ class Retrieval:
                 if isinstance(piece, Header):
                     count, size = count - 1, size - piece.size * stat.S_ISREG(piece.mode)
                 if count < 0 or size < 0:
-                    raise OSError(errno.EAGAIN, "it has more results than were reported", source)
+                    raise _TooMuch(errno.EAGAIN, "it has more results than were reported", source)
                 yield piece
 
         try:
@@ -136,6 +154,10 @@ class Retrieval:
             raise
         remove_tree(partial)
         return made
+
+
+def _lose(outcome: Outcome, cause: str) -> None:
+    outcome.verdict, outcome.cause, outcome.extent, outcome.status = LOST, cause, _NO_FILES, None
 
 
 def _index(name: str) -> int:
