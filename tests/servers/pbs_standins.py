@@ -187,6 +187,10 @@ class TorqueStandIns(_Family):
     def name(self, job):
         return job["name"] if job["index"] is None else f"{job['name']}-{job['index']}"
 
+    def command_qdel(self, words):
+        assert words[0] == "-a", "the real one may then never return"
+        super().command_qdel(words[1:])
+
     def ended_letter(self, _):
         return "C"
 

@@ -179,7 +179,7 @@ def test_a_rehearsal_is_held_and_deleted_with_any_that_was_left(kind):
     site.system.rehearse(JobRequest(options={"queue": "grid"}))
     words = next(each for each in site.calls if each[0] == "qsub")
     assert "-h" in words and len(words[words.index("-N") + 1]) == len(NAME)
-    assert " ".join(site.said("qdel")) == "3 7"
+    assert site.said("qdel") == (["3", "7"] if kind is Pbs else ["-a 3 7"])
 
 
 @both

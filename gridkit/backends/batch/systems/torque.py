@@ -103,8 +103,9 @@ class Torque(PbsFamily):
         return int(found[1]) if found else 1
 
     def cancel(self, ids: Sequence[str]) -> None:
+        """Without -a, qdel can wait for ever on a job that is just starting or ending."""
         for some in in_parts(ids):
-            self.run("qdel", *some, harmless=self.GONE)
+            self.run("qdel", "-a", *some, harmless=self.GONE)
 
 
 SCHEDULER = Torque
