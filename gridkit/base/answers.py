@@ -147,7 +147,13 @@ class JobEvent(TypedDict):
     detail: str
 
 
-class AttemptEvent(TypedDict):
+class _OptionalAttempt(TypedDict, total=False):
+    cpu_seconds: Optional[Amount]
+    peak_memory: Optional[Count]  # bytes
+    node: str
+
+
+class AttemptEvent(_OptionalAttempt):
     id: JobId
     time: Time
     event: Literal["attempt"]

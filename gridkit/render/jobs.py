@@ -147,13 +147,24 @@ def is_attempt(event: Event) -> TypeIs[AttemptEvent]:
     return event["event"] == "attempt"
 
 
+def _cost_of(attempt: AttemptEvent) -> str:
+    parts = []
+    if seconds := attempt.get("cpu_seconds"):
+        parts.append(f"CPU {duration(seconds)}")
+    if peak := attempt.get("peak_memory"):
+        parts.append(f"peak memory {-(-peak >> 20):,} MB")
+    if node := attempt.get("node"):
+        parts.append(f"node {node}")
+    return f" ({', '.join(parts)})" if parts else ""
+
+
 def log_lines(records: Iterable[Event]) -> Iterator[str]:
     for each in records:
         if is_attempt(each):
             wave = f" wave {each['wave']}" if each["wave"] else ""
             took = duration(each["time"] - each["started"])
             what = f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"
-            text = f"{what}, {took}: {_cause_of(each) or 'done'}"
+            text = f"{what}, {took}: {_cause_of(each) or 'done'}{_cost_of(each)}"
         else:
             text = ": ".join(filter(None, (each["event"], each["detail"].replace("\n", " | "))))
         yield f"{moment(each['time'])}  {each['id']}  {printable(text)}"

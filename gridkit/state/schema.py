@@ -304,5 +304,8 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
     ],
     2: [
         "ALTER TABLE bundles ADD COLUMN lanes INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE attempts ADD COLUMN cpu_seconds REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE attempts ADD COLUMN peak_memory INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE attempts ADD COLUMN node TEXT NOT NULL DEFAULT ''",
     ],
 }

@@ -47,7 +47,8 @@ def site_with(folder, done):
     db.executescript(f"""
         DELETE FROM workunits;
         {numbers} INSERT INTO workunits (job, idx, line, state, attempts) SELECT 1, i, i, 0, 1 FROM n;
-        {numbers} INSERT INTO attempts SELECT 1, i, 1, 1, 'local', 1e9, 1, 'done', 0, '', '' FROM n;
+        {numbers} INSERT INTO attempts SELECT 1, i, 1, 1, 'local', 1e9, 1, 'done', 0, '', '',
+            0, 0, '' FROM n;
         UPDATE jobs SET cursor = {done}, done = {done}, ready = 0, started = 1e9, state = 'running';
     """)
     db.close()

@@ -14,7 +14,8 @@ FILL = """
     SELECT printf('20270101-%013d', i), 'job ' || i, 'default', 'user' || (i % 10), 0, i,
         {now} - 90000, {now} - 90000, {now} - i, 'done', {size}, 0, {size}, {size}, 1 FROM n;
 {each} INSERT INTO workunits (job, idx, line, state) SELECT key, i, '', 0 FROM jobs CROSS JOIN n;
-INSERT INTO attempts SELECT job, idx, 1, 1, 'local', 0, 1, 'done', 0, '', '' FROM workunits;
+INSERT INTO attempts SELECT job, idx, 1, 1, 'local', 0, 1, 'done', 0, '', '', 0, 0, ''
+    FROM workunits;
 INSERT INTO runs SELECT key, 'app', 'local', total, 0, total FROM jobs;
 {minutes} INSERT INTO throughput SELECT 60, ({now} / 60 - i) * 60, 'default', 'user0', i, 1 FROM n;
 {minutes} INSERT INTO levels SELECT 'default', '', 60, ({now} / 60 - i) * 60, i, i, i, 0 FROM n;

@@ -189,6 +189,7 @@ class App:
 
     def _end(self, copy, key, outcome, status, said):
         self.sql(f"""UPDATE result SET server_state = 5, outcome = {outcome}, elapsed_time = 42,
+            cpu_time = 40, peak_working_set_size = 5e6, hostid = 7,
                      exit_status = {status}, stderr_out = x'{said.hex()}' WHERE id = {copy}""")
         self.sql(f"UPDATE workunit SET transition_time = 0 WHERE id = {key}")
 

@@ -25,7 +25,8 @@ CREATE TABLE workunit (id INTEGER PRIMARY KEY AUTOINCREMENT, appid, name UNIQUE 
     assimilate_state DEFAULT 0, file_delete_state DEFAULT 0);
 CREATE TABLE result (id INTEGER PRIMARY KEY AUTOINCREMENT, workunitid, appid, xml_doc_in,
     stderr_out, server_state DEFAULT 2, outcome DEFAULT 0, validate_state DEFAULT 0,
-    sent_time DEFAULT 0, report_deadline DEFAULT 0, elapsed_time DEFAULT 0, exit_status DEFAULT 0);
+    sent_time DEFAULT 0, report_deadline DEFAULT 0, elapsed_time DEFAULT 0, exit_status DEFAULT 0,
+    cpu_time DEFAULT 0, peak_working_set_size DEFAULT 0, hostid DEFAULT 0);
 """
 _DEFAULTS = {
     **dict.fromkeys(("min_quorum", "target_nresults"), 1),

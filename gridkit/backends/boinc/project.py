@@ -46,6 +46,9 @@ class Ending(Record):
     error_mask: int = 0  # 0 if it has a valid result
     started: float = 0
     seconds: float = 0
+    cpu_seconds: float = 0
+    peak_memory: float = 0  # bytes
+    host: int = 0  # BOINC's number for the volunteer's computer
     status: int = 0  # of the valid copy, or else of the last that failed
     detail: str = ""  # what that copy and its client said last
     files: Mapping[str, str] = {}  # by the name that the app knows, the name that it is kept under

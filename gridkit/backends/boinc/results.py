@@ -105,6 +105,9 @@ def _outcome(index: int, ending: Ending) -> Outcome:
     now, mask = time.time(), ending.error_mask
     outcome = Outcome(index=index, started=min(ending.started or now, now))
     outcome.seconds = min(max(0, ending.seconds), 1e8)  # a volunteer may report anything
+    outcome.cpu_seconds = min(max(0, ending.cpu_seconds), 1e12)
+    outcome.peak_memory = int(min(max(0, ending.peak_memory), 1e17))
+    outcome.node = f"host-{ending.host}" if ending.host else ""
     if not mask:
         return outcome
     outcome.detail = as_detail(ending.detail)

@@ -88,6 +88,9 @@ def log(
             "status": each.status,
             "cause": each.cause,
             "detail": each.detail,
+            "cpu_seconds": each.cpu_seconds or None,
+            "peak_memory": each.peak_memory or None,
+            "node": each.node,
         }
         for each in (history.attempts_by_time(store, job, first, last) if attempts else ())
     )

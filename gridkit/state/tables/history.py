@@ -30,6 +30,9 @@ class AttemptRow(Record):
     status: int | None
     cause: str
     detail: str
+    cpu_seconds: float  # 0 if unknown
+    peak_memory: int  # bytes; 0 if unknown
+    node: str
 
 
 class Cause(Record):
@@ -58,11 +61,12 @@ def add_attempts(
 ) -> None:
     """Each workunit is as it was before the attempt."""
     store.execute_many(
-        f"INSERT INTO attempts VALUES ({job.key:d}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT INTO attempts VALUES ({job.key:d}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             (
                 unit.idx, unit.attempts + 1, unit.wave, ce, outcome.started, outcome.seconds,
                 outcome.verdict, outcome.status, outcome.cause, outcome.detail,
+                outcome.cpu_seconds, outcome.peak_memory, outcome.node,
             )
             for unit, outcome in attempts
         ),

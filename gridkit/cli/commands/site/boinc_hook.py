@@ -54,17 +54,19 @@ def _look_up(project: Project, workunit_id: int) -> tuple[str, Ending, str]:
     """A workunit's name, its ending, with `files` as they were uploaded, and its standard error."""
     rows = project.query(f"""
         SELECT workunit.name, canonical_resultid, error_mask,
-            sent_time, elapsed_time, exit_status, hex(stderr_out), hex(xml_doc_in)
+            sent_time, elapsed_time, exit_status, hex(stderr_out), hex(xml_doc_in),
+            cpu_time, peak_working_set_size, hostid
         FROM workunit LEFT JOIN result ON workunitid = workunit.id
             AND (result.id = canonical_resultid OR canonical_resultid = 0 AND outcome = 3)
         WHERE workunit.id = {workunit_id:d} ORDER BY result.id DESC LIMIT 1""")
     if not rows:
         return str(workunit_id), Ending(), ""
-    name, canonical, mask, sent, elapsed, status, said, xml = rows[0]
+    name, canonical, mask, sent, elapsed, status, said, xml, cpu, peak, host = rows[0]
     ending = Ending(error_mask=0 if int(canonical) else int(mask) or _NO_VALID_RESULT)
     if sent == "NULL":
         return name, ending, ""
     ending.started, ending.seconds, ending.status = int(sent), float(elapsed), int(status)
+    ending.cpu_seconds, ending.peak_memory, ending.host = float(cpu), float(peak), int(host)
     from_client, _, text = decoded(said).partition("<stderr_txt>\n")
     stderr = re.sub(r"\n?</stderr_txt>[\s\]>]*\Z", "", text)
     ending.detail = f"{element(from_client, 'message')[:500]}\n{stderr[-1000:]}".strip()
