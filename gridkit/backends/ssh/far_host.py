@@ -63,7 +63,6 @@ class FarHost(Place):
         self._keep_inputs = options.get("keep_inputs", _KEEP_INPUTS)
         self._creates = bool(options.get("is_scientists"))  # no set-up has made its folder
         self._user = ""
-        self._workstation_login = 0
 
     def logins(self) -> int:
         return self.link.logins
@@ -117,13 +116,13 @@ class FarHost(Place):
 
     def _run_workstation(self, words: Sequence[str], stdin: str) -> str:
         with self._lane() as lane:
-            if self._workstation_login != lane.login:
+            # Its code is sent only if the far disk lacks it.
+            for code in (b"", workstation_code()):
                 name = f"{zlib.crc32(workstation_code()):08x}"
-                if not lane.call("load_workstation", name)[0]:
-                    lane.call("load_workstation", name, data=workstation_code())
-                self._workstation_login = lane.login
-            said: str = _checked(lane, lane.call("run_workstation", words, stdin)[0], str)
-        return said
+                said, _ = lane.call("run_workstation", name, words, stdin, data=code)
+                if said is not None:
+                    break
+            return str(_checked(lane, said, str))
 
     def prepare(self, paths: SharedPaths, *, create: bool = False) -> str:
         create = create or self._creates

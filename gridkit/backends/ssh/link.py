@@ -66,7 +66,7 @@ class Link:
         with self._lock:
             if not self._connection or self._connection.fault:
                 self._connection = self._connect()
-            return Lane(self._connection, self.logins, progress)
+            return Lane(self._connection, progress)
 
     def close(self) -> None:
         if self._connection:
@@ -85,8 +85,7 @@ class Link:
 class Lane:
     """A context for one thread's calls. After one has failed, the far end skips the rest."""
 
-    def __init__(self, connection: _Connection, login: int, progress: Callable[[], None]) -> None:
-        self.login = login  # which of the link's it belongs to
+    def __init__(self, connection: _Connection, progress: Callable[[], None]) -> None:
         self.unanswered = 0
         self._connection, self._progress = connection, progress
         self._answers: queue.SimpleQueue[tuple[Any, Any, bytes]] = queue.SimpleQueue()

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _CODE_LASTS = 30 * 24 * 3600  # seconds after its last use, which may be another site's
 
 _lock = threading.Lock()
+_loaded: set[str] = set()
 
 
 def own_folder() -> str:
@@ -39,6 +40,8 @@ def load_code(name: str, packed: bytes, sources: dict[str, str]) -> bool:
     codes = f"{own_folder()}/code"
     folder = f"{codes}/{name}"
     with _lock:
+        if name in _loaded and os.path.isdir(folder):
+            return True
         if not (packed := packed or read_file(f"{folder}/packed")):
             return False
         code = json.loads(zlib.decompress(packed))
@@ -50,6 +53,7 @@ def load_code(name: str, packed: bytes, sources: dict[str, str]) -> bool:
                 if os.path.getmtime(other) < time.time() - _CODE_LASTS:
                     remove_tree(other)
         sources.update(code)
+        _loaded.add(name)
         gridkit.__file__ = f"{folder}/gridkit/__init__.py"
     return True
 

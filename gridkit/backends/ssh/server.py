@@ -82,10 +82,10 @@ class _Lane:
     def facts(self) -> list[str]:
         return [ThisHost().home(), ThisHost().python()]
 
-    def load_workstation(self, name: str) -> bool:
-        return own_folder.load_code(name, self.data, self._sources)
-
-    def run_workstation(self, words: list[str], stdin: str) -> str:
+    def run_workstation(self, code: str, words: list[str], stdin: str) -> str | None:
+        """None if it needs to be sent that code."""
+        if not own_folder.load_code(code, self.data, self._sources):
+            return None
         return own_folder.run_workstation(words, stdin)
 
     def enter(self, agent: str, shared: str, site: str) -> None:

@@ -94,4 +94,4 @@ def workstation_code() -> bytes:
 @cache
 def _packed(parts: tuple[str, ...], main: str = "") -> bytes:
     sources = {name: code.decode() for name, code in sources_of(parts).items()}
-    return zlib.compress(json.dumps({**sources, **({"": main} if main else {})}).encode())
+    return zlib.compress(json.dumps({**sources, **({"": main} if main else {})}).encode(), 3)

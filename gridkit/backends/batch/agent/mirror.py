@@ -177,7 +177,7 @@ class Mirror(Worker):
                 raise
             except OSError as error:
                 self._trouble = f"{self._what}: {error.strerror}"
-            is_first = not self._checked and not self._trouble
+            is_first = not (self._checked or self._trouble or self._place.prefix)
             inputs = self._place.listing(self._paths.inputs) if is_first else []
         for job_id in set(inputs).difference(list_folder(folder.to_unstage)):
             touch(f"{folder.staged}/{job_id}")  # the released version kept no such list
