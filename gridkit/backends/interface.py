@@ -68,6 +68,7 @@ class Needs(Record):
     prologue: bool = False
     epilogue: bool = False
     environment: bool = False
+    uses_storage: bool = False  # its node moves files to or from URLs, and so needs a credential
     cpus: int = 1
     memory: int = 0  # MiB; 0 if it does not say
     gpus: int = 0

@@ -145,6 +145,7 @@ class BoincBackend(Backend):
             ("an Environment", needs.environment),
             ("more than one core", needs.cpus > 1),
             ("a GPU", needs.gpus),
+            ("access to storage elements", needs.uses_storage),
         ):
             if asked:
                 return f"BOINC cannot give a workunit {what}"
