@@ -17,7 +17,7 @@ COMMANDS = {
     " gk-runner",
     "client": "edg-* icivis_* gk-submit gk-run gk-match gk-status gk-wait gk-output gk-log gk-queue"
     " gk-hold gk-release gk-priority gk-retry gk-cancel gk-erase gk-report gk-stats"
-    " gk-info",
+    " gk-info gk-tail",
 }
 MODULES = {
     "common": "__init__ cli/__init__ base/* classad/* bundle/*",

@@ -198,6 +198,10 @@ class Backend(ABC):
         """Any command may ask. It reads only the site's own disk, and never waits."""
         return Whereabouts()
 
+    def limit_on_following(self) -> str:
+        """What gk-tail cannot show here, to follow the CE's name; empty if it shows all."""
+        return "shows a workunit's output only once it has ended"
+
     def learn_from(self, bundle: BundleFolder, outcomes: Sequence[Outcome]) -> Mapping[int, str]:
         """Note what workunits have used. This may be repeated.
 

@@ -171,6 +171,16 @@ class AttemptEvent(_OptionalAttempt):
 Event = Union[JobEvent, AttemptEvent]
 
 
+# gk-tail
+
+
+class TailRecord(TypedDict):
+    """`text` is base64 for a stream, and the workunit's state at the end."""
+
+    kind: Literal["stdout", "stderr", "note", "idle", "end"]
+    text: str
+
+
 # gk-match
 
 

@@ -9,6 +9,7 @@ import stat
 
 from gridkit.base.files import list_folder, remove_file, remove_tree, sync_all, write_atomically
 from gridkit.bundle.in_place import WorkingDirectories
+from gridkit.bundle.questions import Questions
 from gridkit.bundle.records import LOST, VERDICTS, Manifest, Outcome, Report
 
 TYPE_CHECKING = False
@@ -38,6 +39,7 @@ class BundleFolder:
         self._may_run = f"{path}/may-run"
         self._may_start = f"{path}/may-start"
         self.working_directories = WorkingDirectories()
+        self.questions = Questions(path)
         self.permits = (self._may_run, self._may_start)
 
     def create(self, manifest: Manifest) -> None:
@@ -73,6 +75,10 @@ class BundleFolder:
 
     def is_recalled(self) -> bool:
         return _is_absent(self._may_start)
+
+    def may_have_questions(self) -> bool:
+        """For a folder that knows without a look at the disk."""
+        return True
 
     def count_start(self, started: int) -> None:
         if self._counting is None:

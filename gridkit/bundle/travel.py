@@ -17,7 +17,9 @@ RETURNED = "returned"
 NEWS = "news"
 PARCEL = "parcel"  # in OUTWARD. In RETURNED it is named by its run, so that two cannot mix.
 LAST_NEWS = "last-news"  # in the returned parcel
+PRINTED = "printed"  # before an index: some of a running workunit's output, as an Answer
 
+MOST_PRINTED_BYTES = 4 << 20  # of those, from one batch job
 MOST_NEWS_BYTES = 96 << 10  # in a line; a stream is too slow for more
 MOST_PARCEL_BYTES = 2 << 20  # that a line unpacks to
 

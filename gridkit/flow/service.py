@@ -29,7 +29,7 @@ from gridkit.state.tables import history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
     from typing import TypeVar
 
     from gridkit.base.answers import (
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         Matches,
         Queue,
         StatusOrError,
+        TailRecord,
         WorkunitStatus,
     )
     from gridkit.base.tarstream import Sink
@@ -129,6 +130,15 @@ class Service:
         return _each(
             ids, lambda each: log(self.site, self.job(each), attempts=attempts, index=index)
         )
+
+    def tail(
+        self, job_id: str, index: int | None, lines: int | None, *, from_start: bool
+    ) -> Generator[TailRecord, None, None]:
+        """One workunit's output as it comes, until it has ended. Close it if it is left."""
+        from gridkit.flow.reports.following import Follower
+
+        find_job = partial(self.job, self.job(job_id).id)
+        return Follower(self.site, find_job, index, lines, from_start=from_start).follow()
 
     def queue(self, names: Sequence[str]) -> Iterator[Queue]:
         """One record for each subproject. A name is a subproject's, or a job's id."""

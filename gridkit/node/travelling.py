@@ -21,6 +21,7 @@ from gridkit.bundle.folder import read_report
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.shared import RUNNER, SharedFolder
 from gridkit.node.runner import batch
+from gridkit.node.unasked_output import UnaskedOutput
 
 _LOOK_SECONDS = 0.25
 _QUIET_SECONDS = 1.0  # between lines that have only a new count or pulse
@@ -49,13 +50,19 @@ class _Reporter:
         self._reports: dict[str, list[str]] = {}  # the paths of each, and of its results
         self._told: dict[str, object] = {}
         self._quiet_until = 0.0
+        self._ended: set[int] = set()
+        self._output = UnaskedOutput(folder)
 
     def tell(self, *, is_last: bool = False) -> None:
         for path in self._folder.report_paths():
             if (name := os.path.basename(path)) not in self._reports:
-                results = (f"results/{each.index}" for each in read_report(path).outcomes)
-                self._reports[name] = [name, *results]
+                indexes = [each.index for each in read_report(path).outcomes]
+                self._ended.update(indexes)
+                self._reports[name] = [name, *(f"results/{index}" for index in indexes)]
                 self._print(self._reports[name])
+        with contextlib.suppress(OSError):  # The results have it all.
+            if names := self._output.gather(self._ended):
+                self._print(names)
         news = vars(self._news())
         is_urgent = news["current"] != self._told.get("current")
         if is_last:

@@ -20,8 +20,8 @@ def take_place(home: str, key: str, verb: str) -> None:
 
     A place is a lock on one byte of an empty file, so it needs no room on the disk.
     """
-    # Waits last long, so they leave half of the places for looking and cancelling.
-    places = MOST_REQUESTS // 2 if verb == "wait" else MOST_REQUESTS
+    # Waits and tails last long, so they leave half of the places for looking and cancelling.
+    places = MOST_REQUESTS // 2 if verb in ("wait", "tail") else MOST_REQUESTS
     descriptor = os.open(f"{home}/requests.lock", os.O_WRONLY | os.O_CREAT, 0o600)
     first = zlib.crc32(os.fsencode(key)) * MOST_REQUESTS
     for place in reversed(range(places)):

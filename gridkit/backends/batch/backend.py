@@ -328,6 +328,11 @@ class BatchBackend(Backend):
             is_stuck=has_waited(job, state.looked, self.options["poll"]),
         )
 
+    def limit_on_following(self) -> str:
+        if not self.SYSTEM.carries_files(self.options):
+            return ""
+        return "shares no folder with its nodes, so output comes slowly, and some only at the end"
+
     def learn_from(self, bundle: BundleFolder, outcomes: Sequence[Outcome]) -> Mapping[int, str]:
         asked = self._folder.submission(os.path.basename(bundle.path))
         if not asked or not asked.may_grow:

@@ -15,6 +15,7 @@ import stat
 from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
 from gridkit.bundle import parcel, travel
 from gridkit.bundle.folder import read_plain_file
+from gridkit.bundle.questions import MOST_ANSWER_BYTES, parse_answer, parse_question
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder
 
@@ -89,6 +90,28 @@ def receive(path: str) -> None:
     if os.path.isdir(f"{path}/{travel.OUTWARD}") and bundle.claimant() != WITHDRAWN:
         with contextlib.suppress(FileNotFoundError):  # nothing more has come, or it was discarded
             _Receiver(bundle).receive()
+            _answer_questions(bundle)
+
+
+def _keep_printed(bundle: SharedFolder, index: int, data: bytes) -> None:
+    """Add to the copy of a running workunit's output. This can be repeated."""
+    if not (answer := parse_answer(data)):
+        return
+    os.makedirs(folder := f"{bundle.path}/{travel.PRINTED}/{index}/{answer.attempt}", exist_ok=True)
+    for stream, start, chunk in zip(STREAMS, answer.offsets, answer.chunks):
+        with open(f"{folder}/{stream}", "ab") as file:
+            if start <= file.tell() and start + len(chunk) <= travel.MOST_PRINTED_BYTES:
+                file.write(chunk[file.tell() - start :])
+
+
+def _answer_questions(bundle: SharedFolder) -> None:
+    """Answer for the runner, from what it has sent unasked."""
+    for index in {each.index for each in map(parse_question, bundle.questions.pending()) if each}:
+        folder = f"{bundle.path}/{travel.PRINTED}/{index}"
+        if attempt := max(map(int, list_folder(folder)), default=0):
+            out, errors = (f"{folder}/{attempt}/{stream}" for stream in STREAMS)
+            with open(out, "rb") as first, open(errors, "rb") as second:
+                bundle.questions.answer(index, attempt, (first.fileno(), second.fileno()))
 
 
 class _Receiver:
@@ -167,6 +190,10 @@ class _Receiver:
         names = [f"results/{index}" for index in indexes]
         for name in sorted(list_folder(self._draft)):
             names += [name] if name in STREAMS or re.fullmatch("report[.][0-9]+", name) else []
+            if found := re.fullmatch(f"{travel.PRINTED}[.]([0-9]{{1,18}})", name):
+                with contextlib.suppress(OSError):  # it is only for gk-tail
+                    data = read_plain_file(f"{self._draft}/{name}", MOST_ANSWER_BYTES)
+                    _keep_printed(self._bundle, int(found[1]), data)
         for name in names:
             if not os.path.lexists(target := f"{self._bundle.path}/{name}"):
                 os.rename(f"{self._draft}/{name}", target)

@@ -92,6 +92,9 @@ class LocalBackend(Backend):
         # Bundles of this length spend about 1% of their time on overhead.
         return Pace(seconds=max(1, self.slots / 16))
 
+    def limit_on_following(self) -> str:
+        return ""
+
     def refusal(self, needs: Needs) -> str:
         from gridkit.node.runner.limits import seconds_needed
 

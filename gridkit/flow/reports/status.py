@@ -100,7 +100,8 @@ def wave_statuses(store: Store, job: JobRow, running: int) -> Iterator[JobStatus
     whole = job_status(store, job, running)
     undone = history.undone_by_wave(store, job)
     started = Counter(
-        unit.wave for unit in workunits.by_index(store, job, list(_started(store, job))).values()
+        unit.wave
+        for unit in workunits.by_index(store, job, list(started_workunits(store, job))).values()
     )
     grows = False
     for wave in history.waves(store, job):
@@ -139,7 +140,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
     if not job.cursor:
         return
     store, plan = site.store, site.plan(job.id)
-    started, backends = _started(store, job), Backends(site)
+    started, backends = started_workunits(store, job), Backends(site)
     attempts = history.attempts(store, job, 0, job.cursor - 1)
     upcoming = next(attempts, None)
     for unit in workunits.every(store, job):
@@ -165,7 +166,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
         yield record
 
 
-def _started(store: Store, job: JobRow) -> dict[int, BundleRow]:
+def started_workunits(store: Store, job: JobRow) -> dict[int, BundleRow]:
     """The bundle of each workunit that has started and has not been collected."""
     return {
         index: bundle

@@ -20,7 +20,10 @@ from gridkit.bundle.records import ROLES, Manifest, Report
 from gridkit.node.runner.runner import Runner, scratch_folder
 from gridkit.node.sandbox.scratch_space import remove_scratch
 
-RECALL = b"r"  # the end of the input cancels
+# Each order is a line, and the end of the input cancels.
+RECALL = b"r\n"
+ASK = b"?"  # before the names of all the questions that wait for an answer
+ANSWER = "answer/"  # before a question's name, in what goes back
 
 _MOST_DESCRIPTORS = 250
 _JOB_SCRATCH = "lanes"
@@ -32,6 +35,8 @@ class _RelayedFolder(BundleFolder):
         self._channel = channel
         self._tar = tarstream.Writer(self)
         self._recalled = self._cancelled = False
+        self._unread = b""
+        self._asked: set[str] = set()
 
     def write(self, data: bytes) -> None:
         try:
@@ -41,12 +46,34 @@ class _RelayedFolder(BundleFolder):
 
     def is_recalled(self) -> bool:
         if not self._cancelled and readable([self._channel.fileno()], 0):
-            self._recalled = True
-            try:
-                self._cancelled = not self._channel.recv(1)
-            except OSError:
-                self._cancelled = True
+            self._read_orders()
+            self._send_answers()
+        elif self._asked:
+            self._send_answers()
         return self._recalled
+
+    def _read_orders(self) -> None:
+        try:
+            more = self._channel.recv(1 << 16)
+        except OSError:
+            more = b""
+        if not more:
+            self._recalled = self._cancelled = True
+        *orders, self._unread = (self._unread + more).split(b"\n")
+        for order in orders:
+            if order.startswith(ASK):
+                self._asked = set(order[len(ASK) :].decode().split())
+            else:
+                self._recalled = True
+
+    def _send_answers(self) -> None:
+        try:
+            answers = self.questions.exchange(self._asked)
+        except OSError:
+            return  # The next tick tries again.
+        for name, answer in answers.items():
+            self._tar.add_bytes(ANSWER + name, answer, 0o644, 0)
+            self._asked.remove(name)
 
     def is_cancelled(self) -> bool:
         return self.is_recalled() and self._cancelled
@@ -58,6 +85,8 @@ class _RelayedFolder(BundleFolder):
         self._tar.add_bytes("current", b"" if index is None else b"%d" % index, 0o644, 0)
 
     def publish(self, number: int, report: Report) -> None:
+        if self._asked:
+            self._send_answers()
         for outcome in report.outcomes:
             if os.path.isdir(folder := f"{self.results}/{outcome.index}"):
                 self._tar.add_tree(f"results/{outcome.index}", folder)

@@ -16,13 +16,13 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from gridkit.base import tarstream
 from gridkit.base.unix.programs import NotStarted, run
 from gridkit.base.unix.wakeup import wake_all
 from gridkit.bundle.folder import MAX_REPORT_BYTES
-from gridkit.node.confinement.launched import RECALL, app_folders
+from gridkit.node.confinement.launched import ANSWER, ASK, RECALL, app_folders
 from gridkit.node.runner.children import GRACE, TICK
 
 TYPE_CHECKING = False
@@ -114,6 +114,10 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
             raise ValueError("a report is too large")
         elif member.name == "started":
             folder.count_start(min(int(b"".join(tar.chunks())), len(manifest.tasks)))
+        elif member.name.startswith(ANSWER):
+            answer = b"".join(tar.chunks())
+            with suppress(OSError):  # a follower must not cost the workunit its attempt
+                folder.questions.put_answer(member.name.removeprefix(ANSWER), answer)
         elif member.name == "current":
             text = b"".join(tar.chunks())
             if manifest.batch_job:
@@ -127,18 +131,23 @@ def _receive(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -
 
 
 def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.socket) -> None:
-    """Forward recalls and cancels, and enforce deadlines here, since a job can stop its runner."""
+    """Forward orders and questions. Deadlines are enforced here too: a job can stop its runner."""
     deadlines = [each.get("deadline", 0) for each in (manifest.shared, *manifest.tasks)]
     longest = max(deadlines) + _CLEAN_SECONDS if any(deadlines) else math.inf
     if manifest.batch_job:  # its batch system does that, and may suspend it
         longest = math.inf
     started, since, recalled = 0, time.monotonic(), False
+    asked: list[str] = []
     try:
         while not folder.is_cancelled() and time.monotonic() < since + longest:
             if folder.started() != started:
                 started, since = folder.started(), time.monotonic()
             if not recalled and (recalled := folder.is_recalled()):
                 channel.sendall(RECALL)
+            if (pending := folder.questions.pending()) != asked:
+                asked = pending
+                with suppress(BlockingIOError):  # a stopped runner must not hold up its deadline
+                    channel.send(ASK + " ".join(asked).encode() + b"\n", socket.MSG_DONTWAIT)
             time.sleep(TICK)
         channel.shutdown(socket.SHUT_WR)
         time.sleep(GRACE + 2)

@@ -108,6 +108,7 @@ class Attempt:
                 self._run_steps()
             except AttemptEnded as ended:
                 self._fail(ended)
+            self._supervisor.answer_once_more()
             self._supervisor.check_large_inputs()
             self._has_printed = any(self._streams.sizes())
             self._check_disks()
@@ -209,7 +210,7 @@ class Attempt:
     def _keep_results(self) -> None:
         task, outcome, streams = self._task, self._outcome, self._streams
         if outcome.verdict != records.DONE:
-            outcome.detail = outcome.detail or as_detail(streams.end_of_errors())
+            outcome.detail = outcome.detail or as_detail(streams.last_words())
         for wave_request in records.WAVE_REQUESTS if task.in_waves else ():
             if os.path.lexists(f".{wave_request}"):
                 outcome.wave_request = wave_request

@@ -46,7 +46,7 @@ class Supervisor:
         self._folder = folder
         self._streams = streams
         self._interruption: AttemptEnded | None = None
-        self._is_marked = self._is_heavy = self._is_over_memory = False
+        self._is_marked = self._is_heavy = self._is_over_memory = self._is_followed = False
 
     def run(self, role: str, command: Sequence[str], environment: dict[str, str]) -> int:
         """Run a program and its helpers to their end. Returns the program's exit status."""
@@ -163,7 +163,21 @@ class Supervisor:
             pass  # The next tick tries again.
         if self.proxy:
             self.proxy.refresh()
+        if self._runner.folder.may_have_questions() and self.limits.elapsed() >= TICK:
+            self._answer()
         return False
+
+    def _answer(self) -> None:
+        questions, attempt = self._runner.folder.questions, round(self.limits.start * 1000)
+        try:
+            self._is_followed |= questions.answer(self._index, attempt, self._streams.outputs())
+        except OSError:
+            pass  # The next tick tries again.
+
+    def answer_once_more(self) -> None:
+        """Give followers the last of the output, which is not kept if there is another attempt."""
+        if self._is_followed:
+            self._answer()
 
     def mark_current(self) -> None:
         if not self._is_marked:

@@ -73,13 +73,19 @@ class Streams:
         """The files that are kept under their own name just by being a stream."""
         return {name for name in STREAMS if self._files.get(name, ("",))[0] == name}
 
-    def end_of_errors(self) -> str:
-        return read_end(self.descriptors[2], _TAIL_BYTES).rstrip()
+    def last_words(self) -> str:
+        """The end of stderr, or of stdout if that has nothing."""
+        out, errors = (read_end(each, _TAIL_BYTES).rstrip() for each in self.descriptors[1:])
+        return errors or out
 
     def mention(self, words: str, *, on_stdout_too: bool = False) -> bool:
         """Whether the words are in the last few megabytes that were printed."""
         searched = self.descriptors[1 if on_stdout_too else 2 :]
         return any(_size(each) and words in read_end(each, _SEARCHED_BYTES) for each in searched)
+
+    def outputs(self) -> list[int | None]:
+        """The descriptors of stdout and stderr; None for one that has no file of its own."""
+        return [self._files[stream][1] if stream in self._files else None for stream in STREAMS]
 
     def sizes(self) -> list[int]:
         return [_size(descriptor) for _, descriptor in self._files.values()]

@@ -88,6 +88,13 @@ VERBS = {
             "queries.log",
             "their history",
         ),
+        (
+            "tail",
+            "[--lines=N] [--all] ID [INDEX]",
+            GRANT,
+            "tail.tail",
+            "follow a workunit's output",
+        ),
         ("queue", "[--json] [SUBPROJECT...]", GRANT, "queries.queue", "your jobs in each queue"),
         ("next", "[--json] [SUBPROJECT...]", GRANT, "queries.next_job", "which of them is next"),
         ("report", "[--period=TIME]", GRANT, "statistics.report", "your figures, as an HTML page"),

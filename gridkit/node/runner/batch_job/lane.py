@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gridkit.bundle.records import Manifest, Report
 
 IDLE = -1
-RECALLED, CANCELLED, URGENT, NO_LANDLOCK = range(4)  # the board's flags
+RECALLED, CANCELLED, URGENT, NO_LANDLOCK, ASKED = range(5)  # the board's flags
 
 _POSITION = struct.Struct("q")
 
@@ -35,7 +35,7 @@ class Board:
 
     def __init__(self, lanes: int) -> None:
         self.parent = os.getpid()
-        self.flags = _shared_numbers(4)
+        self.flags = _shared_numbers(5)
         self.started = _shared_numbers(lanes)
         self.used = _shared_numbers(lanes)  # bytes of memory
         self.running = _shared_numbers(lanes)  # a workunit's index, or IDLE
@@ -69,9 +69,11 @@ def lane_path(manifest: Manifest, lane: int) -> str:
 
 
 class _LaneFolder(BundleFolder):
-    def __init__(self, path: str, results: str, board: Board, lane: int, reports: int) -> None:
+    def __init__(
+        self, path: str, bundle: BundleFolder, board: Board, lane: int, reports: int
+    ) -> None:
         super().__init__(path)
-        self.results = results
+        self.results, self.questions = bundle.results, bundle.questions
         self._board, self._lane = board, lane
         self._reports = open(reports, "wb")  # noqa: SIM115
 
@@ -80,6 +82,9 @@ class _LaneFolder(BundleFolder):
 
     def is_recalled(self) -> bool:
         return bool(self._board.flags[RECALLED]) or self.is_cancelled()
+
+    def may_have_questions(self) -> bool:
+        return bool(self._board.flags[ASKED])
 
     def count_start(self, started: int) -> None:
         self._board.started[self._lane] = started
@@ -100,7 +105,7 @@ class Lane(JobRunner):
         self, bundle: BundleFolder, manifest: Manifest, board: Board, memory: MemoryWatch, pipe: int
     ) -> None:
         os.mkdir(path := lane_path(manifest, memory.lane))
-        folder = _LaneFolder(path, bundle.results, board, memory.lane, pipe)
+        folder = _LaneFolder(path, bundle, board, memory.lane, pipe)
         super().__init__(folder, manifest, memory)
         self.variables[MARK] = bundle.path
         self._board = board

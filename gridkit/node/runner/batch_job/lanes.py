@@ -18,6 +18,7 @@ from gridkit.base.unix.waiting import readable
 from gridkit.bundle.records import LOST, RUNNER_LOST, STREAMS, Outcome, Report
 from gridkit.node.runner.batch_job.job_runner import WRITE_SECONDS
 from gridkit.node.runner.batch_job.lane import (
+    ASKED,
     CANCELLED,
     IDLE,
     NO_LANDLOCK,
@@ -136,6 +137,7 @@ class Lanes:
 
     def _pass_on_orders(self) -> None:
         board = self._board
+        board.flags[ASKED] = bool(self._folder.questions.pending())
         if self._folder.is_recalled():
             board.flags[CANCELLED], board.flags[RECALLED] = self._folder.is_cancelled(), True
         if self._children.told_to_stop:
