@@ -43,6 +43,9 @@ def add_job_arguments(parser: Parser) -> None:
         type=_variable_name,
         help="pass on this variable of yours; may be repeated",
     )
+    parser.add_argument(
+        "--after", metavar="ID", action="append", help="start when that job has ended well"
+    )
     add_broker_option(parser)
     add_command_options(parser)
     parser.add_argument(
@@ -94,7 +97,17 @@ class Submitter:
         path, text = options.jdl or "command", jdl_of(options) if options.command else ""
         submitter = cls(brokers, path, options.files, attributes, text, **chosen)
         submitter._passed_on = options.env or ()
+        if options.after:
+            submitter._come_after(options.after)
         return submitter
+
+    def _come_after(self, ids: Sequence[str]) -> None:
+        """The job goes to the broker that has those."""
+        brokers = self._brokers
+        (address, bare), *others = brokers.grouped(ids).items()
+        if others or address not in brokers.addresses:
+            raise BadInput("--after takes jobs of the one broker that this job is sent to")
+        brokers.addresses, self._chosen["after"] = [address], bare
 
     def submit(self, announce: Callable[[str], None], token: str | None = None) -> None:
         """Submit the job, and give `announce` its id once it is safely on the broker's disk."""
@@ -185,6 +198,7 @@ class Submitter:
         brokers, upload = self._brokers, self._upload()
         job = upload.job
         options = {"priority": job.priority, "subproject": job.subproject or None, "name": job.name}
+        options["after"] = ",".join(job.after) or None
 
         def answered(answer: Receipt) -> None:
             line.end()

@@ -6,8 +6,9 @@ import os
 from collections.abc import Collection
 
 from gridkit.base import tarstream
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, printable
 from gridkit.classad import ClassAd, parse_ad, unparse
+from gridkit.jobs import inputs
 from gridkit.jobs.job import JOB_FILE, Job
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.reading.gathering import make_entries_local, spell_out
@@ -66,10 +67,20 @@ class Upload:
         self._has_default_app = not job.nodes and "Executable" not in ad
         spell_out(ad, reader.spelled_out)
         if job.nodes:
-            _write_nodes_in_place(ad, job)
+            ads = [parse_ad(node["ad"]) for node in job.nodes]
+            for (
+                at,
+                sweep,
+            ) in reader.sweeps.items():  # whose ads in the record have lost their source
+                ads[at] = amended[1 + at]
+                spell_out(ads[at], sweep.spelled_out)
+                for stored, source in sweep.located.items():
+                    sandbox.add(stored, source, shared=False)
+            _write_nodes_in_place(ad, job, ads)
         else:
             for stored, source in sandbox.located.items():
                 sandbox.add(stored, source, shared=False)
+        _refuse_other_matches(sandbox)
         # The broker gives every workunit the files at the top that nothing names.
         tops = {stored.partition("/")[0] for stored in sandbox.sources if "/" in stored}
         if not job.nodes and (named_in_part := sorted(tops.intersection(job.files))):
@@ -93,7 +104,7 @@ class Upload:
     def ads(self) -> Iterator[ClassAd]:
         """The ads that stand for the job in a match: each node's, or the first workunit's."""
         self._rows.seek(0)
-        plan, line = Plan(self.job), self._rows.readline().decode()
+        plan, line = Plan(self.job), "" if self.job.nodes else self._rows.readline().decode()
         for index in range(len(self.job.nodes) or 1):
             ad = plan.ad(index, line).copy()
             for name in SOURCES:
@@ -117,13 +128,24 @@ class Upload:
         return hashlib.sha256(ascii((unparse(ad), files, options)).encode()).hexdigest()[:32]
 
 
-def _write_nodes_in_place(ad: ClassAd, job: Job) -> None:
+def _refuse_other_matches(sandbox: InputFiles) -> None:
+    """The broker matches ForEach anew, in one folder that has all of the job's files."""
+    held = sandbox.stored_paths() if sandbox.for_each else []
+    for pattern, found in sandbox.for_each.items():
+        for other in sorted(
+            inputs.would_match(pattern, held) - set(map(inputs.stored_path, found))
+        ):
+            raise BadInput(
+                f"ForEach: {printable(pattern)} would also take {printable(other)}, which comes "
+                "from another folder; name one of them by its absolute path"
+            )
+
+
+def _write_nodes_in_place(ad: ClassAd, job: Job, ads: list[ClassAd]) -> None:
     """Write the resolved nodes into the ad, so that they need no file and inherit nothing."""
     for name in ("InputSandbox", "InputSandboxBaseURI", "Requirements", "Rank"):
         ad.pop(name, None)
-    ad["Nodes"] = [
-        ClassAd({**parse_ad(node["ad"]), "NodeName": node["name"]}) for node in job.nodes
-    ]
+    ad["Nodes"] = [ClassAd({**own, "NodeName": node["name"]}) for node, own in zip(job.nodes, ads)]
     ad["Dependencies"] = [
         [[job.nodes[at]["name"] for at in node["after"]], node["name"]]
         for node in job.nodes

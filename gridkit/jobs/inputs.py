@@ -6,6 +6,7 @@ The place follows from the entry alone, so a job needs no table of its files.
 from __future__ import annotations
 
 import os
+import re
 
 from gridkit.base.wildcards import escape_wildcards, has_wildcards, matched_heads, matching_paths
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
+
+_NUMBER = re.compile(r"([0-9]+)")
 
 
 def stored_path(path: str) -> str:
@@ -26,11 +29,23 @@ def stored_path(path: str) -> str:
     return normal
 
 
+def node_pattern(entry: str) -> tuple[str, str]:
+    """The node, in lower case, and the path of a FROM_NODE entry. The path is "" if unsound."""
+    node, _, path = entry.removeprefix(FROM_NODE).partition("/")
+    is_sound = {"", ".", ".."}.isdisjoint(path.split("/"))
+    return node.replace(".", "_").lower(), path if is_sound else ""
+
+
 def node_output(entry: str) -> tuple[str, str]:
-    """The node, in lower case, and the file of a FROM_NODE entry. The file is "" if unsound."""
-    node, _, name = entry.removeprefix(FROM_NODE).partition("/")
-    is_sound = name not in (".", "..") and "/" not in name and "*" not in name
-    return node.replace(".", "_").lower(), name if is_sound else ""
+    """Likewise, for an entry that must name one file at the top of the node's results."""
+    node, name = node_pattern(entry)
+    return node, "" if "/" in name or "*" in name else name
+
+
+def natural_order(path: str) -> tuple[list[list[object]], str]:
+    """A key by which chunk2 comes before chunk10, in any locale."""
+    parts = (_NUMBER.split(name) for name in path.split("/"))
+    return [[int(text) if at % 2 else text for at, text in enumerate(each)] for each in parts], path
 
 
 def as_path(path: str) -> str:

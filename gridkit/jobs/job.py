@@ -35,6 +35,7 @@ class Job(Record):
     priority: int = 0
     submitted: float
     expires: float | None = None
+    after: Sequence[str] = ()  # the ids of the jobs that must be done first
     remote: bool = False  # sent through the minishell
     own_executables: bool = True
     variables: Mapping[str, str] = {}  # from the submitter's environment
@@ -60,9 +61,13 @@ class Job(Record):
     path_placeholders: Sequence[str] = ()  # those used of {}, {.}, {#} and their kin
     grid: Sequence[Sequence[str]] = ()  # each placeholder's values, for a range of combinations
     parametric: bool = False
+    for_each: bool = False  # a row has a file's name, and then where the file is
     script: str = ""
     # Each has name, ad, the indexes it comes after, and perhaps a place in `directories`.
+    # One with many workunits has a `sweep` of the fields above. `each` is the parent and the
+    # pattern of a ForEach, and `gathers` has such a pair for each input that comes from a sweep.
     nodes: Sequence[Mapping[str, Any]] = ()
+    has_sweeps: bool = False  # among its nodes
 
     waves: int = 0
     max_waves: int = 0
@@ -76,7 +81,7 @@ class Job(Record):
 
     @property
     def needs_unpacking(self) -> bool:
-        return self.has_files or self.source in (ROWS, SCRIPT)
+        return self.has_files or self.has_sweeps or self.source in (ROWS, SCRIPT)
 
 
 def new_job(**chosen: object) -> Job:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.jobs.attributes import Locate
+    from gridkit.jobs.dag import Dag
 
 _SHELL_TEXT = frozenset(("environment", *(pair[1].lower() for pair in PROGRAMS.values())))
 
@@ -40,7 +41,10 @@ class Plan:
     """Makes each workunit's ad and task.
 
     A workunit is known by its index and its line, which is what the job's source gave.
+    In a job with nodes, it is passed on to the plan of its node.
     """
+
+    is_node = False
 
     def __init__(self, job: Job, ad: ClassAd | None = None, locate: Locate | None = None) -> None:
         self.job = job
@@ -56,28 +60,45 @@ class Plan:
             if name not in TEXT_ATTRIBUTES or not is_written_out(self._ad[name])
         }
         self.uniform = not self._computed and job.source != NODES
-        self._template = self._read(self._ad, 0) if self.uniform else None
-        self._node_ad = lru_cache(maxsize=256)(
-            lambda index: parse_ad(job.nodes[index]["ad"], job.id)
-        )
-        self._program_name = lru_cache(maxsize=1)(self._read_program_name)
+        self._template = self._read(self._ad) if self.uniform else None
+        self._program_name = cache(self._read_program_name)
         self._found: dict[str, list[str]] = {}
-        self._node_indexes = {node["name"].lower(): at for at, node in enumerate(job.nodes)}
+        self.of_node = lru_cache(maxsize=256)(self._plan_node)
 
     @cached_property
-    def children(self) -> list[list[int]]:
-        """For each node of a DAG, the nodes that come straight after it."""
-        children: list[list[int]] = [[] for _ in self.job.nodes]
-        for index, node in enumerate(self.job.nodes):
-            for parent in node["after"]:
-                children[parent].append(index)
-        return children
+    def dag(self) -> Dag:
+        from gridkit.jobs.dag import Dag
 
-    def working_directory(self, index: int) -> Mapping[str, Any]:
-        """The folder that a workunit runs in; empty if it has a sandbox."""
-        job = self.job
-        at = job.nodes[index].get("directory") if job.source == NODES else 0
-        return job.directories[at] if job.directories and at is not None else {}
+        return Dag(self.job)
+
+    def _plan_node(self, at: int) -> Plan:
+        plan = Plan(self.dag.as_job(at), None, self._locate)
+        plan.is_node = True
+        return plan
+
+    def node_of(self, index: int, line: str) -> int:
+        """The place of a workunit's node; 0 if the job has none."""
+        return self.dag.locate(index, line)[0] if self.job.nodes else 0
+
+    def part(self, index: int, line: str) -> tuple[Plan, int, str]:
+        """The plan that has a workunit's placeholders and values, and its index and line there."""
+        if not self.job.nodes:
+            return self, index, line
+        node, number, row = self.dag.locate(index, line)
+        return self.of_node(node), number, row
+
+    def kind(self, index: int, line: str) -> int | None:
+        """Workunits of one kind share an ad and a template. None if this one has its own."""
+        if not self.job.nodes:
+            return 0 if self.uniform else None
+        node = self.node_of(index, line)
+        return node if "sweep" in self.job.nodes[node] and self.of_node(node).uniform else None
+
+    def working_directory(self, node: int) -> Mapping[str, Any]:
+        """The folder in which the node at this place runs; empty if it has a sandbox."""
+        if self.job.nodes:
+            return self.dag.working_directory(node)
+        return self.job.directories[0] if self.job.directories else {}
 
     def values(self, index: int, line: str) -> Sequence[str]:
         """The value of each placeholder."""
@@ -96,7 +117,7 @@ class Plan:
         """The values that the job's source gave."""
         job = self.job
         if job.grid:
-            row = []
+            row: list[str] = []
             for axis in reversed(job.grid):
                 index, at = divmod(index, len(axis))
                 row.append(axis[at])
@@ -110,17 +131,22 @@ class Plan:
                 f"the values of workunit {index} make it larger than the limit of "
                 f"{MAX_AD_SIZE:,} characters"
             )
-        return json.loads(line)  # type: ignore[no-any-return]
+        values: list[str] = json.loads(line)
+        return values[:1] if job.for_each else values
 
     def weight(self, index: int, line: str) -> int:
         """Roughly the bytes that a workunit's task can take."""
-        if self.job.source == NODES:
-            return self._common_weight + len(self.job.nodes[index]["ad"])
+        if self.job.nodes:
+            return Plan.weight(*self.part(index, line))
         return self._common_weight + (1 + self._uses) * len(line)
 
     def name(self, index: int, line: str) -> str:
-        if self.job.source == NODES:
-            return str(self.job.nodes[index]["name"])
+        if self.job.nodes:
+            at, number, row = self.dag.locate(index, line)
+            node = self.job.nodes[at]
+            if not line or "sweep" not in node:
+                return str(node["name"])
+            return " ".join((f"{node['name']}/{number}", *self.of_node(at).row(number, row)))
         if self.job.source == SCRIPT:
             return read_line(line).name if line.lstrip().startswith("{") else ""
         values = self.row(index, line)
@@ -128,13 +154,15 @@ class Plan:
 
     def app(self, index: int, line: str) -> str:
         """The name under which a workunit's runs are counted."""
+        if self.job.nodes:
+            return Plan.app(*self.part(index, line))
         if self.job.source == SCRIPT and '"app"' in line and (named := read_line(line).app):
             return named
-        return self._program_name(index if self.job.source == NODES else 0)
+        return self._program_name()
 
-    def _read_program_name(self, index: int) -> str:
+    def _read_program_name(self) -> str:
         """The program's name with its placeholders, so a sweep over programs is one app."""
-        ad = self._node_ad(index) if self.job.source == NODES else self._ad
+        ad = self._ad
         written = text_of(ad["Executable"]) if "Executable" in ad else ""
         if has_command(ad):
             written = command_words(Attributes(ad))[0]
@@ -142,8 +170,8 @@ class Plan:
 
     def ad(self, index: int, line: str) -> ClassAd:
         """A workunit's ad for the broker. If the plan is uniform, all share one object."""
-        if self.job.source == NODES:
-            return self._node_ad(index)
+        if self.job.nodes:
+            return Plan.ad(*self.part(index, line))
         if self.uniform:
             return self._ad
         return self.placeholders.fill_ad(self._ad, self.values(index, line), self._dependents)
@@ -151,8 +179,8 @@ class Plan:
     def template(self, index: int, line: str) -> Template:
         if self._template:
             return self._template
-        if self.job.source == NODES:
-            return self._read(self._node_ad(index), index)
+        if self.job.nodes:
+            return Plan.template(*self.part(index, line))
         values = self.values(index, line)
         risky = self._computed & _SHELL_TEXT
         if risky and not all(map(is_plain, values)):
@@ -167,7 +195,7 @@ class Plan:
             # The broker's attributes need a CE to be evaluated, and are no part of a template.
             wanted = name in TEXT_ATTRIBUTES
             ad[ad.entries[name][0]] = filled.evaluate(name) if wanted else filled[name]
-        template = self._read(ad, index)
+        template = self._read(ad)
         if "command" not in template.programs:
             raise BadInput(f"workunit {index} has no Executable")
         return template
@@ -178,6 +206,11 @@ class Plan:
         escaped = [escape_wildcards(each) if has_wildcards(each) else each for each in values]
         return [(fill(entry, values), fill(entry, escaped)) for entry in template.inputs]
 
+    def own_file(self, line: str) -> list[tuple[str, str]]:
+        """As `input_entries`, the file that ForEach has sent for this workunit."""
+        row = json.loads(line) if self.job.for_each else []
+        return [(row[1], escape_wildcards(row[1]))] if len(row) == 2 else []
+
     def task(
         self,
         index: int,
@@ -187,13 +220,17 @@ class Plan:
         output_of: Callable[[int], str],
     ) -> dict[str, Any]:
         """The fields of a workunit's Task. `folder` holds the job's unpacked files."""
+        if self.job.nodes:
+            own = Plan.task(*self.part(index, line), folder, apps, output_of)
+            self.dag.complete(own, index, line, folder, output_of)
+            return own
         job, template = self.job, self.template(index, line)
         values = self.values(index, line)
         task: dict[str, Any] = {"index": index, "inputs": job.files}
-        if template.inputs:
-            self._add_inputs(task, self.input_entries(template, values), folder, output_of)
+        if entries := self.input_entries(template, values) + self.own_file(line):
+            self._add_inputs(task, entries, folder)
             values = self.landed(template, values, index)
-        if directory := self.working_directory(index):
+        if directory := self.working_directory(0):
             task["working_directory"] = directory
         if not job.own_executables:
             screening.check(template, self.placeholders, values, apps, split_values=job.parametric)
@@ -203,7 +240,8 @@ class Plan:
             path = self._program_path(name, apps)
             if path == f"./{name}" and (directory or command_line.IS_COMMAND):
                 # Unless it is an input, the node looks for a bare name in the PATH.
-                is_input = name in map(os.path.basename, task["inputs"])
+                given = (*task["inputs"], *task.get("from_nodes", ()), *values[: job.for_each])
+                is_input = not directory and name in map(os.path.basename, given)
                 is_here = is_input or (directory and not command_line.IS_COMMAND)
                 path = path if is_here else name
             task[role] = command_line.command(path, values, split_values=job.parametric)
@@ -249,7 +287,7 @@ class Plan:
         ]
         return self._with_parts(row, index)
 
-    def _read(self, ad: ClassAd, index: int) -> Template:
+    def _read(self, ad: ClassAd) -> Template:
         may_use_shell = self.job.own_executables and self.job.source != SCRIPT
         attributes = Attributes(ad, self._locate)
         template = Template(
@@ -257,7 +295,7 @@ class Plan:
         )
         if has_command(ad):
             use_command(template, attributes, self.placeholders)
-        if self.working_directory(index):  # where it has not landed by its base name
+        if self.working_directory(0):  # where it has not landed by its base name
             template.streams["stdin"] = attributes.text("StdInput")
         return template
 
@@ -290,21 +328,12 @@ class Plan:
         task["requires_outputs"] = self.job.requires_outputs
 
     def _add_inputs(
-        self,
-        task: dict[str, Any],
-        entries: list[tuple[str, str]],
-        folder: str,
-        output_of: Callable[[int], str],
+        self, task: dict[str, Any], entries: list[tuple[str, str]], folder: str
     ) -> None:
         by_name = {name: name for name in self.job.files}
         for path, pattern in entries:
-            if self.job.source == NODES and path.startswith(inputs.FROM_NODE):
-                # Checked again, since a computed entry can differ from the one that JobReader saw.
-                node, name = inputs.node_output(path)
-                if not name or node not in self._node_indexes:
-                    raise BadInput(f"{printable(path[:200])} must name one output file of a node")
-                source = f"{output_of(self._node_indexes[node])}/{name}"
-                task.setdefault("carried", []).append(source)
+            if self.is_node and path.startswith(inputs.FROM_NODE):
+                task.setdefault("from_nodes", []).append(path)  # for Dag.complete
             elif path:
                 for stored in self._stored(folder, path, pattern):
                     by_name[os.path.basename(stored)] = stored

@@ -307,5 +307,16 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
         "ALTER TABLE attempts ADD COLUMN cpu_seconds REAL NOT NULL DEFAULT 0",
         "ALTER TABLE attempts ADD COLUMN peak_memory INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE attempts ADD COLUMN node TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE jobs ADD COLUMN after TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX jobs_after ON jobs (after) WHERE after != ''",
+        "CREATE INDEX jobs_awaiting ON jobs (after) WHERE stop = 'awaiting'",
+        """CREATE TABLE sweeps (
+    job INTEGER NOT NULL,
+    node INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    rest INTEGER NOT NULL,
+    offset INTEGER NOT NULL,
+    PRIMARY KEY (job, node)
+) WITHOUT ROWID""",
     ],
 }

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from gridkit.bundle.records import Outcome
-from gridkit.state.tables import history, workunits
+from gridkit.state.tables import history, sweeps, workunits
 from gridkit.state.tables.workunits import BLOCKED, CANCELLED, DONE, DUE
 
 TYPE_CHECKING = False
@@ -23,32 +25,35 @@ class Dependencies:
 
     def release(self, candidates: Iterable[int]) -> None:
         """Let those go on that wait for nothing any more."""
-        nodes = self._plan.job.nodes
-        done: dict[int, bool] = {}
-
-        def is_done(index: int) -> bool:
-            if index not in done:
-                done[index] = (
-                    workunits.by_index(self._store, self._job, [index])[index].state == DONE
-                )
-            return done[index]
-
+        nodes, is_done = self._plan.job.nodes, cache(self._is_done)
         # Nodes tend to finish in order, so the last parent is the likeliest to be unfinished.
-        free = [at for at in sorted(candidates) if all(map(is_done, reversed(nodes[at]["after"])))]
+        free = [
+            at
+            for at in sorted(candidates)
+            if at >= len(nodes) or all(map(is_done, reversed(nodes[at]["after"])))
+        ]
         workunits.move(self._store, self._job, free, BLOCKED, DUE)
 
-    def after_success(self, indexes: Iterable[int]) -> None:
-        self.release({child for index in indexes for child in self._plan.children[index]})
+    def _is_done(self, node: int) -> bool:
+        store, job = self._store, self._job
+        if workunits.by_index(store, job, [node])[node].state != DONE:
+            return False
+        sweep = "sweep" in self._plan.job.nodes[node] and sweeps.of_node(store, job, node)
+        return not sweep or sweeps.is_rest_done(store, job, sweep)
+
+    def after_success(self, nodes: Iterable[int]) -> None:
+        """A workunit of each of these nodes is done."""
+        self.release({child for node in set(nodes) for child in self._plan.dag.children[node]})
 
     def after_failure(self, index: int) -> None:
-        """Its descendants will never run. Nothing else is affected."""
+        """A workunit of this node has failed. Its descendants will never run; the rest go on."""
         stopped = []
-        pending = list(self._plan.children[index])
+        pending = list(self._plan.dag.children[index])
         while pending:
             node = pending.pop()
             if workunits.move(self._store, self._job, [node], BLOCKED, CANCELLED):
                 stopped.append(node)
-                pending += self._plan.children[node]
+                pending += self._plan.dag.children[node]
         cause, detail = "not run, since a node before it failed", self._plan.name(index, "")
         outcomes = [Outcome(index=node, cause=cause, detail=detail) for node in stopped]
         history.count_causes(self._store, self._job, outcomes, failure=True)

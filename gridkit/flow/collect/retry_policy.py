@@ -127,9 +127,10 @@ class Judge:
             from gridkit.flow.collect.dependencies import Dependencies
 
             dependencies = Dependencies(store, job, self._plan)
-            dependencies.after_success(each.index for each in done)
-            for each in failed:
-                dependencies.after_failure(each.index)
+            nodes = {unit.idx: self._plan.node_of(unit.idx, unit.line) for unit, _ in pairs}
+            dependencies.after_success(nodes[each.index] for each in done)
+            for node in sorted({nodes[each.index] for each in failed}):
+                dependencies.after_failure(node)
         self._measure(outcomes)
         self._count_strikes(outcomes)
         self._brake(sum(each.verdict == records.DONE for each in outcomes), failed)

@@ -16,6 +16,7 @@ from gridkit.flow.ces.changes import StateChanges
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.collect.collector import Collector
 from gridkit.flow.dispatch.sender import Sender
+from gridkit.flow.feed import chains
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.hooks.running import Hooks
 from gridkit.flow.loops import BUSY_SECONDS, IDLE_SECONDS, SOON, keep_going
@@ -69,6 +70,8 @@ class Dispatcher:
         self._withdraw = not scope.only_job
         self._unstage_at = 0.0
         self._settings_matched = -1
+        self._awaits = bool(scope.only_job)  # its one job may be waiting for another
+        self._why_awaiting = ""
 
     def __enter__(self) -> Dispatcher:
         return self
@@ -150,6 +153,8 @@ class Dispatcher:
 
     def _feed_and_send(self, *, refill: bool) -> bool:
         progress = self._feeder.step(refill=refill)
+        if self._awaits:
+            self._look_at_awaited()
         with self._lock:
             # A dispatcher that died meanwhile may have left a workunit's inputs on their way.
             self._collector.finish_moves()
@@ -158,6 +163,17 @@ class Dispatcher:
                 self._settings_matched = self._elements.settings
                 self._matching.hurry()
             return self._sender.send() or progress
+
+    def _look_at_awaited(self) -> None:
+        job = jobs.by_key(self._store, self._scope.only_job or 0)
+        self._awaits = bool(job and job.stop == jobs.AWAITING)
+        if (
+            job
+            and self._awaits
+            and (why := chains.why_waiting(self._site, job)) != self._why_awaiting
+        ):
+            self._warn(why)
+            self._why_awaiting = why
 
     def _step_hooks(self) -> bool:
         self._tidier.step()
@@ -196,6 +212,7 @@ class Dispatcher:
         lacks_room = not all(each.backend.room() for each in self._elements.all)
         return (
             self._must_poll()
+            or self._awaits
             or self._is_busy_beside()
             or bool(self._scope.bundles())
             or (lacks_room and self._scope.any_ready())

@@ -78,18 +78,19 @@ class Fitting:
         backend = element.backend
         if backend.READS_TASKS and backend.refusal(self._asks(job, plan, unit)[1]):
             return None
-        if plan.uniform:
-            return self._tried(job, unit)
+        if (kind := plan.kind(unit.idx, unit.line)) is not None:
+            return kind, self._tried(job, unit)
         ad = plan.ad(unit.idx, unit.line)
         brokered = self.brokering.fits(ad), self.brokering.broker_info(ad, element)
-        in_place = self._in_place.refusal(job, plan, unit.idx, element)
+        in_place = self._in_place.refusal(job, plan, plan.node_of(unit.idx, unit.line), element)
         needs = needs_of(self._site, job, plan, unit.idx, unit.line)
         return self._tried(job, unit), brokered, vars(needs), in_place
 
     def _refusal(
         self, job: JobRow, plan: Plan, unit: Workunit | None, needs: Needs, element: Element
     ) -> str:
-        in_place = self._in_place.refusal(job, plan, unit.idx if unit else 0, element)
+        node = plan.node_of(unit.idx, unit.line) if unit else 0
+        in_place = self._in_place.refusal(job, plan, node, element)
         return in_place or element.backend.refusal(needs)
 
     def _over_cap(self, job: JobRow, needs: Needs) -> str:

@@ -69,8 +69,9 @@ def within_weight(plan: Plan, units: list[Workunit]) -> list[Workunit]:
 def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
     template = plan.template(index, line)
     program = template.programs["command"][0]
-    if plan.placeholders.are_in(program):
-        program = plan.placeholders.fill(program, plan.values(index, line))
+    own, number, row = plan.part(index, line)
+    if own.placeholders.are_in(program):
+        program = own.placeholders.fill(program, own.values(number, row))
     is_app = program in plan.job.apps or not plan.job.own_executables
     needs = Needs(
         job_id=job.id,

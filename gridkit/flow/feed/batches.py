@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import time
-from itertools import islice
 
 from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
 from gridkit.base.files import has_less_room, remove_tree, sync_all
 from gridkit.bundle.versions import version_of
 from gridkit.flow import versions
 from gridkit.flow.faults import reason_to_hold
+from gridkit.flow.feed.rows import read_rows
 from gridkit.jobs import job as records
 from gridkit.state.store import log
 from gridkit.state.tables import jobs, registry, usage, workunits
@@ -48,11 +48,18 @@ class Batch:
         self._folder = site.layout.job(job.id)
         self._record = site.plan(job.id).job
         self._wanted = wanted
-        self._due = len(wanted.among(site.store, job, workunits.DUE, count)) if job.due else 0
+        due = wanted.among(site.store, job, workunits.DUE, count) if job.due else []
+        self._due = len(due)
         count = self._due if wanted.retries_only else count
         self._new = min(count - self._due, job.total - job.cursor, job.batch_limit or count)
         if self._record.script:
             self._new = min(self._new, _within_disk_cap(site, job))
+        self._nodes = None
+        if self._record.source == records.NODES:
+            from gridkit.flow.feed.nodes import NodeBatch
+
+            self._nodes = NodeBatch(site, job, due)
+            self._new = min(self._new, self._nodes.most_new)
         self._lines: list[str] = []
         self._bytes = 0  # of the files that its script has made
         self._unpacked = False
@@ -60,6 +67,7 @@ class Batch:
         self.count = self._due + self._new
         self.calls_script = bool(self._new and self._record.script)
         self.is_slow = self.calls_script or (self._record.needs_unpacking and not job.unpacked)
+        self.is_slow |= bool(self._nodes and self._nodes.is_slow)
         if self.calls_script:
             from gridkit.flow.hooks.scripts import ScriptCall
 
@@ -80,12 +88,10 @@ class Batch:
                 self._unpacked = True
             if self.calls_script:
                 self._lines = self._from_script(mark, abandoned)
+            elif self._nodes:
+                self._lines = self._nodes.make(self._new, abandoned)
             elif self._new and record.source == records.ROWS:
-                with open(self._folder.rows, "rb") as file:
-                    file.seek(self.job.offset)
-                    self._lines = [line[:-1].decode() for line in islice(file, self._new)]
-                if len(self._lines) < self._new:
-                    raise BadInput("its unpacked list of rows is cut short")
+                self._lines = read_rows(self._folder.rows, self.job.offset, self._new)
             else:
                 self._lines = [""] * self._new
         except Exception as error:  # for the feeder's own thread to deal with
@@ -105,17 +111,16 @@ class Batch:
         if self.error:
             self._note_failure(job, self.error)
             return 0
-        if self._record.source == records.NODES and not job.cursor:
-            from gridkit.flow.collect.dependencies import Dependencies
-
-            workunits.add(store, job, [""] * job.total, workunits.BLOCKED)
-            Dependencies(store, job, self._site.plan(job.id)).release(range(job.total))
-            self._due, self._lines = self.count, []
+        if self._nodes:
+            self._nodes.start_nodes(job)
+            self._due = self.count - len(self._lines)
         found = self._wanted.among(store, job, workunits.DUE, min(room, self._due))
-        due = [unit.idx for unit in found]
+        due = [unit.idx for unit in found if not self._nodes or self._nodes.may_go(unit)]
         workunits.move(store, job, due, workunits.DUE, workunits.READY)
         lines = self._lines[: room - len(due)]
         workunits.add(store, job, lines)
+        if self._nodes:
+            self._nodes.note_made(job, lines)
         if self._bytes:
             jobs.change(store, job, bytes=job.bytes + self._bytes)
         if self._record.source == records.ROWS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from gridkit.flow.feed import chains
 from gridkit.flow.feed.pool import Pool
 from gridkit.flow.scope import WholeSite
 from gridkit.state.tables import registry
@@ -52,6 +53,7 @@ class Feeder:
         """Do what can be done now. Returns whether anything was."""
         store = self._site.store
         progress = self._scope.refresh()
+        progress |= chains.follow(self._site)
         self._site.spool.sweep()
         progress |= self._commit()
         out: dict[str, list[BundleRow]] = {}

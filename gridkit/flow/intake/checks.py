@@ -28,6 +28,11 @@ def vet(site: Site, submission: Submission, described: list[Attributes]) -> None
             0, submission.rows.readline().decode()
         )
         described = [Attributes(first, whole.error)]
+    elif submission.job.has_sweeps:
+        plan = Plan(submission.job)
+        described = described[:1] + [
+            Attributes(plan.ad(at, ""), each.error) for at, each in enumerate(described[1:])
+        ]
     ces = [ce.name for ce in registry.every(site.store, registry.CE)]
     warnings: list[str] = []
     for attributes in described:

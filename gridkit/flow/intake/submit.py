@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from gridkit.base.errors import NotAllowed, printable
+from gridkit.base.errors import BadInput, NotAllowed, printable
 from gridkit.flow.intake.caps import check_room
 from gridkit.flow.intake.checks import vet
 from gridkit.flow.site import Site, local_user
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.attributes import Attributes
 
 DEFAULT_SUBPROJECT = "default"
+MOST_AWAITED = 100
 
 # So that a job finds the same programs under cron as in its submitter's shell.
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -60,6 +61,8 @@ def check(
         )
         return Installed(name=name, apps=apps, scripts=scripts)
 
+    if job.after:
+        job.after = _still_awaited(site, job)
     described: list[Attributes] = []
 
     def amend_and_note(attributes: Attributes) -> None:
@@ -72,6 +75,17 @@ def check(
     return submission
 
 
+def _still_awaited(site: Site, job: Job) -> list[str]:
+    """Those of `after` that are not done. To a scientist, another's job is as unknown as none."""
+    from gridkit.flow.service import Service
+
+    if len(job.after) > MOST_AWAITED:
+        raise BadInput(f"a job can come after at most {MOST_AWAITED:,} others")
+    service = Service(site, job.owner if job.remote or job.owner != local_user() else None)
+    others = {other.id: other for other in map(service.job, job.after)}
+    return [other.id for other in others.values() if other.state != "done" and other.id != job.id]
+
+
 def accept(site: Site, submission: Submission) -> None:
     """Put a job safely on disk. The same id a second time changes nothing."""
     job = submission.job
@@ -79,4 +93,6 @@ def accept(site: Site, submission: Submission) -> None:
     if not site.spool.path_of(job.id):
         check_caps()
     site.spool.accept(job.id, lambda file: archive.write(submission, file), check_caps)
+    if job.after:
+        site.admit([job.id])  # so that it learns of the other's end, though that is then erased
     site.wake_all()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 
@@ -12,17 +13,20 @@ from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.command import has_command
 from gridkit.jobs.job import ROWS
 from gridkit.jobs.placeholders import is_written_out
+from gridkit.jobs.reading.input_files import MAX_FILES
 from gridkit.jobs.reading.script_check import script_fault
+from gridkit.jobs.reading.working_directory import refuse_shared_streams
 from gridkit.jobs.template import PROGRAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping, Sequence
-    from typing import Any
+    from collections.abc import Collection, Iterator, Mapping, Sequence
+    from typing import IO, Any
 
     from gridkit.classad import ClassAd
     from gridkit.jobs.plan import Plan
     from gridkit.jobs.reading.input_files import InputFiles
+    from gridkit.jobs.reading.sources import Rows
     from gridkit.jobs.template import Template
 
 _URI = re.compile(r"[A-Za-z][\w+.-]*://")
@@ -30,6 +34,8 @@ _URI = re.compile(r"[A-Za-z][\w+.-]*://")
 
 def make_entries_local(attributes: Attributes, sandbox: InputFiles) -> None:
     """Rewrite InputSandbox so that it means the same anywhere: no $VAR, ~ or file:// is left."""
+    if "ForEach" in attributes and (each := attributes.text("ForEach")).startswith(("$", "~")):
+        attributes.ad["ForEach"] = sandbox.expanded(each)
     try:
         entries = attributes.texts("InputSandbox")
     except BadInput:
@@ -69,21 +75,31 @@ def _without_uri(entry: str, base: str) -> str:
 
 
 class InputGatherer:
-    """Adds the files that one ad's workunits name to the job's InputFiles."""
+    """Adds the files that one ad's workunits name to the job's InputFiles.
+
+    In a DAG, `sweeps` has the names of the nodes with many workunits, by their lower case.
+    """
 
     def __init__(
-        self, attributes: Attributes, plan: Plan, sandbox: InputFiles, apps: Collection[str]
+        self,
+        attributes: Attributes,
+        plan: Plan,
+        sandbox: InputFiles,
+        apps: Collection[str],
+        sweeps: Mapping[str, str] | None = None,
     ) -> None:
         self._attributes = attributes
         self._plan = plan
         self._sandbox = sandbox
         self._apps = apps
+        self._in_dag = sweeps is not None
+        self.sweeps = sweeps or {}
         self.warnings: list[str] = []
         self._common: dict[tuple[str, str], list[str]] = {}
         self._row_wildcards: dict[tuple[str, str], list[str]] = {}
         self._checked_programs: set[str] = set()
         varying = plan.placeholders.dependents(attributes.ad)
-        self.files_vary = "inputsandbox" in varying
+        self.files_vary = "inputsandbox" in varying or plan.job.for_each
         # Otherwise the first workunit stands for all.
         self.must_see_each = bool(
             self.files_vary
@@ -94,17 +110,58 @@ class InputGatherer:
             program, words = plan.template(0, "").programs["command"]
             self.must_see_each = words.refuses_some_values or plan.placeholders.are_in(program)
 
-    def add_workunit(self, index: int, line: str, place: str) -> None:
+    def add_sweep(self, rows: Rows, stored: IO[bytes]) -> None:
+        """Add the files of all workunits, and check their programs. The rows go to `stored`."""
+        job = self._plan.job
+        if job.directories and (job.total > 1 or job.source == ROWS):
+            refuse_shared_streams(self._attributes, self._plan)
+        for index, place, line in self._lines(rows, stored):
+            if not index or self.must_see_each:
+                self._add_workunit(index, line, place)
+
+    def _lines(self, rows: Rows, stored: IO[bytes]) -> Iterator[tuple[int, str, str]]:
+        """Index, place and line of the workunits to check."""
+        job = self._plan.job
+        if job.source != ROWS:
+            every = self.files_vary or (
+                self.must_see_each and bool(job.grid) and job.total <= MAX_FILES
+            )
+            if every and job.total > MAX_FILES:
+                raise BadInput(f"at most {MAX_FILES:,} workunits can have inputs of their own")
+            indexes = range(job.total) if every else sorted({0, job.total - 1})
+            yield from ((index, "", "") for index in indexes)
+            return
+        encode = json.JSONEncoder(separators=(",", ":")).encode
+        for index, (place, values) in enumerate(rows):
+            line = encode(values)
+            stored.write(f"{line}\n".encode())
+            job.total = index + 1
+            yield index, place if index else "", line
+
+    def _add_workunit(self, index: int, line: str, place: str) -> None:
         """Add one workunit's files. `place` says where its row stands, for messages."""
         plan = self._plan
         try:
             template, values = plan.template(index, line), plan.values(index, line)
             landed: dict[str, str] = {}
-            for written, entry in zip(template.inputs, plan.input_entries(template, values)):
+            own = plan.own_file(line)
+            is_sample = plan.job.for_each and not (own or plan.job.directories)
+            entries = plan.input_entries(template, values) + own
+            for written, entry in zip([*template.inputs, ""], entries):
+                if self._in_dag and entry[0].startswith(inputs.FROM_NODE):
+                    self._note_landing(landed, entry[0])
+                    continue
+                if is_sample and written != entry[0]:
+                    cause = (
+                        f"the names that {written} stands for are not known yet; send its folder"
+                    )
+                    raise self._attributes.error("InputSandbox", cause)
                 for path in self._add_entry(written, entry):
                     self._note_landing(landed, path)
+            if is_sample:
+                landed.setdefault(values[0], inputs.FROM_NODE)
             values = plan.landed(template, values, index)
-            self._check_programs(template, values, landed, plan.working_directory(index))
+            self._check_programs(template, values, landed, plan.working_directory(0))
         except BadInput as error:
             if not place:
                 raise
@@ -116,9 +173,10 @@ class InputGatherer:
         """Add a node's files. Its entries become exact paths, since nodes may share file names."""
         sandbox = self._sandbox
         landed: dict[str, str] = {}
-        template = self._plan.template(0, "")
+        template, entries = self._plan.template(0, ""), []
         for entry in template.inputs:
             if entry.startswith(inputs.FROM_NODE):
+                entries.append(entry)
                 self._note_landing(landed, entry)
                 continue
             for _, source in self._find(entry, entry, [] if folder is None else [folder]):
@@ -126,7 +184,8 @@ class InputGatherer:
                     self.warnings.append(f"{source} is used, not the one in {folder}")
                 sandbox.add(sandbox.entry_for(source), source, shared=False)
                 self._note_landing(landed, sandbox.entry_for(source))
-        self._attributes.ad["InputSandbox"] = list(landed.values())
+                entries.append(sandbox.entry_for(source))
+        self._attributes.ad["InputSandbox"] = list(dict.fromkeys(entries))
         self._check_programs(template, (), landed, directory)
 
     def spelled_out(self) -> dict[str, list[str]]:
@@ -180,6 +239,11 @@ class InputGatherer:
 
     def _note_landing(self, landed: dict[str, str], path: str) -> None:
         name = os.path.basename(path)
+        if (
+            path.startswith(inputs.FROM_NODE)
+            and (node := inputs.node_pattern(path)[0]) in self.sweeps
+        ):
+            name, path = self.sweeps[node], f"{inputs.FROM_NODE}{self.sweeps[node]}"
         if landed.setdefault(name, path) != path:
             cause = f"{landed[name]} and {path} would both land as {name}"
             raise self._attributes.error("InputSandbox", cause)

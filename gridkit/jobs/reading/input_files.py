@@ -31,6 +31,7 @@ class InputFiles:
         self.programs: set[str] = set()
         self.program_patterns: set[str] = set()
         self.located: dict[str, str] = {}  # as `sources`, for the files that JobReader reads
+        self.for_each: dict[str, list[str]] = {}  # what each pattern of ForEach has matched
         self._unclaimed: dict[str, None] = {}
         self._sent: dict[str, str] = {}
         self._stands_for: dict[str, str] = {}  # the one entry that each sent file replaces

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 from fnmatch import fnmatchcase
 
 from gridkit.base.errors import BadInput, did_you_mean
 from gridkit.base.text import read_text
+from gridkit.base.wildcards import has_wildcards
 from gridkit.bundle.records import STREAMS
 from gridkit.classad import MAX_AD_SIZE, ClassAd, Expr, parse_ad, rewrite, to_expression, unparse
 from gridkit.classad.tree import List, Literal, NestedAd, Reference, Select
 from gridkit.jobs.attributes import Attributes
-from gridkit.jobs.inputs import FROM_NODE, node_output
-from gridkit.jobs.placeholders import text_of
+from gridkit.jobs.inputs import FROM_NODE, node_output, node_pattern
+from gridkit.jobs.placeholders import COLUMN, PARAM, PATH_PLACEHOLDERS, text_of
 from gridkit.jobs.reading.sources import SOURCES
 from gridkit.jobs.reading.unsupported import is_standard
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 MAX_NODES = 100_000
 MAX_DEPENDENCIES = 1_000_000
+
+_PLACEHOLDER = re.compile("|".join((COLUMN, *map(re.escape, (PARAM, *PATH_PLACEHOLDERS)))))
 
 _INHERITED = {
     **{
@@ -45,6 +49,9 @@ class Node:
         self.folder = folder  # of its own file, if it has one
         self.after: set[int] = set()
         self.wants: list[tuple[int, str]] = []  # other nodes' places, and files of theirs
+        self.is_sweep = any(each in ad for each in SOURCES)
+        self.each: tuple[int, str] | None = None  # likewise, for its ForEach
+        self.gathers: list[tuple[int, str]] = []  # those of `wants` that come from sweeps
         in_file = ad.error_at if folder is not None else None
 
         def locate(attribute: str, cause: str) -> BadInput:
@@ -106,9 +113,9 @@ def _node(name: str, record: Expr, at: int, whole: Attributes, sandbox: InputFil
     node = Node(name.replace(".", "_"), ad, folder, whole)
     if "/" in name or not name.isprintable() or not 0 < len(name.encode()) <= 200:
         raise whole.error("Nodes", f"{name!r} cannot name a node")
-    for attribute in ("Nodes", *SOURCES, "Waves"):
+    for attribute in ("Nodes", "Script", "Waves"):
         if attribute in ad:
-            raise node.attributes.error(attribute, f"a node is one workunit, with no {attribute}")
+            raise node.attributes.error(attribute, f"a node can have no {attribute}")
     return node
 
 
@@ -172,26 +179,62 @@ def _inherit(node: Node, whole: Attributes, nodes: list[Node], places: dict[str,
     for name, expr in whole.ad.items():
         if name not in ad and not is_standard(name):
             ad[name] = expr
-    for entry in node.attributes.texts("InputSandbox"):
+    _note_wanted_files(node, whole, nodes, places)
+
+
+def _note_wanted_files(
+    node: Node, whole: Attributes, nodes: list[Node], places: dict[str, int]
+) -> None:
+    attributes = node.attributes
+    for entry in _texts(node, "InputSandbox") or ():
         if entry.startswith(FROM_NODE):
-            source, file = node_output(entry)
-            if not file:
-                raise node.attributes.error("InputSandbox", f"{entry} must name one output file")
-            at = _place_of(source, places, whole, "Nodes")
+            source, file = node_pattern(entry)
+            at = _place_of(source, places, whole, "Nodes") if file else 0
+            gathers = nodes[at].is_sweep and "/" not in file
+            if not file or not (gathers or node_output(entry)[1]):
+                raise attributes.error("InputSandbox", f"{entry} must name one output file")
+            if gathers and _PLACEHOLDER.search(file):
+                cause = f"{entry}: write * for the part of the name that differs between workunits"
+                raise attributes.error("InputSandbox", cause)
             node.after.add(at)
             node.wants.append((at, file))
+            node.gathers += [(at, file)] if gathers else []
+    if (entry := attributes.text("ForEach")).startswith(FROM_NODE):
+        source, pattern = node_pattern(entry)
+        if not pattern:
+            raise attributes.error("ForEach", f"{entry} must name output files, as in node:NAME/*")
+        node.each = _place_of(source, places, whole, "Nodes"), pattern
+        node.after.add(node.each[0])
+
+
+def _texts(node: Node, name: str) -> list[str] | None:
+    """None if a sweep computes them from its values."""
+    try:
+        return node.attributes.texts(name)
+    except BadInput:
+        if node.is_sweep:
+            return None
+        raise
 
 
 def _check_wanted_files(node: Node, nodes: list[Node]) -> None:
-    for at, file in node.wants:
-        source = nodes[at].attributes
-        kept = source.texts("OutputSandbox") if "OutputSandbox" in source else ["*"]
-        names = [os.path.basename(entry.rstrip("/")) for entry in kept]
+    wanted = [("InputSandbox", *each) for each in node.wants]
+    for attribute, at, path in wanted + ([("ForEach", *node.each)] if node.each else []):
+        source = nodes[at]
+        kept = _texts(source, "OutputSandbox") if "OutputSandbox" in source.attributes else None
+        names = [os.path.basename(each.rstrip("/")) for each in (["*"] if kept is None else kept)]
+        names = [_PLACEHOLDER.sub("*", name) for name in names] if source.is_sweep else names
+        file = path.partition("/")[0]
+        file = _PLACEHOLDER.sub("*", file) if node.is_sweep else file
+        is_pattern = has_wildcards(file) and (node.is_sweep or source.is_sweep)
         if file not in (*STREAMS, *names) and not any(
-            "$" in name or fnmatchcase(file, name) for name in names
+            "$" in name
+            or fnmatchcase(file, name)
+            or (is_pattern and (has_wildcards(name) or fnmatchcase(name, file)))
+            for name in names
         ):
-            cause = f"{file} is not in the OutputSandbox of node {nodes[at].name}"
-            raise node.attributes.error("InputSandbox", cause)
+            cause = f"{file} is not in the OutputSandbox of node {source.name}"
+            raise node.attributes.error(attribute, cause)
 
 
 def _path_of(expr: Expr) -> list[str]:

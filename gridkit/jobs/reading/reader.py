@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 
 from gridkit.base.errors import BadInput, printable
@@ -15,22 +14,18 @@ from gridkit.jobs.job import NODES, ROWS, Job
 from gridkit.jobs.plan import Plan
 from gridkit.jobs.reading import unsupported
 from gridkit.jobs.reading.gathering import InputGatherer, make_entries_local, spell_out
-from gridkit.jobs.reading.input_files import MAX_FILES, InputFiles
+from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.jobs.reading.jobfile import is_job_file, read_job
-from gridkit.jobs.reading.sources import choose_source
-from gridkit.jobs.reading.working_directory import (
-    keep_whole_environment,
-    read_working_directory,
-    refuse_shared_streams,
-)
+from gridkit.jobs.reading.sources import SOURCES, choose_source
+from gridkit.jobs.reading.working_directory import keep_whole_environment, read_working_directory
 from gridkit.jobs.template import passed_on_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterator
-    from typing import IO
+    from collections.abc import Callable, Collection
+    from typing import IO, Any
 
-    from gridkit.jobs.reading.sources import Rows
+    from gridkit.jobs.reading.node_sweeps import NodeSweep
 
 MAX_NAME = 200
 MAX_WAVES = 100_000
@@ -77,6 +72,7 @@ class JobReader:
         self._rows: IO[bytes] = io.BytesIO()
         self._warnings: list[str] = []
         self.spelled_out: dict[str, list[str]] = {}  # the wildcards that were replaced by files
+        self.sweeps: dict[int, NodeSweep] = {}  # the nodes with many workunits, by their places
 
     def admit(self, text: str, filename: str) -> Submission:
         job = self._job
@@ -103,7 +99,9 @@ class JobReader:
             if job.expires <= job.submitted:
                 cause = "ExpiryTime has passed; it is a Unix time, not a duration"
                 raise attributes.error("ExpiryTime", cause)
-        job.files = self._sandbox.add_unclaimed(shared=job.total > 1 or bool(job.script))
+        job.files = self._sandbox.add_unclaimed(
+            shared=job.total > 1 or job.has_sweeps or bool(job.script)
+        )
         job.has_files = bool(self._sandbox.sources)
         job.bytes = self._sandbox.size() + len(text) + self._rows.tell()
         warnings = list(dict.fromkeys(self._warnings))
@@ -154,7 +152,8 @@ class JobReader:
         self, attributes: Attributes, installed: Installed, *, app_is_optional: bool
     ) -> None:
         job = self._job
-        in_place = read_working_directory(job, attributes, self._sandbox) is not None
+        read_working_directory(job, attributes, self._sandbox)
+        make_entries_local(attributes, self._sandbox)
         rows = choose_source(job, attributes, self._sandbox, installed.scripts)
         is_campaign = job.script or (job.source == ROWS and not job.parametric)
         has_program = "Executable" in attributes or has_command(attributes.ad)
@@ -164,18 +163,12 @@ class JobReader:
             attributes.ad["Executable"] = next(iter(installed.apps))
         if job.waves and "OutputSandbox" not in attributes:
             attributes.ad["OutputSandbox"] = "*"
-        make_entries_local(attributes, self._sandbox)
         job.ad = unparse(attributes.ad)
         plan = Plan(job, attributes.ad, attributes.error)
         gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
-        if in_place and (job.total > 1 or job.source == ROWS):
-            refuse_shared_streams(attributes, plan)
-        every = gatherer.files_vary or (
-            gatherer.must_see_each and bool(job.grid) and job.total <= MAX_FILES
-        )
-        for index, place, line in self._lines(rows, every=every):
-            if not index or gatherer.must_see_each:
-                gatherer.add_workunit(index, line, place)
+        if job.source == ROWS and not job.parametric:
+            self._keep_rows_on_disk()
+        gatherer.add_sweep(rows, self._rows)
         self.spelled_out = gatherer.spelled_out()
         if self.spelled_out:
             spell_out(attributes.ad, self.spelled_out)
@@ -184,38 +177,27 @@ class JobReader:
                 cause = "a wildcard fits other files of this job too; give its files a folder"
                 raise attributes.error("InputSandbox", cause)
 
-    def _lines(self, rows: Rows, *, every: bool) -> Iterator[tuple[int, str, str]]:
-        """Index, place and line of the workunits to check. Rows are stored as they pass."""
-        job = self._job
-        if job.source != ROWS:
-            if every and job.total > MAX_FILES:
-                raise BadInput(f"at most {MAX_FILES:,} workunits can have inputs of their own")
-            indexes = range(job.total) if every else sorted({0, job.total - 1})
-            yield from ((index, "", "") for index in indexes)
-            return
-        if not job.parametric:
-            import tempfile
+    def _keep_rows_on_disk(self) -> None:
+        import tempfile
 
-            self._rows = tempfile.TemporaryFile()  # noqa: SIM115
-        encode = json.JSONEncoder(separators=(",", ":")).encode
-        for index, (place, values) in enumerate(rows):
-            line = encode(values)
-            self._rows.write(f"{line}\n".encode())
-            job.total = index + 1
-            yield index, place if index else "", line
+        self._rows = tempfile.TemporaryFile()  # noqa: SIM115
 
     def _admit_nodes(self, whole: Attributes, installed: Installed) -> None:
+        from gridkit.jobs.reading.node_sweeps import NodeSweep
         from gridkit.jobs.reading.nodes import read_nodes
 
         job = self._job
-        for name in ("Executable", "Parameters", "Script", "Waves"):
+        for name in ("Executable", *SOURCES, "Waves"):
             if name in whole:
                 raise whole.error(name, f"a collection or DAG has no {name} of its own")
         nodes = read_nodes(whole, self._sandbox)
         self._warnings += unsupported.review_levels(whole, [node.attributes for node in nodes])
         job.ad = unparse(ClassAd())
         common, places = read_working_directory(job, whole, self._sandbox), []
-        for node in nodes:
+        sweeps = {node.name.lower(): node.name for node in nodes if node.is_sweep}
+        if sweeps:
+            self._keep_rows_on_disk()
+        for index, node in enumerate(nodes):
             attributes = node.attributes
             places.append(at := read_working_directory(job, attributes, self._sandbox, common))
             if "Notify" in attributes:
@@ -228,13 +210,24 @@ class JobReader:
             self._keep_variables(attributes)
             self._warnings += unsupported.review(attributes, inherited=whole.ad)
             make_entries_local(attributes, self._sandbox)
+            if node.is_sweep:
+                self.sweeps[index] = NodeSweep(
+                    job, node, at, self._sandbox, installed.apps, sweeps, self._rows
+                )
+                continue
             plan = Plan(job, attributes.ad, attributes.error)
-            gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
+            gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps, sweeps)
             gatherer.add_node(node.folder, {} if at is None else job.directories[at])
             self._warnings += gatherer.warnings
-        job.source, job.total = NODES, len(nodes)
-        job.nodes = [
-            {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}
-            | ({} if at is None else {"directory": at})
-            for node, at in zip(nodes, places)
-        ]
+        records: list[dict[str, Any]] = []
+        for index, (node, at) in enumerate(zip(nodes, places)):
+            more = {"directory": at, "each": node.each, "gathers": node.gathers or None}
+            if sweep := self.sweeps.get(index):
+                sweep.spell_out()
+                more |= sweep.fields()
+                job.has_sweeps = True
+            records.append(
+                {"name": node.name, "ad": unparse(node.attributes.ad), "after": sorted(node.after)}
+                | {name: value for name, value in more.items() if value is not None}
+            )
+        job.source, job.total, job.nodes = NODES, len(nodes), records

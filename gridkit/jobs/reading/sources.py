@@ -11,6 +11,7 @@ from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.base.text import read_text
 from gridkit.classad import ClassAd, Expr, evaluate, rewrite, unparse, walk
 from gridkit.classad.tree import Binary, List, Literal, NestedAd, Reference
+from gridkit.jobs import inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.command import has_command
 from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job, new_job
@@ -35,11 +36,16 @@ if TYPE_CHECKING:
     Rows = Iterable[tuple[str, list[str]]]
 
 _OF_EXACT_VALUES = ("ParameterValues", "ParameterLines", "ParameterGrid")
-SOURCES = ("Parameters", "ParameterFile", "ParameterTable", *_OF_EXACT_VALUES, "Script")
+SOURCES = ("Parameters", "ParameterFile", "ParameterTable", *_OF_EXACT_VALUES, "ForEach", "Script")
 
 
 def choose_source(
-    job: Job, attributes: Attributes, sandbox: InputFiles, scripts: Collection[str]
+    job: Job,
+    attributes: Attributes,
+    sandbox: InputFiles,
+    scripts: Collection[str],
+    *,
+    in_dag: bool = False,
 ) -> Rows:
     """Fill in the job's source. Returns its rows, if it has any, to be read once."""
     given = [name for name in SOURCES if name in attributes]
@@ -50,6 +56,8 @@ def choose_source(
     kinds = [kind.lower() for kind in attributes.texts("JobType")]
     if given == ["Parameters"]:
         return _parametric(job, attributes)
+    if given == ["ForEach"]:
+        return _for_each(job, attributes, sandbox, in_dag=in_dag)
     if given == ["Script"]:
         _script(job, attributes, scripts)
     elif given:
@@ -83,7 +91,7 @@ def first_workunit(attributes: Attributes, folder: str | None) -> ClassAd:
     else:
         from gridkit.jobs.reading.input_files import InputFiles
 
-        rows = _sweep(job, attributes, InputFiles(["", folder or ""]), name)
+        rows = choose_source(job, attributes, InputFiles(["", folder or ""]), ())
         ad.pop(name, None)
     plan = Plan(job, ClassAd())
     values = plan.values(0, json.dumps(next((values for _, values in rows), [])))
@@ -115,6 +123,29 @@ def _parametric(job: Job, attributes: Attributes) -> Rows:
         raise attributes.error("Parameters", f"{cause} (a number is an upper bound, not a count)")
     del attributes.ad["Parameters"]
     return rows
+
+
+def _for_each(job: Job, attributes: Attributes, sandbox: InputFiles, *, in_dag: bool) -> Rows:
+    """For a parent's files, which are not there yet, the one row is a sample to check with."""
+    pattern = attributes.text("ForEach")
+    del attributes.ad["ForEach"]
+    job.source, job.placeholders, job.for_each = ROWS, [PARAM], True
+    if pattern.startswith(inputs.FROM_NODE):
+        if not in_dag or job.directories:
+            cause = "only a node of a DAG, with no WorkingDirectory, can use another's files"
+            raise attributes.error("ForEach", f"ForEach: {cause}")
+        return [("", [re.sub(r"\[.+?\]|[*?]", "x", os.path.basename(pattern)), "", ""])]
+    if job.directories:  # nothing is sent, so only its path leads to the file
+        paths = inputs.find(job.directories[0]["path"], pattern, pattern) if pattern else []
+    else:
+        paths = [path for path, _ in sandbox.find(pattern, pattern)] if pattern else []
+        sandbox.for_each[pattern] = paths
+    if not paths:
+        raise attributes.error("ForEach", f"ForEach: nothing matches {printable(pattern[:200])!r}")
+    paths = sorted(map(os.path.normpath, paths), key=inputs.natural_order)
+    if job.directories:
+        return [(path, [path]) for path in paths]
+    return [(printable(path), [os.path.basename(path), inputs.as_path(path)]) for path in paths]
 
 
 def _parameter(item: Expr, attributes: Attributes) -> str:

@@ -22,7 +22,7 @@ _VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox
     Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
     ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
     VirtualOrganisation Subproject Workunits GetEnv RequestGPUs GPUNumber
-    WorkingDirectory ParameterValues ParameterGrid ParameterLines""".split()  # noqa: SIM905
+    WorkingDirectory ParameterValues ParameterGrid ParameterLines ForEach""".split()  # noqa: SIM905
 _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount Notify
     ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN

@@ -42,6 +42,7 @@ def _take(session: Session, *, accept: bool) -> None:
         "priority": number(options.get("priority"), parse_priority),
         "subproject": options.get("subproject"),
         "name": options.get("name"),
+        "after": options["after"].split(",") if "after" in options else None,
         "id": job_id_for(holder, options["token"]) if options.get("token") else None,
     }
     limits = shell_limits()

@@ -30,7 +30,9 @@ class Verb:
         self.operands = [word for word in words if not word.startswith("[--")]
 
 
-_SUBMIT_OPTIONS = "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT] [--env]"
+_SUBMIT_OPTIONS = (
+    "[--priority=N] [--subproject=NAME] [--name=NAME] [--token=TEXT] [--after=IDS] [--env]"
+)
 _SELECTORS = "[--owner=NICK] [--subproject=NAME] [--app=NAME] [--state=STATE]"
 VERBS = {
     name: Verb(name, *rest)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Why a job is stopped. A stopped job makes and sends nothing.
 HELD = "held"
 UNMATCHED = "unmatched"
+AWAITING = "awaiting"  # the jobs that it is to run after
 CANCELLED = "cancelled"
 EXPIRED = "expired"
 ERASED = "erased"
@@ -54,6 +55,7 @@ class JobRow(Record):
     state: str = "queued"
     stop: str | None = None
     reason: str = ""
+    after: str = ""  # the ids of the jobs that it still waits for, each with a space after it
     cursor: int = 0  # the next index to make
     offset: int = 0  # where that index's row starts in the sweep file
     # One counter for each state of a workunit.
@@ -101,7 +103,7 @@ class JobRow(Record):
 
 def row_for(job: Job) -> JobRow:
     """The row that a job starts with."""
-    return JobRow(
+    row = JobRow(
         id=job.id,
         name=job.name,
         subproject=job.subproject,
@@ -115,6 +117,14 @@ def row_for(job: Job) -> JobRow:
         notify="\n".join(job.notify),
         bytes=job.bytes,
     )
+    if job.after:
+        row.after = "".join(f"{other} " for other in job.after)
+        row.stop, row.reason = AWAITING, _why_awaiting(row.after)
+    return row
+
+
+def _why_awaiting(after: str) -> str:
+    return f"it waits for {' and '.join(after.split())} to end well"
 
 
 def add(store: Store, row: JobRow) -> int:
@@ -157,8 +167,19 @@ def newer_than(store: Store, key: int) -> list[JobRow]:
 def overdue(store: Store, now: float) -> list[JobRow]:
     """Jobs past their expiry time with workunits that have not been sent."""
     sql = """SELECT * FROM jobs INDEXED BY jobs_expiring WHERE ended IS NULL AND expires < ?
-             AND (stop IS NULL OR stop IN (?, ?)) AND total > done + failed + cancelled + sent"""
-    return store.all(JobRow, sql, now, HELD, UNMATCHED)
+             AND (stop IS NULL OR stop IN (?, ?, ?))
+             AND total > done + failed + cancelled + sent"""
+    return store.all(JobRow, sql, now, HELD, UNMATCHED, AWAITING)
+
+
+def done_waiting(store: Store) -> list[JobRow]:
+    """The jobs that await others, unless the first of those is known to be unfinished."""
+    sql = f"""SELECT * FROM jobs j INDEXED BY jobs_awaiting WHERE stop = '{AWAITING}'
+              AND NOT EXISTS (
+                  SELECT 1 FROM jobs WHERE id = substr(j.after, 1, instr(j.after, ' ') - 1)
+                  AND ended IS NULL
+              )"""
+    return store.all(JobRow, sql)
 
 
 def to_tidy(store: Store) -> list[JobRow]:
@@ -183,6 +204,8 @@ def free_bytes(store: Store, job: JobRow, size: int) -> None:
 
 def stop(store: Store, job: JobRow, why: str | None, reason: str = "") -> None:
     """Stop a job, or with None let it go on."""
+    if why is None and job.after:
+        why, reason = AWAITING, _why_awaiting(job.after)
     change(store, job, stop=why, reason=reason)
     update_state(store, job)
 
@@ -213,8 +236,18 @@ def update_state(store: Store, job: JobRow) -> None:
         with store:
             change(store, job, state=state, ended=ended)
             log(store, job.key, state, job.reason)
+            if state == "done":  # noted at once, since it may be erased before a dispatcher looks
+                _strike_out(store, job)
             if (ended or state == "held") and job.stop != ERASED:
                 notices.queue(store, job.key, job.notify.splitlines(), job.state, job.reason)
+
+
+def _strike_out(store: Store, done: JobRow) -> None:
+    sql = "SELECT * FROM jobs INDEXED BY jobs_after WHERE after != '' AND instr(after, ?)"
+    for job in store.all(JobRow, sql, done.id):
+        change(store, job, after=job.after.replace(f"{done.id} ", ""))
+        if job.stop == AWAITING and job.after:
+            change(store, job, reason=_why_awaiting(job.after))
 
 
 def _state_of(job: JobRow) -> str:
@@ -240,6 +273,6 @@ def delete(store: Store, job: JobRow) -> None:
             sql = f"DELETE FROM {table} WHERE job = ? AND idx BETWEEN ? AND ?"
             store.execute(sql, job.key, first, first + 19_999)
     with store:
-        for table in ("waves", "causes", "to_assimilate", "events", "notices", "runs"):
+        for table in ("waves", "causes", "to_assimilate", "events", "notices", "runs", "sweeps"):
             store.execute(f"DELETE FROM {table} WHERE job = ?", job.key)
         store.execute("DELETE FROM jobs WHERE key = ?", job.key)

@@ -89,6 +89,10 @@ def record_attempts(store: Store, job: JobRow, changed: Sequence[Workunit]) -> N
         _count_move(store, job, SENT, fields[0] or DONE, moved)
 
 
+def set_line(store: Store, job: JobRow, index: int, line: str) -> None:
+    store.execute("UPDATE workunits SET line = ? WHERE job = ? AND idx = ?", line, job.key, index)
+
+
 def set_entries(store: Store, job: JobRow, entries: Mapping[int, int]) -> None:
     sql = f"UPDATE workunits SET entries = ?2 WHERE job = {job.key:d} AND idx = ?1"
     store.execute_many(sql, entries.items())

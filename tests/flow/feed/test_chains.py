@@ -1,0 +1,61 @@
+"""Jobs that are submitted with --after."""
+
+import pytest
+from sites import Background, drain, lines_in, shell_job, status, submit
+
+
+def step(name, tmp_path, *options):
+    body = f"[ ! -e {tmp_path}/{name}.breaks ] && echo {name} >> {tmp_path}/order"
+    return submit(*options, shell_job(body, name=name))
+
+
+def test_a_job_starts_when_those_before_it_are_done(gk, tmp_path):
+    a, b = step("a", tmp_path), step("b", tmp_path)
+    c = step("c", tmp_path, "--after", a, "--after", b, "--priority", "9")
+    gk("gk-hold", b)
+    drain(status=1)
+    assert (status(c)["state"], status(c)["reason"]) == ("queued", f"it waits for {b} to end well")
+    gk("gk-erase", a)
+    gk("gk-hold", c), gk("gk-release", c)
+    drain(status=1)
+    gk("gk-release", b)
+    drain()
+    assert lines_in("order") == ["a", "b", "c"]
+
+
+@pytest.mark.slow
+def test_a_chain_fails_with_its_first_job_and_can_be_taken_up(gk, tmp_path):
+    (tmp_path / "a.breaks").touch()
+    a = step("a", tmp_path)
+    b = step("b", tmp_path, "--after", a)
+    c = step("c", tmp_path, "--after", b)
+    drain(status=1)
+    assert f"after {b}, which has failed" in status(c)["reason"]
+    assert status(b)["state"] == status(c)["state"] == "failed"
+    (tmp_path / "a.breaks").unlink()
+    gk("gk-retry", a)
+    gk("gk-retry", "--cancelled", b, c)
+    drain()
+    assert lines_in("order") == ["a", "b", "c"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "how"), [("gk-cancel", "cancelled"), ("gk-erase", "erased")])
+def test_it_fails_if_the_other_is_cancelled_or_erased(gk, tmp_path, command, how):
+    a = step("a", tmp_path)
+    b = step("b", tmp_path, "--after", a)
+    gk(command, a)
+    drain(status=1)
+    assert status(b)["state"] == "failed"
+    assert f"which was {how}" in status(b)["reason"]
+    assert not lines_in("order")
+
+
+@pytest.mark.slow
+def test_gk_run_says_what_it_waits_for(tmp_path):
+    a = step("a", tmp_path)
+    with Background("gk-run", "--after", a, "--", "cat", "order") as run:
+        assert f"it waits for {a} to end well" in run.process.stderr.readline()
+        drain()
+        assert run.process.stdout.read() == "a\n"
+        assert run.process.wait(30) == 0
