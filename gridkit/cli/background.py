@@ -53,6 +53,8 @@ def _exit_if_told(from_child: int) -> None:
 
 def detach(status: int) -> None:
     """End the command that the shell knows with this status, and go on in silence."""
+    if signal.getsignal(signal.SIGIO) == signal.SIG_IGN:  # it has ended already
+        return
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

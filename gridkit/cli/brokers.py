@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from gridkit.base.errors import EXIT_OK, BadInput, GridError, NoBroker, error_record
+from gridkit.base.errors import EXIT_OK, BadInput, GridError, NoBroker, error_record, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.client import places
 from gridkit.client.address import LOCAL, full_id, normal_address, split_id
+from gridkit.jobs.naming import id_for, is_word
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from gridkit.flow.service import Service
     from gridkit.flow.site import Site
     from gridkit.jobs.attributes import Attributes
+    from gridkit.jobs.naming import Candidate
 
     T = TypeVar("T")
 
@@ -62,6 +64,9 @@ class Brokers:
         self.exit_status = EXIT_OK  # the worst of those that `from_each` has left out
         self._nick = nick
         self._local: Site | None = None
+        self.destroys = False  # the command does, so a word must leave no doubt about its job
+        # Asked once, so that a word means the same job for as long as the command runs.
+        self._candidates: dict[str, list[Candidate] | GridError] = {}
 
     def _find_addresses(self) -> None:
         configuration = self.configuration
@@ -142,12 +147,63 @@ class Brokers:
     def about(
         self, ids: Sequence[str], ask: Callable[[JobService, list[str]], Iterable[T]]
     ) -> Iterator[T | ErrorRecord]:
-        """The answers about some ids. Each broker is asked once, about the ids that name it."""
+        """The answers about the jobs that some ids, or words in their place, mean."""
+        ids, errors = self._resolve(ids)
+        yield from errors
+        yield from self.ask_each(ids, ask)
+
+    def ask_each(
+        self, ids: Sequence[str], ask: Callable[[JobService, list[str]], Iterable[T]]
+    ) -> Iterator[T | ErrorRecord]:
+        """Ask each broker once, about the ids that name it."""
         for address, bare in self.grouped(ids).items():
             try:
                 yield from ask(self.service(address), bare)
             except GridError as error:
                 yield error_record(full_id(address, bare[0]), error)
+
+    def id_of(self, word: str) -> str:
+        """The whole id that a word means, with its broker. A whole id costs no request."""
+        address, bare = split_id(word)
+        if not is_word(bare):
+            return word
+        is_named = address and not (self._chosen and address not in self.addresses)
+        candidates = self.candidates([address] if is_named else self.addresses)
+        job_id = id_for(bare, candidates, destroys=self.destroys)
+        if self.destroys:
+            say(f"{printable(word)} is {job_id}")
+        return job_id if "@" in job_id or self.is_local else f"{job_id}@{LOCAL}"
+
+    def candidates(self, addresses: Sequence[str]) -> list[Candidate]:
+        """The jobs on these brokers. One that fails is left out, unless the command destroys."""
+        found: list[Candidate] = []
+        failures = []
+        for address in addresses:
+            is_new = address not in self._candidates
+            if is_new:
+                try:
+                    self._candidates[address] = self.service(address).candidates()
+                except GridError as error:
+                    self._candidates[address] = error
+            answer = self._candidates[address]
+            if not isinstance(answer, GridError):
+                found += answer
+                continue
+            failures.append(answer)
+            if self.destroys or len(failures) == len(addresses):
+                raise answer
+            if is_new:
+                say(f"{address} is left out: {str(answer).removeprefix(f'{address}: ')}")
+        return found
+
+    def _resolve(self, words: Sequence[str]) -> tuple[list[str], list[ErrorRecord]]:
+        ids, errors = [], []
+        for word in words:
+            try:
+                ids.append(self.id_of(word))
+            except GridError as error:
+                errors.append(error_record(word, error))
+        return ids, errors
 
     def grouped(self, ids: Sequence[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
@@ -157,14 +213,17 @@ class Brokers:
             if not address and len(self.addresses) > 1:
                 raise BadInput(f"several brokers are configured, so name this job's: {bare}@HOST")
             groups.setdefault(address or self.addresses[0], []).append(bare)
-        return groups
+        return {address: list(dict.fromkeys(bare)) for address, bare in groups.items()}
 
     def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]:
         """The jobs' statuses from time to time. The last are those at the end of the wait."""
         import time
 
         deadline = None if seconds is None else time.monotonic() + seconds
-        earlier: list[StatusOrError] = []
+        ids, errors = self._resolve(ids)
+        earlier: list[StatusOrError] = [*errors]
+        if errors:
+            yield earlier
         for address, bare in self.grouped(ids).items():
             left = None if deadline is None else max(0, deadline - time.monotonic())
             records: list[StatusOrError] = []

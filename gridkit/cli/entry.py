@@ -32,6 +32,9 @@ _CREATE_A_SITE = ("submit", "run", "send_job", "feed", "dispatch")
 _WRITE_BESIDE_THE_STORE = ("submit", "run", "send_job", "info", "match", "list_match")
 _FREE_SPACE = ("cancel", "erase", "erase_job", "shell")
 
+# Called with the exit status, when all has been printed.
+at_exit: list[Callable[[int], None]] = []
+
 
 def say(message: str) -> None:
     """Print a message on standard error, under the command's name."""
@@ -107,5 +110,7 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
         status = EXIT_BAD_INPUT
     except KeyboardInterrupt:
         status = EXIT_INTERRUPTED
+    for note in at_exit:
+        note(status)
     ending.append(status)
     sys.exit(status)

@@ -9,6 +9,7 @@ from gridkit.base.errors import EXIT_NO, EXIT_OK, is_error, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.entry import say
+from gridkit.jobs.naming import DESTROYING
 from gridkit.jobs.selection import SELECTORS, Selection, applies_to, nothing_selected, outcome_line
 
 TYPE_CHECKING = False
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import TypeVar
 
-    from gridkit.base.answers import ErrorRecord, StatusOrError
+    from gridkit.base.answers import ActionNote, ErrorRecord, StatusOrError
+    from gridkit.classad import ClassAd
     from gridkit.client.service import JobService
 
     T = TypeVar("T")
@@ -28,7 +30,10 @@ MAX_ID_FILE = 64 << 20
 def add_ids(parser: Parser, *, required: bool = True) -> None:
     add_broker_option(parser)
     parser.add_argument(
-        "ids", nargs="+" if required else "*", metavar="ID", help="a job id; - reads ids from stdin"
+        "ids",
+        nargs="+" if required else "*",
+        metavar="ID",
+        help="a job's id, its start, a job's name, or last; - reads them from stdin",
     )
 
 
@@ -112,8 +117,37 @@ class Answers(Iterable["T"]):
         return self.exit_status
 
 
-def act(brokers: Brokers, action: str, ids: list[str], number: int = 0) -> int:
-    answers = Answers(brokers.about(read_ids(ids), lambda to, ids: to.act(action, ids, number)))
+def _answers_to(
+    brokers: Brokers, action: str, ids: list[str], number: int, changes: ClassAd | None
+) -> Iterator[ActionNote | ErrorRecord]:
+    for record in brokers.about(ids, lambda to, ids: to.act(action, ids, number, changes)):
+        if action in ("retry", "resume") and not is_error(record) and not record["note"]:
+            from gridkit.cli.detached import forget
+
+            forget(record["id"])
+        yield record
+
+
+def _read_changes(brokers: Brokers, assignments: list[str]) -> ClassAd:
+    """What --set asks for. The configured Requirements apply on top, as in a submission."""
+    from gridkit.classad import ClassAd, unparse
+    from gridkit.jobs.attributes import Attributes
+    from gridkit.jobs.reading.requests import read_changes
+
+    changes, amended = read_changes(assignments), ClassAd()
+    if "Requirements" in changes:
+        if unparse(changes["Requirements"]) != "undefined":
+            amended["Requirements"] = changes["Requirements"]
+        brokers.amend(Attributes(amended))
+        changes["Requirements"] = amended.get("Requirements", changes["Requirements"])
+    return changes
+
+
+def act(
+    brokers: Brokers, action: str, ids: list[str], number: int = 0, changes: ClassAd | None = None
+) -> int:
+    brokers.destroys = action in DESTROYING
+    answers = Answers(_answers_to(brokers, action, read_ids(ids), number, changes))
     for record in answers:
         if record["note"]:
             say(printable(record["note"]))
@@ -122,26 +156,28 @@ def act(brokers: Brokers, action: str, ids: list[str], number: int = 0) -> int:
 
 def act_on_selected(parser: Parser, argv: list[str], action: str) -> int:
     """The `main` of a command that takes ids, selectors or both. An option may set `action`."""
-    parser.set_defaults(action=action)
+    parser.set_defaults(action=action, set=None)
     add_selectors(parser)
     add_ids(parser, required=False)
     options = parser.parse_args(argv)
     brokers, selection, action = Brokers(options.broker), read_selection(options), options.action
+    brokers.destroys = action in DESTROYING
+    changes = _read_changes(brokers, options.set) if options.set else None
     if not selection.wanted:
         if not options.ids:
             parser.error("give job ids, or select by --owner, --subproject, --app or --state")
-        return act(brokers, action, options.ids)
+        return act(brokers, action, options.ids, changes=changes)
     jobs = Answers(statuses(brokers, read_ids(options.ids) if options.ids else None, selection))
     ids = [
         job["id"]
         for job in jobs
         # The administrator's hold takes the place of the owner's, which the owner could lift.
-        if applies_to(action, job)
+        if applies_to(action, job, has_changes=bool(changes))
         or (action == "hold" and job["state"] == "held" and not brokers.is_mine(job))
     ]
     if not ids:
         say(nothing_selected(action))
-    answers = Answers(brokers.about(ids, lambda to, ids: to.act(action, ids)))
+    answers = Answers(_answers_to(brokers, action, ids, 0, changes))
     for line in [outcome_line(action, answer) for answer in answers]:  # a closed pipe stops none
         print(line)
     return max(jobs.exit_status, answers.exit_status)

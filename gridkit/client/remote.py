@@ -21,10 +21,11 @@ from gridkit.base.answers import (
     WorkunitStatus,
 )
 from gridkit.base.command import command
-from gridkit.base.errors import GridError
+from gridkit.base.errors import GridError, error_for, is_error
 from gridkit.client.checking import WrongShape, checked
 from gridkit.client.connection import Busy, Connection, Garbled, Unreachable
 from gridkit.jobs.job import has_stopped
+from gridkit.jobs.naming import Candidate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,6 +110,24 @@ class Remote:
             return self.ask(StatusOrError, "status", waves=waves, nodes=nodes, apps=apps)
         return self._about(StatusOrError, "status", ids, waves=waves, nodes=nodes, apps=apps)
 
+    def candidates(self) -> list[Candidate]:
+        """They come from the list of all statuses, which every broker gives."""
+        found = []
+        for job in self.status(None):
+            if is_error(job):
+                raise error_for(job["exit"], job["error"])
+            found.append(
+                Candidate(
+                    id=job["id"],
+                    name=job["name"],
+                    owner=job["owner"],
+                    state=job["state"],
+                    submitted=job["submitted"],
+                    is_own=True,
+                )
+            )
+        return found
+
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return self._about(Union[WorkunitStatus, ErrorRecord], "status", ids, workunits=True)
 
@@ -137,9 +156,14 @@ class Remote:
         return record
 
     def act(
-        self, action: str, ids: Sequence[str], number: int = 0
+        self, action: str, ids: Sequence[str], number: int = 0, changes: ClassAd | None = None
     ) -> Iterator[ActionNote | ErrorRecord]:
         shape = Union[ActionNote, ErrorRecord]
+        if changes:
+            from gridkit.jobs.reading.requests import as_assignments
+
+            words = [f"--set={each}" for each in as_assignments(changes)]
+            return self._about(shape, "retry", ids, *words, cancelled=action == "resume")
         if action == "resume":
             return self._about(shape, "retry", ids, cancelled=True)
         return self._about(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gridkit.base.tarstream import Sink
     from gridkit.classad import ClassAd
     from gridkit.jobs.delivery import Result
+    from gridkit.jobs.naming import Candidate
 
 
 class JobService(Protocol):
@@ -29,6 +30,8 @@ class JobService(Protocol):
     def status(
         self, ids: Sequence[str] | None, *, waves: bool = False, nodes: bool = False
     ) -> Iterator[StatusOrError]: ...
+
+    def candidates(self) -> list[Candidate]: ...
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]: ...
 
@@ -51,5 +54,5 @@ class JobService(Protocol):
     def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]: ...
 
     def act(
-        self, action: str, ids: Sequence[str], number: int = 0
+        self, action: str, ids: Sequence[str], number: int = 0, changes: ClassAd | None = None
     ) -> Iterator[ActionNote | ErrorRecord]: ...

@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 
+from gridkit.base.files import read_file
 from gridkit.base.unix.locks import Lock
 
 TYPE_CHECKING = False
@@ -15,15 +16,33 @@ if TYPE_CHECKING:
 FEEDER = "feeder"
 DISPATCHER = "dispatcher"
 RECENT_SECONDS = 3600
+_JITTER = 0.1  # the part of its period by which cron may be late
 _LAST_PASS = f".{DISPATCHER}.finished"
 
 
-def attend(layout: Layout, role: str, *, once: bool) -> None:
-    """One that stays holds a lock until it dies. One pass leaves its time."""
-    if once:
-        _touch(f"{layout.feeding}/.{role}.passed")
-    else:
+def attend(layout: Layout, role: str, *, once: bool, horizon: float = 0) -> None:
+    """One that stays holds a lock until it dies. One pass leaves its time, and the next one's.
+
+    That is expected after `horizon`, or at the pace of the last passes if those were regular.
+    """
+    if not once:
         Lock(f"{layout.feeding}/.{role}").acquire(shared=True)
+        return
+    path = f"{layout.feeding}/.{role}.passed"
+    gap, earlier = time.time() - (_touched(path) or time.time()), _read_pace(path)[1]
+    period = max(horizon, gap if abs(gap - earlier) < gap * _JITTER else 0)
+    _touch(path)
+    with suppress(OSError), open(path, "w", encoding="ascii") as stamp:  # on a full disk too
+        stamp.write(f"{period:.0f} {gap:.0f}\n")
+
+
+def _read_pace(path: str) -> tuple[int, int]:
+    """The seconds expected between passes, and those between the last two. 0 if unknown."""
+    try:
+        period, gap = map(int, read_file(path).split())
+    except ValueError:
+        return 0, 0
+    return period, gap
 
 
 def is_staying(layout: Layout, role: str) -> bool:
@@ -35,8 +54,9 @@ def is_staying(layout: Layout, role: str) -> bool:
 
 
 def is_attended(layout: Layout, role: str) -> bool:
-    passed = _touched(f"{layout.feeding}/.{role}.passed") or 0
-    return passed > time.time() - RECENT_SECONDS or is_staying(layout, role)
+    path = f"{layout.feeding}/.{role}.passed"
+    patience = max(RECENT_SECONDS, 2 * _read_pace(path)[0]) * (1 + _JITTER)
+    return (_touched(path) or 0) > time.time() - patience or is_staying(layout, role)
 
 
 def note_pass(layout: Layout) -> None:

@@ -23,8 +23,9 @@ from gridkit.base.errors import (
 from gridkit.base.files import list_folder
 from gridkit.flow.reports import status
 from gridkit.flow.reports.reasons import Reasons
-from gridkit.flow.site import Site, UnknownJob, local_user
-from gridkit.jobs.job import has_stopped, is_job_id
+from gridkit.flow.site import Site, local_user
+from gridkit.jobs.job import has_stopped
+from gridkit.jobs.naming import Candidate, UnknownJob, id_for, is_word
 from gridkit.state.tables import history, jobs, registry
 
 TYPE_CHECKING = False
@@ -64,6 +65,33 @@ class Service:
         self._store = site.store
         self._owner = owner
         self.receipts: dict[str, str] = {}  # by id, for the jobs that `fetch` gave and had ended
+        self._refused: dict[str, BadInput] = {}  # by word
+
+    def candidates(self) -> list[Candidate]:
+        """The jobs that a word in the place of an id may mean."""
+        caller = self._owner or local_user()
+        return [
+            Candidate(
+                id=job.id,
+                name=job.name,
+                owner=job.owner,
+                state=job.state,
+                submitted=job.submitted,
+                is_own=job.owner == caller,
+            )
+            for job in self._visible_jobs()
+        ]
+
+    def resolve(self, words: Sequence[str], *, destroys: bool = False) -> list[str]:
+        """The ids that the words mean. Any other word stays, and is answered with its error."""
+        candidates, ids = cache(self.candidates), []
+        for word in words:
+            try:
+                ids.append(id_for(word, candidates(), destroys=destroys) if is_word(word) else word)
+            except BadInput as error:
+                self._refused[word] = error
+                ids.append(word)
+        return list(dict.fromkeys(ids))
 
     def job(self, job_id: str) -> JobRow:
         job = self._whole(job_id)
@@ -72,6 +100,8 @@ class Service:
         return job
 
     def _whole(self, job_id: str) -> JobRow:
+        if job_id in self._refused:
+            raise self._refused[job_id]
         try:
             job = self.site.look_up(job_id.partition(".")[0])
         except UnknownJob:
@@ -90,7 +120,10 @@ class Service:
         self, ids: Sequence[str] | None, waves: bool, nodes: bool
     ) -> Iterator[StatusOrError]:
         store = self._store
-        running, reasons = status.running_counts(store), Reasons(self.site)
+        running, reasons = (
+            status.running_counts(store),
+            Reasons(self.site, for_scientist=bool(self._owner)),
+        )
 
         def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[JobStatus]:
             record = status.job_status(store, job, running[job.key], reasons, has_causes=has_causes)
@@ -114,10 +147,12 @@ class Service:
 
         if ids is not None:
             return _each(ids, of_id)
-        holds = cache(self._holds)
-        visible = (job for job in self.site.every_job(self._owner) if holds(job.subproject))
-        troubled = history.jobs_with_causes(store)
+        visible, troubled = self._visible_jobs(), history.jobs_with_causes(store)
         return (each for job in visible for each in of_job(job, has_causes=job.key in troubled))
+
+    def _visible_jobs(self) -> list[JobRow]:
+        holds = cache(self._holds)
+        return [job for job in self.site.every_job(self._owner) if holds(job.subproject)]
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return _each(ids, lambda job_id: status.workunit_statuses(self.site, self.job(job_id)))
@@ -141,7 +176,7 @@ class Service:
         return Follower(self.site, find_job, index, lines, from_start=from_start).follow()
 
     def queue(self, names: Sequence[str]) -> Iterator[Queue]:
-        """One record for each subproject. A name is a subproject's, or a job's id."""
+        """One record for each subproject. A name is a subproject's, or else means a job."""
         from gridkit.flow.reports.listings import queue
 
         store = self._store
@@ -150,12 +185,13 @@ class Service:
             for each in registry.every(store, registry.Subproject)
             if self._holds(each.name)
         ]
-        ids = {name for name in names if is_job_id(name) and name not in held}
-        whole = set(names) - ids
-        for name in sorted(whole.difference(held)):
-            raise BadInput(
-                f"there is no subproject or job {printable(name)}{did_you_mean(name, held)}"
-            )
+        whole = set(names).intersection(held)
+        ids = self.resolve([name for name in names if name not in whole])
+        for name in ids:
+            if isinstance(self._refused.get(name), UnknownJob):
+                raise BadInput(
+                    f"there is no subproject or job {printable(name)}{did_you_mean(name, held)}"
+                )
         wanted = whole | {self.job(job_id).subproject for job_id in ids}
         for name in held:
             if name in wanted or not names:
@@ -253,13 +289,13 @@ class Service:
             records.update(zip(going, self.status(going)))
 
     def act(
-        self, action: str, ids: Sequence[str], number: int = 0
+        self, action: str, ids: Sequence[str], number: int = 0, changes: ClassAd | None = None
     ) -> Iterator[ActionNote | ErrorRecord]:
-        """Change jobs. `number` is the new priority or place."""
+        """Change jobs. `number` is the new priority or place, and `changes` are for a retry."""
         from gridkit.flow.admin import control
 
         site, by_scientist = self.site, bool(self._owner)
-        retry = partial(control.retry, site, by_scientist=by_scientist)
+        retry = partial(control.retry, site, by_scientist=by_scientist, changes=changes)
         stopped = []
         places = count(number)
         actions: dict[str, Callable[[str], str | None]] = {

@@ -6,11 +6,12 @@ import os
 import time
 from functools import lru_cache
 
-from gridkit.base.errors import BadInput, printable
+from gridkit.base.errors import BadInput
 from gridkit.base.files import list_folder, remove_file
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import is_locked
 from gridkit.jobs.job import Job, is_job_id
+from gridkit.jobs.naming import UnknownJob
 from gridkit.state.spool import Spool
 from gridkit.state.store import Store, log
 from gridkit.state.tables import jobs, nicks, registry
@@ -23,17 +24,12 @@ if TYPE_CHECKING:
 _ADMITTED_AT_ONCE = 500
 
 
-class UnknownJob(BadInput):
-    def __init__(self, job_id: str) -> None:
-        super().__init__(f"there is no job {printable(job_id[:80])}")
-
-
 class Site:
     def __init__(self) -> None:
         self.store = Store(home_folder())
         self.layout = self.store.layout
         self.spool = Spool(self.layout.spool, create=self.store.exists)
-        self.plan = lru_cache(maxsize=64)(self._plan)
+        self._plan = lru_cache(maxsize=64)(self._make_plan)
 
     def record(self, job_id: str) -> Job:
         from gridkit.state import archive
@@ -45,10 +41,20 @@ class Site:
         with file:
             return archive.read_record(file)
 
-    def _plan(self, job_id: str) -> Plan:
+    def plan(self, job_id: str) -> Plan:
+        """The job's plan, with what gk-retry --set has changed by now."""
+        return self._plan(job_id, jobs.requests_of(self.store, job_id))
+
+    def _make_plan(self, job_id: str, requests: str) -> Plan:
         from gridkit.jobs.plan import Plan
 
-        return Plan(self.record(job_id))
+        record = self.record(job_id)
+        if requests:
+            from gridkit.classad import parse_ad
+            from gridkit.jobs.reading.requests import changed_job
+
+            record = changed_job(record, parse_ad(requests, job_id))
+        return Plan(record)
 
     def unpack(self, job_id: str) -> None:
         from gridkit.state import archive

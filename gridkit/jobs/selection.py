@@ -49,9 +49,11 @@ class Selection:
         return all(wanted.intersection(values[name]) for name, wanted in self.wanted.items())
 
 
-def applies_to(action: str, job: JobStatus) -> bool:
-    """Whether the action would change the job."""
+def applies_to(action: str, job: JobStatus, *, has_changes: bool = False) -> bool:
+    """Whether the action would change the job. With changes, a retry is for waiting work too."""
     state, has_failures = job["state"], job["counts"]["failed"] > 0
+    if has_changes and state not in _ENDED:
+        return True
     return {
         "cancel": state not in _ENDED,
         "hold": state not in (*_ENDED, "held"),

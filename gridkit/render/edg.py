@@ -35,6 +35,7 @@ _EVENTS = {
     "waiting": ("Pending", "WorkloadManager"),
     "held": ("Suspend", "WorkloadManager"),
     "released": ("Resume", "UserInterface"),
+    "changed": ("UserTag", "UserInterface"),
     "retried": ("Resubmission", "UserInterface"),
     "cancelled": ("Cancel", "UserInterface"),
     "cleared": ("Clear", "UserInterface"),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from itertools import compress
 
-from gridkit.base.errors import printable
+from gridkit.base.errors import is_error, printable
 from gridkit.render.text import counted, duration, indented, moment, ranges, rate, table
 
 TYPE_CHECKING = False
@@ -13,10 +14,19 @@ if TYPE_CHECKING:
 
     from typing_extensions import TypeIs
 
-    from gridkit.base.answers import AttemptEvent, Event, JobStatus, Queue, WorkunitStatus
+    from gridkit.base.answers import (
+        AttemptEvent,
+        Event,
+        JobStatus,
+        Queue,
+        StatusOrError,
+        WorkunitStatus,
+    )
 
 _TAIL_LINES = 10
 _MOST_CAUSES = 10
+_NO_DISPATCHER = "no dispatcher is running"  # in a reason, from released brokers too
+_GRACE_SECONDS = 2  # for a dispatcher that was started beside the wait
 
 
 def status_lines(
@@ -93,6 +103,30 @@ def outcome_lines(record: JobStatus) -> list[str]:
         f"{record['id']} ({printable(record['name'])}): {state}; {done}",
         *(f"  {line}" for line in lines),
     ]
+
+
+def still_going(record: JobStatus) -> str:
+    """What to tell someone whose time to wait is up."""
+    why = f": {printable(record['reason'])}" if _NO_DISPATCHER in record["reason"] else ""
+    return f"{record['id']} is still {record['state']}{why}"
+
+
+class DispatcherWatch:
+    """Tells someone who waits, once, that nothing is there to move their jobs."""
+
+    def __init__(self) -> None:
+        self._warn_at: float | None = None
+
+    def warning(self, records: Iterable[StatusOrError]) -> str:
+        for record in records:
+            if not is_error(record) and _NO_DISPATCHER in record["reason"]:
+                self._warn_at = self._warn_at or time.monotonic() + _GRACE_SECONDS
+                if time.monotonic() < self._warn_at:
+                    return ""
+                self._warn_at = float("inf")
+                return still_going(record)
+        self._warn_at = None
+        return ""
 
 
 def _tail(text: str) -> list[str]:

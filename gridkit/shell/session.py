@@ -8,6 +8,7 @@ import sys
 from functools import cached_property
 
 from gridkit.base.errors import EXIT_OK, BadInput, TryLater, is_error
+from gridkit.jobs.naming import DESTROYING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ class Session:
         return Service(self.site, self.scientist.nick)
 
     def ids(self, skip: int = 0) -> list[str]:
+        """The ids of the jobs that the operands mean."""
+        return self.service.resolve(self.words(skip), destroys=self.verb in DESTROYING)
+
+    def words(self, skip: int = 0) -> list[str]:
         """The operands, with those on standard input in the place of a dash."""
         words = self.operands[skip:]
         sent = self.read_text().split() if "-" in words else []
@@ -66,9 +71,11 @@ class Session:
     def read_text(self, limit: int = MAX_INPUT) -> str:
         from gridkit.base.text import read_text
 
+        handler, (left, _) = signal.getsignal(signal.SIGALRM), signal.getitimer(signal.ITIMER_REAL)
         allow_seconds(_INPUT_SECONDS, "no input came")
         text = read_text("-", limit)
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_REAL, left)  # the verb's own limit, if it has one
+        signal.signal(signal.SIGALRM, handler)
         return text
 
     def show(

@@ -14,6 +14,7 @@ from gridkit.state.layout import FILES, ROWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import BinaryIO
 
     from gridkit.jobs.reading.reader import Submission
@@ -53,6 +54,23 @@ def read_record(file: BinaryIO) -> Job:
                 raise Damaged(f"it does not begin with {RECORD}")
             return Job(**json.loads(packed.read(int(header[_SIZE_FIELD], 8))))
     except (EOFError, zlib.error, gzip.BadGzipFile, ValueError, TypeError) as error:
+        raise Damaged(error) from None
+
+
+def read_rows(file: BinaryIO) -> Iterator[str]:
+    """The lines of a sweep's rows, read without unpacking anything."""
+    from gridkit.base import tarstream
+
+    try:
+        tar = tarstream.Reader(tarstream.decompressing(file))
+        for member in tar:
+            if member.name == ROWS:
+                rest = b""
+                for chunk in tar.chunks():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield from map(bytes.decode, lines)
+                return
+    except tarstream.BadArchive as error:
         raise Damaged(error) from None
 
 

@@ -13,6 +13,8 @@ from gridkit.render.progress import ProgressLine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.base.answers import StatusOrError
     from gridkit.cli.brokers import Brokers
     from gridkit.cli.run.printing import Printer
@@ -32,6 +34,7 @@ def run_here(
     slots: int | None,
     started: list[Hooks],
     printer: Printer | None,
+    on_accepted: Callable[[str], None],
 ) -> tuple[StatusOrError, int]:
     """The job's last status, and the exit status if it was interrupted. It adds to `started`."""
     from gridkit.flow.intake.submit import accept
@@ -42,6 +45,8 @@ def run_here(
             accept(service.site, submission)
             with Interruption() as interruption:
                 try:
+                    service.site.admitted(job_id)  # or its folder would be taken for a stray
+                    on_accepted(job_id)
                     _dispatch(service, job_id, slots, interruption, started, printer)
                     return next(service.status([job_id])), interruption.exit_status
                 finally:
@@ -93,9 +98,12 @@ def _dispatch(
         line.show_jobs(list(service.status([job_id])))
 
 
-def run_remotely(brokers: Brokers, submitter: Submitter) -> tuple[StatusOrError | None, int]:
+def run_remotely(
+    brokers: Brokers, submitter: Submitter, on_accepted: Callable[[str], None]
+) -> tuple[StatusOrError | None, int]:
     ids: list[str] = []
     submitter.submit(ids.append)
+    on_accepted(ids[0])
     records: list[StatusOrError] = []
     interrupted = 0
     try:

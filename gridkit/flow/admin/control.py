@@ -22,6 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from gridkit.classad import ClassAd
     from gridkit.flow.hooks.verifier import Verifier
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
@@ -141,10 +142,24 @@ def release(site: Site, job_id: str, *, by_scientist: bool = False) -> None:
     site.wake_all()
 
 
-def retry(site: Site, job_id: str, *, cancelled_too: bool, by_scientist: bool = False) -> str:
-    """Run the failed workunits again, and no others. Returns a note if there are none."""
+def retry(
+    site: Site,
+    job_id: str,
+    *,
+    cancelled_too: bool,
+    by_scientist: bool = False,
+    changes: ClassAd | None = None,
+) -> str:
+    """Run the failed workunits again, and no others. Returns a note if there is nothing to do.
+
+    From then on, they and those that wait ask for what `changes` has.
+    """
     store = site.store
-    job = site.admitted(job_id)
+    job, request = site.admitted(job_id), None
+    if changes:
+        from gridkit.flow.admin.requests import NewRequest
+
+        request = NewRequest(site, job, changes)
     _restore_inputs(site, job)
     elements = Elements(site)
     with Lock(site.layout.removal_lock), Lock(site.layout.dispatch_lock):
@@ -153,7 +168,15 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool, by_scientist: bool = 
         if job.stop in jobs.FOR_GOOD and not cancelled_too:
             raise Refused(f"{job_id} has been stopped; --cancelled takes it up where it was")
         if not job.failed and job.stop not in jobs.FOR_GOOD:
-            return f"{job_id} has no failed workunits"
+            if not request or job.ended:
+                return f"{job_id} has no failed workunits"
+            with store:
+                request.apply(_unless_imposed(site, job_id, by_scientist))
+            Collector(site, elements).collect()
+            site.wake_all()
+            return (
+                f"{job_id} is changed, and held until gk-release" if job.stop == jobs.HELD else ""
+            )
         if not registry.find(store, registry.Subproject, job.subproject):
             raise Refused(f"{job_id} cannot run: its subproject {job.subproject} has been removed")
         if job.ended:
@@ -166,6 +189,8 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool, by_scientist: bool = 
                 freed += discard(folder.output(index))
         with store:
             job = _unless_imposed(site, job_id, by_scientist)
+            if request:
+                request.apply(job)
             plan = site.plan(job.id)
             workunits.reset_retries(store, job, FAILED)
             count = workunits.move_all(store, job, FAILED, DUE)
@@ -183,6 +208,8 @@ def retry(site: Site, job_id: str, *, cancelled_too: bool, by_scientist: bool = 
                 jobs.change(store, job, expires=None)
             log(store, job.key, "retried", f"{count} workunits")
             _resume(site, job)
+        if request:
+            Collector(site, elements).collect()
     site.wake_all()
     return ""
 

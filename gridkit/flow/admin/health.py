@@ -129,7 +129,7 @@ def _attendance(site: Site) -> Iterator[Finding]:
     alone = site.running_alone()
     rows = (jobs.by_key(store, key) for key in jobs.active_keys(store) if key not in alone)
     going = [job for job in rows if job and not job.stop]
-    lately = "is running, or has made a pass in the last hour"
+    lately = "is running, or has made a pass lately"
     unmade = any(job.due or job.cursor < job.total for job in going)
     if unmade and not heartbeat.is_attended(site.layout, heartbeat.FEEDER):
         yield (

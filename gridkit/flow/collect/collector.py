@@ -89,14 +89,15 @@ class Collector:
             if cancelled := [bundle.folder for bundle in own if bundle.stop in ENDS_ITS_WORK]:
                 backend.cancel(cancelled)
             for bundle in own:
-                if bundle.stop:
+                if bundle.stop or bundle.outdated:
                     bundle.folder.recall()
             replan = withdraw and backend.pace().replans
             states = backend.poll(folders)
             unwanted = [
                 bundle.folder
                 for bundle, state in zip(own, states)
-                if state == QUEUED and (replan or bundle.stop or not element.is_open)
+                if state == QUEUED
+                if (replan or bundle.stop or bundle.outdated or not element.is_open)
             ]
             if unwanted:
                 for folder in unwanted:

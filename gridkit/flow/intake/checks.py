@@ -33,17 +33,20 @@ def vet(site: Site, submission: Submission, described: list[Attributes]) -> None
         described = described[:1] + [
             Attributes(plan.ad(at, ""), each.error) for at, each in enumerate(described[1:])
         ]
-    ces = [ce.name for ce in registry.every(site.store, registry.CE)]
-    warnings: list[str] = []
-    for attributes in described:
-        request = MatchRequest(attributes.ad, None)
-        if request.submit_to and request.submit_to not in ces:
+    warnings = (each for attributes in described for each in check_request(site, attributes))
+    submission.warnings += dict.fromkeys(warnings)
+
+
+def check_request(site: Site, attributes: Attributes) -> list[str]:
+    """Check what one ad asks of the broker. Returns the warnings."""
+    request = MatchRequest(attributes.ad, None)
+    if request.submit_to:
+        ces = [ce.name for ce in registry.every(site.store, registry.CE)]
+        if request.submit_to not in ces:
             hint = did_you_mean(request.submit_to, ces) or "; gk-admin ce list names those it has"
             cause = f"the site has no CE {printable(request.submit_to[:200])}{hint}"
             raise attributes.error("SubmitTo", cause)
-        if request.data and request.data.names:
-            warnings += _about_data(request.data)
-    submission.warnings += dict.fromkeys(warnings)
+    return list(_about_data(request.data)) if request.data and request.data.names else []
 
 
 def _check_notifications(names: Sequence[str], attributes: Attributes) -> None:

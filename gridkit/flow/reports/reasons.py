@@ -19,13 +19,17 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
 
 _MOST_NAMES = 5
+_NO_DISPATCHER = "no dispatcher is running; start gk-dispatch"
 
 
 class Reasons:
     """It reads the site once, for any number of jobs."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, *, for_scientist: bool = False) -> None:
         self._site = site
+        self._no_dispatcher = (
+            _NO_DISPATCHER + " on the broker, or ask its administrator" * for_scientist
+        )
         self._allowance = cache(self._find_allowance)
         self._rationed = cache(self._find_rationed)
         self._has_free_slot = cache(self._find_free_slot)
@@ -37,13 +41,14 @@ class Reasons:
         if job.stop or job.ended:
             return ""
         out = self._out.get(job.key, [])
+        is_attended = self._has_dispatcher or job.key in self._running_alone
         for ce in {bundle.ce for bundle in out}:
             if trouble := self._trouble(ce):
-                return trouble
+                return trouble if is_attended else f"{trouble}; {self._no_dispatcher}"
         unverified = sum(bundle.unverified for bundle in out)
         is_running = running > unverified
-        if not (is_running or self._has_dispatcher or job.key in self._running_alone):
-            return self.capped(job) or "no dispatcher is running; start gk-dispatch"
+        if not is_attended:  # what is running would never be collected
+            return self.capped(job) or self._no_dispatcher
         if unverified or job.unassimilated:
             hook = "verifier" if unverified else "assimilator"
             return f"{unverified or job.unassimilated:,} of its results wait for the {hook}"

@@ -16,6 +16,7 @@ from gridkit.jobs.reading import unsupported
 from gridkit.jobs.reading.gathering import InputGatherer, make_entries_local, spell_out
 from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.jobs.reading.jobfile import is_job_file, read_job
+from gridkit.jobs.reading.requests import read_expiry, read_limits
 from gridkit.jobs.reading.sources import SOURCES, choose_source
 from gridkit.jobs.reading.working_directory import keep_whole_environment, read_working_directory
 from gridkit.jobs.template import passed_on_names
@@ -94,11 +95,8 @@ class JobReader:
             self._admit_workunits(attributes, installed, app_is_optional=is_job_file(text))
         else:
             self._admit_nodes(attributes, installed)
-        if "ExpiryTime" in attributes:
-            job.expires = attributes.integer("ExpiryTime", 0, 0)
-            if job.expires <= job.submitted:
-                cause = "ExpiryTime has passed; it is a Unix time, not a duration"
-                raise attributes.error("ExpiryTime", cause)
+        if expires := read_expiry(attributes, job.submitted):
+            job.expires = expires
         job.files = self._sandbox.add_unclaimed(
             shared=job.total > 1 or job.has_sweeps or bool(job.script)
         )
@@ -122,12 +120,7 @@ class JobReader:
             raise attributes.error("MaxWaves", "a cap on waves needs the planned number too")
         cap = WAVES_CAP_FACTOR * job.waves
         job.max_waves = attributes.integer("MaxWaves", cap, job.waves, WAVES_CAP_FACTOR * MAX_WAVES)
-        job.max_running = attributes.integer(
-            "MaxRunning", attributes.integer("Max_Nodes_Running", 0, 1), 1
-        )
-        job.max_failure_percent = attributes.integer(
-            "MaxFailurePercent", job.max_failure_percent, 0, 100
-        )
+        read_limits(job, attributes)
 
     def _keep_variables(self, attributes: Attributes) -> None:
         """Record the submitter's value of each variable in GetEnv."""

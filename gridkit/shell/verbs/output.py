@@ -60,7 +60,7 @@ def output(session: Session) -> None:
 
 
 def fetched(session: Session) -> None:
-    session.service.note_fetched(session.ids(), only_stdout="stdout" in session.options)
+    session.service.note_fetched(session.words(), only_stdout="stdout" in session.options)
 
 
 def _report_shortfall(session: Session, record: StatusOrError) -> None:

@@ -31,20 +31,22 @@ def status(session: Session) -> None:
 def wait(session: Session) -> None:
     seconds = number(session.options.get("timeout"), whole_number(0))
     records: list[StatusOrError] = []
-    told_at = 0.0
+    told_at, watch = 0.0, render.DispatcherWatch()
     for records in session.service.wait(session.ids(), seconds):
         if time.monotonic() > told_at + 1:
             told_at = time.monotonic()
             _check_connection()
             if session.on_wire:
                 print(session.redact_paths(json.dumps({"jobs": records})), flush=True)
+            elif warning := watch.warning(records):
+                session.tell(warning)
     answered = list(session.without_errors(records))
     if session.on_wire:
         print(session.redact_paths(json.dumps({"jobs": records})))
         return
     for record in answered:
         if not has_stopped(record):
-            raise TryLater(f"{record['id']} is still {record['state']}")
+            raise TryLater(render.still_going(record))
         if lines := render.outcome_lines(record):
             session.tell("\n".join(lines))
         if record["state"] != "done":
@@ -70,7 +72,7 @@ def log(session: Session) -> None:
 
 
 def queue(session: Session) -> None:
-    session.show(session.service.queue(session.ids()), render.queue_lines)
+    session.show(session.service.queue(session.words()), render.queue_lines)
 
 
 def next_job(session: Session) -> None:
@@ -78,7 +80,7 @@ def next_job(session: Session) -> None:
     firsts = (
         [job for job in record["jobs"] if job["id"] == record["next"]]
         or [job for job in record["jobs"] if not has_stopped(job)][:1]
-        for record in session.service.queue(session.ids())
+        for record in session.service.queue(session.words())
     )
     session.show(
         (job for first in firsts for job in first),

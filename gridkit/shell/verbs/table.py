@@ -128,7 +128,7 @@ VERBS = {
         ("release", f"{_SELECTORS} [ID...]", GRANT, "actions.act", "let them go on"),
         (
             "retry",
-            f"[--cancelled] {_SELECTORS} [ID...]",
+            f"[--cancelled] [--set=NAME=EXPR] {_SELECTORS} [ID...]",
             GRANT,
             "actions.act",
             "relaunch the workunits that failed",
@@ -204,9 +204,9 @@ def parse_request(text: str, nick: str | None = None) -> VerbCall:
         elif option not in verb.options or (equals and not verb.options[option]):
             raise _usage(verb, f"unknown option {word[:40]}")
         else:
-            options[option[2:]] = (
-                next(pending, "") if verb.options[option] and not equals else value
-            )
+            value = next(pending, "") if verb.options[option] and not equals else value
+            is_repeated = option == "--set" and "set" in options  # then it has a line for each
+            options[option[2:]] = f"{options['set']}\n{value}" if is_repeated else value
     # Ibercivis's commands name the scientist first.
     if (name in IBERCIVIS or name == "move") and operands[:1] == [nick]:
         del operands[0]

@@ -26,6 +26,7 @@ class BundleRow(Record):
     attempted: int  # outcomes collected
     unreported: int
     unverified: int  # of those, the ones that have ended and wait for the verifier
+    outdated: int  # whether its job has asked for something else since it was packed
     # From its job.
     owner: str
     subproject: str
@@ -76,7 +77,8 @@ def renumber(store: Store, numbers: dict[int, int]) -> None:
 
 def out(store: Store, job: int | None = None) -> list[BundleRow]:
     sql = """SELECT number, job, ce, cpus, lanes, created, size, attempted, unreported,
-                    unverified, owner, subproject, stop, mean_seconds, ces.name AS ce_name
+                    unverified, outdated, owner, subproject, stop, mean_seconds,
+                    ces.name AS ce_name
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
     rows = store.all(BundleRow, sql, job)
@@ -115,6 +117,11 @@ def set_unverified(store: Store, bundle: BundleRow, count: int) -> None:
     if count != bundle.unverified:
         bundle.unverified = count
         store.update("bundles", "number", bundle.number, unverified=count)
+
+
+def outdate(store: Store, job: int) -> None:
+    """Have the next collection take back what has not started in a job's bundles."""
+    store.execute("UPDATE bundles SET outdated = 1 WHERE job = ?", job)
 
 
 def delete(store: Store, closed: list[BundleRow]) -> None:

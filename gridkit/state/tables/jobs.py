@@ -80,6 +80,7 @@ class JobRow(Record):
     checked: int = 0  # whether the broker has looked at it
     barred: str = ""  # the CEs that can take none of its waiting workunits; see waiting.py
     versions: str = ""  # JSON: the installed programs that it has begun with
+    requests: str = ""  # a ClassAd of what gk-retry --set has changed
     batch_limit: int | None = None
     unpacked: int = 0
     notify: str = ""  # one name a line
@@ -133,6 +134,10 @@ def add(store: Store, row: JobRow) -> int:
 
 def by_id(store: Store, job_id: str) -> JobRow | None:
     return store.one(JobRow, "SELECT * FROM jobs WHERE id = ?", job_id)
+
+
+def requests_of(store: Store, job_id: str) -> str:
+    return store.value("SELECT requests FROM jobs WHERE id = ?", job_id) or ""
 
 
 def by_key(store: Store, key: int) -> JobRow | None:

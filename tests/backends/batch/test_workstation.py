@@ -10,8 +10,9 @@ from sites import lines_in, processes_of, script, write
 from support import wait_until
 
 from gridkit.backends.batch.scheduler import ENDED, JobRefused, JobRequest
-from gridkit.backends.batch.workstation import commands, logind, queue
+from gridkit.backends.batch.workstation import commands, queue
 from gridkit.backends.batch.workstation.scheduler import Workstation
+from gridkit.base.unix import logind
 from gridkit.base.unix.programs import ProgramFailed
 
 

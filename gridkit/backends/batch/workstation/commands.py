@@ -7,11 +7,11 @@ import os
 import threading
 
 from gridkit.backends.batch.workstation.keeper import keep_going
-from gridkit.backends.batch.workstation.logind import check_survival
 from gridkit.backends.batch.workstation.queue import HostQueue, HostRequest
 from gridkit.backends.gpus.devices import listed_gpus, pool_of, why_too_few
 from gridkit.backends.gpus.leases import AWAITS_GPU, unheld
 from gridkit.backends.local.admission import host_cores
+from gridkit.base.unix.logind import check_survival
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.node.usage import memory_limit
 

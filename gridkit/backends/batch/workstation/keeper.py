@@ -12,12 +12,12 @@ import sys
 from functools import partial
 
 from gridkit.backends.batch.workstation import queue as jobs
-from gridkit.backends.batch.workstation.logind import keeper_wrapper
 from gridkit.backends.batch.workstation.queue import HostJob, HostQueue
 from gridkit.backends.daemon import fork_apart, run_alone
 from gridkit.backends.gpus.devices import NO_GPUS
 from gridkit.backends.local.admission import GPU_POLL, admit
 from gridkit.base.unix.locks import Lock, is_locked
+from gridkit.base.unix.logind import outside_login
 from gridkit.base.unix.wakeup import Wakeup, wake_all
 from gridkit.node.runner.children import Children
 
@@ -39,7 +39,7 @@ def keep_going(queue: HostQueue) -> None:
         from gridkit.base.unix.daemons import start_daemon
 
         log = f"{queue.folder}/log"
-        keeper = start_daemon(_MODULE, queue.top, log=log, wrapper=keeper_wrapper())
+        keeper = start_daemon(_MODULE, queue.top, log=log, wrapper=outside_login())
         threading.Thread(target=keeper.wait, daemon=True).start()
 
 

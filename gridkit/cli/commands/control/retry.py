@@ -15,4 +15,10 @@ def main(argv: list[str]) -> int:
         const="resume",
         help="take up a cancelled or expired job where it was",
     )
+    parser.add_argument(
+        "--set",
+        metavar="NAME=EXPR",
+        action="append",
+        help="change what failed and waiting workunits ask for; may be repeated",
+    )
     return act_on_selected(parser, argv, "retry")

@@ -26,6 +26,7 @@ def main(argv: list[str]) -> int:
     add_job_ids(parser)
     options = parser.parse_args(argv)
     brokers = open_brokers(options)
+    brokers.destroys = True
     if wants_all(options):
         mine = [each for each in Answers(statuses(brokers, None)) if brokers.is_mine(each)]
         ids = [record["id"] for record in mine if not record["ended"]]

@@ -9,6 +9,7 @@ from gridkit.base.unix.locks import say_waiting
 from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child, detach
 from gridkit.cli.brokers import Brokers
+from gridkit.cli.detached import Detachment
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import report_outcomes
 from gridkit.cli.one_line.options import USAGE, parse_job_arguments
@@ -38,19 +39,26 @@ def main(argv: list[str]) -> int:
         "--output", metavar="DIR", help="by default, a new folder output-ID, or a command's stdout"
     )
     parser.add_argument("--force", action="store_true", help="replace earlier results in DIR")
+    parser.add_argument(
+        "--detach", action="store_true", help="print the id, and go on even after a logout"
+    )
     add_job_arguments(parser)
-    options = parse_job_arguments(parser, argv)
+    options = parse_job_arguments(parser, argv := Detachment.arguments(argv))
     if options.print_jdl:
         print(jdl_of(options), end="")
         return EXIT_OK
+    detachment = Detachment(argv) if options.detach else None
+    on_accepted = detachment.let_go if detachment else lambda _: None
     brokers = Brokers(options.broker)
     submitter = Submitter.from_options(brokers, options)  # the job's VO may change the brokers
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")
-    printer = Printer() if options.command and not options.output else None
+    printer = Printer() if options.command and not (options.output or detachment) else None
     if not brokers.is_local:
         check_folder(options.output or "output-", 0, force=options.force)
-        return _conclude(brokers, options, printer, *run_remotely(brokers, submitter))
+        if detachment:
+            detachment.prepare_for_remote_job()
+        return _conclude(brokers, options, printer, *run_remotely(brokers, submitter, on_accepted))
     continue_in_child()
     started: list[Hooks] = []
     try:
@@ -58,7 +66,7 @@ def main(argv: list[str]) -> int:
         job = submission.job
         if not (printer and job.directories):
             check_folder(options.output or default_folder(job.id), job.total, force=options.force)
-        ending = run_here(brokers.local(), submission, options.slots, started, printer)
+        ending = run_here(brokers.local(), submission, options.slots, started, printer, on_accepted)
         status = _conclude(brokers, options, printer, *ending)
         if any(hooks.calls() for hooks in started):
             detach(status)  # Ctrl-C is prompt, and yet leaves no hook's work half done

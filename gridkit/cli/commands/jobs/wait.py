@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import time
+
 from gridkit.base.errors import TryLater, is_error
 from gridkit.base.units import parse_duration
+from gridkit.cli import detached
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.job_commands import add_ids, read_ids, report_outcomes
+from gridkit.cli.entry import say
+from gridkit.cli.job_commands import add_ids, read_ids, report_outcomes, statuses
 from gridkit.jobs.job import has_stopped
+from gridkit.render.jobs import DispatcherWatch, still_going
 from gridkit.render.progress import ProgressLine
+
+_POLL_SECONDS = 0.05
 
 
 def main(argv: list[str]) -> int:
@@ -18,13 +25,29 @@ def main(argv: list[str]) -> int:
     )
     add_ids(parser)
     options = parser.parse_args(argv)
-    ids = read_ids(options.ids)
+    ids, brokers, watch = read_ids(options.ids), Brokers(options.broker), DispatcherWatch()
+    deadline = time.monotonic() + (float("inf") if options.timeout is None else options.timeout)
     records = []
     with ProgressLine() as line:
-        for records in Brokers(options.broker).wait(ids, options.timeout):
+        for records in brokers.wait(ids, options.timeout):
+            if warning := watch.warning(records):
+                line.end()
+                say(warning)
             line.show_jobs(records)
+        stopped = [each["id"] for each in records if not is_error(each) and has_stopped(each)]
+        if going := list(filter(detached.is_going, stopped)):
+            while (going := list(filter(detached.is_going, going))) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            records = list(statuses(brokers, ids))
     status = report_outcomes(filter(has_stopped, records))
-    for record in records:
-        if not (is_error(record) or has_stopped(record)):
-            raise TryLater(f"{record['id']} is still {record['state']}")
+    jobs = [each for each in records if not is_error(each)]
+    for job in jobs:
+        if has_stopped(job) and job["id"] not in going:
+            delivery = detached.report(job["id"], is_done=job["state"] == "done")
+            status = status or delivery
+    for job in jobs:
+        if not has_stopped(job):
+            raise TryLater(still_going(job))
+    if going:
+        raise TryLater(f"the results of {going[0]} are still being delivered")
     return status

@@ -52,9 +52,9 @@ def main(argv: list[str]) -> int:
         parser.error("--horizon goes with --once")
     continue_in_child()
     site = Site()
-    for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
-        attend(site.layout, role, once=options.once)
     horizon = DEFAULT_HORIZON if options.horizon is None else options.horizon
+    for role in (DISPATCHER,) if options.once else (DISPATCHER, FEEDER):
+        attend(site.layout, role, once=options.once, horizon=horizon)
     warn = say if options.once or options.drain else _log
     dispatcher = _SiteDispatcher(
         site, horizon=horizon if options.once else 0, once=options.once, warn=warn

@@ -16,21 +16,21 @@ _QUESTION = (
 _SECONDS = 10
 
 
-def keeper_wrapper() -> list[str]:
-    """The words that start the keeper outside this login, if it has to be and can be."""
+def outside_login() -> list[str]:
+    """The words that start a program outside this login, if it has to be and can be."""
     if _is_killed_at_logout() and _lingers():
         return ["systemd-run", "--user", "--scope", "--quiet", "--"]
     return []
 
 
 def check_survival() -> None:
-    """Raise ProgramFailed if jobs would be killed when the connection ends."""
-    if wrapper := keeper_wrapper():
+    """Raise ProgramFailed if processes would be killed when this login ends."""
+    if wrapper := outside_login():
         output_of([*wrapper, "true"], os.environ, _SECONDS)
     elif _is_killed_at_logout():
         raise ProgramFailed(
             "the host kills a login's processes when it ends (logind's KillUserProcesses), "
-            "so jobs would not outlive the connection; run `loginctl enable-linger` there"
+            "so jobs would not outlive it; run `loginctl enable-linger` there"
         )
 
 
