@@ -104,7 +104,7 @@ class Submitter:
     def _come_after(self, ids: Sequence[str]) -> None:
         """The job goes to the broker that has those."""
         brokers = self._brokers
-        (address, bare), *others = brokers.grouped(ids).items()
+        (address, bare), *others = brokers.grouped(list(map(brokers.id_of, ids))).items()
         if others or address not in brokers.addresses:
             raise BadInput("--after takes jobs of the one broker that this job is sent to")
         brokers.addresses, self._chosen["after"] = [address], bare

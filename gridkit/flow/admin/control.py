@@ -165,7 +165,8 @@ def retry(
     with Lock(site.layout.removal_lock), Lock(site.layout.dispatch_lock):
         Collector(site, elements).collect()
         job = _unless_imposed(site, job_id, by_scientist)
-        if job.stop in jobs.FOR_GOOD and not cancelled_too:
+        failed_by_another = job.after and job.stop == jobs.EXPIRED
+        if job.stop in jobs.FOR_GOOD and not (cancelled_too or failed_by_another):
             raise Refused(f"{job_id} has been stopped; --cancelled takes it up where it was")
         if not job.failed and job.stop not in jobs.FOR_GOOD:
             if not request or job.ended:

@@ -49,7 +49,8 @@ class NewRequest:
             self._expires = requests.read_expiry(whole, time.time())
         for text in (record.ad, *(node["ad"] for node in record.nodes)):
             requests.refuse_side_effects(parse_ad(text, job.id), changes)
-        self._refuse_unknown_placeholders()
+        for part in map(plan.of_node, range(len(record.nodes))) if record.nodes else [plan]:
+            self._refuse_unknown_placeholders(part)
         for index, line in self._workunits():
             try:
                 plan.template(index, line)
@@ -58,8 +59,8 @@ class NewRequest:
             except BadInput as error:
                 raise BadInput(f"workunit {index}: {error}" if index else error) from None
 
-    def _refuse_unknown_placeholders(self) -> None:
-        placeholders = self._plan.placeholders
+    def _refuse_unknown_placeholders(self, plan: Plan) -> None:
+        placeholders = plan.placeholders
         for name, expr in self._changes.items():
             for text in map(text_of, walk(expr)):
                 rest = placeholders.fill(text, [""] * len(placeholders.tokens))

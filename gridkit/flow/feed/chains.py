@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gridkit.base.errors import is_error
-from gridkit.flow.site import UnknownJob
+from gridkit.jobs.naming import UnknownJob
 from gridkit.state.store import log
 from gridkit.state.tables import jobs
 
@@ -36,7 +36,7 @@ def _decide(site: Site, job: JobRow) -> bool:
         if state in (*_ENDINGS, "erased"):
             reason = f"it was to run after {other}, which {_ENDINGS.get(state, 'was erased')}"
             if state != "erased":
-                reason += "; once that is retried, gk-retry --cancelled takes this one up"
+                reason += "; once that is retried, gk-retry takes this one up"
             jobs.stop(site.store, job, jobs.EXPIRED, reason)
             return True
         left += [] if state == "done" else [other]

@@ -82,7 +82,7 @@ def _still_awaited(site: Site, job: Job) -> list[str]:
     if len(job.after) > MOST_AWAITED:
         raise BadInput(f"a job can come after at most {MOST_AWAITED:,} others")
     service = Service(site, job.owner if job.remote or job.owner != local_user() else None)
-    others = {other.id: other for other in map(service.job, job.after)}
+    others = {other.id: other for other in map(service.job, service.resolve(job.after))}
     return [other.id for other in others.values() if other.state != "done" and other.id != job.id]
 
 
