@@ -57,8 +57,8 @@ def read_record(file: BinaryIO) -> Job:
         raise Damaged(error) from None
 
 
-def read_rows(file: BinaryIO) -> Iterator[str]:
-    """The lines of a sweep's rows, read without unpacking anything."""
+def read_rows(file: BinaryIO, offset: int) -> Iterator[str]:
+    """The lines of a sweep's rows from this byte on, read without unpacking anything."""
     from gridkit.base import tarstream
 
     try:
@@ -67,7 +67,8 @@ def read_rows(file: BinaryIO) -> Iterator[str]:
             if member.name == ROWS:
                 rest = b""
                 for chunk in tar.chunks():
-                    *lines, rest = (rest + chunk).split(b"\n")
+                    *lines, rest = (rest + chunk[offset:]).split(b"\n")
+                    offset = max(0, offset - len(chunk))
                     yield from map(bytes.decode, lines)
                 return
     except tarstream.BadArchive as error:

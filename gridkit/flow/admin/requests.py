@@ -9,8 +9,7 @@ import time
 
 from gridkit.base.errors import BadInput, TryLater, printable
 from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad, unparse, walk
-from gridkit.flow.intake.checks import check_request
-from gridkit.flow.intake.uploads import check_size_of_nodes
+from gridkit.flow.intake.checks import check_request, check_size_of_nodes
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import MAX_REMOTE_JOB_FILE, ROWS
 from gridkit.jobs.placeholders import text_of
@@ -43,19 +42,28 @@ class NewRequest:
             raise BadInput("the change makes the job's description larger than the limit")
         if record.remote:
             check_size_of_nodes(record)
-        self._plan = plan = Plan(record, None, requests.plain_error)
+        plan = Plan(record, None, requests.plain_error)
         whole = Attributes(parse_ad(record.ad, job.id), requests.plain_error)
         if "ExpiryTime" in changes:
             self._expires = requests.read_expiry(whole, time.time())
         for text in (record.ad, *(node["ad"] for node in record.nodes)):
             requests.refuse_side_effects(parse_ad(text, job.id), changes)
-        for part in map(plan.of_node, range(len(record.nodes))) if record.nodes else [plan]:
-            self._refuse_unknown_placeholders(part)
-        for index, line in self._workunits():
+        if not record.nodes:
+            self._check(plan, 0)
+        for at, node in enumerate(record.nodes):
+            try:
+                self._check(plan.of_node(at), node.get("offset", 0), node.get("sample", ""))
+            except BadInput as error:
+                raise BadInput(f"node {printable(node['name'])}: {error}") from None
+
+    def _check(self, plan: Plan, offset: int, sample: str = "") -> None:
+        """Check a job without nodes, or one node. Its rows start at `offset` in the archive's."""
+        self._refuse_unknown_placeholders(plan)
+        for index, line in self._workunits(plan, offset, sample):
             try:
                 plan.template(index, line)
-                if record.nodes or not index:
-                    check_request(site, Attributes(plan.ad(index, line), requests.plain_error))
+                if not index:
+                    check_request(self._site, Attributes(plan.ad(0, line), requests.plain_error))
             except BadInput as error:
                 raise BadInput(f"workunit {index}: {error}" if index else error) from None
 
@@ -70,18 +78,17 @@ class NewRequest:
                         printable(f"{name} has a placeholder that the job lacks; it has {known}")
                     )
 
-    def _workunits(self) -> Iterator[tuple[int, str]]:
+    def _workunits(self, plan: Plan, offset: int, sample: str) -> Iterator[tuple[int, str]]:
         """The index and line of each workunit that a submission would check."""
-        record = self._plan.job
-        if record.source != ROWS:
-            indexes = range(len(record.nodes)) or sorted({0, record.total - 1})
-            yield from ((index, "") for index in indexes)
-            return
-        with self._site.spool.open(record.id) as file:
-            for row in enumerate(archive.read_rows(file)):
-                yield row
-                if self._plan.uniform:
-                    return
+        record = plan.job
+        if sample and (plan.uniform or record.for_each):
+            yield 0, sample
+        elif record.source != ROWS:
+            yield from ((index, "") for index in sorted({0, record.total - 1}))
+        else:
+            with self._site.spool.open(record.id) as file:
+                rows = archive.read_rows(file, offset)
+                yield from zip(range(1 if plan.uniform else record.total), rows)
 
     def apply(self, job: JobRow) -> None:
         """Call it in a transaction, with the dispatch lock held."""

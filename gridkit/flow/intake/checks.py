@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import did_you_mean, printable
+from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.broker.request import MatchRequest
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.plan import Plan
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
     from gridkit.broker.data.inputdata import InputData
     from gridkit.flow.site import Site
+    from gridkit.jobs.job import Job
     from gridkit.jobs.reading.reader import Submission
+
+MAX_NODES_TEXT = 32 << 20
 
 
 def vet(site: Site, submission: Submission, described: list[Attributes]) -> None:
@@ -47,6 +50,14 @@ def check_request(site: Site, attributes: Attributes) -> list[str]:
             cause = f"the site has no CE {printable(request.submit_to[:200])}{hint}"
             raise attributes.error("SubmitTo", cause)
     return list(_about_data(request.data)) if request.data and request.data.names else []
+
+
+def check_size_of_nodes(job: Job) -> None:
+    # The dispatcher keeps the record in memory, and each node has a copy of what it inherits.
+    if sum(len(node["ad"]) for node in job.nodes) > MAX_NODES_TEXT:
+        raise BadInput(
+            f"the nodes, with what each inherits, take more than {MAX_NODES_TEXT:,} characters"
+        )
 
 
 def _check_notifications(names: Sequence[str], attributes: Attributes) -> None:

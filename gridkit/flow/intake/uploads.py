@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import BadInput
 from gridkit.base.text import read_text
+from gridkit.flow.intake.checks import check_size_of_nodes
 from gridkit.flow.intake.submit import check
 from gridkit.flow.intake.vo_claims import assign_vo
-from gridkit.jobs.job import JOB_FILE, MAX_REMOTE_JOB_FILE, Job, new_job
+from gridkit.jobs.job import JOB_FILE, MAX_REMOTE_JOB_FILE, new_job
 from gridkit.jobs.reading.input_files import UploadedFiles
 from gridkit.jobs.screening import NeedsGrant
 from gridkit.state.tables import registry
@@ -17,16 +17,6 @@ if TYPE_CHECKING:
 
     from gridkit.flow.site import Site
     from gridkit.jobs.reading.reader import Submission
-
-MAX_NODES_TEXT = 32 << 20
-
-
-def check_size_of_nodes(job: Job) -> None:
-    # The dispatcher keeps the record in memory, and each node has a copy of what it inherits.
-    if sum(len(node["ad"]) for node in job.nodes) > MAX_NODES_TEXT:
-        raise BadInput(
-            f"the nodes, with what each inherits, take more than {MAX_NODES_TEXT:,} characters"
-        )
 
 
 def check_upload(site: Site, nick: str, folder: str, chosen: Mapping[str, object]) -> Submission:

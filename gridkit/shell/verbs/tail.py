@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 
 def tail(session: Session) -> None:
-    job, index, *_ = (*session.operands, None)
+    _, index, *_ = (*session.operands, None)
+    (job,) = session.service.resolve([session.operands[0].partition("@")[0]])
     if "all" in session.options and "lines" in session.options:
         raise BadInput("--all does not go with --lines")
     records = session.service.tail(
-        str(job).partition("@")[0],
+        job,
         number(index, whole_number(0)),
         number(session.options.get("lines"), whole_number(0)),
         from_start="all" in session.options,

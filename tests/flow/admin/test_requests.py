@@ -13,6 +13,7 @@ from gridkit.jobs.reading.requests import as_assignments, read_changes
 from gridkit.state.tables import bundles, jobs
 
 ECHO = 'Executable = "/bin/echo";'
+ROWS = (("a", '{"1G", "2G"}'), ("b", '{"3G", "4G", "x"}'))
 
 
 def accepted(text):
@@ -40,6 +41,13 @@ def test_every_node_of_a_dag_is_changed():
     site, job = accepted(f'Type = "collection"; Nodes = {{[{ECHO}], [{ECHO} Deadline = 1]}};')
     change(site, job, "Deadline=2h")
     assert [site.plan(job).template(at, "").deadline for at in (0, 1)] == [7200, 7200]
+
+
+def test_each_row_of_a_nodes_sweep_is_checked():
+    nodes = (f"{name} = [Description = [{ECHO} Parameters = {rows}]]" for name, rows in ROWS)
+    site, job = accepted(f'Type = "dag"; Nodes = [{"; ".join(nodes)}];')
+    with pytest.raises(BadInput, match="node b: workunit 2: RequestMemory"):
+        change(site, job, 'RequestMemory="_PARAM_"')
 
 
 def test_changes_are_the_same_after_the_wire():

@@ -34,7 +34,7 @@ def test_a_chain_fails_with_its_first_job_and_can_be_taken_up(gk, tmp_path):
     assert status(b)["state"] == status(c)["state"] == "failed"
     (tmp_path / "a.breaks").unlink()
     gk("gk-retry", a)
-    gk("gk-retry", "--cancelled", b, c)
+    gk("gk-retry", b, c)
     drain()
     assert lines_in("order") == ["a", "b", "c"]
 

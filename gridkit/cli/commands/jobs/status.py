@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_TRY_LATER, is_error, printable
+from gridkit.base.errors import EXIT_TRY_LATER, BadInput, is_error, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.job_commands import (
@@ -18,9 +18,9 @@ from gridkit.render.jobs import status_lines, workunit_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Iterator
 
-    from gridkit.base.answers import JobStatus, StatusOrError
+    from gridkit.base.answers import ErrorRecord, JobStatus, StatusOrError, WorkunitStatus
     from gridkit.jobs.selection import Selection
 
 
@@ -36,12 +36,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--watch", action="store_true", help="keep it up to date until all have ended"
     )
+    parser.add_argument("--node", metavar="NAME", help="with --workunits, only those of this node")
     add_selectors(parser)
     add_ids(parser, required=False)
     options = parser.parse_args(argv)
     selection = read_selection(options)
     if options.workunits and (selection.wanted or not options.ids):
         parser.error("--workunits needs a job id, and takes no selector")
+    if options.node is not None and not options.workunits:
+        parser.error("--node goes with --workunits")
     if options.watch and (options.workunits or options.json):
         parser.error("--watch goes with neither --workunits nor --json")
     brokers = Brokers(options.broker)
@@ -60,6 +63,7 @@ def main(argv: list[str]) -> int:
         selection,
         workunits=options.workunits,
         waves=options.waves,
+        node=options.node,
         as_json=options.json,
     )
 
@@ -71,14 +75,28 @@ def show_status(
     *,
     workunits: bool,
     waves: bool = False,
+    node: str | None = None,
     as_json: bool,
 ) -> int:
     if workunits:
         records = brokers.about(ids or [], lambda to, ids: to.workunits(ids))
+        records = records if node is None else _of_node(records, node)
         return Answers(records).show(workunit_lines, as_json=as_json)
     return Answers(statuses(brokers, ids, selection, waves=waves)).show(
         lambda records: _table(brokers, records, details=ids is not None), as_json=as_json
     )
+
+
+def _of_node(
+    records: Iterable[WorkunitStatus | ErrorRecord], node: str
+) -> Iterator[WorkunitStatus | ErrorRecord]:
+    is_empty = True
+    for each in records:
+        if is_error(each) or (each["name"] or "").partition("/")[0].lower() == node.lower():
+            is_empty = False
+            yield each
+    if is_empty:
+        raise BadInput(f"no workunit made so far is of a node {printable(node[:100])}")
 
 
 def _table(brokers: Brokers, records: Iterable[JobStatus], **how: bool) -> Iterable[str]:

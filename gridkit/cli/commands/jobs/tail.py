@@ -21,13 +21,13 @@ def main(argv: list[str]) -> int:
     )
     start.add_argument("--all", action="store_true", help="start with its first byte")
     add_broker_option(parser)
-    parser.add_argument("id", metavar="ID", help="a job id")
+    parser.add_argument("id", metavar="ID", help="a job's id, its start, a job's name, or last")
     parser.add_argument(
         "index", metavar="INDEX", nargs="?", type=number, help="by default, the first that runs"
     )
     options = parser.parse_args(argv)
     brokers = Brokers(options.broker)
-    [(address, [job_id])] = brokers.grouped([options.id]).items()
+    [(address, [job_id])] = brokers.grouped([brokers.id_of(options.id)]).items()
     if address != LOCAL:
         from gridkit.base.answers import TailRecord
 
