@@ -38,7 +38,9 @@ def run(folder):
         assert {path.read_text() for path in site.folder.glob("out/*/s[0-9]*")} == {"state\n"}
         return seconds
 
-    peer, nodes, in_waves = medians(3, make, lambda: gridkit(chain(STEPS)), lambda: gridkit(waves(STEPS)))
+    peer, nodes, in_waves = medians(
+        3, make, lambda: gridkit(chain(STEPS)), lambda: gridkit(waves(STEPS))
+    )
     report(f"make, a chain of {STEPS:,} targets", peer, "s")
     report(f"a chain of {STEPS:,} DAG nodes, against make", nodes / peer, "times", at_most=4)
     report(f"{STEPS:,} waves, against make", in_waves / peer, "times", at_most=4)

@@ -120,7 +120,7 @@ def row_for(job: Job) -> JobRow:
     )
     if job.after:
         row.after = "".join(f"{other} " for other in job.after)
-        row.stop, row.reason = AWAITING, _why_awaiting(row.after)
+        row.stop = AWAITING
     return row
 
 
@@ -129,6 +129,8 @@ def _why_awaiting(after: str) -> str:
 
 
 def add(store: Store, row: JobRow) -> int:
+    if row.stop == AWAITING:
+        row.reason = _why_awaiting(row.after)
     return store.insert("jobs", **vars(row))
 
 
