@@ -156,6 +156,10 @@ class Place(ABC):
         """Carry out each bundle's orders, and say how it stands."""
 
     @abstractmethod
+    def pass_questions(self, bundle: str, names: Sequence[str]) -> dict[str, bytes]:
+        """Put gk-tail's questions to a bundle's runner; see Questions.exchange."""
+
+    @abstractmethod
     def report(
         self, bundle: str, serial: str, progress: Progress
     ) -> tuple[Report, dict[int, list[int]]]:

@@ -156,6 +156,9 @@ class ThisHost(Place):
                 reports=[*map(os.path.basename, bundle.report_paths())] if claimant else [],
             )
 
+    def pass_questions(self, bundle: str, names: Sequence[str]) -> dict[str, bytes]:
+        return SharedFolder(bundle).questions.exchange(names)
+
     def report(
         self, bundle: str, serial: str, progress: Progress
     ) -> tuple[Report, dict[int, list[int]]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import time
 import zlib
@@ -11,6 +12,7 @@ from gridkit.backends.ssh.start import workstation_code
 from gridkit.backends.ssh.transfers import Download, Upload
 from gridkit.base.errors import printable
 from gridkit.bundle.folder import decode_report
+from gridkit.bundle.questions import MOST_ANSWER_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,6 +163,13 @@ class FarHost(Place):
                 raise lane.garbled()
         self.travel = max(0.0, time.monotonic() - began - max(0.0, answer["seconds"]))
         return [Sighting(**each) for each in answer["sightings"]]
+
+    def pass_questions(self, bundle: str, names: Sequence[str]) -> dict[str, bytes]:
+        with self._lane() as lane:
+            sizes, data = lane.call("pass_questions", bundle, names)
+            _checked(lane, sizes, [range(MOST_ANSWER_BYTES + 1)])
+        answers = io.BytesIO(data)
+        return {name: answers.read(size) for name, size in zip(names, sizes) if size}
 
     def report(
         self, bundle: str, serial: str, progress: Progress

@@ -110,6 +110,11 @@ class _Lane:
         seen = ThisHost().visit([Orders(**each) for each in orders], self._progress)
         return {"sightings": list(map(vars, seen)), "seconds": time.monotonic() - began}
 
+    def pass_questions(self, bundle: str, names: list[str]) -> list[int]:
+        answers = ThisHost().pass_questions(bundle, names)
+        self._reply = b"".join(answers.get(name, b"") for name in names)
+        return [len(answers.get(name, b"")) for name in names]
+
     def report(self, bundle: str, serial: str) -> list[list[int]]:
         report, extents = ThisHost().report(bundle, serial, self._progress)
         self._reply = encode_report(report)

@@ -52,6 +52,7 @@ _SHORTEST_SILENCE = 1.0
 _CARRIED_DELAY = 2
 _LOG_BYTES = 1000
 _STAGING = "staging"
+_FOLLOWING = "following"
 _TIDYING = ("", "tidying")
 _CAUSES = {
     REFUSED: "its batch job was refused",
@@ -120,7 +121,7 @@ class Mirror(Worker):
         if self._paths.shared.startswith("~"):
             return _LONGEST_PAUSE
         bundles = self._bundles()
-        for step in (self._start_staging, self._visit, self._clear):
+        for step in (self._start_staging, self._visit, self._start_following, self._clear):
             with self._noting_faults():
                 step(bundles)
         if self._is_untidy and _TIDYING not in self.tasks:
@@ -305,6 +306,19 @@ class Mirror(Worker):
                     self._set_state(bundle, state)
                 if new_reports(bundle, seen.reports) or state == GONE:
                     self._start(key, self._retrieve, bundle, job, seen, state)
+
+    def _start_following(self, bundles: list[Followed]) -> None:
+        """Pass on gk-tail's questions. Each bundle has a pool, so that no copy holds them up."""
+        for bundle in (each for each in bundles if each.state == RUNNING):
+            key = f"{_FOLLOWING} {bundle.number}", _FOLLOWING
+            if key not in self.tasks and (names := bundle.folder.questions.pending()):
+                self._start(key, self._pass_questions, bundle, names)
+
+    def _pass_questions(self, bundle: Followed, names: list[str]) -> None:
+        with contextlib.suppress(OSError):  # The next round tries again.
+            for name, answer in self._place.pass_questions(bundle.shared_path, names).items():
+                bundle.folder.questions.put_answer(name, answer)
+                self._last_news = time.monotonic()
 
     def _pulse(self, bundle: Followed, seen: Sighting, now: float) -> tuple[int, float]:
         """A runner's last pulse, and when it was first seen."""
