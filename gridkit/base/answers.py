@@ -39,7 +39,16 @@ class WaveCounts(TypedDict):
     extra: int
 
 
-class CauseGroup(TypedDict):
+class Advice(TypedDict):
+    why: str
+    words: str  # JDL, or options for a job that was given as a command
+
+
+class _OptionalCause(TypedDict, total=False):
+    values: list[str]  # of the rows of its first workunits
+
+
+class CauseGroup(_OptionalCause):
     cause: str
     count: int
     workunits: list[int]
@@ -47,7 +56,7 @@ class CauseGroup(TypedDict):
 
 
 class _OptionalWorkunit(TypedDict, total=False):
-    batch_job: str  # of one that is running on a cluster
+    batch_job: str  # these two are of one that is running
     node: str
 
 
@@ -71,6 +80,7 @@ class _OptionalStatus(TypedDict, total=False):
     wave: int  # of one wave
     nodes: list[WorkunitStatus]  # on request
     apps: list[str]  # on request
+    advice: Advice  # for a job that has ended, and is asked about by its id
 
 
 class JobStatus(_OptionalStatus):
@@ -148,6 +158,7 @@ class JobEvent(TypedDict):
 
 
 class _OptionalAttempt(TypedDict, total=False):
+    values: str  # of its row, if it did not succeed
     cpu_seconds: Optional[Amount]
     peak_memory: Optional[Count]  # bytes
     node: str

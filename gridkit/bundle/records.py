@@ -43,6 +43,8 @@ RUNNER_LOST = "the runner was lost"
 GAVE_WAY = "it was ended to leave its node's memory to other workunits"
 OUT_OF_MEMORY = "it ran out of memory"
 OUT_OF_TIME = "its batch job's time ran out"
+PAST_DEADLINE = "ran past its deadline"
+PAST_CPU_LIMIT = "used up its CPU limit"
 KILLED = -9
 CHILD_KILLED = 137  # as a shell passes it on
 

@@ -145,7 +145,7 @@ class Submitter:
         site = self._brokers.site()
         from gridkit.flow.intake import submit
 
-        job = submit.new_local_job(also_recorded, **self._chosen)
+        job = submit.new_local_job(also_recorded, is_one_line=not self._has_file, **self._chosen)
         with self._plain_errors():
             submission = submit.check(site, job, self._text, self._name, self._sandbox, self._amend)
         _warn(submission.warnings)

@@ -127,6 +127,9 @@ class Service:
 
         def of_job(job: JobRow, *, has_causes: bool = True) -> Iterator[JobStatus]:
             record = status.job_status(store, job, running[job.key], reasons, has_causes=has_causes)
+            status.add_row_values(self.site, job, record)
+            if ids is not None:
+                status.add_advice(self.site, job, record)
             if nodes:
                 record["nodes"] = list(
                     islice(status.workunit_statuses(self.site, job), _MOST_NODES)

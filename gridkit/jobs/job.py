@@ -37,6 +37,7 @@ class Job(Record):
     expires: float | None = None
     after: Sequence[str] = ()  # the ids of the jobs that must be done first
     remote: bool = False  # sent through the minishell
+    is_one_line: bool = False  # given as a command and options, with no file
     own_executables: bool = True
     variables: Mapping[str, str] = {}  # from the submitter's environment
     # The values for GetEnv. JobReader is given all of the submitter's, and keeps only those.

@@ -86,22 +86,27 @@ def notes(record: JobStatus, *, details: bool) -> Iterator[str]:
         count, shown = group["count"], group["workunits"]
         which = ranges(shown) + (",..." if count > len(shown) else "")
         subject = f"workunit {which}" if count == 1 else f"{count:,} workunits ({which})"
+        values = list(map(printable, group.get("values", ())))
+        if count == 1 and values:
+            subject, values = f"{subject} ({values[0]})", []
         yield f"{subject}: {printable(group['cause'])}"
+        yield from (f"  {index}: {text}" for index, text in zip(shown, values) if details)
         yield from _tail(group["detail"] if details else "")
     if len(record["failures"]) > _MOST_CAUSES:
         yield f"and {counted(len(record['failures']) - _MOST_CAUSES, 'other cause')}"
 
 
 def outcome_lines(record: JobStatus) -> list[str]:
-    """What to tell someone who has waited for a job; nothing if all went well."""
+    """What to tell someone who has waited for a job; nothing if all went as it should."""
     lines = list(notes(record, details=True))
     if record["state"] == "done" and not lines:
-        return []
+        return advice_lines(record)
     done = f"{record['counts']['done']:,} of {counted(record['total'], 'workunit')} done"
     state = {"waiting": "waiting, as no CE matches"}.get(record["state"], record["state"])
     return [
         f"{record['id']} ({printable(record['name'])}): {state}; {done}",
         *(f"  {line}" for line in lines),
+        *advice_lines(record),
     ]
 
 
@@ -129,6 +134,14 @@ class DispatcherWatch:
         return ""
 
 
+def advice_lines(record: JobStatus) -> list[str]:
+    """What to ask for next time, with the words to paste on a line of their own."""
+    if "advice" not in record:
+        return []
+    why, words = printable(record["advice"]["why"]), printable(record["advice"]["words"])
+    return [f"{printable(record['name'])}: {why}. Next time ask for:", f"  {words}"]
+
+
 def _tail(text: str) -> list[str]:
     return indented(text, "  | ")[-_TAIL_LINES:]
 
@@ -151,6 +164,8 @@ def _place_of(record: WorkunitStatus) -> str | None:
     if "batch_job" not in record:
         return record["ce"]
     node = f" on {record['node']}" if record.get("node") else ""
+    if not record["batch_job"]:
+        return f"{record['ce']}{node}"
     return f"{record['ce']} (job {record['batch_job']}{node})"
 
 
@@ -197,7 +212,10 @@ def log_lines(records: Iterable[Event]) -> Iterator[str]:
         if is_attempt(each):
             wave = f" wave {each['wave']}" if each["wave"] else ""
             took = duration(each["time"] - each["started"])
-            what = f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"
+            values = f" ({each['values']})" if "values" in each else ""
+            what = (
+                f"workunit {each['index']}{values}{wave} attempt {each['attempt']} on {each['ce']}"
+            )
             text = f"{what}, {took}: {_cause_of(each) or 'done'}{_cost_of(each)}"
         else:
             text = ": ".join(filter(None, (each["event"], each["detail"].replace("\n", " | "))))

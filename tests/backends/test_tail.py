@@ -1,6 +1,7 @@
 """gk-tail on every kind of CE whose runners can be followed."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from sites import write
 from support import wait_until
@@ -10,11 +11,14 @@ _APP = """echo first; echo warned >&2
 until [ -e {folder}/seen ]; do sleep 0.1; done
 seq 20000; printf last; printf bye >&2"""
 _FOLLOW = """
-import pathlib, subprocess, sys
+import json, pathlib, subprocess, sys
 tail = subprocess.Popen([sys.executable, *sys.argv[1:]], stdout=-1, stderr=open("errors", "w"))
 first = tail.stdout.readline()
 status = [sys.executable, sys.argv[1].replace("gk-tail", "gk-status"), "--workunits", "--json"]
-pathlib.Path("running").write_bytes(subprocess.check_output([*status, sys.argv[2]]))
+while b'"running"' in (said := subprocess.check_output([*status, sys.argv[2]])):
+    if json.loads(said).get("node") or pathlib.Path("seen").exists():
+        break
+pathlib.Path("running").write_bytes(said)
 pathlib.Path("seen").touch()
 sys.stdout.buffer.write(first + tail.stdout.read())
 sys.exit(tail.wait())
@@ -22,10 +26,8 @@ sys.exit(tail.wait())
 
 
 def test_a_running_workunit_is_followed_to_its_end(bed):
-    from concurrent.futures import ThreadPoolExecutor
-
     (ce,) = map(json.loads, bed.run("gk-admin", "ce", "list", "--json").stdout.splitlines())
-    if ce["backend"] in ("boinc", "arc"):
+    if is_late := ce["backend"] in ("boinc", "arc"):
         (bed.folder / "seen").touch()  # these show output only at the end
     job = bed.submit(_APP.format(folder=bed.folder), 'StdOutput = "out.txt";')
     program = write(bed.folder / "follow.py", _FOLLOW)
@@ -39,5 +41,6 @@ def test_a_running_workunit_is_followed_to_its_end(bed):
     assert shown == "first\n" + "".join(f"{at}\n" for at in range(1, 20001)) + "last"
     errors = (bed.folder / "errors").read_text().splitlines()
     assert [each for each in errors if not each.startswith("gk-tail:")] == ["warned", "bye"]
-    print((bed.folder / "running").read_text())
+    record = json.loads((bed.folder / "running").read_text())
+    assert is_late or (record["node"] and (record["batch_job"] or ce["backend"] == "local"))
     wait_until(lambda: bed.leftovers() == [])

@@ -274,7 +274,7 @@ class LocalBackend(Backend):
     def whereabouts(self, bundle: BundleFolder) -> Whereabouts:
         entry = self._queue.waiting_for_gpus(bundle.path)
         if not entry:
-            return Whereabouts()
+            return Whereabouts(node=os.uname().nodename)
         from gridkit.backends.gpus.leases import AWAITS_GPU, unheld
 
         return Whereabouts(reason=AWAITS_GPU if len(unheld(entry.pool())) < entry.gpus else "")

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from gridkit.bundle import records
-from gridkit.render.text import duration
-from gridkit.state.tables import workunits
+from gridkit.state.tables import history, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,10 +72,10 @@ def advice_for(site: Site, job: JobRow) -> Advice | None:
     if plan.uniform:
         requests = list(_requests(use, plan.template(0, "")))
     else:
-        requests = list(_for_the_needy(site, job, plan))
+        requests = list(_for_the_needy(site, job, plan, use))
     if not requests:
         return None
-    is_one_line = plan.job.is_one_line or (plan.job.remote and "  Command = " in plan.job.ad)
+    is_one_line = plan.job.is_one_line or (plan.job.remote and _has_command(plan))
     spell = _as_option if is_one_line else _as_jdl
     return {
         "why": "; ".join(dict.fromkeys(why for *_, why in requests)),
@@ -84,11 +83,16 @@ def advice_for(site: Site, job: JobRow) -> Advice | None:
     }
 
 
-def _for_the_needy(site: Site, job: JobRow, plan: Plan) -> Iterator[Request]:
-    """Where workunits ask for different things: what the first that ran short should ask for."""
-    from gridkit.state.tables import history
+def _has_command(plan: Plan) -> bool:
+    """A remote client sends a command as JDL, so this is the only sign of one."""
+    from gridkit.classad import parse_ad
+    from gridkit.jobs.command import has_command
 
-    use = Use(site, job)
+    return has_command(parse_ad(plan.job.ad, plan.job.id))
+
+
+def _for_the_needy(site: Site, job: JobRow, plan: Plan, use: Use) -> Iterator[Request]:
+    """Where workunits ask for different things: what the first that ran short should ask for."""
     for unit in workunits.in_state(site.store, job, workunits.FAILED, 100) if use.lacks else ():
         last = history.last_attempt(site.store, job, unit.idx)
         if last and (lacks := {what for what, words in _LACKS.items() if words in last.cause}):
@@ -107,7 +111,7 @@ def _requests(use: Use, asked: Template) -> Iterator[Request]:
     wanted = max(1, math.ceil(use.cores - 0.25))
     is_short = wanted > asked.cpus and use.cores >= _NOTABLE_CORES
     if is_short or (use.is_complete and use.cores and 2 * wanted <= asked.cpus):
-        yield "CpuNumber", str(wanted), f"up to {use.cores:.1f} cores were busy, of {asked.cpus}"
+        yield "CpuNumber", str(wanted), f"it kept {use.cores:.1f} cores busy, and had {asked.cpus}"
 
 
 def _memory(use: Use, asked: int) -> Iterator[Request]:
@@ -128,21 +132,23 @@ def _time(use: Use, asked: int) -> Iterator[Request]:
     longest = use.seconds
     if use.lacks & {"time", "batch time"}:
         if known := asked or longest:
-            yield "Deadline", _time_text(2 * known), f"{duration(known)} was too little time"
+            yield "Deadline", _time_text(2 * known), f"{_time_text(known)} was too little time"
         return
     wanted = max(2 * longest, _NOTABLE_SECONDS)
     if longest > _NEAR * asked if asked else longest >= _NOTABLE_SECONDS:
         wanted = 2 * longest
     elif not (use.is_complete and asked >= 4 * wanted):
         return
-    yield "Deadline", _time_text(wanted), f"the longest took {duration(longest)}"
+    yield "Deadline", _time_text(wanted), f"the longest took at most {_time_text(longest)}"
 
 
 def _size_text(megabytes: float) -> str:
     """Rounded up to a figure that one would type."""
     if megabytes > 4000:
         return f"{math.ceil(megabytes / 1024)}G"
-    rounded = 50 * math.ceil(megabytes / 50) if megabytes <= 1000 else 256 * math.ceil(megabytes / 256)
+    rounded = (
+        50 * math.ceil(megabytes / 50) if megabytes <= 1000 else 256 * math.ceil(megabytes / 256)
+    )
     return f"{rounded}M" if rounded % 1024 else f"{rounded // 1024}G"
 
 

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.intake.caps import allowance
 from gridkit.flow.reports.reasons import Reasons
+from gridkit.flow.reports.row_values import values_of
 from gridkit.flow.reports.status import job_status, running_counts
 from gridkit.state.tables import bundles, history, jobs, registry
 
@@ -16,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from gridkit.base.answers import Event, Queue
+    from gridkit.base.answers import AttemptEvent, Event, Queue
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
 
@@ -74,7 +75,7 @@ def log(
         for at, event, detail in sorted(events, key=lambda event: event[0])
     ]
     first, last = (0, job.total) if index is None else (index, index)
-    of_workunits: Iterator[Event] = (
+    of_workunits: Iterator[AttemptEvent] = (
         {
             "id": job.id,
             "time": each.started + each.seconds,
@@ -94,4 +95,11 @@ def log(
         }
         for each in (history.attempts_by_time(store, job, first, last) if attempts else ())
     )
-    return heapq.merge(of_job, of_workunits, key=lambda record: record["time"])
+
+    def with_values(event: AttemptEvent) -> Event:
+        if event["verdict"] != "done":
+            for text in values_of(site, job, [event["index"]]):
+                event["values"] = text
+        return event
+
+    return heapq.merge(of_job, map(with_values, of_workunits), key=lambda record: record["time"])

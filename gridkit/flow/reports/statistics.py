@@ -5,15 +5,17 @@ The work grows with the jobs and never with their workunits.
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections import Counter
 
 from gridkit.flow.reports.reasons import Reasons
+from gridkit.flow.reports.row_values import values_of
 from gridkit.flow.reports.status import job_status
 from gridkit.flow.reports.vital_signs import VitalSigns, trouble
 from gridkit.state.tables import accounting, bundles, history, notices, registry, totals, trends
-from gridkit.state.tables.jobs import by_key
+from gridkit.state.tables.jobs import by_id, by_key
 from gridkit.state.tables.trends import EVERYONE, HOUR, MINUTE
 
 TYPE_CHECKING = False
@@ -76,6 +78,7 @@ def gather(
 
 class _Gathering:
     def __init__(self, site: Site, owner: str | None, period: int) -> None:
+        self._site = site
         self._reasons = Reasons(site)
         self._store = store = site.store
         self._owner = owner
@@ -134,7 +137,7 @@ class _Gathering:
                     "jobs": each.jobs,
                     "id": each.id,
                     "name": each.name,
-                    "detail": each.detail.rstrip().rpartition("\n")[2][:_LONGEST_TEXT],
+                    "detail": self._example_of(each),
                 }
                 for each in totals.of_causes(store, self._owner, _MOST_CAUSES)
             ],
@@ -181,6 +184,13 @@ class _Gathering:
                 known = {field: max(0, round(sums[field], 3)) for field in _KNOWN[by]}
                 row: Any = {"by": by, "name": name, **dict.fromkeys(_OF_JOBS), **known}
                 yield row
+
+    def _example_of(self, cause: totals.CauseSums) -> str:
+        """The first failed row's values, and the last line that it printed."""
+        first, job = json.loads(cause.examples)[:1], by_id(self._store, cause.id)
+        said = cause.detail.rstrip().rpartition("\n")[2]
+        texts = (*(values_of(self._site, job, first) if job else ()), said)
+        return ": ".join(each[:_LONGEST_TEXT] for each in texts if each)
 
     def _jobs(self, rows: list[JobRow]) -> Iterator[JobSummaryRow]:
         running: Counter[int] = Counter()

@@ -6,7 +6,9 @@ import json
 import math
 import time
 from collections import Counter
+from contextlib import suppress
 
+from gridkit.base.errors import GridError
 from gridkit.flow.reports.reasons import Backends
 from gridkit.jobs.job import wave_id
 from gridkit.state.tables import bundles, history, workunits
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from gridkit.state.store import Store
     from gridkit.state.tables.bundles import BundleRow
     from gridkit.state.tables.jobs import JobRow
+
+_GROUPS_WITH_VALUES = 10
+_ROWS_WITH_VALUES = 5
 
 
 def running_counts(store: Store, job: JobRow | None = None) -> Counter[int]:
@@ -95,6 +100,23 @@ def job_status(
     return record
 
 
+def add_row_values(site: Site, job: JobRow, record: JobStatus) -> None:
+    for group in record["failures"][:_GROUPS_WITH_VALUES]:
+        from gridkit.flow.reports.row_values import values_of
+
+        if values := values_of(site, job, group["workunits"][:_ROWS_WITH_VALUES]):
+            group["values"] = values
+
+
+def add_advice(site: Site, job: JobRow, record: JobStatus) -> None:
+    if job.ended and job.started and job.state != "cancelled":
+        from gridkit.flow.reports.advice import advice_for
+
+        with suppress(GridError):  # results outlive a damaged archive
+            if advice := advice_for(site, job):
+                record["advice"] = advice
+
+
 def wave_statuses(store: Store, job: JobRow, running: int) -> Iterator[JobStatus]:
     """Each wave as a job of its own. It grows until the wave before it has ended."""
     whole = job_status(store, job, running)
@@ -161,7 +183,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
             "cause": last.cause if last else "",
             "detail": last.detail if last else "",
         }
-        if running and (where := backends.whereabouts(started[unit.idx])).batch_job:
+        if running and ((where := backends.whereabouts(started[unit.idx])).batch_job or where.node):
             record["batch_job"], record["node"] = where.batch_job, where.node
         yield record
 

@@ -6,7 +6,16 @@ import os
 import time
 
 from gridkit.bundle.folder import MAX_SCORE, as_detail
-from gridkit.bundle.records import DEEP, DONE, LOST, OUT_OF_TIME, Outcome, Task
+from gridkit.bundle.records import (
+    DEEP,
+    DONE,
+    LOST,
+    OUT_OF_TIME,
+    PAST_CPU_LIMIT,
+    PAST_DEADLINE,
+    Outcome,
+    Task,
+)
 from gridkit.node.features.job import Allocation
 from gridkit.node.features.timeleft import CPU, FOR_EVER, JOB_SHUTDOWN, SHUTDOWN, WALL, TimeLeft
 from gridkit.node.usage import cpu_seconds_of_tree
@@ -149,12 +158,12 @@ class Limits:
         """The verdict and its cause, once a limit has been reached."""
         task, elapsed = self._task, self.elapsed()
         if task.deadline and elapsed > task.deadline:
-            return DEEP, f"ran past its deadline of {task.deadline:g} s"
+            return DEEP, f"{PAST_DEADLINE} of {task.deadline:g} s"
         if task.cpu_limit and elapsed > self._next_cpu_poll:
             self._next_cpu_poll = elapsed + _CPU_POLL
             self._cpu_left = task.cpu_limit - (cpu_seconds_of_tree(os.getpid()) - self._cpu_before)
             if self._cpu_left < 0:
-                return DEEP, f"used up its CPU limit of {task.cpu_limit:g} s"
+                return DEEP, f"{PAST_CPU_LIMIT} of {task.cpu_limit:g} s"
         if self._is_past_wall() and self._node_limits.has_less_than(1) and self._is_past_wall():
             return LOST, OUT_OF_TIME
         return None

@@ -49,6 +49,7 @@ class CauseSums(Record):
     # Of the job that it struck most.
     id: str
     name: str
+    examples: str  # JSON: the lowest indexes in that job
     detail: str
 
 
@@ -85,9 +86,9 @@ def of_runs(store: Store, owner: str | None) -> list[RunSums]:
 
 def of_causes(store: Store, owner: str | None, limit: int) -> list[CauseSums]:
     # With max() in the list, SQLite takes the bare columns from the row that has it.
-    sql = f"""SELECT cause, workunits, jobs, id, name, detail FROM (
+    sql = f"""SELECT cause, workunits, jobs, id, name, detail, examples FROM (
                   SELECT cause, sum(count) AS workunits, count(*) AS jobs, max(count),
-                         id, name, detail
+                         id, name, detail, examples
                   FROM causes CROSS JOIN jobs ON job = key
                   WHERE failure AND {_visible_to(owner)} GROUP BY cause
               ) ORDER BY workunits DESC, cause LIMIT ?2"""

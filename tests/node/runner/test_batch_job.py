@@ -13,6 +13,7 @@ from support import ROOT, wait_until
 
 from gridkit.bundle import records
 from gridkit.bundle.folder import decode_report, encode_report, read_report
+from gridkit.bundle.questions import Question, parse_answer
 from gridkit.bundle.records import Manifest, Outcome, Report
 from gridkit.bundle.shared import NO_LAUNCHER, SHORT_OF_TIME, SHUTTING_DOWN, SharedFolder
 from gridkit.node.features.batch_clock import pbs_end, slurm_end
@@ -258,3 +259,23 @@ def test_gk_timeleft_follows_a_changed_limit(job, left):
     job.environment.update(SLURM_JOB_ID="7", PATH=f"{job.folder}/bin:/usr/bin:/bin")
     job.start(f"{sys.executable} {ROOT}/bin/gk-timeleft", wall=1800).finish()
     assert left - 100 < int(job.printed(0)) <= left
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_each_lane_answers_for_its_own_workunit(job, is_launched):
+    launcher = {"launcher": [sys.executable, str(ROOT / "bin/gk-runner")]} if is_launched else {}
+    body = f"echo out $GRIDKIT_INDEX; echo err >&2; {until('seen')}"
+    job.start(body, body, cores=2, **launcher)
+    questions = job.bundle.questions
+    for index in (1, 0):
+        questions.ask(name := Question(index, 0, (0, 0), 0).name)
+        while True:
+            wait_until(lambda name=name: questions.answer_to(name))
+            answer = parse_answer(questions.answer_to(name))
+            if all(answer.chunks):
+                break
+            questions.ask(name := Question(index, 0, (0, 0), time.monotonic_ns()).name)
+        assert answer.chunks == (b"out %d\n" % index, b"err\n")
+    (job.folder / "seen").touch()
+    assert [each.verdict for each in job.finish()[0]] == ["done", "done"]
