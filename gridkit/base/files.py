@@ -85,6 +85,19 @@ def read_file(path: str) -> bytes:
         return b""
 
 
+def read_plain_file(path: str, limit: int) -> bytes:
+    """The start of a file that a job may have made; nothing unless it is a plain one."""
+    # A job can plant a link or a pipe wherever its runner can write.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        found = os.fstat(descriptor)
+        return (
+            os.read(descriptor, min(found.st_size, limit)) if stat.S_ISREG(found.st_mode) else b""
+        )
+    finally:
+        os.close(descriptor)
+
+
 def read_end(descriptor: int, most_bytes: int) -> str:
     """The last of what a program has written to a file, for a message."""
     size = os.lseek(descriptor, 0, os.SEEK_END)

@@ -7,7 +7,14 @@ import json
 import os
 import stat
 
-from gridkit.base.files import list_folder, remove_file, remove_tree, sync_all, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    read_plain_file,
+    remove_file,
+    remove_tree,
+    sync_all,
+    write_atomically,
+)
 from gridkit.bundle.in_place import WorkingDirectories
 from gridkit.bundle.questions import Questions
 from gridkit.bundle.records import LOST, VERDICTS, Manifest, Outcome, Report
@@ -252,15 +259,3 @@ def _is_sound(outcome: Outcome) -> bool:
 def as_detail(text: str) -> str:
     """The end of a text, in a form that a report may carry."""
     return text[-_MAX_TEXT // 2 :].encode(errors="replace").decode()
-
-
-def read_plain_file(path: str, limit: int) -> bytes:
-    # A job can plant a link or a pipe wherever its runner can write.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        found = os.fstat(descriptor)
-        return (
-            os.read(descriptor, min(found.st_size, limit)) if stat.S_ISREG(found.st_mode) else b""
-        )
-    finally:
-        os.close(descriptor)

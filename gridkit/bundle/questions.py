@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.base.files import remove_file, write_atomically
+from gridkit.base.files import read_plain_file, remove_file, write_atomically
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -123,8 +123,6 @@ class Questions:
 
     def answer_to(self, name: str) -> bytes:
         """Nothing, if there is none yet."""
-        from gridkit.bundle.folder import read_plain_file
-
         try:
             return read_plain_file(f"{self.path}/{name}{_ANSWER}", MOST_ANSWER_BYTES)
         except OSError:

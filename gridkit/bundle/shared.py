@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.files import list_folder
-from gridkit.bundle.folder import BundleFolder, read_plain_file
+from gridkit.base.files import list_folder, read_plain_file
+from gridkit.bundle.folder import BundleFolder
 
 RUNNER = "runner"
 WITHDRAWN = "withdrawn"

@@ -87,9 +87,8 @@ def notes(record: JobStatus, *, details: bool) -> Iterator[str]:
         which = ranges(shown) + (",..." if count > len(shown) else "")
         subject = f"workunit {which}" if count == 1 else f"{count:,} workunits ({which})"
         values = list(map(printable, group.get("values", ())))
-        if count == 1 and values:
-            subject, values = f"{subject} ({values[0]})", []
-        yield f"{subject}: {printable(group['cause'])}"
+        row = f", with {values.pop()}" if count == 1 and values else ""
+        yield f"{subject}: {printable(group['cause'])}{row}"
         yield from (f"  {index}: {text}" for index, text in zip(shown, values) if details)
         yield from _tail(group["detail"] if details else "")
     if len(record["failures"]) > _MOST_CAUSES:
@@ -212,11 +211,11 @@ def log_lines(records: Iterable[Event]) -> Iterator[str]:
         if is_attempt(each):
             wave = f" wave {each['wave']}" if each["wave"] else ""
             took = duration(each["time"] - each["started"])
-            values = f" ({each['values']})" if "values" in each else ""
+            values = f"; with {each['values']}" if "values" in each else ""
             what = (
-                f"workunit {each['index']}{values}{wave} attempt {each['attempt']} on {each['ce']}"
+                f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"
             )
-            text = f"{what}, {took}: {_cause_of(each) or 'done'}{_cost_of(each)}"
+            text = f"{what}, {took}: {_cause_of(each) or 'done'}{_cost_of(each)}{values}"
         else:
             text = ": ".join(filter(None, (each["event"], each["detail"].replace("\n", " | "))))
         yield f"{moment(each['time'])}  {each['id']}  {printable(text)}"

@@ -55,7 +55,7 @@ def test_a_failure_shows_its_row_and_the_end_of_stdout(gk):
     drain(status=1)
     for text in (gk("gk-wait", job, status=1).stderr, gk("gk-status", job).stdout):
         lines = list(map(str.strip, text.splitlines()))
-        assert lines[lines.index("workunit 1 (dose=2): exit status 1") + 1] == "| no 2"
-        assert lines[lines.index("workunit 2 (dose=3): exit status 2") + 1] == "| why"
+        assert lines[lines.index("workunit 1: exit status 1, with dose=2") + 1] == "| no 2"
+        assert lines[lines.index("workunit 2: exit status 2, with dose=3") + 1] == "| why"
     assert "dose=2: no 2" in gk("gk-stats", "causes").stdout
     assert {each.get("values") for each in records("gk-log", job)} == {None, "dose=2", "dose=3"}

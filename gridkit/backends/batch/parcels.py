@@ -12,9 +12,15 @@ import os
 import re
 import stat
 
-from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    read_file,
+    read_plain_file,
+    remove_tree,
+    sync_all,
+    write_atomically,
+)
 from gridkit.bundle import parcel, travel
-from gridkit.bundle.folder import read_plain_file
 from gridkit.bundle.questions import MOST_ANSWER_BYTES, parse_answer, parse_question
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.shared import RUNNER, WITHDRAWN, SharedFolder

@@ -18,14 +18,14 @@ _LONGEST = 400
 
 
 def values_of(site: Site, job: JobRow, indexes: Sequence[int]) -> list[str]:
-    """A text for each, such as `sample=a dose=2`. None at all if the job has no values."""
+    """A text for each, such as `sample=a dose=2`. None if they say no more than the indexes."""
     units = workunits.by_index(site.store, job, indexes)
     try:
         plan = site.plan(job.id)
         texts = [_text(plan, at, units[at].line) if at in units else "" for at in indexes]
     except GridError:
         return []  # a failure outlives a damaged archive
-    return texts if any(texts) else []
+    return texts if any(text not in ("", str(at)) for at, text in zip(indexes, texts)) else []
 
 
 def _text(plan: Plan, index: int, line: str) -> str:
