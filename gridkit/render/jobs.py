@@ -212,9 +212,7 @@ def log_lines(records: Iterable[Event]) -> Iterator[str]:
             wave = f" wave {each['wave']}" if each["wave"] else ""
             took = duration(each["time"] - each["started"])
             values = f"; with {each['values']}" if "values" in each else ""
-            what = (
-                f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"
-            )
+            what = f"workunit {each['index']}{wave} attempt {each['attempt']} on {each['ce']}"
             text = f"{what}, {took}: {_cause_of(each) or 'done'}{_cost_of(each)}{values}"
         else:
             text = ": ".join(filter(None, (each["event"], each["detail"].replace("\n", " | "))))
