@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # The module of each kind, whose BACKEND is its class.
 _BACKENDS = {
+    "arc": "gridkit.backends.arc.backend",
     "boinc": "gridkit.backends.boinc.backend",
     "local": "gridkit.backends.local.backend",
 }

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.scheduler import Scheduler
     from gridkit.backends.interface import BackendPaths
 
-_AGENT = "gridkit.backends.batch.agent.main"
 _FAR_AGENT = "gridkit.backends.ssh.agent"
 _HANG_DEADLINE = 20.0  # seconds after which a hang is the CE's trouble
 _BEHIND_A_COPY = 5.0  # seconds for which a call may wait its turn on a slow link
@@ -150,7 +149,7 @@ class AgentLink:
         with contextlib.suppress(OSError):  # The disk is full, and the next pass tries again.
             self.folder.make()
             if not (login := self.login):
-                self._start_process(_AGENT, settings, self.folder.log)
+                self._start_process(self._system.AGENT, settings, self.folder.log)
                 return
             # One process has the connection, and runs the agents of all clusters behind it.
             login.make()

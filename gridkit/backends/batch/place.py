@@ -85,6 +85,12 @@ class Place(ABC):
     prefix = ""  # before its paths, in a message
     travel = 0.0  # the seconds that the last visit spent on its way there and back
 
+    def begin(self) -> None:  # noqa: B027
+        """An agent has taken the lock."""
+
+    def end(self) -> None:  # noqa: B027
+        """It has no more work, and is about to release the lock."""
+
     def logins(self) -> int:
         """How often it has been connected to."""
         return 0

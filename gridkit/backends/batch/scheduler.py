@@ -123,6 +123,7 @@ class Scheduler(ABC):
     VARIABLES: Sequence[str] = ()  # those that lead its commands to the cluster
     OPTIONS: Sequence[Option]  # beside those of every batch CE
     QUEUE: str  # its word for a queue, and the option that names one
+    AGENT = "gridkit.backends.batch.agent.main"  # the module that is run as its agent
     FIRST_INDEX = 0  # of an array
     LOG_INFIX = ""  # what the system itself puts between an array's log path and an index
     # Shell that sets, where they are known: `index`, which is empty or 0 outside an array; `start`,

@@ -1,142 +1,24 @@
-"""A far CE whose DEST has {account} in it: a scientist's own executables go over their own login.
-
-Each account has a back end of its own, with its own agent, connection and shared folder. The
-site's login runs the rest, and says how the cluster stands.
-"""
+"""A far CE whose DEST has {account} in it: scientists' own executables go over their logins."""
 
 from __future__ import annotations
 
-import os
-
-from gridkit.backends.batch.agent_folder import touch
-from gridkit.backends.batch.backend import BatchBackend
-from gridkit.backends.interface import Needs
-from gridkit.backends.ssh.login import accounts_of, options_for
-from gridkit.base.files import list_folder, make_folder, remove_file, sync
+from gridkit.backends.batch.by_account import ByAccount
+from gridkit.backends.ssh.login import options_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.interface import Backend, BackendPaths, Launch, Whereabouts
-    from gridkit.bundle.folder import BundleFolder
-    from gridkit.bundle.records import Outcome
+    from gridkit.backends.interface import Backend, Needs
 
 
 def by_account(kind: type[Backend]) -> type[Backend]:
-    return type(kind.__name__, (_ByAccount, kind), {"PLAIN": kind})
+    return type(kind.__name__, (_ByLogin, kind), {"PLAIN": kind})
 
 
-class _ByAccount(BatchBackend):
-    PLAIN: type[BatchBackend]
+class _ByLogin(ByAccount):
+    def _account_for(self, needs: Needs) -> str:
+        return needs.account
 
-    def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
-        super().__init__(paths, options)
-        self._accounts = f"{paths.folder}/accounts"  # in each one's folder, a file for each bundle
-        self._backends: dict[str, BatchBackend] = {"": self.PLAIN(paths, options)}
-        self._backends[""].agent = self.agent
-
-    def _of(self, account: str) -> BatchBackend:
-        if account not in self._backends:
-            self._backends[account] = self.PLAIN(self.paths, options_for(self.options, account))
-        backend = self._backends[account]
-        if not backend.agent.state.queues:  # it has yet to look for itself
-            backend.agent.queue = self.agent.queue
-        return backend
-
-    def _all(self) -> list[BatchBackend]:
-        return [self._of(account) for account in ("", *accounts_of(self.paths))]
-
-    def _account_of(self, bundle: BundleFolder) -> str:
-        number = os.path.basename(bundle.path)
-        accounts = accounts_of(self.paths)
-        return next((a for a in accounts if os.path.exists(f"{self._accounts}/{a}/{number}")), "")
-
-    def _groups(
-        self, bundles: Sequence[BundleFolder]
-    ) -> Iterator[tuple[BatchBackend, list[BundleFolder]]]:
-        accounts = {
-            number: account
-            for account in accounts_of(self.paths)
-            for number in list_folder(f"{self._accounts}/{account}")
-        }
-        groups: dict[str, list[BundleFolder]] = {"": []}
-        for bundle in bundles:
-            groups.setdefault(accounts.get(os.path.basename(bundle.path), ""), []).append(bundle)
-        return ((self._of(account), group) for account, group in groups.items())
-
-    def _own(self) -> Sequence[int]:
-        return [sum(counts) for counts in zip(*(each._own() for each in self._all()))]
-
-    def refusal(self, needs: Needs) -> str:
-        if not needs.account:
-            return super().refusal(needs)
-        backend = self._of(needs.account)
-        return backend.refusal(_as_its_own(needs)) or backend.agent.find_trouble()
-
-    def observe(self) -> str:
-        """One scientist's trouble is not the CE's. An idle account's login is left alone."""
-        for account in accounts_of(self.paths):
-            backend = self._of(account)
-            if list_folder(f"{self._accounts}/{account}") or backend.agent.find_trouble():
-                backend.observe()
-        return super().observe()
-
-    def hang(self) -> str:
-        busy = [each for each in accounts_of(self.paths) if list_folder(f"{self._accounts}/{each}")]
-        return next(filter(None, (self._of(each).hang() for each in ("", *busy))), "")
-
-    def transfer(self) -> str:
-        return next(filter(None, (each.agent.transfer() for each in self._all())), "")
-
-    def submit(self, launches: Sequence[Launch]) -> None:
-        for account in {each.needs.account for each in launches}:
-            group = [each for each in launches if each.needs.account == account]
-            if account:
-                # Synced, or after a power cut the site's login would look for them in vain.
-                make_folder(folder := f"{self._accounts}/{account}")
-                for launch in group:
-                    touch(f"{folder}/{os.path.basename(launch.folder.path)}")
-                    launch.needs = _as_its_own(launch.needs)
-                sync(folder)
-            self._of(account).submit(group)
-
-    def poll(self, bundles: Sequence[BundleFolder]) -> list[str]:
-        states: dict[str, str] = {}
-        for backend, group in self._groups(bundles):
-            states.update(zip((each.path for each in group), backend.poll(group)))
-        return [states[each.path] for each in bundles]
-
-    def whereabouts(self, bundle: BundleFolder) -> Whereabouts:
-        return self._of(self._account_of(bundle)).whereabouts(bundle)
-
-    def learn_from(self, bundle: BundleFolder, outcomes: Sequence[Outcome]) -> Mapping[int, str]:
-        return self._of(self._account_of(bundle)).learn_from(bundle, outcomes)
-
-    def withdraw(self, bundles: Sequence[BundleFolder]) -> None:
-        for backend, group in self._groups(bundles):
-            backend.withdraw(group)
-
-    def cancel(self, bundles: Sequence[BundleFolder]) -> None:
-        for backend, group in self._groups(bundles):
-            backend.cancel(group)
-
-    def discard(self, bundle: BundleFolder) -> None:
-        self._of(account := self._account_of(bundle)).discard(bundle)
-        if account:
-            remove_file(f"{self._accounts}/{account}/{os.path.basename(bundle.path)}")
-
-    def staged_jobs(self) -> list[str]:
-        return sorted({job_id for each in self._all() for job_id in each.staged_jobs()})
-
-    def unstage(self, job_id: str) -> None:
-        for backend in self._all():
-            if job_id in backend.staged_jobs():
-                backend.unstage(job_id)
-
-
-def _as_its_own(needs: Needs) -> Needs:
-    """Over its own login, it needs no other account."""
-    fields: dict[str, Any] = {**vars(needs), "account": "", "spare_account": ""}
-    return Needs(**fields)
+    def _options_for(self, account: str) -> dict[str, Any]:
+        return options_for(self.options, account)

@@ -41,9 +41,8 @@ def private_paths(site: Site, ces: Sequence[registry.CE]) -> list[str]:
     from gridkit.node.proxy.settings import FILE_NAME, secret_files
 
     options = [json.loads(ce.options) for ce in ces]
-    folders = [
-        each.get(name) or "" for each in options for name in ("scratch", "shared", "project")
-    ]
+    names = ("scratch", "shared", "project", "proxy", "token")
+    folders = [each.get(name) or "" for each in options for name in names]
     secrets = secret_files(f"{site.layout.home}/{FILE_NAME}")
     homes = [site.layout.home, *copy_folders(site.layout)]
     return [*homes, *(each for each in (*folders, *secrets) if each.startswith("/"))]

@@ -64,7 +64,9 @@ _OF_A_PERSON: dict[str, Callable[[str], Any]] = {
     "voms": words,
     "pass_phrase_file": _path,
 }
-_SCHEMA = {"": {**_OF_THE_SITE, **_OF_A_PERSON, "proxy": _path}, "owner *": _OF_A_PERSON}
+_CREDENTIALS = ("proxy", "token")  # files that something else keeps fresh
+_OF_AN_OWNER = {**_OF_A_PERSON, **dict.fromkeys(_CREDENTIALS, _path)}
+_SCHEMA = {"": {**_OF_THE_SITE, **_OF_A_PERSON, "proxy": _path}, "owner *": _OF_AN_OWNER}
 
 
 def own_settings(path: str) -> dict[str, Any]:
@@ -74,7 +76,7 @@ def own_settings(path: str) -> dict[str, Any]:
 def secret_files(path: str) -> list[str]:
     """The credentials that a settings file names."""
     sections = read_settings(path, _SCHEMA).values()
-    names = ("certificate", "key", "pass_phrase_file", "proxy")
+    names = ("certificate", "key", "pass_phrase_file", *_CREDENTIALS)
     return [each[name] for each in sections for name in names if each.get(name)]
 
 
@@ -85,8 +87,7 @@ def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
     from its owner alone. Anybody can store a credential under a free MyProxy name, so the owner's
     subject must be on record.
     """
-    settings = read_settings(path, _SCHEMA)
-    site = {key: value for key, value in settings.get("", {}).items() if key in _OF_THE_SITE}
+    site = own_settings(path)
     if not site.get("servers"):
         return {}
     host = named.strip().lower()
@@ -94,13 +95,33 @@ def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
     if not chosen:
         known = ", ".join(site["servers"])
         raise BadInput(f"MyProxyServer {printable(named[:80])} is not one of this site's: {known}")
-    personal = settings.get(f"owner {owner}", {})
+    return {**request_for_owner(path, owner), "servers": chosen}
+
+
+def request_for_owner(path: str, owner: str) -> dict[str, Any]:
+    """The fields of a RenewalRequest for a scientist's proxy, from any of the site's servers."""
+    settings = read_settings(path, _SCHEMA)
+    site = {key: value for key, value in settings.get("", {}).items() if key in _OF_THE_SITE}
+    personal = {k: v for k, v in settings.get(f"owner {owner}", {}).items() if k in _OF_A_PERSON}
     if not personal.get("subject"):
         raise NotAllowed(
             f"no proxy subject is on record for {owner}; the administrator sets subject under "
             f"[owner {owner}] in {FILE_NAME}"
         )
-    return {**site, "user": owner, **personal, "servers": chosen}
+    return {**site, "user": owner, **personal}
+
+
+def own_credential(path: str, owner: str) -> tuple[str, str]:
+    """A scientist's `proxy` or `token` with its file, which is empty for a proxy from MyProxy.
+
+    Both are empty if they have none.
+    """
+    settings = read_settings(path, _SCHEMA)
+    personal = settings.get(f"owner {owner}", {})
+    for kind in _CREDENTIALS:
+        if personal.get(kind):
+            return kind, personal[kind]
+    return "proxy" if personal.get("subject") and settings.get("", {}).get("servers") else "", ""
 
 
 def has_owner(path: str, owner: str) -> bool:

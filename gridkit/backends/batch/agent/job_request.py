@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.agent_folder import BatchSubmission
     from gridkit.backends.batch.scheduler import Scheduler
 
+NO_PYTHON = "is Python 3.9 or newer here"  # in the log of a job that found none
+
 # Whatever varies is a quoted argument, so no text of anybody's is ever shell syntax.
 _SCRIPT = """
 start=${start:-$(date +%s)}

@@ -47,6 +47,7 @@ class ClusterAgent:
         self._site = site
         self._folder = folder
         self._place = place or ThisHost(folder.path)
+        self._place.begin()
         self._logins = self._place.logins()
         self._run = commands_at(self._place, cluster)
         self._system = system(self._watched_run, self._place.user)
@@ -100,6 +101,7 @@ class ClusterAgent:
             at_work = [worker.keep_going() for worker in workers]
             was_rung = bool(wakeup.wait(_SCAN_SECONDS))
             if not any(at_work) and not was_rung:
+                self._place.end()
                 return
         os._exit(0)
 

@@ -1,0 +1,1 @@
+"""A queue of an ARC CE, reached through its REST interface. See gridkit-arc(7)."""

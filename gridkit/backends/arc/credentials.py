@@ -1,0 +1,140 @@
+"""The proxy or token with which an ARC CE is asked, and the copy of it that a job is given."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+import ssl
+import time
+from calendar import timegm
+
+from gridkit.backends.arc.settings import CAS, PROXY, PROXY_MAKER, TOKEN
+from gridkit.base.files import change_stamp, remove_file
+from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed, output_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+_MOST_BYTES = 64 << 10
+_LONGEST_MINUTES = 24 * 60  # of a job's proxy
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)")
+
+
+class BadCredential(ProgramFailed):
+    """It is missing, damaged or expired."""
+
+
+class Credential:
+    """`variables` name its files. They are read at each use, so a renewal needs no notice."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.variable = TOKEN if TOKEN in variables else PROXY
+        self.path = variables[self.variable]
+        self.name = f"the {'token' if self.variable == TOKEN else 'proxy'} {self.path}"
+        self._cas = variables.get(CAS, "")
+
+    def version(self) -> list[int]:
+        """It changes with the file."""
+        return list(change_stamp(self.path) or ())
+
+    def read(self) -> tuple[bytes, float]:
+        """Its text, and when it ends. Raises BadCredential."""
+        try:
+            with open(self.path, "rb") as file:
+                text = file.read(_MOST_BYTES).strip()
+            end = _end_of_token(text) if self.variable == TOKEN else _end_of_proxy(text)
+        except OSError as error:
+            raise BadCredential(f"{self.name} cannot be read: {error.strerror}") from None
+        except (ValueError, IndexError):
+            raise BadCredential(f"{self.name} is damaged") from None
+        if end <= time.time():
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(end))
+            raise BadCredential(f"{self.name} expired at {when}; renew it")
+        return text, end
+
+    def headers(self) -> dict[str, str]:
+        text, _ = self.read()
+        return {"Authorization": f"Bearer {text.decode()}"} if self.variable == TOKEN else {}
+
+    def context(self, *, with_revocations: bool) -> ssl.SSLContext:
+        """It checks the server's certificate and name."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        if self._cas:
+            context.load_verify_locations(capath=self._cas)
+        else:
+            context.load_default_certs()
+        if with_revocations:
+            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        try:
+            if self.variable == PROXY:
+                context.load_cert_chain(self.path, password="")
+        except OSError:
+            raise BadCredential(f"{self.name} has no usable key") from None
+        return context
+
+    def for_a_job(self, folder: str) -> bytes:
+        """The token, or a limited proxy with a new key, which CEs take no jobs from."""
+        text, end = self.read()
+        if self.variable == TOKEN:
+            return text
+        minutes = int(min((end - time.time()) // 60, _LONGEST_MINUTES))
+        if not minutes:
+            raise BadCredential(f"{self.name} ends within a minute; renew it")
+        path = f"{folder}/proxy.{os.urandom(6).hex()}"
+        command = [PROXY_MAKER, "-q", "-limited", "-bits", "2048", "-out", path]
+        command += [
+            "-cert",
+            self.path,
+            "-key",
+            self.path,
+            "-valid",
+            f"{minutes // 60}:{minutes % 60}",
+        ]
+        try:
+            output_of(command, {"PATH": f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}"}, 60)
+            with open(path, "rb") as file:
+                return file.read()
+        finally:
+            remove_file(path)
+
+
+def _end_of_token(text: bytes) -> float:
+    """Only the server knows when a token that is no JWT ends."""
+    if not re.fullmatch(rb"[\w.~+/-]+=*", text):
+        raise ValueError
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(text.split(b".")[1] + b"=="))
+        return max(0.0, float(claims["exp"]))
+    except (ValueError, LookupError, TypeError, OverflowError):
+        return float("inf")
+
+
+def _end_of_proxy(text: bytes) -> float:
+    return min(_not_after(base64.b64decode(each)) for each in _CERTIFICATE.findall(text))
+
+
+def _not_after(certificate: bytes) -> float:
+    """The ssl module tells this only of a peer's certificate. See RFC 5280, section 4.1."""
+    signed = _elements(_elements(certificate)[0][1])[0][1]
+    fields = [value for tag, value in _elements(signed) if tag != 0xA0]  # without the version
+    text = _elements(fields[3])[1][1].decode()
+    return timegm(time.strptime(text, "%y%m%d%H%M%SZ" if len(text) == 13 else "%Y%m%d%H%M%SZ"))
+
+
+def _elements(der: bytes) -> list[tuple[int, bytes]]:
+    """The tag and the contents of each DER element in a row."""
+
+    def each() -> Iterator[tuple[int, bytes]]:
+        at = 0
+        while at < len(der):
+            tag, size, at = der[at], der[at + 1], at + 2
+            if size > 0x7F:
+                size, at = int.from_bytes(der[at : at + size - 0x80], "big"), at + size - 0x80
+            yield tag, der[at : at + size]
+            at += size
+
+    return list(each())
