@@ -19,7 +19,8 @@ VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gridkit/__init__.py)
 
 unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 
-SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine htcondor far fulldisk powercut packages boinc)
+SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine htcondor far arc storage \
+    fulldisk powercut packages boinc)
 # One pytest for each folder, the longest first. Each leaves out those within it.
 TEST_FOLDERS = tests $(addprefix tests/,flow backends backends/boinc node cli client \
     flow/dispatch flow/collect backends/batch shell)
