@@ -6,6 +6,7 @@ The commit is the one point at which a workunit is done. Every step after it can
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
 from gridkit.backends.interface import QUEUED
 from gridkit.base.files import remove_file, sync_all
@@ -18,10 +19,14 @@ from gridkit.state.tables import bundles, history, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.flow.ces.elements import Elements
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
     from gridkit.state.tables.jobs import JobRow
+
+_JOBS_KNOWN = 16
 
 
 class Collector:
@@ -32,6 +37,8 @@ class Collector:
         self._store = site.store
         self._elements = elements
         self.unverified: list[Unverified] = []  # at the last collection
+        # By job. In a chain, syncing the same folders at each step would be much of its time.
+        self._durable: Callable[[int], set[str]] = lru_cache(_JOBS_KNOWN)(lambda _: set())
         # The lock file is not empty from just before a commit until its files are in place.
         self._moving = site.layout.dispatch_lock
 
@@ -163,7 +170,7 @@ class Collector:
         store, bundle = self._store, news.bundle
         job = jobs.by_key(store, bundle.job)
         if job:
-            results.place(store, job, self._site.layout.job(job.id), bundle)
+            results.place(store, job, self._site.layout.job(job.id), bundle, self._durable(job.key))
             if job.waves:
                 self._drop_old_checkpoints(job, news.reported)
             if job.stop:

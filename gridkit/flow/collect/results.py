@@ -80,8 +80,13 @@ def indexes_with_files(bundle: BundleRow) -> list[int]:
     return sorted(int(name) for name in names if name.isdecimal() and str(int(name)) == name)
 
 
-def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> None:
-    """Move the files of the attempts that the store says have won. This can be repeated."""
+def place(
+    store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow, durable: set[str]
+) -> None:
+    """Move the files of the attempts that the store says have won. This can be repeated.
+
+    `durable` has the job's folders that are known to be on disk, and gains those that it syncs.
+    """
     indexes = indexes_with_files(bundle)
     parents: set[str] = set()
     for index, unit in workunits.by_index(store, job, indexes).items():
@@ -102,11 +107,14 @@ def place(store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow) -> No
             os.makedirs(parent, exist_ok=True)
             while parent not in parents and parent != store.layout.home:
                 parents.add(parent)
+                if parent in durable:  # and so are those above it
+                    break
                 parent = os.path.dirname(parent)
         if os.path.lexists(target):
             remove_tree(target)
         os.rename(source, target)
     sync_all(list(parents))
+    durable.update(parents - {store.layout.jobs})
 
 
 def drop_checkpoint(folder: JobFolder, wave: int, index: int) -> int:

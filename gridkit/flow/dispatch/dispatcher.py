@@ -69,6 +69,7 @@ class Dispatcher:
         # What an earlier dispatcher queued ahead is planned anew, by today's priorities.
         self._withdraw = not scope.only_job
         self._unstage_at = 0.0
+        self._was_idle = False
         self._settings_matched = -1
         self._awaits = bool(scope.only_job)  # its one job may be waiting for another
         self._why_awaiting = ""
@@ -141,12 +142,16 @@ class Dispatcher:
             if time.monotonic() > self._unstage_at:
                 self._collector.unstage()
                 self._unstage_at = time.monotonic() + _UNSTAGE_SECONDS
-        progress |= self._feed_and_send(refill=refill)
+        # Just woken by results, it leaves a next node or wave to the sender, which makes and sends
+        # it in one commit. The refill comes in the next pass, which follows at once.
+        sends_first = progress and self._was_idle
+        progress |= self._feed_and_send(refill=refill and not sends_first)
         includes = self._scope.includes
         progress |= self._verifier.step(
             each for each in self._collector.unverified if includes(each.bundle.job)
         )
         progress |= self._step_hooks()
+        self._was_idle = not progress
         if progress:
             self._wakeup.wake_others()
         return progress

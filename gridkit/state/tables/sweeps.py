@@ -42,6 +42,20 @@ def every(store: Store, job: JobRow) -> list[Sweep]:
     return store.all(Sweep, "SELECT * FROM sweeps WHERE job = ? ORDER BY node", job.key)
 
 
+def in_order(store: Store, job: JobRow, only: int | None = None) -> list[range]:
+    """The indexes of the workunits made so far, node by node; or those of the node at a place."""
+    found = every(store, job)
+    nodes = min((each.rest for each in found), default=job.cursor)
+    start, stop = (0, nodes) if only is None else (only, only + 1)
+    ranges = []
+    for sweep in found:
+        if start <= sweep.node < stop:
+            ranges += [range(start, sweep.node), *sweep.ranges()]
+            start = sweep.node + 1
+    ranges.append(range(start, stop))
+    return [range(each.start, min(each.stop, job.cursor)) for each in ranges]
+
+
 def at_cursor(store: Store, job: JobRow) -> Sweep | None:
     """The one whose workunits are made next."""
     sql = "SELECT * FROM sweeps WHERE job = ?1 AND rest <= ?2 AND ?2 < rest + count - 1"
