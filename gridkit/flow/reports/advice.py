@@ -68,27 +68,30 @@ def advice_for(site: Site, job: JobRow) -> Advice | None:
         text = site.record(job.id).ad.lower()
         if not (use.is_complete and any(name.lower() in text for name in _ATTRIBUTES)):
             return None
+    return _advice(site, job, use)
+
+
+def _advice(site: Site, job: JobRow, use: Use) -> Advice | None:
+    from gridkit.classad import parse_ad
+    from gridkit.jobs.command import has_command
+
     plan = site.plan(job.id)
-    if plan.uniform:
-        requests = list(_requests(use, plan.template(0, "")))
+    ad = parse_ad(plan.job.ad, job.id)
+    varies = any(name.lower() in plan.placeholders.dependents(ad) for name in _ATTRIBUTES)
+    first = workunits.by_index(site.store, job, [0]).get(0)
+    if first and not (varies or plan.job.nodes):
+        requests = list(_requests(use, plan.template(0, first.line)))
     else:
         requests = list(_for_the_needy(site, job, plan, use))
     if not requests:
         return None
-    is_one_line = plan.job.is_one_line or (plan.job.remote and _has_command(plan))
+    # A remote client sends a command as JDL, so Command is the only sign of one.
+    is_one_line = plan.job.is_one_line or (plan.job.remote and has_command(ad))
     spell = _as_option if is_one_line else _as_jdl
     return {
         "why": "; ".join(dict.fromkeys(why for *_, why in requests)),
         "words": " ".join(spell(name, value) for name, value, _ in requests),
     }
-
-
-def _has_command(plan: Plan) -> bool:
-    """A remote client sends a command as JDL, so this is the only sign of one."""
-    from gridkit.classad import parse_ad
-    from gridkit.jobs.command import has_command
-
-    return has_command(parse_ad(plan.job.ad, plan.job.id))
 
 
 def _for_the_needy(site: Site, job: JobRow, plan: Plan, use: Use) -> Iterator[Request]:

@@ -91,6 +91,8 @@ class Follower:
             yield _note(f"following {self._label()}; give an index for another")
         if self._is_over():
             seen, self._was_over = max(0, seen - 1), True
+            if self._unit and self._unit.entries and not self._unit.attempts:  # a reused result
+                yield from self._show_rest(self._site.layout.job(self._job.id).output(self._index))
         elif not self._is_running(bundle):
             self._offsets = [0, 0]
         next_idle = time.monotonic() + _IDLE_SECONDS

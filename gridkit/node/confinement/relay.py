@@ -142,12 +142,12 @@ def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.so
         while not folder.is_cancelled() and time.monotonic() < since + longest:
             if folder.started() != started:
                 started, since = folder.started(), time.monotonic()
-            if not recalled and (recalled := folder.is_recalled()):
-                channel.sendall(RECALL)
-            if (pending := folder.questions.pending()) != asked:
-                asked = pending
-                with suppress(BlockingIOError):  # a stopped runner must not hold up its deadline
-                    channel.send(ASK + " ".join(asked).encode() + b"\n", socket.MSG_DONTWAIT)
+            with suppress(BlockingIOError):  # a stopped runner must not hold up its cancel
+                if not recalled and folder.is_recalled():
+                    recalled = bool(channel.send(RECALL, socket.MSG_DONTWAIT))
+                if (pending := folder.questions.pending()) != asked:
+                    channel.send(ASK + " ".join(pending).encode() + b"\n", socket.MSG_DONTWAIT)
+                    asked = pending
             time.sleep(TICK)
         channel.shutdown(socket.SHUT_WR)
         time.sleep(GRACE + 2)
