@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import sys
+from contextlib import suppress
 
 from gridkit.base import tarstream
 from gridkit.base.files import list_folder, remove_tree
@@ -95,6 +96,11 @@ class _RelayedFolder(BundleFolder):
 
     def finish(self) -> None:
         self._tar.finish()
+        # An order that is left unread would reset the connection, as if the runner had died.
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RD)
+            while self._channel.recv(1 << 16):
+                pass
 
 
 def run(workspace: str) -> None:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 RELAY_FAULTS = (OSError, ValueError, tarstream.BadArchive, NotStarted)
 
 _CLEAN_SECONDS = 60
+_NO_WAIT = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 
 
 def new_workspace(scratch_root: str) -> str:
@@ -144,9 +145,9 @@ def _pass_on_orders(folder: BundleFolder, manifest: Manifest, channel: socket.so
                 started, since = folder.started(), time.monotonic()
             with suppress(BlockingIOError):  # a stopped runner must not hold up its cancel
                 if not recalled and folder.is_recalled():
-                    recalled = bool(channel.send(RECALL, socket.MSG_DONTWAIT))
+                    recalled = bool(channel.send(RECALL, _NO_WAIT))
                 if (pending := folder.questions.pending()) != asked:
-                    channel.send(ASK + " ".join(pending).encode() + b"\n", socket.MSG_DONTWAIT)
+                    channel.send(ASK + " ".join(pending).encode() + b"\n", _NO_WAIT)
                     asked = pending
             time.sleep(TICK)
         channel.shutdown(socket.SHUT_WR)

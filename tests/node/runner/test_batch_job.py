@@ -278,4 +278,7 @@ def test_each_lane_answers_for_its_own_workunit(job, is_launched):
             questions.ask(name := Question(index, 0, (0, 0), time.monotonic_ns()).name)
         assert answer.chunks == (b"out %d\n" % index, b"err\n")
     (job.folder / "seen").touch()
+    while job.process.poll() is None:  # questions that come too late do no harm
+        questions.exchange([Question(9, 0, (0, 0), time.monotonic_ns()).name])
+        time.sleep(0.02)
     assert [each.verdict for each in job.finish()[0]] == ["done", "done"]
