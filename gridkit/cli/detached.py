@@ -120,7 +120,7 @@ def is_going(job_id: str) -> bool:
     return is_locked(f"{_folder(job_id)}/{_OUTCOME}")
 
 
-def report(job_id: str, *, is_done: bool) -> int:
+def report(job_id: str, state: str) -> int:
     """Say how a job's detached run has ended, if it had one. Returns its exit status."""
     folder = _folder(job_id)
     if not os.path.exists(f"{folder}/{_OUTCOME}"):
@@ -131,10 +131,11 @@ def report(job_id: str, *, is_done: bool) -> int:
         return EXIT_OK
     if status is None:
         say(f"{job_id}: its gk-run was killed before it had delivered the results; use gk-output")
-    elif is_done:
+    elif state in ("done", "cancelled"):  # otherwise the job's status tells the cause
         lines = os.fsdecode(read_file(log)).splitlines()[-_TAIL_LINES:]
         tail = "".join(f"\n  | {printable(line)}" for line in lines)
-        say(f"{job_id}: its gk-run could not deliver the results; use gk-output{tail}")
+        what = "could not deliver the results; use gk-output" if state == "done" else "said:"
+        say(f"{job_id}: its gk-run {what}{tail}")
     say(f"the log of its gk-run is {log}")
     return status if status and status < 128 else EXIT_NO
 

@@ -60,6 +60,12 @@ def test_a_killed_run_is_missed_even_while_its_workunit_runs(gk, home):
 
 
 @pytest.mark.slow
+def test_the_wait_tells_why_the_run_gave_up(gk):
+    job = detach(gk, "--requirements", "false", "--", "true")
+    assert "no CE matches" in gk("gk-wait", job, status=1).stderr
+
+
+@pytest.mark.slow
 def test_a_retry_outdates_the_run(gk):
     job = detach(gk, "--", "test", "-e", "go")
     assert "detached.log" in gk("gk-wait", job, status=1).stderr

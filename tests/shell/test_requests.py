@@ -258,3 +258,15 @@ def test_any_request_is_parsed_or_refused():
         assert {f"--{name}" for name in request.options} <= request.verb.options.keys()
         assert "".join(request.operands).replace("\t", "").isprintable()
     assert parsed > 2000
+
+
+@pytest.mark.slow
+def test_words_in_the_place_of_ids_reach_only_ones_own_jobs(site):
+    mine, theirs = (send(nick, options=f"--name={nick}s") for nick in ("ana", "ben"))
+    for word in ("bens", theirs[:20]):
+        assert f"there is no job {word}\n" in ask("ana", f"erase {word}", status=2).stderr
+    ask("ana", "retry --set Deadline=2h --set 'Rank=1 + 1' anas")
+    assert 'changed: Deadline="2h"; Rank=1 + 1' in ask("ana", f"log {mine[:20]}").stdout
+    ask("ana", "erase last")
+    assert "you have none" in ask("ana", "erase last", status=2).stderr
+    assert theirs in ask("ben", "status last").stdout

@@ -38,10 +38,13 @@ class Reasons:
         self._trouble = cache(self._find_trouble)
 
     def of(self, job: JobRow, running: int) -> str:
-        if job.stop or job.ended:
-            return ""
-        out = self._out.get(job.key, [])
+        if job.ended or (job.state not in ("queued", "running") and not running):
+            return job.reason
         is_attended = self._has_dispatcher or job.key in self._running_alone
+        if job.reason or job.stop:
+            first, newline, rest = job.reason.partition("\n")
+            return job.reason if is_attended else f"{first}; {self._no_dispatcher}{newline}{rest}"
+        out = self._out.get(job.key, [])
         for ce in {bundle.ce for bundle in out}:
             if trouble := self._trouble(ce):
                 return trouble if is_attended else f"{trouble}; {self._no_dispatcher}"

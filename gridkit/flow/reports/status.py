@@ -61,7 +61,7 @@ def job_status(
         "subproject": job.subproject,
         "owner": job.owner,
         "priority": job.priority,
-        "reason": job.reason or (reasons.of(job, running) if reasons else ""),
+        "reason": reasons.of(job, running) if reasons else job.reason,
         "submitted": job.submitted,
         "started": job.started,
         "ended": job.ended,

@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
     jobs = [each for each in records if not is_error(each)]
     for job in jobs:
         if has_stopped(job) and job["id"] not in going:
-            delivery = detached.report(job["id"], is_done=job["state"] == "done")
+            delivery = detached.report(job["id"], job["state"])
             status = status or delivery
     for job in jobs:
         if not has_stopped(job):
