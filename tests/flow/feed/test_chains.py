@@ -14,7 +14,8 @@ def test_a_job_starts_when_those_before_it_are_done(gk, tmp_path):
     c = step("c", tmp_path, "--after", a, "--after", b, "--priority", "9")
     gk("gk-hold", b)
     drain(status=1)
-    assert (status(c)["state"], status(c)["reason"]) == ("queued", f"it waits for {b} to end well")
+    reason = f"it waits for {b} to end well; no dispatcher is running; start gk-dispatch"
+    assert (status(c)["state"], status(c)["reason"]) == ("queued", reason)
     gk("gk-erase", a)
     gk("gk-hold", c), gk("gk-release", c)
     drain(status=1)
