@@ -46,6 +46,8 @@ def test_advice_is_in_the_users_own_spelling(gk):
     drain()
     waited = gk("gk-wait", job)
     assert waited.stderr.endswith('\n  Deadline = "5m";\n') and not waited.stdout
+    shown = gk("gk-status", job)
+    assert shown.stderr.endswith('\n  Deadline = "5m";\n') and "Deadline" not in shown.stdout
 
 
 @pytest.mark.slow

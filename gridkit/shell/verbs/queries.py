@@ -14,14 +14,23 @@ from gridkit.shell.session import allow_memory, number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gridkit.base.answers import StatusOrError
+    from collections.abc import Iterable, Iterator
+
+    from gridkit.base.answers import JobStatus, StatusOrError
     from gridkit.shell.session import Session
 
 
 def status(session: Session) -> None:
     has_ids = bool(session.operands)
+
+    def as_text(records: Iterable[JobStatus]) -> Iterator[str]:
+        jobs = list(records)
+        yield from render.status_lines(jobs, details=has_ids)
+        for lines in filter(None, map(render.advice_lines, jobs)):
+            session.tell("\n".join(lines))
+
     if "workunits" not in session.options:
-        session.show(session.statuses(), lambda jobs: render.status_lines(jobs, details=has_ids))
+        session.show(session.statuses(), as_text)
     elif has_ids and not Selection(session.options).wanted:
         session.show(session.service.workunits(session.ids()), render.workunit_lines)
     else:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
 from gridkit.base.errors import EXIT_TRY_LATER, BadInput, is_error, printable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
+from gridkit.cli.entry import say
 from gridkit.cli.job_commands import (
     Answers,
     add_ids,
@@ -14,7 +17,7 @@ from gridkit.cli.job_commands import (
     read_selection,
     statuses,
 )
-from gridkit.render.jobs import status_lines, workunit_lines
+from gridkit.render.jobs import advice_lines, status_lines, workunit_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,7 +86,7 @@ def show_status(
         records = records if node is None else _of_node(records, node)
         return Answers(records).show(workunit_lines, as_json=as_json)
     return Answers(statuses(brokers, ids, selection, waves=waves)).show(
-        lambda records: _table(brokers, records, details=ids is not None), as_json=as_json
+        lambda records: _with_advice(brokers, records, details=ids is not None), as_json=as_json
     )
 
 
@@ -103,6 +106,15 @@ def _table(brokers: Brokers, records: Iterable[JobStatus], **how: bool) -> Itera
     """The table of jobs, with the owners if any job is somebody else's."""
     jobs = list(records)
     return status_lines(jobs, owners=not all(map(brokers.is_mine, jobs)), **how)
+
+
+def _with_advice(brokers: Brokers, records: Iterable[JobStatus], *, details: bool) -> Iterator[str]:
+    """The table, and after it, on standard error, what ended jobs should ask for next time."""
+    jobs = list(records)
+    yield from _table(brokers, jobs, details=details)
+    sys.stdout.flush()
+    for lines in filter(None, map(advice_lines, jobs)):
+        say("\n".join(lines))
 
 
 def _watch(
@@ -134,4 +146,6 @@ def _watch(
             cut_off = any(
                 is_error(record) and record["exit"] == EXIT_TRY_LATER for record in records
             )
-    return Answers(records).show(lambda jobs: _table(brokers, jobs, details=details), as_json=False)
+    return Answers(records).show(
+        lambda jobs: _with_advice(brokers, jobs, details=details), as_json=False
+    )
