@@ -56,8 +56,9 @@ def stdout_of(job_id, status=0):
 
 
 def tree(folder):
-    """Every file's text, by its path in the folder."""
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    """Every file's text, by its path in the folder, without a run's index and record."""
+    own = {Path(folder, name) for name in ("index.csv", ".gridkit/run", ".gridkit/run.lock")}
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path not in own)
     return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in files}
 
 

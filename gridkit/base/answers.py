@@ -120,7 +120,39 @@ class FetchedJob(JobStatus):
     named_streams: list[str]
 
 
-class EarlierAttempts(TypedDict):
+class _OptionalRow(TypedDict, total=False):
+    place: Count  # of its node
+    # Once it has been made.
+    wave: Positive
+    has_output: bool
+    # Of its last attempt.
+    exit: Optional[int]
+    started: Time
+    seconds: Amount
+    cpu_seconds: Optional[Amount]
+    peak_memory: Optional[Count]
+    node: str
+
+
+class Row(_OptionalRow):
+    index: Count
+    name: str
+    folder: str  # empty if its index names that
+    values: list[str]
+    state: str
+
+
+class RowPage(TypedDict):
+    id: JobId
+    columns: list[str]
+    rows: list[Row]
+
+
+class _OptionalResult(TypedDict, total=False):
+    name: str  # of its folder
+
+
+class EarlierAttempts(_OptionalResult):
     earlier: list[tuple[Time, Time]]  # the start and end of each
 
 

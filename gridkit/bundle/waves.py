@@ -23,6 +23,7 @@ class Handover(Record):
     modes: Mapping[str, int] = {}  # of the inputs that have changed in nothing else
     links: Mapping[str, str] = {}  # the target of each symbolic link, by its path
     taken: Sequence[str] = ()  # the names of the parts of all waves so far
+    is_finished: bool = False  # the wave has asked to be the last
 
 
 def goes_on(wave_request: str, wave: int, planned: int) -> bool:
@@ -41,6 +42,7 @@ def read_handover(checkpoint: str) -> Handover:
             modes={path: mode & 0o777 for path, mode in found.modes.items()},
             links=dict(found.links),
             taken=list(found.taken),
+            is_finished=found.is_finished is True,
         )
         names = [*handover.parts, *handover.taken]
         paths = [*handover.paths.values(), *handover.deleted, *handover.modes, *handover.links]

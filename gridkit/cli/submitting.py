@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import contextmanager
+from functools import cached_property
 
 from gridkit.base.command import command
 from gridkit.base.errors import BadInput, NotAllowed, SourceError
@@ -169,7 +170,9 @@ class Submitter:
             names = [*attributes.texts("GetEnv"), *self._passed_on]
             attributes.ad["GetEnv"] = list(dict.fromkeys(names))
 
-    def _upload(self) -> Upload:
+    @cached_property
+    def upload(self) -> Upload:
+        """The job, checked and ready to be sent to a remote broker."""
         from gridkit.client.upload import Upload
         from gridkit.jobs.job import new_job
 
@@ -195,7 +198,7 @@ class Submitter:
         from gridkit.client import failover
         from gridkit.render.progress import TransferLine
 
-        brokers, upload = self._brokers, self._upload()
+        brokers, upload = self._brokers, self.upload
         job = upload.job
         options = {"priority": job.priority, "subproject": job.subproject or None, "name": job.name}
         options["after"] = ",".join(job.after) or None

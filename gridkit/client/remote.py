@@ -16,6 +16,8 @@ from gridkit.base.answers import (
     Figures,
     Matches,
     Queue,
+    Row,
+    RowPage,
     StatusOrError,
     WaitProgress,
     WorkunitStatus,
@@ -131,6 +133,37 @@ class Remote:
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return self._about(Union[WorkunitStatus, ErrorRecord], "status", ids, workunits=True)
 
+    def rows(self, ids: Sequence[str]) -> Iterator[RowPage | ErrorRecord]:
+        from gridkit.base.errors import NotAllowed
+
+        try:
+            yield from self._about(Union[RowPage, ErrorRecord], "rows", ids)
+        except NotAllowed as error:
+            if "unknown command" not in str(error):
+                raise
+            yield from self._rows_from_statuses(ids)
+
+    def _rows_from_statuses(self, ids: Sequence[str]) -> Iterator[RowPage | ErrorRecord]:
+        """What a broker with no verb for rows can tell."""
+        from gridkit.base.errors import is_error
+
+        for job_id in ids:
+            yield {"id": job_id, "columns": [], "rows": []}
+            for unit in self.workunits([job_id]):
+                if is_error(unit):
+                    yield unit
+                    continue
+                row = Row(
+                    index=unit["index"],
+                    name=unit["name"] or "",
+                    folder="",
+                    values=[],
+                    state=unit["state"],
+                )
+                if unit["seconds"] is not None:
+                    row["exit"], row["seconds"] = unit["status"], unit["seconds"]
+                yield {"id": job_id, "columns": [], "rows": [row]}
+
     def log(
         self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
     ) -> Iterator[Event | ErrorRecord]:
@@ -206,20 +239,25 @@ class Remote:
             _pause(seconds := min(seconds * 1.5, left, _LONGEST_POLL))
 
     def fetch(
-        self, ids: Sequence[str], staging: str | Sink
+        self,
+        ids: Sequence[str],
+        staging: str | Sink,
+        *,
+        only_new: bool = False,
+        counts: bool = True,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         from gridkit.base.tarstream import BadArchive
 
         send = _sender("\n".join(ids))
         only_stdout = not isinstance(staging, str)
         receipts: dict[str, str] = {}
-        with self.connect("output", "-", send=send, stdout=only_stdout) as connection:
+        with self.connect("output", "-", send=send, stdout=only_stdout, new=only_new) as connection:
             connection.first_record()  # it comes before the archive
             try:
                 yield from self._unpack(connection, staging, receipts)
             except BadArchive:
                 raise connection.failure() from None
-        if receipts:  # a broker that does not take them gives none
+        if receipts and counts:  # a broker that does not take them gives none
             command.after_success.append(lambda: self._acknowledge(receipts, only_stdout))
 
     def _acknowledge(self, receipts: dict[str, str], only_stdout: bool) -> None:
@@ -235,10 +273,11 @@ class Remote:
         from gridkit.base import tarstream
         from gridkit.base.files import remove_tree
         from gridkit.jobs.delivery import Result
+        from gridkit.jobs.results.names import is_fit
 
         tar = tarstream.Reader(tarstream.decompressing(connection))
         result = None
-        earlier: list[tuple[float, float]] = []
+        about: EarlierAttempts = {"earlier": []}  # the next result
         has_job = False
         os.umask(umask := os.umask(0o077))
         for member in tar:
@@ -263,13 +302,16 @@ class Remote:
                         receipts[record["id"]] = self.checked(record.pop("receipt"), str)
                     yield record
                 else:
-                    earlier = self.checked(notes, EarlierAttempts)["earlier"]
+                    about = self.checked(notes, EarlierAttempts)
+                    if "name" in about and not is_fit(about["name"]):
+                        raise Garbled(self.address, "a result's name is unfit")
             elif not (member.is_folder and has_job and member.name.isdecimal()):
                 raise Garbled(self.address)
             elif isinstance(staging, str):
                 os.makedirs(staging, exist_ok=True)
                 result = Result(int(member.name), tar.extract(member, staging), succeeded=True)
-                result.is_a_copy, result.earlier, earlier = True, earlier, []
+                result.is_a_copy, result.earlier = True, about["earlier"]
+                result.name, about = about.get("name", result.name), {"earlier": []}
         if result:
             yield result
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         Figures,
         Matches,
         Queue,
+        RowPage,
         StatusOrError,
         WorkunitStatus,
     )
@@ -35,6 +36,8 @@ class JobService(Protocol):
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]: ...
 
+    def rows(self, ids: Sequence[str]) -> Iterator[RowPage | ErrorRecord]: ...
+
     def log(
         self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
     ) -> Iterator[Event | ErrorRecord]: ...
@@ -48,7 +51,12 @@ class JobService(Protocol):
     ) -> Matches: ...
 
     def fetch(
-        self, ids: Sequence[str], staging: str | Sink
+        self,
+        ids: Sequence[str],
+        staging: str | Sink,
+        *,
+        only_new: bool = False,
+        counts: bool = True,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]: ...
 
     def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]: ...

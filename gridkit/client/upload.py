@@ -60,6 +60,7 @@ class Upload:
 
         reader = JobReader(job, sandbox, installed, amend_and_keep)
         submission = reader.admit(text, filename)
+        self.submission = submission
         self.warnings, self._rows = submission.warnings, submission.rows
         self.job = job
         self._sandbox = sandbox
@@ -90,6 +91,11 @@ class Upload:
         if own and not (os.path.exists(filename) and os.path.samefile(own, filename)):
             raise BadInput(f"a job that is sent to a broker cannot have an input named {JOB_FILE}")
         self.size = sandbox.size() + len(self._text)
+
+    def add_attribute(self, name: str, value: object) -> None:
+        ad = read_job(self._text, JOB_FILE).ad
+        ad[name] = value
+        self._text = unparse(ad)
 
     def write(self, sink: tarstream.Sink) -> None:
         packed = tarstream.compressing(sink, self.size)

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         JobStatus,
         Matches,
         Queue,
+        RowPage,
         StatusOrError,
         TailRecord,
         WorkunitStatus,
@@ -160,6 +161,12 @@ class Service:
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return _each(ids, lambda job_id: status.workunit_statuses(self.site, self.job(job_id)))
 
+    def rows(self, ids: Sequence[str]) -> Iterator[RowPage | ErrorRecord]:
+        """Each workunit's values, state and cost, a page at a time."""
+        from gridkit.flow.reports.rows import pages
+
+        return _each(ids, lambda job_id: pages(self.site, self.job(job_id)))
+
     def log(
         self, ids: Sequence[str], *, attempts: bool = True, index: int | None = None
     ) -> Iterator[Event | ErrorRecord]:
@@ -220,9 +227,18 @@ class Service:
         return list_matches(ad, explain=explain, ce=ce)
 
     def fetch(
-        self, ids: Sequence[str], staging: str | Sink
+        self,
+        ids: Sequence[str],
+        staging: str | Sink,
+        *,
+        only_new: bool = False,
+        counts: bool = True,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
-        """Each job's status, then its results. Given a sink, their standard output goes there."""
+        """Each job's status, then its results. Given a sink, their standard output goes there.
+
+        `only_new` leaves out what a resumed job has reused. Unless the fetch `counts`, a purge
+        still spares the job.
+        """
         import shutil
 
         from gridkit.flow.reports.output import named_streams, results
@@ -238,7 +254,7 @@ class Service:
                     yield record
                 else:
                     yield {**record, "named_streams": named_streams(self.site, job)}
-            for result in results(self.site, self.site.look_up(job.id)):
+            for result in results(self.site, self.site.look_up(job.id), only_new=only_new):
                 if isinstance(staging, str):
                     yield result
                 elif file := result.open_stdout():
@@ -247,7 +263,9 @@ class Service:
             if job.id in self.receipts:
                 whole.append(self.receipts[job.id])
 
-        if not self._owner:  # the results count as fetched only if their delivery succeeds
+        if (
+            counts and not self._owner
+        ):  # the results count as fetched only if their delivery succeeds
             only_stdout = not isinstance(staging, str)
             command.after_success.append(lambda: self.note_fetched(whole, only_stdout=only_stdout))
         return _each(ids, of_id)

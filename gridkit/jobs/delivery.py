@@ -7,7 +7,7 @@ import stat
 
 from gridkit.base.copying import copy_tree, same_contents
 from gridkit.base.errors import EXIT_NO, EXIT_OK, EXIT_TRY_LATER, BadInput
-from gridkit.base.files import list_folder, remove_tree, sync_all
+from gridkit.base.files import remove_tree, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.jobs.job import has_stopped
 
@@ -29,6 +29,7 @@ class Result:
 
     def __init__(self, index: int, folder: str | None, *, succeeded: bool) -> None:
         self.index = index
+        self.name = str(index)  # of the folder that it is delivered to
         self.folder = folder  # None when the workunit wrote nothing
         self.succeeded = succeeded
 
@@ -86,7 +87,7 @@ class Delivery:
             copy_tree(result.folder, draft, exact_modes=False, may_vanish=False)
         else:
             os.mkdir(draft)
-        paths, size = _paths_and_size(draft) if result.folder else ([draft], 0)
+        paths, size = paths_and_size(draft) if result.folder else ([draft], 0)
         for stream in (f"{draft}/{name}" for name in STREAMS):
             if stream not in paths:
                 os.close(os.open(stream, os.O_WRONLY | os.O_CREAT, 0o666))
@@ -157,13 +158,7 @@ def sync_stream(stream: BinaryIO) -> None:
             sync_with_parents([os.path.dirname(path)])
 
 
-def earlier_results(folder: str) -> list[str]:
-    """The workunit folders that some delivery has left in a folder."""
-    numbered = (f"{folder}/{name}" for name in list_folder(folder) if name.isdecimal())
-    return [path for path in numbered if all(os.path.isfile(f"{path}/{each}") for each in STREAMS)]
-
-
-def _paths_and_size(folder: str) -> tuple[list[str], int]:
+def paths_and_size(folder: str) -> tuple[list[str], int]:
     """A folder and all that is in it, and the bytes in the files."""
     paths, size, pending = [folder], 0, [folder]
     while pending:

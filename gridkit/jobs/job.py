@@ -61,6 +61,8 @@ class Job(Record):
     placeholders: Sequence[str] = ()
     path_placeholders: Sequence[str] = ()  # those used of {}, {.}, {#} and their kin
     grid: Sequence[Sequence[str]] = ()  # each placeholder's values, for a range of combinations
+    columns: Sequence[str] = ()  # of its table or grid; a row's line ends with their values
+    has_output_name: bool = False  # which was checked at submission
     parametric: bool = False
     for_each: bool = False  # a row has a file's name, and then where the file is
     script: str = ""
@@ -69,6 +71,8 @@ class Job(Record):
     # pattern of a ForEach, and `gathers` has such a pair for each input that comes from a sweep.
     nodes: Sequence[Mapping[str, Any]] = ()
     has_sweeps: bool = False  # among its nodes
+
+    reused: Sequence[Sequence[Any]] = ()  # from earlier jobs; see results/reuse.py
 
     waves: int = 0
     max_waves: int = 0

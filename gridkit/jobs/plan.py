@@ -63,6 +63,8 @@ class Plan:
         self._template = self._read(self._ad) if self.uniform else None
         self._program_name = cache(self._read_program_name)
         self._found: dict[str, list[str]] = {}
+        is_named = job.has_output_name and "OutputName" in self._ad
+        self._output_name = text_of(self._ad["OutputName"]) if is_named else ""
         self.of_node = lru_cache(maxsize=256)(self._plan_node)
 
     @cached_property
@@ -132,7 +134,23 @@ class Plan:
                 f"{MAX_AD_SIZE:,} characters"
             )
         values: list[str] = json.loads(line)
-        return values[:1] if job.for_each else values
+        return values[: len(job.placeholders)]
+
+    def cells(self, index: int, line: str) -> Sequence[str]:
+        """The value of each of the table's columns, used or not; with no table, the row."""
+        if self.job.columns and self.job.source == ROWS:
+            return json.loads(line)[-len(self.job.columns) :]  # type: ignore[no-any-return]
+        return () if self.job.nodes else self.row(index, line)
+
+    def output_name(self, index: int, line: str) -> str:
+        """The folder for a workunit's results; empty if that is its index."""
+        if self.job.has_sweeps:
+            at, number, _ = self.dag.locate(index, line)
+            name = self.job.nodes[at]["name"]
+            return f"{name}/{number}" if line and "sweep" in self.job.nodes[at] else str(name)
+        if not self._output_name:
+            return ""
+        return self.placeholders.fill(self._output_name, self.values(index, line))
 
     def weight(self, index: int, line: str) -> int:
         """Roughly the bytes that a workunit's task can take."""

@@ -36,6 +36,7 @@ TEXT_ATTRIBUTES = frozenset(
         *(name for pair in PROGRAMS.values() for name in pair),
         *STREAM_ATTRIBUTES.values(),
         *("Environment", "InputSandbox", "OutputSandbox", "JobName", "ParameterFile"),
+        "OutputName",
     )
 )
 

@@ -166,14 +166,11 @@ def _usage_lines(groups: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> It
 
 
 def _csv_lines(columns: list[str], rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    import re
-
-    # Where the separator is a semicolon, a spreadsheet starts a cell after each one.
-    formula = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
+    from gridkit.render.spreadsheet import quoted
 
     def cell(field: str, value: Any) -> str:
         if isinstance(value, str):
-            return '"' + formula.sub(r"\1'", printable(value)).replace('"', '""') + '"'
+            return quoted(printable(value))
         if value is not None and field in _TIMES:
             return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(value))
         return "" if value is None else str(value).lower()

@@ -26,7 +26,7 @@ def test_only_results_that_arrived_are_purged(brokers, gk):
     one.fail("back 100")
     gk("gk-output", cut, status=75)
     gk("gk-output", "--stdout", in_part, printed)
-    one.fail("back 1000000", "down 0")
+    one.fail("back 1000000", "back 1000000", "down 0")  # the results, their index, the receipt
     gk("gk-output", unheard)
     assert purged(one) == {whole, printed}
 

@@ -93,7 +93,10 @@ def test_every_kind_of_job_takes_its_files_along(brokers, gk, monkeypatch, tmp_p
 def test_gk_run(brokers, gk):
     with Background("gk-dispatch", env={"GRIDKIT_HOME": str(brokers[0].home)}):
         gk("gk-run", "--output", "out", write("job.jdl", ECHO))
-    assert (lines_in("out/1/stdout"), sorted(os.listdir("out"))) == (["1"], ["0", "1"])
+    assert (lines_in("out/1/stdout"), sorted(os.listdir("out"))) == (
+        ["1"],
+        [".gridkit", "0", "1", "index.csv"],
+    )
 
 
 def test_the_icivis_commands(brokers, gk):

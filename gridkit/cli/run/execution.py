@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def say_cancelled(job_id: str) -> None:
-    say(f"cancelled; gk-retry --cancelled {job_id} takes it up again")
+    say(f"cancelled; gk-retry --cancelled {job_id} takes it up again, as does gk-run --resume")
 
 
 def run_here(

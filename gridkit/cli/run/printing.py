@@ -8,7 +8,6 @@ import stat
 import sys
 import time
 
-from gridkit.base.files import list_folder
 from gridkit.bundle.records import STREAMS
 from gridkit.jobs.delivery import Result, sync_stream
 from gridkit.render.progress import ProgressLine
@@ -68,10 +67,9 @@ class Printer:
         if not (self.has_files or self._is_cut_short):
             service.note_printed(job_id)
 
-    def print_folder(self, folder: str) -> None:
+    def print_folder(self, folder: str, names: Iterable[str]) -> None:
         """Print the results that have been delivered to a folder."""
-        indexes = sorted(int(name) for name in list_folder(folder) if name.isdecimal())
-        self._print((Result(at, f"{folder}/{at}", succeeded=True) for at in indexes), lambda: False)
+        self._print((Result(0, f"{folder}/{at}", succeeded=True) for at in names), lambda: False)
         sync_stream(sys.stdout.buffer)
 
     def _print(self, results: Iterable[Result], must_stop: Callable[[], bool]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gridkit.base.copying import copy_tree
-from gridkit.base.files import list_folder, remove_tree, sync_all
+from gridkit.base.files import list_folder, make_folder, remove_tree, sync_all
 from gridkit.bundle.folder import extent_of
 from gridkit.bundle.outputs import OUTPUT_MISSING
 from gridkit.bundle.records import STREAMS
@@ -53,6 +53,9 @@ def complete(results: str, folder: JobFolder, unit: Workunit, cause: str) -> str
         for part in _parts(folder, unit, unit.wave):
             if not os.path.lexists(target := f"{results}/{os.path.basename(part)}"):
                 os.rename(part, target)
+        if os.path.isfile(f"{results}/{HANDOVER}"):  # for the waves that a resume may add
+            make_folder(kept := folder.checkpoint(unit.wave, unit.idx))
+            os.rename(f"{results}/{HANDOVER}", f"{kept}/{HANDOVER}")
         sync_all([results])
         return results
     last = folder.checkpoint(unit.wave - 1, unit.idx)

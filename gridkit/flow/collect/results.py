@@ -52,7 +52,8 @@ def count_entries(path: str) -> int:
     """At the top of a workunit's results. An empty stream may or may not be there."""
     try:
         with os.scandir(path) as entries:
-            return sum(each.name not in STREAMS or each.stat().st_size > 0 for each in entries)
+            found = (each for each in entries if each.name != HANDOVER)
+            return sum(each.name not in STREAMS or each.stat().st_size > 0 for each in found)
     except (FileNotFoundError, NotADirectoryError):
         return 0
 

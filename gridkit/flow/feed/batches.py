@@ -129,7 +129,13 @@ class Batch:
             jobs.change(store, job, script_faults=0, reason="")
         if self._came_easily and job.batch_limit:
             jobs.change(store, job, batch_limit=max(job.batch_limit, 2 * self._new))
-        usage.count_made(store, job.owner, len(due) + len(lines), time.time())
+        reused = 0
+        if self._record.reused:
+            from gridkit.flow.feed.reuse import Reuser
+
+            made = range(job.cursor - len(lines), job.cursor)
+            reused = Reuser(self._site, job).take_over([*due, *made])
+        usage.count_made(store, job.owner, len(due) + len(lines) - reused, time.time())
         jobs.update_state(store, job)
         return len(due) + len(lines)
 

@@ -14,7 +14,7 @@ from gridkit.state.tables import history, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from gridkit.flow.site import Site
     from gridkit.state.store import Store
@@ -23,16 +23,25 @@ if TYPE_CHECKING:
 _LARGEST_PAGE = 2000
 
 
-def results(site: Site, job: JobRow, start: int = 0, *, to_gap: bool = False) -> Iterator[Result]:
+def results(
+    site: Site, job: JobRow, start: int = 0, *, to_gap: bool = False, only_new: bool = False
+) -> Iterator[Result]:
     """The result of each workunit from `start` on that has ended.
 
-    With `to_gap` they stop before the first that is neither done nor failed.
+    With `to_gap` they stop before the first that is neither done nor failed. `only_new` leaves
+    out those that a resumed job has reused.
     """
     store, folder = site.store, site.layout.job(job.id)
-    losses, first = 0, 0
+    losses, first, elsewhere = 0, 0, 0
+    name_of = _namer(site, job)
     for unit in _workunits_from(store, job, start):
         if to_gap and unit.state not in (workunits.DONE, workunits.FAILED):
             break
+        if only_new and unit.bundle in (workunits.REUSED, workunits.NOT_HELD):
+            continue
+        if unit.bundle == workunits.NOT_HELD:
+            elsewhere += 1
+            continue
         ran = unit.bundle is not None and not job.waves
         if unit.state not in (workunits.DONE, workunits.FAILED) and not (
             unit.state == workunits.CANCELLED and ran
@@ -50,6 +59,7 @@ def results(site: Site, job: JobRow, start: int = 0, *, to_gap: bool = False) ->
                 if not os.path.isdir(folder.output(unit.idx)):
                     continue
         result = Result(unit.idx, path, succeeded=unit.state == workunits.DONE)
+        result.name = name_of(unit.idx, unit.line) or result.name
         result.was_cut_off = unit.state == workunits.CANCELLED
         if unit.attempts > unit.wave:
             attempts = list(history.attempts(store, job, unit.idx, unit.idx))[:-1]
@@ -58,6 +68,18 @@ def results(site: Site, job: JobRow, start: int = 0, *, to_gap: bool = False) ->
     if losses:
         more = f", and so were some of {losses - 1:,} more" if losses > 1 else ""
         raise GridError(f"{folder.output(first)}: results of workunit {first} were removed{more}")
+    if elsewhere:
+        raise GridError(
+            f"{job.id} has reused {elsewhere:,} results of a job that was erased; they are only in "
+            "the folder that gk-run delivered them to"
+        )
+
+
+def _namer(site: Site, job: JobRow) -> Callable[[int, str], str]:
+    try:
+        return site.plan(job.id).output_name
+    except BadInput:
+        return lambda *_: ""  # results outlive a damaged archive
 
 
 def _workunits_from(store: Store, job: JobRow, start: int) -> Iterator[workunits.Workunit]:

@@ -113,17 +113,17 @@ class InputFiles:
         return os.path.abspath(source)
 
     def size(self) -> int:
-        return sum(found.st_size for _, _, mode, found in self._members() if not stat.S_ISDIR(mode))
+        return sum(found.st_size for _, _, mode, found in self.members() if not stat.S_ISDIR(mode))
 
     def stored_paths(self) -> list[str]:
         """The sorted paths of all that the job's folder, or its upload, will hold."""
-        return sorted({*(stored for stored, *_ in self._members()), *self.located})
+        return sorted({*(stored for stored, *_ in self.members()), *self.located})
 
     def pack(self, tar: Writer, prefix: str) -> None:
         """Write the files to an archive, with their modification times, which make relies on."""
         from gridkit.base.tarstream import SECOND
 
-        for stored, source, mode, found in self._members():
+        for stored, source, mode, found in self.members():
             mtime = divmod(found.st_mtime_ns, SECOND)
             if stat.S_ISDIR(mode):
                 tar.add_folder(prefix + stored, mode, *mtime)
@@ -139,7 +139,7 @@ class InputFiles:
     def sent_file(self, name: str) -> str | None:
         return self._sent.get(name)
 
-    def _members(self) -> Iterator[tuple[str, str, int, os.stat_result]]:
+    def members(self) -> Iterator[tuple[str, str, int, os.stat_result]]:
         """Stored path, source, mode and status of everything, with folders' contents.
 
         What several workunits use has no write bit.

@@ -89,6 +89,11 @@ class JobReader:
         keep_whole_environment(job, attributes, self._offered)
         self._amend(attributes)
         self._keep_variables(attributes)
+        if "ReusedResults" in attributes:
+            from gridkit.jobs.results.reuse import read_entries
+
+            job.reused = read_entries(attributes.texts("ReusedResults"))
+            del attributes.ad["ReusedResults"]
         if names := list(dict.fromkeys(filter(None, attributes.texts("Notify")))):
             job.notify = names
         if kind == "job":
@@ -156,12 +161,21 @@ class JobReader:
             attributes.ad["Executable"] = next(iter(installed.apps))
         if job.waves and "OutputSandbox" not in attributes:
             attributes.ad["OutputSandbox"] = "*"
+        if "OutputName" in attributes:
+            job.has_output_name = True
         job.ad = unparse(attributes.ad)
         plan = Plan(job, attributes.ad, attributes.error)
         gatherer = InputGatherer(attributes, plan, self._sandbox, installed.apps)
         if job.source == ROWS and not job.parametric:
             self._keep_rows_on_disk()
-        gatherer.add_sweep(rows, self._rows)
+        if job.has_output_name:
+            from gridkit.jobs.results.names import NameCheck
+
+            names = NameCheck(attributes, plan)
+            gatherer.add_sweep(names.passing(rows), self._rows)
+            names.finish()
+        else:
+            gatherer.add_sweep(rows, self._rows)
         self.spelled_out = gatherer.spelled_out()
         if self.spelled_out:
             spell_out(attributes.ad, self.spelled_out)
@@ -180,7 +194,7 @@ class JobReader:
         from gridkit.jobs.reading.nodes import read_nodes
 
         job = self._job
-        for name in ("Executable", *SOURCES, "Waves"):
+        for name in ("Executable", *SOURCES, "Waves", "OutputName"):
             if name in whole:
                 raise whole.error(name, f"a collection or DAG has no {name} of its own")
         nodes = read_nodes(whole, self._sandbox)
@@ -193,6 +207,8 @@ class JobReader:
         for index, node in enumerate(nodes):
             attributes = node.attributes
             places.append(at := read_working_directory(job, attributes, self._sandbox, common))
+            if "OutputName" in attributes:
+                raise attributes.error("OutputName", "a node's results go by the node's name")
             if "Notify" in attributes:
                 raise attributes.error("Notify", "Notify belongs to the whole job, not to a node")
             self._amend(attributes)

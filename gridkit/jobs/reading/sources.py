@@ -203,7 +203,11 @@ def _sweep(job: Job, attributes: Attributes, sandbox: InputFiles, name: str) -> 
         if not columns:
             cause = "no attribute uses a column; write {{name}} where one goes"
             raise attributes.error(name, cause)
-        job.placeholders, rows = list(columns.values()), sweeps.read_table(text, path, [*columns])
+        job.placeholders, job.columns = (
+            list(columns.values()),
+            sweeps.headings_of(text, path, [*columns]),
+        )
+        rows = sweeps.read_table(text, path, [*columns], with_all=True)
     else:
         token = PARAM if name == "ParameterFile" else VALUE
         if name == "ParameterFile":
@@ -262,6 +266,7 @@ def _grid(job: Job, attributes: Attributes, axes: dict[str, list[str]]) -> None:
     job.path_placeholders = _path_placeholders(attributes.ad, PATH_PLACEHOLDERS)
     # A column that nothing uses repeats the others.
     job.placeholders = [columns.get(name, f"{{{{unused-{at}}}}}") for at, name in enumerate(axes)]
+    job.columns = list(axes)
     job.grid, job.total = list(axes.values()), math.prod(map(len, axes.values()))
     if job.total > MAX_WORKUNITS:
         cause = f"this makes {job.total:,} workunits; a job has at most {MAX_WORKUNITS:,}"

@@ -64,17 +64,62 @@ def columns_of(text: str, path: str) -> list[str]:
     return columns
 
 
-def read_table(text: str, path: str, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def headings_of(text: str, path: str, columns: Sequence[str]) -> list[str]:
+    """All of a table's headings as they are written, given the columns that its job uses."""
+    first, *others = _find_header(text, path, columns)[2]
+    return [first if column_key(first) in columns else first.lstrip("# "), *others]
+
+
+def read_results(text: str, path: str) -> tuple[list[str], list[list[str]]]:
+    """The headings and rows of a table that a workunit has written.
+
+    Lines above the header that are comments, or have one field where the header has more, are
+    titles. Below it, comments and repeats of the header are passed over.
+    """
+    found = []
+    for which, delimiter in enumerate(_DELIMITERS):
+        rows = [row for row in _rows(text, path, delimiter, after=None) if any(row[1])]
+        wide = [at for at, (_, cells) in enumerate(rows[:_HEADER_WITHIN]) if any(cells[1:])]
+        at = next((at for at in wide if not rows[at][1][0].startswith("#")), None)
+        if at and at - 1 in wide and any(map(_NUMBER, rows[at][1])):
+            at -= 1  # a header with a # before it, as numpy writes
+        if at is not None and not any(map(_NUMBER, rows[at][1])):
+            found.append((0, at, -len(rows[at][1]), which, rows[at:]))
+        elif plain := [row for row in rows if not _COMMENT(row[1][0])]:
+            found.append((1, 0, -len(plain[0][1]), which, plain))
+    if not found:
+        raise BadInput(f"{path}: the table is empty")
+    (number, headings), *rows = min(found)[-1]
+    while not headings[-1]:
+        headings.pop()
+    headings[0] = headings[0].lstrip("# ")
+    if any(map(_NUMBER, headings)) or len(set(headings)) < len(headings):
+        raise BadInput(f"{path}:{number}: the first row must give each column a name of its own")
+    rows = [row for row in rows if not _COMMENT(row[1][0]) and row[1] != headings]
+    for number, cells in rows:
+        if any(cells[len(headings) :]) or len(cells) < len(headings):
+            raise BadInput(
+                f"{path}:{number}: this row has {len(cells)} fields and the header has "
+                f"{len(headings)}"
+            )
+    return headings, [cells for _, cells in rows]
+
+
+def read_table(
+    text: str, path: str, columns: Sequence[str], *, with_all: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """The line number and the wanted values of each row that is not blank.
 
     The job says which columns it uses, so the header is the first row that has them all. That
-    decides the delimiter too, and passes over any title above it.
+    decides the delimiter too, and passes over any title above it. `with_all` adds all of a row's
+    cells after its values, unless they are just those.
     """
     delimiter, header_line, headings = _find_header(text, path, columns)
     header = _keys(headings, columns)
     last = 0, ""
     top: list[tuple[int, list[str]]] = []
     places = [header.index(column) for column in columns]
+    added = len(header) if with_all and places != list(range(len(header))) else 0
 
     @cache
     def headings_as_values() -> set[str]:
@@ -106,7 +151,7 @@ def read_table(text: str, path: str, columns: Sequence[str]) -> Iterator[tuple[i
         last = number, next(filter(None, cells))
         if len(top) <= _ROWS_UNDER_UNITS:
             top.append((number, cells))
-        yield number, _checked(values, path, number)
+        yield number, _checked(values, path, number) + cells[:added]
     if unit := _unit([cells for _, cells in top], places):
         raise BadInput(
             f"{path}:{top[0][0]}: this first row looks like units, with {printable(unit[:40])!r} "

@@ -29,6 +29,7 @@ _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
     MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
     OutputSandboxBaseDestURI Node_Type CpuLimit MyProxyServer
+    OutputName ReusedResults
     RequestMemory AllowMissingOutputs Command NullSeparated""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
 _IGNORED = {

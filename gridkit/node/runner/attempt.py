@@ -260,11 +260,13 @@ class Attempt:
                 cause,
                 ", ".join(dict.fromkeys(map(self._cut_at_link, outputs.left_out))),
             )
-        if wave and has_next_wave(task, outcome):
+        if wave and outcome.verdict == records.DONE:
             differing = (paths for paths, a, b in zip(kept, entries, wave.before) if a != b)
             parts = [path for paths in differing for path in paths]
-            wave.hand_over(outputs, parts, self._space.changes())
-            if removed := wave.removed():
+            is_last = not has_next_wave(task, outcome)
+            is_finished = outcome.wave_request == records.FINISHED if is_last else None
+            wave.hand_over(outputs, parts, self._space.changes(), is_finished=is_finished)
+            if not is_last and (removed := wave.removed()):
                 cause = "a wave has removed files of its checkpoint, and the next went on without"
                 self._supervisor.warning = cause, ", ".join(removed)
 

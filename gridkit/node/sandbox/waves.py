@@ -92,8 +92,18 @@ class WaveFiles:
         successors = set(map(_without_digits, new))
         return [path for path in gone if _without_digits(path) not in successors]
 
-    def hand_over(self, outputs: Outputs, parts: Sequence[str], changes: Changes) -> None:
-        """Write the handover to the next wave. `parts` are relative paths."""
+    def hand_over(
+        self,
+        outputs: Outputs,
+        parts: Sequence[str],
+        changes: Changes,
+        *,
+        is_finished: bool | None = None,
+    ) -> None:
+        """Write the handover to the next wave. `parts` are relative paths.
+
+        The last wave gives `is_finished`, and always writes one, since a resume may add waves.
+        """
         names, sent = outputs.names, {os.path.basename(path) for path in self._task.inputs}
         gone = {*changes.deleted, *(name for name in sent if not os.path.lexists(name))}
         part_names = {names[path] for path in (*parts, *self._parts) if path in names}
@@ -106,7 +116,9 @@ class WaveFiles:
             links={path: target for path, target in targets.items() if target},
             taken=sorted(part_names.union(self._handover.taken)),
         )
-        if any(vars(handover).values()):
+        if is_finished:
+            handover.is_finished = True
+        if is_finished is not None or any(vars(handover).values()):
             write_handover(outputs.path_for(HANDOVER), handover)
 
 

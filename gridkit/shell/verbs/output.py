@@ -42,7 +42,7 @@ def output(session: Session) -> None:
     )
     tar = tarstream.Writer(packed)
     prefix = ""
-    for each in session.service.fetch(ids, ""):
+    for each in session.service.fetch(ids, "", only_new="new" in session.options):
         if isinstance(each, Result):
             _add(tar, prefix, each, on_wire=session.on_wire, only_stdout=only_stdout)
             continue
@@ -57,6 +57,10 @@ def output(session: Session) -> None:
     tar.finish()
     packed.close()
     sys.stdout.flush()
+
+
+def rows(session: Session) -> None:
+    session.show(session.service.rows(session.ids()), lambda pages: map(json.dumps, pages))
 
 
 def fetched(session: Session) -> None:
@@ -75,14 +79,15 @@ def _report_shortfall(session: Session, record: StatusOrError) -> None:
 def _add(
     tar: tarstream.Writer, prefix: str, result: Result, *, on_wire: bool, only_stdout: bool
 ) -> None:
-    name, now = f"{prefix}{result.index}", time.time()
+    name, now = f"{prefix}{result.index if on_wire else result.name}", time.time()
     if only_stdout:
         if file := result.open_stdout():
             with file:
                 tar.add_file(f"{name}/stdout", file, os.fstat(file.fileno()).st_size, 0o644, now)
         return
-    if on_wire and result.earlier:
-        tar.add_bytes("notes", json.dumps({"earlier": result.earlier}).encode(), 0o644, now)
+    if on_wire and (result.earlier or result.name != name):
+        notes = {"earlier": result.earlier, "name": result.name}
+        tar.add_bytes("notes", json.dumps(notes).encode(), 0o644, now)
     if result.folder:
         tar.add_tree(name, result.folder)
     else:

@@ -82,6 +82,7 @@ VERBS = {
             "queries.status",
             "how your jobs stand",
         ),
+        ("rows", "ID...", GRANT, "output.rows", "each workunit's values and cost, as JSON"),
         ("wait", "[--timeout=SECONDS] ID...", GRANT, "queries.wait", "wait for jobs to end"),
         (
             "log",
@@ -110,7 +111,7 @@ VERBS = {
         ),
         (
             "output",
-            "[--stdout] ID...",
+            "[--stdout] [--new] ID...",
             GRANT,
             "output.output",
             "their results, as a tar.gz on standard output",

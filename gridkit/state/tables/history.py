@@ -9,6 +9,7 @@ from gridkit.base.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
+    from typing import Any
 
     from gridkit.bundle.records import Outcome
     from gridkit.state.store import Store
@@ -87,6 +88,25 @@ def attempts_by_time(store: Store, job: JobRow, first: int, last: int) -> Iterat
 def last_attempt(store: Store, job: JobRow, index: int) -> AttemptRow | None:
     sql = "SELECT * FROM attempts WHERE job = ? AND idx = ? ORDER BY number DESC LIMIT 1"
     return store.one(AttemptRow, sql, job.key, index)
+
+
+def with_last_attempts(store: Store, job: JobRow, first: int, last: int) -> list[tuple[Any, ...]]:
+    """Some workunits, each with the exit status, times, memory and node of its last attempt."""
+    sql = """SELECT w.idx, line, state, w.wave, bundle, entries,
+                    status, started, seconds, cpu_seconds, peak_memory, node
+             FROM workunits AS w LEFT JOIN attempts AS a
+                 ON a.job = w.job AND a.idx = w.idx AND number = w.attempts
+             WHERE w.job = ? AND w.idx BETWEEN ? AND ? ORDER BY w.idx"""
+    return list(store.execute(sql, job.key, first, last))
+
+
+def copy_last_attempt(store: Store, source: JobRow, theirs: int, job: JobRow, index: int) -> None:
+    """Make it the first attempt of a workunit that reuses its results."""
+    sql = """INSERT INTO attempts
+             SELECT ?, ?, 1, wave, ce, started, seconds, verdict, status, cause, detail,
+                    cpu_seconds, peak_memory, node
+             FROM attempts WHERE job = ? AND idx = ? ORDER BY number DESC LIMIT 1"""
+    store.execute(sql, job.key, index, source.key, theirs)
 
 
 def ces_that_failed(store: Store, job: JobRow, unit: Workunit) -> frozenset[str]:

@@ -23,6 +23,11 @@ DUE = 5  # waits for the feeder to find room: a DAG node, a next wave, or a retr
 BLOCKED = 6  # waits for other nodes
 PARKED = 7  # matches no CE, though others of its job may
 
+# In place of a bundle's number, for a workunit that a resumed job has not had to run.
+REUSED = -1  # gk-run has delivered its results before
+NOT_HELD = -2  # likewise, and the job that had them is gone
+REUSED_ANEW = -3  # its results are to be delivered again
+
 # As users know them. One that is sent is running once its runner has started it.
 STATE_NAMES = ("done", "unsent", "unsent", "failed", "cancelled", "unsent", "blocked", "waiting")
 COUNTERS = ("done", "ready", "sent", "failed", "cancelled", "due", "blocked", "parked")
@@ -77,16 +82,18 @@ def move_all(store: Store, job: JobRow, old: int, new: int) -> int:
     return _count_move(store, job, old, new, store.execute(sql, new, job.key, old).rowcount)
 
 
-def record_attempts(store: Store, job: JobRow, changed: Sequence[Workunit]) -> None:
-    """Save workunits that were sent, as the collector has changed them."""
+def record_attempts(
+    store: Store, job: JobRow, changed: Sequence[Workunit], old: int = SENT
+) -> None:
+    """Save workunits that were in the state `old`, as they have been changed."""
     groups: dict[tuple[int | None, ...], list[int]] = {}
     for each in changed:
         groups.setdefault(_CHANGING(each), []).append(each.idx)
     sql = f"""UPDATE workunits SET {" = ?, ".join(_CHANGED_BY_ATTEMPTS)} = ?, barred = ''
-              WHERE job = {job.key:d} AND +state = {SENT} AND idx BETWEEN ? AND ?"""
+              WHERE job = {job.key:d} AND +state = {old:d} AND idx BETWEEN ? AND ?"""
     for fields, indexes in groups.items():
         moved = store.execute_many(sql, (fields + run for run in runs(indexes)))
-        _count_move(store, job, SENT, fields[0] or DONE, moved)
+        _count_move(store, job, old, fields[0] or DONE, moved)
 
 
 def set_line(store: Store, job: JobRow, index: int, line: str) -> None:

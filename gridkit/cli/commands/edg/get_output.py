@@ -27,6 +27,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.base.answers import FetchedJob, JobStatus
     from gridkit.cli.brokers import Brokers
+    from gridkit.jobs.delivery import Result
 
 _NODE_MAP = "ids_nodes.map"
 
@@ -80,9 +81,9 @@ def _fetch(brokers: Brokers, jobs: dict[str, JobStatus], base: str, *, force: bo
         names[node["id"]][node["index"]] = name
     delivered = []
 
-    def place(record: FetchedJob, index: int) -> str:
+    def place(record: FetchedJob, result: Result) -> str:
         folder = folders[record["id"]]
-        folder += f"/{names[record['id']][index]}" if record["id"] in names else ""
+        folder += f"/{names[record['id']][result.index]}" if record["id"] in names else ""
         delivered.append((folder, record["named_streams"]))
         return folder
 

@@ -13,10 +13,13 @@ from gridkit.cli.detached import Detachment
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import report_outcomes
 from gridkit.cli.one_line.options import USAGE, parse_job_arguments
+from gridkit.cli.resume.run import Run
 from gridkit.cli.run.execution import run_here, run_remotely, say_cancelled
-from gridkit.cli.run.folder import check_folder, default_folder, deliver
+from gridkit.cli.run.folder import default_folder, deliver, deliver_with_index
+from gridkit.cli.run.index import add_index
 from gridkit.cli.run.printing import Printer
 from gridkit.cli.submitting import Submitter, add_job_arguments, jdl_of
+from gridkit.jobs.results import reuse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +43,9 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--force", action="store_true", help="replace earlier results in DIR")
     parser.add_argument(
+        "--resume", action="store_true", help="run only what failed, never ran, is new or changed"
+    )
+    parser.add_argument(
         "--detach", action="store_true", help="print the id, and go on even after a logout"
     )
     add_job_arguments(parser)
@@ -54,20 +60,36 @@ def main(argv: list[str]) -> int:
     if options.slots and not brokers.is_local:
         parser.error("--slots is for the local site, and a remote broker is configured")
     printer = Printer() if options.command and not (options.output or detachment) else None
+    run = Run(brokers, options, prints=bool(options.command and not options.output))
     if not brokers.is_local:
-        check_folder(options.output or "output-", 0, force=options.force)
+        if reused := run.prepare(submitter.upload.submission, None):
+            submitter.upload.add_attribute(reuse.ATTRIBUTE, reused)
+        if finished := run.finished_job():
+            return _repeat(brokers, options, run, printer, finished["id"])
         if detachment:
             detachment.prepare_for_remote_job()
-        return _conclude(brokers, options, printer, *run_remotely(brokers, submitter, on_accepted))
+        run.reserve()
+
+        def begin(job_id: str) -> None:
+            run.begin(job_id)
+            on_accepted(job_id)
+
+        with run:
+            return _conclude(brokers, run, printer, *run_remotely(brokers, submitter, begin))
     continue_in_child()
     started: list[Hooks] = []
     try:
         submission = submitter.checked_locally()
-        job = submission.job
-        if not (printer and job.directories):
-            check_folder(options.output or default_folder(job.id), job.total, force=options.force)
-        ending = run_here(brokers.local(), submission, options.slots, started, printer, on_accepted)
-        status = _conclude(brokers, options, printer, *ending)
+        if reused := run.prepare(submission, _installed(brokers, submission.job.subproject)):
+            submission.job.reused = reuse.read_entries(reused)
+        if finished := run.finished_job():
+            return _repeat(brokers, options, run, printer, finished["id"])
+        run.reserve()
+        with run:
+            run.begin(submission.job.id)
+            service = brokers.local()
+            ending = run_here(service, submission, options.slots, started, printer, on_accepted)
+            status = _conclude(brokers, run, printer, *ending)
         if any(hooks.calls() for hooks in started):
             detach(status)  # Ctrl-C is prompt, and yet leaves no hook's work half done
         return status
@@ -76,9 +98,28 @@ def main(argv: list[str]) -> int:
             hooks.finish(say_waiting, lambda: False)
 
 
+def _installed(brokers: Brokers, subproject: str) -> dict[str, str]:
+    """The paths of the local site's apps and scripts, by name."""
+    from gridkit.state.tables.registry import APP, SCRIPT, programs
+
+    store = brokers.site().store
+    scripts = {f"/{name}": path for name, path in programs(store, SCRIPT, subproject).items()}
+    return {**programs(store, APP, subproject), **scripts}
+
+
+def _repeat(
+    brokers: Brokers, options: Namespace, run: Run, printer: Printer | None, job_id: str
+) -> int:
+    """Print what a run would, for a resume that finds all done."""
+    if printer:
+        return _print_rest(brokers, printer, job_id, was_interrupted=False)
+    print(job_id if options.detach else run.folder)
+    return EXIT_OK
+
+
 def _conclude(
     brokers: Brokers,
-    options: Namespace,
+    run: Run,
     printer: Printer | None,
     record: StatusOrError | None,
     interrupted: int,
@@ -89,17 +130,23 @@ def _conclude(
     if is_error(record):  # it has been erased
         raise BadInput(record["error"])
     job_id, has_run = record["id"], record["started"] or record["counts"]["running"]
-    delivered = EXIT_OK
-    if printer and has_run:
-        delivered = _print_rest(brokers, printer, job_id, was_interrupted=bool(interrupted))
+    was_fetched, delivered = False, EXIT_OK
+    if not has_run:
+        run.note_no_start()
+    elif not run.folder:
+        run.finish(record)  # first, since a slow reader would hide who has changed a file
+        if printer:
+            delivered = _print_rest(brokers, printer, job_id, was_interrupted=bool(interrupted))
     if interrupted:
         say_cancelled(job_id)
     status = interrupted or report_outcomes([record])
-    if has_run and not printer:
-        folder = options.output or default_folder(job_id)
-        was_fetched, delivered = deliver(brokers, job_id, folder, force=options.force)
-        if was_fetched:
-            print(folder)
+    folder = run.folder or default_folder(job_id)
+    if has_run and run.folder:
+        was_fetched, delivered = run.finish(record)
+    elif has_run and not printer:  # a command that has been detached
+        was_fetched, delivered = deliver_with_index(brokers, job_id, folder)
+    if was_fetched:
+        print(folder)
     return status or delivered
 
 
@@ -110,11 +157,13 @@ def _print_rest(brokers: Brokers, printer: Printer, job_id: str, *, was_interrup
         printer.print_rest(brokers.local(), job_id, was_interrupted=was_interrupted)
         if not printer.has_files:
             return EXIT_OK
-    _, status = deliver(brokers, job_id, folder, force=False)
+    names: list[str] = []
+    was_there, status = deliver(brokers, job_id, folder, names=names)
     if not brokers.is_local:
-        printer.print_folder(folder)
-    if printer.has_files:
-        say(f"its files are in {folder}")
-    else:
+        printer.print_folder(folder, names)
+    if not printer.has_files:
         remove_tree(folder)
+    elif was_there:
+        add_index(brokers, job_id, folder)
+        say(f"its files are in {folder}")
     return status

@@ -1,0 +1,1 @@
+"""gk-run --resume: recording what a run did, and running only what is missing or has changed."""

@@ -1,0 +1,172 @@
+"""Choosing what a resumed job reuses, and where the earlier results go."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+
+from gridkit.base.errors import printable
+from gridkit.cli.resume.matching import pair
+from gridkit.cli.resume.record import (
+    FILES,
+    HAS_OUTPUT,
+    INDEX,
+    IS_DONE,
+    JOB,
+    NAME,
+    REST,
+    RESULT,
+    STALE,
+    WAVE,
+)
+from gridkit.cli.resume.settling import status_of
+from gridkit.client.address import LOCAL, split_id
+from gridkit.jobs.results import reuse
+from gridkit.jobs.results.names import INDEX_FILE
+from gridkit.render.text import counted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gridkit.base.answers import JobStatus
+    from gridkit.cli.brokers import Brokers
+    from gridkit.cli.resume.changes import Changes
+    from gridkit.cli.resume.record import Entry, Header
+    from gridkit.jobs.job import Job
+
+_NEW, _UNFINISHED, _GONE = "new or changed", "failed or unfinished", "whose results are gone"
+_STALE, _ONWARD, _AFTER = "whose files have changed", "to continue", "after a node that runs"
+
+
+class Choice:
+    """It gives `entries` the results that they take over from `old`, the last run's."""
+
+    def __init__(
+        self,
+        brokers: Brokers,
+        folder: str,
+        job: Job,
+        entries: Sequence[Entry],
+        last: Header | None,
+        old: Sequence[Entry],
+        changes: Changes | None,
+    ) -> None:
+        self._brokers = brokers
+        self._folder = folder
+        self._job = job
+        self._entries = entries
+        self._last = last
+        self._old = old
+        self._changes = changes
+        self._holder = cache(self._find_holder)
+        self._pairs = pair(entries, old)
+        # For each workunit, a word of `reuse`, or why it runs.
+        self._fates = [self._fate(at, self._pairs.get(at)) for at in range(len(entries))]
+        if job.nodes:
+            self._rerun_descendants()
+        self.own: list[str] = []  # the folders that earlier runs have delivered
+        self.finished_job: JobStatus | None = None
+        made = changes.made if changes else {}
+        self.stale_outputs = [path for at in self._pairs.values() for path in made.get(at, ())]
+
+    def _find_holder(self, job_id: str) -> JobStatus | None:
+        """The job, if it is on the broker that the new one goes to."""
+        is_here = (split_id(job_id)[0] or LOCAL) in self._brokers.addresses
+        return status_of(self._brokers, job_id) if is_here else None
+
+    def _fate(self, at: int, theirs: int | None) -> str:
+        if theirs is None or not self._last:
+            return _NEW
+        result, job = self._old[theirs][RESULT], self._job
+        if not result:
+            return _STALE if result == STALE else _UNFINISHED
+        holder = self._holder(result[JOB])
+        if job.waves < self._last.waves and result[WAVE] - (not result[IS_DONE]) >= job.waves:
+            return _NEW
+        has_more_waves = self._last.waves <= result[WAVE] < job.waves
+        if not result[IS_DONE] or has_more_waves:
+            return reuse.ONWARD if holder else _GONE
+        if self._folder and not self._is_whole(self._old[theirs][NAME] or str(theirs), result):
+            return _GONE
+        if holder:
+            return reuse.SAME
+        if job.nodes and "sweep" in job.nodes[at]:
+            return _GONE
+        if not result[HAS_OUTPUT] and result[HAS_OUTPUT] is not None:
+            return reuse.EMPTY
+        return reuse.DELIVERED if self._folder else _GONE
+
+    def _is_whole(self, name: str, result: Entry) -> bool:
+        top = f"{self._folder}/{name}"
+        if not result[FILES]:
+            return os.access(f"{top}/stdout", os.F_OK)
+        return all(os.path.lexists(f"{top}/{each}") for each in result[FILES])
+
+    def _rerun_descendants(self) -> None:
+        """Also the parents of a node that runs, if their files are no longer on the broker."""
+        from graphlib import TopologicalSorter
+
+        nodes, fates = self._job.nodes, self._fates
+        graph = {at: node["after"] for at, node in enumerate(nodes)}
+        order, before = list(TopologicalSorter(graph).static_order()), None
+        kept = (reuse.SAME, reuse.EMPTY, reuse.DELIVERED)
+        while fates != before:
+            before = list(fates)
+            for at in order:
+                is_reused = fates[at] in (*kept, reuse.ONWARD)
+                if is_reused and any(fates[each] not in kept for each in graph[at]):
+                    fates[at] = _AFTER
+            for at in reversed(order):
+                for parent in graph[at] if fates[at] not in kept else ():
+                    if fates[parent] == reuse.DELIVERED:
+                        fates[parent] = _GONE
+
+    def fill(self, header: Header, earlier: list[str]) -> None:
+        """Complete the new record. `earlier` has the folders of results that are there."""
+        targets = dict.fromkeys(earlier, "")
+        is_in_order = len(self._old) == len(self._entries)
+        for at, theirs in self._pairs.items():
+            entry, old, how = self._entries[at], self._old[theirs], self._fates[at]
+            is_in_order &= (at, entry[REST], entry[NAME]) == (theirs, old[REST], old[NAME])
+            if how == reuse.ONWARD:
+                entry[RESULT] = [*old[RESULT][:IS_DONE], False, False, [], []]
+            elif how in reuse.WAYS:
+                entry[RESULT] = old[RESULT]
+                if how == reuse.DELIVERED:
+                    entry[RESULT][HAS_OUTPUT] = None
+                if self._folder:
+                    targets[old[NAME] or str(theirs)] = entry[NAME] or str(at)
+        self.own = list(targets)
+        header.moves = [[name, new] for name, new in targets.items() if name != new]
+        header.reuses = any(fate in reuse.WAYS for fate in set(self._fates))
+        if last := self._last:
+            header.marks, header.written = last.marks, last.written
+            has_index = not self._folder or os.path.isfile(f"{self._folder}/{INDEX_FILE}")
+            is_same = is_in_order and has_index and last.is_whole and last.waves == header.waves
+            if is_same and set(self._fates) == {reuse.SAME}:
+                self.finished_job = self._holder(last.job)
+
+    def reused_results(self) -> list[str]:
+        bare = cache(lambda job_id: split_id(job_id)[1])
+        return reuse.entries_for(
+            (self._fates[at], bare(entry[RESULT][JOB]), at, entry[RESULT][INDEX])
+            for at, entry in enumerate(() if self.finished_job else self._entries)
+            if entry[RESULT]
+        )
+
+    def summary(self) -> str:
+        noun = "node" if self._job.nodes else "workunit"
+        total = counted(len(self._fates), noun)
+        if not self._last:
+            return f"there is no earlier run to resume; reused 0 of {total}"
+        names = {reuse.ONWARD: _ONWARD}
+        if self._changes and self._changes.example:
+            example = printable(os.path.relpath(self._changes.example))
+            names[_STALE] = f"{_STALE} (such as {example})"
+        reasons = (_UNFINISHED, _NEW, _STALE, _GONE, _AFTER, reuse.ONWARD)
+        counts = {names.get(each, each): self._fates.count(each) for each in reasons}
+        running = sum(counts.values())
+        why = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
+        rest = f"running {running:,}: {why}" if running else "nothing to run"
+        return f"reused {len(self._fates) - running:,} of {total}; {rest}"

@@ -1,0 +1,193 @@
+"""Knowing a workunit by its content: a hash of its command, its values and its inputs."""
+
+from __future__ import annotations
+
+import os
+import re
+from bisect import bisect_left
+from functools import cache
+from hashlib import sha256
+from itertools import islice, repeat
+
+from gridkit.base.wildcards import has_wildcards
+from gridkit.classad import parse_ad, unparse, walk
+from gridkit.classad.tree import Call, Reference, Select
+from gridkit.cli.resume.named_files import NamedPaths
+from gridkit.jobs import inputs
+from gridkit.jobs.job import ROWS
+from gridkit.jobs.placeholders import SEQUENCE
+from gridkit.jobs.plan import Plan
+from gridkit.jobs.template import TEXT_ATTRIBUTES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import IO
+
+    from gridkit.classad import ClassAd
+    from gridkit.jobs.reading.reader import Submission
+
+    # Its key, a hash of the rest of its row, its folder's name, and the paths that its words name.
+    Identity = tuple[str, str, str, Sequence[str]]
+
+# What a workunit does depends on these. The others say where it may run, and with how much.
+_DEFINING = TEXT_ATTRIBUTES - {"jobname", "outputname", "inputsandbox"} | {
+    *("command", "getenv", "inputdata", "datarequirements", "allowmissingoutputs")
+}
+_INDEX_VARIABLE = r"GRIDKIT_(?:NODE_)?INDEX"
+_CHUNK = 1 << 20
+_LARGEST_HASHED = 256 << 20  # a larger file is known by its size and times, to spare the first run
+
+
+def digest(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+class Contents:
+    """The identities of a job's workunits, or of a DAG's nodes.
+
+    `installed` has the path of each of the site's apps and scripts, if the site is local.
+    """
+
+    def __init__(self, submission: Submission, installed: Mapping[str, str] | None) -> None:
+        self.job = submission.job
+        self.logs: set[str] = set()  # the paths that its shell commands write to
+        self._submission = submission
+        self._installed = installed
+        self._file = cache(_read_file)
+        self._stored = cache(self._read_stored)
+        self._sources: dict[str, str] = {}
+        if submission.sandbox.sources:
+            self._sources = {path: source for path, source, *_ in submission.sandbox.members()}
+        self._paths = sorted(self._sources)
+
+    def identities(self) -> Iterator[Identity]:
+        plan = Plan(self.job)
+        if not self.job.nodes:
+            yield from self._of_plan(plan, 0)
+            return
+        from graphlib import TopologicalSorter
+
+        nodes = self.job.nodes
+        found: dict[int, Identity] = {}
+        order = TopologicalSorter({at: node["after"] for at, node in enumerate(nodes)})
+        for at in order.static_order():
+            node = nodes[at]
+            own = list(self._of_plan(plan.of_node(at), node.get("offset", 0), first=at))
+            before = sorted((nodes[each]["name"], found[each][0]) for each in node["after"])
+            wanted = node.get("each", [None])[1:]
+            key = digest(node["name"], [each[0] for each in own], before, wanted)
+            found[at] = (
+                key,
+                "",
+                node["name"] if self.job.has_sweeps else "",
+                list(dict.fromkeys(path for each in own for path in each[3])),
+            )
+        yield from (found[at] for at in range(len(nodes)))
+
+    def _of_plan(self, plan: Plan, offset: int, first: int = 0) -> Iterator[Identity]:
+        job, ad = plan.job, parse_ad(plan.job.ad)
+        text = _text_of(ad, _DEFINING)
+        used = text + _text_of(ad, {"inputsandbox", "outputname"})
+        varying = plan.placeholders.dependents(ad)
+        # A value that only says how much to ask for is no part of what a workunit does.
+        is_cut = bool(job.path_placeholders)
+        places = [
+            at
+            for at, token in enumerate(job.placeholders)
+            if token in used or token not in job.ad or job.parametric or (is_cut and not at)
+        ]
+        places.sort(key=job.placeholders.__getitem__)
+        uses_index = SEQUENCE in job.path_placeholders and SEQUENCE in used
+        uses_index |= bool(job.script or re.search(_INDEX_VARIABLE, text))
+        files_vary = not varying.isdisjoint(("inputsandbox", "executable", "prologue", "epilogue"))
+        files_vary |= job.for_each
+        named = NamedPaths(plan, self.logs) if job.directories else None
+        common = [text, [job.placeholders[at] for at in places], job.subproject, bool(job.waves)]
+        common += [job.script, sorted(job.passed_on.items()), named and named.folder]
+        base = ""
+        for index, line in enumerate(_lines(plan, self._submission.rows, offset)):
+            row = plan.row(index, line)
+            if files_vary or not index:
+                files = self._files_of(plan, index, line)
+                reads_index = any(reads for _, (_, reads) in files)
+                if named and not index:
+                    reads_index |= named.mentions(_INDEX_VARIABLE, line)
+                base = digest(common, files)
+            values = "\0".join([base, *[row[at] for at in places]])
+            if uses_index or reads_index:
+                values += f"\0{first + index}"
+            key = sha256(values.encode(errors="surrogatepass")).hexdigest()[:32]
+            rest = digest(plan.cells(index, line)) if len(job.columns) > len(places) else ""
+            paths = named.of(index, line, row) if named else ()
+            yield key, rest, "" if plan.is_node else plan.output_name(index, line), paths
+
+    def _files_of(self, plan: Plan, index: int, line: str) -> list[tuple[str, tuple[str, bool]]]:
+        """The name of each input and program, its hash, and whether it mentions the index."""
+        job, template = plan.job, plan.template(index, line)
+        values = plan.values(index, line)
+        stored, from_nodes = list(job.files), []
+        for path, pattern in (*plan.own_file(line), *plan.input_entries(template, values)):
+            if plan.is_node and path.startswith(inputs.FROM_NODE):
+                from_nodes.append((path, ("", False)))
+            elif has_wildcards(pattern) and inputs.stored_path(path) not in self._sources:
+                stored += inputs.would_match(pattern, self._paths)
+            elif path:
+                stored.append(inputs.stored_path(path))
+        files = [(os.path.basename(path), self._stored(path)) for path in stored]
+        programs = [plan.placeholders.fill(name, values) for name, _ in template.programs.values()]
+        if self._installed is not None and not job.directories:
+            if job.script:  # which may choose any app
+                programs += self._installed
+            for name in set(programs).difference(name for name, _ in files):
+                from shutil import which
+
+                path = self._installed.get(name) or (name if "/" in name else which(name) or "")
+                files += [(name, self._file(path))] if path and os.path.isfile(path) else []
+        return sorted({*files, *from_nodes})
+
+    def _read_stored(self, stored: str) -> tuple[str, bool]:
+        """As `_read_file`, for one of the job's files or folders."""
+        if stored not in self._sources:  # the job's own file, which an upload sends apart
+            return digest(self._submission.text), False
+        if not os.path.isdir(source := self._sources[stored]):
+            return self._file(source)
+        start, end = (bisect_left(self._paths, stored + after) for after in "/0")
+        inside = [
+            (path[len(stored) :], ("", False) if os.path.isdir(each) else self._file(each))
+            for path in self._paths[start:end]
+            for each in [self._sources[path]]
+        ]
+        return digest(inside), any(reads for _, (_, reads) in inside)
+
+
+def _read_file(path: str) -> tuple[str, bool]:
+    """A file's hash, and whether it looks like a program that reads its workunit's index."""
+    found = os.stat(path)
+    if found.st_size > _LARGEST_HASHED or not os.access(path, os.R_OK):
+        return digest(found.st_size, found.st_mtime_ns, found.st_ctime_ns), False
+    with open(path, "rb", buffering=0) as file:
+        head = file.read(_CHUNK)
+        hashed = sha256(head)
+        while chunk := file.read(_CHUNK):
+            hashed.update(chunk)
+    return hashed.hexdigest(), re.search(_INDEX_VARIABLE.encode(), head) is not None
+
+
+def _text_of(ad: ClassAd, names: set[str] | frozenset[str]) -> str:
+    """These attributes, and all that they refer to."""
+    found = [name for name in names if name in ad]
+    for name in found:
+        for node in walk(ad[name]):
+            if type(node) is Call and node.key == "eval":
+                return unparse(ad)
+            if isinstance(node, (Reference, Select)) and node.key in ad and node.key not in found:
+                found.append(node.key)
+    return "".join(f"{name}={unparse(ad[name])};" for name in sorted(found))
+
+
+def _lines(plan: Plan, rows: IO[bytes], offset: int) -> Iterator[str]:
+    if plan.job.source != ROWS:
+        return repeat("", plan.job.total)
+    rows.seek(offset)
+    return (line.decode() for line in islice(rows, plan.job.total))

@@ -1,0 +1,183 @@
+"""The files that the words of a command in place name, and telling whether they have changed."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from hashlib import sha256
+
+from gridkit.base.wildcards import has_wildcards, matching_paths
+from gridkit.classad import parse_ad, walk
+from gridkit.jobs.placeholders import text_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from gridkit.jobs.plan import Plan
+
+    # Size, mtime, ctime, and a file's hash if it was taken. None if there is nothing.
+    Mark = list[Any] | None
+
+GROUP = "\0"  # after a path that also stands for those with an extension more, or for its matches
+_SEVERAL = -1  # the size in the mark of a folder or a group
+
+_WITH_WORDS = """Command Executable Arguments Prologue PrologueArguments Epilogue EpilogueArguments
+    StdInput StdOutput StdError Environment""".split()  # noqa: SIM905
+_BETWEEN_WORDS = r"""[\s;|&<>()'"`=,:@]+"""
+_LARGEST_HASHED = 4 << 20
+_HASHED_IN_ALL = 64 << 20
+_MOST_IN_A_FOLDER = 20_000
+
+
+class NamedPaths:
+    """Finds what may be paths in a workunit's words, also inside `sh -c` and after `--in=`."""
+
+    def __init__(self, plan: Plan, logs: set[str]) -> None:
+        self.folder: str = plan.job.directories[0]["path"]
+        self._plan = plan
+        self._logs = logs
+        self._ad = parse_ad(plan.job.ad)
+        self._words = self._find_words(self._ad) if plan.uniform else None
+
+    def of(self, index: int, line: str, row: Sequence[str]) -> list[str]:
+        plan = self._plan
+        common, own = self._words or self._find_words(plan.ad(index, line))
+        values = plan.values(index, line) if plan.job.path_placeholders else row
+        fill, folder = plan.placeholders.fill, self.folder
+        filled = [fill(word, values) for word in own]
+        return common + [word if word[:1] == "/" else f"{folder}/{word}" for word in filled]
+
+    def mentions(self, pattern: str, line: str) -> bool:
+        """Whether a script that all workunits name has such text."""
+        for path in (self._words or self._find_words(self._plan.ad(0, line)))[0]:
+            path = path.removesuffix(GROUP)
+            if os.path.isfile(path) and os.access(path, os.R_OK) and not _is_special(path):
+                with open(path, "rb") as file:
+                    if re.search(pattern.encode(), file.read(1 << 20)):
+                        return True
+        return False
+
+    def _find_words(self, ad: Any) -> tuple[list[str], list[str]]:
+        """The paths that are the same for all workunits, and the words with placeholders."""
+        words: dict[str, None] = {}
+        programs, search = [], self._plan.job.variables.get("PATH", os.defpath)
+        for name in filter(ad.__contains__, _WITH_WORDS):
+            for at, text in enumerate(filter(None, map(text_of, walk(ad[name])))):
+                quoted = (a or b for a, b in re.findall(r"""'([^']+)'|"([^"]+)\"""", text))
+                parts = [text, text.partition("=")[2], *quoted, *re.split(_BETWEEN_WORDS, text)]
+                parts += [part[2:] for part in parts if re.match(r"-\w.*[/.{]", part)]
+                words.update(dict.fromkeys(part for part in parts if part and part[0] != "-"))
+                written = re.findall(r""">>\s*["']?([^\s;|&<>()'"]+)""", text)
+                self._logs.update(os.path.join(self.folder, each) + GROUP for each in written)
+                if name in ("Command", "Executable") and not at:
+                    programs.append(text)
+                elif name == "Command" and " " in text:  # the commands of a shell's script
+                    programs += re.findall(r"(?:^|[;|&(\n])\s*([\w.+-]+)", text)
+        are_in = self._plan.placeholders.are_in
+        common = [
+            os.path.join(self.folder, os.path.expanduser(word)) + GROUP
+            for word in words
+            if not are_in(word) and word.strip("./") and ("/" in word or word not in programs)
+        ]
+        for program in dict.fromkeys(programs):
+            found = (os.path.join(self.folder, each, program) for each in [*search.split(":"), ""])
+            common += [*filter(os.path.isfile, found)][:1]
+        return common, [word for word in words if are_in(word) and not re.search("[|;<>]", word)]
+
+
+class Marker:
+    """Takes the marks of paths. Small files are hashed, so that touching one changes nothing."""
+
+    def __init__(self, own_folders: Sequence[str]) -> None:
+        self._room = _HASHED_IN_ALL
+        self._own = set(map(os.path.abspath, own_folders))  # gridkit's, which are no inputs
+        self._streams = {(each.st_dev, each.st_ino) for each in map(os.fstat, (1, 2))}
+        self._listings: dict[str, list[str]] = {}
+
+    def mark(self, path: str, *, hashed: bool) -> Mark:
+        is_group, path = path.endswith(GROUP), path.removesuffix(GROUP)
+        try:
+            found = os.stat(path)
+        except (OSError, ValueError):
+            return self._of_several(self._group(path)) if is_group else None
+        if _is_special(path):
+            return None
+        if stat.S_ISDIR(found.st_mode):
+            is_above = f"{os.getcwd()}/".startswith(os.path.join(os.path.realpath(path), ""))
+            return None if is_above else self._of_several([path])
+        if not stat.S_ISREG(found.st_mode) or (found.st_dev, found.st_ino) in self._streams:
+            return None
+        mark = [found.st_size, found.st_mtime_ns, found.st_ctime_ns, ""]
+        if hashed and found.st_size <= min(_LARGEST_HASHED, self._room):
+            self._room -= found.st_size
+            mark[3] = _hash_of(path)
+        return mark
+
+    def again(self, path: str, before: Mark) -> tuple[bool, Mark]:
+        """Whether a path has changed since it had this mark, and its mark now."""
+        now = self.mark(path, hashed=False)
+        if not (before and now):
+            return bool(before or now), now
+        if _SEVERAL in (before[0], now[0]):
+            return (before[0], before[3]) != (now[0], now[3]), now
+        if now[:3] == before[:3]:
+            return False, before
+        if before[3] and now[0] == before[0]:
+            now[3] = _hash_of(path.removesuffix(GROUP))
+            return now[3] != before[3], now
+        return True, now
+
+    def _group(self, path: str) -> list[str]:
+        """What a wildcard matches, or the files of a database that is named by their prefix."""
+        if has_wildcards(path):
+            return sorted(matching_paths(path))
+        folder, name = os.path.split(path)
+        if folder not in self._listings:
+            self._listings[folder] = _listing(folder)
+        names = [each for each in self._listings[folder] if each.startswith(f"{name}.")]
+        return [f"{folder}/{each}" for each in names]
+
+    def _of_several(self, pending: list[str]) -> Mark:
+        if not pending:
+            return None
+        hashed, latest = sha256(), 0
+        for path in pending:
+            try:
+                found = os.stat(path)
+            except OSError:
+                continue
+            if (found.st_dev, found.st_ino) in self._streams:  # where gk-run's own output goes
+                continue
+            if not stat.S_ISDIR(found.st_mode):
+                hashed.update(ascii((path, found.st_size, found.st_mtime_ns)).encode())
+                latest = max(latest, found.st_ctime_ns)
+            elif os.path.normpath(path) not in self._own and len(pending) < _MOST_IN_A_FOLDER:
+                pending += [f"{path}/{name}" for name in _listing(path)]
+                latest = max(latest, found.st_ctime_ns)
+        return [_SEVERAL, 0, latest, hashed.hexdigest()[:32]]
+
+
+def is_several(mark: Mark) -> bool:
+    return bool(mark and mark[0] == _SEVERAL)
+
+
+def _is_special(path: str) -> bool:
+    return path.startswith(("/dev/", "/proc/", "/sys/")) and not path.startswith("/dev/shm/")
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return []
+
+
+def _hash_of(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return sha256(file.read(_LARGEST_HASHED + 1)).hexdigest()[:32]
+    except OSError:
+        return ""

@@ -1,0 +1,284 @@
+"""One gk-run's record, from reading the last one to noting its own results."""
+
+from __future__ import annotations
+
+import os
+from contextlib import nullcontext, suppress
+
+from gridkit.base.errors import EXIT_TRY_LATER, BadInput, TryLater
+from gridkit.base.files import make_folder, read_file, remove_file, remove_tree, write_atomically
+from gridkit.base.home import home_folder
+from gridkit.base.unix.locks import Lock
+from gridkit.cli.entry import say
+from gridkit.cli.job_commands import Answers
+from gridkit.cli.resume.changes import Changes
+from gridkit.cli.resume.content import Contents, digest
+from gridkit.cli.resume.named_files import GROUP, Marker
+from gridkit.cli.resume.record import (
+    KEY,
+    NAME,
+    PATHS,
+    RECORD_FOLDER,
+    Header,
+    read_entries,
+    read_header,
+    write_record,
+)
+from gridkit.cli.resume.settling import Settlement, status_of
+from gridkit.cli.run.folder import (
+    aside_of,
+    check_folder,
+    default_folder,
+    deliver_with_index,
+    earlier_results,
+    rearrange,
+    refuse_in_the_way,
+)
+from gridkit.jobs.job import has_stopped
+from gridkit.jobs.results.names import MOST_ROWS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterable, Mapping
+
+    from gridkit.base.answers import JobStatus
+    from gridkit.cli.brokers import Brokers
+    from gridkit.cli.resume.choice import Choice
+    from gridkit.cli.resume.record import Entry
+    from gridkit.jobs.reading.reader import Submission
+
+
+class Run:
+    """Call `prepare` and `reserve`, and then in a `with` block `begin` and `finish`.
+
+    A run into a folder keeps its record there. A command that `prints` keeps it in the user's
+    state folder, under a hash of the current folder and its words.
+    """
+
+    def __init__(self, brokers: Brokers, options: Namespace, *, prints: bool) -> None:
+        self.folder: str = options.output or ""
+        self._brokers = brokers
+        self._options = options
+        self._prints = prints
+        what = options.command or os.path.abspath(options.jdl)
+        self._private = f"{home_folder()}/runs/{digest(os.getcwd(), what)}"
+        if options.resume and not (self.folder or prints):
+            self.folder = os.fsdecode(read_file(f"{self._private}.folder"))
+            self.folder = self.folder if os.path.isdir(self.folder) else ""
+        self._lock: Lock | None = None
+        self._header: Header | None = None
+        self._entries: Iterable[Entry] = ()
+        self._choice: Choice | None = None
+        self._made_folder = False
+        self._may_run = False
+
+    @property
+    def _path(self) -> str:
+        return f"{self.folder}/{RECORD_FOLDER}/run" if self.folder else self._private
+
+    def prepare(self, submission: Submission, installed: Mapping[str, str] | None) -> list[str]:
+        """Decide what to run. Returns the job's ReusedResults."""
+        job, options = submission.job, self._options
+        if not (self._prints and job.directories):
+            check_folder(self.folder or "output-", force=options.force or options.resume)
+        if job.total > MOST_ROWS:
+            if options.resume:
+                raise BadInput(f"--resume takes a job of at most {MOST_ROWS:,} workunits")
+            if self.folder:
+                names = (name for name in _listing(self.folder) if name.isdecimal())
+                names = (name for name in names if int(name) < job.total)
+                refuse_in_the_way(self.folder, names, earlier_results(self.folder))
+            return []
+        contents = Contents(submission, installed)
+        header = self._header = Header(job=job.id, total=job.total, waves=job.waves)
+        header.is_dag, header.in_place = bool(job.nodes), bool(job.directories)
+        header.discards = options.force
+        self._entries = ([*identity, None] for identity in contents.identities())
+        if options.resume or header.in_place or _listing(self.folder):
+            self._entries = entries = list(self._entries)
+            header.logs = sorted(contents.logs)
+            earlier = earlier_results(self.folder) if self.folder else []
+            header.moves = [[name, ""] for name in earlier]
+            if options.resume:
+                self._choice = self._choose(submission, entries, earlier)
+            if self.folder:
+                names = (entry[NAME] or str(at) for at, entry in enumerate(entries))
+                refuse_in_the_way(self.folder, names, self._choice.own if self._choice else earlier)
+        return self._choice.reused_results() if self._choice else []
+
+    def finished_job(self) -> JobStatus | None:
+        """The last run's job, if that is all that this one would be."""
+        job = self._choice.finished_job if self._choice else None
+        if job and self._choice:
+            say(self._choice.summary())
+        return job
+
+    def _choose(self, submission: Submission, entries: list[Entry], earlier: list[str]) -> Choice:
+        from gridkit.cli.resume.choice import Choice
+
+        assert self._header
+        if self.folder or self._prints:
+            self._take_lock(wait=True)
+        last = read_header(self._path) if self._lock else None
+        old: list[Entry] = []
+        changes = None
+        if last:
+            self._settle_last(last, [entry[KEY] for entry in entries])
+            old = list(read_entries(self._path, last))
+            earlier = earlier_results(self.folder, _names(old)) if self.folder else []
+            if last.in_place:
+                changes = Changes(last, old, self._marker(), {}, is_late=True)
+                changes.apply()
+        choice = Choice(self._brokers, self.folder, submission.job, entries, last, old, changes)
+        choice.fill(self._header, earlier)
+        return choice
+
+    def _settle_last(self, last: Header, keys: list[str]) -> None:
+        """End the last run's job, and do what its gk-run did not live to do."""
+        brokers = self._brokers
+        job = status_of(brokers, last.job)
+        if job and not has_stopped(job) and "@" in last.job:
+            is_same = keys == [entry[KEY] for entry in read_entries(self._path, last)]
+            if is_same and job["counts"]["running"]:
+                say(f"waiting for {last.job}, which is still running; gk-cancel would end it")
+                for _ in brokers.wait([last.job], None):
+                    pass
+        if job and not (job["ended"] and has_stopped(job)):
+            answers = Answers(brokers.about([last.job], lambda to, ids: to.act("cancel", ids)))
+            list(answers)
+            job = status_of(brokers, last.job)
+            if job and not (job["ended"] and has_stopped(job)):
+                raise TryLater(f"{last.job} has been told to stop, and has not done so yet")
+        if job and not (last.is_settled and last.ended == job["ended"]):
+            settlement = Settlement(brokers, self._path, last, self.folder)
+            if self.folder and settlement.deliver()[1] == EXIT_TRY_LATER:
+                raise TryLater(f"the results of {last.job} must be fetched first")
+            settlement.note(job, self._marker(), is_late=True)
+        elif self.folder and not last.is_settled:
+            rearrange(self.folder, last.job, last.moves)
+
+    def _take_lock(self, *, wait: bool) -> None:
+        if self.folder:
+            self._made_folder = not os.path.lexists(self.folder)
+            make_folder(os.path.dirname(self._path))
+        else:
+            _make_private(os.path.dirname(self._path))
+        lock = Lock(f"{self._path}.lock")
+        if not lock.acquire(wait=False):
+            if not wait and self.folder:
+                raise BadInput(f"another gk-run is running into {self.folder}")
+            if not wait:
+                return  # the same command may run twice at once, and one record will do
+            say("waiting for the earlier gk-run to end; gk-cancel would end its job")
+            lock.acquire()
+        self._lock = lock
+
+    def reserve(self) -> None:
+        """Before the job is submitted, refuse a folder that another gk-run has."""
+        if self.folder and not self._lock:
+            self._take_lock(wait=False)
+
+    def begin(self, job_id: str) -> None:
+        """Write the record, and move away what this job does not reuse."""
+        header, self._may_run = self._header, True
+        if not (self.folder or self._prints):
+            self.folder = default_folder(job_id)
+            self.reserve()
+        # A user with no state folder can run jobs, but must name a folder to resume them.
+        with nullcontext() if self._options.resume else suppress(OSError):
+            if not self._options.output and self.folder:
+                _make_private(os.path.dirname(self._private))
+                write_atomically(f"{self._private}.folder", os.fsencode(self.folder), durable=False)
+            elif not self._lock:
+                self._take_lock(wait=False)
+        if not (header and self._lock):
+            self._header = None
+            return
+        header.job = job_id
+        if self._choice:
+            say(self._choice.summary())
+            self._set_outputs_aside(self._choice.stale_outputs, job_id)
+        if header.in_place:
+            header.marks = self._marks(header)
+        write_record(self._path, header, self._entries)
+        if self._choice and self.folder:
+            rearrange(self.folder, job_id, header.moves)
+            if (count := sum(not new for _, new in header.moves)) and not header.discards:
+                say(f"earlier results that no longer count: {count:,}, moved to {self._aside}")
+        self._entries, self._choice, header.marks = (), None, {}
+
+    @property
+    def _aside(self) -> str:
+        assert self._header
+        return aside_of(self.folder, self._header.job)
+
+    def _marks(self, header: Header) -> dict[str, list[object]]:
+        """Those that a resume has just checked are kept, so that no change falls in between."""
+        marker, known = self._marker(), header.marks
+        paths = {path: None for entry in self._entries for path in entry[PATHS]}
+        found = ((path, known.get(path) or marker.mark(path, hashed=True)) for path in paths)
+        return {path: mark for path, mark in found if mark}
+
+    def _set_outputs_aside(self, paths: list[str], job_id: str) -> None:
+        """In place, a stale output must not pass for the result of a rerun that fails."""
+        assert self._header
+        aside, count = aside_of(".", job_id), 0
+        self._header.marks = marks = dict(self._header.marks)
+        for path in paths:
+            relative = os.path.relpath(path.removesuffix(GROUP))
+            if os.path.isfile(relative) and not relative.startswith("../"):
+                os.makedirs(os.path.dirname(f"{aside}/{relative}"), exist_ok=True)
+                with suppress(OSError):  # on another file system, where the rerun replaces it
+                    os.rename(relative, f"{aside}/{relative}~")
+                    marks.pop(path, None)
+                    count += 1
+        if count:
+            say(f"earlier outputs that no longer count: {count:,}, moved to {aside}")
+
+    def finish(self, job: JobStatus) -> tuple[bool, int]:
+        """Deliver and note the results. Returns whether they were there, and the exit status."""
+        header = self._header and read_header(self._path)
+        if not header:
+            if not self.folder:
+                return True, 0
+            remove_file(self._path)
+            moves = [[name, ""] for name in earlier_results(self.folder)]
+            rearrange(self.folder, job["id"], moves)
+            was_there, status = deliver_with_index(self._brokers, job["id"], self.folder)
+            if not status:
+                remove_tree(aside_of(self.folder, job["id"]))
+            return was_there, status
+        settlement = Settlement(self._brokers, self._path, header, self.folder)
+        was_there, status = settlement.deliver() if self.folder else (True, 0)
+        if was_there and not status and (self.folder or header.in_place):
+            settlement.note(job, self._marker(), is_late=False)
+        return was_there, status
+
+    def note_no_start(self) -> None:
+        """The job has ended before any workunit began."""
+        self._may_run = False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        """Leave no folder behind for a job that never ran."""
+        if self._made_folder and not self._may_run and _listing(self.folder) == [RECORD_FOLDER]:
+            remove_tree(self.folder)
+
+    def _marker(self) -> Marker:
+        return Marker([home_folder(), *filter(None, [self.folder])])
+
+
+def _names(entries: list[Entry]) -> list[str]:
+    return [entry[NAME] for entry in entries if entry[NAME]]
+
+
+def _listing(folder: str) -> list[str]:
+    return os.listdir(folder) if os.path.isdir(folder) else []
+
+
+def _make_private(folder: str) -> None:
+    make_folder(os.path.dirname(folder), 0o700)
+    make_folder(folder, 0o700)

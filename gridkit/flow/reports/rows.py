@@ -1,0 +1,87 @@
+"""A job as a table: each workunit's values, state and cost, in order."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from gridkit.jobs.job import NODES, RANGE, ROWS
+from gridkit.jobs.results.names import MOST_ROWS
+from gridkit.state import archive
+from gridkit.state.tables import history, jobs, sweeps, workunits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gridkit.base.answers import Row, RowPage
+    from gridkit.flow.site import Site
+    from gridkit.jobs.plan import Plan
+    from gridkit.state.tables.jobs import JobRow
+
+_PAGE = 1000
+
+
+def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
+    """At least one. Workunits that were never made are there too, if their values are known."""
+    plan = site.plan(job.id)
+    rows = _rows(site, job, plan)
+    while True:
+        page = list(islice(rows, _PAGE))
+        yield {"id": job.id, "columns": list(plan.job.columns), "rows": page}
+        if len(page) < _PAGE:
+            return
+
+
+def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
+    for first in range(0, job.cursor, _PAGE):
+        for found in history.with_last_attempts(site.store, job, first, first + _PAGE - 1):
+            index, line, state, wave, bundle, entries, status, began, seconds, cpu, peak, node = (
+                found
+            )
+            row = _unmade(plan, index, line, workunits.STATE_NAMES[state])
+            row["wave"], row["has_output"] = wave, entries > 0 or bundle == workunits.NOT_HELD
+            if began is not None:
+                row["exit"], row["started"], row["seconds"] = status, began, seconds
+                row["cpu_seconds"], row["peak_memory"] = cpu or None, peak or None
+                row["node"] = node
+            elif state == workunits.DONE:
+                row["exit"] = 0
+            yield row
+    state = "cancelled" if job.stop in jobs.FOR_GOOD else "unsent"
+    if job.cursor < job.total <= MOST_ROWS:
+        for index, line in enumerate(_lines_to_come(site, job, plan), job.cursor):
+            yield _unmade(plan, index, line, state)
+    for sweep in sweeps.every(site.store, job) if plan.job.has_sweeps else ():
+        for index in range(max(sweep.rest, job.cursor), sweep.end)[:MOST_ROWS]:
+            name = f"{plan.job.nodes[sweep.node]['name']}/{index - sweep.rest + 1}"
+            yield {
+                "index": index,
+                "name": name,
+                "folder": name,
+                "values": [],
+                "state": state,
+                "place": sweep.node,
+            }
+
+
+def _lines_to_come(site: Site, job: JobRow, plan: Plan) -> Iterator[str]:
+    source = plan.job.source
+    if source == ROWS:
+        with site.spool.open(job.id) as file:
+            yield from islice(archive.read_rows(file, 0), job.cursor, None)
+    elif source == RANGE or (source == NODES and not job.cursor):
+        yield from ("" for _ in range(job.cursor, job.total))
+
+
+def _unmade(plan: Plan, index: int, line: str, state: str) -> Row:
+    folder = plan.output_name(index, line)
+    row: Row = {
+        "index": index,
+        "name": folder or plan.name(index, line),
+        "folder": folder,
+        "values": list(plan.cells(index, line)),
+        "state": state,
+    }
+    if plan.job.nodes:
+        row["place"] = plan.node_of(index, line)
+    return row

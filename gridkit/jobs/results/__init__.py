@@ -1,0 +1,1 @@
+"""What a job says about its results: their folders' names, and those that it reuses."""

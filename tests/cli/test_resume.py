@@ -1,0 +1,225 @@
+"""gk-run --resume."""
+
+import csv
+import os
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from sites import Background, lines_in, shell_job, tree, write
+from support import wait_until
+
+from gridkit.cli.resume.matching import pair
+from gridkit.jobs.results import reuse
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def ran(tmp_path_factory, monkeypatch):
+    """What has been added to the file $RAN since the last call."""
+    path = tmp_path_factory.mktemp("ran") / "ran"
+    monkeypatch.setenv("RAN", str(path))
+
+    def since():
+        lines = lines_in(path)
+        path.write_text("")
+        return sorted(lines)
+
+    return since
+
+
+def sweep(more=""):
+    body = f'echo $1 >> {os.environ["RAN"]}; [ $1 != bad ] && echo "$1 $(cat ref)" | tee made'
+    return shell_job(
+        body,
+        f"""Arguments = "{{{{x}}}}"; ParameterTable = "t.csv";
+        InputSandbox = {{"job.sh", "ref"}}; {more}""",
+    )
+
+
+def printed(folder="out"):
+    with open(f"{folder}/index.csv", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["state"] == "done"]
+    return [Path(f"{folder}/{row['index']}/stdout").read_text().strip() for row in rows]
+
+
+def test_rows_are_known_by_content(gk, ran):
+    write("ref", "r")
+    write("t.csv", "x\na\nbad\nc\ngone\n")
+    gk("gk-run", "--output", "out", sweep(), status=1)
+    ran()
+    write("t.csv", "x\nc\nb\na\na\n")
+    said = gk("gk-run", "--resume", "--output", "out", sweep('Deadline = "1h";')).stderr
+    assert ran() == ["a", "b"]
+    assert "reused 2 of 4 workunits; running 2" in said
+    assert printed() == ["c r", "b r", "a r", "a r"]
+    (aside,) = Path("out").glob(".replaced-by-*")
+    assert tree(aside)["3/made"] == "gone r\n"
+    table = gk("gk-output", "--table", "last").stdout.splitlines()
+    assert table[:3] == ["index,x,state,output", "0,c,done,c r", "1,b,done,b r"]
+
+
+@slow
+def test_changed_inputs_and_lost_results_run_again(gk, ran):
+    write("ref", "r")
+    write("t.csv", "x\na\nb\nc\n")
+    folder = gk("gk-run", job := sweep()).stdout.strip()
+    ran()
+    write("ref", "r")
+    assert "nothing to run" in gk("gk-run", "--resume", job).stderr
+    os.remove(f"{folder}/1/made")
+    gk("gk-erase", gk("gk-status", "--json").stdout.split('"')[3])
+    gk("gk-run", "--resume", job)
+    assert ran() == ["b"]
+    write("ref", "s")
+    assert gk("gk-run", "--resume", job).stdout.strip() == folder
+    assert (ran(), printed(folder)) == (["a", "b", "c"], ["a s", "b s", "c s"])
+
+
+@slow
+def test_a_workunit_that_uses_its_index_is_another_when_it_moves(gk, ran):
+    command = "--", "sh", "-c", "echo {} >> $RAN; echo {#} {}"
+    gk("gk-run", "--each", "a", "b", "c", *command)
+    ran()
+    assert gk("gk-run", "--resume", "--each", "a", "c", *command).stdout == "1 a\n2 c\n"
+    assert ran() == ["c"]
+
+
+@slow
+def test_in_place_the_files_that_the_words_name_count(gk, ran):
+    for name in ("a.in", "b.in", "c.in", "db/ref.1"):
+        write(name, "x\n")
+    body = "echo {} >> $RAN; echo {} >> log; : db/ref; mkdir -p res; echo y >> {}; cp {} res/{.}"
+    words = "--each", "*.in", "--", "sh", "-c", body
+    gk("gk-run", *words)
+    ran()
+    os.utime("db/ref.1", ns=(os.stat("db/ref.1").st_atime_ns, os.stat("db/ref.1").st_mtime_ns))
+    gk("gk-run", "--resume", *words)
+    assert ran() == []  # though each has rewritten its input
+    os.remove("res/a")
+    write("b.in", "new\n")
+    gk("gk-run", "--resume", *words)
+    assert (ran(), tree("res")["b"]) == (["a.in", "b.in"], "new\ny\n")
+    assert [path.read_text() for path in Path().glob(".replaced-by-*/res/*")] == ["x\ny\n"]
+    write("db/ref.1", "other\n")
+    gk("gk-run", "--resume", *words)
+    assert ran() == ["a.in", "b.in", "c.in"]
+
+
+@slow
+def test_a_changed_node_reruns_with_what_depends_on_it(gk, ran):
+    def dag(split, other):
+        nodes = {
+            "split": (f"echo 1 > c1; echo {split} > c2", ""),
+            "other": (f"echo {other}", ""),
+            "map": ("cat _PARAM_ > sum", 'ForEach = "node:split/c*";'),
+            "reduce": ("cat map/*/sum", 'InputSandbox = "node:map/sum";'),
+        }
+        text = "".join(
+            f"""{name} = [Command = {{"sh", "-c", "echo {name} >> {os.environ["RAN"]}; {body}"}};
+            {more}];"""
+            for name, (body, more) in nodes.items()
+        )
+        write("dag.jdl", f'Type = "dag"; Nodes = [{text}];')
+        return "--output", "out", "dag.jdl"
+
+    gk("gk-run", *dag(2, 0))
+    ran()
+    gk("gk-run", "--resume", *dag(2, 1))
+    assert (ran(), tree("out")["map/1/sum"]) == (["other"], "2\n")
+    shutil.rmtree("out/reduce")
+    gk("gk-run", "--resume", *dag(2, 1))
+    assert (ran(), tree("out")["reduce/stdout"]) == (["reduce"], "1\n2\n")
+    gk("gk-run", "--resume", *dag(3, 1))
+    assert (ran(), tree("out")["reduce/stdout"]) == (["map", "map", "reduce", "split"], "1\n3\n")
+
+
+@slow
+def test_it_adds_waves(gk, ran):
+    body = f"""echo $GRIDKIT_WAVE | tee -a {os.environ["RAN"]} part$GRIDKIT_WAVE >> state"""
+    more = 'OutputSandbox = {"state", "part$GRIDKIT_WAVE"}; Waves = %d;'
+    gk("gk-run", "--output", "out", shell_job(body, more % 3))
+    ran()
+    gk("gk-run", "--resume", "--output", "out", shell_job(body, more % 5))
+    parts = {f"part{wave}": f"{wave}\n" for wave in range(1, 6)}
+    assert ran() == ["4", "5"]
+    assert tree("out/0") == {"stdout": "", "stderr": "", "state": "1\n2\n3\n4\n5\n", **parts}
+
+
+@slow
+def test_it_waits_for_a_detached_run(gk, ran):
+    body = "echo {} >> $RAN; until [ -e $RAN.go ]; do sleep 0.05; done; echo {}"
+    words = "--each", "a", "b", "--", "sh", "-c", body
+    gk("gk-run", "--detach", *words)
+    with Background("gk-run", "--resume", *words) as resume:
+        assert "waiting for the earlier gk-run" in resume.process.stderr.readline()
+        write(os.environ["RAN"] + ".go", "")
+        assert resume.process.stdout.read() == "a\nb\n"
+    assert ran() == ["a", "b"]
+
+
+@slow
+def test_it_is_the_one_command_after_a_kill_at_any_moment(gk, ran):
+    generator, values = random.Random(15), [f"v{at}" for at in range(30)]
+    write("ref", "r")
+    write("t.csv", "\n".join(["x", *values[:10]]))
+    began = time.monotonic()
+    gk("gk-run", "--output", "out", job := sweep())
+    seconds = time.monotonic() - began
+    for _ in range(8):
+        write("t.csv", "\n".join(["x", *(rows := generator.sample(values, 20))]))
+        with Background("gk-run", "--resume", "--output", "out", job) as run:
+            time.sleep(seconds * generator.uniform(0.3, 1.3))
+            run.stop(signal.SIGKILL)
+    gk("gk-run", "--resume", "--output", "out", job)
+    assert printed() == [f"{value} r" for value in rows]
+    assert {*os.listdir("out")} >= {"index.csv", *map(str, range(20))}
+    assert sum(name.isdecimal() for name in os.listdir("out")) == 20
+
+
+@slow
+def test_what_had_finished_before_a_kill_is_reused(gk, ran):
+    body = "echo {} >> $RAN; [ {} = a -o -e $RAN.go ] || sleep 60; echo {}"
+    words = "--slots", "1", "--each", "a", "b", "--", "sh", "-c", body
+    with Background("gk-run", *words) as run:
+        assert run.process.stdout.readline() == "a\n"
+        wait_until(lambda: "b" in lines_in(os.environ["RAN"]))
+        run.stop(signal.SIGKILL)
+    ran()
+    write(os.environ["RAN"] + ".go", "")
+    assert (gk("gk-run", "--resume", *words).stdout, ran()) == ("a\nb\n", ["b"])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pairs_have_one_key_and_no_result_serves_twice(seed):
+    generator = random.Random(seed)
+
+    def entries():
+        return [
+            [
+                generator.choice("abcdef"),
+                generator.choice("xy"),
+                "",
+                (),
+                generator.choice([None, [1]]),
+            ]
+            for _ in range(generator.randrange(12))
+        ]
+
+    new, old = entries(), entries()
+    pairs = pair(new, old)
+    assert len(set(pairs.values())) == len(pairs)
+    for at, theirs in pairs.items():
+        is_single = [sum(each[0] == new[at][0] for each in side) for side in (new, old)] == [1, 1]
+        assert new[at][0] == old[theirs][0]
+        assert new[at][1] == old[theirs][1] or is_single
+    for at in set(range(len(new))) - set(pairs):
+        assert all(old[each][:2] != new[at][:2] for each in {*range(len(old))} - {*pairs.values()})
+    job_id = "20270104-dge2bt6nv3cje"
+    written = reuse.entries_for((reuse.SAME, job_id, *each) for each in sorted(pairs.items()))
+    stretches = reuse.read_entries(written)
+    assert {ours + n: at + n for ours, count, _, _, at in stretches for n in range(count)} == pairs

@@ -1,0 +1,35 @@
+"""Resuming, named folders and tables, through the minishell."""
+
+import io
+import os
+import tarfile
+
+import pytest
+from minishell import ask
+from sites import Background, lines_in, tree, write
+
+
+@pytest.mark.slow
+def test_a_remote_job_is_resumed_into_named_folders(gk, brokers, monkeypatch):
+    broker = brokers[0]
+    write("a.txt", "A\n")
+    write("b.txt", "B\n")
+    write("t.csv", "s,f\none,a.txt\ntwo,b.txt\n")
+    write(
+        "job.jdl",
+        """Executable = "cat"; Arguments = "{{f}}"; InputSandbox = "{{f}}";
+        ParameterTable = "t.csv"; OutputName = "{{s}}";""",
+    )
+    with Background("gk-dispatch", env={**os.environ, "GRIDKIT_HOME": str(broker.home)}):
+        gk("gk-run", "--output", "out", "job.jdl")
+        write("t.csv", "s,f\ntwo,b.txt\none,a.txt\n")
+        write("a.txt", "new\n")
+        said = gk("gk-run", "--resume", "--output", "out", "job.jdl").stderr
+    assert "reused 1 of 2 workunits" in said
+    assert [tree("out")[f"{name}/stdout"] for name in ("one", "two")] == ["new\n", "B\n"]
+    assert lines_in("out/index.csv")[1].startswith("0,two,two,b.txt,done,0,")
+    table = gk("gk-output", "--table", "last").stdout
+    assert table == "index,s,f,state,output\n0,two,b.txt,done,B\n1,one,a.txt,done,new\n"
+    monkeypatch.setenv("GRIDKIT_HOME", str(broker.home))
+    with tarfile.open(fileobj=io.BytesIO(ask("ana", "output last").raw)) as tar:
+        assert tar.extractfile("two/stdout").read() == b"B\n"
