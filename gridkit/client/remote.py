@@ -245,13 +245,16 @@ class Remote:
         *,
         only_new: bool = False,
         counts: bool = True,
+        node: str | None = None,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         from gridkit.base.tarstream import BadArchive
 
         send = _sender("\n".join(ids))
         only_stdout = not isinstance(staging, str)
         receipts: dict[str, str] = {}
-        with self.connect("output", "-", send=send, stdout=only_stdout, new=only_new) as connection:
+        with self.connect(
+            "output", "-", send=send, stdout=only_stdout, new=only_new, node=node
+        ) as connection:
             connection.first_record()  # it comes before the archive
             try:
                 yield from self._unpack(connection, staging, receipts)

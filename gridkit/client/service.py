@@ -57,6 +57,7 @@ class JobService(Protocol):
         *,
         only_new: bool = False,
         counts: bool = True,
+        node: str | None = None,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]: ...
 
     def wait(self, ids: Sequence[str], seconds: float | None) -> Iterator[list[StatusOrError]]: ...

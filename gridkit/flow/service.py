@@ -233,11 +233,12 @@ class Service:
         *,
         only_new: bool = False,
         counts: bool = True,
+        node: str | None = None,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         """Each job's status, then its results. Given a sink, their standard output goes there.
 
         `only_new` leaves out what a resumed job has reused. Unless the fetch `counts`, a purge
-        still spares the job.
+        still spares the job, as it does after a fetch of just one `node`.
         """
         import shutil
 
@@ -247,14 +248,17 @@ class Service:
 
         def of_id(job_id: str) -> Iterator[FetchedJob | ErrorRecord | Result]:
             job = self.job(job_id)
-            if job.ended and not job.sent and not job.fetched:
+            place = None if node is None else self.site.plan(job.id).dag.place_of(node)
+            if job.ended and not job.sent and not job.fetched and node is None:
                 self.receipts[job.id] = _receipt(job)
             for record in self.status([job_id]):
                 if is_error(record):
                     yield record
                 else:
                     yield {**record, "named_streams": named_streams(self.site, job)}
-            for result in results(self.site, self.site.look_up(job.id), only_new=only_new):
+            for result in results(
+                self.site, self.site.look_up(job.id), only_new=only_new, node=place
+            ):
                 if isinstance(staging, str):
                     yield result
                 elif file := result.open_stdout():

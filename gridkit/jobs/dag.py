@@ -11,7 +11,7 @@ import json
 import os
 from functools import cached_property
 
-from gridkit.base.errors import BadInput, printable
+from gridkit.base.errors import BadInput, did_you_mean, printable
 from gridkit.jobs import inputs
 from gridkit.jobs.job import RANGE, Job
 
@@ -43,6 +43,12 @@ class Dag:
             for parent in node["after"]:
                 children[parent].append(index)
         return children
+
+    def place_of(self, name: str) -> int:
+        if (place := self._places.get(name.replace(".", "_").lower())) is None:
+            hint = did_you_mean(name[:200], [node["name"] for node in self.job.nodes])
+            raise BadInput(f"{self.job.id} has no node {printable(name[:200])}{hint}")
+        return place
 
     def must_prepare(self, index: int, line: str) -> bool:
         """Whether the feeder has yet to count this node's workunits, or to gather its inputs."""

@@ -13,7 +13,7 @@ DAG = """Type = "dag"; Nodes = [
 ];"""
 
 
-def test_a_dag_with_sweeps_takes_its_files_along(brokers, monkeypatch, tmp_path):
+def test_a_dag_with_sweeps_takes_its_files_along(brokers, gk, monkeypatch, tmp_path):
     brokers[0].run(
         "gk-admin", "app", "add", "default", "show", script("show", "echo $(ls; cat */*/*)")
     )
@@ -24,7 +24,10 @@ def test_a_dag_with_sweeps_takes_its_files_along(brokers, monkeypatch, tmp_path)
     )
     job = submit(write("dag.jdl", DAG))
     brokers[0].run("gk-dispatch", "--drain")
-    assert "again table two ten u v" in stdout_of(job).splitlines()
+    assert gk("gk-output", "--stdout", "--node", "all", job).stdout == "again table two ten u v\n"
+    assert (
+        "has no node al; did you mean all" in gk("gk-output", "--node", "al", job, status=2).stderr
+    )
 
 
 @pytest.mark.parametrize("pattern", ["*.in", "in/*.in"])

@@ -10,7 +10,7 @@ from gridkit.base.unix.locks import Lock
 from gridkit.bundle.records import STREAMS
 from gridkit.flow.collect.results import are_whole
 from gridkit.jobs.delivery import Result
-from gridkit.state.tables import history, workunits
+from gridkit.state.tables import history, sweeps, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,17 +24,23 @@ _LARGEST_PAGE = 2000
 
 
 def results(
-    site: Site, job: JobRow, start: int = 0, *, to_gap: bool = False, only_new: bool = False
+    site: Site,
+    job: JobRow,
+    start: int = 0,
+    *,
+    to_gap: bool = False,
+    only_new: bool = False,
+    node: int | None = None,
 ) -> Iterator[Result]:
     """The result of each workunit from `start` on that has ended.
 
     With `to_gap` they stop before the first that is neither done nor failed. `only_new` leaves
-    out those that a resumed job has reused.
+    out those that a resumed job has reused. A DAG's come node by node, or from just one `node`.
     """
     store, folder = site.store, site.layout.job(job.id)
     losses, first, elsewhere = 0, 0, 0
     name_of = _namer(site, job)
-    for unit in _workunits_from(store, job, start):
+    for unit in _workunits_from(store, job, start, node):
         if to_gap and unit.state not in (workunits.DONE, workunits.FAILED):
             break
         if only_new and unit.bundle in (workunits.REUSED, workunits.NOT_HELD):
@@ -82,12 +88,16 @@ def _namer(site: Site, job: JobRow) -> Callable[[int, str], str]:
         return lambda *_: ""  # results outlive a damaged archive
 
 
-def _workunits_from(store: Store, job: JobRow, start: int) -> Iterator[workunits.Workunit]:
+def _workunits_from(
+    store: Store, job: JobRow, start: int, node: int | None
+) -> Iterator[workunits.Workunit]:
     """In pages that start small, since the caller may want only the next one."""
     size = 1
-    while start < job.cursor:
-        yield from workunits.by_index(store, job, range(start, start + size)).values()
-        start, size = start + size, min(4 * size, _LARGEST_PAGE)
+    for stretch in sweeps.in_order(store, job, node):
+        left = range(max(start, stretch.start), stretch.stop)
+        while left:
+            yield from workunits.by_index(store, job, left[:size]).values()
+            left, size = left[size:], min(4 * size, _LARGEST_PAGE)
 
 
 def named_streams(site: Site, job: JobRow) -> list[str]:

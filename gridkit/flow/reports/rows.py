@@ -33,8 +33,9 @@ def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
 
 
 def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
-    for first in range(0, job.cursor, _PAGE):
-        for found in history.with_last_attempts(site.store, job, first, first + _PAGE - 1):
+    stretches = sweeps.in_order(site.store, job)  # as the results come
+    for page in (each[at : at + _PAGE] for each in stretches for at in range(0, len(each), _PAGE)):
+        for found in history.with_last_attempts(site.store, job, page[0], page[-1]):
             index, line, state, wave, bundle, entries, status, began, seconds, cpu, peak, node = (
                 found
             )

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 def output(session: Session) -> None:
     ids = session.ids()
     only_stdout = "stdout" in session.options
+    node = session.options.get("node")
     statuses = list(session.service.status(ids))
     if not session.on_wire:
         # Before any of an archive is written.
@@ -28,7 +29,7 @@ def output(session: Session) -> None:
         if not ids:
             return
     if only_stdout and not session.on_wire:
-        for record in session.service.fetch(ids, sys.stdout.buffer):
+        for record in session.service.fetch(ids, sys.stdout.buffer, node=node):
             if not isinstance(record, Result):
                 _report_shortfall(session, record)
         sys.stdout.flush()
@@ -42,7 +43,7 @@ def output(session: Session) -> None:
     )
     tar = tarstream.Writer(packed)
     prefix = ""
-    for each in session.service.fetch(ids, "", only_new="new" in session.options):
+    for each in session.service.fetch(ids, "", only_new="new" in session.options, node=node):
         if isinstance(each, Result):
             _add(tar, prefix, each, on_wire=session.on_wire, only_stdout=only_stdout)
             continue

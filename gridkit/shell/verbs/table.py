@@ -111,7 +111,7 @@ VERBS = {
         ),
         (
             "output",
-            "[--stdout] [--new] ID...",
+            "[--stdout] [--new] [--node=NAME] ID...",
             GRANT,
             "output.output",
             "their results, as a tar.gz on standard output",

@@ -11,6 +11,7 @@ from sites import (
     admin,
     assert_nothing_left,
     drain,
+    lines_in,
     records,
     script,
     status,
@@ -50,13 +51,17 @@ def squares(count):
     return " ".join(["squares", *(str(n * n) for n in range(1, count + 1))])
 
 
-def test_a_map_has_a_workunit_for_each_file_and_the_next_node_gathers_all(home):
+def test_a_map_has_a_workunit_for_each_file_and_the_next_node_gathers_all(gk, home):
     admin("subproject set default --min 2 --max 5")
     job = submit(dag(12))
     drain()
     assert status(job)["total"] == 14
     lines = stdout_of(job).splitlines()
-    assert sorted(lines) == sorted([*(f"{n} chunk {n + 1}" for n in range(12)), squares(12)])
+    assert lines == [*(f"{n} chunk {n + 1}" for n in range(12)), squares(12)]
+    assert gk("gk-output", "--stdout", "--node", "reduce", job).stdout == f"{squares(12)}\n"
+    gk("gk-output", "--dir", "out", "--node", "map", job)
+    assert lines_in("out/map/11/sum") == ["144"]
+    assert not os.path.exists("out/reduce")
     names = {each["name"] for each in records("gk-status", "--workunits", job)}
     assert names == {"split", "reduce", *(f"map/{n} chunk {n + 1}" for n in range(12))}
     assert_nothing_left(home)

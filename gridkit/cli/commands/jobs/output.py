@@ -38,6 +38,7 @@ def main(argv: list[str]) -> int:
         const="",
         help="print each row's values with its standard output, or with this CSV of its results",
     )
+    parser.add_argument("--node", metavar="NAME", help="only the results of this node of a DAG")
     parser.add_argument("--force", action="store_true", help="replace what is in the way")
     add_ids(parser, required=False)
     options = parser.parse_args(argv)
@@ -50,8 +51,8 @@ def main(argv: list[str]) -> int:
     if options.table is not None:
         from gridkit.cli.run.joining import JoinedTable
 
-        if len(ids) != 1:
-            parser.error("--table takes one job")
+        if len(ids) != 1 or options.node is not None:
+            parser.error("--table takes one job, and no --node")
         return JoinedTable(brokers, ids[0], options.table).print()
 
     def folder_of(record: FetchedJob) -> str:
@@ -61,7 +62,9 @@ def main(argv: list[str]) -> int:
         return f"{options.dir}/{bare}" if len(ids) > 1 else str(options.dir)
 
     if options.stdout:
-        streamed = brokers.about(ids, lambda to, ids: to.fetch(ids, sys.stdout.buffer))
+        streamed = brokers.about(
+            ids, lambda to, ids: to.fetch(ids, sys.stdout.buffer, node=options.node)
+        )
         answers = Answers(each for each in streamed if not isinstance(each, Result))
     else:
         answers = Answers(
@@ -71,6 +74,7 @@ def main(argv: list[str]) -> int:
                 options.dir or ".",
                 lambda record, result: f"{folder_of(record)}/{result.name}",
                 force=options.force,
+                node=options.node,
             )
         )
     status = EXIT_OK
@@ -115,6 +119,7 @@ def fetch(
     *,
     force: bool,
     only_new: bool = False,
+    node: str | None = None,
 ) -> Iterator[FetchedJob | ErrorRecord]:
     """Deliver each workunit that has a place under `base`. Yields each job's status first.
 
@@ -126,7 +131,7 @@ def fetch(
         brokers.on_bytes = line.count
         try:
             for each in brokers.about(
-                ids, lambda to, ids: to.fetch(ids, staging, only_new=only_new)
+                ids, lambda to, ids: to.fetch(ids, staging, only_new=only_new, node=node)
             ):
                 if isinstance(each, Result):
                     assert record  # a job's status comes before its results
