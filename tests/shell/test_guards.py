@@ -34,7 +34,7 @@ def test_a_node_gets_only_what_another_has_put_out(site):
     assert stdout_of(job) == "x\nx\nsent\n"
     # What a computed entry might turn into after submission.
     plan = site.plan(job)
-    plan.ad(1, "")["InputSandbox"] = "node:a_1/../../x"
+    plan.template(1, "").inputs = ["node:a_1/../../x"]
     with pytest.raises(BadInput, match="one output file"):
         plan.task(1, "", "files", {"cat": "/bin/cat"}, str)
 
