@@ -97,7 +97,7 @@ def test_in_place_the_files_that_the_words_name_count(gk, ran):
     words = "--each", "*.in", "--", "sh", "-c", body
     gk("gk-run", *words)
     ran()
-    os.utime("db/ref.1", ns=(os.stat("db/ref.1").st_atime_ns, os.stat("db/ref.1").st_mtime_ns))
+    os.remove("log")
     gk("gk-run", "--resume", *words)
     assert ran() == []  # though each has rewritten its input
     os.remove("res/a")

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 
 from gridkit.cli.resume.named_files import GROUP, Marker, is_several
-from gridkit.cli.resume.record import MADE, PATHS, RESULT, STALE
+from gridkit.cli.resume.record import HAS_OUTPUT, MADE, PATHS, RESULT, STALE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,10 +94,17 @@ class Changes:
         is_own = self._users[path] == 1 or self._header.is_dag
         if is_own and span:
             return not now or now[2] <= span[1]
+        before = self._before.get(path)
+        if not is_own and self._is_shared_output(path):
+            return True
+        is_written = path in self._written and not is_several(now or before)
+        if not is_own and (is_written or path in self._header.logs):
+            # It is a log, unless it is all that the workunit has left.
+            result = self._entries[index][RESULT]
+            has_grown = now and (not before or now[0] >= before[0])
+            return bool(has_grown or result[HAS_OUTPUT] or result[MADE])
         if not now:
             return False
-        if not is_own and (path in self._header.logs or self._is_shared_output(path)):
-            return True
         if is_several(now):  # if its own files in that folder are named, they speak for it
             inside = os.path.join(path.removesuffix(GROUP), "")
             own = (each for each in self._entries[index][PATHS] if self._users[each] == 1)

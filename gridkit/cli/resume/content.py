@@ -60,6 +60,9 @@ class Contents:
         if submission.sandbox.sources:
             self._sources = {path: source for path, source, *_ in submission.sandbox.members()}
         self._paths = sorted(self._sources)
+        # Before they are sent, so that an edit meanwhile cannot pass for what the job has read.
+        for source in filter(os.path.isfile, self._sources.values()):
+            self._file(source)
 
     def identities(self) -> Iterator[Identity]:
         plan = Plan(self.job)

@@ -9,13 +9,14 @@ from hashlib import sha256
 
 from gridkit.base.wildcards import has_wildcards, matching_paths
 from gridkit.classad import parse_ad, walk
-from gridkit.jobs.placeholders import text_of
+from gridkit.jobs.placeholders import is_written_out, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    from gridkit.classad import ClassAd
     from gridkit.jobs.plan import Plan
 
     # Size, mtime, ctime, and a file's hash if it was taken. None if there is nothing.
@@ -40,7 +41,8 @@ class NamedPaths:
         self._plan = plan
         self._logs = logs
         self._ad = parse_ad(plan.job.ad)
-        self._words = self._find_words(self._ad) if plan.uniform else None
+        is_plain = all(is_written_out(self._ad[name]) for name in _WITH_WORDS if name in self._ad)
+        self._words = self._find_words(self._ad) if plan.uniform or is_plain else None
 
     def of(self, index: int, line: str, row: Sequence[str]) -> list[str]:
         plan = self._plan
@@ -60,7 +62,7 @@ class NamedPaths:
                         return True
         return False
 
-    def _find_words(self, ad: Any) -> tuple[list[str], list[str]]:
+    def _find_words(self, ad: ClassAd) -> tuple[list[str], list[str]]:
         """The paths that are the same for all workunits, and the words with placeholders."""
         words: dict[str, None] = {}
         programs, search = [], self._plan.job.variables.get("PATH", os.defpath)

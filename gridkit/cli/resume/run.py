@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import nullcontext, suppress
 
 from gridkit.base.errors import EXIT_TRY_LATER, BadInput, TryLater
@@ -136,7 +137,10 @@ class Run:
 
     def _settle_last(self, last: Header, keys: list[str]) -> None:
         """End the last run's job, and do what its gk-run did not live to do."""
-        brokers = self._brokers
+        brokers, last.discards = self._brokers, False
+        for name in () if last.is_settled else _listing(self.folder):
+            if re.fullmatch(r"\.(gridkit-|index\.csv\.)[0-9a-f]{8}", name):  # its drafts
+                remove_tree(f"{self.folder}/{name}")
         job = status_of(brokers, last.job)
         if job and not has_stopped(job) and "@" in last.job:
             is_same = keys == [entry[KEY] for entry in read_entries(self._path, last)]

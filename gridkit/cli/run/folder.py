@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput, printable
-from gridkit.base.files import list_folder, sync, sync_all
+from gridkit.base.files import list_folder, remove_file, sync, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.job_commands import Answers
 from gridkit.cli.run.index import add_index, names_in_index, refuse_other_index
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import sync_with_parents
+from gridkit.jobs.results.names import INDEX_FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,7 +82,10 @@ def rearrange(folder: str, job_id: str, moves: Sequence[Sequence[str]]) -> None:
         return
     if not os.path.isdir(aside):  # which appears only when all have left their old names
         os.makedirs(draft := f"{aside}.part", exist_ok=True)
-        for name, _ in moves:
+        # The index would pair its rows with other results. It stays with those that it explains.
+        if all(new for _, new in moves):
+            remove_file(f"{folder}/{INDEX_FILE}")
+        for name in (INDEX_FILE, *(name for name, _ in moves)):
             if os.path.lexists(path := f"{folder}/{name}"):
                 if not os.access(path, os.W_OK):
                     os.chmod(path, 0o700)  # or it cannot move to another folder
