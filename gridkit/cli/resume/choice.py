@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _NEW, _UNFINISHED, _GONE = "new or changed", "failed or unfinished", "whose results are gone"
 _STALE, _ONWARD, _AFTER = "whose files have changed", "to continue", "after a node that runs"
+_ON_STORAGE = "whose files on storage elements cannot be checked"
 
 
 class Choice:
@@ -60,6 +61,7 @@ class Choice:
         self._old = old
         self._changes = changes
         self._holder = cache(self._find_holder)
+        self._uses_storage = vars(job).get("uses_storage", False)
         self._pairs = pair(entries, old)
         # For each workunit, a word of `reuse`, or why it runs.
         self._fates = [self._fate(at, self._pairs.get(at)) for at in range(len(entries))]
@@ -81,6 +83,8 @@ class Choice:
         result, job = self._old[theirs][RESULT], self._job
         if not result:
             return _STALE if result == STALE else _UNFINISHED
+        if self._uses_storage:
+            return _ON_STORAGE
         holder = self._holder(result[JOB])
         if job.waves < self._last.waves and result[WAVE] - (not result[IS_DONE]) >= job.waves:
             return _NEW
@@ -164,7 +168,7 @@ class Choice:
         if self._changes and self._changes.example:
             example = printable(os.path.relpath(self._changes.example))
             names[_STALE] = f"{_STALE} (such as {example})"
-        reasons = (_UNFINISHED, _NEW, _STALE, _GONE, _AFTER, reuse.ONWARD)
+        reasons = (_UNFINISHED, _NEW, _STALE, _GONE, _AFTER, _ON_STORAGE, reuse.ONWARD)
         counts = {names.get(each, each): self._fates.count(each) for each in reasons}
         running = sum(counts.values())
         why = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)

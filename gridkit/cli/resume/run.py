@@ -20,6 +20,7 @@ from gridkit.cli.resume.record import (
     NAME,
     PATHS,
     RECORD_FOLDER,
+    RESULT,
     Header,
     read_entries,
     read_header,
@@ -99,13 +100,15 @@ class Run:
         if options.resume or header.in_place or _listing(self.folder):
             self._entries = entries = list(self._entries)
             header.logs = sorted(contents.logs)
-            earlier = earlier_results(self.folder) if self.folder else []
-            header.moves = [[name, ""] for name in earlier]
             if options.resume:
-                self._choice = self._choose(submission, entries, earlier)
-            if self.folder:
+                self._choice = self._choose(submission, entries)
+                earlier = self._choice.own
+            else:
+                earlier = earlier_results(self.folder) if self.folder else []
+                header.moves = [[name, ""] for name in earlier]
+            if self.folder and not (self._choice and self._choice.finished_job):
                 names = (entry[NAME] or str(at) for at, entry in enumerate(entries))
-                refuse_in_the_way(self.folder, names, self._choice.own if self._choice else earlier)
+                refuse_in_the_way(self.folder, names, earlier)
         return self._choice.reused_results() if self._choice else []
 
     def finished_job(self) -> JobStatus | None:
@@ -115,7 +118,7 @@ class Run:
             say(self._choice.summary())
         return job
 
-    def _choose(self, submission: Submission, entries: list[Entry], earlier: list[str]) -> Choice:
+    def _choose(self, submission: Submission, entries: list[Entry]) -> Choice:
         from gridkit.cli.resume.choice import Choice
 
         assert self._header
@@ -125,17 +128,16 @@ class Run:
         old: list[Entry] = []
         changes = None
         if last:
-            self._settle_last(last, [entry[KEY] for entry in entries])
+            self._settle_last(last, entries)
             old = list(read_entries(self._path, last))
-            earlier = earlier_results(self.folder, _names(old)) if self.folder else []
             if last.in_place:
                 changes = Changes(last, old, self._marker(), {}, is_late=True)
                 changes.apply()
         choice = Choice(self._brokers, self.folder, submission.job, entries, last, old, changes)
-        choice.fill(self._header, earlier)
+        choice.fill(self._header, earlier_results(self.folder, _names(old)) if self.folder else [])
         return choice
 
-    def _settle_last(self, last: Header, keys: list[str]) -> None:
+    def _settle_last(self, last: Header, entries: list[Entry]) -> None:
         """End the last run's job, and do what its gk-run did not live to do."""
         brokers, last.discards = self._brokers, False
         for name in () if last.is_settled else _listing(self.folder):
@@ -143,7 +145,8 @@ class Run:
                 remove_tree(f"{self.folder}/{name}")
         job = status_of(brokers, last.job)
         if job and not has_stopped(job) and "@" in last.job:
-            is_same = keys == [entry[KEY] for entry in read_entries(self._path, last)]
+            keys = [entry[KEY] for entry in read_entries(self._path, last)]
+            is_same = keys == [entry[KEY] for entry in entries]
             if is_same and job["counts"]["running"]:
                 say(f"waiting for {last.job}, which is still running; gk-cancel would end it")
                 for _ in brokers.wait([last.job], None):
@@ -276,7 +279,7 @@ class Run:
 
 
 def _names(entries: list[Entry]) -> list[str]:
-    return [entry[NAME] for entry in entries if entry[NAME]]
+    return [each[NAME] or str(at) for at, each in enumerate(entries) if each[NAME] or each[RESULT]]
 
 
 def _listing(folder: str) -> list[str]:
