@@ -27,6 +27,7 @@ WAVE_REQUESTS = (CONTINUE, FINISHED)  # of a workunit that has made both, the la
 
 ROLES = ("command", "prologue", "epilogue")  # the fields of a task that name a program
 STREAMS = ("stdout", "stderr")
+NO_CLIENT = "its node has no "  # and the program's name, which a storage element needs
 DISK_FULL = "the disk was full"  # the cause of an attempt that was lost to it
 
 # Each keeps a program to some of a machine's GPUs.
@@ -77,6 +78,9 @@ class Task(Record):
     in_waves: bool = False
     wave: Mapping[str, Any] = {}  # the fields of a bundle.waves.Wave
     fault: str = ""  # why it fails without being started
+    fault_detail: str = ""
+    transfers: Mapping[str, Any] = {}  # the fields of a bundle.transfers.Transfers
+    storage_rules: Mapping[str, Any] = {}  # and of its StorageRules
     grants: Grants | None = None  # if set, its programs run only confined, or through a launcher
 
 

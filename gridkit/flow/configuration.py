@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.errors import BadInput
 from gridkit.base.home import home_folder
 from gridkit.base.settings import read_settings, words
 from gridkit.base.units import parse_count, parse_duration, parse_size
@@ -11,6 +12,7 @@ from gridkit.base.units import parse_count, parse_duration, parse_size
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.base.settings import Schema, Settings
+    from gridkit.storage.urls import Url
 
 _LONGEST_TIMEOUT = 86400
 
@@ -41,6 +43,21 @@ def _command(text: str) -> list[str]:
     return [text] if is_a_path else shlex.split(text)
 
 
+def _hosts(text: str) -> list[str]:
+    from gridkit.storage.urls import host_entry
+
+    return list(map(host_entry, _some_names(text)))
+
+
+def _urls(text: str) -> list[Url]:
+    from gridkit.storage.urls import Url
+
+    try:
+        return list(map(Url, _some_names(text)))
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+
+
 _SHELL_DEFAULTS = {
     "upload_size": 8 << 30,
     "upload_files": 250_000,
@@ -60,7 +77,12 @@ SCHEMA: Schema = {
         "sql_rows": parse_count,
     },
     "information": {"command": _text, "file": _text, "timeout": _timeout},
-    "data": {"catalogue": _text},
+    "data": {
+        **dict.fromkeys(("catalogue", "proxy", "token_file", "trusted_cas"), _text),
+        "hosts": _hosts,
+        "store": _urls,
+        "retry_for": _timeout,
+    },
     "notify *": {"command": _command, "timeout": _timeout},
     "vo *": {"allow": _some_names, "deny": words},
 }

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
 
+DESTINATIONS = ("OutputSandboxDestURI", "OutputSandboxBaseDestURI", "OutputData")
+
 _NUMBER = re.compile(r"([0-9]+)")
 
 
@@ -48,9 +50,14 @@ def natural_order(path: str) -> tuple[list[list[object]], str]:
     return [[int(text) if at % 2 else text for at, text in enumerate(each)] for each in parts], path
 
 
+def is_on_storage(entry: str) -> bool:
+    """Whether an entry is a URL or a logical file name."""
+    return ":" in entry and bool(re.match(r"(?i)(?!file:)[a-z][\w+.-]*://|lfn:|guid:", entry))
+
+
 def as_path(path: str) -> str:
-    """An entry for this path that cannot be taken for another node's output."""
-    return f"./{path}" if path.startswith(FROM_NODE) else path
+    """An entry for this path that cannot be taken for another node's output, or a logical name."""
+    return f"./{path}" if path.startswith(FROM_NODE) or is_on_storage(path) else path
 
 
 def find(folder: str, path: str, pattern: str) -> list[str]:

@@ -52,6 +52,8 @@ class Job(Record):
     ad: str = ""  # the JDL that describes each workunit, placeholders included
     has_files: bool = False
     files: Sequence[str] = ()  # sent with the job, for every workunit
+    uses_storage: bool = False  # it names files on storage elements
+    credentials: Mapping[str, str] = {}  # for those, the paths that the submitter's variables gave
     apps: Sequence[str] = ()  # the executables that are the subproject's apps
 
     source: str = RANGE

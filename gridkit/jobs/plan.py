@@ -50,6 +50,7 @@ class Plan:
         self.job = job
         self.placeholders = Placeholders([*job.placeholders, *job.path_placeholders])
         self._ad = parse_ad(job.ad, job.id) if ad is None else ad
+        self.written_ad = self._ad  # with its placeholders
         self._locate = locate
         self._uses = sum(map(job.ad.count, self.placeholders.tokens))
         self._common_weight = len(job.ad) + sum(map(len, job.files))
@@ -58,7 +59,7 @@ class Plan:
             name
             for name in self._dependents - ({"command"} if has_command(self._ad) else set())
             if name not in TEXT_ATTRIBUTES or not is_written_out(self._ad[name])
-        }
+        }.difference(map(str.lower, inputs.DESTINATIONS))
         self.uniform = not self._computed and job.source != NODES
         self._template = self._read(self._ad) if self.uniform else None
         self._program_name = cache(self._read_program_name)
@@ -259,6 +260,7 @@ class Plan:
             if path == f"./{name}" and (directory or command_line.IS_COMMAND):
                 # Unless it is an input, the node looks for a bare name in the PATH.
                 given = (*task["inputs"], *task.get("from_nodes", ()), *values[: job.for_each])
+                given += tuple(task.get("from_storage", ()))
                 is_input = not directory and name in map(os.path.basename, given)
                 is_here = is_input or (directory and not command_line.IS_COMMAND)
                 path = path if is_here else name
@@ -352,6 +354,8 @@ class Plan:
         for path, pattern in entries:
             if self.is_node and path.startswith(inputs.FROM_NODE):
                 task.setdefault("from_nodes", []).append(path)  # for Dag.complete
+            elif self.job.uses_storage and inputs.is_on_storage(path):
+                task.setdefault("from_storage", []).append(path)  # the dispatcher plans those
             elif path:
                 for stored in self._stored(folder, path, pattern):
                     by_name[os.path.basename(stored)] = stored

@@ -62,6 +62,7 @@ class JobFolder:
         self.unpacked = f"{path}/unpacked"
         self.files = f"{self.unpacked}/{FILES}"
         self.rows = f"{self.unpacked}/{ROWS}"
+        self.sendings = f"{path}/sendings"  # only a job that uploads files has it
         self.waves = f"{path}/waves"
 
     def output(self, index: int) -> str:

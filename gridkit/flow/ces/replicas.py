@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import BadInput
-from gridkit.base.files import change_stamp
+from gridkit.base.files import change_stamp, read_file, sync
 from gridkit.base.home import home_folder
 from gridkit.broker.data.catalogue import Catalogue, read_catalogue
 from gridkit.flow.configuration import read_configuration
@@ -18,9 +18,39 @@ def catalogue_path() -> str | None:
     return path and os.path.join(home_folder(), os.path.expanduser(path))
 
 
+def _own_path() -> str:
+    """It takes the site's uploads if no catalogue is named, or that one cannot be written."""
+    return f"{home_folder()}/uploaded-replicas"
+
+
 def site_catalogue() -> Catalogue:
-    path = catalogue_path()
-    return read_catalogue(path) if path else Catalogue(fault=NONE_CONFIGURED)
+    paths = [*filter(None, [catalogue_path()]), *filter(os.path.exists, [_own_path()])]
+    if not paths:
+        return Catalogue(fault=NONE_CONFIGURED)
+    catalogue, *more = map(read_catalogue, paths)
+    for name, urls in more[0].replicas.items() if more else ():
+        catalogue.replicas.setdefault(name, []).extend(urls)
+    return catalogue
+
+
+def _append(path: str, lines: list[bytes], *, may_have_them: bool) -> None:
+    """Add whole lines, durably, or none."""
+    with open(path, "a+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        if may_have_them:
+            present = set(read_file(path).splitlines(keepends=True))
+            lines = [line for line in lines if line not in present]
+        is_ended = not size or os.pread(file.fileno(), 1, size - 1) == b"\n"
+        unwritten = b"".join([b"" if is_ended else b"\n", *lines])
+        try:
+            while unwritten:
+                unwritten = unwritten[file.write(unwritten) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise
+    if not size:
+        sync(os.path.dirname(path))
 
 
 class WatchedCatalogue:
@@ -39,6 +69,21 @@ class WatchedCatalogue:
                 self._catalogue = Catalogue(fault=str(error).partition("\n")[0])
         return self._catalogue
 
+    def add(self, replicas: dict[str, str]) -> None:
+        """Enter a URL for each of these names. Hold the dispatch lock."""
+        self.refresh()
+        catalogue = self()
+        lines = [f"{name}\t{url}\n".encode() for name, url in replicas.items()]
+        try:
+            path = catalogue_path() or _own_path()
+            _append(path, lines, may_have_them=bool(catalogue.fault))
+        except (OSError, BadInput):
+            _append(_own_path(), lines, may_have_them=bool(catalogue.fault))
+        if not catalogue.fault:  # which spares reading it all again
+            for name, url in replicas.items():
+                catalogue.replicas.setdefault(name, []).append(url)
+            self._state = _state_of_file()
+
     def refresh(self) -> bool:
         """Forget the catalogue if its file has changed. Returns whether it had."""
         changed = self._catalogue is not None and self._state != _state_of_file()
@@ -52,4 +97,4 @@ def _state_of_file() -> object:
         path = catalogue_path()
     except (BadInput, OSError) as error:
         return str(error)
-    return path and (path, change_stamp(path))
+    return path and (path, change_stamp(path)), _own_path(), change_stamp(_own_path())

@@ -89,6 +89,10 @@ def place(
     `durable` has the job's folders that are known to be on disk, and gains those that it syncs.
     """
     indexes = indexes_with_files(bundle)
+    if os.path.exists(folder.sendings):
+        from gridkit.flow.storage.registration import register
+
+        register(store, job, bundle, indexes)
     parents: set[str] = set()
     for index, unit in workunits.by_index(store, job, indexes).items():
         if unit.bundle != bundle.number:

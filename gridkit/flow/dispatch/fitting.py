@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gridkit.flow.ces.elements import Element, Elements
     from gridkit.flow.dispatch.brokering import Brokering
     from gridkit.flow.site import Site
+    from gridkit.flow.storage.clients import MissingClients
     from gridkit.jobs.plan import Plan
     from gridkit.state.tables.jobs import JobRow
     from gridkit.state.tables.workunits import Workunit
@@ -91,7 +92,14 @@ class Fitting:
     ) -> str:
         node = plan.node_of(unit.idx, unit.line) if unit else 0
         in_place = self._in_place.refusal(job, plan, node, element)
-        return in_place or element.backend.refusal(needs)
+        lack = needs.uses_storage and self._missing_clients.refusal(job, unit, element.name)
+        return in_place or lack or element.backend.refusal(needs)
+
+    @cached_property
+    def _missing_clients(self) -> MissingClients:
+        from gridkit.flow.storage.clients import MissingClients
+
+        return MissingClients(self._site.store)
 
     def _over_cap(self, job: JobRow, needs: Needs) -> str:
         owner = needs.cpus > 1 and registry.find(self._site.store, registry.Scientist, job.owner)

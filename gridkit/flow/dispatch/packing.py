@@ -87,7 +87,8 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
         cpus=template.cpus,
         memory=template.memory,
         gpus=template.gpus,
-        reuses_inputs=plan.job.has_files and (job.total > 1 or job.waves > 0),
+        uses_storage=plan.job.uses_storage,
+        reuses_inputs=(plan.job.has_files or plan.job.uses_storage) and (job.total > 1 or job.waves > 0),
         seconds=job.mean_seconds,
     )
     if plan.job.remote:
@@ -117,6 +118,10 @@ def pack(
             task["proxy"] = proxy_request(server)
         if job.waves:
             _add_wave(task, job, plan, unit, folder.checkpoint(unit.wave - 1, unit.idx))
+    if plan.job.uses_storage:
+        from gridkit.flow.storage.tasks import add_transfers
+
+        add_transfers(site, plan, units, tasks, element)
     private = confine_tasks(site, plan.job, tasks)
     shared = {
         name: value

@@ -38,12 +38,16 @@ def grants_for(site: Site, job: Job, kind: str, name: str) -> Grants | None:
 def private_paths(site: Site, ces: Sequence[registry.CE]) -> list[str]:
     """The site's home and backups, its CEs' folders and its credentials."""
     from gridkit.flow.admin.copies import copy_folders
+    from gridkit.flow.configuration import read_configuration
     from gridkit.node.proxy.settings import FILE_NAME, secret_files
 
     options = [json.loads(ce.options) for ce in ces]
     names = ("scratch", "shared", "project", "proxy", "token")
     folders = [each.get(name) or "" for each in options for name in names]
     secrets = secret_files(f"{site.layout.home}/{FILE_NAME}")
+    data = read_configuration().get("data", {})
+    named = (os.path.expanduser(data[key]) for key in ("proxy", "token_file") if key in data)
+    secrets += [os.path.join(site.layout.home, path) for path in named]
     homes = [site.layout.home, *copy_folders(site.layout)]
     return [*homes, *(each for each in (*folders, *secrets) if each.startswith("/"))]
 

@@ -24,6 +24,10 @@ def vet(site: Site, submission: Submission, described: list[Attributes]) -> None
     """Check each ad that JobReader has read. Of a sweep, the first workunit is checked."""
     if submission.job.notify:
         _check_notifications(submission.job.notify, described[0])
+    if submission.job.uses_storage and submission.sandbox.on_storage:
+        from gridkit.flow.storage.settings import admit
+
+        submission.warnings += admit(submission.job, submission.sandbox.on_storage)
     if submission.job.placeholders:
         (whole,) = described
         submission.rows.seek(0)

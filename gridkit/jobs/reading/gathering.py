@@ -62,15 +62,13 @@ def _without_uri(entry: str, base: str) -> str:
         base
         and entry
         and not _URI.match(entry)
+        and not inputs.is_on_storage(entry)
         and not entry.startswith((*"/$~", inputs.FROM_NODE))
     ):
-        entry = inputs.as_path(f"{base.rstrip('/')}/{entry}")
+        entry = f"{base.rstrip('/')}/{entry}"
+        entry = entry if _URI.match(entry) else inputs.as_path(entry)
     if entry.startswith("file://"):
         return inputs.as_path(entry.removeprefix("file://").removeprefix("localhost"))
-    if _URI.match(entry):
-        raise BadInput(
-            f"{entry} cannot be fetched; InputSandbox takes files of the submitting host"
-        )
     return entry
 
 
@@ -100,9 +98,11 @@ class InputGatherer:
         self._checked_programs: set[str] = set()
         varying = plan.placeholders.dependents(attributes.ad)
         self.files_vary = "inputsandbox" in varying or plan.job.for_each
+        self._has_destinations = any(name in attributes for name in inputs.DESTINATIONS)
         # Otherwise the first workunit stands for all.
         self.must_see_each = bool(
             self.files_vary
+            or self._has_destinations
             or not (plan.uniform and plan.job.own_executables)
             or varying & {"executable", "prologue", "epilogue", "stdinput"}
         )
@@ -147,7 +147,11 @@ class InputGatherer:
             own = plan.own_file(line)
             is_sample = plan.job.for_each and not (own or plan.job.directories)
             entries = plan.input_entries(template, values) + own
+            paths = [path for path, _ in entries]
+            self._add_storage(index, line, paths, landed, plan.working_directory(0))
             for written, entry in zip([*template.inputs, ""], entries):
+                if inputs.is_on_storage(entry[0]):
+                    continue
                 if self._in_dag and entry[0].startswith(inputs.FROM_NODE):
                     self._note_landing(landed, entry[0])
                     continue
@@ -174,7 +178,11 @@ class InputGatherer:
         sandbox = self._sandbox
         landed: dict[str, str] = {}
         template, entries = self._plan.template(0, ""), []
+        self._add_storage(0, "", template.inputs, landed, directory)
         for entry in template.inputs:
+            if inputs.is_on_storage(entry):
+                entries.append(entry)
+                continue
             if entry.startswith(inputs.FROM_NODE):
                 entries.append(entry)
                 self._note_landing(landed, entry)
@@ -187,6 +195,17 @@ class InputGatherer:
                 entries.append(sandbox.entry_for(source))
         self._attributes.ad["InputSandbox"] = list(dict.fromkeys(entries))
         self._check_programs(template, (), landed, directory)
+
+    def _add_storage(
+        self, index: int, line: str, entries: list[str], landed: dict[str, str], in_place: object
+    ) -> None:
+        """Check a workunit's URLs, if it has any."""
+        if self._has_destinations or any(map(inputs.is_on_storage, entries)):
+            from gridkit.jobs.storage.attributes import StorageUse
+
+            use = self._sandbox.on_storage = self._sandbox.on_storage or StorageUse()
+            for each in use.add(self._plan, index, line, self._attributes, in_place=bool(in_place)):
+                self._note_landing(landed, each.entry.partition("?")[0], each.name)
 
     def spelled_out(self) -> dict[str, list[str]]:
         """The files of each wildcard that would match more once all files lie in one folder."""
@@ -237,8 +256,8 @@ class InputGatherer:
             raise self._attributes.error("InputSandbox", f"InputSandbox: {kind} {printable(path)}")
         return found
 
-    def _note_landing(self, landed: dict[str, str], path: str) -> None:
-        name = os.path.basename(path)
+    def _note_landing(self, landed: dict[str, str], path: str, name: str = "") -> None:
+        name = name or os.path.basename(path)
         if (
             path.startswith(inputs.FROM_NODE)
             and (node := inputs.node_pattern(path)[0]) in self.sweeps

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from gridkit.base.tarstream import Writer
+    from gridkit.jobs.storage.attributes import StorageUse
 
 MAX_FILES = 1_000_000
 
@@ -32,6 +33,7 @@ class InputFiles:
         self.program_patterns: set[str] = set()
         self.located: dict[str, str] = {}  # as `sources`, for the files that JobReader reads
         self.for_each: dict[str, list[str]] = {}  # what each pattern of ForEach has matched
+        self.on_storage: StorageUse | None = None  # once a workunit may name a URL
         self._unclaimed: dict[str, None] = {}
         self._sent: dict[str, str] = {}
         self._stands_for: dict[str, str] = {}  # the one entry that each sent file replaces

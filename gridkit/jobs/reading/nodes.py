@@ -35,7 +35,7 @@ _INHERITED = {
         for name in (
             *("Requirements", "Rank", "InputSandbox", "InputSandboxBaseURI", "FuzzyRank"),
             *("VirtualOrganisation", "VOMS_FQAN", "SubmitTo", "Deadline", "RetryOnFailure"),
-            *("fuzzy_factor", "MyProxyServer", "CpuLimit"),
+            *("fuzzy_factor", "MyProxyServer", "CpuLimit", "OutputSandboxBaseDestURI"),
         )
     },
     "RetryCount": "DefaultNodeRetryCount",

@@ -105,6 +105,8 @@ class JobReader:
         job.files = self._sandbox.add_unclaimed(
             shared=job.total > 1 or job.has_sweeps or bool(job.script)
         )
+        if self._sandbox.on_storage and self._sandbox.on_storage.is_used:
+            job.uses_storage = True
         job.has_files = bool(self._sandbox.sources)
         job.bytes = self._sandbox.size() + len(text) + self._rows.tell()
         warnings = list(dict.fromkeys(self._warnings))

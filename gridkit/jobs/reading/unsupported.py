@@ -10,6 +10,7 @@ from itertools import islice
 from gridkit.base.errors import near_miss
 from gridkit.classad import walk
 from gridkit.classad.tree import Reference, Select
+from gridkit.jobs.placeholders import text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,14 +22,15 @@ if TYPE_CHECKING:
 _VITAL = """Executable Arguments Environment StdInput InputSandbox OutputSandbox Requirements
     Prologue Epilogue PrologueArguments EpilogueArguments CpuNumber Parameters ParameterStart
     ParameterStep ParameterFile ParameterTable Dependencies InputData DataRequirements
+    OutputData OutputSandboxDestURI OutputSandboxBaseDestURI
     VirtualOrganisation Subproject Workunits GetEnv RequestGPUs GPUNumber
     WorkingDirectory ParameterValues ParameterGrid ParameterLines ForEach""".split()  # noqa: SIM905
 _OTHERS = """Type JobType JobName StdOutput StdError Rank FuzzyRank fuzzy_factor RetryCount Notify
     ShallowRetryCount RetryOnFailure NodeNumber SMPGranularity ExpiryTime SubmitTo OutputSE
     DataAccessProtocol DataCatalog DataCatalogType InputSandboxBaseURI Nodes NodeName VOMS_FQAN
     DefaultNodeRetryCount DefaultNodeShallowRetryCount Max_Nodes_Running MaxRunning Script Waves
-    MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber OutputSandboxDestURI
-    OutputSandboxBaseDestURI Node_Type CpuLimit MyProxyServer
+    MaxWaves Deadline MaxFailurePercent WholeNodes HostNumber
+    Node_Type CpuLimit MyProxyServer
     OutputName ReusedResults
     RequestMemory AllowMissingOutputs Command NullSeparated""".split()  # noqa: SIM905
 _NO_PERUSAL = "output cannot be read while a workunit runs"
@@ -62,7 +64,6 @@ _IGNORED = {
     "ListenerHost": "it is for interactive jobs",
 }
 _REFUSED = {
-    "OutputData": "files cannot be uploaded to a storage element; list them in OutputSandbox",
     "GPUModel": "select a CE that has that model with Requirements",
 }
 # Each means something only beside another.
@@ -78,6 +79,7 @@ _COMPANIONS = {
 # In a collection or DAG, these are read only in a node, and those only in the whole.
 _OF_A_NODE = """Arguments Environment StdInput StdOutput StdError OutputSandbox Prologue Epilogue
     CpuNumber NodeNumber SMPGranularity RequestMemory InputData DataRequirements OutputSE
+    OutputData OutputSandboxDestURI
     DataAccessProtocol RetryCount ShallowRetryCount RequestGPUs GPUNumber""".split()  # noqa: SIM905
 _OF_THE_WHOLE = (
     "ExpiryTime",
@@ -145,16 +147,13 @@ def _repeats(attributes: Attributes) -> list[str]:
 
 
 def _destinations(attributes: Attributes) -> list[str]:
-    warnings = []
-    for name in ("OutputSandboxDestURI", "OutputSandboxBaseDestURI"):
-        for uri in attributes.texts(name):
-            # To CREAM, this host meant "keep the files until I fetch them".
-            if not f"{uri}/".startswith("gsiftp://localhost/"):
-                cause = f"{name} is not supported: nothing would reach {uri}; use gk-output"
-                raise attributes.error(name, cause)
-        if name in attributes:
-            warnings.append(f"{name} is ignored: output stays with the job until it is fetched")
-    return warnings
+    """To CREAM, this host meant "keep the files until I fetch them"."""
+    return [
+        f"{name} is ignored: output stays with the job until it is fetched"
+        for name in ("OutputSandboxDestURI", "OutputSandboxBaseDestURI")
+        if name in attributes
+        and any(f"{text_of(n)}/".startswith("gsiftp://localhost/") for n in walk(attributes.ad[name]))
+    ]
 
 
 def _misspellings(attributes: Attributes, inherited: Collection[str]) -> list[str]:

@@ -80,7 +80,7 @@ def secret_files(path: str) -> list[str]:
     return [each[name] for each in sections for name in names if each.get(name)]
 
 
-def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
+def request_for_job(path: str, owner: str, named: str | None) -> dict[str, Any]:
     """The fields of a RenewalRequest; none if the site renews no proxies.
 
     A job chooses among the site's servers, and nothing else. Whose credential is fetched follows
@@ -90,9 +90,9 @@ def request_for_job(path: str, owner: str, named: str) -> dict[str, Any]:
     site = own_settings(path)
     if not site.get("servers"):
         return {}
-    host = named.strip().lower()
-    chosen = [each for each in site["servers"] if host in (each, each.rpartition(":")[0])]
-    if not chosen:
+    host = (named or "").strip().lower()
+    chosen = [each for each in site["servers"] if host in ("", each, each.rpartition(":")[0])]
+    if named and not chosen:
         known = ", ".join(site["servers"])
         raise BadInput(f"MyProxyServer {printable(named[:80])} is not one of this site's: {known}")
     return {**request_for_owner(path, owner), "servers": chosen}

@@ -1,0 +1,1 @@
+"""The attributes of a job that name files on storage elements."""

@@ -1,0 +1,206 @@
+"""What every protocol shares: the credentials, what is known of a file, and checksums."""
+
+from __future__ import annotations
+
+import os
+import ssl
+import threading
+import zlib
+from abc import ABC, abstractmethod
+
+from gridkit.base.errors import printable
+from gridkit.base.record import Record
+from gridkit.base.unix import programs
+from gridkit.storage import faults
+from gridkit.storage.faults import Abandoned, NoClient, TransferFailed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from gridkit.storage.urls import Url
+
+CHUNK = 1 << 20
+SILENT_SECONDS = 120  # after which a server counts as down
+
+_GRID_CAS = "/etc/grid-security/certificates"
+_LONGEST_TRANSFER = 7 * 86400
+_MOST_TOKEN_BYTES = 1 << 16
+
+
+class Access(Record):
+    """Who the node is to the servers, and which of them it may ask."""
+
+    proxy: str = ""
+    token: str = ""
+    token_file: str = ""
+    trusted_cas: str = ""
+    token_is_the_sites: bool = False  # and so is only for `hosts`
+    hosts: Sequence[str] = ()
+    only_hosts: bool = False  # and none of the account's other credentials
+    variables: Mapping[str, str] = {}  # for the clients
+
+    def check_host(self, url: Url) -> None:
+        if self.only_hosts and not url.is_on(self.hosts):
+            raise TransferFailed(faults.UNLISTED, url.server)
+
+    def token_for(self, url: Url) -> str:
+        if self.token_is_the_sites and not url.is_on(self.hosts):
+            return ""
+        token = self.token
+        if self.token_file and not token:
+            try:
+                with open(self.token_file, encoding="latin-1") as file:
+                    token = file.read(_MOST_TOKEN_BYTES)
+            except OSError as error:
+                cause = f"the token's file cannot be read: {error.strerror}"
+                raise TransferFailed(faults.FORBIDDEN, cause) from None
+        token = token.strip()
+        if not (token.isascii() and token.isprintable()) or " " in token:
+            raise TransferFailed(faults.FORBIDDEN, "the bearer token is not one word")
+        return token
+
+    def tls(self, *, with_proxy: bool) -> ssl.SSLContext:
+        """It checks the server against the grid's authorities and the system's."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        system = ssl.get_default_verify_paths()
+        # A folder is read as needed, and the system's one big file would cost 30 ms.
+        if system.capath and any(name.endswith(".0") for name in os.listdir(system.capath)):
+            context.load_verify_locations(capath=system.capath)
+        else:
+            context.load_default_certs()
+        context.load_verify_locations(capath=self.trusted_cas or _GRID_CAS)
+        if with_proxy and self.proxy:
+            try:
+                context.load_cert_chain(self.proxy, password="")
+            except OSError as error:
+                cause = f"the proxy cannot be used: {error.strerror}"
+                raise TransferFailed(faults.FORBIDDEN, cause) from None
+        return context
+
+
+class Facts(Record):
+    """What a server says of a file."""
+
+    size: int | None = None
+    adler32: int | None = None
+    md5: str = ""
+    stamp: str = ""  # differs once the file has changed; empty if the server cannot tell
+
+    @property
+    def version(self) -> str:
+        """Empty if a change might go unseen."""
+        is_known = self.stamp or self.md5 or self.adler32 is not None
+        return f"{self.size} {self.adler32} {self.md5} {self.stamp}" if is_known else ""
+
+
+class Protocol(ABC):
+    """One kind of server. Its methods raise TransferFailed, or OSError for the node's own disk."""
+
+    CLIENTS: Sequence[Sequence[str]] = ()  # of each group, the node needs one program
+
+    def __init__(self, access: Access, abandoned: threading.Event) -> None:
+        self._access = access
+        self._abandoned = abandoned
+        path = access.variables.get("PATH", programs.SYSTEM_PATH)
+        self._clients = []
+        for group in self.CLIENTS:
+            found = [name for name in group if programs.find_program(name, path)]
+            if not found:
+                raise NoClient(" or ".join(group))
+            self._clients.append(found[0])
+
+    @abstractmethod
+    def facts(self, url: Url) -> Facts: ...
+
+    @abstractmethod
+    def get(self, url: Url, path: str) -> Facts:
+        """Download a file and compare it with what the server says. Returns that."""
+
+    @abstractmethod
+    def put(self, path: str, url: Url) -> Facts:
+        """Upload a file to a name that is free, making its folders. Returns the file's facts."""
+
+    @abstractmethod
+    def rename(self, url: Url, to: Url, *, replace: bool) -> None:
+        """Most servers replace a file whatever they are told."""
+
+    @abstractmethod
+    def remove(self, url: Url) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """End any connection. Another thread may call it, to interrupt a transfer."""
+
+    def _go_on(self) -> None:
+        if self._abandoned.is_set():
+            raise Abandoned
+
+    def _run(self, url: Url, words: Sequence[str], more: Mapping[str, str]) -> str:
+        """The output of a client, which sees no credential but those chosen for it."""
+        access = self._access
+        access.check_host(url)
+        variables = {
+            name: value
+            for name, value in access.variables.items()
+            if not name.startswith(("BEARER_TOKEN", "X509_", "XrdSecGSI"))
+        }
+        variables.update(more, LC_ALL="C", X509_CERT_DIR=access.trusted_cas or _GRID_CAS)
+        variables["X509_USER_PROXY"] = access.proxy or os.devnull
+        variables["X509_USER_CERT"] = variables["X509_USER_KEY"] = access.proxy or os.devnull
+        try:
+            done = programs.run(
+                words, variables, _LONGEST_TRANSFER, abandoned=self._abandoned.is_set
+            )
+        except programs.NotStarted:
+            raise NoClient(words[0]) from None
+        except programs.ProgramFailed as error:
+            self._go_on()
+            raise TransferFailed(faults.DOWN, f"{words[0]}: {error.cause}") from None
+        if done.status:
+            raise failure(url, done.errors or f"{words[0]} failed", more.get("BEARER_TOKEN", ""))
+        return done.output.decode(errors="replace")
+
+
+def failure(url: Url, message: str, token: str = "", otherwise: str = faults.DOWN) -> TransferFailed:
+    """The fault that a client's or a server's message describes."""
+    said = " ".join((message.replace(token, "TOKEN") if token else message).split())
+    # A file's own name must not be taken for the server's words.
+    words = " ".join(word for word in said.split() if "/" not in word or word == "read/only")
+    kind = faults.kind_of(words.replace(url.host, ""), otherwise)
+    return TransferFailed(kind, printable(said[-300:]))
+
+
+def chunks_of(path: str) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK):
+            yield chunk
+
+
+def adler32_of(path: str) -> int:
+    value = 1
+    for chunk in chunks_of(path):
+        value = zlib.adler32(chunk, value)
+    return value
+
+
+def digest_of(path: str, algorithm: str) -> str:
+    import hashlib
+
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    for chunk in chunks_of(path):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def compare(path: str, said: Facts, adler32: int | None = None) -> None:
+    """Raise TransferFailed unless a file is as the server says. `adler32` is its own, if known."""
+    size = os.path.getsize(path)
+    if said.size not in (None, size):
+        raise TransferFailed(faults.DAMAGED, f"{size:,} bytes here, and {said.size:,} there")
+    if said.adler32 is not None:
+        if (own := adler32_of(path) if adler32 is None else adler32) != said.adler32:
+            cause = f"its Adler-32 is {own:08x} here, and {said.adler32:08x} there"
+            raise TransferFailed(faults.DAMAGED, cause)
+    elif said.md5 and said.md5 != digest_of(path, "md5"):
+        raise TransferFailed(faults.DAMAGED, "its MD5 is not the server's")
