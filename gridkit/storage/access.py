@@ -162,7 +162,9 @@ class Protocol(ABC):
         return done.output.decode(errors="replace")
 
 
-def failure(url: Url, message: str, token: str = "", otherwise: str = faults.DOWN) -> TransferFailed:
+def failure(
+    url: Url, message: str, token: str = "", otherwise: str = faults.DOWN
+) -> TransferFailed:
     """The fault that a client's or a server's message describes."""
     said = " ".join((message.replace(token, "TOKEN") if token else message).split())
     # A file's own name must not be taken for the server's words.

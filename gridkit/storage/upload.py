@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Upload:
-    """`owner` names the workunit, and `attempt` counts its runs from 1. `spare` is a free local path."""
+    """`owner` names the workunit, `attempt` counts from 1, and `spare` is a free local path."""
 
     def __init__(self, path: str, url: Url, owner: str, attempt: int, spare: str) -> None:
         self.url = url

@@ -88,7 +88,8 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
         memory=template.memory,
         gpus=template.gpus,
         uses_storage=plan.job.uses_storage,
-        reuses_inputs=(plan.job.has_files or plan.job.uses_storage) and (job.total > 1 or job.waves > 0),
+        reuses_inputs=(plan.job.has_files or plan.job.uses_storage)
+        and (job.total > 1 or job.waves > 0),
         seconds=job.mean_seconds,
     )
     if plan.job.remote:

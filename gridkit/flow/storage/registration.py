@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.bundle.folder import read_plain_file
+from gridkit.base.files import read_plain_file
 from gridkit.bundle.transfers import Transfers
 from gridkit.flow.ces.replicas import WatchedCatalogue
 from gridkit.state.store import log

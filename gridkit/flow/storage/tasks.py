@@ -44,7 +44,8 @@ def add_transfers(
     site: Site, plan: Plan, units: Sequence[Workunit], tasks: Sequence[dict[str, Any]], ce: Element
 ) -> None:
     planner = _Planner(site, plan, ce)
-    rules, uploading, fetches = vars(planner.rules()), [], []
+    rules, uploading = vars(planner.rules()), []
+    fetches: list[Any] = []
     for unit, task in zip(units, tasks):
         task.pop("from_storage", None)
         try:
@@ -60,7 +61,7 @@ def add_transfers(
     uses = Counter(each["urls"][0] for each in fetches)
     for each in fetches:
         if uses[each["urls"][0]] > 1:
-            each["is_shared"] = True  # type: ignore[index]
+            each["is_shared"] = True
     if uploading:
         _count_sendings(site.layout.job(plan.job.id).sendings, uploading)
 

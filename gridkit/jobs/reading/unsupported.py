@@ -152,7 +152,9 @@ def _destinations(attributes: Attributes) -> list[str]:
         f"{name} is ignored: output stays with the job until it is fetched"
         for name in ("OutputSandboxDestURI", "OutputSandboxBaseDestURI")
         if name in attributes
-        and any(f"{text_of(n)}/".startswith("gsiftp://localhost/") for n in walk(attributes.ad[name]))
+        and any(
+            f"{text_of(n)}/".startswith("gsiftp://localhost/") for n in walk(attributes.ad[name])
+        )
     ]
 
 

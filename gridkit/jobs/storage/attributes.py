@@ -177,7 +177,9 @@ class StorageUse:
         self.elements: set[str] = set()  # that OutputData names by host; "" for any
         self._targets: set[str] = set()
 
-    def add(self, plan: Plan, index: int, line: str, attributes: Attributes, *, in_place: bool) -> list[Source]:
+    def add(
+        self, plan: Plan, index: int, line: str, attributes: Attributes, *, in_place: bool
+    ) -> list[Source]:
         """Check one workunit. Returns its inputs."""
         files = StorageFiles(plan, index, line, attributes.error)
         name = next((each for each in DESTINATIONS if each in attributes), "InputSandbox")

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gridkit.node.runner.state import RunnerState
+    from gridkit.node.storage.staging import Staging
 
 
 _KILLED = (records.KILLED, records.CHILD_KILLED)
@@ -46,6 +47,7 @@ class Attempt:
         self._environment: dict[str, str] = {}
         self._entries: list[str] = []  # of OutputSandbox, expanded
         self._wave: WaveFiles | None = None
+        self._staging: Staging | None = None
         self._disk_was_full = self._has_printed = False
 
     @property
@@ -89,7 +91,7 @@ class Attempt:
     def _prepare_and_run(self) -> None:
         task = self._task
         if task.fault:
-            raise AttemptEnded(records.FAILED, task.fault)
+            raise AttemptEnded(records.FAILED, task.fault, task.fault_detail)
         self._environment = self._variables({})
         self._entries = [expand(each, self._environment) for each in task.outputs]
         inputs = self._inputs()
@@ -100,6 +102,11 @@ class Attempt:
                 self._space.enter(self._folder, inputs)
             if self._wave:
                 self._wave.restore()
+            if task.transfers:
+                from gridkit.node.storage.staging import Staging
+
+                self._staging = Staging(self._runner, task, self._environment)
+                self._staging.fetch_inputs()
             self._streams.open_outputs(task)
             self._supervisor.limits.restart()  # copying inputs is none of the workunit's time
             own_folder = self._space.path if task.working_directory else self._folder
@@ -219,9 +226,11 @@ class Attempt:
                 raise AttemptEnded(records.FAILED, f"it replaced the folder {link} with a link")
         changes = self._space.changes()
         made = changes.added or changes.modified or self._has_printed or self._supervisor.unfinished
-        if not (made or self._entries or self._wave):
+        if not (made or self._entries or self._wave or self._staging):
             return
         outputs = Outputs(self._space, self._results, self._supervisor.unfinished)
+        if self._staging:
+            outputs = self._staging.outputs(outcome, self._results, self._supervisor.unfinished)
         own_streams = streams.named_as_streams()
         if self._wave:
             self._wave.keep_changed_parts(outputs, self._entries)
@@ -244,6 +253,8 @@ class Attempt:
                     )
                 )
         self._judge_outputs(outputs, kept)
+        if self._staging and not (self._disk_was_full or self.saw_changed_input):
+            self._staging.upload(outcome)
 
     def _judge_outputs(self, outputs: Outputs, kept: list[list[str]]) -> None:
         """Check for missing outputs, and hand a wave over. `kept` has each entry's paths."""

@@ -11,7 +11,7 @@ from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.in_place import NOT_ITS_FOLDER
-from gridkit.bundle.records import SPOILED, Manifest, Task
+from gridkit.bundle.records import NO_CLIENT, SPOILED, Manifest, Task
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.runner.attempt import Attempt
 from gridkit.node.runner.bounds import Bounds
@@ -70,6 +70,8 @@ class Runner(RunnerState):
             self._run_next()
         self.space.close(keep_copies=not self.IS_BATCH_JOB)
         self._when_there_is_room(self._publish)
+        if self.storage:
+            self.storage.close(is_batch_job=self.IS_BATCH_JOB, in_haste=self.children.told_to_stop)
 
     def _refill(self) -> None:
         """For a runner that is given its workunits one at a time."""
@@ -88,6 +90,8 @@ class Runner(RunnerState):
             if not attempt.saw_changed_input:
                 break
             remove_tree(f"{self.folder.results}/{task.index}")  # now it gets a copy of its own
+        if self.storage:
+            self.storage.note_outcome(outcome)
         self._node_limits.annotate(outcome)
         self._report.outcomes.append(outcome)
         self._longest = max(self._longest, outcome.seconds)
@@ -95,6 +99,7 @@ class Runner(RunnerState):
         killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside
         children = self.children
         spares_the_rest = outcome.verdict == SPOILED or outcome.cause == NOT_ITS_FOLDER
+        spares_the_rest |= outcome.cause.startswith(NO_CLIENT)
         if spares_the_rest or killed or children.told_to_stop or children.has_survivors:
             self._hand_back()
 

@@ -25,6 +25,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.node.confinement.confiner import Confiner
     from gridkit.node.proxy.keeper import ProxyKeeper
+    from gridkit.node.storage.session import Session
 
 _SIGNAL_LAG = 1.0
 
@@ -45,6 +46,7 @@ class RunnerState:
         self.memory = MemoryWatch()
         self.has_given_way = False  # a workunit was ended to leave memory for other lanes
         self.started = 0
+        self.storage: Session | None = None  # once a workunit has used a storage element
         self._memory_kills, self._memory_kills_at = 0, 0.0
         self._node_limits = NodeLimits()
         self._features = FeatureFolder(f"{scratch}/features")

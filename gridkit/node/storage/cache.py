@@ -39,7 +39,7 @@ class FetchedCache:
         self._small: set[str] = set()
 
     def fetch(self, server: Protocol, url: Url, target: str, stop: Event, *, shared: bool) -> Facts:
-        """Make `target` a file of its own. One not known to be `shared` is kept at its second use."""
+        """Make `target` a file of its own. Unless `shared`, it is kept only at its second use."""
         remove_file(target)
         entry = f"{self._folder}/{hashlib.sha256(os.fsencode(url.text)).hexdigest()[:32]}"
         if url.text in self._small or not (shared or os.path.exists(f"{entry}.lock")):

@@ -89,7 +89,10 @@ class DivertedOutputs(Outputs):
             return
         if self._url_for:
             url = self._url_for(name)
-            if self.outgoing.setdefault(url, Outgoing(path=path, result=name, url=url)).path == path:
+            if (
+                self.outgoing.setdefault(url, Outgoing(path=path, result=name, url=url)).path
+                == path
+            ):
                 return
             self.clashes.append(url)
         super().keep_file(path, name, may_link=may_link)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 import time
@@ -53,7 +54,9 @@ class Staging:
         self._transfers = Transfers(**task.transfers)
         names = (assignment.partition("=")[0] for assignment in task.environment)
         self._chosen = {name: environment[name] for name in names if name in environment}
-        runner.storage = self._session = runner.storage or Session(runner.manifest, runner.space.path)
+        runner.storage = self._session = runner.storage or Session(
+            runner.manifest, runner.space.path
+        )
         self._spare = f"{runner.space.path}/transfer"
         self._fetched: dict[str, tuple[tuple[int, ...], int | None]] = {}
         self._outputs: DivertedOutputs | None = None
@@ -81,9 +84,16 @@ class Staging:
 
     def _download(self, fetch: Fetch, server: Protocol, url: Url) -> int | None:
         cache, stop = self._session.cache, self._mover.abandoned
-        return cache.fetch(server, url, self._spare, stop, shared=fetch.is_shared).adler32
+        try:
+            return cache.fetch(server, url, self._spare, stop, shared=fetch.is_shared).adler32
+        except TransferFailed as error:
+            if error.kind == faults.FULL:  # a client's words for the node's own disk
+                raise OSError(errno.ENOSPC, error.detail) from None
+            raise
 
-    def outputs(self, outcome: Outcome, results: str, unfinished: Collection[int]) -> DivertedOutputs:
+    def outputs(
+        self, outcome: Outcome, results: str, unfinished: Collection[int]
+    ) -> DivertedOutputs:
         """Only a workunit that has succeeded uploads anything, and in waves only the last."""
         is_due = outcome.verdict == records.DONE and not has_next_wave(self._task, outcome)
         transfers = self._transfers if is_due else Transfers()
@@ -126,7 +136,9 @@ class Staging:
             remove_file(listing)
             with open(listing, "x", encoding="utf-8") as file:
                 rows = outputs.outgoing.values()
-                file.write(format_listing((e.result, e.name or guid_for(e.url), e.url) for e in rows))
+                file.write(
+                    format_listing((e.result, e.name or guid_for(e.url), e.url) for e in rows)
+                )
 
     def _upload_all(self, outputs: DivertedOutputs) -> None:
         mover, seconds = self._mover, _UPLOAD_PATIENCE * self._rules.retry_for

@@ -1,0 +1,193 @@
+"""Jobs that read and write real XRootD, WebDAV and GridFTP servers."""
+
+import json
+import os
+import random
+import shutil
+import time
+
+import pytest
+from servers.namespace import PYTHON, Namespace
+from servers.storage import HOSTS, PROGRAMS, StorageServers
+
+pytestmark = pytest.mark.storage
+
+SCHEMES = list(HOSTS)
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with Namespace(*PROGRAMS, "gfal-copy") as namespace:
+        servers = StorageServers(namespace)
+        servers.bin = namespace.install_gridkit()
+        yield servers
+
+
+class Alice:
+    """A user with a site of her own, and a folder of her own on each server."""
+
+    def __init__(self, servers):
+        self.servers, self.namespace, self.name = servers, servers.namespace, os.urandom(4).hex()
+        self.folder = self.namespace.home("alice") / self.name
+        self.home = self.folder / "site"
+        folders = [self.path(scheme) for scheme in SCHEMES]
+        self.namespace.run("mkdir", self.folder, *folders, user="alice")
+        self.variables = {**servers.variables, "GRIDKIT_HOME": str(self.home)}
+        self.run("gk-admin", "ce", "add", "here", "--backend", "local", "--slots", "2")
+
+    def url(self, scheme, name=""):
+        return self.servers.url(scheme, f"{self.name}/{name}")
+
+    def path(self, scheme, name=""):
+        return self.servers.path(scheme, f"{self.name}/{name}")
+
+    def run(self, name, *words, status=0):
+        command = (PYTHON, self.servers.bin / name, *words)
+        options = {"user": "alice", "cwd": self.folder, "env": self.variables, "timeout": 150}
+        return self.namespace.run(*command, status=status, **options).stdout
+
+    def submit(self, body, more):
+        command = json.dumps(["/bin/sh", "-c", body])[1:-1]
+        (self.folder / "job.jdl").write_text(f"Command = {{{command}}}; {more}")
+        return self.run("gk-submit", "job.jdl").strip()
+
+    def finish(self, job_id):
+        self.run("gk-dispatch", "--drain", status=None)
+        return json.loads(self.run("gk-status", "--json", job_id, status=None))
+
+    def catalogue(self):
+        return (self.home / "uploaded-replicas").read_text().splitlines()
+
+
+@pytest.fixture
+def alice(servers):
+    return Alice(servers)
+
+
+def causes(record):
+    return [each["cause"] for each in record["failures"]]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_sweep_reads_and_writes_a_server(alice, scheme):
+    data = random.Random(1).randbytes(3 << 20)
+    alice.path(scheme, "big").write_bytes(data)
+    for value in ("a b", "c"):
+        alice.path(scheme, f"in {value}").write_text(value)
+    job = alice.submit(
+        'cat big in* > "out $ParameterValue"; echo x >> big',
+        f"""Parameters = {{"a b", "c"}}; InputSandbox = {{"big", "in _PARAM_"}};
+        InputSandboxBaseURI = "{alice.url(scheme)}"; OutputSandbox = "out _PARAM_";
+        OutputSandboxBaseDestURI = "{alice.url(scheme, "new/deep")}";""",
+    )
+    record = alice.finish(job)
+    assert (record["state"], record["failures"]) == ("done", [])
+    stored = {path.name: path.read_bytes() for path in alice.path(scheme, "new/deep").iterdir()}
+    assert stored == {"out a b": data + b"a b", "out c": data + b"c"}
+    urls = [alice.url(scheme, f"new/deep/out%20{name}") for name in ("a%20b", "c")]
+    assert sorted(line.split("\t")[1] for line in alice.catalogue()) == urls
+    alice.run("gk-output", "--dir", "got", job)
+    assert sorted(os.listdir(alice.folder / "got/1")) == [f"DSUpload_{job}.out", "stderr", "stdout"]
+    assert urls[1] in (alice.folder / f"got/1/DSUpload_{job}.out").read_text()
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_missing_forbidden_and_taken_are_told_apart(alice, scheme):
+    alice.path(scheme, "secret").touch(0o600)
+    alice.path(scheme, "theirs").write_text("abba")
+    writes = 'OutputSandbox = "out"; OutputSandboxDestURI = '
+    cases = {
+        "an input is missing": f'InputSandbox = "{alice.url(scheme, "proxy")}"',
+        "an input is forbidden": f'InputSandbox = "{alice.url(scheme, "secret")}"',
+        "an output is forbidden": f'{writes}"{alice.servers.url(scheme, "out", "ro")}"',
+        "an output would replace another file": f'{writes}"{alice.url(scheme, "theirs")}"',
+    }
+    # These bytes have the size and the Adler-32 of that file.
+    jobs = {cause: alice.submit("printf baab > out", more) for cause, more in cases.items()}
+    assert {cause: causes(alice.finish(job)) for cause, job in jobs.items()} == {
+        cause: [cause] for cause in cases
+    }
+    assert sorted(os.listdir(alice.path(scheme))) == ["secret", "theirs"]
+    assert alice.path(scheme, "theirs").read_text() == "abba"
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_server_that_is_down_is_named_and_its_restart_is_waited_for(alice, scheme):
+    servers, settings = alice.servers, alice.home / "gridkit.conf"
+    alice.path(scheme, "in").write_text("data")
+    reads = f'InputSandbox = "{alice.url(scheme, "in")}"; ShallowRetryCount = 0;'
+    servers.stop(scheme)
+    try:
+        settings.write_text("[data]\nretry_for = 1s\n")
+        (cause,) = causes(alice.finish(alice.submit("true", reads)))
+        assert cause.startswith("an input is on a server that is down")
+        settings.write_text("[data]\nretry_for = 2m\n")
+        job = alice.submit(
+            "cp in out",
+            f'{reads} OutputData = [OutputFile = "out"; StorageElement = "{alice.url(scheme, "o")}"]',
+        )
+        alice.run("gk-dispatch", "--once")
+        alice.namespace.wait_for(lambda: '"running":1' in _status_of(alice, job))
+    finally:
+        servers.start(scheme)
+    assert alice.finish(job)["state"] == "done"
+    assert alice.path(scheme, "o").read_text() == "data"
+
+
+def _status_of(alice, job):
+    return alice.run("gk-status", "--json", job, status=None).replace(" ", "")
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_later_attempt_replaces_the_file_of_one_that_was_rejected(alice, scheme):
+    verifier = alice.folder / "verify"
+    verifier.write_text(f"#!/bin/sh\n! mkdir {alice.folder}/seen\n")
+    verifier.chmod(0o755)
+    alice.run("gk-admin", "subproject", "set", "default", "--verifier", verifier)
+    job = alice.submit(
+        f"ls -d {alice.folder}/see* > out; echo $$ | tee -a out",
+        f'OutputSandbox = "out"; OutputSandboxDestURI = "{alice.url(scheme, "out")}";',
+    )
+    assert alice.finish(job)["state"] == "done"
+    printed = alice.run("gk-output", "--stdout", job)
+    assert alice.path(scheme, "out").read_text() == f"{alice.folder}/seen\n{printed}"
+    assert len(alice.catalogue()) == 1
+
+
+def test_kills_of_the_dispatcher_leave_each_file_stored_and_catalogued_once(alice):
+    alice.path("root", "in").write_text("data")
+    job = alice.submit(
+        "echo $(cat in) $$ | tee out",
+        f"""Parameters = 30; InputSandbox = "{alice.url("root", "in")}";
+        OutputData = [OutputFile = "out"; LogicalFileName = "lfn:/run/_PARAM_";
+                      StorageElement = "{alice.url("davs")}"];""",
+    )
+    dice, assignments = random.Random(2), [f"{k}={v}" for k, v in alice.variables.items()]
+    as_alice = ["setpriv", "--reuid=alice", "--regid=alice", "--clear-groups", "env", *assignments]
+    for _ in range(6):
+        dispatcher = alice.namespace.start(
+            "dispatcher", *as_alice, PYTHON, alice.servers.bin / "gk-dispatch", "--drain"
+        )
+        time.sleep(dice.uniform(0.3, 1))
+        alice.namespace.stop(dispatcher)
+    assert alice.finish(job)["state"] == "done"
+    stored = "".join(alice.path("davs", f"run/{at}").read_text() for at in range(30))
+    assert stored == alice.run("gk-output", "--stdout", job)
+    expected = [f"lfn:/run/{at}\t{alice.url('davs', f'run/{at}')}" for at in range(30)]
+    assert sorted(alice.catalogue()) == sorted(expected)
+
+
+def test_gfal_copy_serves_where_it_is_the_only_client(alice):
+    tools = alice.folder / "tools"
+    tools.mkdir()
+    for name in ("gfal-copy", "python3", "which", "cp", "setpriv", "env", "nsenter"):
+        (tools / name).symlink_to(shutil.which(name, path="/usr/bin:/bin"))
+    alice.variables["PATH"] = str(tools)
+    alice.path("gsiftp", "in").write_text("data")
+    job = alice.submit(
+        "cp in out",
+        f"""InputSandbox = "{alice.url("gsiftp", "in")}"; OutputSandbox = "out";
+        OutputSandboxDestURI = "{alice.url("gsiftp", "new/out")}";""",
+    )
+    assert alice.finish(job)["failures"] == []
+    assert alice.path("gsiftp", "new/out").read_text() == "data"
