@@ -302,7 +302,7 @@ def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(read_job, monk
     monkeypatch.setattr(InputFiles, "find", lambda _, path, *more: [(path, stand_in)])
     reasons = (
         "is not supported",
-        "cannot be fetched",
+        "cannot be reached",
         "are not supported",
         "is not in InputSandbox",
         "nodeB is set twice",
