@@ -25,6 +25,11 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free
 
 
+def uploads_file(job_id: str) -> str:
+    """The result that says where a workunit's uploaded files are."""
+    return f"DSUpload_{job_id}.out"
+
+
 def has_next_wave(task: Task, outcome: Outcome) -> bool:
     if not task.in_waves or outcome.verdict != DONE:
         return False

@@ -166,9 +166,11 @@ def failure(
     url: Url, message: str, token: str = "", otherwise: str = faults.DOWN
 ) -> TransferFailed:
     """The fault that a client's or a server's message describes."""
-    said = " ".join((message.replace(token, "TOKEN") if token else message).split())
+    said = " ".join(
+        (message.replace(token, "TOKEN") if token else message).replace("\0", "").split()
+    )
     # A file's own name must not be taken for the server's words.
-    words = " ".join(word for word in said.split() if "/" not in word or word == "read/only")
+    words = " ".join(word for word in said.split() if "/" not in word or "read/only" in word)
     kind = faults.kind_of(words.replace(url.host, ""), otherwise)
     return TransferFailed(kind, printable(said[-300:]))
 

@@ -13,10 +13,6 @@ MOST_BYTES = 64 << 20
 _HEADING = "# Files on storage elements: the file, its name in the replica catalogue, its URL.\n"
 
 
-def listing_name(job_id: str) -> str:
-    return f"DSUpload_{job_id}.out"
-
-
 def format_listing(rows: Iterable[tuple[str, str, str]]) -> str:
     return _HEADING + "".join(f"{printable(file)}\t{name}\t{url}\n" for file, name, url in rows)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from gridkit.base.files import read_plain_file
+from gridkit.bundle.outputs import uploads_file
 from gridkit.bundle.transfers import Transfers
 from gridkit.flow.ces.replicas import WatchedCatalogue
 from gridkit.state.store import log
 from gridkit.state.tables import workunits
-from gridkit.storage.listing import MOST_BYTES, guid_for, listing_name, parse_listing
+from gridkit.storage.listing import MOST_BYTES, guid_for, parse_listing
 from gridkit.storage.urls import Url, is_usable
 
 TYPE_CHECKING = False
@@ -34,7 +35,7 @@ def is_taken(name: str, url: str) -> bool:
 def uploads_in(results: str, job_id: str) -> list[list[str]]:
     """The file, logical name and URL of each upload that a workunit's results claim."""
     try:
-        return parse_listing(read_plain_file(f"{results}/{listing_name(job_id)}", MOST_BYTES))
+        return parse_listing(read_plain_file(f"{results}/{uploads_file(job_id)}", MOST_BYTES))
     except OSError:
         return []
 

@@ -13,7 +13,7 @@ from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_file, stamp_of
 from gridkit.bundle import records
 from gridkit.bundle.folder import as_detail
-from gridkit.bundle.outputs import OUTPUT_MISSING, has_next_wave
+from gridkit.bundle.outputs import OUTPUT_MISSING, has_next_wave, uploads_file
 from gridkit.bundle.records import Task
 from gridkit.bundle.transfers import Fetch, StorageRules, Transfers
 from gridkit.node.runner.children import TICK
@@ -24,7 +24,7 @@ from gridkit.node.storage.session import Session
 from gridkit.storage import faults
 from gridkit.storage.access import adler32_of
 from gridkit.storage.faults import NoClient, TransferFailed
-from gridkit.storage.listing import format_listing, guid_for, listing_name
+from gridkit.storage.listing import format_listing, guid_for
 from gridkit.storage.upload import Upload
 from gridkit.storage.urls import Url
 
@@ -132,7 +132,7 @@ class Staging:
                 if ended.verdict in (records.FAILED, records.DEEP):
                     outputs.bring_back()
                 raise
-            listing = outputs.path_for(listing_name(self._rules.job_id))
+            listing = outputs.path_for(uploads_file(self._rules.job_id))
             remove_file(listing)
             with open(listing, "x", encoding="utf-8") as file:
                 rows = outputs.outgoing.values()
