@@ -10,6 +10,7 @@ SETTINGS = {
     "shell": "/bin/sh",
     "path": "/usr/bin:/bin",
     "refusals": {},  # what ssh says, by DEST; "" stands for all
+    "hung": [],  # each DEST whose login never answers
     "cuts": [],  # for each login in turn: "up" or "down", and the bytes after which it is cut
     "stalls": False,  # in place of a cut, it falls silent
     "counts": False,  # the bytes that go each way
@@ -52,6 +53,8 @@ class StandInSsh:
         if said := settings["refusals"].get(destination) or settings["refusals"].get(""):
             print(said, file=sys.stderr)
             sys.exit(255)
+        if destination in settings["hung"]:
+            sys.exit(sys.stdin.read())
         os.makedirs(home := self.home(destination), 0o700, exist_ok=True)
         os.chdir(home)
         os.write(1, b"Welcome!\n\xff no newline")
