@@ -103,10 +103,16 @@ class Activity:
         remove_file(self._path)
         self._lock.release()
 
+    def _until_news(self) -> float:
+        """The seconds before any wait, even one that has yet to begin, can be worth writing."""
+        now = time.time()
+        first = min([now, *(each.began for each in self._waits.copy())])
+        return max(_CHECK_SECONDS, first + HANG_SECONDS - now)
+
     def _write_changes(self) -> None:
         written: tuple[object, str] = None, ""
         moving, noted = "", 0.0
-        while not self._closed.wait(_CHECK_SECONDS):
+        while not self._closed.wait(_CHECK_SECONDS if any(written) else self._until_news()):
             waits, began_by = self._waits.copy(), time.time() - HANG_SECONDS
             oldest = min(((each.since, each.what) for each in waits), default=None)
             oldest = oldest if oldest and oldest[0] < began_by else None

@@ -86,6 +86,7 @@ class Pace(Record):
     seconds: float = 1.0  # of work in a bundle
     least_seconds: float = 0.03  # likewise, as bundles shrink towards the end of a job
     ahead_seconds: float = 0  # of work for each slot, queued even while a dispatcher stays
+    spare_below: float = 0  # while bundles take fewer seconds, one is queued for each slot
     queues: bool = True  # if not, it would start at once what is sent beyond its room
     deepest: int = 100  # bundles out for each slot
     replans: bool = True  # a new dispatcher takes back what is queued, which costs nothing

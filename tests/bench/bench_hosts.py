@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +19,9 @@ from support import wait_until
 
 HOSTS = [f"host{at}" for at in range(50)]
 SOUND, HUNG = HOSTS[:40], HOSTS[40:]
-SLOTS, SLEEP = 2, 10
+SLOTS, SLEEP = 1, 8
 IDLE_SECONDS = 8
-SOUND_SECONDS, HUNG_SECONDS = 20, 30  # a hang becomes its CE's trouble after 20
+SOUND_SECONDS, HUNG_SECONDS = 16, 32  # a hang becomes its CE's trouble after 20
 
 _WORK = f"""#!/bin/sh
 began=$(date +%s.%N)
@@ -35,6 +36,7 @@ class Hosts:
         self.ssh = StandInSsh(folder / "ssh").install()
         self.times.mkdir()
         self.site.options["env"]["GRIDKIT_SSH"] = self.ssh.command
+        self.site.options["stderr"] = subprocess.DEVNULL  # it names each host that hangs
         self.site.run("gk-admin", "ce", "remove", "local")
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(self._add, HOSTS))
@@ -50,8 +52,11 @@ class Hosts:
         )
         return self.site.run("gk-submit", self.site.write("job.jdl", f"{job} Parameters = 100000;"))
 
+    def processes(self, word):
+        return [pid for pid, line in processes_of(self.site.home).items() if word in line]
+
     def agents(self):
-        return [pid for pid, line in processes_of(self.site.home).items() if "ssh.agent" in line]
+        return self.processes("ssh.agent")
 
     def hang(self):
         """All ten fall silent with work on them. Five then lose the connection, and hang at login."""
@@ -76,7 +81,7 @@ class Hosts:
 
     def watch(self, seconds):
         """Returns when it began and ended, and the share of a core of the dispatcher and the agents."""
-        groups = [self.dispatcher.pid], self.agents()
+        groups = self.processes("gk-dispatch"), self.agents()
         start, before = time.time(), list(map(processor_seconds, groups))
         time.sleep(seconds)
         used = [processor_seconds(group) - spent for group, spent in zip(groups, before)]
@@ -123,12 +128,13 @@ def run(folder):
     with contextlib.closing(Hosts(folder)) as hosts:
         idle(hosts)
         job = hosts.submit()
-        wait_until(lambda: all(map(hosts.spans, HOSTS)), 300)
+        # Nothing is queued behind the first workunits, since nobody knows how long they take.
+        wait_until(lambda: all(len(hosts.spans(each)) > SLOTS for each in HOSTS), 300)
         sound, (dispatcher, agents) = hosts.watch(SOUND_SECONDS)
         memory = sum(map(megabytes, hosts.agents())) / len(HOSTS)
         hosts.hang()
         hung, (hung_dispatcher, _) = hosts.watch(HUNG_SECONDS)
-        wait_until(lambda: all(hosts.spans(each)[-1][0] > hung[1] for each in SOUND), 300)
+        wait_until(lambda: all(hosts.spans(each)[-1][1] > hung[1] for each in SOUND), 300)
         assert all(hosts.spans(each)[-1][1] < hung[0] + 1 for each in HUNG)
         before, after = hosts.rate(*sound), hosts.rate(*hung)
         ideal = len(SOUND) * SLOTS / SLEEP

@@ -25,7 +25,7 @@ _LINGER_SECONDS = 90  # longer than an idle dispatcher's time between looks
 
 
 def _serve(site: BackendPaths, login: Login) -> None:
-    link, wakeup = Link(login), Wakeup(login.wakeup_folder)
+    link, wakeup = Link(login, is_agents=True), Wakeup(login.wakeup_folder)
     threads: dict[str, threading.Thread] = {}
     last_work = time.monotonic()
     while os.path.isdir(login.path):

@@ -11,6 +11,7 @@ import errno
 import itertools
 import os
 import queue
+import signal
 import subprocess
 import tempfile
 import threading
@@ -21,8 +22,9 @@ from gridkit.backends.ssh import login, start
 from gridkit.backends.ssh.traffic import Traffic
 from gridkit.backends.ssh.wire import FAILURE, PROGRESS, RESULT, Channel
 from gridkit.base.errors import printable
-from gridkit.base.files import read_end
+from gridkit.base.files import read_end, read_file, write_atomically
 from gridkit.base.unix import programs
+from gridkit.base.unix.processes import is_marked, signal_group
 from gridkit.base.unix.ssh import ssh_command
 from gridkit.base.unix.waiting import readable
 
@@ -37,6 +39,7 @@ _LOGIN_SECONDS, _PROMPTED_LOGIN_SECONDS = 90.0, 600.0
 _STEADY_SECONDS = 20.0  # a connection that lasts so long ends the back-off
 _MOST_CHATTER = 4 << 20
 _SAID_BYTES = 400
+_MARK = "GRIDKIT_LOGIN"  # in ssh's environment, since a process id may be used again
 _EXIT_SECONDS = 2.0
 _OPTIONS = ("ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no", "RemoteCommand=none")
 _PROGRAM_FAULTS = {
@@ -53,8 +56,12 @@ _PROGRAM_FAULTS = {
 class Link:
     """Logs in when a call needs it. Only with `may_prompt` may ssh ask for anything."""
 
-    def __init__(self, to: login.Login, *, may_prompt: bool = False) -> None:
+    def __init__(
+        self, to: login.Login, *, may_prompt: bool = False, is_agents: bool = False
+    ) -> None:
+        """An agent's link ends the ssh that a killed agent has left, before it starts its own."""
         self.login = to
+        self._is_agents = is_agents
         self.logins = 0  # that have succeeded
         self.traffic = Traffic()
         self._may_prompt = may_prompt
@@ -77,7 +84,7 @@ class Link:
         if seconds and kind != login.CUT:
             raise LinkDown(said)
         time.sleep(seconds)
-        connection = _Connection(self.login, self._may_prompt)
+        connection = _Connection(self.login, self._may_prompt, self._is_agents)
         self.logins += 1
         return connection
 
@@ -146,7 +153,9 @@ class Lane:
 class _Connection:
     """One run of ssh. The constructor returns when the far Python has been sent its code."""
 
-    def __init__(self, to: login.Login, may_prompt: bool) -> None:
+    def __init__(self, to: login.Login, may_prompt: bool, is_agents: bool) -> None:
+        if is_agents:
+            _end_last_ssh(to)
         self.destination = to.destination
         self.fault: LinkDown | None = None
         self._login = to
@@ -163,6 +172,9 @@ class _Connection:
             finally:
                 os.close(its_input)
                 os.close(its_output)
+            with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
+                if is_agents:
+                    write_atomically(to.ssh_pid, b"%d" % self._ssh.pid, durable=False)
             self._await_marker(_PROMPTED_LOGIN_SECONDS if may_prompt else _LOGIN_SECONDS)
         except BaseException:
             os.close(writing)
@@ -175,7 +187,7 @@ class _Connection:
         self._reader.start()
 
     def _start(self, may_prompt: bool, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
-        environment = self._login.environment()
+        environment = {**self._login.environment(), _MARK: self._login.path}
         # A daemon uses the user's master connection, and never becomes one that others rely on.
         options = [*_OPTIONS, *([] if may_prompt else ["ControlMaster=no"])]
         if not may_prompt:  # BatchMode does not reach the ssh to a jump host
@@ -268,7 +280,8 @@ class _Connection:
         except (ValueError, TypeError):
             kind, said = login.UNREACHABLE, "the answer is garbled"
         except TimeoutError as error:
-            said = str(error)
+            # Or the CE would count as sound again, for as long as the next login hangs.
+            kind, said = login.UNREACHABLE, str(error)
         except (EOFError, OSError):
             said = ""
         self.channel.end_output()
@@ -286,3 +299,9 @@ class _Connection:
             self.fault = LinkCut(said) if kind == login.CUT else LinkDown(said)
             for lane in self._lanes.values():
                 lane.deliver("", self.fault, b"")
+
+
+def _end_last_ssh(to: login.Login) -> None:
+    """With its ssh to a jump host. A master connection has left the group, and is spared."""
+    if (pid := int(read_file(to.ssh_pid) or 0)) and is_marked(pid, _MARK, to.path):
+        signal_group(pid, signal.SIGKILL)

@@ -70,6 +70,7 @@ class Login:
         self.log = f"{self.path}/log"
         self.wakeup_folder = f"{self.path}/bells"
         self.requests = f"{self.path}/requests"  # a file for each cluster that needs its agent
+        self.ssh_pid = f"{self.path}/ssh.pid"  # of the agent's last ssh
         self._back_off = f"{self.path}/back-off.json"
         self._unwritten: list[Any] = []
 

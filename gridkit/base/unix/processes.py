@@ -25,19 +25,25 @@ def signal_group(leader: int, number: int) -> None:
         pass
 
 
+def is_marked(pid: int, name: str, value: str) -> bool:
+    """Whether a living process was started with this environment variable."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            return os.fsencode(f"{name}={value}") in file.read().split(b"\0")
+    except OSError:
+        return False
+
+
 def end_marked(name: str, value: str) -> bool:
     """Kill the process group of each process that was started with this environment variable.
 
     This finds what a dead parent left behind without trusting a process id, which may have been
     used again. Returns whether there were any.
     """
-    mark = os.fsencode(f"{name}={value}")
     found = False
     for pid in filter(str.isdigit, list_folder("/proc")):
         try:
-            with open(f"/proc/{pid}/environ", "rb") as file:
-                marked = mark in file.read().split(b"\0")
-            if marked and (group := os.getpgid(int(pid))) != os.getpgrp():
+            if is_marked(int(pid), name, value) and (group := os.getpgid(int(pid))) != os.getpgrp():
                 signal_group(group, signal.SIGKILL)
                 found = True
         except OSError:

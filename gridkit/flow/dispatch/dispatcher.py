@@ -19,7 +19,7 @@ from gridkit.flow.dispatch.sender import Sender
 from gridkit.flow.feed import chains
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.hooks.running import Hooks
-from gridkit.flow.loops import BUSY_SECONDS, IDLE_SECONDS, SOON, keep_going
+from gridkit.flow.loops import BUSY_SECONDS, IDLE_SECONDS, SOON, Brake, keep_going
 from gridkit.flow.scope import WholeSite
 from gridkit.state.tables import jobs, registry
 
@@ -70,6 +70,7 @@ class Dispatcher:
         self._withdraw = not scope.only_job
         self._unstage_at = 0.0
         self._was_idle = False
+        self._brake = Brake()
         self._settings_matched = -1
         self._awaits = bool(scope.only_job)  # its one job may be waiting for another
         self._why_awaiting = ""
@@ -227,6 +228,7 @@ class Dispatcher:
         return self._feeder.expects_more() or self._assimilator.must_look_again
 
     def _rest(self, *, progress: bool) -> None:
+        self._brake.after_pass(progress=progress or self.has_work_in_hand())
         if progress or self._matching.has_more:
             seconds = 0.0
         elif self._must_poll():

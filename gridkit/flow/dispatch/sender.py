@@ -112,7 +112,9 @@ class Sender:
             seconds = backlog.seconds(unmeasured=_SHORTEST_SECONDS)
             is_short = seconds < 2 * self._horizon * room or backlog.cores < 2 * room
         else:
-            is_short = backlog.seconds() < pace.ahead_seconds * room
+            seconds = backlog.seconds()
+            lacks_spares = backlog.cores < 2 * room and seconds < pace.spare_below * backlog.cores
+            is_short = lacks_spares or seconds < pace.ahead_seconds * room
         return pace.serial and pace.queues and is_short and backlog.bundles < pace.deepest * room
 
     def _fill(self, shares: Shares) -> None:

@@ -67,6 +67,23 @@ def test_ces_share_a_connection_and_the_last_one_cleans_up(stand_in, monkeypatch
 
 
 @pytest.mark.slow
+def test_a_workstation_has_the_next_bundle_ready_for_each_slot(stand_in):
+    """Its workunits take longer than the work that is queued ahead by time."""
+    bed = stand_in
+    bed.run("gk-admin", "ce", "remove", "local")
+    bed.run("gk-admin", "ce", "add", "cores", "--ssh", "far", "--slots", "1", "--bundle-time", "1")
+    body = f'[ "$1" != 0 ] || exec sleep 2; until [ -e {bed.folder}/go ]; do sleep 0.1; done'
+    job = bed.submit(body, f"{EACH}3;")
+    with subprocess.Popen([sys.executable, ROOT / "bin/gk-dispatch", "--drain"]):
+        try:
+            wait_until(lambda: bed.status(job)["counts"]["done"], 120)
+            wait_until(lambda: len(os.listdir(bed.home / "bundles")) == 2, 120)
+        finally:
+            Path("go").touch()
+    assert bed.status(job)["counts"]["done"] == 3
+
+
+@pytest.mark.slow
 def test_a_scientists_executable_goes_over_a_login_of_their_own(stand_in):
     bed = stand_in
     bed.add("ce", ssh="{account}@far")

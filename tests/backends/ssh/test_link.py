@@ -11,13 +11,14 @@ import sys
 import time
 
 import pytest
-from sites import script
+from sites import script, write
 from support import wait_until
 
 from gridkit.backends.batch.place import LinkCut, LinkDown, Orders, no_progress
 from gridkit.backends.batch.runner_code import sources_of
 from gridkit.backends.batch.tree_stream import write_trees
 from gridkit.backends.ssh import link, login, start
+from gridkit.backends.ssh.far_host import FarHost
 from gridkit.base.unix.programs import ProgramFailed
 
 # It answers each call with the next of the given values.
@@ -79,10 +80,31 @@ def test_both_ends_give_up_on_a_silent_link(far, monkeypatch):
     monkeypatch.setattr(link, "SILENCE", 2)
     host = far(cuts=[["down", 10_000]], stalls=True)
     process = int(host.place.run(["/bin/sh", "-c", "sleep 2.5; echo $PPID"], {}, 60))
-    with pytest.raises(LinkCut):
+    with pytest.raises(LinkDown):
         host.place.run(["/usr/bin/seq", "10000"], {}, 60)
-    wait_until(lambda: not is_running(process))
-    assert host.place.user()
+    wait_until(lambda: not is_running(process) and not host.place.link.login.pause()[0])
+    with pytest.raises(LinkDown, match="silent") as raised:
+        host.place.run(["/bin/sh", "-c", "kill -STOP $PPID"], {}, 60)
+    assert not isinstance(raised.value, LinkCut)  # which would not count as the CE's trouble
+
+
+@pytest.mark.slow
+def test_an_agent_ends_the_ssh_of_the_one_before_it_and_nothing_else(far):
+    host = far(counts=True)  # so that the stand-in stays, as ssh does
+    links = [link.Link(host.place.link.login, is_agents=True) for _ in range(3)]
+
+    def log_in(each):
+        return int(FarHost(each).run(["/bin/sh", "-c", "echo $PPID"], {}, 60))
+
+    left, own = log_in(links[0]), log_in(host.place.link)
+    log_in(links[1])
+    wait_until(lambda: not is_running(left))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
+        write(links[0].login.ssh_pid, str(stranger.pid))
+        log_in(links[2])
+    assert stranger.returncode == 0 and is_running(own)
+    for each in links:
+        each.close()
 
 
 def is_running(process):

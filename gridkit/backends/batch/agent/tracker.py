@@ -72,6 +72,7 @@ class Tracker(Worker):
         self._bundles = bundles
         self._tell = tell
         self._next_call = 0.0
+        self._told = ""  # the state, when others were last woken
         self.state = folder.state()
         self.jobs = {number: BatchJob(**each) for number, each in self.state.batch_jobs.items()}
 
@@ -255,8 +256,11 @@ class Tracker(Worker):
         self.state.batch_jobs = {number: vars(job) for number, job in self.jobs.items()}
         with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
             self._folder.save(self.state)
-        self._tell()
-        wake_all(self.wakeup_folder)
+        # Most looks find nothing new, and each wake-up costs the dispatcher a pass over all CEs.
+        if (state := repr({**vars(self.state), "looked": 0})) != self._told:
+            self._told = state
+            self._tell()
+            wake_all(self.wakeup_folder)
 
     def _cancel(self, bundles: list[Followed]) -> bool:
         jobs = [each.job for each in bundles if each.job and self._is_to_cancel(each)]

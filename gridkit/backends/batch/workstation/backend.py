@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths, Needs
 
 _DEFAULTS = {"bundle_time": 4, "poll": 1, "shared_delay": 0}
+_SPARE_BELOW = 60  # seconds; longer bundles lose little to the second or two that a refill takes
 
 
 class WorkstationBackend(BatchBackend):
@@ -35,11 +36,17 @@ class WorkstationBackend(BatchBackend):
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, {**_DEFAULTS, **options})
         self._submissions: dict[str, BatchSubmission | None] = {}
+        self._host = self._chosen = BatchQueue()
 
     @property
     def _queue(self) -> BatchQueue:
         """The host as the CE's options have it."""
-        host, options = self.agent.queue, self.options
+        if self.agent.queue is not self._host:
+            self._host, self._chosen = self.agent.queue, self._with_options(self.agent.queue)
+        return self._chosen
+
+    def _with_options(self, host: BatchQueue) -> BatchQueue:
+        options = self.options
         if not host.shapes:
             return host
         cores, memory, found = host.shapes[0]
@@ -87,6 +94,7 @@ class WorkstationBackend(BatchBackend):
             seconds=seconds,
             least_seconds=seconds / 10,
             ahead_seconds=seconds * 1.5,
+            spare_below=_SPARE_BELOW,
             replans=False,
         )
 
