@@ -91,6 +91,7 @@ def test_both_ends_give_up_on_a_silent_link(far, monkeypatch):
 @pytest.mark.slow
 def test_an_agent_ends_the_ssh_of_the_one_before_it_and_nothing_else(far):
     host = far(counts=True)  # so that the stand-in stays, as ssh does
+    host.place.link.login.make()
     links = [link.Link(host.place.link.login, is_agents=True) for _ in range(3)]
 
     def log_in(each):
