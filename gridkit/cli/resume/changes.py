@@ -42,7 +42,7 @@ class Changes:
         self._ran = ran
         self._is_late = is_late
         self._before = header.marks
-        self._users = Counter(path for entry in entries for path in set(entry[PATHS]))
+        self._users = Counter(path for entry in entries for path in {*entry[PATHS]})
         self._now: dict[str, Mark] = {}
         self._changed: set[str] = set()
         for path in self._users:

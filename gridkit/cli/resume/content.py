@@ -170,9 +170,9 @@ def _read_file(path: str) -> tuple[str, bool]:
     if found.st_size > _LARGEST_HASHED or not os.access(path, os.R_OK):
         return digest(found.st_size, found.st_mtime_ns, found.st_ctime_ns), False
     with open(path, "rb", buffering=0) as file:
-        head = file.read(_CHUNK)
-        hashed = sha256(head)
-        while chunk := file.read(_CHUNK):
+        size = min(_CHUNK, found.st_size + 1)
+        hashed = sha256(head := file.read(size))
+        while chunk := file.read(size):
             hashed.update(chunk)
     return hashed.hexdigest(), re.search(_INDEX_VARIABLE.encode(), head) is not None
 

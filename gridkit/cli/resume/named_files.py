@@ -115,7 +115,7 @@ class Marker:
         mark = [found.st_size, found.st_mtime_ns, found.st_ctime_ns, ""]
         if hashed and found.st_size <= min(_LARGEST_HASHED, self._room):
             self._room -= found.st_size
-            mark[3] = _hash_of(path)
+            mark[3] = _hash_of(path, found.st_size)
         return mark
 
     def again(self, path: str, before: Mark) -> tuple[bool, Mark]:
@@ -128,7 +128,7 @@ class Marker:
         if now[:3] == before[:3]:
             return False, before
         if before[3] and now[0] == before[0]:
-            now[3] = _hash_of(path.removesuffix(GROUP))
+            now[3] = _hash_of(path.removesuffix(GROUP), now[0])
             return now[3] != before[3], now
         return True, now
 
@@ -177,9 +177,14 @@ def _listing(folder: str) -> list[str]:
         return []
 
 
-def _hash_of(path: str) -> str:
+def _hash_of(path: str, size: int) -> str:
+    """Empty if it cannot be read, or no longer has this size."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return sha256(file.read(_LARGEST_HASHED + 1)).hexdigest()[:32]
+        descriptor = os.open(path, os.O_RDONLY)  # a file object would double the cost
+        try:
+            data = os.read(descriptor, size + 1)
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""
+    return sha256(data).hexdigest()[:32] if len(data) == size else ""
