@@ -57,8 +57,8 @@ def stdout_of(job_id, status=0):
 
 def tree(folder):
     """Every file's text, by its path in the folder, without a run's index and record."""
-    own = {Path(folder, name) for name in ("index.csv", ".gridkit/run", ".gridkit/run.lock")}
-    files = (path for path in Path(folder).rglob("*") if path.is_file() and path not in own)
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    files = (path for path in files if path.name != "index.csv" and path.parent.name != ".gridkit")
     return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in files}
 
 

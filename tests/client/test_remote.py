@@ -46,7 +46,12 @@ def test_the_commands_work_as_they_do_locally(brokers, gk, home):
         (job, "first", state) for job, state in zip(ids, ("done", "done", "cancelled"))
     ]
     gk("gk-output", "--dir", "both", "-", stdin="\n".join(ids[:2]))
-    assert [each.split()[0] for each in one.requests()[before:]] == ["status", "output", "fetched"]
+    assert [each.split()[0] for each in one.requests()[before:]] == [
+        "status",
+        "output",
+        "rows",
+        "fetched",
+    ]
     assert tree("both") == {
         f"{job[:22]}/{at}/{name}": f"{at}\n" * (name == "stdout")
         for job in ids[:2]

@@ -9,7 +9,7 @@ from gridkit.base.files import list_folder, remove_file, sync, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.job_commands import Answers
-from gridkit.cli.run.index import add_index, names_in_index, refuse_other_index
+from gridkit.cli.run.index import add_indexes, names_in_index, refuse_other_index
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import sync_with_parents
 from gridkit.jobs.results.names import INDEX_FILE
@@ -130,5 +130,5 @@ def deliver_with_index(
 ) -> tuple[bool, int]:
     was_there, status = deliver(brokers, job_id, folder, names=names)
     if was_there:
-        add_index(brokers, job_id, folder)
+        add_indexes(brokers, {job_id: folder})
     return was_there, status

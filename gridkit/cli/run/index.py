@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+from itertools import groupby
 
 from gridkit.base.errors import EXIT_TRY_LATER, BadInput, GridError, TryLater, is_error
 from gridkit.base.files import remove_file, sync
+from gridkit.client.address import split_id
 from gridkit.jobs.results.names import INDEX_FILE
 from gridkit.render.spreadsheet import apart_from, csv_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Mapping
 
     from gridkit.base.answers import Row, RowPage
     from gridkit.cli.brokers import Brokers
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
 _FIRST, _LAST = ("index", "name"), ("state", "exit", "seconds", "cpu_seconds", "peak_memory")
 
 
-def row_pages(brokers: Brokers, job_id: str) -> Iterator[RowPage]:
-    for page in brokers.about([job_id], lambda to, ids: to.rows(ids)):
+def row_pages(brokers: Brokers, *job_ids: str) -> Iterator[RowPage]:
+    for page in brokers.about(job_ids, lambda to, ids: to.rows(ids)):
         if is_error(page):
             raise (TryLater if page["exit"] == EXIT_TRY_LATER else GridError)(page["error"])
         yield page
@@ -47,9 +49,15 @@ def names_in_index(folder: str) -> set[str]:
     return {name.partition("/")[0] for cell in cells for name in (cell, cell.removeprefix("'"))}
 
 
-def add_index(brokers: Brokers, job_id: str, folder: str) -> None:
-    for _ in write_index(folder, row_pages(brokers, job_id)):
-        pass
+def add_indexes(brokers: Brokers, folders: Mapping[str, str]) -> None:
+    """Write the index of each job's folder, with one request to each broker."""
+    by_bare_id = {split_id(job_id)[1]: folder for job_id, folder in folders.items()}
+    pages = row_pages(brokers, *folders)
+    for bare, own in groupby(pages, lambda page: split_id(page["id"])[1]):
+        if bare not in by_bare_id:
+            raise GridError(f"the broker has sent the rows of another job, {bare}")
+        for _ in write_index(by_bare_id[bare], own):
+            pass
 
 
 def write_index(folder: str, pages: Iterable[RowPage]) -> Iterator[Row]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from gridkit.jobs.job import NODES, RANGE, ROWS
+from gridkit.base.errors import BadInput
+from gridkit.jobs.job import NODES, RANGE, ROWS, Job
+from gridkit.jobs.plan import Plan
 from gridkit.jobs.results.names import MOST_ROWS
 from gridkit.state import archive
 from gridkit.state.tables import history, jobs, sweeps, workunits
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
 
     from gridkit.base.answers import Row, RowPage
     from gridkit.flow.site import Site
-    from gridkit.jobs.plan import Plan
     from gridkit.state.tables.jobs import JobRow
 
 _PAGE = 1000
@@ -23,7 +24,10 @@ _PAGE = 1000
 
 def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
     """At least one. Workunits that were never made are there too, if their values are known."""
-    plan = site.plan(job.id)
+    try:
+        plan = site.plan(job.id)
+    except BadInput:  # results outlive a damaged archive, though their values do not
+        plan = Plan(Job(id=job.id, submitted=job.submitted, ad="[]"))
     rows = _rows(site, job, plan)
     while True:
         page = list(islice(rows, _PAGE))

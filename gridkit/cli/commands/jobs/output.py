@@ -12,7 +12,7 @@ from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers, add_ids, read_ids
-from gridkit.cli.run.index import add_index, refuse_other_index
+from gridkit.cli.run.index import add_indexes, refuse_other_index
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import Delivery, Result, shortfall, sync_stream, sync_with_parents
 from gridkit.render.progress import TransferLine
@@ -91,8 +91,8 @@ def main(argv: list[str]) -> int:
     if options.stdout:
         sync_stream(sys.stdout.buffer)
     # After a fetch that was cut, an index would list results that are not there.
-    for job_id, folder in folders.items() if answers.exit_status != EXIT_TRY_LATER else ():
-        add_index(brokers, job_id, folder)
+    if answers.exit_status != EXIT_TRY_LATER:
+        add_indexes(brokers, folders)
     sync_with_parents(folders.values())  # a job with no results has a folder too
     for folder in () if options.dir else folders.values():
         print(folder)

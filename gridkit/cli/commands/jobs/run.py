@@ -16,7 +16,7 @@ from gridkit.cli.one_line.options import USAGE, parse_job_arguments
 from gridkit.cli.resume.run import Run
 from gridkit.cli.run.execution import run_here, run_remotely, say_cancelled
 from gridkit.cli.run.folder import default_folder, deliver, deliver_with_index
-from gridkit.cli.run.index import add_index
+from gridkit.cli.run.index import add_indexes
 from gridkit.cli.run.printing import Printer
 from gridkit.cli.submitting import Submitter, add_job_arguments, jdl_of
 from gridkit.jobs.results import reuse
@@ -164,6 +164,6 @@ def _print_rest(brokers: Brokers, printer: Printer, job_id: str, *, was_interrup
     if not printer.has_files:
         remove_tree(folder)
     elif was_there:
-        add_index(brokers, job_id, folder)
+        add_indexes(brokers, {job_id: folder})
         say(f"its files are in {folder}")
     return status
