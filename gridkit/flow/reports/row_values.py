@@ -30,7 +30,9 @@ def values_of(site: Site, job: JobRow, indexes: Sequence[int]) -> list[str]:
 
 def _text(plan: Plan, index: int, line: str) -> str:
     tokens = plan.job.placeholders
-    if plan.job.nodes or not tokens:
+    if plan.job.nodes:
+        return _cut(f"node {plan.name(index, line)}", _LONGEST)
+    if not tokens:
         return _cut(plan.name(index, line), _LONGEST)
     names = (f"{each[2:-2].strip()}=" if each.startswith("{{") else "" for each in tokens)
     values = (_cut(value, _LONGEST_VALUE) for value in plan.row(index, line))
