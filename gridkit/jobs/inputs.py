@@ -55,6 +55,17 @@ def is_on_storage(entry: str) -> bool:
     return ":" in entry and bool(re.match(r"(?i)(?!file:)[a-z][\w+.-]*://|lfn:|guid:", entry))
 
 
+def landing_name(entry: str) -> str:
+    """The name that an input has in the workunit's folder."""
+    if not is_on_storage(entry):
+        return os.path.basename(os.path.normpath(entry))
+    if "://" not in entry:
+        return entry.partition(":")[2].strip().rpartition("/")[2]
+    from urllib.parse import unquote
+
+    return unquote(entry.partition("?")[0].partition("://")[2].partition("/")[2]).rpartition("/")[2]
+
+
 def as_path(path: str) -> str:
     """An entry for this path that cannot be taken for another node's output, or a logical name."""
     return f"./{path}" if path.startswith(FROM_NODE) or is_on_storage(path) else path

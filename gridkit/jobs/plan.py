@@ -260,7 +260,7 @@ class Plan:
             if path == f"./{name}" and (directory or command_line.IS_COMMAND):
                 # Unless it is an input, the node looks for a bare name in the PATH.
                 given = (*task["inputs"], *task.get("from_nodes", ()), *values[: job.for_each])
-                given += tuple(task.get("from_storage", ()))
+                given += tuple(map(inputs.landing_name, task.get("from_storage", ())))
                 is_input = not directory and name in map(os.path.basename, given)
                 is_here = is_input or (directory and not command_line.IS_COMMAND)
                 path = path if is_here else name
@@ -300,9 +300,7 @@ class Plan:
         """The value, or if it names an input, that input's name in the workunit's folder."""
         is_sent = VALUE in self.job.path_placeholders and VALUE in template.inputs
         row = [
-            os.path.basename(os.path.normpath(value))
-            if value and (token in template.inputs or is_sent)
-            else value
+            inputs.landing_name(value) if value and (token in template.inputs or is_sent) else value
             for token, value in zip(self.job.placeholders, values)
         ]
         return self._with_parts(row, index)

@@ -7,6 +7,7 @@ import ssl
 import threading
 import zlib
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 
 from gridkit.base.errors import printable
 from gridkit.base.record import Record
@@ -111,7 +112,8 @@ class Protocol(ABC):
             self._clients.append(found[0])
 
     @abstractmethod
-    def facts(self, url: Url) -> Facts: ...
+    def facts(self, url: Url, *, checksum: bool = True) -> Facts:
+        """A server may have to read the whole file for its checksum."""
 
     @abstractmethod
     def get(self, url: Url, path: str) -> Facts:
@@ -131,6 +133,14 @@ class Protocol(ABC):
     @abstractmethod
     def close(self) -> None:
         """End any connection. Another thread may call it, to interrupt a transfer."""
+
+    def check(self, url: Url, path: str, adler32: int | None = None) -> Facts:
+        """Compare a local file with the server's, while both ends work out their checksums."""
+        with ThreadPoolExecutor(1) as beside:
+            own = beside.submit(lambda: adler32_of(path) if adler32 is None else adler32)
+            said = self.facts(url)
+        compare(path, said, own.result())
+        return said
 
     def _go_on(self) -> None:
         if self._abandoned.is_set():
@@ -197,14 +207,14 @@ def digest_of(path: str, algorithm: str) -> str:
     return digest.hexdigest()
 
 
-def compare(path: str, said: Facts, adler32: int | None = None) -> None:
-    """Raise TransferFailed unless a file is as the server says. `adler32` is its own, if known."""
+def compare(path: str, said: Facts, adler32: int) -> None:
+    """Raise TransferFailed unless a file is as the server says. `adler32` is its own."""
     size = os.path.getsize(path)
     if said.size not in (None, size):
         raise TransferFailed(faults.DAMAGED, f"{size:,} bytes here, and {said.size:,} there")
     if said.adler32 is not None:
-        if (own := adler32_of(path) if adler32 is None else adler32) != said.adler32:
-            cause = f"its Adler-32 is {own:08x} here, and {said.adler32:08x} there"
+        if adler32 != said.adler32:
+            cause = f"its Adler-32 is {adler32:08x} here, and {said.adler32:08x} there"
             raise TransferFailed(faults.DAMAGED, cause)
     elif said.md5 and said.md5 != digest_of(path, "md5"):
         raise TransferFailed(faults.DAMAGED, "its MD5 is not the server's")

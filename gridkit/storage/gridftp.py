@@ -13,7 +13,7 @@ import ssl
 from contextlib import suppress
 
 from gridkit.storage import faults
-from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol, compare, failure
+from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol, failure
 from gridkit.storage.faults import TransferFailed
 from gridkit.storage.https import network_fault
 from gridkit.storage.urls import escape
@@ -99,13 +99,13 @@ class GridFtp(Protocol):
 
     _control: _Control | None = None
 
-    def facts(self, url: Url) -> Facts:
+    def facts(self, url: Url, *, checksum: bool = True) -> Facts:
         listed = self._ask(url, f"MLST {url.path}").lower()
         size = re.search(r"\bsize=(\d+);", listed)
         if not size or re.search(r"\btype=.?dir;", listed):
             raise TransferFailed(faults.REFUSED, "it is not a file")
         facts = Facts(size=int(size[1]))
-        for kind in ("ADLER32", "MD5"):
+        for kind in ("ADLER32", "MD5") if checksum else ():
             try:
                 value = self._ask(url, f"CKSM {kind} 0 -1 {url.path}", _CHECKSUM_SECONDS)[4:]
             except TransferFailed as error:
@@ -121,10 +121,9 @@ class GridFtp(Protocol):
         return facts
 
     def get(self, url: Url, path: str) -> Facts:
-        said = self.facts(url)
+        self.facts(url, checksum=False)  # which tells faults apart better than a client
         self._copy(url, url.plain, f"file://{escape(path)}")
-        compare(path, said)
-        return said
+        return self.check(url, path)
 
     def put(self, path: str, url: Url) -> Facts:
         self._copy(url, f"file://{escape(path)}", url.plain)

@@ -53,8 +53,8 @@ class Https(Protocol):
         self._software = ""
         self._sent_adler32 = 1
 
-    def facts(self, url: Url) -> Facts:
-        return _facts_in(self._finish(self._request("HEAD", url, _CHECKSUM)))
+    def facts(self, url: Url, *, checksum: bool = True) -> Facts:
+        return _facts_in(self._finish(self._request("HEAD", url, _CHECKSUM if checksum else {})))
 
     def get(self, url: Url, path: str) -> Facts:
         response = self._request("GET", url, _CHECKSUM)

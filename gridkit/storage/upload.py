@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gridkit.base.copying import same_contents
 from gridkit.base.files import read_file, remove_file
 from gridkit.storage import faults
-from gridkit.storage.access import adler32_of, compare, digest_of
+from gridkit.storage.access import digest_of
 from gridkit.storage.faults import TransferFailed
 
 TYPE_CHECKING = False
@@ -40,7 +40,6 @@ class Upload:
         self._prefix = f".gridkit-{key}"
         self._draft = self._named(attempt, "part")
         self.receipt = self._named(attempt, "sum")
-        self._adler32: int | None = None
         self._earlier: set[bytes] = set()  # what the receipts of earlier attempts have said
         self._is_drafted = self._may_be_there = False
 
@@ -49,8 +48,10 @@ class Upload:
         self._must_replace(server)  # to fail before a long transfer
         with ThreadPoolExecutor(1) as beside:
             digest = beside.submit(digest_of, self._path, "sha256")
-            self._adler32 = server.put(self._path, self._draft).adler32
-            self._verify(server, self._draft)
+            sent = server.put(self._path, self._draft)
+            said = server.check(self._draft, self._path, sent.adler32)
+        if said.adler32 is None and not said.md5:
+            self._read_back(server, self._draft)
         with open(self._spare, "w", encoding="ascii") as file:
             file.write(digest.result())
         server.put(self._spare, self.receipt)
@@ -70,7 +71,10 @@ class Upload:
         for kind in ("sum", "part"):
             for earlier in range(1, self._attempt):
                 _remove(server, self._named(earlier, kind))
-        self._verify(server, self.url)
+        if self._earlier:
+            self._read_back(server, self.url)
+        elif server.facts(self.url, checksum=False).size not in (None, os.path.getsize(self._path)):
+            raise TransferFailed(faults.DAMAGED, "its size has changed with its name")
 
     def withdraw(self, server: Protocol) -> None:
         """Remove what a failed upload has left."""
@@ -81,7 +85,7 @@ class Upload:
     def _must_replace(self, server: Protocol) -> bool | None:
         """False if the name is free, and None if it has these very bytes."""
         try:
-            size = server.facts(self.url).size
+            size = server.facts(self.url, checksum=False).size
         except TransferFailed as error:
             if error.kind == faults.MISSING:
                 return False
@@ -95,16 +99,10 @@ class Upload:
                 return True
         raise TransferFailed(faults.EXISTS, "remove it, or choose another name")
 
-    def _verify(self, server: Protocol, url: Url) -> None:
-        said = server.facts(url)
-        if said.adler32 is not None and self._adler32 is None:
-            self._adler32 = adler32_of(self._path)
-        compare(self._path, said, self._adler32)
-        is_contested = url is self.url and self._earlier
-        if is_contested or (said.adler32 is None and not said.md5 and url is self._draft):
-            server.get(url, self._spare)
-            if not same_contents(self._spare, self._path):
-                raise TransferFailed(faults.DAMAGED, "it reads back with other bytes")
+    def _read_back(self, server: Protocol, url: Url) -> None:
+        server.get(url, self._spare)
+        if not same_contents(self._spare, self._path):
+            raise TransferFailed(faults.DAMAGED, "it reads back with other bytes")
 
     def _receipts(self, server: Protocol) -> set[bytes]:
         named = (self._named(earlier, "sum") for earlier in range(1, self._attempt))

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 
 from gridkit.storage import faults
-from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol, compare
+from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol
 from gridkit.storage.faults import TransferFailed
 
 TYPE_CHECKING = False
@@ -25,12 +25,14 @@ _SETTINGS = {
 class XRootD(Protocol):
     CLIENTS = (("xrdcp",), ("xrdfs",))
 
-    def facts(self, url: Url) -> Facts:
+    def facts(self, url: Url, *, checksum: bool = True) -> Facts:
         said = self._ask(url, "stat", _path(url))
         size = re.search(r"(?m)^Size: +(\d+)", said)
         if not size or re.search(r"(?m)^Flags:.*IsDir", said):
             raise TransferFailed(faults.REFUSED, "it is not a file")
         facts = Facts(size=int(size[1]))
+        if not checksum:
+            return facts
         try:
             kind, _, value = self._ask(url, "query", "checksum", _path(url)).partition(" ")
         except TransferFailed as error:
@@ -46,10 +48,8 @@ class XRootD(Protocol):
         return facts
 
     def get(self, url: Url, path: str) -> Facts:
-        said = self.facts(url)
         self._client(url, "xrdcp", "--nopbar", "--force", _address(url), path)
-        compare(path, said)
-        return said
+        return self.check(url, path)
 
     def put(self, path: str, url: Url) -> Facts:
         # xrdcp would read a ? in the file's own name as the start of options.

@@ -11,7 +11,7 @@ from gridkit.base.wildcards import has_wildcards
 from gridkit.classad import ClassAd, walk
 from gridkit.classad.tree import Call, Reference, Select
 from gridkit.jobs.attributes import Attributes
-from gridkit.jobs.inputs import DESTINATIONS, is_on_storage
+from gridkit.jobs.inputs import DESTINATIONS, is_on_storage, landing_name
 from gridkit.jobs.template import leaves_folder
 from gridkit.storage.urls import Url, escape, host_entry
 
@@ -91,9 +91,8 @@ class StorageFiles:
 
     def _landing_name(self, entry: str) -> str:
         if "://" in entry:
-            name = self._url("InputSandbox", entry, is_target=False).name
-        else:
-            name = entry.partition(":")[2].strip().rpartition("/")[2]
+            self._url("InputSandbox", entry, is_target=False)
+        name = landing_name(entry)
         if name in ("", ".", "..") or len(os.fsencode(name)) > 255 or not name.isprintable():
             shown = printable(entry.partition("?")[0][:200])
             raise self._error("InputSandbox", f"InputSandbox: {shown} must name one file")

@@ -13,6 +13,7 @@ from gridkit.cli.brokers import Brokers
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers, add_ids, read_ids
 from gridkit.cli.run.index import add_indexes, refuse_other_index
+from gridkit.cli.upload_notice import UploadNotice
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import Delivery, Result, shortfall, sync_stream, sync_with_parents
 from gridkit.render.progress import TransferLine
@@ -125,7 +126,7 @@ def fetch(
 
     The results are all in place, and on disk, only when the last status has been passed.
     """
-    record = None
+    record, uploads = None, UploadNotice()
     staging = f"{base}/.gridkit-{os.urandom(4).hex()}"
     with TransferLine("fetched") as line, Delivery(force=force) as delivery:
         brokers.on_bytes = line.count
@@ -136,6 +137,7 @@ def fetch(
                 if isinstance(each, Result):
                     assert record  # a job's status comes before its results
                     if target := place(record, each):
+                        uploads.add(record["id"], each)
                         delivery.add(each, target)
                 else:
                     if not is_error(each):
@@ -143,3 +145,5 @@ def fetch(
                     yield each
         finally:
             remove_tree(staging)
+    for text in uploads.lines():
+        say(text)

@@ -1,0 +1,203 @@
+"""Jobs that name storage elements, from submission to the catalogue."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from minishell import ask, packed, public_key
+from sites import (
+    Background,
+    admin,
+    assert_nothing_left,
+    drain,
+    runners_of,
+    shell_job,
+    status,
+    stdout_of,
+    submission_of,
+    submit,
+    write,
+)
+from support import ROOT, wait_until
+
+from gridkit.base.errors import BadInput
+from gridkit.flow.site import Site
+
+OUT = 'OutputSandbox = "out";'
+
+
+@pytest.fixture(autouse=True)
+def trusted(authority, monkeypatch):
+    monkeypatch.setenv("X509_CERT_DIR", str(authority.trusted))
+
+
+def causes(job_id):
+    return [each["cause"] for each in status(job_id)["failures"]]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ('InputSandbox = "http://se/x"', "cannot be reached"),
+        ('InputSandbox = "https://ann:secret@se/x"', "cannot hold a user"),
+        ('InputSandbox = "davs://se/*.dat"', "wildcard"),
+        ('InputSandbox = "davs://se/folder/"', "must name one file"),
+        ('InputSandbox = "root://se//x?xrd.wantprot=unix"', "cannot hold ?"),
+        ('InputSandbox = {"davs://se/x", "lfn:/a/x"}', "would both land as x"),
+        ('Parameters = {"a", ".."}; InputSandbox = "davs://se/_PARAM_/x"', "a step upwards"),
+        (f'{OUT} OutputSandboxDestURI = {{"davs://se/a", "davs://se/b"}}', "has 2 entries"),
+        ('OutputSandbox = "*.x"; OutputSandboxDestURI = "davs://se/a"', "may be several files"),
+        (f'{OUT} Parameters = 2; OutputSandboxBaseDestURI = "davs://se/a"', "both be stored as"),
+        ('OutputData = "out"', "a list of ads"),
+        ('OutputData = [OutputFile = "a"; LogicalFilNam = "x"]', "did you mean LogicalFileName"),
+        ('OutputData = [OutputFile = "/etc/passwd"]', "inside the workunit's folder"),
+        ('OutputData = [OutputFile = "a"; LogicalFileName = "lfn:/a davs://se/b"]', "must be like"),
+        ('OutputData = [OutputFile = "a"; StorageElement = "se"]', "has no folder on se"),
+        ('WorkingDirectory = "."; OutputData = [OutputFile = "a"]', "has no OutputData"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_submission(home, attributes, cause):
+    with pytest.raises(BadInput) as caught:
+        submission_of(Site(), write("job.jdl", f'Executable = "/bin/true"; {attributes}'))
+    assert cause in str(caught.value)
+
+
+@pytest.mark.slow
+def test_a_logical_name_comes_from_the_closest_replica_that_works(home, web, other, gk):
+    near = web.url("in").replace("127.0.0.1", "localhost")
+    write(home / "gridkit.conf", f"[data]\ncatalogue = replicas\nstore = {web.url('vo')}\n")
+    known = f"lfn:/in {other.url('in')} {near}\nlfn:/two {other.url('two')} {near}2"
+    write(home / "replicas", known)
+    admin(
+        "ce add here --backend local --attribute", 'CloseStorageElements = {[name = "localhost"]}'
+    )
+    web.files.update({"/in": b"near ", "/run": b"#!/bin/sh\ncat in two > out; echo > log"})
+    other.files.update({"/in": b"far ", "/two": b"next"})
+    job = submit(
+        write(
+            "job.jdl",
+            f"""Executable = "run"; InputSandbox = {{"{web.url("run")}", "lfn:/in", "lfn:/two"}};
+            OutputData = [OutputFile = "out"; LogicalFileName = "lfn:/made/out"]""",
+        )
+    )
+    drain()
+    assert {path: data for path, data in web.files.items() if "/vo" in path} == {
+        "/vo/made/out": b"near next"
+    }
+    assert (home / "replicas").read_text() == f"{known}\nlfn:/made/out\t{web.url('vo/made/out')}\n"
+    said = gk("gk-output", "--dir", "got", job).stderr
+    assert sorted(os.listdir("got/0")) == [f"DSUpload_{job}.out", "log", "stderr", "stdout"]
+    assert f"out is at {web.url('vo/made/out')}, as lfn:/made/out" in said
+
+
+@pytest.mark.slow
+def test_a_file_that_is_not_uploaded_comes_back_and_is_not_catalogued(home, web, gk):
+    web.files["/theirs"] = b"theirs"
+    write(home / "uploaded-replicas", known := f"lfn:/taken {web.url('theirs')}\n")
+    to = f'{OUT} OutputSandboxDestURI = "{web.url("%s")}"'
+    data = f'OutputData = [OutputFile = "%s"; LogicalFileName = "%s"; StorageElement = "{web.url("")}"]'
+    jobs = {
+        "exit 1": submit(shell_job("echo a > out; exit 1", to % "new")),
+        "an output would replace another file": submit(shell_job("echo a > out", to % "theirs")),
+        "output missing": submit(shell_job("echo a > out", data % ("absent", "/new"))),
+    }
+    taken = submit(shell_job("echo a > out", data % ("out", "/taken")))
+    drain(status=1)
+    for cause, job in jobs.items():
+        assert cause in causes(job)[0].replace("status ", "")
+        gk("gk-output", "--dir", job, job)
+        assert Path(job, "0/out").read_text() == "a\n"
+    assert causes(taken) == ["an output would replace another file"]
+    assert (web.files, (home / "uploaded-replicas").read_text()) == ({"/theirs": b"theirs"}, known)
+
+
+@pytest.mark.slow
+def test_after_a_runner_is_killed_the_stored_file_is_the_winners(home, web):
+    def kill_once_it_is_there(method, path):
+        if (method, path) == ("HEAD", "/out") and "/out" in web.files:
+            web.interfere = lambda *_: None
+            os.kill(runners_of(home)[0], signal.SIGKILL)
+
+    web.interfere = kill_once_it_is_there
+    job = submit(shell_job("echo $$ | tee out", f'{OUT} OutputSandboxDestURI = "{web.url("out")}"'))
+    drain()
+    assert [method for method, _ in web.requests].count("MOVE") == 2
+    assert web.files == {"/out": stdout_of(job).encode()}
+    assert len((home / "uploaded-replicas").read_text().splitlines()) == 1
+
+
+@pytest.mark.slow
+def test_a_sweep_fetches_a_large_input_once_and_a_node_gets_its_parents_upload(home, web):
+    web.files["/big"] = bytes(2 << 20)
+    job = submit(
+        write(
+            "dag.jdl",
+            f"""OutputSandboxBaseDestURI = "{web.url("dag")}"; Nodes = [
+            a = [Command = {{"sh", "-c", "echo made > out"}}; {OUT}];
+            b = [Command = {{"sh", "-c", "cat out; wc -c < big; echo >> big"}}; Parameters = 4;
+                 InputSandbox = {{"node:a/out", "{web.url("big")}"}}; OutputSandbox = {{}}]]""",
+        )
+    )
+    drain()
+    assert stdout_of(job) == f"made\n{2 << 20}\n" * 4
+    assert web.requests.count(("GET", "/big")) == 1
+    assert_nothing_left(home)
+
+
+@pytest.mark.slow
+def test_a_node_without_the_client_is_its_ces_fault(web, monkeypatch):
+    monkeypatch.setenv("PATH", os.getcwd())
+    more = f'InputSandbox = "{web.url("in", "root")}"; Parameters = 5; ShallowRetryCount = 0'
+    job = submit(write("job.jdl", f'Executable = "/bin/true"; {more}'))
+    drain(status=None)
+    record = status(job)
+    assert (record["counts"]["failed"], web.requests) == (0, [])
+    assert "matches, but its nodes have no xrdcp" in record["reason"]
+
+
+@pytest.mark.slow
+def test_a_cancel_ends_a_transfer(home, web, gk):
+    web.interfere = lambda *_: (503, {}, b"")
+    write(home / "gridkit.conf", "[data]\nretry_for = 1h\n")
+    job = submit(write("job.jdl", f'Executable = "/bin/true"; InputSandbox = "{web.url("in")}"'))
+    with Background("gk-dispatch"):
+        wait_until(lambda: web.requests)
+        gk("gk-cancel", job)
+        wait_until(lambda: not os.listdir(home / "bundles"))
+    assert status(job)["state"] == "cancelled"
+
+
+@pytest.mark.slow
+def test_a_remote_scientist_is_kept_to_the_listed_hosts(home, web, other, authority):
+    settings = f"hosts = {web.host}\ntoken_file = token\ntrusted_cas = {authority.trusted}"
+    write(home / "gridkit.conf", f"[data]\n{settings}\n")
+    write(home / "token", "the-sites\n")
+    admin("subproject add lab")
+    admin("app add lab cat /bin/cat")
+    admin("scientist add ann --key", write("ann.pub", public_key("ann")))
+    admin("grant ann lab")
+    web.files["/in"] = other.files["/in"] = b"data"
+    web.interfere = lambda _, path: path == "/away" and (302, {"Location": other.url("in")}, b"")
+
+    def send(url, status=0):
+        text = f'Executable = "cat"; Arguments = "in"; InputSandbox = "{url}"'
+        return ask("ann", "submit", packed({"job.jdl": text}), status)
+
+    assert "does not list" in send(other.url("in"), 77).stderr
+    good, redirected = (send(web.url(name)).stdout.split()[-1] for name in ("in", "away"))
+    drain(status=1)
+    assert (stdout_of(good), web.credentials) == ("data", {("Bearer the-sites", False)})
+    assert causes(redirected) == ["an input is on a host that the site does not list"]
+    assert other.requests == []
+    stored = (path for path in home.rglob("*") if path.is_file() and path.name != "token")
+    assert [path for path in stored if b"the-sites" in path.read_bytes()] == []
+
+
+def test_the_code_for_a_job_with_no_url_imports_none_of_this():
+    modules = "gridkit.node.runner.batch, gridkit.flow.dispatch.dispatcher, gridkit.cli.submitting"
+    probe = f"import sys, {modules}, gridkit.flow.intake.submit; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", probe], cwd=ROOT, text=True).split()
+    assert [name for name in loaded if ".storage." in name or name == "ssl"] == []

@@ -1,0 +1,203 @@
+"""Downloads, uploads and credentials, against a small HTTPS server."""
+
+import random
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from gridkit.base.errors import BadInput
+from gridkit.bundle.transfers import StorageRules
+from gridkit.node.storage.cache import LARGE, FetchedCache
+from gridkit.node.storage.credentials import choose_access
+from gridkit.storage import faults
+from gridkit.storage.access import Access
+from gridkit.storage.faults import TransferFailed
+from gridkit.storage.mover import Mover
+from gridkit.storage.upload import Upload
+from gridkit.storage.urls import Url
+
+
+@pytest.fixture
+def connect(authority, monkeypatch):
+    monkeypatch.setattr("gridkit.storage.mover._FIRST_PAUSE", 0)
+    movers = []
+
+    def connect(**fields):
+        movers.append(Mover(Access(**{"trusted_cas": str(authority.trusted), **fields})))
+        return movers[-1]
+
+    yield connect
+    for mover in movers:
+        mover.close()
+
+
+def download(mover, *urls, seconds=0):
+    mover.persist(list(map(Url, urls)), lambda server, url: server.get(url, "got"), seconds)
+    return Path("got").read_bytes()
+
+
+def fault_of(work, *args):
+    with pytest.raises(TransferFailed) as caught:
+        work(*args)
+    return caught.value
+
+
+def upload_of(web, data, attempt, owner="job/0"):
+    Path(name := f"{attempt}").write_bytes(data)
+    return Upload(name, Url(web.url("out")), owner, attempt, f"spare{attempt}")
+
+
+def publish(mover, upload):
+    mover.persist([upload.url], upload.publish, 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        ((404, {}, b""), faults.MISSING),
+        ((403, {}, b"secret"), faults.FORBIDDEN),
+        ((500, {}, b"Unable to create /x; file path marked read/only"), faults.FORBIDDEN),
+        ((503, {}, b""), faults.DOWN),
+        ((200, {"Content-Length": 9}, b"cut"), faults.DAMAGED),
+        ((200, {"Digest": "adler32=1"}, b"data"), faults.DAMAGED),
+        ((200, {"Digest": f"md5={'A' * 22}=="}, b"data"), faults.DAMAGED),
+        ((206, {}, b"part"), faults.REFUSED),
+        ((302, {"Location": "/in"}, b""), faults.REFUSED),
+        ((302, {"Location": "http://127.0.0.1/in?secret"}, b""), faults.REFUSED),
+    ],
+)
+def test_each_fault_is_named_without_a_credential(web, connect, answer, kind):
+    web.interfere = lambda *_: answer
+    fault = fault_of(download, connect(token="secret"), web.url("in?secret"))
+    assert (fault.kind, "secret" in fault.detail) == (kind, False)
+
+
+def test_only_what_may_pass_is_tried_again_and_the_next_replica_comes_first(web, other, connect):
+    web.files["/in"], answers = b"data", [(503, {}, b""), (200, {"Digest": "adler32=1"}, b"x")]
+    web.interfere = lambda *_: answers and answers.pop()
+    assert download(connect(), web.url("in"), other.url("in"), seconds=60) == b"data"
+    assert (len(web.requests), len(other.requests)) == (3, 1)
+
+
+def test_a_certificate_of_an_unknown_authority_or_another_host_is_refused(web, authority, connect):
+    assert fault_of(download, connect(trusted_cas="."), web.url("in")).kind == faults.UNTRUSTED
+    with type(web)(authority, authority.issue("elsewhere")) as misnamed:
+        assert fault_of(download, connect(), misnamed.url("in")).kind == faults.UNTRUSTED
+    assert web.requests == misnamed.requests == []
+
+
+def test_credentials_stay_behind_at_a_redirect_which_must_be_to_a_listed_host(
+    web, other, authority, connect
+):
+    other.files["/in"] = b"data"
+    web.interfere = lambda *_: (307, {"Location": other.url("in", "https")}, b"")
+    own = {"token": "t", "proxy": str(authority.identity), "only_hosts": True}
+    fault = fault_of(download, connect(hosts=[web.host], **own), web.url("in"))
+    assert (fault.kind, other.requests) == (faults.UNLISTED, [])
+    assert download(connect(hosts=[web.host, other.host], **own), web.url("in")) == b"data"
+    assert (web.credentials, other.credentials) == ({("Bearer t", True)}, {(None, False)})
+
+
+def test_a_plain_web_server_gets_a_token_only_if_it_asks_and_never_the_sites(web, connect):
+    web.files["/in"] = b"data"
+    download(connect(token="t"), web.url("in", "https"))
+    web.interfere = lambda *_: len(web.credentials) < 2 and (401, {}, b"")
+    fault_of(download, connect(token="t", token_is_the_sites=True), web.url("in"))
+    assert web.credentials == {(None, False)}
+    assert download(connect(token="t"), web.url("in", "https")) == b"data"
+
+
+def test_a_remote_scientist_with_a_credential_never_gets_the_sites(monkeypatch):
+    for name in ("site", "node", "job"):
+        Path(name).touch()
+    monkeypatch.setenv("X509_USER_PROXY", "node")
+
+    def chosen(own="", is_batch_job=True, **fields):
+        rules = StorageRules(**{"sites": {"proxy": "site", "token_file": "site"}, **fields})
+        access = choose_access(rules, {"X509_USER_PROXY": "job"}, own, is_batch_job=is_batch_job)
+        return Path(access.proxy).name, Path(access.token_file).name
+
+    assert chosen() == ("job", "")
+    assert chosen(is_remote=True) == ("site", "site")
+    assert chosen(is_remote=True, sites={}, is_batch_job=False) == ("", "")
+    assert chosen(is_remote=True, own_proxy={}) == ("", "")
+    assert chosen("job", is_remote=True, own_proxy={"user": "ann"}) == ("job", "")
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_large_input_is_fetched_once_but_never_served_stale(web, connect, has_checksums):
+    web.has_checksums, url = has_checksums, Url(web.url("in"))
+    server, caches = connect().protocol(url), [FetchedCache("cache"), FetchedCache("cache")]
+    for at, byte in enumerate((b"a", b"a", b"a", b"b")):
+        web.files["/in"] = byte * LARGE
+        caches[at % 2].fetch(server, url, "got", threading.Event(), shared=True)
+        assert Path("got").read_bytes() == byte * LARGE
+        Path("got").write_text("spoiled by a workunit")
+    assert web.requests.count(("GET", "/in")) == (2 if has_checksums else 4)
+    for cache in caches:
+        assert Path("cache").exists()
+        cache.close(keep=False)
+    assert not Path("cache").exists()
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_an_upload_that_is_damaged_never_gets_its_name(web, connect, has_checksums):
+    web.has_checksums, web.stored = has_checksums, bytes.upper
+    assert fault_of(publish, connect(), upload_of(web, b"data", 1)).kind == faults.DAMAGED
+    assert "/out" not in web.files
+
+
+def test_another_workunits_file_is_not_replaced_even_if_it_comes_late(web, connect):
+    mover, late = connect(), upload_of(web, b"abba", 2)
+    mover.persist([late.url], late.stage, 0)
+    publish(mover, upload_of(web, b"baab", 1, "job/1"))
+    assert fault_of(publish, mover, late).kind == faults.EXISTS
+    assert web.files["/out"] == b"baab"
+
+
+def test_an_earlier_attempt_that_stalls_at_any_request_cannot_spoil_the_winner(web, connect):
+    publish(connect(), upload_of(web, b"first", 1))
+    for stall_at in range(1, len(web.requests) + 1):
+        web.files.clear()
+        web.requests.clear()
+
+        def run_the_winner(*_, stall_at=stall_at):
+            if len(web.requests) == stall_at:
+                publish(connect(), upload_of(web, b"winner", 2))
+
+        web.interfere = run_the_winner
+        fault_of(publish, connect(), upload_of(web, b"first", 1))
+        assert web.files["/out"] == b"winner"
+
+
+def test_an_earlier_attempt_that_comes_at_any_request_of_the_winner_cannot_spoil_it(web, connect):
+    publish(connect(), upload_of(web, b"winner", 2))
+    for come_at in range(1, len(web.requests) + 1):
+        web.files.clear()
+        web.requests.clear()
+
+        def run_the_earlier(*_, come_at=come_at):
+            if len(web.requests) == come_at:
+                with suppress(TransferFailed):
+                    publish(connect(), upload_of(web, b"first", 1))
+
+        web.interfere = run_the_earlier
+        publish(connect(), upload_of(web, b"winner", 2))
+        assert web.files["/out"] == b"winner"
+
+
+def test_any_text_is_refused_or_has_one_spelling_that_names_the_same_file():
+    dice, accepted = random.Random(1), 0
+    pieces = [*"ab/ %#?*.:@[é\n,", "%20", "%0a", "%2e%2e", "%ff", "/.."]
+    for _ in range(3000):
+        start = dice.choice(["davs://h/", "root://h:1//", "gsiftp://", "srm://h/"])
+        try:
+            url = Url(start + "".join(dice.choices(pieces, k=dice.randrange(6))))
+        except BadInput:
+            continue
+        again, accepted = Url(url.plain), accepted + 1
+        assert (again.server, again.path, again.plain) == (url.server, url.path, url.plain)
+        assert set(url.plain + url.target).isdisjoint(" \n#") and ".." not in url.path.split("/")
+    assert accepted > 300
