@@ -54,10 +54,22 @@ class Https(Protocol):
         self._sent_adler32 = 1
 
     def facts(self, url: Url, *, checksum: bool = True) -> Facts:
-        return _facts_in(self._finish(self._request("HEAD", url, _CHECKSUM if checksum else {})))
+        response = self._with_checksum("HEAD", url) if checksum else self._request("HEAD", url, {})
+        return _facts_in(self._finish(response))
+
+    def _with_checksum(self, method: str, url: Url) -> HTTPResponse:
+        """XRootD fails the whole request if it has no checksum, as for a file that is missing."""
+        for _ in range(2):
+            try:
+                return self._request(method, url, _CHECKSUM)
+            except _Status as error:
+                if error.status not in (403, 405, 500, 501):
+                    raise
+            self._finish(self._request("HEAD", url, {}))
+        return self._request(method, url, {})
 
     def get(self, url: Url, path: str) -> Facts:
-        response = self._request("GET", url, _CHECKSUM)
+        response = self._with_checksum("GET", url)
         if response.status != 200:
             self.close()
             raise TransferFailed(faults.REFUSED, f"HTTP {response.status} is not a whole file")

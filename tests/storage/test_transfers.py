@@ -74,6 +74,11 @@ def test_each_fault_is_named_without_a_credential(web, connect, answer, kind):
     assert (fault.kind, "secret" in fault.detail) == (kind, False)
 
 
+def test_a_missing_file_is_not_mistaken_when_its_checksum_fails(web, connect):
+    web.interfere = lambda method, _: method == "GET" and (500, {}, b"")
+    assert fault_of(download, connect(), web.url("in")).kind == faults.MISSING
+
+
 def test_only_what_may_pass_is_tried_again_and_the_next_replica_comes_first(web, other, connect):
     web.files["/in"], answers = b"data", [(503, {}, b""), (200, {"Digest": "adler32=1"}, b"x")]
     web.interfere = lambda *_: answers and answers.pop()
