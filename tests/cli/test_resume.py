@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from sites import Background, lines_in, shell_job, tree, write
+from sites import Background, admin, drain, lines_in, shell_job, submit, tree, write
 from support import wait_until
 
 from gridkit.cli.resume.matching import pair
@@ -223,3 +223,18 @@ def test_pairs_have_one_key_and_no_result_serves_twice(seed):
     written = reuse.entries_for((reuse.SAME, job_id, *each) for each in sorted(pairs.items()))
     stretches = reuse.read_entries(written)
     assert {ours + n: at + n for ours, count, _, _, at in stretches for n in range(count)} == pairs
+
+
+@slow
+def test_another_scientists_results_are_not_reused(gk, ran):
+    admin("scientist add ana")
+    admin("grant ana default")
+    text = f'Command = {{"sh", "-c", "echo x >> {os.environ["RAN"]}"}};'
+    earlier = submit(write("first.jdl", text))
+    drain()
+    reusing = write("second.jdl", f'{text} ReusedResults = "same {earlier} 0:0:1";')
+    ran()
+    for owner, expected in (((), []), (("--owner", "ana"), ["x"])):
+        submit(*owner, reusing)
+        drain()
+        assert ran() == expected

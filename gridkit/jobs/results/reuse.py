@@ -10,6 +10,7 @@ import re
 
 from gridkit.base.errors import BadInput
 from gridkit.jobs.job import is_job_id
+from gridkit.jobs.results.names import MOST_ROWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,4 +53,6 @@ def read_entries(entries: Iterable[str]) -> list[Sequence[Any]]:
         if how not in WAYS or not is_job_id(job_id) or len(found) < len(rest) - 1:
             raise BadInput(f"{ATTRIBUTE} is for gk-run --resume to write")
         stretches += [[int(each[1]), int(each[3]), how, job_id, int(each[2])] for each in found]
+    if any(first + count > MOST_ROWS for first, count, *_ in stretches):
+        raise BadInput(f"{ATTRIBUTE} covers at most {MOST_ROWS:,} workunits")
     return [*sorted(stretches)]
