@@ -61,7 +61,7 @@ class Choice:
         self._old = old
         self._changes = changes
         self._holder = cache(self._find_holder)
-        self._uses_storage = vars(job).get("uses_storage", False)
+        self._uses_storage = job.uses_storage
         self._pairs = pair(entries, old)
         # For each workunit, a word of `reuse`, or why it runs.
         self._fates = [self._fate(at, self._pairs.get(at)) for at in range(len(entries))]
