@@ -31,6 +31,7 @@ def make_standin_project(root, monkeypatch, site=None):
         f"<download_dir>{root}/download</download_dir><upload_dir>{root}/upload</upload_dir>"
     )
     write(root / "config.xml", f"<boinc><config>{settings}</config></boinc>")
+    write(root / "html/inc/dir_hier.inc", "")
     standins.database(root).executescript(standins.TABLES)
     program = f"""
         #!{sys.executable} -IS
@@ -53,6 +54,10 @@ def real_project():
 
 class App:
     """It touches no row and no file of another app's."""
+
+    writes_stdout = True  # whether the app sends its standard output to the file stdout
+    is_wrapped = False  # whether BOINC's wrapper runs it
+    compare_script = None  # as for script_validator; without one, copies are compared bit by bit
 
     def __init__(self, root, site=None):
         self.root = root
@@ -158,9 +163,9 @@ class App:
         return copies
 
     def compute(self, copy, program, goes_on=lambda: True):
-        """As a client would, with BOINC's wrapper sending standard output to the file stdout."""
-        ((key, inputs, outputs),) = self.sql(f"""
-            SELECT workunitid, hex(xml_doc), hex(xml_doc_in)
+        """As BOINC's client 7.20.5 does."""
+        ((key, bound, inputs, outputs),) = self.sql(f"""
+            SELECT workunitid, rsc_disk_bound, hex(xml_doc), hex(xml_doc_in)
             FROM result JOIN workunit ON workunitid = workunit.id WHERE result.id = {copy}""")
         inputs, outputs = bytes.fromhex(inputs).decode(), bytes.fromhex(outputs).decode()
         with tempfile.TemporaryDirectory() as slot:
@@ -169,19 +174,27 @@ class App:
                 assert md5(data).hexdigest() == checksum
                 Path(slot, *inside(ref, "open_name")).write_bytes(data)
             command = [program, *inside(inputs, "command_line")[0].split()]
-            with Path(slot, "stdout").open("wb") as out, Path(slot, "stderr.txt").open("wb") as err:
+            stdout = Path(slot, "stdout" if self.writes_stdout else os.devnull)
+            with stdout.open("wb") as out, Path(slot, "stderr.txt").open("wb") as err:
                 done = subprocess.Popen(
                     command, cwd=slot, stdin=subprocess.DEVNULL, stdout=out, stderr=err
                 )
             wait_until(lambda: done.poll() is not None or not goes_on())
             done.kill()
-            done.wait()
-            stderr = Path(slot, "stderr.txt").read_bytes()
+            status, stderr = done.wait(), Path(slot, "stderr.txt").read_bytes()
+            if status and self.is_wrapped:
+                stderr += b"12:00:00 (99): app exit status: %#x\n" % abs(status)
+                status = 195
+            if sum(each.lstat().st_size for each in Path(slot).iterdir()) > float(bound):
+                status = 196
+            absent = []
             for ref in inside(outputs, "file_ref"):
                 if (made := Path(slot, *inside(ref, "open_name"))).exists():
                     shutil.copyfile(made, self.path("upload", *inside(ref, "file_name")))
-        said = b"<![CDATA[\n<stderr_txt>\n%s\n</stderr_txt>\n]]>\n" % stderr
-        self._end(copy, key, 3 if done.returncode else 1, done.returncode, said)
+                elif "<optional/>" not in ref:
+                    absent += inside(ref, "file_name")
+        said = _client_report(status, stderr, absent)
+        self._end(copy, key, 3 if status or absent else 1, abs(status), said.encode())
 
     def lose(self, copy):
         ((key,),) = self.sql(f"SELECT workunitid FROM result WHERE id = {copy}")
@@ -194,12 +207,33 @@ class App:
         self.sql(f"UPDATE workunit SET transition_time = 0 WHERE id = {key}")
 
     def validate(self):
-        good = "FROM result WHERE workunitid = workunit.id AND outcome = 1"
-        self.sql(f"""
-            UPDATE workunit SET canonical_resultid = (SELECT min(id) {good}), assimilate_state = 1
-            WHERE appid = {self.id} AND assimilate_state = 0 AND error_mask = 0
-            AND (SELECT count(*) {good}) >= min_quorum""")
+        rows = self.sql(f"""
+            SELECT workunitid, min_quorum, result.id, hex(xml_doc_in)
+            FROM result JOIN workunit ON workunitid = workunit.id WHERE workunit.appid = {self.id}
+            AND assimilate_state = 0 AND error_mask = 0 AND outcome = 1 ORDER BY result.id DESC""")
+        for key, quorum, copy, xml in rows:
+            others = [row[3] for row in rows if row[0] == key and row[2] != copy]
+            if 1 + sum(self._agree(xml, other) for other in others) >= int(quorum):
+                self.sql(f"""UPDATE workunit SET canonical_resultid = {copy}, assimilate_state = 1
+                             WHERE id = {key}""")
         self.sql(f"UPDATE result SET validate_state = 1 WHERE appid = {self.id} AND outcome = 1")
+
+    def _agree(self, *documents):
+        """A script gets every output's path, even those that are absent or marked no_validate."""
+        first, second = (
+            [
+                self.path("upload", *inside(ref, "file_name"))
+                for ref in inside(bytes.fromhex(xml).decode(), "file_ref")
+                if self.compare_script or "<no_validate/>" not in ref
+            ]
+            for xml in documents
+        )
+        if self.compare_script:
+            return not subprocess.call([self.compare_script, *first, *second])
+        contents = [
+            [path.exists() and path.read_bytes() for path in each] for each in (first, second)
+        ]
+        return contents[0] == contents[1]
 
     def assimilate(self):
         """All that follows the volunteers' work, down to the deleting of files."""
@@ -220,6 +254,22 @@ class App:
         self.assimilate()
 
 
+def _client_report(status, stderr, absent):
+    text = "".join(chr(byte) if byte < 128 else f"&#{byte};" for byte in stderr)
+    said = f"<stderr_txt>\n{text}\n</stderr_txt>\n"
+    if status:
+        message = f"process exited with code {status} ({status:#x}, {status - 256})"
+        message = f"process got signal {-status}" if status < 0 else message
+        said = f"<message>\n{message}</message>\n{said}"
+    elif absent:
+        said += "<message>\nupload failure: "
+        for name in absent:
+            said += f"<file_xfer_error>\n  <file_name>{name}</file_name>\n"
+            said += "  <error_code>-161 (not found)</error_code>\n</file_xfer_error>\n"
+        said += "</message>\n"
+    return f"\n<core_client_version>7.20.5</core_client_version>\n<![CDATA[\n{said}]]>\n"
+
+
 class StandInApp(App):
     """The same, without a process for each step."""
 
@@ -228,3 +278,10 @@ class StandInApp(App):
 
     def run(self, tool, *args, stdin=""):
         standins.TOOLS[tool](str(self.root), list(map(str, args)), stdin)
+
+    def use_script_validator(self, compare_script):
+        self.compare_script = compare_script
+        line = f"script_validator --app {self.name} --compare_script {compare_script.name}"
+        daemons = f"<daemons><daemon><cmd>{line}</cmd></daemon></daemons></boinc>"
+        config = self.root / "config.xml"
+        config.write_text(config.read_text().replace("</boinc>", daemons))

@@ -21,6 +21,7 @@ CREATE TABLE app_version (appid, create_time, version_num, platformid, xml_doc,
 CREATE TABLE workunit (id INTEGER PRIMARY KEY AUTOINCREMENT, appid, name UNIQUE COLLATE NOCASE,
     xml_doc, result_template_file, min_quorum, target_nresults, max_error_results,
     max_success_results, max_total_results, delay_bound, rsc_memory_bound, rsc_fpops_est,
+    rsc_disk_bound,
     transition_time DEFAULT 0, canonical_resultid DEFAULT 0, error_mask DEFAULT 0,
     assimilate_state DEFAULT 0, file_delete_state DEFAULT 0);
 CREATE TABLE result (id INTEGER PRIMARY KEY AUTOINCREMENT, workunitid, appid, xml_doc_in,
@@ -33,6 +34,7 @@ _DEFAULTS = {
     **{f"max_{kind}_results": 1 for kind in ("error", "success", "total")},
     "delay_bound": 604800,
     "rsc_memory_bound": 5e8,
+    "rsc_disk_bound": 1e9,
     "rsc_fpops_est": 3.6e12,
 }
 
@@ -75,6 +77,8 @@ def mariadb(root, argv, text):
 
 
 def stage_file_native(root, argv, _):
+    if not os.path.exists(f"{root}/html/inc/dir_hier.inc"):
+        raise Exit("This program must be run in the project root directory.")
     for name in os.listdir(folder := os.path.join(root, argv[0])):
         target = place(f"{root}/download", name)
         with open(f"{folder}/{name}", "rb") as file:
@@ -189,6 +193,8 @@ def script_assimilator(root, argv, _):
     run = database(root).execute
     for unit in _of_app(run, argv[1], "assimilate_state = 1"):
         words = ["--error", unit["error_mask"], unit["name"], unit["id"], 0]
+        if os.path.exists(f"{root}/before-1.6"):
+            words = ["--error", unit["error_mask"], unit["id"]]
         if unit["canonical_resultid"]:
             (xml,) = run(
                 f"SELECT xml_doc_in FROM result WHERE id = {unit['canonical_resultid']}"
@@ -210,9 +216,8 @@ def file_deleter(root, argv, _):
         for folder, xml in (("download", unit["xml_doc"]), *(("upload", x) for (x,) in results)):
             for info in inside(xml, "file_info"):
                 path = place(f"{root}/{folder}", inside(info, "name")[0])
-                for each in () if "<no_delete/>" in info else (path, f"{path}.md5"):
-                    if os.path.exists(each):
-                        os.unlink(each)
+                if "<no_delete/>" not in info and os.path.exists(path):
+                    os.unlink(path)  # and its .md5 stays
     return ""
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 LOOK = "look"  # the name of the task that reads the database
 DATABASE = "BOINC's database"  # as a hang names it
+FOLDER = "the BOINC project's folder"  # likewise, before its path
 
 
 class Findings(Record):

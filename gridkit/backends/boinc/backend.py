@@ -12,7 +12,7 @@ import os
 import re
 import time
 
-from gridkit.backends.activity import longest_hang
+from gridkit.backends.activity import Wait, longest_hang
 from gridkit.backends.daemon import Daemon
 from gridkit.backends.interface import GONE, RUNNING, UNKNOWN, Backend, Option, Pace
 from gridkit.base.errors import BadInput, TryLater, printable
@@ -23,6 +23,7 @@ from gridkit.base.files import (
     remove_file,
     write_atomically,
 )
+from gridkit.base.settings import yes_or_no
 from gridkit.base.units import parse_count, parse_duration, parse_size
 from gridkit.bundle.folder import BundleFolder
 
@@ -37,13 +38,19 @@ _MAPPING = re.compile(r"([\w.-]+/[\w.-]+)=(\w[\w.-]{0,99})", re.ASCII)
 _AGENT = "gridkit.backends.boinc.agent"
 _LOOK_SECONDS = 0.5  # that a process waits for fresh findings
 _FIRST_LOOK_SECONDS = 2.0  # likewise if there are no earlier ones, unless the project hangs
-_TROUBLE_SECONDS = 10  # for which the database may hang before the CE takes no more work
+_TROUBLE_SECONDS = 10  # for which the database or folder may hang before the CE takes no more work
+_SET_UP_SECONDS = 20  # for which either may hang before `set_up` gives up
 
 _has_waited: set[str] = set()  # the folders of the CEs whose first look this process has awaited
 
 
 def _count(text: str) -> int:
     return parse_count(text, 9999)
+
+
+def _absolute(path: str) -> str:
+    """Its links are resolved in `set_up`, since the folder may hang."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def _mapping(text: str) -> tuple[str, str]:
@@ -71,11 +78,39 @@ def limits_of(options: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
+def _check_in_time(paths: BackendPaths, options: Mapping[str, Any]) -> str:
+    """Check the project in a thread that is left behind if it hangs. Returns its real path."""
+    import threading
+    from concurrent.futures import Future, wait
+
+    from gridkit.backends.boinc.project import Project, folder_label
+
+    waiting = Wait(folder_label(options["project"]), set())
+    checked: Future[str] = Future()
+
+    def check() -> None:
+        try:
+            project = Project(os.path.realpath(options["project"]), waiting)
+            project.check(dict(options["app"]).values())
+            inboxes = os.path.dirname(project.inbox(paths.site, ""))
+            if os.path.exists(f"{paths.folder}/making") and not os.path.isdir(inboxes):
+                raise BadInput("this CE has worked for another project; add a CE for this one")
+            project.share_folder(inboxes)
+            checked.set_result(project.root)
+        except Exception as error:
+            checked.set_exception(error)
+
+    threading.Thread(target=check, daemon=True).start()
+    if not wait([checked], _SET_UP_SECONDS).done:
+        raise TryLater(f"{waiting.what} has not answered for {_SET_UP_SECONDS} s")
+    return checked.result()
+
+
 class BoincBackend(Backend):
     RETIRES_LOCAL = True
     READS_TASKS = True
     OPTIONS = (
-        _option("project", "DIR", os.path.realpath, "the project's folder"),
+        _option("project", "DIR", _absolute, "the project's folder"),
         _option(
             "app", "SUBPROJECT/APP=BOINC_APP", _mapping, "the project's app that stands for it"
         ),
@@ -86,6 +121,7 @@ class BoincBackend(Backend):
         _option("max_successes", "N", _count, "copies that may succeed and not agree (6)"),
         _option("max_total", "N", _count, "copies in all (10)"),
         _option("max_output", "SIZE", parse_size, "of each output file (100M)"),
+        _option("add_outputs", "yes|no", yes_or_no, "ask for files that an app's template lacks"),
     )
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
@@ -102,8 +138,6 @@ class BoincBackend(Backend):
 
     @classmethod
     def set_up(cls, paths: BackendPaths, options: dict[str, Any]) -> None:
-        from gridkit.backends.boinc.project import Project
-
         if "project" not in options or "app" not in options:
             raise BadInput("a BOINC CE needs --project DIR and --app SUBPROJECT/APP=BOINC_APP")
         if "wall_limit" in options:
@@ -116,12 +150,7 @@ class BoincBackend(Backend):
             )
         if not 0 < deadline <= 365 * 86400 or options.get("max_output") == 0:
             raise BadInput("--deadline goes from 1s to 365d, and --max-output must be above 0")
-        project = Project(options["project"])
-        project.check(dict(options["app"]).values())
-        inboxes = os.path.dirname(project.inbox(paths.site, ""))
-        if os.path.exists(f"{paths.folder}/making") and not os.path.isdir(inboxes):
-            raise BadInput("this CE has worked for another project; add a CE for this one")
-        project.share_folder(inboxes)
+        options["project"] = _check_in_time(paths, options)
 
     @property
     def slots(self) -> int:
@@ -161,7 +190,7 @@ class BoincBackend(Backend):
         return ""
 
     def observe(self) -> str:
-        from gridkit.backends.boinc.agent_folder import DATABASE
+        from gridkit.backends.boinc.agent_folder import DATABASE, FOLDER
 
         self._agent.serves_dispatcher = True
         try:
@@ -175,8 +204,8 @@ class BoincBackend(Backend):
         findings = self._findings = self._folder.read_findings(self._settings)
         self._uncounted, hang = None, longest_hang(self._folder.activity)
         self._trouble = next(iter(findings.faults.values()), "")
-        if hang and hang.seconds > _TROUBLE_SECONDS and hang.what == DATABASE:
-            self._trouble = self._trouble or f"{DATABASE} does not answer"
+        if hang and hang.seconds > _TROUBLE_SECONDS and hang.what.startswith((DATABASE, FOLDER)):
+            self._trouble = self._trouble or f"{hang.what} does not answer"
         apps = set(dict(self.options["app"]).values())
         missing = sorted(apps - findings.unsent.keys()) if findings.unsent is not None else []
         return self._trouble or (f"the BOINC project has no app {missing[0]}" if missing else "")

@@ -12,7 +12,7 @@ from gridkit.bundle import records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable, Iterator, Mapping
 
     from gridkit.backends.boinc.project import Project, WorkunitRow
     from gridkit.backends.boinc.submission import BoincSubmission
@@ -53,9 +53,18 @@ class Creation:
 
     def unstage(self, tasks: Iterable[Task]) -> None:
         """Remove the unshared inputs of workunits that do not exist. BOINC removes the others."""
+        for name in self._unshared_names(tasks):
+            self._project.unstage(name)
+
+    def remove_sums(self, tasks: Iterable[Task]) -> None:
+        """Remove the checksum files of unshared inputs, unless BOINC's file deleter will."""
+        for name in () if self._project.deletes_sums else self._unshared_names(tasks):
+            self._project.remove_sum(name)
+
+    def _unshared_names(self, tasks: Iterable[Task]) -> Iterator[str]:
         for task in tasks:
             for number in range(len(task.inputs) + len(task.carried)):
-                self._project.unstage(f"{self.prefix}{task.index}-{number}")
+                yield f"{self.prefix}{task.index}-{number}"
 
     def remove_copies(self) -> None:
         """Remove the inputs that were copied and not staged."""
@@ -74,9 +83,10 @@ class Creation:
             else:
                 own.append(f"{name}-{number}")
                 self._copy(path, own[-1], stored=path not in task.carried)
+        disk = app.disk_bound(spec, most_bytes)
         templates = (
-            self._template("making/", app.input_template(inputs, memory)),
-            self._template("", app.output_template(spec.outputs, inputs, most_bytes)),
+            self._template("making/", app.input_template(inputs, memory, disk)),
+            self._template("", app.output_template(spec, most_bytes)),
         )
         arguments = f' --command_line "{spec.arguments}"' if spec.arguments else ""
         self._lines.setdefault(app.name, {})[name] = (

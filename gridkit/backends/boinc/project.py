@@ -10,7 +10,7 @@ import os
 import re
 from functools import cached_property
 
-from gridkit.backends.boinc.agent_folder import DATABASE
+from gridkit.backends.boinc.agent_folder import DATABASE, FOLDER
 from gridkit.base.errors import BadInput, TryLater, printable
 from gridkit.base.files import make_folder, remove_file
 from gridkit.base.record import Record
@@ -70,6 +70,11 @@ class Project:
                 "it has no config.xml with db_name and download_dir"
             )
         return config
+
+    @cached_property
+    def deletes_sums(self) -> bool:
+        """Whether the project's file deleter removes an input's checksum file with it."""
+        return bool(re.search(r"<cache_md5_info\s*(/>|>\s*1)", self.text("config.xml")))
 
     def text(self, relative: str) -> str:
         """One of the project's files, without comments; empty if there is none."""
@@ -173,10 +178,13 @@ class Project:
         return os.path.join(self.root, self.config["download_dir"], f"{bucket:x}", name)
 
     def unstage(self, name: str) -> None:
+        self.remove_sum(name)
+        remove_file(self.download_path(name))
+
+    def remove_sum(self, name: str) -> None:
+        """Remove the checksum file that the staging tool wrote. Only create_work reads it."""
         self._note_wait()
-        path = self.download_path(name)
-        remove_file(f"{path}.md5")
-        remove_file(path)
+        remove_file(f"{self.download_path(name)}.md5")
 
     def copy(self, source: str, target: str, check: Callable[[], None] = lambda: None) -> None:
         """Copy a file to or from the project, and call `check` before each part."""
@@ -241,7 +249,7 @@ class Project:
 
 
 def folder_label(root: str) -> str:
-    return f"the BOINC project's folder {printable(root)}"
+    return f"{FOLDER} {printable(root)}"
 
 
 def area(site: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 
 from gridkit.backends.boinc.spec import matching
@@ -30,7 +31,8 @@ _CAUSES = {
     4: "its BOINC copies did not agree",
     8: "too many of its BOINC copies failed or came back late",
 }
-_OWN_STATUSES = (*range(1, 192), 195)  # the rest are the client's; 195 is BOINC's wrapper's
+_WRAPPER_STATUS = 195  # with which BOINC's wrapper ends when its program has failed
+_OWN_STATUSES = (*range(1, 192), _WRAPPER_STATUS)  # the rest are the client's
 
 
 def tasks_of(manifest: Manifest) -> dict[int, Task]:
@@ -60,6 +62,9 @@ def take_endings(
         judge_outputs(task, outcome, missing, [at for at in missing if _had(task, at, given)])
         if task.keeps_changes and not outcome.cause and kept.keys() <= set(STREAMS):
             outcome.cause = "BOINC returns only the files that OutputSandbox or the app names"
+        has_stdout = ending.files.keys() & {"stdout", task.stdout}
+        if task.stdout not in ("", os.devnull) and not has_stdout and not outcome.cause:
+            outcome.cause = "BOINC returns standard output only if the app writes it to a file"
         remove_tree(results)
         if kept:
             os.mkdir(results)
@@ -112,8 +117,8 @@ def _outcome(index: int, ending: Ending) -> Outcome:
         return outcome
     outcome.detail = as_detail(ending.detail)
     if mask & _TOO_MANY_ERRORS_BIT and not mask & CANCELLED_BIT and ending.status in _OWN_STATUSES:
-        outcome.verdict, outcome.status = records.FAILED, ending.status
-        outcome.cause = describe_exit(ending.status)
+        outcome.verdict, outcome.status = records.FAILED, _program_status(ending)
+        outcome.cause = describe_exit(outcome.status)
     else:
         outcome.verdict, outcome.status = (
             records.LOST if mask & CANCELLED_BIT else records.DEEP,
@@ -122,3 +127,14 @@ def _outcome(index: int, ending: Ending) -> Outcome:
         causes = (cause for bit, cause in _CAUSES.items() if mask & bit)
         outcome.cause = next(causes, f"BOINC gave up on it, with error mask {mask}")
     return outcome
+
+
+def _program_status(ending: Ending) -> int:
+    """The program's own exit status, or its signal as a negative number."""
+    if killed := re.match(r"process got signal (\d{1,2})\b", ending.detail):
+        return -int(killed[1])
+    logged = re.findall(r"(?m) app exit status: 0x([0-9a-f]{1,4})$", ending.detail)
+    if ending.status == _WRAPPER_STATUS and logged:
+        status = int(logged[-1], 16)
+        return status >> 8 or status  # Some wrappers log it as wait(2) gives it.
+    return ending.status

@@ -24,6 +24,7 @@ _WORD = re.compile(r"""(?:(?![<>&'"\\])[!-~])+""")
 _FILE_NAME = re.compile(rf"(?=.{{1,200}}\Z){_WORD.pattern}(?: +{_WORD.pattern})*")
 # The client keeps some names for itself, and rejects any with two dots in a row or a percent sign.
 _CLIENT_REFUSES = re.compile(r"init_data\.xml|stderr\.txt|boinc_\w+|.*(\.\.|%).*", re.IGNORECASE)
+REQUEST_FILES = tuple(f".{each}" for each in records.WAVE_REQUESTS)
 _MOST_WORDS = 80  # BOINC's programs overrun buffers of 100
 _LONGEST_STAGED = 66
 LONGEST_LINE = 3800  # BOINC's programs overrun buffers of 4,096 bytes
@@ -47,6 +48,7 @@ class AppRules(Record):
     outputs: Sequence[str]
     lists_outputs: bool  # whether it has an output template
     most_outputs: int
+    takes_more_outputs: bool = True  # whether its validator can be given files beyond `outputs`
 
 
 def app_name(options: Mapping[str, Any], subproject: str, app: str) -> str:
@@ -82,6 +84,16 @@ class WorkunitSpec:
         sent = [f"{input_folder}/{path}" for path in task.inputs]
         self.inputs = {os.path.basename(path): path for path in (*sent, *task.carried)}
         self.outputs = _outputs_beyond(app, task)
+        # A log may differ between good copies. Standard output is a result if the job names it, or
+        # has no other.
+        results = {*app.outputs, *self.outputs} - {"stdout", *REQUEST_FILES}
+        is_named = any(
+            matching(each, ("stdout", task.stdout or "stdout"))
+            for each in task.outputs
+            if each != "*"
+        )
+        self.stdout_is_log = bool(results) and not is_named
+        self.input_bytes = 0
         for name in (*self.inputs, *self.outputs):
             if not _FILE_NAME.fullmatch(name) or _CLIENT_REFUSES.fullmatch(name):
                 raise Unfit(f"BOINC cannot take a file named {printable(name[:100])!r}")
@@ -90,7 +102,9 @@ class WorkunitSpec:
             mode = os.stat(path).st_mode if os.path.exists(path) else stat.S_IWUSR
             if stat.S_ISDIR(mode):
                 raise Unfit(f"BOINC cannot take the folder {name} as an input")
-            if stat.S_ISREG(mode) and os.path.getsize(path) >= 2**31:
+            size = os.path.getsize(path) if stat.S_ISREG(mode) else 0
+            self.input_bytes += size
+            if size >= 2**31:
                 # BOINC's staging tool records a size in 32 bits.
                 raise Unfit(f"BOINC cannot take {name}, an input of 2 GiB or more")
             if name.lower() in app.own_files:
@@ -106,7 +120,8 @@ class WorkunitSpec:
 
 def _outputs_beyond(app: AppRules, task: Task) -> list[str]:
     """The outputs to add to the app's own. BOINC needs names, so a pattern adds none."""
-    names = ["stdout"] if task.stdout != os.devnull else []
+    is_wanted = task.stdout or app.takes_more_outputs
+    names = ["stdout"] if is_wanted and task.stdout not in (os.devnull, *app.outputs) else []
     for pattern in task.outputs:
         if "$" in pattern:
             raise Unfit(f"BOINC cannot expand the output's name {printable(pattern)}")
@@ -117,8 +132,16 @@ def _outputs_beyond(app: AppRules, task: Task) -> list[str]:
                 f"{printable(pattern)} matches no output in BOINC's templates/{app.name}_out; "
                 "name the files in OutputSandbox"
             )
-    names += [f".{wave_request}" for wave_request in records.WAVE_REQUESTS if task.in_waves]
-    return [name for name in dict.fromkeys(names) if name not in app.outputs]
+    names += REQUEST_FILES if task.in_waves else ()
+    if "stdout" in app.outputs and not app.takes_more_outputs:
+        names = [name for name in names if name != task.stdout]  # It is made from that file.
+    more = [name for name in dict.fromkeys(names) if name not in app.outputs]
+    if more and not app.takes_more_outputs:
+        raise Unfit(
+            f"the validator of BOINC's app {app.name} expects only the outputs in "
+            f"templates/{app.name}_out, which lacks {printable(', '.join(more)[:200])}"
+        )
+    return more
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:

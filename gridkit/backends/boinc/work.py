@@ -63,8 +63,9 @@ class Work:
     def look(self, *, apps: bool, workunits: bool) -> Look:
         """Count the unsent results. Read the apps anew and list the workunits, if told to."""
         project, names = self._project, set(dict(self._options["app"]).values())
+        add_outputs = self._options.get("add_outputs")
         return Look(
-            apps={name: App(project, name) for name in names} if apps else self._apps,
+            apps={name: App(project, name, add_outputs) for name in names} if apps else self._apps,
             unsent=project.unsent(names),
             live=project.workunits(prefix_of(self._paths.site)) if workunits else {},
             staged=sorted(list_folder(self._jobs)),
@@ -80,7 +81,9 @@ class Work:
             sent = submission.load(bundle)
             if sent and not sent.made:
                 submission.release_report(bundle, sent)
-                report = self._create_missing(bundle, sent, lock.fileno())
+                creation = Creation(self._project, self._paths.site, bundle, sent)
+                report = self._create_missing(creation, bundle, sent, lock.fileno())
+                creation.remove_sums(tasks_of(creation.manifest).values())
                 sent.made = True
                 self._publish(bundle, sent, report)
         finally:
@@ -161,9 +164,10 @@ class Work:
         submission.publish(bundle, sent, report)
         wake_all(self._paths.wakeup_folder)
 
-    def _create_missing(self, bundle: BundleFolder, sent: BoincSubmission, lock: int) -> Report:
+    def _create_missing(
+        self, creation: Creation, bundle: BundleFolder, sent: BoincSubmission, lock: int
+    ) -> Report:
         inbox = self._project.inbox(self._paths.site, sent.batch)
-        creation = Creation(self._project, self._paths.site, bundle, sent)
         live = creation.look_up()
         wanted = {index for index in sent.open if f"{creation.prefix}{index}" not in live}
         wanted -= {int(name) for name in list_folder(inbox) if name.isdecimal()}

@@ -113,6 +113,8 @@ class Fitting:
         if unit and any(each.backend.READS_TASKS for each in self._elements.all):
             folder = self._site.layout.job(job.id)
             needs.task = plan.task(index, line, folder.files, needs.apps, folder.output)
+            if job.waves:
+                needs.task = {**needs.task, "in_waves": True}
             needs.input_folder = folder.files
         return plan.ad(index, line), needs
 

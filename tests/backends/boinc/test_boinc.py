@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shutil
+import threading
 from hashlib import md5
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,12 +22,13 @@ from servers.boinc import make_standin_project, real_project
 from sites import Background, script, tree, write
 from support import ROOT, run_command, wait_until
 
-from gridkit.backends.boinc import submission, work
+from gridkit.backends.activity import Hang
+from gridkit.backends.boinc import backend, submission, work
 from gridkit.backends.boinc.agent import BoincAgent
-from gridkit.backends.boinc.project import Project, ProjectFault
+from gridkit.backends.boinc.project import Project, ProjectFault, folder_label
 from gridkit.backends.daemon import Daemon
 from gridkit.backends.interface import BackendPaths
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, TryLater
 from gridkit.base.unix import programs
 from gridkit.base.unix.locks import Lock
 from gridkit.state import store
@@ -98,6 +100,9 @@ def app(request, tmp_path, monkeypatch):
         call("admin", "ce", "add", "boinc", "--backend", "boinc", *options)
         app.program = tmp_path / "app"
         yield app
+
+
+on_standins = pytest.mark.parametrize("app", ["stand-ins"], indirect=True)
 
 
 def run_agent_here(daemon):
@@ -240,8 +245,9 @@ def test_a_programs_failure_is_final_until_retried_and_a_fault_is_retried(app):
         app.lose(*app.take([1]))
         app.work(app.program, [0])
     cron()
+    said = "process exited with code 3 (0x3, -253)\nbroken"
     failed, late = status(job, "--workunits")
-    assert (failed["state"], failed["status"], failed["detail"]) == ("failed", 3, "broken")
+    assert (failed["state"], failed["status"], failed["detail"]) == ("failed", 3, said)
     assert (late["state"], late["attempts"]) == ("unsent", 1)
     assert late["cause"] == "too many of its BOINC copies failed or came back late"
     write("mended", "")
@@ -263,6 +269,7 @@ def test_waves_carry_their_checkpoints_past_the_verifier(app):
         app.work(app.program)
         cron()
     assert (output(job), Path("verified").read_text()) == ({"0/state": "x\nx\n"}, "x\n" * 3)
+    assert not list(app.root.glob(f"download/*/gk-{app.site}-*"))
 
 
 def test_a_node_gets_the_empty_stream_of_the_node_before_it(app):
@@ -563,3 +570,108 @@ def test_settings_that_cannot_work_are_refused(app, tmp_path):
     }.items():
         with pytest.raises(BadInput, match=complaint):
             ce(*options)
+
+
+def run_through(app, text):
+    job = job_of(text)
+    cron()
+    app.work(app.program)
+    cron()
+    return job
+
+
+@on_standins
+def test_a_server_before_1_6_gives_the_hook_only_the_id_of_a_failure(app):
+    write(app.root / "before-1.6", "")
+    app.install_hook("--otherwise", str(script("theirs", f'echo "$@" > {Path.cwd()}/calls')))
+    ce("--max-errors", 1, "--replication", 2)
+    script("app", 'exit "${1:-1}"')
+    app.add_foreign("theirs", "--command_line", "1")
+    app.sql("UPDATE workunit SET error_mask = 1")
+    job = run_through(app, 'Parameters = {3, 0}; Arguments = "_PARAM_";')
+    assert [each["status"] for each in status(job, "--workunits")] == [3, 0]
+    assert Path("calls").read_text() == "--error 1 1\n"
+
+
+@pytest.mark.parametrize("words", ["--error 2 name 7", "--error 2 7 name 0", "name"])
+def test_the_hook_refuses_other_forms(words):
+    with pytest.raises(BadInput, match="ID"):
+        call("boinc-hook", *words.split())
+
+
+def test_copies_may_differ_in_standard_output_unless_it_is_a_result(app):
+    ce("--quorum", 2)
+    script("app", "echo $$; echo 42 > sum")
+    logged = job_of('OutputSandbox = "sum";')
+    named = job_of('StdOutput = "log"; OutputSandbox = {"sum", "log"};')
+    alone = run_through(app, "")
+    assert [status(job)["state"] for job in (logged, named, alone)] == ["done", *["running"] * 2]
+    assert output(logged).keys() == {"0/sum", "0/stdout"}
+
+
+@on_standins
+def test_an_apps_own_validator_gets_only_the_files_that_it_expects(app):
+    app.templates(outputs=["sum"])
+    app.use_script_validator(script("same", '[ $# = 2 ] && cmp "$1" "$2"').resolve())
+    ce("--quorum", 2)
+    script("app", "echo $$; echo 42 > sum")
+    lacks = {'OutputSandbox = "x";': "x", 'StdOutput = "log";': "stdout", "Waves = 2;": ".finished"}
+    refused = {job_of(text): name for text, name in lacks.items()}
+    assert output(run_through(app, "")) == {"0/sum": "42\n"}
+    for job, name in refused.items():
+        assert re.search(f"_out, which lacks .*{name}", status(job)["reason"])
+    ce("--add-outputs", "yes")
+    job = job_of('OutputSandbox = "x";')
+    cron()
+    assert app.column("id", f"name LIKE '%{job}%'")
+
+
+def test_the_disk_bound_has_room_for_the_copies_of_inputs(app):
+    app.templates("<rsc_disk_bound>1e3</rsc_disk_bound>")
+    ce("--max-output", 1000)
+    write("big", "x" * 10**7)
+    job = run_through(app, 'InputSandbox = "big";')
+    assert (counts(job), float(*app.column("rsc_disk_bound"))) == ({"done": 1}, 2 * 10**7 + 1000)
+
+
+def test_standard_output_that_the_client_discarded_draws_a_warning(app):
+    app.writes_stdout = False
+    script("app", "echo lost; echo 'señal &#65; </stderr_txt>' >&2; echo 42 > sum")
+    job = run_through(app, 'StdOutput = "log"; OutputSandbox = "sum";')
+    assert output(job) == {"0/sum": "42\n", "0/stderr": "señal &#65; </stderr_txt>\n"}
+    (warning,) = status(job)["warnings"]
+    assert warning["cause"] == "BOINC returns standard output only if the app writes it to a file"
+
+
+@pytest.mark.parametrize(
+    ("is_wrapped", "ending", "exit_status", "detail"),
+    [
+        (True, "exit 3", 3, "process exited with code 195"),
+        (False, "kill -SEGV $$", -11, "process got signal 11\nnote"),
+        (False, "exit 0", None, "upload failure: sum -161 (not found)\nnote"),
+    ],
+)
+def test_a_failure_is_read_from_the_clients_report(app, is_wrapped, ending, exit_status, detail):
+    app.is_wrapped = is_wrapped
+    app.templates(outputs=["sum"])
+    ce("--max-errors", 1, "--replication", 2)
+    script("app", f"echo note >&2; {ending}")
+    (failed,) = status(run_through(app, "RetryCount = 0;"), "--workunits")
+    assert (failed["state"], failed["status"]) == ("failed", exit_status)
+    assert failed["detail"].startswith(detail)
+
+
+@on_standins
+def test_a_project_folder_that_hangs_has_a_deadline(app, monkeypatch, capsys):
+    hang = Hang(what=folder_label(str(app.root)), seconds=11)
+    job_of("")
+    with replaced(backend, "longest_hang", lambda _: lambda _: hang):
+        cron()
+    assert f"folder {app.root} does not answer" in capsys.readouterr().err
+    assert app.column("id") == []
+    answers = threading.Event()
+    monkeypatch.setattr(backend, "_SET_UP_SECONDS", 0.01)
+    hanging = replaced(Project, "text", lambda _: lambda *_: answers.wait() and "")
+    with hanging, pytest.raises(TryLater, match=f"folder {app.root} has not answered"):
+        ce("--quorum", 2)
+    answers.set()

@@ -8,9 +8,9 @@ import re
 import shutil
 
 from gridkit.backends.boinc.project import ENDING, Ending, Project, decoded, element, elements
-from gridkit.base.errors import EXIT_OK, printable
+from gridkit.base.errors import EXIT_OK, BadInput, printable
 from gridkit.base.files import make_folder, remove_tree, sync, sync_all
-from gridkit.base.units import whole_number
+from gridkit.base.units import parse_count
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 
@@ -22,31 +22,33 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("--project", metavar="DIR", help="by default this folder or the one above it")
     add("--otherwise", metavar="PROGRAM", help="handles the workunits that are not gridkit's")
-    add("--error", nargs=2, metavar=("MASK", "NAME"), help="the workunit has failed")
-    add("workunit", metavar="ID", type=whole_number(1))
-    add("paths", metavar="PATH", nargs="*", help="its output files; after --error, its batch")
+    add("--error", metavar="MASK", help="it has failed; then comes ID, or NAME ID BATCH")
+    add("workunit", metavar="ID")
+    add("paths", metavar="PATH", nargs="*", help="its output files")
     options = parser.parse_args(argv)
+    words = [options.workunit, *options.paths]
+    if options.error and len(words) not in (1, 3):  # BOINC's server 1.6 added NAME and BATCH
+        raise BadInput("after --error MASK comes ID, or NAME ID BATCH")
+    try:
+        workunit = parse_count(words[1] if options.error and options.paths else words[0], 2**63)
+    except ValueError as error:
+        raise BadInput(f"the workunit's ID: {error}") from None
+    paths = [] if options.error else options.paths
     here = "." if os.path.exists("config.xml") else ".."
     project = Project(os.path.abspath(options.project or os.getenv("BOINC_PROJECT_DIR") or here))
-    name, ending, stderr = _look_up(project, options.workunit)
+    name, ending, stderr = _look_up(project, workunit)
     inbox = project.inbox_of(name)
     if inbox:
-        _keep(inbox, ending, stderr, [] if options.error else options.paths)
+        _keep(inbox, ending, stderr, paths)
     elif options.otherwise:
-        failure = ["--error", *options.error] if options.error else []
-        words = [options.otherwise, *failure, str(options.workunit), *options.paths]
-        os.execv(words[0], words)
+        failure = ["--error", options.error] if options.error else []
+        os.execv(options.otherwise, [options.otherwise, *failure, *words])
     else:
         # BOINC is about to delete somebody's results.
         unclaimed = f"{project.root}/gridkit/unclaimed"
         make_folder(unclaimed)
-        _keep(
-            f"{unclaimed}/{options.workunit}",
-            ending,
-            stderr,
-            [] if options.error else options.paths,
-        )
-        say(f"workunit {printable(name)} is not gridkit's; see {unclaimed}/{options.workunit}")
+        _keep(f"{unclaimed}/{workunit}", ending, stderr, paths)
+        say(f"workunit {printable(name)} is not gridkit's; see {unclaimed}/{workunit}")
     return EXIT_OK
 
 
@@ -67,14 +69,29 @@ def _look_up(project: Project, workunit_id: int) -> tuple[str, Ending, str]:
         return name, ending, ""
     ending.started, ending.seconds, ending.status = int(sent), float(elapsed), int(status)
     ending.cpu_seconds, ending.peak_memory, ending.host = float(cpu), float(peak), int(host)
-    from_client, _, text = decoded(said).partition("<stderr_txt>\n")
-    stderr = re.sub(r"\n?</stderr_txt>[\s\]>]*\Z", "", text)
-    ending.detail = f"{element(from_client, 'message')[:500]}\n{stderr[-1000:]}".strip()
     ending.files = {
         element(each, "open_name"): element(each, "file_name")
         for each in elements(decoded(xml), "file_ref")
     }
+    message, stderr = _split_report(decoded(said))
+    for known_as, uploaded in ending.files.items():
+        message = message.replace(f"<file_name>{uploaded}</file_name>", known_as)
+    message = " ".join(re.sub(r"</?(file_xfer_error|error_code)>", " ", message).split())
+    ending.detail = f"{message[:500]}\n{stderr[-1000:]}".strip()
     return name, ending, stderr
+
+
+def _split_report(report: str) -> tuple[str, str]:
+    """A client's own messages, which come before or after it, and the app's standard error."""
+    before, _, rest = report.partition("<stderr_txt>\n")
+    text, found, after = rest.rpartition("\n</stderr_txt>")
+    if not found:  # The scheduler has cut it short.
+        text, after = rest, ""
+    # The client writes each byte above 127 as &#N;, and leaves all else as it is.
+    data = re.sub(
+        rb"&#(12[89]|1[3-9]\d|2[0-4]\d|25[0-5]);", lambda n: bytes([int(n[1])]), text.encode()
+    )
+    return " ".join(elements(before + after, "message")), data.decode(errors="replace")
 
 
 def _keep(inbox: str, ending: Ending, stderr: str, paths: list[str]) -> None:
