@@ -33,7 +33,7 @@ class BatchBed(Bed):
 
     def kill_agents(self):
         for pid, command in processes_of(self.home).items():
-            if "batch.agent" in command:
+            if "batch.agent" in command or "arc.agent" in command:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 

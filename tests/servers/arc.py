@@ -3,7 +3,7 @@
     with Arc() as arc:
         arc.run("arcinfo", "-c", URL, user="alice", env=arc.credentials("alice"))
 
-It forks its jobs, as nobody. Debian's packages: nordugrid-arc-arex, nordugrid-arc-client,
+It forks each job as its owner. Debian's packages: nordugrid-arc-arex, nordugrid-arc-client,
 nordugrid-arc-plugins-needed and openssl.
 """
 
@@ -23,11 +23,13 @@ hostname = {NAME}
 x509_host_key = $D/pki/{NAME}.key
 x509_host_cert = $D/pki/{NAME}.pem
 x509_cert_dir = $D/pki/trusted
-[authgroup:users]
+[authgroup:alice]
 subject = /O=Test/CN=alice
+[authgroup:bob]
 subject = /O=Test/CN=bob
 [mapping]
-map_to_user = users nobody:nogroup
+map_to_user = alice alice:alice
+map_to_user = bob bob:bob
 [lrms]
 lrms = fork
 [arex]
@@ -37,7 +39,7 @@ wakeupperiod = 2
 [arex/ws]
 wsurl = {URL}
 [arex/ws/jobs]
-allowaccess = users
+allowaccess = alice bob
 [infosys]
 [infosys/glue2]
 admindomain_name = TEST-SITE

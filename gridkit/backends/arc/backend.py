@@ -6,6 +6,7 @@ has a back end of their own behind it, with its own agent.
 
 from __future__ import annotations
 
+import json
 import os
 
 from gridkit.backends.arc import settings
@@ -13,7 +14,7 @@ from gridkit.backends.arc.scheduler import Arc
 from gridkit.backends.batch.backend import BatchBackend
 from gridkit.backends.batch.by_account import ByAccount
 from gridkit.base.errors import BadInput, printable
-from gridkit.base.files import change_stamp
+from gridkit.base.files import change_stamp, list_folder, make_folder, read_file, write_atomically
 from gridkit.base.unix.programs import SYSTEM_PATH, find_program
 
 TYPE_CHECKING = False
@@ -91,13 +92,25 @@ class ArcBackend(ByAccount, ArcQueue):
     PLAIN = ArcQueue
 
     def _account_for(self, needs: Needs) -> str:
-        return needs.scientist if self._credential_of(needs.scientist) else ""
+        """A change of a scientist's credential takes effect once they have no bundle out."""
+        owner = needs.scientist
+        if not owner or list_folder(f"{self._accounts}/{owner}"):
+            return owner
+        if not (credential := settings.credential_of(self.paths, owner)):
+            return ""
+        if (text := json.dumps(credential).encode()) != read_file(self._choice(owner)):
+            make_folder(os.path.dirname(self._choice(owner)))
+            write_atomically(self._choice(owner), text)
+        if owner in self._backends and credential.items() - self._backends[owner].options.items():
+            del self._backends[owner]
+        return owner
 
     def _options_for(self, account: str) -> dict[str, Any]:
-        return self._credential_of(account) or dict(self.options)
+        rest = {key: value for key, value in self.options.items() if key not in ("proxy", "token")}
+        return {**rest, **json.loads(read_file(self._choice(account)))}
 
-    def _credential_of(self, scientist: str) -> dict[str, Any]:
-        return settings.options_for(self.paths, self.options, scientist) if scientist else {}
+    def _choice(self, owner: str) -> str:
+        return f"{self.paths.folder}/credentials/{owner}"
 
     def refusal(self, needs: Needs) -> str:
         try:

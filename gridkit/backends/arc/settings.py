@@ -104,13 +104,12 @@ def as_batch_options(paths: BackendPaths, options: Mapping[str, Any]) -> dict[st
     }
 
 
-def options_for(paths: BackendPaths, options: Mapping[str, Any], owner: str) -> dict[str, Any]:
-    """A CE's options with a scientist's own credential; empty if they have none."""
+def credential_of(paths: BackendPaths, owner: str) -> dict[str, str]:
+    """The options that name a scientist's own credential; none if they have none."""
     from gridkit.node.proxy.settings import FILE_NAME, own_credential
 
     file = f"{os.path.dirname(paths.bundles)}/{FILE_NAME}"
     kind, path = own_credential(file, owner)
-    rest = {name: value for name, value in options.items() if name not in ("proxy", "token")}
     if kind and not path:
-        path, rest["renewal"] = f"{paths.common}/proxies/{owner}", file
-    return {**rest, kind: path, "owner": owner} if kind else {}
+        return {kind: f"{paths.common}/proxies/{owner}", "owner": owner, "renewal": file}
+    return {kind: path, "owner": owner} if kind else {}

@@ -171,6 +171,8 @@ class SiteJobs:
         state, reason = scheduler.WAITING, self._transfers.faults.get(job.id) or status.lower()
         if job.ending:
             state, status, reason = scheduler.ENDED, _ending(job), job.reason
+        elif status in rest.ENDED and job.id in self._transfers.faults:
+            reason = f"its results have yet to be fetched: {reason}"
         elif job.has_started or status in (*rest.LEAVING, *rest.ENDED):
             state = scheduler.ACTIVE
         elif status == "HELD":
