@@ -62,6 +62,16 @@ class Authority:
             shutil.chown(draft, path.stat().st_uid)
         return draft.replace(path)
 
+    def revoking(self, name, folder):
+        """A copy of `trusted` with a revocation list that has this certificate on it."""
+        shutil.copytree(self.trusted, folder)
+        signer = "ca -config signing -cert ca.pem -keyfile ca.key"
+        self._openssl(f"{signer} -revoke {name}.pem")
+        self._openssl(
+            f"{signer} -gencrl -crldays 1 -out {next(folder.glob('*.0')).with_suffix('.r0')}"
+        )
+        return folder
+
     def _sign(self, name, subject, issuer, extensions, seconds):
         (self.folder / "extensions").write_text(extensions)
         has_key = (self.folder / f"{name}.key").exists()

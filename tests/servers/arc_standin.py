@@ -94,7 +94,7 @@ class ArcStandIn:
 
     def create(self, owner, text):
         """Returns the record of the answer."""
-        relations = re.findall(rf'\((\w+)=((?:{_TEXT}|\((?:{_TEXT}| )*\)| )*)\)', text)
+        relations = re.findall(rf"\((\w+)=((?:{_TEXT}|\((?:{_TEXT}| )*\)| )*)\)", text)
         asked = {
             key: [each[1:-1].replace('""', '"') for each in re.findall(_TEXT, value)]
             for key, value in relations
@@ -159,7 +159,7 @@ class _Request(BaseHTTPRequestHandler):
     def answer(self, status, body=b"", **headers):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
+        for name, value in {"Content_Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(body)
@@ -213,7 +213,9 @@ class _Request(BaseHTTPRequestHandler):
             return self._list(201, "job", [self.arc.create(self.owner, each) for each in texts])
         assert self.headers["Content-Type"] == "application/json"
         ids = [each["id"] for each in json.loads(self.body)["job"]]
-        return self._list(201, "job", [{"id": key, **self._act(query["action"], key)} for key in ids])
+        return self._list(
+            201, "job", [{"id": key, **self._act(query["action"], key)} for key in ids]
+        )
 
     def _act(self, action, key):
         if not (job := self.jobs.get(key)):

@@ -13,13 +13,13 @@ from gridkit.backends.arc.connection import Refused, TooLong
 from gridkit.backends.arc.ledger import ArcJob, Ledger
 from gridkit.backends.arc.rest import word
 from gridkit.backends.arc.settings import WITH_CREDENTIAL
-from gridkit.backends.arc.transfers import Transfers
+from gridkit.backends.arc.transfers import Transfers, note_start
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.agent_folder import is_due
 from gridkit.backends.batch.scheduler import JobRefused, ListedJob
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.broker.glue.rendering import as_list
-from gridkit.bundle.shared import RUNNER, SharedFolder
+from gridkit.bundle.shared import SharedFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -163,8 +163,7 @@ class SiteJobs:
             if "arcrest:RUNNING" in said and "Name" in activity:  # or it is only a guess
                 node = word(next(iter(as_list(activity.get("ExecutionNode"))), ""))
                 self._ledger.change(job, has_started=True, node=node)
-                # Where a node has a folder of its own, no news comes before the end.
-                SharedFolder(job.bundle).claim(RUNNER)
+                note_start(job)
         return states
 
     def _listed(self, job: ArcJob, status: str) -> ListedJob:

@@ -14,7 +14,7 @@ from gridkit.backends.batch.agent.job_request import NO_PYTHON
 from gridkit.base.files import read_end_of, remove_file
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle import travel
-from gridkit.bundle.shared import SharedFolder
+from gridkit.bundle.shared import RUNNER, SharedFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,10 +67,8 @@ class Transfers:
         """For a fault of the CE's: it is paused, and the workunits go back at no cost."""
         if asked := self._folder.submission(os.path.basename(job.bundle)):
             self._folder.pause(asked.ce, why, 4 * asked.options["poll"])
-        bundle = SharedFolder(job.bundle)
-        bundle.recall()
-        if not bundle.started():
-            remove_file(f"{job.bundle}/claim")  # it was made on ARC's word
+        SharedFolder(job.bundle).recall()
+        remove_file(f"{job.bundle}/claim")  # no runner made it; see note_start
 
     def close(self) -> None:
         for pool in self._pools.values():
@@ -142,3 +140,12 @@ class Transfers:
             self.give_back(job, "a node has no Python 3.9 or newer; see --python and --runtime")
         elif not job.is_sent and not has_news:
             self.give_back(job, f"a job's files could not be sent: {reason or 'it ended first'}")
+
+
+def note_start(job: ArcJob) -> None:
+    """Take ARC's word that a bundle runs. From a node with its own folder no news comes yet."""
+    bundle = SharedFolder(job.bundle)
+    if bundle.claim(RUNNER):
+        with contextlib.suppress(FileNotFoundError):  # it has just been discarded
+            bundle.count_start(1)
+            bundle.close_count()

@@ -372,6 +372,9 @@ class Mirror(Worker):
                     self._tell()
             if not is_gone:
                 return
+            if seen.claimant == WITHDRAWN and bundle.folder.started():
+                bundle.folder.count_start(0)  # its batch job had started, but never its runner
+                bundle.folder.close_count()
             if seen.claimant != WITHDRAWN:
                 retrieval.last_words(seen.current)
             elif (

@@ -1,0 +1,62 @@
+"""An ARC CE's faults as its users see them, on a stand-in."""
+
+import json
+
+import pytest
+from backends.bed_arc import StandInArcBed
+from servers.arc_standin import authority
+from sites import write
+
+pytestmark = pytest.mark.slow
+
+NO_RETRY = "RetryCount = 0; ShallowRetryCount = 0;"
+
+
+@pytest.fixture
+def site(gk):
+    site = StandInArcBed().close_local()
+    yield site
+    site.close()
+
+
+def until_shown(site, job, words):
+    site.passes_until(lambda: words in json.dumps(site.status(job)))
+
+
+def test_an_expired_proxy_pauses_the_ce_and_fails_nothing(site):
+    site.add("ce")
+    body = f"until [ -e {site.folder}/go ]; do sleep 0.1; done"
+    job = site.submit(body, f'Arguments = "_PARAM_"; Parameters = 7; {NO_RETRY}')
+    site.passes_until(lambda: site.status(job)["counts"]["running"])
+    other = authority().proxy("alice", site.folder / "other")
+    said = site.run("gk-admin", "ce", "set", "ce", "--proxy", other, status=2).stderr
+    assert "has jobs out" in said
+    authority().proxy("alice", site.proxy, seconds=-60)
+    until_shown(site, job, f"the proxy {site.proxy} expired at")
+    (site.folder / "go").touch()
+    authority().proxy("alice", site.proxy)
+    site.drain()
+    assert site.status(job)["counts"]["done"] == 7
+    assert site.leftovers() == []
+
+
+def test_a_node_without_python_is_the_ces_fault(site):
+    python = write(site.folder / "python", "#!/bin/sh\nsleep 2; exit 1\n", executable=True)
+    site.add("ce", "--python", python)
+    job = site.submit("true", NO_RETRY)
+    until_shown(site, job, "a node has no Python 3.9 or newer")
+    site.run("gk-admin", "ce", "set", "ce", "--python", "none")
+    site.drain()
+    assert site.status(job)["state"] == "done"
+
+
+def test_a_scientists_job_goes_only_with_their_own_credential(site):
+    site.add("ce")
+    job = site.submit("true", NO_RETRY)
+    token = write(site.folder / "token", "theirs")
+    write(site.home / "proxy.conf", f"[owner {site.status(job)['owner']}]\ntoken = {token}\n")
+    until_shown(site, job, f"does not accept the token {token}")
+    site.arc.tokens["theirs"] = "carol"
+    site.drain()
+    assert [each.owner for each in site.arc.created] == ["carol"]
+    assert site.leftovers() == []
