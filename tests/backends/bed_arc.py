@@ -27,6 +27,14 @@ class _ArcBed(BatchBed):
         wait_until(lambda: not self.arc_jobs(), 90)
         return [*kept, *self.home.glob("ces/arc/*/jobs/*")]
 
+    def passes_until_shown(self, job, trouble):
+        def after_a_pass():
+            self.run("gk-feed", "--once")
+            self.run("gk-dispatch", "--once", status=None)
+            return trouble in self.run("gk-status", job).stdout
+
+        wait_until(after_a_pass, 90)
+
     def close_local(self):
         self.run("gk-admin", "ce", "remove", "local")
         return self
@@ -65,7 +73,7 @@ class RealArcBed(_ArcBed, RealBed):
 
     def __init__(self):
         self.cluster, self.bin = _server()
-        self.arc = self.cluster
+        self.arc, self._earlier = self.cluster, set(self.cluster.job_ids())
         self.folder = Path(tempfile.mkdtemp(dir=self.arc.home("alice")))
         os.chown(self.folder, *(self.arc.users["alice"],) * 2)
         self.home = self.folder / "home"
@@ -73,7 +81,7 @@ class RealArcBed(_ArcBed, RealBed):
         self.environment = {"GRIDKIT_HOME": str(self.home), **self.arc.credentials("alice")}
 
     def arc_jobs(self):
-        return self.arc.job_ids()
+        return set(self.arc.job_ids()) - self._earlier
 
     def close(self):
         self.kill_agents()

@@ -54,7 +54,9 @@ class ArcQueue(BatchBackend):
             return f"{printable(needs.scientist)}'s own executables need a credential of their own"
         if needs.uses_storage and "proxy" in self.options and not _can_make_proxies():
             return f"{settings.PROXY_MAKER} is not installed, so the job could be given no proxy"
-        return super().refusal(needs)
+        # The CE's room tells only of the site's own agent.
+        paused = self._folder.why_paused(self._ce) if "owner" in self.options else ""
+        return paused or super().refusal(needs)
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         """The site's own description, with the state less this CE's own jobs."""

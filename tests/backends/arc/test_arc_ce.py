@@ -1,7 +1,5 @@
 """An ARC CE's faults as its users see them, on a stand-in."""
 
-import json
-
 import pytest
 from backends.bed_arc import StandInArcBed
 from servers.arc_standin import authority
@@ -19,10 +17,6 @@ def site(gk):
     site.close()
 
 
-def until_shown(site, job, words):
-    site.passes_until(lambda: words in json.dumps(site.status(job)))
-
-
 def test_an_expired_proxy_pauses_the_ce_and_fails_nothing(site):
     site.add("ce")
     body = f"until [ -e {site.folder}/go ]; do sleep 0.1; done"
@@ -32,7 +26,7 @@ def test_an_expired_proxy_pauses_the_ce_and_fails_nothing(site):
     said = site.run("gk-admin", "ce", "set", "ce", "--proxy", other, status=2).stderr
     assert "has jobs out" in said
     authority().proxy("alice", site.proxy, seconds=-60)
-    until_shown(site, job, f"the proxy {site.proxy} expired at")
+    site.passes_until_shown(job, f"the proxy {site.proxy} expired at")
     (site.folder / "go").touch()
     authority().proxy("alice", site.proxy)
     site.drain()
@@ -44,7 +38,7 @@ def test_a_node_without_python_is_the_ces_fault(site):
     python = write(site.folder / "python", "#!/bin/sh\nsleep 2; exit 1\n", executable=True)
     site.add("ce", "--python", python)
     job = site.submit("true", NO_RETRY)
-    until_shown(site, job, "a node has no Python 3.9 or newer")
+    site.passes_until_shown(job, "a node has no Python 3.9 or newer")
     site.run("gk-admin", "ce", "set", "ce", "--python", "none")
     site.drain()
     assert site.status(job)["state"] == "done"
@@ -55,7 +49,7 @@ def test_a_scientists_job_goes_only_with_their_own_credential(site):
     job = site.submit("true", NO_RETRY)
     token = write(site.folder / "token", "theirs")
     write(site.home / "proxy.conf", f"[owner {site.status(job)['owner']}]\ntoken = {token}\n")
-    until_shown(site, job, f"does not accept the token {token}")
+    site.passes_until_shown(job, f"does not accept the token {token}")
     site.arc.tokens["theirs"] = "carol"
     site.drain()
     assert [each.owner for each in site.arc.created] == ["carol"]

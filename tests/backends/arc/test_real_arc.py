@@ -1,6 +1,5 @@
 """What only a real ARC CE shows. It also goes through the conformance suite."""
 
-import json
 import random
 import time
 
@@ -72,7 +71,7 @@ def test_a_job_that_needs_a_proxy_gets_a_limited_one_and_a_bare_node_is_named(si
     )
     body = "grid-proxy-info -type -identity > out.txt; echo $GRIDKIT_OWN_CREDENTIAL >> out.txt"
     job = site.submit(body, 'MyProxyServer = "localhost"; OutputSandbox = "out.txt";')
-    site.passes_until(lambda: "no Python 3.9" in json.dumps(site.status(job)))
+    site.passes_until_shown(job, "no Python 3.9")
     assert not site.status(job)["failures"]
     site.run("gk-admin", "ce", "set", "ce", "--python", "none")
     site.drain()
