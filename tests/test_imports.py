@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "jobs": ["classad", "bundle"],
     "state": ["jobs"],
     "node": ["classad", "bundle"],
-    "backends": ["node"],
+    "backends": ["node", "broker"],  # an ARC CE describes itself in GLUE
     "flow": ["broker", "state", "backends"],
     "render": ["base"],
     "shell": ["flow", "render"],

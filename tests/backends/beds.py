@@ -66,5 +66,5 @@ class Bed:
         """The text of each result file, by its path."""
         folder = self.folder / f"out-{job}"
         self.run("gk-output", "--dir", folder, job, status=status)
-        files = (path for path in folder.rglob("*") if path.is_file() and path.stat().st_size)
+        files = (path for path in folder.glob("*/**/*") if path.is_file() and path.stat().st_size)
         return {"/".join(path.parts[-2:]): path.read_text() for path in files}

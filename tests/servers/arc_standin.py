@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import signal
 import ssl
 import subprocess
@@ -89,8 +88,10 @@ class ArcStandIn:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
-        for job in list(self.jobs.values()):
+        for job in self.created:
             self.end(job, "KILLED")
+            if job.process:
+                job.process.wait(60)
 
     def create(self, owner, text):
         """Returns the record of the answer."""
@@ -135,11 +136,11 @@ class ArcStandIn:
             job.failure = f"LRMS error: ({status}) Job failed" if status else ""
 
     def end(self, job, state, failure=""):
+        """It does not wait for the job's processes."""
         with self.lock:
             if job.state == "RUNNING":
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(job.process.pid, signal.SIGTERM)
-                job.process.wait(60)
             if job.state not in ENDED:
                 job.state, job.failure = state, failure
 
@@ -227,7 +228,7 @@ class _Request(BaseHTTPRequestHandler):
         if action == "kill":
             self.arc.end(job, "KILLED")
         elif job.state in ENDED:
-            shutil.rmtree(self.arc.jobs.pop(key).folder)
+            del self.arc.jobs[key]
         return {"status-code": "202"}
 
     def _file(self, job, part, name):

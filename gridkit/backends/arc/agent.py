@@ -21,7 +21,7 @@ from gridkit.backends.batch.scheduler import JobRequest
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.interface import BackendPaths
 from gridkit.base.errors import GridError
-from gridkit.base.files import make_folder
+from gridkit.base.files import make_folder, read_file, write_atomically
 from gridkit.base.unix.programs import ProgramFailed
 
 TYPE_CHECKING = False
@@ -43,8 +43,7 @@ class ArcPlace(ThisHost):
         self._folder, self._variables = folder, variables
         self._rest = Rest(Server(variables[URL], Credential(variables)))
         self._jobs: SiteJobs | None = None
-        self._queues: dict[str, Any] = {}
-        self._informed = self._renewed = 0.0
+        self._renewed = 0.0
         self._renewal_fault = ""
 
     def begin(self) -> None:
@@ -76,14 +75,17 @@ class ArcPlace(ThisHost):
         if RENEWAL in self._variables:
             self._renew()
         self._rest.server.credential.read()
-        had_fault = ClusterAgentFolder(self._folder).state().fault
-        if had_fault or is_due(self._informed, _INFORMATION_SECONDS):
-            queues = read_queues(self._rest.information(), self._folder)
-            if not queues and not self._queues:  # as just after its start
+        path = f"{self._folder}/information.json"  # an idle site has a new agent for each look
+        try:
+            asked, queues = json.loads(read_file(path))
+        except ValueError:
+            asked, queues = 0, {}
+        if ClusterAgentFolder(self._folder).state().fault or is_due(asked, _INFORMATION_SECONDS):
+            found = read_queues(self._rest.information(), self._folder)
+            if not (queues := {name: vars(each) for name, each in found.items()} or queues):
                 raise Unreachable(f"{self._rest.server.host} has published no queue yet")
-            self._queues = {name: vars(each) for name, each in queues.items()} or self._queues
-            self._informed = time.time()
-        return self._queues
+            write_atomically(path, json.dumps([time.time(), queues]).encode(), durable=False)
+        return dict(queues)
 
     def _renew(self) -> None:
         """Keep a scientist's proxy fresh from the site's MyProxy servers."""

@@ -103,7 +103,8 @@ class ArcBackend(ByAccount, ArcQueue):
         if (text := json.dumps(credential).encode()) != read_file(self._choice(owner)):
             make_folder(os.path.dirname(self._choice(owner)))
             write_atomically(self._choice(owner), text)
-        if owner in self._backends and credential.items() - self._backends[owner].options.items():
+        known = self._backends.get(owner)
+        if known and not credential.items() <= known.options.items():
             del self._backends[owner]
         return owner
 

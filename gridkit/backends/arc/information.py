@@ -30,7 +30,7 @@ def read_queues(document: dict[str, Any], folder: str) -> dict[str, BatchQueue]:
     ads, _ = read_ldif(ldif_of(document), "the site's information")
     by_name = {name: ad for ad in ads if isinstance(name := ad.evaluate("GlueCEName"), str)}
     text = json.dumps({name: unparse(ad) for name, ad in by_name.items()}).encode()
-    if text != read_file(path := ads_path(folder)):
+    if by_name and text != read_file(path := ads_path(folder)):  # none just after a restart
         write_atomically(path, text, durable=False)
     return {name: _queue(ad, is_default=len(by_name) == 1) for name, ad in by_name.items()}
 
