@@ -48,8 +48,16 @@ class XRootD(Protocol):
         return facts
 
     def get(self, url: Url, path: str) -> Facts:
-        self._client(url, "xrdcp", "--nopbar", "--force", _address(url), path)
-        return self.check(url, path)
+        words = ("--nopbar", "--force", _address(url), path)
+        self._client(url, "xrdcp", *words)
+        try:
+            return self.check(url, path)
+        except TransferFailed as error:
+            if error.kind != faults.MISSING:
+                raise
+        # The server redirects only the opening of a file, so only xrdcp can ask its holder.
+        self._client(url, "xrdcp", "--cksum", "adler32", *words)
+        return Facts()
 
     def put(self, path: str, url: Url) -> Facts:
         # xrdcp would read a ? in the file's own name as the start of options.

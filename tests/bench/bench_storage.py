@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from harness import medians, missed, report
+from harness import medians, report
 from servers.namespace import PYTHON, Namespace
 from servers.storage import HOSTS, PROGRAMS, StorageServers
 
@@ -56,9 +56,11 @@ class Bench:
             )
         else:
             body, more = "true", f'InputSandbox = "{self.servers.url(scheme, name)}"'
-        (self.home / "job.jdl").write_text(f'Command = {{"sh", "-c", "{body}; {PEAK}"}}; {more}')
-        seconds, printed = self.run(PYTHON, self.bin / "gk-run", "job.jdl")
-        self.peak = max(self.peak, int(printed.split()[1]) / 1024)
+        (self.home / "job.jdl").write_text(
+            f'Command = {{"sh", "-c", "{body}; {PEAK} > {self.home}/peak"}}; {more}'
+        )
+        seconds, _ = self.run(PYTHON, self.bin / "gk-run", "job.jdl")
+        self.peak = max(self.peak, int((self.home / "peak").read_text().split()[1]) / 1024)
         assert not up or self.servers.path(scheme, "new").exists()
         return self._tidy(scheme, seconds)
 
@@ -67,10 +69,10 @@ class Bench:
         return seconds
 
 
-def main():
+def run(_folder):
     if os.geteuid():
         print("bench_storage needs root, for its servers")
-        return 0
+        return
     with Namespace(*PROGRAMS, "curl") as namespace:
         bench = Bench(namespace)
         for scheme in HOSTS:
@@ -85,8 +87,3 @@ def main():
                 report(f"{scheme} {way} of {MIB} MiB, bare client", MIB / bare, "MiB/s")
                 report(f"{scheme} {way}, gridkit's share of that", bare / own, "x", at_least=0.8)
         report("the runner's peak memory after a download", bench.peak, "MiB", at_most=64)
-    return bool(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

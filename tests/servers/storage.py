@@ -23,6 +23,7 @@ all.export /pub
 all.export /ro r/o
 xrootd.chksum adler32
 """
+_REDIRECT = f"xrootd.redirect {HOSTS['davs']}:{PORTS['davs']} /pub/moved\n"
 _WEBDAV = """xrd.tls {identity}.pem {identity}.key
 xrd.tlsca certdir {trusted}
 xrd.protocol http:{port} libXrdHttp.so
@@ -32,6 +33,7 @@ xrd.protocol http:{port} libXrdHttp.so
 class StorageServers:
     """Each server has the folders pub and ro. Only GridFTP asks who its client is.
 
+    XRootD redirects what is in pub/moved to the WebDAV server, which speaks its protocol too.
     The namespace may hold other servers too. `variables` give alice her proxy and the CA.
     """
 
@@ -87,7 +89,7 @@ class StorageServers:
             words += ["-control-interface", _ADDRESSES[kind], "-data-interface", _ADDRESSES[kind]]
         else:
             identity = self.authority.folder / HOSTS[kind]
-            text = _XROOTD + _WEBDAV * (kind == "davs")
+            text = _XROOTD + (_WEBDAV if kind == "davs" else _REDIRECT)
             (top / "settings").write_text(
                 text.format(port=port, top=top, identity=identity, trusted=self.trusted)
             )

@@ -201,3 +201,13 @@ def test_the_code_for_a_job_with_no_url_imports_none_of_this():
     probe = f"import sys, {modules}, gridkit.flow.intake.submit; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", probe], cwd=ROOT, text=True).split()
     assert [name for name in loaded if ".storage." in name or name == "ssl"] == []
+
+
+@pytest.mark.slow
+def test_a_workunit_cannot_enter_in_the_catalogue_what_it_was_not_sent_to_upload(home, web):
+    claim = r"printf 'x\tlfn:/forged\tdavs://se/x\n' > DSUpload_$GRIDKIT_JOB_ID.out"
+    data = f'OutputData = [OutputFile = "absent"; StorageElement = "{web.url("")}"]'
+    job = submit(shell_job(claim, f"AllowMissingOutputs = true; {data}"))
+    drain()
+    assert status(job)["warnings"][0]["cause"] == "output missing"
+    assert not (home / "uploaded-replicas").exists()

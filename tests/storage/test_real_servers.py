@@ -7,6 +7,7 @@ import shutil
 import time
 
 import pytest
+from minishell import packed, public_key
 from servers.namespace import PYTHON, Namespace
 from servers.storage import HOSTS, PROGRAMS, StorageServers
 
@@ -51,9 +52,18 @@ class Alice:
         (self.folder / "job.jdl").write_text(f"Command = {{{command}}}; {more}")
         return self.run("gk-submit", "job.jdl").strip()
 
+    def start_dispatcher(self):
+        words = ["setpriv", "--reuid=alice", "--regid=alice", "--clear-groups", "env"]
+        words += [f"{name}={value}" for name, value in self.variables.items()]
+        words += [PYTHON, self.servers.bin / "gk-dispatch", "--drain"]
+        return self.namespace.start("dispatcher", *words)
+
+    def status(self, job_id):
+        return json.loads(self.run("gk-status", "--json", job_id, status=None))
+
     def finish(self, job_id):
         self.run("gk-dispatch", "--drain", status=None)
-        return json.loads(self.run("gk-status", "--json", job_id, status=None))
+        return self.status(job_id)
 
     def catalogue(self):
         return (self.home / "uploaded-replicas").read_text().splitlines()
@@ -126,16 +136,12 @@ def test_a_server_that_is_down_is_named_and_its_restart_is_waited_for(alice, sch
             "cp in out",
             f'{reads} OutputData = [OutputFile = "out"; StorageElement = "{alice.url(scheme, "o")}"]',
         )
-        alice.run("gk-dispatch", "--once")
-        alice.namespace.wait_for(lambda: '"running":1' in _status_of(alice, job))
+        alice.start_dispatcher()
+        alice.namespace.wait_for(lambda: alice.status(job)["counts"]["running"])
     finally:
         servers.start(scheme)
     assert alice.finish(job)["state"] == "done"
     assert alice.path(scheme, "o").read_text() == "data"
-
-
-def _status_of(alice, job):
-    return alice.run("gk-status", "--json", job, status=None).replace(" ", "")
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -162,12 +168,9 @@ def test_kills_of_the_dispatcher_leave_each_file_stored_and_catalogued_once(alic
         OutputData = [OutputFile = "out"; LogicalFileName = "lfn:/run/_PARAM_";
                       StorageElement = "{alice.url("davs")}"];""",
     )
-    dice, assignments = random.Random(2), [f"{k}={v}" for k, v in alice.variables.items()]
-    as_alice = ["setpriv", "--reuid=alice", "--regid=alice", "--clear-groups", "env", *assignments]
+    dice = random.Random(2)
     for _ in range(6):
-        dispatcher = alice.namespace.start(
-            "dispatcher", *as_alice, PYTHON, alice.servers.bin / "gk-dispatch", "--drain"
-        )
+        dispatcher = alice.start_dispatcher()
         time.sleep(dice.uniform(0.3, 1))
         alice.namespace.stop(dispatcher)
     assert alice.finish(job)["state"] == "done"
@@ -191,3 +194,29 @@ def test_gfal_copy_serves_where_it_is_the_only_client(alice):
     )
     assert alice.finish(job)["failures"] == []
     assert alice.path("gsiftp", "new/out").read_text() == "data"
+
+
+def test_xrdcp_follows_no_redirect_for_a_remote_scientist(alice):
+    servers = alice.servers
+    servers.path("davs", "moved").mkdir()
+    servers.path("davs", "moved/in").write_text("data")
+    alice.path("root", "in").write_text("data")
+    (alice.home / "gridkit.conf").write_text(f"[data]\nhosts = {HOSTS['root']}\n")
+    (alice.folder / "ann.pub").write_text(public_key("ann"))
+    for words in ("app add default cat /bin/cat", "scientist add ann --key ann.pub"):
+        alice.run("gk-admin", *words.split())
+    alice.run("gk-admin", "grant", "ann", "default")
+    alice.variables["SSH_ORIGINAL_COMMAND"] = "submit"
+
+    def send(url):
+        text = f'Executable = "cat"; Arguments = "in"; InputSandbox = "{url}"'
+        (alice.folder / "sent").write_bytes(packed({"job.jdl": text}))
+        words = ("sh", "-c", f"{PYTHON} {servers.bin}/gk-shell ann < sent")
+        options = {"user": "alice", "cwd": alice.folder, "env": alice.variables}
+        return alice.namespace.run(*words, **options).stdout.strip()
+
+    moved = servers.url("root", "moved/in")
+    assert alice.finish(send(alice.url("root", "in")))["state"] == "done"
+    (failure,) = alice.finish(send(moved))["failures"]
+    assert "it redirects" in failure["detail"]
+    assert alice.finish(alice.submit("cat in", f'InputSandbox = "{moved}"'))["state"] == "done"

@@ -49,7 +49,12 @@ def register(store: Store, job: JobRow, bundle: BundleRow, indexes: list[int]) -
     }
     if not any(claims.values()):
         return
-    manifest, catalogue = bundle.folder.manifest(), known_replicas()
+    try:
+        manifest = bundle.folder.manifest()
+    except (FileNotFoundError, ValueError):
+        log(store, job.key, "not catalogued", f"bundle {bundle.number} has lost its manifest")
+        return
+    catalogue = known_replicas()
     entries: dict[str, str] = {}
     for task in manifest.tasks:
         planned = Transfers(**{**manifest.shared, **task}.get("transfers", {}))

@@ -132,8 +132,9 @@ class StorageFiles:
             if type(ad) is not ClassAd:
                 raise self._error(_DATA, f'{_DATA} is a list of ads like [OutputFile = "x"]')
             for name in ad:
-                if name.lower() not in map(str.lower, _PARTS):
-                    raise self._error(_DATA, f"{_DATA} has no {name}{did_you_mean(name, _PARTS)}")
+                is_known = name.lower() in map(str.lower, _PARTS)
+                if not is_known and (hint := did_you_mean(name, _PARTS)):
+                    raise self._error(_DATA, f"{_DATA} has no {name}{hint}")
             inner = Attributes(ad, lambda _, cause: self._error(_DATA, f"{_DATA}: {cause}"))
             file, place, name = (fill(inner.text(part)).strip() for part in _PARTS)
             if leaves_folder(file := os.path.normpath(file)) or "*" in file:
