@@ -65,7 +65,10 @@ class Https(Protocol):
             except _Status as error:
                 if error.status not in (403, 405, 500, 501):
                     raise
-            self._finish(self._request("HEAD", url, {}))
+                try:
+                    self._finish(self._request("HEAD", url, {}))
+                except _Status as plain:  # which has no body to say more
+                    raise (error if plain.status == error.status else plain) from None
         return self._request(method, url, {})
 
     def get(self, url: Url, path: str) -> Facts:

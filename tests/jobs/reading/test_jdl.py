@@ -303,6 +303,7 @@ def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(read_job, monk
     reasons = (
         "is not supported",
         "cannot be reached",
+        "the site has no folder on",
         "are not supported",
         "is not in InputSandbox",
         "nodeB is set twice",
