@@ -27,7 +27,7 @@ commonName = supplied
 class Authority:
     """`trusted` is an X509_CERT_DIR. NAME's certificate is NAME.pem, and its key NAME.key."""
 
-    def __init__(self, folder, name="ca"):
+    def __init__(self, folder, name="arc-ca"):
         self.folder, self.trusted = folder, folder / "trusted"
         self.trusted.mkdir(parents=True)
         (folder / "index").touch()

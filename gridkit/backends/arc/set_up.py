@@ -42,16 +42,22 @@ def set_up(paths: BackendPaths, options: dict[str, Any]) -> None:
     except ProgramFailed as error:
         raise BadInput(str(error)) from None
     choose_queue(options, Arc, paths.name, queues)
-    folder.lift_bars(older_than=0)
+    for each in _agent_folders(paths):  # scientists have their own
+        if each.path == folder.path or each.why_paused(os.path.basename(paths.folder)):
+            each.lift_bars(older_than=0)
     if not (state := folder.state()).queues:
         state.queues = {name: vars(queue) for name, queue in queues.items()}
         folder.save(state)
 
 
+def _agent_folders(paths: BackendPaths) -> list[ClusterAgentFolder]:
+    names = set(list_folder(paths.common)) - {"files", "proxies"}
+    return [ClusterAgentFolder(f"{paths.common}/{name}") for name in names]
+
+
 def _refuse_to_move(paths: BackendPaths, variables: dict[str, str]) -> None:
     """Only the agent that has created a job follows it, and an agent has one credential."""
-    for name in list_folder(paths.common):
-        folder = ClusterAgentFolder(f"{paths.common}/{name}")
+    for folder in _agent_folders(paths):
         for asked in filter(None, map(folder.submission, folder.numbers())):
             before = asked.options["variables"]
             same = (

@@ -1,8 +1,12 @@
 """An ARC CE's faults as its users see them, on a stand-in."""
 
+import contextlib
+import shutil
+
 import pytest
 from backends.bed_arc import StandInArcBed
 from servers.arc_standin import authority
+from servers.myproxy import MyProxy
 from sites import write
 
 pytestmark = pytest.mark.slow
@@ -54,3 +58,17 @@ def test_a_scientists_job_goes_only_with_their_own_credential(site):
     site.drain()
     assert [each.owner for each in site.arc.created] == ["carol"]
     assert site.leftovers() == []
+
+
+@pytest.mark.myproxy
+def test_a_scientists_proxy_is_fetched_from_myproxy(site, tmp_path):
+    site.add("ce")
+    job = site.submit("true", NO_RETRY)
+    (tmp_path / "myproxy").mkdir()
+    with contextlib.closing(MyProxy(tmp_path / "myproxy")) as myproxy:
+        shutil.copytree(myproxy.trusted, authority().trusted, dirs_exist_ok=True)
+        owner = f"[owner {site.status(job)['owner']}]\nuser = bob\nsubject = /O=Test/CN=bob\n"
+        write(site.home / "proxy.conf", myproxy.settings() + owner)
+        myproxy.store("bob", "bob")
+        site.drain()
+    assert [each.owner for each in site.arc.created] == ["bob"]
