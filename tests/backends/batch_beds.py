@@ -71,6 +71,8 @@ class RealBed(BatchBed):
     `cluster` is a Namespace, and `programs` is what its `install_gridkit` gave.
     """
 
+    seconds = 90  # for one command
+
     def __init__(self, cluster, programs):
         self.cluster, self.bin = cluster, programs
         self.folder = Path(tempfile.mkdtemp(dir=cluster.home("alice")))
@@ -87,7 +89,12 @@ class RealBed(BatchBed):
     def run(self, name, *args, status=0):
         words = (PYTHON, self.bin / name, *args)
         done = self.cluster.run(
-            *words, user="alice", cwd=self.folder, env=self.environment, status=status, timeout=90
+            *words,
+            user="alice",
+            cwd=self.folder,
+            env=self.environment,
+            status=status,
+            timeout=self.seconds,
         )
         assert "Traceback" not in done.stderr, done.stderr
         return done

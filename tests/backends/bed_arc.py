@@ -61,7 +61,7 @@ class StandInArcBed(_ArcBed):
 
 @cache
 def _server():
-    arc = Arc()
+    arc = Arc(slots=100)  # a job holds its slot for ten seconds or more, mostly idle
     atexit.register(arc.close)
     return arc, arc.install_gridkit()
 
@@ -69,6 +69,7 @@ def _server():
 class RealArcBed(_ArcBed, RealBed):
     """The site is alice's, and so are its jobs."""
 
+    seconds = 300
     ce_options = ("--url", URL, "--queue", "grid")
 
     def __init__(self):

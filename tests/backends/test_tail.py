@@ -19,7 +19,7 @@ while b'"running"' in (said := subprocess.check_output([*status, sys.argv[2]])):
     if json.loads(said).get("node") or pathlib.Path("seen").exists():
         break
 pathlib.Path("running").write_bytes(said)
-pathlib.Path("seen").touch()
+pathlib.Path("seen").exists() or pathlib.Path("seen").touch()
 sys.stdout.buffer.write(first + tail.stdout.read())
 sys.exit(tail.wait())
 """

@@ -4,7 +4,7 @@
         arc.run("arcinfo", "-c", URL, user="alice", env=arc.credentials("alice"))
 
 It forks each job as its owner. Debian's packages: nordugrid-arc-arex, nordugrid-arc-client,
-nordugrid-arc-plugins-needed and openssl.
+nordugrid-arc-plugins-needed and openssl, and for arcsub nordugrid-arc-plugins-arcrest.
 """
 
 import os
@@ -47,9 +47,9 @@ admindomain_name = TEST-SITE
 advertisedvo = biomed
 nodememory = 4000
 [queue:grid]
-totalcpus = {SLOTS}
+totalcpus = $SLOTS
 [queue:short]
-totalcpus = {SLOTS}
+totalcpus = $SLOTS
 maxwalltime = 1800
 """
 # ARC takes a job for running until its process has been reaped, and leaves that to process 1.
@@ -73,8 +73,8 @@ _DAEMONS = {"arc-arex-start": "arched-arex", "arc-arex-ws-start": "arched-arex-w
 class Arc(Namespace):
     """`hosts` are more names for loopback. `pki` signs for other servers too."""
 
-    def __init__(self, hosts=()):
-        self._hosts = hosts
+    def __init__(self, hosts=(), slots=SLOTS):
+        self._hosts, self._slots = hosts, slots
         super().__init__("arched", "arcsub", "openssl")
         try:
             self._configure()
@@ -119,7 +119,8 @@ class Arc(Namespace):
         # A standard group, or ARC would search for a prime of its own for minutes.
         group = ("-algorithm", "DH", "-pkeyopt", "group:ffdhe2048")
         self.run("openssl", "genpkey", "-genparam", *group, "-out", "control/dhparam.pem")
-        (self.folder / "arc.conf").write_text(_SETTINGS.replace("$D", str(self.folder)))
+        text = _SETTINGS.replace("$D", str(self.folder)).replace("$SLOTS", str(self._slots))
+        (self.folder / "arc.conf").write_text(text)
 
     def _write_etc(self):
         super()._write_etc()
