@@ -120,8 +120,8 @@ class Protocol(ABC):
         """Download a file and compare it with what the server says. Returns that."""
 
     @abstractmethod
-    def put(self, path: str, url: Url) -> Facts:
-        """Upload a file to a name that is free, making its folders. Returns the file's facts."""
+    def put(self, path: str, url: Url) -> None:
+        """Upload a file to a name that is free, making its folders."""
 
     @abstractmethod
     def rename(self, url: Url, to: Url, *, replace: bool) -> None:
@@ -134,10 +134,10 @@ class Protocol(ABC):
     def close(self) -> None:
         """End any connection. Another thread may call it, to interrupt a transfer."""
 
-    def check(self, url: Url, path: str, adler32: int | None = None) -> Facts:
+    def check(self, url: Url, path: str) -> Facts:
         """Compare a local file with the server's, while both ends work out their checksums."""
         with ThreadPoolExecutor(1) as beside:
-            own = beside.submit(lambda: adler32_of(path) if adler32 is None else adler32)
+            own = beside.submit(adler32_of, path)
             said = self.facts(url)
         compare(path, said, own.result())
         return said

@@ -125,9 +125,8 @@ class GridFtp(Protocol):
         self._copy(url, url.plain, f"file://{escape(path)}")
         return self.check(url, path)
 
-    def put(self, path: str, url: Url) -> Facts:
+    def put(self, path: str, url: Url) -> None:
         self._copy(url, f"file://{escape(path)}", url.plain)
-        return Facts(size=os.path.getsize(path))
 
     def rename(self, url: Url, to: Url, *, replace: bool) -> None:
         self._ask(url, f"RNFR {url.path}")

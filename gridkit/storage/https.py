@@ -8,9 +8,11 @@ import re
 import socket
 import ssl
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from itertools import cycle
 from urllib.parse import urljoin
 
 from gridkit.base.errors import BadInput, printable
@@ -51,7 +53,6 @@ class Https(Protocol):
         self._peer = "", False  # its server, and whether that was shown the proxy
         self._asked_for_token: set[str] = set()
         self._software = ""
-        self._sent_adler32 = 1
 
     def facts(self, url: Url, *, checksum: bool = True) -> Facts:
         response = self._with_checksum("HEAD", url) if checksum else self._request("HEAD", url, {})
@@ -76,15 +77,9 @@ class Https(Protocol):
         if response.status != 200:
             self.close()
             raise TransferFailed(faults.REFUSED, f"HTTP {response.status} is not a whole file")
-        said, adler32, buffer = _facts_in(response), 1, memoryview(bytearray(CHUNK))
+        said = _facts_in(response)
         try:
-            with open(path, "wb") as file:
-                while True:
-                    with self._talking():
-                        if not (count := response.readinto(buffer)):
-                            break
-                    adler32 = zlib.adler32(buffer[:count], adler32)
-                    file.write(buffer[:count])
+            adler32 = self._save(response, path)
             if said.size is None and not response.chunked:  # a cut would look like its end
                 said = self.facts(url)
             compare(path, said, adler32)
@@ -93,7 +88,24 @@ class Https(Protocol):
             raise
         return said
 
-    def put(self, path: str, url: Url) -> Facts:
+    def _save(self, response: HTTPResponse, path: str) -> int:
+        """Returns the body's Adler-32. One buffer is summed and written while the other fills."""
+        buffers = cycle([memoryview(bytearray(CHUNK)) for _ in range(2)])
+        with open(path, "wb") as file, ThreadPoolExecutor(1) as beside:
+
+            def write(data: memoryview, adler32: int) -> int:
+                file.write(data)
+                return zlib.adler32(data, adler32)
+
+            written = beside.submit(lambda: 1)
+            while True:
+                with self._talking():
+                    count = response.readinto(buffer := next(buffers))
+                if not count:
+                    return written.result()
+                written = beside.submit(write, buffer[:count], written.result())
+
+    def put(self, path: str, url: Url) -> None:
         try:
             self._finish(self._request("PUT", url, {}, path))
         except _Status as error:
@@ -101,7 +113,6 @@ class Https(Protocol):
                 raise
             self._make_folder(url.path.rpartition("/")[0], url)
             self._finish(self._request("PUT", url, {}, path))
-        return Facts(size=os.path.getsize(path), adler32=self._sent_adler32)
 
     def _make_folder(self, path: str, near: Url) -> None:
         folder = Url(f"{near.scheme}://{near.server}").below(f"{path.lstrip('/')}/")
@@ -182,10 +193,9 @@ class Https(Protocol):
             headers["Content-Length"] = str(os.path.getsize(body))
         with self._talking():
             connection.request(method, url.target, headers=headers)
-        self._socket, self._sent_adler32 = connection.sock, 1
+        self._socket = connection.sock
         for chunk in chunks_of(body) if body else ():
             self._go_on()
-            self._sent_adler32 = zlib.adler32(chunk, self._sent_adler32)
             try:
                 connection.send(chunk)
             except OSError:

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gridkit.base.copying import same_contents
 from gridkit.base.files import read_file, remove_file
 from gridkit.storage import faults
-from gridkit.storage.access import digest_of
+from gridkit.storage.access import adler32_of, compare, digest_of
 from gridkit.storage.faults import TransferFailed
 
 TYPE_CHECKING = False
@@ -48,8 +48,10 @@ class Upload:
         self._must_replace(server)  # to fail before a long transfer
         with ThreadPoolExecutor(1) as beside:
             digest = beside.submit(digest_of, self._path, "sha256")
-            sent = server.put(self._path, self._draft)
-            said = server.check(self._draft, self._path, sent.adler32)
+            adler32 = beside.submit(adler32_of, self._path)
+            server.put(self._path, self._draft)
+            said = server.facts(self._draft)
+        compare(self._path, said, adler32.result())
         if said.adler32 is None and not said.md5:
             self._read_back(server, self._draft)
         with open(self._spare, "w", encoding="ascii") as file:

@@ -59,12 +59,11 @@ class XRootD(Protocol):
         self._client(url, "xrdcp", "--cksum", "adler32", *words)
         return Facts()
 
-    def put(self, path: str, url: Url) -> Facts:
+    def put(self, path: str, url: Url) -> None:
         # xrdcp would read a ? in the file's own name as the start of options.
         with open(path, "rb") as file:
             source = f"/proc/{os.getpid()}/fd/{file.fileno()}" if "?" in path else path
             self._client(url, "xrdcp", "--nopbar", "--force", "--path", source, _address(url))
-        return Facts(size=os.path.getsize(path))
 
     def rename(self, url: Url, to: Url, *, replace: bool) -> None:
         self._ask(url, "mv", _path(url), _path(to))
