@@ -44,7 +44,7 @@ class Bench:
         elif scheme == "root":
             words = ["xrdcp", "-s", "--cksum", "adler32", *[url, local][:: -1 if up else 1]]
         else:
-            words = ["globus-url-copy", "-verify-checksum", "-checksum-alg", "ADLER32"]
+            words = ["globus-url-copy", "-verify-checksum"]  # MD5, since it lacks Adler-32
             words += [url, f"file://{local}"][:: -1 if up else 1]
         return self._tidy(scheme, self.run(*words)[0])
 
