@@ -626,12 +626,15 @@ def test_an_apps_own_validator_gets_only_the_files_that_it_expects(app):
     assert app.column("id", f"name LIKE '%{job}%'")
 
 
-def test_the_disk_bound_has_room_for_the_copies_of_inputs(app):
+def test_the_disk_bound_has_room_for_inputs_and_what_was_used_is_kept(app):
     app.templates("<rsc_disk_bound>1e3</rsc_disk_bound>")
     ce("--max-output", 1000)
     write("big", "x" * 10**7)
     job = run_through(app, 'InputSandbox = "big";')
     assert (counts(job), float(*app.column("rsc_disk_bound"))) == ({"done": 1}, 2 * 10**7 + 1000)
+    events = map(json.loads, call("log", "--json", job).splitlines())
+    (used,) = (each for each in events if each["event"] == "attempt")
+    assert (used["cpu_seconds"], used["peak_memory"], used["node"]) == (40, 5e6, "host-7")
 
 
 def test_standard_output_that_the_client_discarded_draws_a_warning(app):

@@ -101,6 +101,13 @@ def test_jobs_with_waves_and_failures_come_back_from_a_quorum_of_two(project):
         [("done", 0), ("failed", -11), ("failed", None)],
         "upload failure: state -161 (not found)\nseñal empty",
     )
+    events = [each for job in (waves, plain) for each in records(f"gk-log --json {job}")]
+    used = [each for each in events if each.get("verdict") == "done"]
+    reported = project.sql("""SELECT hostid, cpu_time, peak_working_set_size
+                              FROM workunit JOIN result ON result.id = canonical_resultid""")
+    assert sorted(
+        (e["node"], e["cpu_seconds"] or 0, e["peak_memory"] or 0) for e in used
+    ) == sorted((f"host-{host}", float(cpu), float(peak)) for host, cpu, peak in reported)
     as_scientist(f"gk-output --dir waves {waves}; gk-output --dir plain {plain}", None)
     files = tree(home / "waves")
     assert (files["1/state"], files["2/state"]) == ("m\nm\n", "m\n")
