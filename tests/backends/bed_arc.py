@@ -61,7 +61,7 @@ class StandInArcBed(_ArcBed):
 
 @cache
 def _server():
-    arc = Arc(slots=100)  # a job holds its slot for ten seconds or more, mostly idle
+    arc = Arc(slots=16)  # a job holds its slot for ten seconds or more, mostly idle
     atexit.register(arc.close)
     return arc, arc.install_gridkit()
 

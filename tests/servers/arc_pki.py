@@ -43,7 +43,7 @@ class Authority:
     def host(self, name, *others):
         names = ",".join(f"{'IP' if each[0].isdigit() else 'DNS'}:{each}" for each in others)
         more = f"subjectAltName=DNS:{name}{names and ','}{names}\n"
-        return self._sign(name, f"/O=Test/CN={name}", "ca", _LEAF + more, 86400)
+        return self._sign(name, f"/O=Test/CN={name}", "ca", _LEAF + more, 20 * 86400)
 
     def user(self, name):
         return self._sign(name, f"/O=Test/CN={name}", "ca", _LEAF, 20 * 86400)
