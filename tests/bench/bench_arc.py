@@ -8,7 +8,7 @@ import time
 from harness import ROOT, gridkit, report
 
 sys.path.append(str(ROOT / "tests"))
-from servers.arc import NAME, SLOTS, URL, Arc
+from servers.arc import SLOTS, URL, Arc
 
 WORKUNITS = 1000
 POLL = 2  # seconds, for both
@@ -17,7 +17,7 @@ POLL = 2  # seconds, for both
 def one_arcsub_each(arc, count):
     """Seconds until all have finished. The listing is ARC's quickest way to tell; none is fetched."""
     (arc.folder / "job.xrsl").write_text('&(executable="/bin/true")(queue="grid")')
-    submit = f"arcsub -C {NAME} -T arcrest -Q arcrest job.xrsl"
+    submit = f"arcsub -C {URL} -T arcrest -Q NONE job.xrsl"  # its quickest: it asks nothing first
     environment = {**arc.credentials("alice"), "HOME": str(arc.folder)}
     environment["X509_USER_PROXY"] = str(arc.pki.proxy("alice", arc.folder / "proxy"))
     before, start = finished(arc), time.perf_counter()
@@ -59,10 +59,10 @@ def run(folder):
         return
     with Arc() as arc:
         rate = WORKUNITS / in_bundles(arc)
+        report(f"{WORKUNITS:,} /bin/true in bundles, on {SLOTS} slots", rate, "a second")
         plain = SLOTS / one_arcsub_each(arc, SLOTS)
+        report(f"one arcsub for each /bin/true, on {SLOTS} slots", plain, "a second")
+        report("  bundles against that", rate / plain, "times", at_least=50)
         flooded = 5 * SLOTS / one_arcsub_each(arc, 5 * SLOTS)
-    report(f"{WORKUNITS:,} /bin/true in bundles, on {SLOTS} slots", rate, "a second")
-    report(f"one arcsub for each /bin/true, on {SLOTS} slots", plain, "a second")
-    report("  bundles against that", rate / plain, "times", at_least=50)
     report(f"one arcsub each, {5 * SLOTS} at once with no limit on slots", flooded, "a second")
     report("  bundles against that", rate / flooded, "times")
