@@ -310,6 +310,7 @@ def test_each_real_job_is_accepted_or_refused_for_a_stated_reason(read_job, monk
         "no Parameters",
         "needs a DataAccessProtocol",
         "has no Executable",
+        "OutputData has no AdT0",
     )
     with open(corpus / "SOURCES.tsv", encoding="utf-8") as file:
         valid = [

@@ -51,7 +51,7 @@ def test_two_stars_reach_every_depth(gk):
 def test_a_named_output_that_is_missing_fails_and_the_rest_is_delivered(gk):
     more = 'Parameters = {"[b]"}; OutputSandbox = {"a", "_PARAM_", "*.none"};'
     files, errors = run(gk, "echo x | tee a > b", more, status=1)
-    assert files == {"a": "x"} and "output missing\n    | [b]" in errors
+    assert files == {"a": "x"} and "output missing, with [b]\n    | [b]" in errors
 
 
 def test_a_pattern_that_matches_nothing_draws_a_warning(gk):
