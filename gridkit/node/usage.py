@@ -49,9 +49,20 @@ def bytes_written_by_tree(top: int, counter: bytes) -> int:
 
 def memory_limit() -> int:
     """The bytes of memory that the machine has, or that this process's control groups allow."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [_machine_memory()]
     limits += [int(text) for text in _memory_settings("limit_in_bytes", "max") if text.isdigit()]
     return min(limits)
+
+
+def _machine_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def own_kill_counter(most: float) -> str:
+    """The file that counts this control group's kills, if it is held to `most` bytes or fewer."""
+    if memory_limit() > min(most, _machine_memory() - 1):
+        return ""
+    return next(filter(_read, _memory_files("oom_control", "events")), "")
 
 
 def is_killed_as_a_group() -> bool:
@@ -60,12 +71,16 @@ def is_killed_as_a_group() -> bool:
 
 
 def _memory_settings(in_version_1: str, in_version_2: str) -> Iterator[bytes]:
-    """A setting of this process's control group, and of each above it."""
+    return (_read(path).strip() for path in _memory_files(in_version_1, in_version_2))
+
+
+def _memory_files(in_version_1: str, in_version_2: str) -> Iterator[str]:
+    """A file of this process's control group, and of each above it."""
     for line in os.fsdecode(_read("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
         root, name = ("/memory", in_version_1) if controllers == "memory" else ("", in_version_2)
         while group and controllers in ("", "memory"):
-            yield _read(f"/sys/fs/cgroup{root}{group}/memory.{name}").strip()
+            yield f"/sys/fs/cgroup{root}{group}/memory.{name}"
             group = "" if group == "/" else os.path.dirname(group)
 
 
@@ -96,9 +111,9 @@ def _parent(pid: int) -> int:
     return int(fields[_PARENT]) if (fields := _status(pid)) else 0
 
 
-def memory_kills() -> int:
-    """How many processes the kernel has killed for want of memory, in any control group."""
-    return _counter("/proc/vmstat", b"oom_kill ")
+def memory_kills(counter: str = "/proc/vmstat") -> int:
+    """How many processes the kernel has killed for want of memory, by default on the machine."""
+    return _counter(counter, b"oom_kill ")
 
 
 def _counter(path: str, name: bytes) -> int:

@@ -178,15 +178,20 @@ class Attempt:
         if task.prologue and (status := self._run("prologue", task.prologue)):
             raise AttemptEnded(records.SHALLOW, f"prologue: {describe_exit(status)}")
         self._streams.open_input(task)
+        kills_before = self._runner.own_memory_kills()
         status = self._run("program", task.command)
         self._supervisor.fault = records.DEEP
         self._streams.close_input()
         if status:
             self._outcome.status = status
         is_out_of_memory = status in _KILLED and self._runner.count_memory_kills()
+        # A script outlives a child that the kernel kills, and may exit 0 with half of its output.
+        may_have_lost_a_child = self._runner.own_memory_kills() > kills_before
         after = self._run("epilogue", task.epilogue) if task.epilogue else 0
-        if is_out_of_memory:
+        if is_out_of_memory or (may_have_lost_a_child and self._runner.memory.lanes == 1):
             raise AttemptEnded(records.FAILED, records.OUT_OF_MEMORY, exhausted=True)
+        if may_have_lost_a_child:  # or another lane has, so it is tried again alone
+            raise AttemptEnded(records.LOST, records.OUT_OF_MEMORY)
         if status:
             raise AttemptEnded(records.FAILED, describe_exit(status) + self._if_denied(task))
         if after:

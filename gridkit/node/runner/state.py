@@ -32,6 +32,7 @@ _SIGNAL_LAG = 1.0
 
 class RunnerState:
     IS_BATCH_JOB = False
+    _kill_counter = ""  # of a control group that has only this batch job in it
 
     def __init__(self, folder: BundleFolder, manifest: Manifest, scratch: str) -> None:
         self.folder = folder
@@ -79,6 +80,10 @@ class RunnerState:
         before, self._memory_kills = self._memory_kills, memory_kills()
         self._memory_kills_at = time.monotonic()
         return self._memory_kills - before
+
+    def own_memory_kills(self) -> int:
+        """The batch job's kills for want of memory so far; 0 if they are not counted apart."""
+        return memory_kills(self._kill_counter) if self._kill_counter else 0
 
     def tick(self) -> None:
         """Look for orders and publish what has finished, at most once a tick."""

@@ -15,6 +15,7 @@ from gridkit.node.runner.batch_job.job_clock import JobClock
 from gridkit.node.runner.limits import NodeLimits, seconds_needed
 from gridkit.node.runner.memory_watch import MemoryWatch
 from gridkit.node.runner.runner import Runner
+from gridkit.node.usage import own_kill_counter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from gridkit.bundle.records import Manifest
 
 WRITE_SECONDS = 1.0  # between writes to the shared folder, each of which costs the head node
+_GROUPS_SLACK = 1.25  # a control group that allows more than this times the job's memory is shared
 
 
 class JobRunner(Runner):
@@ -33,6 +35,8 @@ class JobRunner(Runner):
     def __init__(self, folder: BundleFolder, manifest: Manifest, memory: MemoryWatch) -> None:
         super().__init__(folder, manifest)
         self.memory = memory
+        if manifest.memory:
+            self._kill_counter = own_kill_counter(memory.limit * _GROUPS_SLACK)
         self.variables.update(
             gpu_variables(os.environ, gpus_each(manifest), memory.lane, memory.lanes)
         )
