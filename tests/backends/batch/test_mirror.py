@@ -252,3 +252,26 @@ def test_a_stream_cannot_write_outside_its_folder(name):
     os.makedirs("inside/a")
     with pytest.raises(OSError, match="leaves its folder"):
         write_trees("inside", [Header(name=name, mode=0o100644, modified=0), b"x"])
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 2)])
+def test_a_result_that_shrinks_while_it_is_brought_is_not_done(stepped, monkeypatch, harm):
+    bed = stepped("--shared-delay", "0")
+    job, bundle = running(bed)
+    path = write(f"{bundle.results}/0/stdout", "all of it")
+    report(bundle)
+    get = ThisHost.get
+
+    def get_after_harm(*arguments):
+        if os.path.exists(path):
+            harm(path)
+        return get(*arguments)
+
+    monkeypatch.setattr(ThisHost, "get", get_after_harm)
+    bed.slurm.end("2", "COMPLETED")
+    for _ in range(2):
+        bed.agent(look=True)
+    bed.dispatch()
+    record = bed.record(job)
+    assert record["counts"]["done"] == 0
+    assert record["warnings"][0]["cause"] == "its results never arrived; tried again"

@@ -15,12 +15,12 @@ from functools import cached_property
 
 from gridkit.backends.batch.tree_stream import Header, write_trees
 from gridkit.base.files import list_folder, read_file, remove_tree, sync_all, write_atomically
-from gridkit.bundle.folder import encode_report
+from gridkit.bundle.folder import encode_report, extent_of
 from gridkit.bundle.records import LOST, STREAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 
     from gridkit.backends.activity import Activity
     from gridkit.backends.batch.agent.worker import Followed
@@ -91,6 +91,7 @@ class Retrieval:
         most = [sum(extents.get(index, _NO_FILES)[part] for index in wanted) for part in (0, 1)]
         source, names = f"{bundle.shared_path}/results", list(map(str, wanted))
         made = self._copy(source, names, bundle.folder.results, *most)
+        self._check_whole(serial, {index: extents.get(index, _NO_FILES) for index in wanted})
         write_atomically(f"{path}/incoming.{serial}", encode_report(report), durable=False)
         sync_all([f"{path}/incoming.{serial}", *made, *([bundle.folder.results] if made else [])])
         indexes = " ".join(map(str, fresh)).encode()
@@ -99,6 +100,17 @@ class Retrieval:
         os.rename(f"{path}/incoming.{serial}", f"{path}/report.{serial}")
         bundle.brought = {**brought, serial: list(fresh)}
         return True
+
+    def _check_whole(self, serial: str, extents: Mapping[int, list[int]]) -> None:
+        """Links stay behind, so less may arrive than was there. But nothing may have shrunk."""
+        bundle = self._bundle
+        short = [i for i in extents if extent_of(f"{bundle.folder.results}/{i}") != extents[i]]
+        if short:
+            with self._activity.waiting_for(self._what) as wait:
+                _, now = self._place.report(bundle.shared_path, serial, wait.progress)
+            if any(now.get(index, _NO_FILES) != extents[index] for index in short):
+                said = "a result has changed while it was fetched"
+                raise OSError(errno.EAGAIN, said, bundle.shared_path)
 
     def last_words(self, current: int | None) -> None:
         """What a killed runner's workunit had printed, and which workunit that was."""
