@@ -130,17 +130,20 @@ class Sizing:
         )
         each = [task.get("deadline", manifest.shared.get("deadline")) for task in manifest.tasks]
         guess = max(_FIRST_SECONDS, 2 * manifest.patience if len(each) > lanes else 0)
+        least = self._folder.use_of(needs.job_id).least_seconds
         if all(each):
             bound = min(sum(each), manifest.patience + max(each)) + 2 * SECONDS_TO_START
             most = min(most, bound)
             if max(each) != self._options.get("wall_limit"):  # the job's own Deadline
-                guess = bound
+                guess, least = bound, least and bound
         if not self._guesses:
             return 60 * math.ceil(most / 60) if most < math.inf else 0, most
         if needs.seconds:
             before_last = min(2 * needs.seconds * ((len(each) - 1) // lanes), manifest.patience)
             guess = max(_LEAST_SECONDS, before_last + 2 * needs.seconds + 2 * SECONDS_TO_START)
-        guess = _round_up(SECONDS, max(guess, self._folder.use_of(needs.job_id).least_seconds))
+        guess = _round_up(SECONDS, max(guess, least))
+        if most == math.inf and guess > STEPS[SECONDS][-1]:
+            return 0, most  # or a limit that no listing shows would earn free retries for ever
         return 60 * math.ceil(min(guess, most) / 60), most
 
 

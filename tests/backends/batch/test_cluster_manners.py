@@ -261,3 +261,23 @@ def test_what_is_learnt_exceeds_every_guess_that_was_short_however_often_it_is_t
         assert vars(use) == once
         if asked.may_grow:
             assert use.least_seconds > figure if lack == "time" else use.short_megabytes >= figure
+
+
+@slow
+def test_free_retries_for_time_end_in_a_queue_with_no_limit(stepped, monkeypatch):
+    monkeypatch.setattr(sizing, "_FIRST_SECONDS", 240 * 3600)
+    bed = stepped("--shared-delay", 0, sinfo="grid*|up|infinite|0/4/0/4|4|4000|NO|1|(null)\n")
+    job = send(bed)
+    for minutes in ("14400", "0"):
+        assert newest(bed)[1]["time"] == minutes
+        kill_newest(bed, "TIMEOUT")
+    assert [each["cause"] for each in bed.record(job)["failures"]] == [f"Slurm: {OUT_OF_TIME}"]
+
+
+@slow
+def test_a_long_workunit_among_short_ones_gets_its_whole_deadline_next(stepped):
+    bed = stepped("--shared-delay", 0)
+    send(bed, 'Deadline = "20h";', mean_seconds=5)
+    assert newest(bed)[1]["time"] == "10"
+    kill_newest(bed, "TIMEOUT")
+    assert newest(bed)[1]["time"] == "1201"
