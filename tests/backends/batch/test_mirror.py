@@ -275,3 +275,14 @@ def test_a_result_that_shrinks_while_it_is_brought_is_not_done(stepped, monkeypa
     record = bed.record(job)
     assert record["counts"]["done"] == 0
     assert record["warnings"][0]["cause"] == "its results never arrived; tried again"
+
+
+def test_results_come_only_for_the_bundles_own_workunits(stepped):
+    bed = stepped()
+    _, bundle = running(bed)
+    for index in (0, 7):
+        write(f"{bundle.results}/{index}/stdout", "four")
+    outcomes = [Outcome(index=at, started=time.time(), seconds=1, extent=[2, 4]) for at in (0, 7)]
+    bundle.publish(0, Report(outcomes=outcomes, returned=[]))
+    bed.agent()
+    assert os.listdir(bed.out()[0].results) == ["0"]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.agent.worker import Followed
     from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.tree_stream import Piece
-    from gridkit.bundle.records import Outcome
+    from gridkit.bundle.records import Manifest, Outcome
 
 _NO_FILES = [0, 0]
 _NO_CAP = 1 << 62
@@ -73,6 +73,9 @@ class Retrieval:
         # A second outcome for a workunit must not replace files that the collector may be using.
         known = {index for each in _brought(bundle).values() for index in each}
         fresh = {each.index: each for each in reversed(report.outcomes) if each.index not in known}
+        if self._manifest:  # or invented workunits could fill the site's disk, each within the cap
+            given = {task["index"] for task in self._manifest.tasks}
+            fresh = {index: each for index, each in fresh.items() if index in given}
         report.outcomes = [each for each in report.outcomes if fresh.get(each.index) is each]
         if not has_stopped and any(each.was_ended_from_outside for each in report.outcomes):
             return False
@@ -123,12 +126,16 @@ class Retrieval:
         folder.mark_current(current)
 
     @cached_property
+    def _manifest(self) -> Manifest | None:
+        try:
+            return self._bundle.folder.manifest()
+        except ValueError:  # an adopted bundle has an empty manifest
+            return None
+
+    @property
     def _cap(self) -> int:
         """The bytes that one result may take."""
-        try:
-            return self._bundle.folder.manifest().disk_cap or _NO_CAP
-        except ValueError:  # an adopted bundle has an empty manifest
-            return _NO_CAP
+        return (self._manifest and self._manifest.disk_cap) or _NO_CAP
 
     def _copy(
         self, source: str, names: Sequence[str], target: str, count: int, size: int
