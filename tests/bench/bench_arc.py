@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 
@@ -20,18 +21,15 @@ def one_arcsub_each(arc, count):
     submit = f"arcsub -C {URL} -T arcrest -Q NONE job.xrsl"  # its quickest: it asks nothing first
     environment = {**arc.credentials("alice"), "HOME": str(arc.folder)}
     environment["X509_USER_PROXY"] = str(arc.pki.proxy("alice", arc.folder / "proxy"))
-    before, start = finished(arc), time.perf_counter()
-    arc.run(
-        "sh", "-ec", f"for i in $(seq {count}); do {submit}; done", env=environment, timeout=900
-    )
-    while finished(arc) < before + count:
-        assert time.perf_counter() < start + 900, arc.ask("jobs?state=FAILED")
+    loop, start = f"for i in $(seq {count}); do {submit}; done", time.perf_counter()
+    said = arc.run("sh", "-ec", loop, env=environment, timeout=900).stdout
+    ids = re.findall(r"/jobs/(\w+)", said)
+    assert len(ids) == count, said
+    while not all(map(arc.ask("jobs?state=FINISHED").__contains__, ids)):
+        assert "FAILED" not in (failed := arc.ask("jobs?state=FAILED")), failed
+        assert time.perf_counter() < start + 900
         time.sleep(POLL)
     return time.perf_counter() - start
-
-
-def finished(arc):
-    return arc.ask("jobs?state=FINISHED").count("FINISHED")
 
 
 def in_bundles(arc):
