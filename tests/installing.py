@@ -1,6 +1,7 @@
 """Building gridkit from a copy of the checkout, and checking what has been installed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -75,3 +76,9 @@ def check_installation(prefix, python):
     for folder in (prefix, prefix / "lib", prefix / "share"):
         (folder / "argparse.py").write_text("raise SystemExit('not the standard library')")
     assert call(prefix / "bin/gk-classad", "6 * 7") == "42\n"
+
+
+def blocks_of(page):
+    """The displayed commands of a manual page."""
+    text = (ROOT / "man" / page).read_text().replace("\\e", "\\")
+    return re.findall(r"(?ms)^\.Bd [^\n]*\n(.*?)^\.Ed", text)

@@ -15,7 +15,8 @@ Source0:        %{name}-%{version}.tar.gz
 BuildArch:      noarch
 
 %description
-A resource broker, a job queue of any size, and machine and job features.
+Runs many tasks on local cores, other hosts, batch clusters, ARC sites or BOINC.
+It has a resource broker, a job queue of any size, and machine and job features.
 
 %package common
 Summary:        What the other gridkit packages share
@@ -26,7 +27,8 @@ Requires:       python3 >= 3.9
 %endif
 
 %description common
-The ClassAd language, the shared modules and the manual's general pages.
+The ClassAd language, the storage protocols, the shared modules and the
+manual's general pages.
 
 %package node
 Summary:        Machine and job features for worker nodes
@@ -36,6 +38,8 @@ Requires:       %{name}-common = %{version}-%{release}
 %description node
 Tells jobs how fast a worker node is and how long they may run, with hooks for
 six batch systems. It also has the tools that jobs call, and their runner.
+Jobs that use root:// need xrdcp and xrdfs, and those that use gsiftp:// need
+globus-url-copy or gfal-copy.
 
 %package client
 Summary:        Commands that send jobs to a gridkit broker
@@ -53,10 +57,13 @@ AutoReqProv:    no
 Requires:       %{name}-client = %{version}-%{release}
 Requires:       %{name}-node = %{version}-%{release}
 Recommends:     sudo
+Suggests:       /usr/bin/grid-proxy-init
 
 %description server
-Runs a site under one ordinary account. Its jobs and results stay in that
-account's home, and belong to no package.
+Runs a site under one ordinary account, and sends its jobs to local cores, hosts
+over ssh, Slurm, HTCondor, Grid Engine, PBS, Torque, LSF, ARC or BOINC. Jobs and
+results stay in that account's home, and belong to no package.
+Start with gridkit-admin-howto(7).
 
 %prep
 %setup -q

@@ -20,7 +20,7 @@ COMMANDS = {
     " gk-info gk-tail",
 }
 MODULES = {
-    "common": "__init__ cli/__init__ base/* classad/* bundle/*",
+    "common": "__init__ cli/__init__ base/* classad/* storage/* bundle/*",
     "node": "node/*",
     "client": "jobs/* broker/* client/* render/*",
 }

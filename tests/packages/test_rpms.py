@@ -160,6 +160,7 @@ def test_a_client_does_everything_through_a_remote_broker(rpms, home, monkeypatc
     assert "submitted" in ask(f"gk-log {job}")
     ask(f"gk-output --dir fetched {job}")
     assert tree("fetched")["0/out"] == "hello\n"
+    assert ask(f"gk-tail {job}") == "hello\n"
     assert "Done (Success)" in ask("edg-job-status -i ids")
     assert "RegJob" in ask("edg-job-get-logging-info -i ids")
     ask("edg-job-get-output --dir edg -i ids")

@@ -2,15 +2,14 @@
 
 import json
 import os
-import re
 import shutil
 
 import pytest
+from installing import blocks_of
 from servers.namespace import USERS
 from servers.slurm import Slurm
 from servers.systemd import Systemd
 from sites import script, write
-from support import ROOT
 
 pytestmark = pytest.mark.packages
 
@@ -22,11 +21,6 @@ AS_SITE = "runuser -u gridkit --"
 
 class Cluster(Slurm):
     users = USERS | {"gridkit": 4102}
-
-
-def blocks_of(page):
-    text = (ROOT / "man" / page).read_text().replace("\\e", "\\")
-    return re.findall(r"(?ms)^\.Bd [^\n]*\n(.*?)^\.Ed", text)
 
 
 @pytest.fixture(scope="module")
