@@ -15,8 +15,8 @@ Source0:        %{name}-%{version}.tar.gz
 BuildArch:      noarch
 
 %description
-Runs many tasks on local cores, other hosts, batch clusters, ARC sites or BOINC.
-It has a resource broker, a job queue of any size, and machine and job features.
+Runs many tasks on local cores, other hosts, clusters, ARC sites or BOINC, with
+a resource broker, a job queue of any size, and machine and job features.
 
 %package common
 Summary:        What the other gridkit packages share
@@ -60,9 +60,9 @@ Recommends:     sudo
 Suggests:       /usr/bin/grid-proxy-init
 
 %description server
-Runs a site under one ordinary account, and sends its jobs to local cores, hosts
-over ssh, Slurm, HTCondor, Grid Engine, PBS, Torque, LSF, ARC or BOINC. Jobs and
-results stay in that account's home, and belong to no package.
+Runs a site under one ordinary account, and sends its jobs to local cores,
+hosts over ssh, Slurm, HTCondor, Grid Engine, PBS, Torque, LSF, ARC or BOINC.
+Jobs and results stay in that account's home, and belong to no package.
 Start with gridkit-admin-howto(7).
 
 %prep
