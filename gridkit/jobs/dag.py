@@ -87,7 +87,8 @@ class Dag:
         carried = list(dict.fromkeys(self._source(at, each, folder, output_of) for each in entries))
         if "each" in node:
             name, parent, path = json.loads(row)
-            if name in map(os.path.basename, (*task["inputs"], *carried)):
+            fetched = map(inputs.landing_name, task.get("from_storage", ()))
+            if name in map(os.path.basename, (*task["inputs"], *carried, *fetched)):
                 task["fault"] = "its ForEach file has the name of another of its inputs"
             carried.append(f"{output_of(parent)}/{path}")
         if carried:

@@ -211,3 +211,42 @@ def test_a_workunit_cannot_enter_in_the_catalogue_what_it_was_not_sent_to_upload
     drain()
     assert status(job)["warnings"][0]["cause"] == "output missing"
     assert not (home / "uploaded-replicas").exists()
+
+
+@pytest.mark.slow
+def test_outputs_of_one_base_name_stay_apart_whether_uploaded_or_brought_back(home, web, gk):
+    def send(last):
+        more = f"""OutputSandbox = {{"a/*", "b/*"}};
+            OutputSandboxDestURI = {{"{web.url("a/")}", "{web.url("b/")}"}};
+            OutputData = [OutputFile = "c/x"; StorageElement = "{web.url(last)}"]"""
+        return submit(shell_job("for d in a b c; do mkdir $d; echo $d > $d/x; done", more))
+
+    web.files["/theirs"] = b"theirs"
+    good, bad = send("c/x"), send("theirs")
+    drain(status=1)
+    for job in (good, bad):
+        gk("gk-output", "--dir", job, job)
+    rows = Path(good, f"0/DSUpload_{good}.out").read_text().splitlines()[1:]
+    wanted = {"x": "a", "x.2": "b", "x.3": "c"}
+    assert dict(row.split("\t")[::2] for row in rows) == {
+        name: web.url(f"{folder}/x") for name, folder in wanted.items()
+    }
+    assert {name: Path(bad, "0", name).read_text().strip() for name in wanted} == wanted
+
+
+@pytest.mark.slow
+def test_a_remote_scientist_with_a_token_file_uses_it_and_not_the_sites(home, web, authority):
+    settings = f"hosts = {web.host}\ntoken_file = token\ntrusted_cas = {authority.trusted}"
+    write(home / "gridkit.conf", f"[data]\n{settings}\n")
+    write(home / "token", "the-sites\n")
+    write(home / "anns", "anns\n")
+    write(home / "proxy.conf", f"servers = 127.0.0.1\n[owner ann]\ntoken = {home}/anns\n")
+    admin("subproject add lab")
+    admin("app add lab cat /bin/cat")
+    admin("scientist add ann --key", write("ann.pub", public_key("ann")))
+    admin("grant ann lab")
+    web.files["/in"] = b"data"
+    text = f'Executable = "cat"; Arguments = "in"; InputSandbox = "{web.url("in")}"'
+    job = ask("ann", "submit", packed({"job.jdl": text}), 0).stdout.split()[-1]
+    drain()
+    assert (stdout_of(job), web.credentials) == ("data", {("Bearer anns", False)})

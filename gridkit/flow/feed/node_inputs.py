@@ -7,9 +7,10 @@ import os
 import shutil
 from contextlib import closing, contextmanager
 
-from gridkit.base.errors import printable
+from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import remove_tree, sync_all
 from gridkit.bundle.folder import BundleFolder
+from gridkit.bundle.outputs import uploads_file
 from gridkit.bundle.records import STREAMS
 from gridkit.flow.collect.results import count_entries
 from gridkit.jobs import inputs
@@ -21,6 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from gridkit.flow.storage.uploaded import Uploaded
     from gridkit.jobs.job import Job
     from gridkit.state.layout import Layout
     from gridkit.state.tables.jobs import JobRow
@@ -52,6 +54,7 @@ class NodeInputs:
         self._folder = prepared_folder(layout.job(job.id).files, at)
         self._abandoned = abandoned
         self._made: list[str] = []
+        self._remote: dict[str, str] = {}  # the URLs of gathered files that were uploaded
 
     def prepare(self) -> int | None:
         """Returns how many files its ForEach has found, if it has one. All is on disk by then."""
@@ -68,6 +71,8 @@ class NodeInputs:
             for parent, patterns in wanted.items():
                 self._gather(parent, patterns)
             count = self._list(*self._node["each"]) if "each" in self._node else None
+        if self._remote:
+            self._list_remote()
         sync_all(self._made)
         return count
 
@@ -76,7 +81,7 @@ class NodeInputs:
         with open(f"{self._folder}/{EACH_ROWS}", "w", encoding="ascii") as file:
             for unit in self._workunits_of(parent):
                 with self._results(parent, unit) as results:
-                    paths = _matches(results, pattern)
+                    paths = self._matches(results, self._uploaded(results), pattern)
                 for path in sorted(paths, key=inputs.natural_order):
                     file.write(f"{json.dumps([os.path.basename(path), unit.idx, path])}\n")
                 count += len(paths)
@@ -96,9 +101,12 @@ class NodeInputs:
             self._make_folder(target := f"{top}/{number}")
             names: set[str] = set()
             with self._results(parent, unit) as results:
+                uploaded = self._uploaded(results)
                 for pattern in patterns:
-                    found = [pattern] if pattern in STREAMS else _matches(results, pattern)
-                    if not found:
+                    found = self._matches(results, uploaded, pattern)
+                    if not found and pattern in STREAMS:
+                        found = [pattern]
+                    elif not found:
                         raise Lacking(
                             f"node {self._node['name']} lacks an input: "
                             f"{self._name(parent)}/{number} left no {printable(pattern[:200])}"
@@ -106,11 +114,43 @@ class NodeInputs:
                     names.update(found)
                 for name in names:
                     source, copy = f"{results}/{name}", f"{target}/{name}"
-                    if name not in STREAMS or (results and os.path.exists(source)):
+                    urls = uploaded.at(name) if uploaded else {}
+                    for file, url in urls.items():
+                        if not os.path.lexists(f"{results}/{file}"):
+                            self._remote[f"{self._name(parent)}/{number}/{file}"] = url
+                    if (results and os.path.exists(source)) or not (urls or name in STREAMS):
                         self._link(source, copy)
-                    else:  # an empty stream is not stored
+                    elif not urls:  # an empty stream is not stored
                         os.close(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o644))
                         self._made.append(copy)
+
+    def _uploaded(self, results: str) -> Uploaded | None:
+        if not (results and self._record.uses_storage):
+            return None
+        from gridkit.flow.storage.uploaded import Uploaded
+
+        try:
+            return Uploaded(results, self._job.id)
+        except BadInput as error:
+            raise Lacking(f"node {self._node['name']} lacks an input", str(error)) from None
+
+    def _matches(self, results: str, uploaded: Uploaded | None, pattern: str) -> list[str]:
+        """No wildcard takes a workunit's stdout or stderr, or its list of uploads."""
+        if uploaded and uploaded.at(pattern):
+            return [pattern]
+        found = set(inputs.find(results, pattern, pattern) if results else [])
+        if pattern in found:
+            return [pattern]
+        found.update(uploaded.matching(pattern) if uploaded else ())
+        return list(found.difference(STREAMS, [uploads_file(self._job.id)]))
+
+    def _list_remote(self) -> None:
+        """The dispatcher reads this as it reads a parent's own list of uploads."""
+        from gridkit.storage.listing import format_listing
+
+        with open(f"{self._folder}/{uploads_file(self._job.id)}", "x", encoding="utf-8") as file:
+            file.write(format_listing((path, "", url) for path, url in self._remote.items()))
+        self._made.append(file.name)
 
     def _link(self, source: str, target: str) -> None:
         if os.path.isdir(source):
@@ -167,9 +207,3 @@ class NodeInputs:
 
     def _name(self, node: int) -> str:
         return str(self._record.nodes[node]["name"])
-
-
-def _matches(results: str, pattern: str) -> list[str]:
-    """No wildcard takes a workunit's stdout or stderr."""
-    found = inputs.find(results, pattern, pattern) if results else []
-    return [path for path in found if path not in STREAMS or path == pattern]

@@ -11,10 +11,12 @@ from gridkit.base.errors import BadInput, GridError, printable
 from gridkit.base.files import make_folder, sync
 from gridkit.broker.data.catalogue import storage_element
 from gridkit.broker.table.close_storage import CLOSE, named_ads
+from gridkit.bundle.outputs import uploads_file
 from gridkit.bundle.transfers import DataFile, Fetch, StorageRules, Transfers
 from gridkit.flow.ces.replicas import NONE_CONFIGURED
-from gridkit.flow.storage.registration import is_taken, known_replicas, uploads_in
+from gridkit.flow.storage.registration import is_taken, known_replicas
 from gridkit.flow.storage.settings import StorageSettings
+from gridkit.flow.storage.uploaded import Uploaded
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.storage.attributes import StorageFiles
 from gridkit.node.proxy import settings as proxy_settings
@@ -91,6 +93,7 @@ class _Planner:
         self._job = plan.job
         self._ce = ce
         self._settings = StorageSettings()
+        self._uploads: dict[str, Uploaded] = {}  # by the folder of results
 
     def rules(self) -> StorageRules:
         job, settings = self._job, self._settings
@@ -101,7 +104,9 @@ class _Planner:
         rules.keeps_receipts = bool(subproject and subproject.verifier)
         path = f"{self._site.layout.home}/{proxy_settings.FILE_NAME}"
         if job.remote and proxy_settings.has_owner(path, job.owner):
-            rules.own_proxy = proxy_settings.request_for_job(path, job.owner, None)
+            kind, file = proxy_settings.own_credential(path, job.owner)
+            rules.own_proxy = {} if file else proxy_settings.request_for_job(path, job.owner, None)
+            rules.submitters = {"token_file" if kind == "token" else kind: file} if file else {}
             rules.sites = {key: at for key, at in rules.sites.items() if key == "trusted_cas"}
         return rules
 
@@ -139,7 +144,9 @@ class _Planner:
         if not (known := catalogue.urls(name)):
             raise _Fault(f"an input {faults.MISSING}", f"the catalogue has no {shown}")
         if not (urls := list(filter(is_usable, known))):
-            raise _Fault("an input has no replica that can be fetched", f"{shown} is at {known[0]}")
+            scheme = printable(known[0].partition("://")[0][:20])  # the rest may hold a password
+            detail = f"{shown} is at a {scheme}:// URL that cannot be used"
+            raise _Fault("an input has no replica that can be fetched", detail)
         if self._job.remote:
             urls = [url for url in urls if Url(url).is_on(self._settings.hosts)]
         if not urls:
@@ -147,16 +154,36 @@ class _Planner:
         return sorted(urls, key=lambda url: storage_element(url) not in self._close)
 
     def _from_parents(self, task: dict[str, Any]) -> list[Fetch]:
-        """Another node's output that went to a storage element is fetched from there."""
+        """Another node's outputs that went to a storage element are fetched from there."""
         fetches = []
-        for path in [each for each in task.get("carried", ()) if not os.path.lexists(each)]:
-            folder, name = os.path.split(path)
-            urls = [url for file, _, url in uploads_in(folder, self._job.id) if file == name]
-            if urls := list(filter(is_usable, urls)):
+        for path in list(task.get("carried", ())) if self._job.nodes else ():
+            if not (results := self._results_above(path)):
+                continue
+            above = os.path.dirname(path)
+            urls = self._uploaded(results).at(path.removeprefix(f"{results}/"))
+            if urls and not os.path.lexists(path):
                 task["carried"].remove(path)
-                is_program = task["command"][0] == f"./{name}"
-                fetches.append(Fetch(name=name, urls=urls, is_program=is_program))
+            for file, url in urls.items():
+                if not os.path.lexists(source := f"{results}/{file}"):
+                    name = source.removeprefix(f"{above}/")
+                    is_program = task["command"][0] == f"./{name}"
+                    fetches.append(Fetch(name=name, urls=[url], is_program=is_program))
         return fetches
+
+    def _results_above(self, path: str) -> str:
+        """The outermost folder above a path that has a list of uploads, if there is one."""
+        top, found = f"{self._site.layout.job(self._job.id).path}/", ""
+        while (path := os.path.dirname(path)).startswith(top):
+            found = path if os.path.lexists(f"{path}/{uploads_file(self._job.id)}") else found
+        return found
+
+    def _uploaded(self, results: str) -> Uploaded:
+        if results not in self._uploads:
+            try:
+                self._uploads[results] = Uploaded(results, self._job.id)
+            except BadInput as error:
+                raise _Fault("its parent's uploads cannot be found", str(error)) from None
+        return self._uploads[results]
 
     def _data_file(self, unit: Workunit, wanted: WantedData) -> DataFile:
         if "://" in wanted.place:

@@ -37,7 +37,7 @@ def choose_access(
     elif rules.own_proxy is None:  # a local runner's variables are the administrator's
         identities = [rules.sites, of_node if is_batch_job else {}]
     else:
-        identities = []
+        identities = [rules.submitters]  # the file that the site keeps for them, if any
     if proxy:
         identities = [{**({} if rules.is_remote else of_job), "proxy": proxy}]
     access = Access(hosts=rules.hosts, only_hosts=rules.is_remote, variables=dict(os.environ))

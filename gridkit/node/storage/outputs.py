@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 
 from gridkit.base.record import Record
+from gridkit.bundle.outputs import free_name
 from gridkit.bundle.transfers import DataFile
+from gridkit.node.sandbox.inputs import Changes
 from gridkit.node.sandbox.outputs import Outputs
 from gridkit.storage.urls import Url
 
@@ -45,9 +47,12 @@ class DivertedOutputs(Outputs):
         self._is_keeping_changes = False
         self._transfers = transfers
         self._fetched = fetched
+        changes, self._changes = self._changes, Changes()  # or their folders would seem changed
+        vars(self._changes).update(vars(changes), added=sorted({*changes.added} - {*fetched}))
         self._destinations = iter(transfers.destinations)
         self._url_for: Callable[[str], str] | None = None  # given a result's name
-        self._data_files: set[str] = set()
+        self._own_name = ""  # the base name of the output at hand; its result may have a number
+        self._data_files: dict[str, list[Outgoing]] = {}  # by path
         for each in (DataFile(**fields) for fields in transfers.data):
             self._divert_data(each)
 
@@ -55,7 +60,7 @@ class DivertedOutputs(Outputs):
         self._url_for = lambda _: data.url
         if os.path.isfile(data.file) and self._keep(data.file, os.path.basename(data.file)):
             self.outgoing[data.url].name = data.name
-            self._data_files.add(data.file)
+            self._data_files.setdefault(data.file, []).append(self.outgoing[data.url])
         else:
             self.missing.append(data.file)
         self._url_for = None
@@ -65,17 +70,33 @@ class DivertedOutputs(Outputs):
         if not (destination := next(self._destinations, "")):
             return super().keep_entry(entry, is_named=is_named, streams=streams)
         url, earlier = Url(destination), {*self.names, *streams}
-        self._url_for = lambda result: (
-            url.below(result.partition("/")[2]).plain.rstrip("/")
-            if url.name
-            else url.below(result).plain
-        )
+
+        def url_for(result: str) -> str:
+            below = ["" if url.name else self._own_name, result.partition("/")[2]]
+            return url.below("/".join(filter(None, below))).plain.rstrip("/")
+
+        self._url_for = url_for
         kept = super().keep_entry(entry, is_named=is_named, streams=streams)
         for path in earlier.intersection(kept):  # kept already, and wanted here as well
             if os.path.isfile(path):
+                self._own_name = os.path.basename(path)
                 self._keep(path, self.names.get(path, path))
         self._url_for = None
         return kept
+
+    def keep_as(self, path: str, name: str) -> bool:
+        self._own_name = os.path.basename(path)
+        if is_kept := super().keep_as(path, name):
+            self.reserve([name])  # also if it is only uploaded
+        return is_kept
+
+    def name_data_files(self) -> None:
+        """Give each file of OutputData a name that no other result has. Call it last."""
+        for path, uploads in self._data_files.items():
+            name = self.names.get(path) or free_name(os.path.basename(path), self._taken)
+            self.reserve([name])
+            for each in uploads:
+                each.result = name
 
     def keep_changes(self, streams: Collection[str]) -> None:
         base = self._transfers.base
@@ -86,6 +107,8 @@ class DivertedOutputs(Outputs):
 
     def keep_file(self, path: str, name: str, *, may_link: bool = True) -> None:
         if self._is_keeping_changes and path in self._data_files:
+            self.names[path] = name
+        if self._is_keeping_changes and (path in self._data_files or path in self._fetched):
             return
         if self._url_for:
             url = self._url_for(name)

@@ -79,6 +79,7 @@ class Staging:
             adler32 = self._mover.persist(urls, work, self._rules.retry_for)
             os.chmod(self._spare, 0o755 if fetch.is_program else 0o644)
             os.utime(self._spare, (time.time() - _SET_BACK,) * 2)
+            os.makedirs(os.path.dirname(fetch.name) or ".", exist_ok=True)
             os.rename(self._spare, fetch.name)
             self._fetched[fetch.name] = stamp_of(os.lstat(fetch.name)), adler32
 
@@ -115,6 +116,7 @@ class Staging:
         """If that fails, or the workunit has, the files come back with its other results."""
         outputs, task = self._outputs, self._task
         assert outputs
+        outputs.name_data_files()
         if outputs.missing and outcome.verdict == records.DONE:
             outcome.cause, outcome.detail = OUTPUT_MISSING, as_detail(", ".join(outputs.missing))
             if task.requires_outputs:
