@@ -82,6 +82,8 @@ class Https(Protocol):
             adler32 = self._save(response, path)
             if said.size is None and not response.chunked:  # a cut would look like its end
                 said = self.facts(url)
+                if said.size is None and said.adler32 is None and not said.md5:
+                    raise TransferFailed(faults.REFUSED, "it gives neither a size nor a checksum")
             compare(path, said, adler32)
         except BaseException:
             self.close()

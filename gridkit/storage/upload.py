@@ -17,6 +17,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from gridkit.base.copying import same_contents
+from gridkit.base.errors import BadInput
 from gridkit.base.files import read_file, remove_file
 from gridkit.storage import faults
 from gridkit.storage.access import adler32_of, compare, digest_of
@@ -27,25 +28,32 @@ if TYPE_CHECKING:
     from gridkit.storage.access import Protocol
     from gridkit.storage.urls import Url
 
+_HIDDEN = ".gridkit-"
+
 
 class Upload:
     """`owner` names the workunit, `attempt` counts from 1, and `spare` is a free local path."""
 
     def __init__(self, path: str, url: Url, owner: str, attempt: int, spare: str) -> None:
+        if url.name.lower().startswith(_HIDDEN):  # it could pass for a receipt
+            raise BadInput(f"{url}: names that start with {_HIDDEN} are gridkit's own")
         self.url = url
         self._path = path
         self._attempt = attempt
         self._spare = spare
         key = hashlib.sha256(os.fsencode(f"{owner}\0{url.name}")).hexdigest()[:24]
-        self._prefix = f".gridkit-{key}"
+        self._prefix = _HIDDEN + key
         self._draft = self._named(attempt, "part")
         self.receipt = self._named(attempt, "sum")
         self._earlier: set[bytes] = set()  # what the receipts of earlier attempts have said
         self._is_drafted = self._may_be_there = False
+        self._is_anothers = False  # the name has these very bytes, and no attempt put them there
 
     def stage(self, server: Protocol, _: Url | None = None) -> None:
         """Steps 1 and 2, after which nothing shows under the final name. It can be repeated."""
         self._must_replace(server)  # to fail before a long transfer
+        if self._is_anothers:
+            return  # with no receipt, which would let a later attempt replace it
         with ThreadPoolExecutor(1) as beside:
             digest = beside.submit(digest_of, self._path, "sha256")
             adler32 = beside.submit(adler32_of, self._path)
@@ -63,12 +71,12 @@ class Upload:
         """Steps 3 and 4. It can be repeated."""
         if not self._is_drafted:
             self.stage(server)
-        replace = self._must_replace(server)
-        self._is_drafted, self._may_be_there = False, True
-        if replace is None:
-            _remove(server, self._draft)
+        replace = self._must_replace(server) if self._is_drafted else None
+        self._is_drafted = False
+        if self._is_anothers:
+            self.withdraw(server)
         else:
-            server.rename(self._draft, self.url, replace=replace)
+            self._rename(server, replace)
         self._earlier |= self._receipts(server)  # to replace a file that comes just now
         for kind in ("sum", "part"):
             for earlier in range(1, self._attempt):
@@ -78,6 +86,18 @@ class Upload:
         elif server.facts(self.url, checksum=False).size not in (None, os.path.getsize(self._path)):
             raise TransferFailed(faults.DAMAGED, "its size has changed with its name")
 
+    def _rename(self, server: Protocol, replace: bool | None) -> None:
+        self._may_be_there = True
+        if replace is None:
+            _remove(server, self._draft)
+            return
+        try:
+            server.rename(self._draft, self.url, replace=replace)
+        except TransferFailed as error:
+            # A request whose answer was lost is made again, and then finds no draft.
+            if error.kind != faults.MISSING or self._must_replace(server) is not None:
+                raise
+
     def withdraw(self, server: Protocol) -> None:
         """Remove what a failed upload has left."""
         _remove(server, self._draft)
@@ -86,6 +106,7 @@ class Upload:
 
     def _must_replace(self, server: Protocol) -> bool | None:
         """False if the name is free, and None if it has these very bytes."""
+        self._is_anothers = False
         try:
             size = server.facts(self.url, checksum=False).size
         except TransferFailed as error:
@@ -95,9 +116,11 @@ class Upload:
         allowed = self._receipts(server) | self._earlier
         if allowed or size in (None, os.path.getsize(self._path)):
             server.get(self.url, self._spare)  # Adler-32 is too weak to tell files apart
+            is_ours = bool(allowed) and digest_of(self._spare, "sha256").encode() in allowed
             if same_contents(self._spare, self._path):
+                self._is_anothers = not (is_ours or self._may_be_there)
                 return None
-            if digest_of(self._spare, "sha256").encode() in allowed:
+            if is_ours:
                 return True
         raise TransferFailed(faults.EXISTS, "remove it, or choose another name")
 

@@ -206,3 +206,37 @@ def test_any_text_is_refused_or_has_one_spelling_that_names_the_same_file():
         assert (again.server, again.path, again.plain) == (url.server, url.path, url.plain)
         assert set(url.plain + url.target).isdisjoint(" \n#") and ".." not in url.path.split("/")
     assert accepted > 300
+
+
+def test_a_download_whose_end_cannot_be_told_from_a_cut_is_refused(web, connect):
+    web.interfere = lambda *_: (200, {"Content-Length": ""}, b"cut")
+    assert fault_of(download, connect(), web.url("in")).kind == faults.REFUSED
+
+
+def test_finding_the_same_bytes_gives_a_later_attempt_no_right_to_replace_them(web, connect):
+    web.files["/out"] = b"theirs"
+    publish(connect(), upload_of(web, b"theirs", 1))
+    assert fault_of(publish, connect(), upload_of(web, b"other", 2)).kind == faults.EXISTS
+    assert web.files == {"/out": b"theirs"}
+
+
+def test_an_attempt_with_the_same_bytes_hands_on_its_right_to_replace_them(web, connect):
+    for attempt, data in enumerate((b"same", b"same", b"last"), 1):
+        publish(connect(), upload_of(web, data, attempt))
+    assert web.files["/out"] == b"last"
+
+
+def test_an_output_cannot_have_the_name_of_a_receipt(web):
+    with pytest.raises(BadInput, match="gridkit's own"):
+        Upload("file", upload_of(web, b"", 1).receipt, "job/1", 1, "spare")
+
+
+def test_a_rename_whose_answer_is_lost_counts(web, connect):
+    def rename_and_hang_up(method, path):
+        if method == "MOVE" and path in web.files:
+            web.files["/out"] = web.files.pop(path)
+            raise ConnectionError
+
+    web.interfere = rename_and_hang_up
+    publish(connect(), upload_of(web, b"data", 1))
+    assert web.files["/out"] == b"data"
