@@ -238,3 +238,59 @@ def test_another_scientists_results_are_not_reused(gk, ran):
         submit(*owner, reusing)
         drain()
         assert ran() == expected
+
+
+def program(path, body):
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    Path(path).write_text(f"#!/bin/sh\n{body}\n")
+    os.chmod(path, 0o755)
+
+
+@slow
+def test_the_variables_and_programs_that_a_script_uses_count(gk, ran, monkeypatch):
+    program("job.sh", 'echo $1 >> "$RAN"; echo $SEED $TERM > /dev/null; echo $SEED; tool')
+    for version in "12":
+        program(f"v{version}/tool", f"echo v{version}")
+    path = os.environ["PATH"]
+
+    def resume(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return gk("gk-run", "--resume", "--each", "a", "--", "./job.sh").stdout.split(), ran()
+
+    here = os.getcwd()
+    assert resume(SEED="1", PATH=f"{here}/v1:{path}") == (["1", "v1"], ["a"])
+    assert resume(TERM="other", UNUSED="x", PATH=f"{here}/v1:/none:{path}") == (["1", "v1"], [])
+    assert resume(SEED="2") == (["2", "v1"], ["a"])
+    assert resume(PATH=f"{here}/v2:{path}") == (["2", "v2"], ["a"])
+    assert resume(LC_COLLATE="POSIX") == (["2", "v2"], ["a"])
+
+
+@slow
+def test_the_files_that_a_script_names_count_but_not_its_log(gk, ran):
+    program("job.sh", 'echo $1 | tee -a log >> "$RAN"; . "$(dirname "$0")/lib.sh"')
+    program("lib.sh", "cat ref")
+    write("ref", "1")
+    write("log", "old\n")
+    words = "gk-run", "--resume", "--each", "a", "b", "--", "./job.sh"
+    assert (gk(*words).stdout, ran()) == ("11", ["a", "b"])
+    write("log", "")
+    assert (gk(*words).stdout, ran()) == ("11", [])
+    write("ref", "2")
+    assert (gk(*words).stdout, ran()) == ("22", ["a", "b"])
+
+
+@slow
+def test_a_shared_file_counts_in_the_folder_of_the_workunits_own(gk, ran):
+    os.mkdir("d")
+    for name in ("a.in", "b.in", "ref"):
+        write(f"d/{name}", "1")
+    command = "--", "sh", "-c", "echo {/.} >> $RAN; cat {}; cd d; cat r?f"
+    words = "gk-run", "--resume", "--each", "d/*.in", *command
+    gk(*words)
+    ran()
+    write("d/b.in", "2")
+    write("d/c.in", "3")
+    assert (gk(*words).stdout, ran()) == ("112131", ["b", "c"])
+    write("d/ref", "0")
+    assert (gk(*words).stdout, ran()) == ("102030", ["a", "b", "c"])

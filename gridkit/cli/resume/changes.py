@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections import Counter
 
-from gridkit.cli.resume.named_files import GROUP, Marker, is_several
+from gridkit.cli.resume.named_files import GROUP, INDIRECT, Marker, is_several
 from gridkit.cli.resume.record import HAS_OUTPUT, MADE, PATHS, RESULT, STALE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from gridkit.cli.resume.named_files import Mark
     from gridkit.cli.resume.record import Entry, Header
@@ -25,7 +25,7 @@ class Changes:
     A file that changed while the one workunit that names it was running is that workunit's
     doing: its output, or an input that it rewrites. Any later change makes the result stale.
     `ran` has the workunits that have run since the marks were taken. `is_late` means that the
-    job ended some time ago.
+    job ended some time ago. `coming` has the workunits of the run that follows.
     """
 
     def __init__(
@@ -36,10 +36,14 @@ class Changes:
         ran: Mapping[int, Span],
         *,
         is_late: bool,
+        coming: Iterable[Entry] = (),
     ) -> None:
         self._header = header
         self._entries = entries
         self._ran = ran
+        self._marker = marker
+        self._coming = coming
+        self._others_changed: dict[str, bool] = {}
         self._is_late = is_late
         self._before = header.marks
         self._users = Counter(path for entry in entries for path in {*entry[PATHS]})
@@ -53,6 +57,7 @@ class Changes:
                 self._changed.add(path)
         self._last_end = max((span[1] for span in ran.values()), default=0)
         self._written = {*header.written, *filter(self._is_shared_output, self._changed)}
+        self._changed = {path for path in self._changed if not self._is_no_input(path)}
         self.made: dict[int, list[str]] = {}  # by each workunit whose result is now stale
         self.example = ""  # of a path that has made a result stale
 
@@ -77,12 +82,31 @@ class Changes:
                 is_lost = at in filled and index in self._ran and path not in self._now
                 if is_lost or (path in changed and not self._holds(index, path)):
                     self.made[index], entry[RESULT] = result[MADE], STALE
-                    self.example = self.example or path.removesuffix(GROUP)
+                    self.example = self.example or path.rstrip(GROUP)
                     break
         self._header.marks, self._header.written = self._now, sorted(self._written)
 
+    def _is_no_input(self, path: str) -> bool:
+        """A file that only a script names counts if it is still there, and no workunit's own."""
+        if not path.endswith(INDIRECT):
+            return False
+        is_own = path.rstrip(GROUP) in self._users and not self._header.is_dag
+        return is_own or path in self._written or path not in self._now
+
+    def _have_others_changed(self, path: str) -> bool:
+        """Whether a folder has a new or changed file that no workunit names for itself."""
+        if path not in self._others_changed:
+            named = {each for entry in self._coming for each in entry[PATHS]}.union(self._users)
+            own = {os.path.normpath(each) for each in named if not each.endswith(GROUP)}
+            before = self._before.get(path)
+            changed = self._marker.changed_inside(path, before[2] if before else 0)
+            self._others_changed[path] = not all(_is_among(each, own) for each in changed)
+        return self._others_changed[path]
+
     def _is_shared_output(self, path: str) -> bool:
         before, now = self._before.get(path), self._now.get(path)
+        if path.endswith(INDIRECT):
+            return bool(now and self._ran and (now[2] <= self._last_end or not self._is_late))
         if self._users[path] == 1 or not now or not self._ran or self._header.is_dag:
             return False
         is_output = not before or not before[0] or is_several(now) or path in self._header.written
@@ -91,6 +115,8 @@ class Changes:
     def _holds(self, index: int, path: str) -> bool:
         """Whether a workunit's result is good, though this path has changed."""
         now, span = self._now.get(path), self._ran.get(index)
+        if path.endswith(INDIRECT):
+            return False
         is_own = self._users[path] == 1 or self._header.is_dag
         if is_own and span:
             return not now or now[2] <= span[1]
@@ -105,9 +131,18 @@ class Changes:
             return bool(has_grown or result[HAS_OUTPUT] or result[MADE])
         if not now:
             return False
-        if is_several(now):  # if its own files in that folder are named, they speak for it
+        if is_several(now):  # if its own files in that folder are named, only the others count
             inside = os.path.join(path.removesuffix(GROUP), "")
             own = (each for each in self._entries[index][PATHS] if self._users[each] == 1)
-            if not is_own and any(each.startswith(inside) for each in own):
+            has_own = not is_own and any(each.startswith(inside) for each in own)
+            if has_own and not self._have_others_changed(path):
                 return True
         return span is not None and now[2] <= span[0]
+
+
+def _is_among(path: str, paths: set[str]) -> bool:
+    """Whether it is one of these, or is in one of them."""
+    path = os.path.normpath(path)
+    while path not in paths and path != (above := os.path.dirname(path)):
+        path = above
+    return path in paths

@@ -13,6 +13,7 @@ from gridkit.base.wildcards import has_wildcards
 from gridkit.classad import parse_ad, unparse, walk
 from gridkit.classad.tree import Call, Reference, Select
 from gridkit.cli.resume.named_files import NamedPaths
+from gridkit.cli.resume.scripts import settings
 from gridkit.jobs import inputs
 from gridkit.jobs.job import ROWS
 from gridkit.jobs.placeholders import SEQUENCE
@@ -105,17 +106,20 @@ class Contents:
         uses_index |= bool(job.script or re.search(_INDEX_VARIABLE, text))
         files_vary = not varying.isdisjoint(("inputsandbox", "executable", "prologue", "epilogue"))
         files_vary |= job.for_each
-        named = NamedPaths(plan, self.logs) if job.directories else None
         common = [text, [job.placeholders[at] for at in places], job.subproject, bool(job.waves)]
-        common += [job.script, sorted(job.passed_on.items()), named and named.folder]
-        base = ""
+        common += [job.script, sorted(job.passed_on.items())]
+        base, named = "", None
         for index, line in enumerate(_lines(plan, self._submission.rows, offset)):
             row = plan.row(index, line)
             if files_vary or not index:
                 files = self._files_of(plan, index, line)
                 reads_index = any(reads for _, (_, reads) in files)
-                if named and not index:
-                    reads_index |= named.mentions(_INDEX_VARIABLE, line)
+                if job.directories and not index:
+                    named = NamedPaths(plan, self.logs, line)
+                    uses_index |= named.mentions(_INDEX_VARIABLE)
+                    common += [named.folder, sorted(named.scripts.programs)]
+                if not index:
+                    common += settings(job.variables, named.scripts.words if named else ())
                 base = digest(common, files)
             values = "\0".join([base, *[row[at] for at in places]])
             if uses_index or reads_index:

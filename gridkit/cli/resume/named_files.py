@@ -9,11 +9,12 @@ from hashlib import sha256
 
 from gridkit.base.wildcards import has_wildcards, matching_paths
 from gridkit.classad import parse_ad, walk
+from gridkit.cli.resume.scripts import APPENDED_TO, BETWEEN_WORDS, COMMAND_WORD, Scripts
 from gridkit.jobs.placeholders import is_written_out, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
     from gridkit.classad import ClassAd
@@ -23,11 +24,11 @@ if TYPE_CHECKING:
     Mark = list[Any] | None
 
 GROUP = "\0"  # after a path that also stands for those with an extension more, or for its matches
+INDIRECT = GROUP * 2  # the same, where only a script or a variable names the path
 _SEVERAL = -1  # the size in the mark of a folder or a group
 
 _WITH_WORDS = """Command Executable Arguments Prologue PrologueArguments Epilogue EpilogueArguments
     StdInput StdOutput StdError Environment""".split()  # noqa: SIM905
-_BETWEEN_WORDS = r"""[\s;|&<>()'"`=,:@]+"""
 _LARGEST_HASHED = 4 << 20
 _HASHED_IN_ALL = 64 << 20
 _MOST_IN_A_FOLDER = 20_000
@@ -36,13 +37,19 @@ _MOST_IN_A_FOLDER = 20_000
 class NamedPaths:
     """Finds what may be paths in a workunit's words, also inside `sh -c` and after `--in=`."""
 
-    def __init__(self, plan: Plan, logs: set[str]) -> None:
+    def __init__(self, plan: Plan, logs: set[str], first_line: str) -> None:
         self.folder: str = plan.job.directories[0]["path"]
         self._plan = plan
         self._logs = logs
         self._ad = parse_ad(plan.job.ad)
         is_plain = all(is_written_out(self._ad[name]) for name in _WITH_WORDS if name in self._ad)
         self._words = self._find_words(self._ad) if plan.uniform or is_plain else None
+        self._first = (self._words or self._find_words(plan.ad(0, first_line)))[0]
+        paths = [path.removesuffix(GROUP) for path in self._first if path not in logs]
+        parts = (walk(self._ad[name]) for name in _WITH_WORDS if name in self._ad)
+        texts = [text for part in parts for text in map(text_of, part) if text]
+        self.scripts = Scripts(self.folder, plan.job.variables, texts, paths)
+        self._indirect = [path + INDIRECT for path in self.scripts.files]
 
     def of(self, index: int, line: str, row: Sequence[str]) -> list[str]:
         plan = self._plan
@@ -50,12 +57,13 @@ class NamedPaths:
         values = plan.values(index, line) if plan.job.path_placeholders else row
         fill, folder = plan.placeholders.fill, self.folder
         filled = [fill(word, values) for word in own]
-        return common + [word if word[:1] == "/" else f"{folder}/{word}" for word in filled]
+        own = [word if word[:1] == "/" else f"{folder}/{word}" for word in filled]
+        return [*common, *own, *self._indirect]
 
-    def mentions(self, pattern: str, line: str) -> bool:
+    def mentions(self, pattern: str) -> bool:
         """Whether a script that all workunits name has such text."""
-        for path in (self._words or self._find_words(self._plan.ad(0, line)))[0]:
-            path = path.removesuffix(GROUP)
+        for path in (*self._first, *self._indirect):
+            path = path.rstrip(GROUP)
             if os.path.isfile(path) and os.access(path, os.R_OK) and not _is_special(path):
                 with open(path, "rb") as file:
                     if re.search(pattern.encode(), file.read(1 << 20)):
@@ -69,15 +77,15 @@ class NamedPaths:
         for name in filter(ad.__contains__, _WITH_WORDS):
             for at, text in enumerate(filter(None, map(text_of, walk(ad[name])))):
                 quoted = (a or b for a, b in re.findall(r"""'([^']+)'|"([^"]+)\"""", text))
-                parts = [text, text.partition("=")[2], *quoted, *re.split(_BETWEEN_WORDS, text)]
+                parts = [text, text.partition("=")[2], *quoted, *re.split(BETWEEN_WORDS, text)]
                 parts += [part[2:] for part in parts if re.match(r"-\w.*[/.{]", part)]
                 words.update(dict.fromkeys(part for part in parts if part and part[0] != "-"))
-                written = re.findall(r""">>\s*["']?([^\s;|&<>()'"]+)""", text)
+                written = re.findall(APPENDED_TO, text)
                 self._logs.update(os.path.join(self.folder, each) + GROUP for each in written)
                 if name in ("Command", "Executable") and not at:
                     programs.append(text)
                 elif name == "Command" and " " in text:  # the commands of a shell's script
-                    programs += re.findall(r"(?:^|[;|&(\n])\s*([\w.+-]+)", text)
+                    programs += re.findall(COMMAND_WORD, text)
         are_in = self._plan.placeholders.are_in
         common = [
             os.path.join(self.folder, os.path.expanduser(word)) + GROUP
@@ -100,7 +108,7 @@ class Marker:
         self._listings: dict[str, list[str]] = {}
 
     def mark(self, path: str, *, hashed: bool) -> Mark:
-        is_group, path = path.endswith(GROUP), path.removesuffix(GROUP)
+        is_group, path = path.endswith(GROUP), path.rstrip(GROUP)
         try:
             found = os.stat(path)
         except (OSError, ValueError):
@@ -128,9 +136,16 @@ class Marker:
         if now[:3] == before[:3]:
             return False, before
         if before[3] and now[0] == before[0]:
-            now[3] = _hash_of(path.removesuffix(GROUP), now[0])
+            now[3] = _hash_of(path.rstrip(GROUP), now[0])
             return now[3] != before[3], now
         return True, now
+
+    def changed_inside(self, path: str, since: int) -> list[str]:
+        """The files of a folder or a group that have changed after that time."""
+        path = path.rstrip(GROUP)
+        found = self._walk([path] if os.path.isdir(path) else self._group(path))
+        later = ((each, status) for each, status in found if status.st_ctime_ns > since)
+        return [each for each, status in later if not stat.S_ISDIR(status.st_mode)]
 
     def _group(self, path: str) -> list[str]:
         """What a wildcard matches, or the files of a database that is named by their prefix."""
@@ -146,6 +161,13 @@ class Marker:
         if not pending:
             return None
         hashed, latest = sha256(), 0
+        for path, found in self._walk(pending):
+            latest = max(latest, found.st_ctime_ns)
+            if not stat.S_ISDIR(found.st_mode):
+                hashed.update(ascii((path, found.st_size, found.st_mtime_ns)).encode())
+        return [_SEVERAL, 0, latest, hashed.hexdigest()[:32]]
+
+    def _walk(self, pending: list[str]) -> Iterator[tuple[str, os.stat_result]]:
         for path in pending:
             try:
                 found = os.stat(path)
@@ -154,12 +176,10 @@ class Marker:
             if (found.st_dev, found.st_ino) in self._streams:  # where gk-run's own output goes
                 continue
             if not stat.S_ISDIR(found.st_mode):
-                hashed.update(ascii((path, found.st_size, found.st_mtime_ns)).encode())
-                latest = max(latest, found.st_ctime_ns)
+                yield path, found
             elif os.path.normpath(path) not in self._own and len(pending) < _MOST_IN_A_FOLDER:
                 pending += [f"{path}/{name}" for name in _listing(path)]
-                latest = max(latest, found.st_ctime_ns)
-        return [_SEVERAL, 0, latest, hashed.hexdigest()[:32]]
+                yield path, found
 
 
 def is_several(mark: Mark) -> bool:

@@ -131,7 +131,7 @@ class Run:
             self._settle_last(last, entries)
             old = list(read_entries(self._path, last))
             if last.in_place:
-                changes = Changes(last, old, self._marker(), {}, is_late=True)
+                changes = Changes(last, old, self._marker(), {}, is_late=True, coming=entries)
                 changes.apply()
         choice = Choice(self._brokers, self.folder, submission.job, entries, last, old, changes)
         choice.fill(self._header, earlier_results(self.folder, _names(old)) if self.folder else [])
