@@ -13,6 +13,7 @@ from sites import Background, admin, drain, lines_in, shell_job, submit, tree, w
 from support import wait_until
 
 from gridkit.cli.resume.matching import pair
+from gridkit.cli.resume.named_files import Marker
 from gridkit.jobs.results import reuse
 
 slow = pytest.mark.slow
@@ -294,3 +295,35 @@ def test_a_shared_file_counts_in_the_folder_of_the_workunits_own(gk, ran):
     assert (gk(*words).stdout, ran()) == ("112131", ["b", "c"])
     write("d/ref", "0")
     assert (gk(*words).stdout, ran()) == ("102030", ["a", "b", "c"])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("value", "script"),
+    [("@", "cat {}_R*.fq"), ("@", 'cat "$0"_R1.fq'), ("if=@_R1.fq", "dd status=none {}")],
+)
+def test_the_files_that_a_value_stands_for_count(gk, value, script):
+    write("a_R1.fq", "1")
+    write("b_R1.fq", "2")
+    values = [value.replace("@", each) for each in "ab"]
+    words = "gk-run", "--resume", "--each", *values, "--", "sh", "-c", script
+    words += ("{}",) * ("$0" in script)
+    assert gk(*words).stdout == "12"
+    write("b_R1.fq", "3")
+    write("a.notes", "no workunit has read this")
+    done = gk(*words)
+    assert (done.stdout, "reused 1 of 2" in done.stderr) == ("13", True)
+
+
+def test_a_change_is_seen_though_size_and_time_stay(tmp_path):
+    (folder := tmp_path / "d").mkdir()
+    for path, text in ((folder / "x", "1"), (tmp_path / "y", "2")):
+        path.write_text(text)
+        os.utime(path, ns=(5, 5))
+    (link := tmp_path / "link").symlink_to(folder / "x")
+    before = {path: Marker([]).mark(str(path), hashed=True) for path in (link, folder)}
+    link.unlink()
+    link.symlink_to(tmp_path / "y")
+    assert Marker([]).again(str(link), before[link])[0]
+    (tmp_path / "y").rename(folder / "x")
+    assert Marker([]).again(str(folder), before[folder])[0]

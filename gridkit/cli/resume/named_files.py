@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import re
 import stat
+from bisect import bisect_left
+from fnmatch import fnmatchcase
+from functools import cache
 from hashlib import sha256
 
 from gridkit.base.wildcards import has_wildcards, matching_paths
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
     from gridkit.classad import ClassAd
     from gridkit.jobs.plan import Plan
 
-    # Size, mtime, ctime, and a file's hash if it was taken. None if there is nothing.
+    # Size, mtime, ctime, a file's hash if it was taken, and its inode. None if there is nothing.
     Mark = list[Any] | None
 
 GROUP = "\0"  # after a path that also stands for those with an extension more, or for its matches
@@ -32,6 +35,7 @@ _WITH_WORDS = """Command Executable Arguments Prologue PrologueArguments Epilogu
 _LARGEST_HASHED = 4 << 20
 _HASHED_IN_ALL = 64 << 20
 _MOST_IN_A_FOLDER = 20_000
+_MOST_WITH_A_PREFIX = 100
 
 
 class NamedPaths:
@@ -41,6 +45,7 @@ class NamedPaths:
         self.folder: str = plan.job.directories[0]["path"]
         self._plan = plan
         self._logs = logs
+        self._listing = cache(_listing)
         self._ad = parse_ad(plan.job.ad)
         is_plain = all(is_written_out(self._ad[name]) for name in _WITH_WORDS if name in self._ad)
         self._words = self._find_words(self._ad) if plan.uniform or is_plain else None
@@ -57,8 +62,27 @@ class NamedPaths:
         values = plan.values(index, line) if plan.job.path_placeholders else row
         fill, folder = plan.placeholders.fill, self.folder
         filled = [fill(word, values) for word in own]
-        own = [word if word[:1] == "/" else f"{folder}/{word}" for word in filled]
-        return [*common, *own, *self._indirect]
+        paths = [word if word[:1] == "/" else f"{folder}/{word}" for word in filled]
+        implied = [each for word, path in zip(filled, paths) for each in self._implied(word, path)]
+        named = {*paths, *common} if implied else ()
+        return [*common, *paths, *self._indirect, *(each for each in implied if each not in named)]
+
+    def _implied(self, word: str, path: str) -> list[str]:
+        """What a workunit's own word may stand for, if it is no file.
+
+        That is a wildcard's matches, the files of a sample such as a.fa and a_R1.fq, or the paths
+        in a value such as if=a.
+        """
+        folder, _, name = path.rpartition("/")
+        names = self._listing(folder or "/")
+        if not name or names[(at := bisect_left(names, name)) : at + 1] == [name]:
+            return []
+        found = [each for mark in "._" for each in _starting_with(names, name + mark)]
+        paths = [f"{folder}/{each}" for each in found if len(found) <= _MOST_WITH_A_PREFIX]
+        if len(parts := re.split(BETWEEN_WORDS, word)) > 1:
+            inside = (os.path.join(self.folder, part) for part in parts if part.strip("./"))
+            return [*paths, *filter(os.path.isfile, inside)]
+        return [*paths, path + GROUP] if has_wildcards(word) else paths
 
     def mentions(self, pattern: str) -> bool:
         """Whether a script that all workunits name has such text."""
@@ -105,12 +129,13 @@ class Marker:
         self._room = _HASHED_IN_ALL
         self._own = set(map(os.path.abspath, own_folders))  # gridkit's, which are no inputs
         self._streams = {(each.st_dev, each.st_ino) for each in map(os.fstat, (1, 2))}
-        self._listings: dict[str, list[str]] = {}
+        self._listing = cache(_listing)
 
     def mark(self, path: str, *, hashed: bool) -> Mark:
         is_group, path = path.endswith(GROUP), path.rstrip(GROUP)
         try:
-            found = os.stat(path)
+            link = os.lstat(path)
+            found = os.stat(path) if stat.S_ISLNK(link.st_mode) else link
         except (OSError, ValueError):
             return self._of_several(self._group(path)) if is_group else None
         if _is_special(path):
@@ -120,7 +145,13 @@ class Marker:
             return None if is_above else self._of_several([path])
         if not stat.S_ISREG(found.st_mode) or (found.st_dev, found.st_ino) in self._streams:
             return None
-        mark = [found.st_size, found.st_mtime_ns, found.st_ctime_ns, ""]
+        mark = [
+            found.st_size,
+            found.st_mtime_ns,
+            max(found.st_ctime_ns, link.st_ctime_ns),
+            "",
+            found.st_ino,
+        ]
         if hashed and found.st_size <= min(_LARGEST_HASHED, self._room):
             self._room -= found.st_size
             mark[3] = _hash_of(path, found.st_size)
@@ -133,7 +164,7 @@ class Marker:
             return bool(before or now), now
         if _SEVERAL in (before[0], now[0]):
             return (before[0], before[3]) != (now[0], now[3]), now
-        if now[:3] == before[:3]:
+        if now[:3] == before[:3] and before[4:] in ([], now[4:]):
             return False, before
         if before[3] and now[0] == before[0]:
             now[3] = _hash_of(path.rstrip(GROUP), now[0])
@@ -149,12 +180,15 @@ class Marker:
 
     def _group(self, path: str) -> list[str]:
         """What a wildcard matches, or the files of a database that is named by their prefix."""
-        if has_wildcards(path):
-            return sorted(matching_paths(path))
         folder, name = os.path.split(path)
-        if folder not in self._listings:
-            self._listings[folder] = _listing(folder)
-        names = [each for each in self._listings[folder] if each.startswith(f"{name}.")]
+        start = re.split(r"[*?[\\]", name)[0]
+        if not has_wildcards(path):
+            names = _starting_with(self._listing(folder), f"{name}.")
+        elif start and not has_wildcards(folder):  # each workunit may have such a pattern
+            names = _starting_with(self._listing(folder), start)
+            names = [each for each in names if fnmatchcase(each, name)]
+        else:
+            return sorted(matching_paths(path))
         return [f"{folder}/{each}" for each in names]
 
     def _of_several(self, pending: list[str]) -> Mark:
@@ -164,7 +198,9 @@ class Marker:
         for path, found in self._walk(pending):
             latest = max(latest, found.st_ctime_ns)
             if not stat.S_ISDIR(found.st_mode):
-                hashed.update(ascii((path, found.st_size, found.st_mtime_ns)).encode())
+                hashed.update(
+                    ascii((path, found.st_size, found.st_ino, found.st_ctime_ns)).encode()
+                )
         return [_SEVERAL, 0, latest, hashed.hexdigest()[:32]]
 
     def _walk(self, pending: list[str]) -> Iterator[tuple[str, os.stat_result]]:
@@ -195,6 +231,10 @@ def _listing(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):
         return []
+
+
+def _starting_with(names: list[str], start: str) -> list[str]:
+    return names[bisect_left(names, start) : bisect_left(names, start + "\U0010ffff")]
 
 
 def _hash_of(path: str, size: int) -> str:
