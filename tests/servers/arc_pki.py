@@ -36,7 +36,7 @@ class Authority:
             f"req -x509 -newkey rsa:2048 -nodes -days 30 -subj /O=Test/CN={name} -keyout ca.key "
             "-out ca.pem -addext keyUsage=critical,keyCertSign,cRLSign"
         )
-        digest = self._openssl("x509 -noout -hash -in ca.pem").strip()
+        self._digest = digest = self._openssl("x509 -noout -hash -in ca.pem").strip()
         shutil.copy(folder / "ca.pem", self.trusted / f"{digest}.0")
         (self.trusted / f"{digest}.signing_policy").write_text(_POLICY.format(name=name))
 
@@ -64,12 +64,11 @@ class Authority:
 
     def revoking(self, name, folder):
         """A copy of `trusted` with a revocation list that has this certificate on it."""
-        shutil.copytree(self.trusted, folder)
+        shutil.copytree(self.trusted, folder, dirs_exist_ok=True)
         signer = "ca -config signing -cert ca.pem -keyfile ca.key"
+        (self.folder / "index").write_text("")  # or it could be revoked only once
         self._openssl(f"{signer} -revoke {name}.pem")
-        self._openssl(
-            f"{signer} -gencrl -crldays 1 -out {next(folder.glob('*.0')).with_suffix('.r0')}"
-        )
+        self._openssl(f"{signer} -gencrl -crldays 1 -out {folder}/{self._digest}.r0")
         return folder
 
     def _sign(self, name, subject, issuer, extensions, seconds):

@@ -1,5 +1,6 @@
 """Jobs that name storage elements, from submission to the catalogue."""
 
+import base64
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from backends.bed_arc import StandInArcBed
 from minishell import ask, packed, public_key
 from sites import (
     Background,
@@ -250,3 +252,36 @@ def test_a_remote_scientist_with_a_token_file_uses_it_and_not_the_sites(home, we
     job = ask("ann", "submit", packed({"job.jdl": text}), 0).stdout.split()[-1]
     drain()
     assert (stdout_of(job), web.credentials) == ("data", {("Bearer anns", False)})
+
+
+@pytest.fixture
+def arc_site(gk, authority):
+    """Its nodes are given the CE's token, in the file `token`."""
+    site = StandInArcBed().close_local()
+    site.token = write(site.folder / "token", "the-sites")
+    site.arc.tokens["the-sites"] = "alice"
+    site.ce_options = (*site.ce_options[:4], "--token", site.token)
+    site.add("ce")
+    yield site
+    site.close()
+
+
+@pytest.mark.slow
+def test_an_arc_ces_token_goes_only_to_listed_hosts(arc_site, home, web, other):
+    write(home / "gridkit.conf", f"[data]\nhosts = {web.host}\n")
+    web.files["/a"] = other.files["/b"] = b"data"
+    inputs = f'InputSandbox = {{"{web.url("a")}", "{other.url("b")}"}}'
+    submit(write("job.jdl", f'Executable = "/bin/true"; {inputs}'))
+    arc_site.drain()
+    assert (web.credentials, other.credentials) == ({("Bearer the-sites", False)}, {(None, False)})
+
+
+@pytest.mark.slow
+def test_a_credential_that_expires_on_an_arc_node_fails_no_workunit(arc_site, home, web):
+    write(home / "gridkit.conf", f"[data]\nhosts = {web.host}\n")
+    web.interfere = lambda *_: (401, {}, b"")
+    expired = "e30." + base64.b64encode(b'{"exp": 1000}').decode().rstrip("=") + ".x"
+    more = f'{OUT} OutputSandboxDestURI = "{web.url("out")}"; RetryCount = 0'
+    job = submit(shell_job(f"echo a > out; echo {expired} > $BEARER_TOKEN_FILE", more))
+    arc_site.passes_until(lambda: causes(job) or "unexpired credential" in status(job)["reason"])
+    assert causes(job) == []

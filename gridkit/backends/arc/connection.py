@@ -56,7 +56,6 @@ class Server:
         self._lock = threading.Lock()
         self._idle: list[tuple[float, http.client.HTTPSConnection]] = []
         self._version: list[int] = []
-        self._with_revocations = True
         self._rest = 0.0, ""  # until when the server has asked to be left alone, and why
 
     def request(
@@ -158,9 +157,10 @@ class Server:
                 connection.close()
         return None
 
-    def _connect(self) -> http.client.HTTPSConnection:
+    def _connect(self, *, with_revocations: bool = True) -> http.client.HTTPSConnection:
         """A CA's revocation list is used if the folder has one, as everywhere on the grid."""
-        context = self.credential.context(with_revocations=(checks := self._with_revocations))
+        with_revocations &= self.credential.has_revocations()
+        context = self.credential.context(with_revocations=with_revocations)
         connection = http.client.HTTPSConnection(
             self.host, self._port, timeout=_SILENT_SECONDS, context=context, blocksize=_CHUNK
         )
@@ -168,10 +168,9 @@ class Server:
             try:
                 connection.connect()
             except ssl.SSLCertVerificationError as error:
-                if not checks or error.verify_code != _NO_CRL:
+                if not with_revocations or error.verify_code != _NO_CRL:
                     raise
-                self._with_revocations = False
-                return self._connect()
+                return self._connect(with_revocations=False)
         return connection
 
     @contextlib.contextmanager

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import base64
-import json
 import os
-import re
 import ssl
 import time
-from calendar import timegm
 
 from gridkit.backends.arc.settings import CAS, PROXY, PROXY_MAKER, TOKEN
-from gridkit.base.files import change_stamp, remove_file
+from gridkit.base.files import change_stamp, list_folder, remove_file
 from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed, output_of
+from gridkit.storage.expiry import end_of_proxy, end_of_token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Mapping
 
 _MOST_BYTES = 64 << 10
 _LONGEST_MINUTES = 24 * 60  # of a job's proxy
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)")
+_COPY_SECONDS = 3 * 3600  # after which that is made anew
 
 
 class BadCredential(ProgramFailed):
@@ -40,12 +37,16 @@ class Credential:
         """It changes with the file."""
         return list(change_stamp(self.path) or ())
 
+    def version_for_jobs(self) -> list[int]:
+        """It changes with time too, since a job's proxy may end long before this one."""
+        return [*self.version(), int(time.time() // _COPY_SECONDS)]
+
     def read(self) -> tuple[bytes, float]:
         """Its text, and when it ends. Raises BadCredential."""
         try:
             with open(self.path, "rb") as file:
                 text = file.read(_MOST_BYTES).strip()
-            end = _end_of_token(text) if self.variable == TOKEN else _end_of_proxy(text)
+            end = end_of_token(text) if self.variable == TOKEN else end_of_proxy(text)
         except OSError as error:
             raise BadCredential(f"{self.name} cannot be read: {error.strerror}") from None
         except (ValueError, IndexError):
@@ -58,6 +59,10 @@ class Credential:
     def headers(self) -> dict[str, str]:
         text, _ = self.read()
         return {"Authorization": f"Bearer {text.decode()}"} if self.variable == TOKEN else {}
+
+    def has_revocations(self) -> bool:
+        """Whether any of the trusted CAs has a revocation list here."""
+        return bool(self._cas) and any(name.endswith(".r0") for name in list_folder(self._cas))
 
     def context(self, *, with_revocations: bool) -> ssl.SSLContext:
         """It checks the server's certificate and name."""
@@ -100,41 +105,3 @@ class Credential:
                 return file.read()
         finally:
             remove_file(path)
-
-
-def _end_of_token(text: bytes) -> float:
-    """Only the server knows when a token that is no JWT ends."""
-    if not re.fullmatch(rb"[\w.~+/-]+=*", text):
-        raise ValueError
-    try:
-        claims = json.loads(base64.urlsafe_b64decode(text.split(b".")[1] + b"=="))
-        return max(0.0, float(claims["exp"]))
-    except (ValueError, LookupError, TypeError, OverflowError):
-        return float("inf")
-
-
-def _end_of_proxy(text: bytes) -> float:
-    return min(_not_after(base64.b64decode(each)) for each in _CERTIFICATE.findall(text))
-
-
-def _not_after(certificate: bytes) -> float:
-    """The ssl module tells this only of a peer's certificate. See RFC 5280, section 4.1."""
-    signed = _elements(_elements(certificate)[0][1])[0][1]
-    fields = [value for tag, value in _elements(signed) if tag != 0xA0]  # without the version
-    text = _elements(fields[3])[1][1].decode()
-    return timegm(time.strptime(text, "%y%m%d%H%M%SZ" if len(text) == 13 else "%Y%m%d%H%M%SZ"))
-
-
-def _elements(der: bytes) -> list[tuple[int, bytes]]:
-    """The tag and the contents of each DER element in a row."""
-
-    def each() -> Iterator[tuple[int, bytes]]:
-        at = 0
-        while at < len(der):
-            tag, size, at = der[at], der[at + 1], at + 2
-            if size > 0x7F:
-                size, at = int.from_bytes(der[at : at + size - 0x80], "big"), at + size - 0x80
-            yield tag, der[at : at + size]
-            at += size
-
-    return list(each())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from gridkit.backends.arc.connection import TooLong
+from gridkit.backends.arc.connection import Refused, TooLong
 from gridkit.backends.arc.settings import OWNER, PROXY, TOKEN, WITH_CREDENTIAL
 from gridkit.base.files import list_folder, remove_tree, sync, sync_all, write_atomically
 from gridkit.bundle import travel
@@ -33,7 +33,7 @@ def prepare(bundle: str, request: JobRequest) -> None:
         variables = request.options["variables"]
         lines += [f"chmod 600 {CREDENTIAL}"]
         lines += [f'export {TOKEN if TOKEN in variables else PROXY}="$PWD/{CREDENTIAL}"']
-        lines += ["export GRIDKIT_OWN_CREDENTIAL=1"] * (OWNER in variables)
+        lines += [f"export GRIDKIT_OWN_CREDENTIAL={int(OWNER in variables)}"]
     write_atomically(f"{bundle}/{_SCRIPT}", "\n".join([*lines, request.script]).encode())
 
 
@@ -100,7 +100,8 @@ def fetch_results(rest: Rest, job: str, bundle: str) -> bool:
     try:
         for name in names:
             with open(f"{draft}/{name}", "xb") as file:
-                rest.get(job, f"{travel.RETURNED}/{name}", file.write, left)
+                if not rest.get(job, f"{travel.RETURNED}/{name}", file.write, left):
+                    raise Refused(404, "the CE lists a result that it does not give")
                 left -= file.tell()
         sync_all([draft, *(f"{draft}/{name}" for name in names)])
         os.rename(draft, target)

@@ -54,7 +54,7 @@ class Transfers:
 
     def keep_in_touch(self, job: ArcJob, *, with_news: bool) -> None:
         """Pass on a renewed credential, and read what the job has printed."""
-        version = self._rest.server.credential.version()
+        version = self._rest.server.credential.version_for_jobs()
         if job.with_credential and list(job.credential) != version:
             self._start("news", job, self._send_credential)
         elif with_news:
@@ -86,7 +86,7 @@ class Transfers:
             self.faults.pop(job.id, None)
         except (ProgramFailed, OSError) as error:
             self.faults[job.id] = str(error)
-            if isinstance(error, Refused) and task != self._read_news:
+            if isinstance(error, Refused) and task not in (self._read_news, self._send_credential):
                 self._refusals[job.id] = self._refusals.get(job.id, 0) + 1
 
     def _is_hopeless(self, job: ArcJob) -> bool:
@@ -100,11 +100,12 @@ class Transfers:
             self._send_credential(job)
         job_files.send(self._rest, job.id, job.bundle)
         self._ledger.change(job, is_sent=True)
+        self._refusals.pop(job.id, None)  # its results get tries of their own
 
     def _send_credential(self, job: ArcJob) -> None:
         credential = self._rest.server.credential
         with self._lock:
-            if (version := credential.version()) != self._copy[0]:
+            if (version := credential.version_for_jobs()) != self._copy[0]:
                 self._copy = version, credential.for_a_job(self._folder.path)
             text = self._copy[1].ljust(job.credential_bytes, b"\n")  # ARC never shortens a file
         self._rest.put(job.id, job_files.CREDENTIAL, text)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from time import time
 
+from gridkit.base.files import read_file
 from gridkit.bundle.transfers import CREDENTIALS
 from gridkit.storage.access import Access
+from gridkit.storage.expiry import end_of_proxy, end_of_token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,11 +16,22 @@ if TYPE_CHECKING:
 
     from gridkit.bundle.transfers import StorageRules
 
-_IS_OWN = "GRIDKIT_OWN_CREDENTIAL"  # a CE sets it where the batch job's is the scientist's own
+_IS_OWN = "GRIDKIT_OWN_CREDENTIAL"  # of the one that a CE sends: 1, or 0 for the site's
 
 
 def has_own_from_ce() -> bool:
     return os.environ.get(_IS_OWN) == "1"
+
+
+def has_expired_from_ce(access: Access) -> bool:
+    """Whether the credential in use is one that the CE has sent along, and has ended since."""
+    path = access.proxy or access.token_file
+    if _IS_OWN not in os.environ or path not in _named_in(os.environ).values():
+        return False
+    try:
+        return (end_of_proxy if access.proxy else end_of_token)(read_file(path).strip()) <= time()
+    except (OSError, ValueError, IndexError):
+        return False
 
 
 def choose_access(
@@ -46,7 +60,9 @@ def choose_access(
         found = {key: os.path.abspath(at) for key, at in paths.items() if os.access(at, os.R_OK)}
         if found or identity.get("token"):
             vars(access).update(found, token=identity.get("token", ""))
-            access.token_is_the_sites = identity is rules.sites
+            access.token_is_the_sites = identity is rules.sites or (
+                identity is of_node and os.environ.get(_IS_OWN) == "0"
+            )
             break
     places = [rules.sites, of_node]
     places[:0] = [] if rules.is_remote else [of_job, rules.submitters]

@@ -18,7 +18,7 @@ from gridkit.bundle.records import Task
 from gridkit.bundle.transfers import Fetch, StorageRules, Transfers
 from gridkit.node.runner.children import TICK
 from gridkit.node.runner.supervisor import AttemptEnded
-from gridkit.node.storage.credentials import choose_access, has_own_from_ce
+from gridkit.node.storage.credentials import choose_access, has_expired_from_ce, has_own_from_ce
 from gridkit.node.storage.outputs import DivertedOutputs
 from gridkit.node.storage.session import Session
 from gridkit.storage import faults
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 _UPLOAD_PATIENCE = 4  # times that of a download, since giving up loses the work
 _SET_BACK = 10  # seconds, so that a write within one tick of the clock shows
 _DYING_SECONDS = 5
+_FREE_SENDINGS = 3  # since a workunit may outlast every credential that it can be given
 
 
 class Staging:
@@ -179,6 +180,10 @@ class Staging:
         except NoClient as lack:
             raise _without_client(lack) from None
         except TransferFailed as error:
+            is_free = passing == records.SHALLOW or self._transfers.sending <= _FREE_SENDINGS
+            may_be_why = error.kind in (faults.FORBIDDEN, faults.UNTRUSTED, faults.DOWN)
+            if is_free and may_be_why and has_expired_from_ce(self._mover.access):
+                raise _without_client(NoClient("unexpired credential")) from None
             verdict = passing if error.may_pass else records.FAILED
             raise AttemptEnded(verdict, f"{what} {error.kind}", error.detail) from None
         except BadInput as error:

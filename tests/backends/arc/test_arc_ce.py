@@ -55,6 +55,7 @@ def test_a_scientists_job_goes_only_with_their_own_credential(site):
     write(site.home / "proxy.conf", f"[owner {site.status(job)['owner']}]\ntoken = {token}\n")
     site.passes_until_shown(job, f"does not accept the token {token}")
     site.arc.tokens["theirs"] = "carol"
+    site.passes_until(lambda: site.arc.created)  # the refusal is believed until the next look
     site.drain()
     assert [each.owner for each in site.arc.created] == ["carol"]
     assert site.leftovers() == []

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import random
+import shutil
 import time
 
 import pytest
@@ -75,6 +76,15 @@ def test_a_server_with_another_ca_or_name_is_told_nothing(arc, connect, tmp_path
 def test_a_revoked_certificate_is_not_trusted(arc, connect, tmp_path):
     with pytest.raises(Unreachable, match="certificate revoked"):
         connect(cas=authority().revoking("localhost", tmp_path / "cas")).states()
+
+
+def test_a_revocation_list_that_comes_later_is_used(arc, connect, tmp_path):
+    rest = connect(cas=shutil.copytree(authority().trusted, tmp_path / "cas"))
+    rest.states()
+    rest.server.close()
+    authority().revoking("localhost", tmp_path / "cas")
+    with pytest.raises(Unreachable, match="certificate revoked"):
+        rest.states()
 
 
 def test_a_redirect_is_followed_only_on_the_same_server(arc, connect, tmp_path):

@@ -1,11 +1,13 @@
 """The agent's jobs on a stand-in, a step at a time. Their scripts stand in for the runner."""
 
 import shutil
+import time
 
 import pytest
 from support import wait_until
 
 from gridkit.backends.arc.connection import Unreachable
+from gridkit.backends.arc.credentials import Credential
 from gridkit.backends.arc.site_jobs import SiteJobs
 from gridkit.backends.batch.agent_folder import ClusterAgentFolder
 from gridkit.backends.batch.scheduler import ENDED, TOO_MANY, JobRefused, JobRequest
@@ -155,3 +157,38 @@ def test_only_a_job_that_needs_the_token_gets_it_and_its_renewals(arc, agent, tm
     assert not (plain / "credential").exists()
     jobs.cancel(ids)
     assert not arc.jobs and [job.state for job in arc.created] == ["KILLED"] * 2
+
+
+def test_a_jobs_proxy_is_made_anew_before_it_ends_though_the_sites_is_the_same(
+    arc, agent, tmp_path, monkeypatch
+):
+    made, jobs, now = iter((b"first", b"second")), agent(), time.time
+    monkeypatch.setattr(Credential, "for_a_job", lambda *_: next(made))
+    jobs.submit(request(tmp_path, script="exec sleep 600", with_credential=True))
+    wait_until(lambda: jobs.look()[0].node)
+    monkeypatch.setattr(time, "time", lambda: now() + 12 * 3600)
+    copy = arc.created[0].folder / "credential"
+    wait_until(lambda: jobs.look() and copy.read_text() == "second")
+
+
+def test_results_are_fetched_though_a_renewal_was_refused(arc, agent, tmp_path):
+    def renewals():
+        return sum(path.endswith("/credential") for *_, path in arc.requests) - 1
+
+    script = f"{RETURNS}; exec sleep 600"
+    (jobs := agent()).submit(request(tmp_path, script=script, with_credential=True))
+    wait_until(lambda: jobs.look()[0].node and (arc.created[0].folder / "returned/abc").exists())
+    arc.intercept = lambda asked: asked.command == "PUT" and asked.answer(500)
+    (tmp_path / "token").write_text("secret\n\n")
+    wait_until(lambda: jobs.look() and renewals() > 5)
+    arc.end(arc.created[0], "FINISHED")
+    until_ended(jobs)
+    assert (tmp_path / "7/returned/abc").exists()
+
+
+def test_a_listed_result_that_is_not_given_is_never_taken_as_empty(arc, agent, tmp_path):
+    answers = [404]
+    arc.intercept = lambda it: it.path.endswith("/abc") and answers and it.answer(answers.pop())
+    (jobs := agent()).submit(request(tmp_path))
+    until_ended(jobs)
+    assert (tmp_path / "7/returned/abc").read_text() == "0\n"
