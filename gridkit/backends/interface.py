@@ -169,6 +169,10 @@ class Backend(ABC):
         """Look at the CE if that is due, waiting a moment at most. Returns any trouble with it."""
         return ""
 
+    def last_trouble(self) -> str:
+        """What kept the CE from taking bundles at the last `poll`. It never waits."""
+        return ""
+
     def hang(self) -> str:
         """What the CE has been waiting for too long, if anything; see activity.Hang.
 

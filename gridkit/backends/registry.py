@@ -28,11 +28,18 @@ KINDS = {**_BACKENDS, **_SCHEDULERS}
 
 # The store's kind for a local CE with --ssh, which has little in common with this host's cores.
 WORKSTATION = "workstation"
-_WORKSTATION = "gridkit.backends.batch.workstation.backend"
+# Likewise for an htcondor CE with --remote.
+HTCONDOR_CE = "htcondor-ce"
+VARIANTS = {WORKSTATION: "local", HTCONDOR_CE: "htcondor"}
+_MODULES = {
+    **KINDS,
+    WORKSTATION: "gridkit.backends.batch.workstation.backend",
+    HTCONDOR_CE: "gridkit.backends.htcondor_ce.backend",
+}
 
 
 def backend_class(kind: str) -> type[Backend]:
-    module = importlib.import_module(_WORKSTATION if kind == WORKSTATION else KINDS[kind])
+    module = importlib.import_module(_MODULES[kind])
     if kind in _SCHEDULERS:
         from gridkit.backends.batch.backend import backend_for
 
@@ -51,9 +58,9 @@ def open_backend(kind: str, paths: BackendPaths, options: Mapping[str, Any]) -> 
 
 
 def is_cluster(kind: str) -> bool:
-    return kind in _SCHEDULERS or kind == WORKSTATION
+    return kind in _SCHEDULERS or kind in VARIANTS
 
 
 def public_kind(kind: str) -> str:
     """As --backend spells it."""
-    return "local" if kind == WORKSTATION else kind
+    return VARIANTS.get(kind, kind)

@@ -271,7 +271,11 @@ class CeExplanation(TypedDict):
 Explanation = Union[SiteExplanation, CeExplanation]
 
 
-class Match(TypedDict):
+class _OptionalMatch(TypedDict, total=False):
+    runnable: bool  # only as False, for a CE that is published and cannot be sent work
+
+
+class Match(_OptionalMatch):
     ce: str
     rank: float
 

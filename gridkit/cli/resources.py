@@ -11,6 +11,8 @@ from gridkit.cli.entry import say
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.broker.table.resources import Resources
 
 _MOST_PROBLEMS = 20
@@ -19,11 +21,7 @@ _MOST_PROBLEMS = 20
 def open_resources(path: str | None) -> Resources:
     """The CEs in a file, or else the site's, under the VOs' site lists."""
     if path is None:
-        try:
-            from gridkit.flow.ces.site_resources import site_resources
-        except ModuleNotFoundError:  # only the client's package is installed
-            raise NoBroker from None
-        return site_resources()[0]
+        return open_site()[0]
     resources = load_resources(path)
     warn_of_problems(resources, path)
     try:
@@ -31,6 +29,16 @@ def open_resources(path: str | None) -> Resources:
     except ModuleNotFoundError:
         return resources
     return site_lists().applied_to(resources)
+
+
+def open_site() -> tuple[Resources, Callable[[str, object], bool]]:
+    """The site's CEs, and a test of whether one can be sent a VO's work."""
+    try:
+        from gridkit.flow.ces.site_resources import is_runnable, site_resources
+    except ModuleNotFoundError:  # only the client's package is installed
+        raise NoBroker from None
+    resources, elements = site_resources()
+    return resources, lambda ce, vo: is_runnable(elements, ce, vo)
 
 
 def problem_lines(resources: Resources, path: str) -> list[str]:

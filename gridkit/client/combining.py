@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from typing import Any
 
-    from gridkit.base.answers import Figures, Matches
+    from gridkit.base.answers import Figures, Match, Matches
 
 
 def combined_matches(answers: Mapping[str, Matches]) -> Matches:
@@ -18,10 +18,16 @@ def combined_matches(answers: Mapping[str, Matches]) -> Matches:
     best: dict[str, float] = {}
     for match in sorted(listed, key=lambda match: -match["rank"]):
         best.setdefault(match["ce"], match["rank"])
+    every = (match for answer in answers.values() for match in answer["matches"])
+    runnable = {match["ce"] for match in every if match.get("runnable", True)}
+    matches: list[Match] = [{"ce": ce, "rank": rank} for ce, rank in best.items()]
+    for match in matches:
+        if match["ce"] not in runnable:
+            match["runnable"] = False
     chosen = (answer["chosen"] for answer in answers.values() if answer["chosen"])
     reasons = (f"{at}: " * (len(answers) > 1) + each["why_not"] for at, each in answers.items())
     return {
-        "matches": [{"ce": ce, "rank": rank} for ce, rank in best.items()],
+        "matches": matches,
         "chosen": max(chosen, key=lambda pair: pair[1], default=None),
         "why_not": "" if best else "; ".join(reasons),
         "explanation": None,

@@ -7,7 +7,7 @@ import os
 from gridkit.base.errors import BadInput
 from gridkit.base.home import home_folder
 from gridkit.base.settings import read_settings, words
-from gridkit.base.units import parse_count, parse_duration, parse_size
+from gridkit.base.units import parse_count, parse_duration, parse_size, whole_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,6 +82,11 @@ SCHEMA: Schema = {
         "hosts": _hosts,
         "store": _urls,
         "retry_for": _timeout,
+    },
+    "grid": {
+        "vo": _some_names,
+        **dict.fromkeys(("proxy", "token_file", "trusted_cas"), _text),
+        "slots": whole_number(1, 10**7),
     },
     "notify *": {"command": _command, "timeout": _timeout},
     "vo *": {"allow": _some_names, "deny": words},

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
     from gridkit.base.answers import Matches
 
+_NAMED = 10
+
 
 def rank_text(rank: float) -> str:
     return str(int(rank)) if abs(rank) < 1e16 and rank == int(rank) else repr(rank)
@@ -24,3 +26,18 @@ def match_lines(records: Iterable[Matches], *, ranks: bool) -> Iterator[str]:
             continue
         for match in record["matches"]:
             yield printable(match["ce"]) + (f"\t{rank_text(match['rank'])}" if ranks else "")
+
+
+def unrunnable(record: Matches) -> list[str]:
+    """The CEs that match, but are only published."""
+    return [match["ce"] for match in record["matches"] if not match.get("runnable", True)]
+
+
+def unrunnable_note(record: Matches) -> str:
+    return note_on_unrunnable(unrunnable(record))
+
+
+def note_on_unrunnable(ces: list[str]) -> str:
+    """For standard error, since scripts read the list itself."""
+    more = f" and {len(ces) - _NAMED:,} more" if len(ces) > _NAMED else ""
+    return f"cannot be sent work: {printable(', '.join(ces[:_NAMED]))}{more}" if ces else ""

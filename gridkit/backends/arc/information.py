@@ -6,6 +6,7 @@ import json
 
 from gridkit.backends.batch.scheduler import OPEN, BatchQueue
 from gridkit.base.files import read_file, write_atomically
+from gridkit.broker.placeholders import real_figure
 from gridkit.classad import parse_ad, unparse
 from gridkit.classad.tree import Literal
 
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 
 # The name is gridkit's. Whom the site admits follows from the credential, not from a job's VO.
 _NOT_TAKEN = ("GlueCEUniqueID", "CEid", "GlueCEAccessControlBaseRule", "GlueCEInfoTotalCPUs")
-_PLACEHOLDERS = (444444, 999999, 9999999)
-_MOST = 999999999 // 60  # anything from here is a placeholder too
 _UNSIZED = 100  # cores of a queue that does not say
 
 
@@ -54,11 +53,7 @@ def description(folder: str, queue: str) -> dict[str, object]:
 
 def _queue(ad: ClassAd, *, is_default: bool) -> BatchQueue:
     def figure(name: str) -> int:
-        """0 if it is missing or a placeholder."""
-        value = ad.evaluate(name)
-        return (
-            value if type(value) is int and 0 < value < _MOST and value not in _PLACEHOLDERS else 0
-        )
+        return real_figure(ad.evaluate(name))
 
     idle = figure("GlueCEStateFreeJobSlots")
     usable = figure("GlueCEInfoTotalCPUs") or figure("GlueCEPolicyMaxRunningJobs") or _UNSIZED

@@ -42,7 +42,7 @@ def service_url(text: str) -> str:
     return f"https://{found[1].lower()}:{int(found[2] or 443)}{path}"
 
 
-def _name(text: str) -> str:
+def plain_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w./+@:-]{0,199}", text, re.ASCII):
         raise ValueError(f"{printable(text[:100])!r} cannot be such a name")
     return text
@@ -54,7 +54,7 @@ OPTIONS = (
         Option(name=name, metavar=metavar, convert=convert, help=purpose)
         for name, metavar, convert, purpose in (
             ("url", "URL", service_url, "of its service, like https://host:443/arex"),
-            ("queue", "NAME", _name, "its queue, if it has several"),
+            ("queue", "NAME", plain_name, "its queue, if it has several"),
             ("proxy", "FILE", os.path.abspath, "the X.509 proxy ($X509_USER_PROXY)"),
             ("token", "FILE", os.path.abspath, "a bearer token, in place of a proxy"),
             ("trusted_cas", "DIR", os.path.abspath, "the CAs to trust ($X509_CERT_DIR)"),
@@ -63,7 +63,7 @@ OPTIONS = (
     Option(
         name="runtime",
         metavar="NAME",
-        convert=_name,
+        convert=plain_name,
         help="a runtime environment to ask for, such as one that has Python",
         repeated=True,
     ),
@@ -71,9 +71,13 @@ OPTIONS = (
 
 
 def record_credentials(options: dict[str, Any]) -> None:
-    """Take what the options leave open from the environment, which cron will not have."""
     if "url" not in options:
         raise BadInput("an ARC CE needs --url, like https://host:443/arex")
+    take_credentials(options, "an ARC CE")
+
+
+def take_credentials(options: dict[str, Any], what: str) -> None:
+    """Take what the options leave open from the environment, which cron will not have."""
     if not options.keys() & ("proxy", "token"):
         usual = f"/tmp/x509up_u{os.getuid()}"
         if os.environ.get(PROXY):
@@ -83,9 +87,9 @@ def record_credentials(options: dict[str, Any]) -> None:
         elif os.path.exists(usual) and os.lstat(usual).st_uid == os.getuid():
             options["proxy"] = usual
         else:
-            raise BadInput(f"an ARC CE needs a credential: set {PROXY}, or give --proxy or --token")
+            raise BadInput(f"{what} needs a credential: set {PROXY}, or give --proxy or --token")
     if options.keys() >= {"proxy", "token"}:
-        raise BadInput("an ARC CE has a proxy or a token, not both; take one back with none")
+        raise BadInput(f"{what} has a proxy or a token, not both; take one back with none")
     if cas := os.environ.get(CAS) or (_USUAL_CAS if os.path.isdir(_USUAL_CAS) else ""):
         options.setdefault("trusted_cas", os.path.abspath(cas))
 

@@ -165,6 +165,9 @@ class BatchBackend(Backend):
     def observe(self) -> str:
         return self.agent.observe() or self._hindrance()
 
+    def last_trouble(self) -> str:
+        return self.agent.trouble
+
     def hang(self) -> str:
         return self.agent.hang()
 

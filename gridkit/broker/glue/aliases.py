@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gridkit.broker.glue.joining import attributes, host_and_port
+from gridkit.broker.placeholders import NO_LIMIT, is_placeholder
 from gridkit.classad.fqan import fqan_matches, vo_of
 
 TYPE_CHECKING = False
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from gridkit.classad.parser import Entries
     from gridkit.classad.values import Value
 
-_PLACEHOLDER_LIMIT = 999999999
 _SCHEMES = {"vo": "VO", "voms": "VOMS", "fqan": "VOMS", "deny": "DENY"}
 
 
@@ -152,4 +152,4 @@ def _renamed(entry: Entry, table: list[tuple[str, str, str]]) -> Entries:
 def _minutes(seconds: Value) -> int | None:
     if type(seconds) is not int:
         return None
-    return _PLACEHOLDER_LIMIT if seconds >= _PLACEHOLDER_LIMIT else seconds // 60
+    return NO_LIMIT if seconds >= NO_LIMIT or is_placeholder(seconds) else seconds // 60

@@ -114,6 +114,7 @@ def compute_elements(graph: Graph, ses: Mapping[str, StorageElement]) -> dict[st
         endpoints = graph.named_by(share, ENDPOINT) or [
             each for each in graph.naming(ENDPOINT, service) if is_a(each, "glue2computingendpoint")
         ]
+        endpoints = sorted(endpoints, key=_is_not_for_jobs)
         serving = [each for each in endpoints if aliases.serving_state(each) == "production"]
         key = service, first(serving or endpoints), first(graph.named_by(share, ENVIRONMENT))
         if key not in settings:
@@ -153,6 +154,11 @@ def storage_elements(graph: Graph) -> dict[str, StorageElement]:
             ses[se_id.lower()] = se = StorageElement(se_id, {}, _offered(protocols, endpoints))
             se.add_areas(_area(graph, share) for share in shares)
     return ses
+
+
+def _is_not_for_jobs(endpoint: Entry) -> bool:
+    """An ARC CE has many endpoints, of which gridkit speaks to one."""
+    return endpoint.word("glue2endpointinterfacename").lower() != "org.nordugrid.arcrest"
 
 
 def _allowing_rules(views: list[Entries]) -> list[str]:

@@ -7,6 +7,7 @@ import time
 
 from gridkit.backends.interface import BackendPaths
 from gridkit.backends.registry import open_backend
+from gridkit.base.errors import SourceError
 from gridkit.broker.backlog import (
     FREE,
     RESPONSE,
@@ -18,14 +19,16 @@ from gridkit.broker.backlog import (
     figures,
 )
 from gridkit.flow.ces.information import Information
-from gridkit.state.tables import registry
+from gridkit.state.tables import bundles, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from gridkit.backends.interface import Backend
+    from gridkit.backends.on_demand import Capacity, OnDemand
     from gridkit.classad import ClassAd
+    from gridkit.flow.ces.published import Wanted
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
 
@@ -36,6 +39,8 @@ _TAGS = "GlueHostApplicationSoftwareRunTimeEnvironment"
 _LIMITS = ("GlueCEPolicyMaxWallClockTime", "GlueCEPolicyMaxCPUTime")
 _NO_LIMIT_MINUTES = 10 * 365 * 24 * 60  # a limit that is left out would fail every comparison
 _DESCRIPTION_LASTS = 5.0
+_FOLLOWED = "published"  # among the site's values: the information that its CEs follow
+_FOLLOW_SECONDS = 5.0
 
 
 class Element:
@@ -48,9 +53,15 @@ class Element:
         self.options = json.loads(row.options)
         if slots and row.backend == "local":
             self.options["slots"] = slots
-        self.backend = open_backend(
-            row.backend, backend_paths(site, row.backend, row.name, row.key), self.options
-        )
+        self.published_for: list[str] = self.options.get("published", [])  # the site's VOs
+        self._capacity: tuple[Information, Capacity] | None = None
+        self.on_demand: OnDemand | None = None
+        paths = backend_paths(site, row.backend, row.name, row.key)
+        if self.published_for:
+            from gridkit.backends import on_demand
+
+            self.on_demand = on_demand.OnDemand(row.backend, paths, self.options, self._published)
+        self.backend = self.on_demand or open_backend(row.backend, paths, self.options)
         self.key = row.key
         self.trouble = ""  # at the last look
         self.backlog = Backlog()
@@ -63,7 +74,21 @@ class Element:
 
     @property
     def is_open(self) -> bool:
-        return not self.options.get("closed")
+        return not (self.options.get("closed") or self.options.get("withdrawn"))
+
+    def takes_vo(self, vo: object) -> bool:
+        """A published CE is sent only the work of those VOs that the site has a credential of."""
+        if not self.published_for or not isinstance(vo, str):
+            return True
+        return vo.lower() in map(str.lower, self.published_for)
+
+    def _published(self) -> Capacity:
+        if not self._capacity or self._capacity[0] is not self.information:
+            from gridkit.flow.ces.published import capacity
+
+            ad = self.information.published_ad(self.name)
+            self._capacity = self.information, capacity(ad, self.options["most_slots"])
+        return self._capacity[1]
 
     def is_rested(self) -> bool:
         return self.row.rested_until > time.time()
@@ -73,6 +98,9 @@ class Element:
 
     def attributes(self, *, idle: bool = False) -> dict[str, object]:
         """What it knows about itself, but for its backlog. `idle` is for the back end."""
+        closed = {} if self.is_open else {"GlueCEStateStatus": "Closed"}
+        if self.published_for:
+            return {"GlueCEUniqueID": self.name, **closed}
         return {
             "GlueCEUniqueID": self.name,
             "GlueCEInfoTotalCPUs": self.slots,
@@ -81,7 +109,7 @@ class Element:
             **dict.fromkeys(FREE, self.slots),
             **dict.fromkeys((RUNNING, WAITING, TOTAL, RESPONSE, WORST_RESPONSE), 0),
             **self._description(idle=idle and self.backlog.bundles > 0),
-            **({} if self.is_open else {"GlueCEStateStatus": "Closed"}),
+            **closed,
         }
 
     def ad(self) -> ClassAd:
@@ -104,6 +132,10 @@ class Element:
         published = self.information.published_ad(self.name)
         ad = laid_over(own, published) if published else own
         defaults = {"GlueCEName": self.name, _TAGS: [], **dict.fromkeys(_LIMITS, _NO_LIMIT_MINUTES)}
+        if self.published_for:
+            from gridkit.flow.ces.published import unpublished_figures
+
+            defaults |= unpublished_figures(ad, self.slots)
         if not published:
             # One with a grid id that has dropped out of the information must not open to all.
             defaults[_RULES] = [] if "/" in self.name and self.information.published else [ANY_VO]
@@ -141,6 +173,9 @@ class Elements:
         self.settings = 0  # changes whenever a CE is added, changed or removed, or the information
         self._site = site
         self._slots = slots
+        self._followed: Information | None = None
+        self._wanted: Wanted | None = None  # while some published CE has yet to be changed
+        self._follow_at = 0.0
 
     @property
     def all(self) -> list[Element]:
@@ -150,6 +185,7 @@ class Elements:
         if self.information.is_stale():
             self.information = Information(edited=True)
             self.settings += 1
+        self.follow_information()
         before, self.by_key = self.by_key, {}
         for row in registry.every(self._site.store, registry.CE):
             if row.key in before and before[row.key].row.options == row.options:
@@ -162,6 +198,36 @@ class Elements:
         for element in before.values():
             element.backend.close()
             self.settings += 1
+        if published := [(key, e.on_demand) for key, e in self.by_key.items() if e.on_demand]:
+            busy = bundles.busy_ces(self._site.store)
+            for key, backend in published:
+                backend.has_work = key in busy
+
+    def follow_information(self) -> None:
+        """The first process to see new information changes the published CEs for all."""
+        is_new = self._followed is not self.information
+        if not is_new and (self._wanted is None or time.monotonic() < self._follow_at):
+            return
+        site, version = self._site, self.information.version()
+        self._followed, self._follow_at = self.information, time.monotonic() + _FOLLOW_SECONDS
+        if version == (registry.site_value(site.store, _FOLLOWED) or ""):
+            self._wanted = None
+            return
+        from gridkit.flow.ces import published
+
+        def keeps_inputs(ce: registry.CE) -> bool:
+            return bool(Element(site, ce, None, self.information).backend.staged_jobs())
+
+        if is_new or self._wanted is None:
+            try:
+                self._wanted = published.wanted_ces(site, self.information)
+            except SourceError:  # Whoever matches will name the slip; collecting must go on.
+                self._wanted = None
+                return
+        with site.store:
+            is_whole = published.bring_up_to_date(site, self._wanted, keeps_inputs)
+            registry.set_site_value(site.store, _FOLLOWED, version if is_whole else "in part")
+        self._wanted = None if is_whole else self._wanted
 
     def observe(self) -> list[str]:
         """Have the back ends look at their CEs. Returns the troubles of those that are open."""
@@ -185,8 +251,7 @@ class Elements:
 
 
 def backend_for(site: Site, ce: registry.CE) -> Backend:
-    paths = backend_paths(site, ce.backend, ce.name, ce.key)
-    return open_backend(ce.backend, paths, json.loads(ce.options))
+    return Element(site, ce, None, Information()).backend
 
 
 def backend_paths(site: Site, kind: str, name: str, key: int) -> BackendPaths:

@@ -56,6 +56,15 @@ class Information:
     def is_stale(self) -> bool:
         return self._state != _state_of_files()
 
+    def version(self) -> str:
+        """Text that changes with either file. It is empty if no published CE can be sent work."""
+        configuration, stamp = self._state
+        if not stamp or b"grid" not in (configuration or b""):
+            return ""
+        from zlib import crc32
+
+        return f"{crc32(configuration or b'')} {stamp}"
+
     @cached_property
     def published(self) -> Resources | None:
         return published_resources()
@@ -79,7 +88,7 @@ class Information:
         return self._ads.get(ce)
 
 
-def _state_of_files() -> tuple[object, object]:
+def _state_of_files() -> tuple[bytes | None, object]:
     """A value that changes with either file. The configuration is compared by its bytes."""
     configuration = None
     try:

@@ -7,7 +7,7 @@ import random
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
 from gridkit.flow.ces.replicas import site_catalogue
-from gridkit.flow.ces.site_resources import site_resources
+from gridkit.flow.ces.site_resources import is_runnable, site_resources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,13 @@ if TYPE_CHECKING:
 
 def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Matches:
     refuse_unlistable(ad)
-    matcher = Matcher(site_resources()[0], site_catalogue)
+    resources, elements = site_resources()
+    matcher = Matcher(resources, site_catalogue)
     matches: list[Match] = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
+    vo = ad.evaluate("VirtualOrganisation")
+    for match in matches:
+        if not is_runnable(elements, match["ce"], vo):
+            match["runnable"] = False
     explanation: Any = None
     if explain:
         explanation = matcher.explain(ad).of_all() if ce is None else matcher.explain(ad).of_ce(ce)

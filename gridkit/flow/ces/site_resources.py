@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from gridkit.broker.table.combining import combine
 from gridkit.broker.table.resources import Resources
-from gridkit.flow.ces.elements import Elements
+from gridkit.flow.ces.elements import Element, Elements
 from gridkit.flow.site import Site
 from gridkit.state.tables import bundles
 
 
-def site_resources() -> tuple[Resources, set[str]]:
-    """The configured CEs as they are now, then the other published ones; and the former's ids."""
+def site_resources() -> tuple[Resources, dict[str, Element]]:
+    """The configured CEs as they are now, then the other published ones; and the former by id."""
     site = Site()
     elements = Elements(site)
     elements.refresh()
@@ -20,4 +20,9 @@ def site_resources() -> tuple[Resources, set[str]]:
     information = elements.information
     if information.published:
         resources = combine(resources, information.published)
-    return information.site_lists.applied_to(resources), {each.name for each in elements.all}
+    return information.site_lists.applied_to(resources), {each.name: each for each in elements.all}
+
+
+def is_runnable(elements: dict[str, Element], ce: str, vo: object) -> bool:
+    """Whether a CE that matches can be sent a job of this VO."""
+    return ce in elements and elements[ce].takes_vo(vo)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 BRAKE_FAILURES = 50
 FULL_DISKS = 5  # that one workunit meets before its job is held
+FREE_SITES = 5  # published CEs that may each lose a workunit once, at no cost to it
 STRIKES = 10
 QUICK_SECONDS = 10
 REST_SECONDS = 300
@@ -90,6 +91,7 @@ class Judge:
         self._plan = plan
         self._bundle = bundle
         self._ce = ce
+        self._is_published = "published" in json.loads(ce.options)
 
     def apply(self, outcomes: list[Outcome], left: Mapping[int, Left], *, assimilate: bool) -> None:
         store, job = self._store, self._job
@@ -194,6 +196,8 @@ class Judge:
             jobs.stop(store, job, jobs.HELD, reason)
 
     def _spend_retry(self, unit: Workunit, outcome: Outcome) -> bool:
+        if self._is_sites_fault(outcome) and self._is_new_site(unit):
+            return True
         template = self._plan.template(unit.idx, unit.line)
         if outcome.exhausted and not template.asks_for_retries:
             return self._has_more_time_elsewhere(unit, outcome, template.deadline)
@@ -214,6 +218,17 @@ class Judge:
             return True
         outcome.cause += f"; hit job retry count ({allowed})"
         return False
+
+    def _is_sites_fault(self, outcome: Outcome) -> bool:
+        """Whether a published CE has lost a workunit, or could not start it."""
+        is_lost = outcome.verdict in (records.LOST, records.SHALLOW)
+        return self._is_published and is_lost and not outcome.exhausted
+
+    def _is_new_site(self, unit: Workunit) -> bool:
+        """Whether it has failed here for the first time, and at few other CEs."""
+        earlier = history.attempts(self._store, self._job, unit.idx, unit.idx)
+        ces = [each.ce for each in earlier if each.wave == unit.wave]
+        return ces.count(self._ce.name) == 1 and len(set(ces)) <= FREE_SITES
 
     def _has_more_time_elsewhere(self, unit: Workunit, outcome: Outcome, deadline: int) -> bool:
         """Whether it met this CE's wall limit for the first time, and another's is higher."""
@@ -257,7 +272,9 @@ class Judge:
         for outcome in outcomes:
             if outcome.verdict == records.DONE:
                 strikes, until = 0, 0
-            elif outcome.verdict != records.CANCELLED and outcome.seconds < QUICK_SECONDS:
+            elif self._is_sites_fault(outcome) or (
+                outcome.verdict != records.CANCELLED and outcome.seconds < QUICK_SECONDS
+            ):
                 strikes += 1
         if strikes >= STRIKES and strikes != ce.strikes:
             if until < time.time():

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
     from gridkit.state.tables.workunits import Workunit
 
+_VO = "VirtualOrganisation"
+
 
 class Fitting:
     """A `unit` of None stands for each workunit not yet tried, of a job where those are alike."""
@@ -49,7 +51,8 @@ class Fitting:
         rested = {each.name for each in elements if each.is_rested()}
         siblings = {each.name for each in elements if hosts and each.host() in hosts}
         refusal = partial(self._refusal, job, plan, unit, needs)
-        among = frozenset(each.name for each in elements if not refusal(each))
+        vo = ad.evaluate(_VO)
+        among = frozenset(each.name for each in elements if each.takes_vo(vo) and not refusal(each))
         fitting = fits(ad, among)
         # The broker is asked anew, since CEs that are close to fewer inputs may now come into play.
         for avoided in filter(None, (rested, tried, siblings)):
@@ -68,6 +71,9 @@ class Fitting:
             return over_cap
         matching = dict(self.brokering.fits(ad))
         for element in self._elements.all:
+            if element.name in matching and not element.takes_vo(ad.evaluate(_VO)):
+                vos = ", ".join(element.published_for)
+                return f"{element.name} matches, but this site sends it only the work of {vos}"
             if element.name in matching:
                 return (
                     f"{element.name} matches, but {self._refusal(job, plan, unit, needs, element)}"

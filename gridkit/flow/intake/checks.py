@@ -48,6 +48,9 @@ def check_request(site: Site, attributes: Attributes) -> list[str]:
     """Check what one ad asks of the broker. Returns the warnings."""
     request = MatchRequest(attributes.ad, None)
     if request.submit_to:
+        from gridkit.flow.ces.elements import Elements
+
+        Elements(site).follow_information()
         ces = [ce.name for ce in registry.every(site.store, registry.CE)]
         if request.submit_to not in ces:
             hint = did_you_mean(request.submit_to, ces) or "; gk-admin ce list names those it has"

@@ -11,9 +11,8 @@ from gridkit.flow.intake.vo_claims import assign_vo
 from gridkit.jobs.job import MAX_REMOTE_JOB_FILE
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.sources import first_workunit
-from gridkit.render.matches import match_lines
+from gridkit.render.matches import match_lines, unrunnable_note
 from gridkit.shell.session import allow_memory, allow_seconds
-from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,12 +35,13 @@ def list_match(session: Session) -> None:
         explain="explain" in session.options,
         ce=session.options.get("ce"),
     )
-    configured = {ce.name for ce in registry.every(session.site.store, registry.CE)}
-    record["runnable"] = any(match["ce"] in configured for match in record["matches"])
+    record["runnable"] = any(match.get("runnable", True) for match in record["matches"])
     if record["runnable"] and (refusal := why_refused(session.site, session.scientist, ad)):
         record["runnable"], record["why_not"] = False, refusal
     signal.alarm(0)
     session.show([record], lambda records: match_lines(records, ranks="rank" in session.options))
+    if not (session.on_wire or "explain" in session.options) and (note := unrunnable_note(record)):
+        session.tell(note)
     if not record["matches"]:
         session.exit_status = EXIT_NO
         if not session.on_wire and "explain" not in session.options:

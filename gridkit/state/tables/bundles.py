@@ -126,3 +126,8 @@ def outdate(store: Store, job: int) -> None:
 
 def delete(store: Store, closed: list[BundleRow]) -> None:
     store.execute_many("DELETE FROM bundles WHERE number = ?", ((b.number,) for b in closed))
+
+
+def busy_ces(store: Store) -> set[int]:
+    """The keys of the CEs that have a bundle out."""
+    return set(store.column("SELECT DISTINCT ce FROM bundles"))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 APP = "app"
 SCRIPT = "script"
+CE_NAME = r"\w[\w.:/@+-]{0,199}"
 
 
 class _Entry(Record):

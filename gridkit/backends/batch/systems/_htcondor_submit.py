@@ -45,11 +45,11 @@ def submit_line(text: str) -> str:
         raise ValueError("write one line of a submit file, such as request_disk=4G")
     if re.fullmatch(_RESERVED, found[2].lower().replace("_", "")):
         raise ValueError(f"gridkit decides on {found[1]}")
-    _literal(found[3])
+    literal(found[3])
     return f"{found[1]}={found[3]}"
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """A value for a submit file, in which nothing is expanded. `$$` would be, at each match."""
     if not text.isprintable() or "$$" in text or text.endswith("\\"):
         raise ValueError(f"a submit file cannot hold {printable(text)!r}")
@@ -74,9 +74,9 @@ def common_lines(request: JobRequest, run: Run) -> list[str]:
         requirements.append(f"TARGET.FileSystemDomain == {_label(domain)}")
     for name, _, value in (line.partition("=") for line in request.options.get("submit", ())):
         if re.fullmatch(r"(?i)(\+|my\.)?requirements", name):
-            requirements.append(f"({_literal(value)})")
+            requirements.append(f"({literal(value)})")
         else:
-            lines.append(f"{name} = {_literal(value)}")
+            lines.append(f"{name} = {literal(value)}")
     figures = {
         "request_cpus": request.cpus,
         "request_memory": request.megabytes,
@@ -96,12 +96,12 @@ def common_lines(request: JobRequest, run: Run) -> list[str]:
 def job_lines(request: JobRequest, run: Run) -> list[str]:
     count, script = len(request.indexes) or 1, request.script
     try:
-        log, (bundles, first) = _literal(request.log), os.path.split(request.bundles[0])
+        log, (bundles, first) = literal(request.log), os.path.split(request.bundles[0])
         lines = [*common_lines(request, run), f"error = {log}$(Process)"]
         if carries_files(request.options):
             script = f"mkdir {RETURNED}\n{script}"  # or a runner's failure would be a hold
             lines += [f"gk_bundle = {int(first)} + $(Process)", f"output = {NEWS}"]
-            lines += [f"initialdir = {_literal(bundles)}/$INT(gk_bundle)"]
+            lines += [f"initialdir = {literal(bundles)}/$INT(gk_bundle)"]
             lines += [
                 f"transfer_input_files = {OUTWARD}",
                 f"transfer_output_files = {RETURNED}",

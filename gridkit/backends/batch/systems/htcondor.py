@@ -83,7 +83,7 @@ class HTCondor(Scheduler):
         f"printenv PATH >/dev/null || export PATH={SYSTEM_PATH}\n"
         """index=$1 cores=$(sed -n 's/^Cpus = //p' "$_CONDOR_MACHINE_AD" 2>/dev/null)"""
     )
-    OPTIONS = (
+    OPTIONS: Sequence[Option] = (
         Option(
             name="transfer",
             metavar="yes|no",
@@ -126,7 +126,7 @@ class HTCondor(Scheduler):
         pool.whole_nodes = {slot[0] for slot in slots} == {"Static"} and min(shapes)[0] > 1
         return {"default": pool}
 
-    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
+    def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]] | None:
         words = ("-schedd", "-af:t", "TotalRunningJobs", "TotalIdleJobs")
         rows = _rows(self.run("condor_status", *words), 2)
         ours = [job.state for job in self.jobs() if job.name.startswith(prefix)]
@@ -168,9 +168,14 @@ class HTCondor(Scheduler):
         job = self._submit(job_lines(request, self.run))
         return job if request.indexes else self.element_id(job, 0)
 
+    def _submit_words(self) -> list[str]:
+        return []
+
     def _submit(self, lines: list[str]) -> str:
         try:
-            text = self.run("condor_submit", "-terse", "-", stdin="\n".join(lines) + "\n")
+            text = self.run(
+                "condor_submit", *self._submit_words(), "-terse", "-", stdin="\n".join(lines) + "\n"
+            )
         except ProgramFailed as error:
             if found := re.search(r"would exceed MAX_JOBS_(PER_SUBMISSION)?", str(error)):
                 kind = scheduler.TOO_LARGE if found[1] else scheduler.TOO_MANY
@@ -186,9 +191,12 @@ class HTCondor(Scheduler):
         return f"{array}.{index}"
 
     def cancel(self, ids: Sequence[str]) -> None:
+        self._remove(ids)
+
+    def _remove(self, ids: Sequence[str], *where: str) -> None:
         for first in range(0, len(ids), _AT_ONCE):
             try:
-                self.run("condor_rm", *ids[first : first + _AT_ONCE])
+                self.run("condor_rm", *where, *ids[first : first + _AT_ONCE])
             except ProgramFailed as error:
                 if not re.search(
                     r"Job [\d.]+ (not found|already|is completed|has comp)", str(error)

@@ -6,7 +6,14 @@ import argparse
 import json
 import re
 
-from gridkit.backends.registry import KINDS, WORKSTATION, backend_class, public_kind
+from gridkit.backends.registry import (
+    HTCONDOR_CE,
+    KINDS,
+    VARIANTS,
+    WORKSTATION,
+    backend_class,
+    public_kind,
+)
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, printable
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_duration, whole_number
@@ -56,6 +63,8 @@ def _add(site: Site, options: argparse.Namespace) -> None:
     store, kind = site.store, options.backend
     if kind == "local" and vars(options).get(f"{_OWN}ssh", ["none"])[-1] != "none":
         kind = WORKSTATION
+    if kind == "htcondor" and vars(options).get(f"{_OWN}remote", ["none"])[-1] != "none":
+        kind = HTCONDOR_CE
     chosen = _merged(kind, {}, options)
     backend_class(kind).set_up(backend_paths(site, kind, options.name, 0), chosen)
     with store:
@@ -81,7 +90,7 @@ def _set(site: Site, options: argparse.Namespace) -> None:
     ce = registry.get(site.store, CE, options.name)
     before = json.loads(ce.options)
     chosen = _merged(ce.backend, before, options)
-    if chosen.get("ssh") != before.get("ssh"):
+    if any(chosen.get(key) != before.get(key) for key in ("ssh", "remote")):
         raise BadInput(_ANOTHER_HOST)
     # A CE that is out of reach can still be closed.
     if vars(options).keys() != {"verb", "name", "closed"}:
@@ -108,7 +117,7 @@ def _remove(site: Site, options: argparse.Namespace) -> None:
 
 
 def _has_work(site: Site, ce: CE) -> bool:
-    return any(bundle.ce == ce.key for bundle in bundles.out(site.store))
+    return ce.key in bundles.busy_ces(site.store)
 
 
 def _add_options(parser: Parser) -> None:
@@ -125,7 +134,7 @@ def _add_options(parser: Parser) -> None:
 def _add_backend_options(parser: Parser) -> None:
     """Declare the back ends' options as plain text: two kinds may read one name differently."""
     takers: dict[str, dict[str, Option]] = {}
-    for kind in (*KINDS, WORKSTATION):
+    for kind in (*KINDS, *VARIANTS):
         for option in backend_class(kind).OPTIONS:
             takers.setdefault(option.name, {}).setdefault(public_kind(kind), option)
     for name, by_kind in takers.items():
@@ -214,6 +223,6 @@ def _listed(text: str) -> list[str]:
 
 
 def _ce_id(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", text, re.ASCII):
+    if not re.fullmatch(registry.CE_NAME, text, re.ASCII):
         raise ValueError(f"{printable(text)!r} cannot be a CE's id")
     return text

@@ -16,13 +16,13 @@ from gridkit.broker.stream import read_job_batches
 from gridkit.classad import MAX_AD_SIZE, LimitExceeded
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
-from gridkit.cli.resources import open_resources
-from gridkit.render.matches import rank_text
+from gridkit.cli.resources import open_resources, open_site
+from gridkit.render.matches import note_on_unrunnable, rank_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from gridkit.broker.data.catalogue import Catalogue
@@ -102,7 +102,16 @@ def _matcher(args: Namespace, brokers: Brokers | None) -> Matcher | RemoteMatche
                 lambda at: brokers.remote(at).list_matches(job, explain=args.explain, ce=args.ce)
             )
         )
-    return Matcher(open_resources(args.resources), cache(lambda: _catalogue(args.catalogue)))
+    catalogue = cache(lambda: _catalogue(args.catalogue))
+    if args.resources is None:
+        return _SiteMatcher(catalogue)
+    return Matcher(open_resources(args.resources), catalogue)
+
+
+class _SiteMatcher(Matcher):
+    def __init__(self, catalogue: Callable[[], Catalogue]) -> None:
+        resources, self.is_runnable = open_site()
+        super().__init__(resources, catalogue)
 
 
 def _catalogue(path: str | None) -> Catalogue:
@@ -165,8 +174,13 @@ class _Report:
 
     def _list(self, job: ClassAd, path: str) -> bool:
         ranked = self._matcher.ranked(job, self._args.vo)
+        unrunnable = self._unrunnable(job, ranked)
         if self._args.json:
-            self._lines += [f'{{"job": {self.jobs}, {_json_fields(*pair)}}}\n' for pair in ranked]
+            marks = dict.fromkeys(unrunnable, ', "runnable": false')
+            self._lines += [
+                f'{{"job": {self.jobs}, {_json_fields(ce, rank)}{marks.get(ce, "")}}}\n'
+                for ce, rank in ranked
+            ]
         else:
             if self.jobs > 1:
                 self._lines.append("\n")
@@ -175,9 +189,18 @@ class _Report:
                 f"{ce}\t{rank_text(rank)}\n" if with_rank else f"{ce}\n" for ce, rank in ranked
             ]
         self._flush()
+        if unrunnable and not self._args.json:
+            say(f"{self._name(path)}: {note_on_unrunnable(unrunnable)}")
         if not ranked:
             self._say_why_not(job, path)
         return bool(ranked)
+
+    def _unrunnable(self, job: ClassAd, ranked: list[tuple[str, float]]) -> list[str]:
+        matcher = self._matcher
+        if isinstance(matcher, _SiteMatcher):
+            vo = self._args.vo or job.evaluate("VirtualOrganisation")
+            return [ce for ce, _ in ranked if not matcher.is_runnable(ce, vo)]
+        return [] if isinstance(matcher, Matcher) else matcher.unrunnable(job, self._args.vo)
 
     def _explain(self, job: ClassAd, path: str) -> bool:
         import json
