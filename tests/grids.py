@@ -163,11 +163,14 @@ def _policy(owner, service, specific, link, rules):
     return text if rules else ""
 
 
-def computing_service(host, site, rules, tags=(), state="production", **environment):
+def computing_service(host, site, rules, tags=(), state="production", door=(), **environment):
+    """`door` is its endpoint's URL and interface."""
     manager, machines = f"{host}_manager", f"{host}_nodes"
     above = _under(host)
     text = _service(host, "ComputingService", site)
-    text += _endpoint(host, "ComputingEndpoint", f"https://{host}:8443/ce", "CREAM", state)
+    text += _endpoint(
+        host, "ComputingEndpoint", *(door or (f"https://{host}:8443/ce", "CREAM")), state
+    )
     text += _policy(f"{host}_door", host, "AccessPolicy", "AccessPolicyEndpointForeignKey", rules)
     text += entry2(
         "Manager",

@@ -43,6 +43,10 @@ class RemoteBed(PoolBed):
         self.shared = self.home / "ces/htcondor-ce/files"
         self.ce_options = ("--remote", f"{HOST}:9618", "--proxy", pool.shared / "proxy")
 
+    def add(self, name, *options, status=0):
+        words = (*self.words_to_add(name), "--poll", 1, *options)
+        return self.run("gk-admin", "ce", *words, status=status)
+
     def close(self):
         self.kill_agents()
         BatchBed.close(self)

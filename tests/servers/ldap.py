@@ -44,9 +44,11 @@ class Server:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-@contextmanager
-def directory(folder, grid, glue):
-    """Serve these entries under o=grid and o=glue. slapadd holds them to the schemas."""
+def load(folder, grid, glue):
+    """Put these entries under o=grid and o=glue. Returns slapd's command, up to its URL.
+
+    slapadd holds them to the schemas.
+    """
     lines = [f"include {SCHEMAS}/{name}.schema" for name in ["core", *GLUE_SCHEMAS]]
     lines += ["modulepath /usr/lib/ldap", "moduleload back_mdb", "sizelimit unlimited"]
     for name in _ROOTS:
@@ -55,13 +57,18 @@ def directory(folder, grid, glue):
     settings = folder / "slapd.conf"
     settings.write_text("\n".join(lines) + "\n")
     for name, entries in (("grid", grid), ("glue", glue)):
-        load = [_program("slapadd"), "-f", settings, "-b", f"o={name}"]
-        subprocess.run(load, input=_ROOTS[name] + entries, text=True, check=True)
+        add = [_program("slapadd"), "-f", settings, "-b", f"o={name}"]
+        subprocess.run(add, input=_ROOTS[name] + entries, text=True, check=True)
+    return [_program("slapd"), "-d", "none", "-f", settings, "-h"]
+
+
+@contextmanager
+def directory(folder, grid, glue):
+    slapd = load(folder, grid, glue)
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         server = Server(spare.getsockname()[1])
-    command = [_program("slapd"), "-d", "none", "-f", settings, "-h", server.url]
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen([*slapd, server.url]) as process:
         try:
             wait_until(lambda: process.poll() is not None or server.is_up())
             assert process.poll() is None, "slapd did not start"

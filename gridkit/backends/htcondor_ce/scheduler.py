@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
 from gridkit.backends.batch.scheduler import ACTIVE, OPEN, BatchQueue, ClusterLimits
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 LIMITS = ClusterLimits(array_size=100, job_count=10**9, controller="")
 # In HTCondor's configuration, through the CE's variables: host:port, and the site's id.
 ADDRESS, SITE = "GRIDKIT_CE", "GRIDKIT_SITE"
+BUNDLE = "GRIDKIT_BUNDLE"  # tells the agent whose files a command fetches
 WITH_CREDENTIAL = "with_credential"  # among a submission's options, if its job is to have one
 
 _UNSIZED = 100  # cores, unless --slots says
@@ -29,6 +31,7 @@ class RemoteSchedd(HTCondor):
     NAME = "HTCondor-CE"
     COMMANDS = tuple(f"condor_{x}" for x in ("submit", "q", "transfer_data", "rm", "config_val"))
     OPTIONS = ()
+    AGENT = "gridkit.backends.htcondor_ce.agent"
 
     @cached_property
     def _settings(self) -> list[str]:
@@ -60,17 +63,24 @@ class RemoteSchedd(HTCondor):
         """A completed job has ended only once its files are here. It is then removed."""
         ours = f'GridkitSite == "{self._settings[1]}"'
         listed = self._list("condor_q", *self._where(), "-allusers", "-constraint", ours)
+        # An id becomes a word of a command.
+        listed = [job for job in listed if re.fullmatch(r"[0-9]+(\.[0-9]+)?", job.id)]
         for job in listed:
             if job.status in ("completed", "failed"):
-                job_id = self.element_id(job.id, job.indexes[0].start) if job.indexes else job.id
-                job.lingers = self._fetch(job_id)
+                job.lingers = self._fetch(job)
                 job.state = job.state if job.lingers else ACTIVE
         return listed
 
-    def _fetch(self, job_id: str) -> bool:
-        """Whether there is no more to try. A job's folder is gone if it was cancelled."""
+    def _fetch(self, job: ListedJob) -> bool:
+        """Whether there is no more to try."""
+        index = job.indexes[0].start if job.indexes else 0
+        job_id = self.element_id(job.id, index) if job.indexes else job.id
+        first = re.fullmatch(r"gk-\w+-([0-9]{1,18})", job.name)
+        if not first:
+            return True
+        bundle = {BUNDLE: str(int(first[1]) + index)}
         try:
-            self.run("condor_transfer_data", *self._where(), job_id)
+            self.run("condor_transfer_data", *self._where(), job_id, variables=bundle)
         except ProgramFailed as error:
             if isinstance(error, TimedOut):
                 raise

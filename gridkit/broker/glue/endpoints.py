@@ -36,4 +36,6 @@ def endpoint(ad: ClassAd) -> tuple[str, str, str]:
 
 
 def _text(value: object) -> str:
+    """Of a list, the first."""
+    value = value[0] if isinstance(value, (list, tuple)) and value else value
     return value if isinstance(value, str) else ""

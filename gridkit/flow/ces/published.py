@@ -43,13 +43,15 @@ def wanted_ces(site: Site, information: Information) -> Wanted:
     if not (settings.get("vo") and (resources := information.published)):
         return {}
     from gridkit.backends.htcondor_ce.backend import address, find_commands
+    from gridkit.base.unix import landlock
     from gridkit.broker.access import Access
     from gridkit.broker.glue import endpoints
     from gridkit.broker.table.rowsets import to_rows
 
     common = {"published": settings["vo"], "most_slots": settings.get("slots", _MOST_SLOTS)}
     common |= _credential(site, settings)
-    access, commands, found = Access(resources), find_commands(), {}
+    # Without Landlock, a stranger's schedd could say where its files are to be written.
+    access, commands, found = Access(resources), landlock.abi() and find_commands(), {}
     for vo in settings["vo"]:
         for row in to_rows(access.rows(vo, f"/{vo}")[1]):
             kind, where, queue = endpoints.endpoint(resources.ad(row))
@@ -73,7 +75,7 @@ def _credential(site: Site, settings: dict[str, Any]) -> dict[str, Any]:
         if key in settings
     }
     options = (json.loads(ce.options) for ce in registry.every(site.store, CE))
-    last = next((each for each in options if "published" in each), {})
+    last: dict[str, Any] = next((each for each in options if "published" in each), {})
     if "token" in chosen:
         chosen.pop("proxy", None)
     if not (chosen.keys() & ("proxy", "token") or os.environ.keys() & (arc.PROXY, arc.TOKEN)):

@@ -54,6 +54,11 @@ def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
         _remove_leftovers()
         write_atomically(published_path(), text.encode())
         save_snapshot(resources, text, published_path())
+    if "grid" in read_configuration():  # while the environment names the credential
+        from gridkit.flow.ces.elements import Elements
+        from gridkit.flow.site import Site
+
+        Elements(Site()).follow_information()
     wake_all(Layout(home_folder()).wakeup_folder)
     return resources, path if path and os.path.isfile(path) else published_path()
 

@@ -195,7 +195,8 @@ def _sites(args: Namespace) -> tuple[dict[str, tuple[Resources, set[str]]], int]
     if brokers.is_local:
         from gridkit.flow.ces.site_resources import site_resources
 
-        return {"": site_resources()}, EXIT_OK
+        resources, elements = site_resources()
+        return {"": (resources, set(elements))}, EXIT_OK
     return brokers.from_each(lambda at: _ask(brokers.remote(at))), brokers.exit_status
 
 
