@@ -7,11 +7,14 @@ import pytest
 from backends.batch_beds import BatchBed
 from backends.bed_htcondor import PoolBed
 from servers.arc_pki import Authority
-from servers.htcondor import Pool
-from servers.namespace import HOST, Namespace
+from servers.htcondor import ADDRESS, Pool
+from servers.namespace import HOST as NODE
+from servers.namespace import Namespace
 from support import wait_until
 
 pytestmark = pytest.mark.htcondor
+
+HOST = "ce.grid.test"  # HTCondor wants a dot in it
 
 _SETTINGS = f"""
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS, SSL
@@ -20,7 +23,7 @@ AUTH_SSL_SERVER_KEYFILE = /pool/pki/{HOST}.key
 AUTH_SSL_SERVER_CADIR = /pool/pki/trusted
 AUTH_SSL_ALLOW_CLIENT_PROXY = True
 CERTIFICATE_MAPFILE = /pool/map
-SCHEDD_NAME = {HOST}
+NETWORK_HOSTNAME = {HOST}
 """
 
 
@@ -31,6 +34,7 @@ def _certify(pool):
     shutil.chown(pool.shared / "proxy", pool.namespace.users["alice"])
     pool.namespace.run("cp", "-r", pki.folder, pool.root / "pool/pki")
     pool.write("/pool/map", "SSL /CN=alice/ bob\n")
+    pool.write("/etc/hosts", f"127.0.0.1 localhost\n{ADDRESS} {HOST} {NODE}\n")
 
 
 class RemoteBed(PoolBed):
