@@ -114,6 +114,8 @@ class MatchRequest:
 
     def _setting(self, name: str, kinds: tuple[type, ...], wanted: str, default: Value) -> Value:
         value = self.job.evaluate(name)
+        if kinds == (int,) and type(value) is float and value.is_integer():
+            return int(value)  # as real("{{cores}}") gives
         if type(value) in kinds:
             return value
         if value is UNDEFINED and name not in self.job:

@@ -58,6 +58,11 @@ class Attributes:
         value = self._value(name)
         if name in _MEASURED_IN and not self._is_stored:
             self._refuse_misread_units(name)
+        expr = self.ad[name]
+        if type(expr) is Call and expr.key == "real" and expr.args and not self._is_stored:
+            text = evaluate(expr.args[0], self.ad)
+            if type(text) is str and not re.fullmatch(PLAIN_NUMBER, text.strip()):
+                raise self._wrong(name, "a whole number", text)  # real("2x") is 2
         if type(value) is float and value.is_integer():
             value = int(value)
         if type(value) is not int:

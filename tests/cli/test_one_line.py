@@ -128,3 +128,17 @@ def test_the_whole_environment_goes_to_no_other_site(gk, monkeypatch):
     assert gk("gk-run", "--clean-env", *words).stdout == f"ce none\n{Path.cwd()}\n"
     assert bed.leftovers() == []
     bed.close()
+
+
+def test_each_row_may_ask_for_its_own_cores_and_gpus(gk):
+    words = "--slots", 2, "--cores", "{{n}}", "--gpus", "{{g}}", "--grid", "g=0", "--grid"
+    command = "--", "sh", "-c", "echo {{n}} $(cat $JOBFEATURES/allocated_cpu)"
+    assert gk("gk-run", *words, "n=1,2", *command).stdout == "1 1\n2 2\n"
+    assert "whole number" in gk("gk-run", *words, "n=1.5", *command, status=2).stderr
+    assert 'not "2x"' in gk("gk-run", *words, "n=1,2x", *command, status=2).stderr
+
+
+def test_set_takes_sizes_times_and_names_without_quotes(gk):
+    settings = "--set", "Deadline=2h", "--set", "RequestMemory=1G", "--set", "OutputName={/.}"
+    jdl = gk("gk-run", "--print-jdl", "--each", "a", *settings, "--", "echo").stdout
+    assert 'Deadline = "2h";\n  RequestMemory = "1G";\n  OutputName = "{/.}";' in jdl

@@ -38,7 +38,7 @@ def write_jdl(options: Namespace) -> str:
         attribute, _, text = (each.strip() for each in assignment.partition("="))
         if not (is_plain_name(attribute) and text):
             raise BadInput(f"--set takes NAME=EXPR, as in MaxRunning=4, not {assignment[:100]!r}")
-        ad[attribute] = parse_expression(text, f"--set {attribute}")
+        ad[attribute] = _setting(attribute, text)
     text = "".join(f"  {attribute} = {unparse(expr)};\n" for attribute, expr in ad.items())
     if len(text.encode()) + 4 > MAX_AD_SIZE:
         raise BadInput(
@@ -46,6 +46,15 @@ def write_jdl(options: Namespace) -> str:
             "file, and give its name to --lines or --table"
         )
     return f"[\n{text}]\n"
+
+
+def _setting(attribute: str, text: str) -> Expr | str:
+    """A size, a time or a CE needs no quotes, as for gk-retry. Nor does OutputName."""
+    from gridkit.jobs.reading.requests import is_bare_string
+
+    if is_bare_string(attribute, text) or (attribute.lower() == "outputname" and '"' not in text):
+        return text
+    return parse_expression(text, f"--set {attribute}")
 
 
 def is_sandboxed(options: Namespace) -> bool:

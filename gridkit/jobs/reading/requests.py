@@ -41,7 +41,7 @@ def read_changes(assignments: Iterable[str]) -> ClassAd:
             raise BadInput(f"--set takes NAME=EXPR, as in Deadline=2h, not {assignment[:100]!r}")
         name = _changeable(written)
         changes[name] = (
-            text if _is_bare_string(name, text) else parse_expression(text, f"--set {name}")
+            text if is_bare_string(name, text) else parse_expression(text, f"--set {name}")
         )
     return changes
 
@@ -59,7 +59,7 @@ def _changeable(written: str) -> str:
     raise BadInput(f"{shown} is not something that a job asks for{hint}")
 
 
-def _is_bare_string(name: str, text: str) -> bool:
+def is_bare_string(name: str, text: str) -> bool:
     if name == "SubmitTo":
         return '"' not in text and text.lower() != "undefined"
     is_measured = name in ("RequestMemory", "Deadline", "CpuLimit")
