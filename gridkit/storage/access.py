@@ -41,6 +41,10 @@ class Access(Record):
     only_hosts: bool = False  # and none of the account's other credentials
     variables: Mapping[str, str] = {}  # for the clients
 
+    @property
+    def cas(self) -> str:
+        return self.trusted_cas or _GRID_CAS
+
     def check_host(self, url: Url) -> None:
         if self.only_hosts and not url.is_on(self.hosts):
             raise TransferFailed(faults.UNLISTED, url.server)
@@ -70,7 +74,7 @@ class Access(Record):
             context.load_verify_locations(capath=system.capath)
         else:
             context.load_default_certs()
-        context.load_verify_locations(capath=self.trusted_cas or _GRID_CAS)
+        context.load_verify_locations(capath=self.cas)
         if with_proxy and self.proxy:
             try:
                 context.load_cert_chain(self.proxy, password="")
@@ -155,7 +159,7 @@ class Protocol(ABC):
             for name, value in access.variables.items()
             if not name.startswith(("BEARER_TOKEN", "X509_", "XrdSecGSI"))
         }
-        variables.update(more, LC_ALL="C", X509_CERT_DIR=access.trusted_cas or _GRID_CAS)
+        variables.update(more, LC_ALL="C", X509_CERT_DIR=access.cas)
         variables["X509_USER_PROXY"] = access.proxy or os.devnull
         variables["X509_USER_CERT"] = variables["X509_USER_KEY"] = access.proxy or os.devnull
         try:

@@ -11,12 +11,13 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from itertools import cycle
 from urllib.parse import urljoin
 
 from gridkit.base.errors import BadInput, printable
-from gridkit.storage import faults
+from gridkit.storage import faults, revocation
 from gridkit.storage.access import CHUNK, SILENT_SECONDS, Facts, Protocol, chunks_of, compare
 from gridkit.storage.faults import TransferFailed
 from gridkit.storage.urls import WEB, Url
@@ -132,6 +133,8 @@ class Https(Protocol):
         # These versions take a Destination as it is written.
         is_literal = re.match(r"XrootD/v(4|5\.[0-5])\.", self._software)
         path = os.fsencode(to.path).decode("latin-1") if is_literal else to.target
+        if path != path.rstrip(" "):  # the file would get another name, which may be taken
+            raise TransferFailed(faults.REFUSED, "it cannot take a name that ends in a space")
         server = to.server.removesuffix(":443")
         headers = {"Destination": f"https://{server}{path}", "Overwrite": "FT"[replace]}
         self._finish(self._request("MOVE", url, headers))
@@ -182,10 +185,10 @@ class Https(Protocol):
                 return self._send(method, url, headers, body)
         self.close()
         self._peer = url.server, is_named
-        context = self._access.tls(with_proxy=is_named)
-        self._connection = HTTPSConnection(
-            url.host.strip("[]"), url.port, timeout=SILENT_SECONDS, context=context
-        )
+        context, cas = partial(self._access.tls, with_proxy=is_named), self._access.cas
+        with self._talking():
+            host = url.host.strip("[]")
+            self._connection = revocation.connect(host, url.port, context, cas, SILENT_SECONDS)
         return self._send(method, url, headers, body)
 
     def _send(self, method: str, url: Url, headers: dict[str, str], body: str) -> HTTPResponse:

@@ -20,9 +20,9 @@ class Authority:
         self.trusted.mkdir(parents=True)
         self._openssl(
             f"{self._request} -subj {SUBJECT}/CN=ca -keyout ca.key -out ca.pem"
-            " -addext keyUsage=critical,keyCertSign"
+            " -addext keyUsage=critical,keyCertSign,cRLSign"
         )
-        name = self._openssl("x509 -in ca.pem -noout -subject_hash").strip()
+        self._hash = name = self._openssl("x509 -in ca.pem -noout -subject_hash").strip()
         shutil.copy(folder / "ca.pem", self.trusted / f"{name}.0")
         (self.trusted / f"{name}.signing_policy").write_text(_POLICY)
 
@@ -39,6 +39,16 @@ class Authority:
         both.touch(0o600)
         both.write_text("".join((self.folder / f"{name}.{e}").read_text() for e in ("pem", "key")))
         return both
+
+    def revoking(self, name, folder):
+        """A copy of `trusted` with a revocation list that has this certificate on it."""
+        shutil.copytree(self.trusted, folder)
+        (self.folder / "index").write_text("")
+        (self.folder / "signing").write_text("[ca]\ndefault_ca = own\n[own]\ndatabase = index\n")
+        signer = "ca -config signing -md sha256 -cert ca.pem -keyfile ca.key"
+        self._openssl(f"{signer} -revoke {name}.pem")
+        self._openssl(f"{signer} -gencrl -crldays 1 -out {folder}/{self._hash}.r0")
+        return folder
 
     def _openssl(self, words):
         command = ["openssl", *words.split()]

@@ -285,3 +285,16 @@ def test_a_credential_that_expires_on_an_arc_node_fails_no_workunit(arc_site, ho
     job = submit(shell_job(f"echo a > out; echo {expired} > $BEARER_TOKEN_FILE", more))
     arc_site.passes_until(lambda: causes(job) or "unexpired credential" in status(job)["reason"])
     assert causes(job) == []
+
+
+@pytest.mark.slow
+def test_of_two_jobs_that_are_out_with_one_logical_name_only_one_is_done(home, web):
+    admin("ce add here --backend local --slots 2")
+    data = 'OutputData = [OutputFile = "out"; LogicalFileName = "/x"; StorageElement = "%s"]'
+    jobs = {
+        url: submit(shell_job("echo $$ > out", data % url)) for url in (web.url("a"), web.url("b"))
+    }
+    drain(status=None)
+    winner = (home / "uploaded-replicas").read_text().removeprefix("lfn:/x\t").strip()
+    assert status(jobs.pop(winner))["state"] == "done"
+    assert [causes(job) for job in jobs.values()] == [["an output would replace another file"]]

@@ -220,3 +220,28 @@ def test_xrdcp_follows_no_redirect_for_a_remote_scientist(alice):
     (failure,) = alice.finish(send(moved))["failures"]
     assert "it redirects" in failure["detail"]
     assert alice.finish(alice.submit("cat in", f'InputSandbox = "{moved}"'))["state"] == "done"
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_odd_names_go_there_and_back_as_they_are(alice, scheme):
+    names = ["-f #1&a=b;c", "é 'q' \"r\" \\", "100%41+"]
+    (alice.folder / "made").mkdir()
+    for name in names:
+        (alice.folder / "made" / name).write_text(name)
+    (alice.folder / "job.jdl").write_text(
+        f"""Type = "dag"; Nodes = [
+        a = [Command = {{"cp", "-r", "{alice.folder}/made", "d"}};
+             OutputSandboxBaseDestURI = "{alice.url(scheme)}"];
+        b = [Command = {{"diff", "-r", "{alice.folder}/made", "d"}}; InputSandbox = "node:a/d"]]"""
+    )
+    record = alice.finish(alice.run("gk-submit", "job.jdl").strip())
+    assert (record["state"], record["failures"]) == ("done", [])
+    assert sorted(os.listdir(alice.path(scheme, "d"))) == sorted(names)
+
+
+def test_a_name_that_a_server_would_shorten_replaces_no_other_file(alice):
+    alice.path("davs", "out").write_text("theirs")
+    to = f'OutputSandbox = "out"; OutputSandboxDestURI = "{alice.url("davs", "out%20")}"'
+    record = alice.finish(alice.submit("echo ours > out", to))
+    assert alice.path("davs", "out").read_text() == "theirs"
+    assert causes(record) == ["an output was refused by its server"]

@@ -93,6 +93,15 @@ def test_a_certificate_of_an_unknown_authority_or_another_host_is_refused(web, a
     assert web.requests == misnamed.requests == []
 
 
+def test_a_revocation_list_is_used_if_the_authority_has_one(web, authority, connect, tmp_path):
+    web.files["/in"] = b"data"
+    cas = authority.revoking("localhost", tmp_path / "cas")
+    fault = fault_of(download, connect(trusted_cas=str(cas)), web.url("in"))
+    assert (fault.kind, web.requests) == (faults.UNTRUSTED, [])
+    next(cas.glob("*.r0")).rename(cas / "00000000.r0")  # as if it were another's
+    assert download(connect(trusted_cas=str(cas)), web.url("in")) == b"data"
+
+
 def test_credentials_stay_behind_at_a_redirect_which_must_be_to_a_listed_host(
     web, other, authority, connect
 ):

@@ -12,6 +12,7 @@ from urllib.parse import urljoin, urlsplit
 
 from gridkit.base.errors import printable
 from gridkit.base.unix.programs import ProgramFailed, TimedOut
+from gridkit.storage import revocation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ _LEAST_RATE = 10_000  # bytes a second
 _CHUNK = 1 << 20
 _MOST_REDIRECTS = 3
 _REDIRECTS = (301, 302, 303, 307, 308)
-_NO_CRL = 3  # OpenSSL's code for a CA that has no revocation list here
 _NOT_NOW = (429, 502, 503, 504)
 _LONGEST_REST = 900
 
@@ -157,20 +157,11 @@ class Server:
                 connection.close()
         return None
 
-    def _connect(self, *, with_revocations: bool = True) -> http.client.HTTPSConnection:
-        """A CA's revocation list is used if the folder has one, as everywhere on the grid."""
-        with_revocations &= self.credential.has_revocations()
-        context = self.credential.context(with_revocations=with_revocations)
-        connection = http.client.HTTPSConnection(
-            self.host, self._port, timeout=_SILENT_SECONDS, context=context, blocksize=_CHUNK
-        )
+    def _connect(self) -> http.client.HTTPSConnection:
+        context, cas = self.credential.context, self.credential.cas
         with self._faults():
-            try:
-                connection.connect()
-            except ssl.SSLCertVerificationError as error:
-                if not with_revocations or error.verify_code != _NO_CRL:
-                    raise
-                return self._connect(with_revocations=False)
+            connection = revocation.connect(self.host, self._port, context, cas, _SILENT_SECONDS)
+        connection.blocksize = _CHUNK
         return connection
 
     @contextlib.contextmanager

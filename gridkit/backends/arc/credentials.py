@@ -7,7 +7,7 @@ import ssl
 import time
 
 from gridkit.backends.arc.settings import CAS, PROXY, PROXY_MAKER, TOKEN
-from gridkit.base.files import change_stamp, list_folder, remove_file
+from gridkit.base.files import change_stamp, remove_file
 from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed, output_of
 from gridkit.storage.expiry import end_of_proxy, end_of_token
 
@@ -31,7 +31,7 @@ class Credential:
         self.variable = TOKEN if TOKEN in variables else PROXY
         self.path = variables[self.variable]
         self.name = f"the {'token' if self.variable == TOKEN else 'proxy'} {self.path}"
-        self._cas = variables.get(CAS, "")
+        self.cas = variables.get(CAS, "")
 
     def version(self) -> list[int]:
         """It changes with the file."""
@@ -60,20 +60,14 @@ class Credential:
         text, _ = self.read()
         return {"Authorization": f"Bearer {text.decode()}"} if self.variable == TOKEN else {}
 
-    def has_revocations(self) -> bool:
-        """Whether any of the trusted CAs has a revocation list here."""
-        return bool(self._cas) and any(name.endswith(".r0") for name in list_folder(self._cas))
-
-    def context(self, *, with_revocations: bool) -> ssl.SSLContext:
+    def context(self) -> ssl.SSLContext:
         """It checks the server's certificate and name."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
-        if self._cas:
-            context.load_verify_locations(capath=self._cas)
+        if self.cas:
+            context.load_verify_locations(capath=self.cas)
         else:
             context.load_default_certs()
-        if with_revocations:
-            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
         try:
             if self.variable == PROXY:
                 context.load_cert_chain(self.path, password="")

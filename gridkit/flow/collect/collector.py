@@ -62,8 +62,9 @@ class Collector:
         if not news:
             return False
         to_sync: list[str] = []
+        logical_names: dict[str, str] = {}
         for each in news:
-            self._examine(each, to_sync)
+            self._examine(each, to_sync, logical_names)
         sync_all(to_sync)
         os.truncate(self._moving, 1)
         with self._store:
@@ -115,7 +116,7 @@ class Collector:
             news += [News(each, element, state) for each, state in zip(own, states)]
         return news
 
-    def _examine(self, news: News, to_sync: list[str]) -> None:
+    def _examine(self, news: News, to_sync: list[str], logical_names: dict[str, str]) -> None:
         if not news.outcomes:
             return
         store, bundle = self._store, news.bundle
@@ -137,6 +138,10 @@ class Collector:
                 news.left[outcome.index] = size, results.count_entries(path), files
         if len(to_sync) > before:
             to_sync += [folder.results, folder.path, self._site.layout.bundles]
+            if job and os.path.exists(self._site.layout.job(job.id).sendings):
+                from gridkit.flow.storage.registration import refuse_taken_names
+
+                refuse_taken_names(job, bundle, news.outcomes, logical_names)
 
     def _apply(self, news: News) -> None:
         store, bundle = self._store, news.bundle
