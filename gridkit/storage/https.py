@@ -133,8 +133,8 @@ class Https(Protocol):
         # These versions take a Destination as it is written.
         is_literal = re.match(r"XrootD/v(4|5\.[0-5])\.", self._software)
         path = os.fsencode(to.path).decode("latin-1") if is_literal else to.target
-        if path != path.rstrip(" "):  # the file would get another name, which may be taken
-            raise TransferFailed(faults.REFUSED, "it cannot take a name that ends in a space")
+        if not "!" <= path[-1] <= "~":
+            path += "?"  # an empty query, or they would trim the name, perhaps to another file's
         server = to.server.removesuffix(":443")
         headers = {"Destination": f"https://{server}{path}", "Overwrite": "FT"[replace]}
         self._finish(self._request("MOVE", url, headers))
@@ -163,6 +163,9 @@ class Https(Protocol):
             with_token = token and is_named and (is_storage or url.server in self._asked_for_token)
             own = {"Authorization": f"Bearer {token}"} if with_token else {}
             response = self._exchange(method, url, {**headers, **own}, body, is_named=is_named)
+            if "?" in url.path and self._software.startswith("XrootD"):
+                self.close()
+                raise TransferFailed(faults.REFUSED, "XRootD would end the name at its ?")
             if 200 <= response.status < 300:
                 return response
             with self._talking():

@@ -224,7 +224,7 @@ def test_xrdcp_follows_no_redirect_for_a_remote_scientist(alice):
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_odd_names_go_there_and_back_as_they_are(alice, scheme):
-    names = ["-f #1&a=b;c", "é 'q' \"r\" \\", "100%41+"]
+    names = ["-f #1&a=b;c", "é 'q' \"r\" \\", "100%41+ ", "café"]
     (alice.folder / "made").mkdir()
     for name in names:
         (alice.folder / "made" / name).write_text(name)
@@ -241,7 +241,7 @@ def test_odd_names_go_there_and_back_as_they_are(alice, scheme):
 
 def test_a_name_that_a_server_would_shorten_replaces_no_other_file(alice):
     alice.path("davs", "out").write_text("theirs")
-    to = f'OutputSandbox = "out"; OutputSandboxDestURI = "{alice.url("davs", "out%20")}"'
+    to = f'OutputSandbox = "out"; OutputSandboxDestURI = "{alice.url("davs", "out%3Fx")}"'
     record = alice.finish(alice.submit("echo ours > out", to))
     assert alice.path("davs", "out").read_text() == "theirs"
     assert causes(record) == ["an output was refused by its server"]
