@@ -14,7 +14,7 @@ from sites import script
 from support import ROOT
 
 from gridkit.backends.batch.backend import BatchBackend
-from gridkit.backends.registry import KINDS, backend_class
+from gridkit.backends.registry import KINDS, VARIANTS, backend_class, public_kind
 from gridkit.flow import configuration
 from gridkit.jobs.reading import jobfile
 from gridkit.node import settings as node_settings
@@ -73,8 +73,11 @@ def is_a_back_ends(command, verbs, option):
         return False
     return any(
         option in options_in(PAGES.get(f"gridkit-{page}.7", ""))
-        for kind in KINDS
-        for page in (kind, *["cluster"] * issubclass(backend_class(kind), BatchBackend))
+        for kind in (*KINDS, *VARIANTS)
+        for page in (
+            public_kind(kind),
+            *["cluster"] * issubclass(backend_class(kind), BatchBackend),
+        )
         if option[2:].replace("-", "_")
         in {each.name.replace("-", "_") for each in backend_class(kind).OPTIONS}
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gridkit.client.combining import combined_matches
-from gridkit.render.matches import unrunnable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +23,8 @@ class RemoteMatcher:
     def ranked(self, job: ClassAd, vo: str | None) -> list[tuple[str, float]]:
         return [(each["ce"], each["rank"]) for each in self._about(job, vo)["matches"]]
 
-    def unrunnable(self, job: ClassAd, vo: str | None) -> list[str]:
-        return unrunnable(self._about(job, vo))
+    def answer(self, job: ClassAd, vo: str | None) -> Matches:
+        return self._about(job, vo)
 
     def choose(self, job: ClassAd, _: object, vo: str | None) -> tuple[str, float] | None:
         return self._about(job, vo)["chosen"]

@@ -6,7 +6,7 @@ import time
 
 from gridkit.base.errors import printable
 from gridkit.render.jobs import is_attempt
-from gridkit.render.matches import rank_text, unrunnable
+from gridkit.render.matches import rank_text, unrunnable_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def match_banner(record: Matches, *, ranks: bool) -> list[str]:
     rows = [("*CEId*", "*Rank*"), ("", "")]
     rows += [(printable(match["ce"]), rank_text(match["rank"])) for match in record["matches"]]
     lines = [f" {ce:<{width}}{rank if ranks else ''}".rstrip() for ce, rank in rows]
-    if marked := unrunnable(record):
+    if marked := unrunnable_in(record):
         lines += ["", " These are only published, and cannot be sent work:"]
         lines += [f" - {printable(ce)}" for ce in marked]
     return banner(

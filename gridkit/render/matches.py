@@ -28,13 +28,13 @@ def match_lines(records: Iterable[Matches], *, ranks: bool) -> Iterator[str]:
             yield printable(match["ce"]) + (f"\t{rank_text(match['rank'])}" if ranks else "")
 
 
-def unrunnable(record: Matches) -> list[str]:
+def unrunnable_in(record: Matches) -> list[str]:
     """The CEs that match, but are only published."""
     return [match["ce"] for match in record["matches"] if not match.get("runnable", True)]
 
 
 def unrunnable_note(record: Matches) -> str:
-    return note_on_unrunnable(unrunnable(record))
+    return note_on_unrunnable(unrunnable_in(record))
 
 
 def note_on_unrunnable(ces: list[str]) -> str:

@@ -10,6 +10,7 @@ from servers.arc_pki import Authority
 from servers.htcondor import ADDRESS, Pool
 from servers.namespace import HOST as NODE
 from servers.namespace import Namespace
+from sites import write
 from support import wait_until
 
 pytestmark = pytest.mark.htcondor
@@ -23,6 +24,7 @@ AUTH_SSL_SERVER_KEYFILE = /pool/pki/{HOST}.key
 AUTH_SSL_SERVER_CADIR = /pool/pki/trusted
 AUTH_SSL_ALLOW_CLIENT_PROXY = True
 CERTIFICATE_MAPFILE = /pool/map
+CERTIFICATE_MAPFILE_ASSUME_HASH_KEYS = False
 NETWORK_HOSTNAME = {HOST}
 """
 
@@ -33,7 +35,7 @@ def _certify(pool):
     pki.proxy("alice", pool.shared / "proxy")
     shutil.chown(pool.shared / "proxy", pool.namespace.users["alice"])
     pool.namespace.run("cp", "-r", pki.folder, pool.root / "pool/pki")
-    pool.write("/pool/map", "SSL /CN=alice/ bob\n")
+    pool.write("/pool/map", 'SSL "/O=Test/CN=alice" bob\n')
     pool.write("/etc/hosts", f"127.0.0.1 localhost\n{ADDRESS} {HOST} {NODE}\n")
 
 
@@ -74,7 +76,8 @@ def test_jobs_are_spooled_fetched_and_removed(site):
     site.drain()
     assert site.output(job) == {f"{at}/out.txt": f"{at} bob\n" for at in range(3)}
     wait_until(lambda: not site.pool.jobs("JobStatus"), 60)
-    endless = site.submit("sleep 1000")
+    jdl = write(site.folder / "long.jdl", 'Executable = "/bin/sleep"; Arguments = "1000";')
+    endless = site.run("gk-submit", jdl).stdout.strip()
     site.passes_until(lambda: ["2"] in [each[1:] for each in site.pool.jobs("JobStatus")])
     site.run("gk-cancel", endless)
     site.drain()

@@ -52,6 +52,7 @@ def publish(home, text, settings=ON):
 def test_they_come_and_go_with_the_information_and_the_setting(home, monkeypatch):
     monkeypatch.setattr(landlock, "abi", lambda: 1)
     monkeypatch.setattr(htcondor_ce, "find_commands", lambda: "/no/bin")
+    monkeypatch.delenv("X509_CERT_DIR", raising=False)
     monkeypatch.setenv("X509_USER_PROXY", "/no/proxy")
     text = arc(ARC) + arc("b.invalid:2811/x-y-z", ["VO:cms"]) + grids.ce(CREAM, "c")
     text += htcondor("h.invalid", "condor://h.invalid:9619")
@@ -67,6 +68,7 @@ def test_they_come_and_go_with_the_information_and_the_setting(home, monkeypatch
     assert [each["ce"] for each in record["matches"] if "runnable" in each] == [CREAM]
     assert f" - {CREAM}" in match_banner(record, ranks=False)
     assert not list(home.glob("ces/arc/*")) + list(home.glob("ces/htcondor-ce/*"))
+    assert found[ARC]["trusted_cas"] == "/etc/grid-security/certificates"
     monkeypatch.delenv("X509_USER_PROXY")
     assert {name: each["proxy"] for name, each in publish(home, arc(ARC)).items()} == {
         ARC: "/no/proxy"

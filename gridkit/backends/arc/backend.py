@@ -73,12 +73,7 @@ class ArcQueue(BatchBackend):
         return {**own, **self._published[1], **state}
 
     def submit(self, launches: Sequence[Launch]) -> None:
-        """A node of another site cannot log on to MyProxy as this one, so it is sent the proxy."""
-        for launch in launches:
-            for fields in (launch.manifest.shared, *launch.manifest.tasks):
-                if fields.get("proxy"):
-                    del fields["proxy"]  # type: ignore[attr-defined]
-                    launch.needs.uses_storage = True
+        settings.send_proxy_along(launches)
         super().submit(launches)
 
     def _submission(

@@ -12,10 +12,10 @@ from gridkit.base.errors import BadInput, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from gridkit.backends.interface import BackendPaths
+    from gridkit.backends.interface import BackendPaths, Launch
 
 # The keys of a CE's `variables`. CEs with the same values share an agent.
 URL = "URL"
@@ -28,7 +28,7 @@ RENEWAL = "RENEWAL"  # the settings file by which the agent itself renews the pr
 PROXY_MAKER = "grid-proxy-init"
 WITH_CREDENTIAL = "with_credential"  # among a submission's options, if its job is to have one
 
-_USUAL_CAS = "/etc/grid-security/certificates"
+USUAL_CAS = "/etc/grid-security/certificates"
 _URL = r"(?:https://)?(\w[\w.-]{0,252}|\[[0-9a-fA-F:]+])(?::([0-9]{1,5}))?((?:/[\w.~-]+)*)/?"
 _SHARED_OPTIONS = ("memory", "python", "scratch", "bundle_time", "poll")
 
@@ -90,7 +90,7 @@ def take_credentials(options: dict[str, Any], what: str) -> None:
             raise BadInput(f"{what} needs a credential: set {PROXY}, or give --proxy or --token")
     if options.keys() >= {"proxy", "token"}:
         raise BadInput(f"{what} has a proxy or a token, not both; take one back with none")
-    if cas := os.environ.get(CAS) or (_USUAL_CAS if os.path.isdir(_USUAL_CAS) else ""):
+    if cas := os.environ.get(CAS) or (USUAL_CAS if os.path.isdir(USUAL_CAS) else ""):
         options.setdefault("trusted_cas", os.path.abspath(cas))
 
 
@@ -117,3 +117,12 @@ def credential_of(paths: BackendPaths, owner: str) -> dict[str, str]:
     if kind and not path:
         return {kind: f"{paths.common}/proxies/{owner}", "owner": owner, "renewal": file}
     return {kind: path, "owner": owner} if kind else {}
+
+
+def send_proxy_along(launches: Sequence[Launch]) -> None:
+    """A node of another site cannot log on to MyProxy as this one, so it is sent the proxy."""
+    for launch in launches:
+        for fields in (launch.manifest.shared, *launch.manifest.tasks):
+            if fields.get("proxy"):
+                del fields["proxy"]  # type: ignore[attr-defined]
+                launch.needs.uses_storage = True

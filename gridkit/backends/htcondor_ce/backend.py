@@ -16,17 +16,17 @@ from gridkit.backends.htcondor_ce.scheduler import (
     RemoteSchedd,
 )
 from gridkit.backends.interface import Option
-from gridkit.base.errors import printable
+from gridkit.base.errors import BadInput, printable
 from gridkit.base.unix.programs import SYSTEM_PATH, find_program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
     from gridkit.backends.batch import sizing
     from gridkit.backends.batch.agent_folder import BatchSubmission
-    from gridkit.backends.interface import BackendPaths, Needs
+    from gridkit.backends.interface import BackendPaths, Launch, Needs
 
 PORT = 9619
 
@@ -102,6 +102,18 @@ class HTCondorCE(BatchBackend):
         whole = _as_batch_options(paths, options)
         super().set_up(paths, whole)
         options["commands"] = whole["commands"]
+
+    def refusal(self, needs: Needs) -> str:
+        try:
+            if needs.scientist and arc.credential_of(self.paths, needs.scientist):
+                return f"it cannot be sent work with {printable(needs.scientist)}'s own credential"
+        except BadInput as error:  # in proxy.conf
+            return str(error)
+        return super().refusal(needs)
+
+    def submit(self, launches: Sequence[Launch]) -> None:
+        arc.send_proxy_along(launches)
+        super().submit(launches)
 
     def describe(self, *, idle: bool = False) -> dict[str, object]:
         """Without the figures of its nodes, which are unknown."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from gridkit.backends.batch.scheduler import ACTIVE, OPEN, BatchQueue, ClusterLimits
+from gridkit.backends.batch.scheduler import ACTIVE, OPEN, BatchQueue, ClusterLimits, JobRequest
 from gridkit.backends.batch.systems._htcondor_submit import STREAMING, job_lines, literal
 from gridkit.backends.batch.systems.htcondor import HTCondor
 from gridkit.base.unix.programs import ProgramFailed, TimedOut
@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gridkit.backends.batch.scheduler import JobRequest, ListedJob
+    from gridkit.backends.batch.scheduler import ListedJob
 
 # A schedd tells a client nothing of its limits.
 LIMITS = ClusterLimits(array_size=100, job_count=10**9, controller="")
@@ -38,7 +38,8 @@ class RemoteSchedd(HTCondor):
         return self.run("condor_config_val", ADDRESS, SITE).split()
 
     @cached_property
-    def _failed_fetches(self) -> dict[str, int]:
+    def _fetches_left(self) -> dict[str, int]:
+        """By job id."""
         return {}
 
     def _where(self, option: str = "-name") -> list[str]:
@@ -62,7 +63,15 @@ class RemoteSchedd(HTCondor):
     def jobs(self) -> list[ListedJob]:
         """A completed job has ended only once its files are here. It is then removed."""
         ours = f'GridkitSite == "{self._settings[1]}"'
-        listed = self._list("condor_q", *self._where(), "-allusers", "-constraint", ours)
+        try:
+            listed = self._list("condor_q", *self._where(), "-allusers", "-constraint", ours)
+        except ProgramFailed as error:
+            if "condor_collector" not in str(error):  # else it is a page of general advice
+                raise
+            raise ProgramFailed(
+                f"no SSL login to {self._settings[0]}: it is down, its certificate does not check, "
+                "or it does not accept the credential"
+            ) from None
         # An id becomes a word of a command.
         listed = [job for job in listed if re.fullmatch(r"[0-9]+(\.[0-9]+)?", job.id)]
         for job in listed:
@@ -76,7 +85,8 @@ class RemoteSchedd(HTCondor):
         index = job.indexes[0].start if job.indexes else 0
         job_id = self.element_id(job.id, index) if job.indexes else job.id
         first = re.fullmatch(r"gk-\w+-([0-9]{1,18})", job.name)
-        if not first:
+        left = self._fetches_left
+        if not first or not left.setdefault(job_id, _FETCHES):
             return True
         bundle = {BUNDLE: str(int(first[1]) + index)}
         try:
@@ -84,9 +94,10 @@ class RemoteSchedd(HTCondor):
         except ProgramFailed as error:
             if isinstance(error, TimedOut):
                 raise
-            self._failed_fetches[job_id] = self._failed_fetches.get(job_id, 0) + 1
-            return self._failed_fetches[job_id] >= _FETCHES
-        return True
+            left[job_id] -= 1
+        else:
+            left[job_id] = 0
+        return not left[job_id]
 
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         return []
@@ -95,6 +106,9 @@ class RemoteSchedd(HTCondor):
         """The listing has shown that the CE takes the credential."""
 
     def submit(self, request: JobRequest) -> str:
+        if request.options.get(WITH_CREDENTIAL):  # so that the node guards it as the site's
+            script = f"export GRIDKIT_OWN_CREDENTIAL=0\n{request.script}"
+            request = JobRequest(**{**vars(request), "script": script})
         *lines, queue = (line for line in job_lines(request, self.run) if line not in STREAMING)
         lines.append(f'+GridkitSite = "{self._settings[1]}"')
         options = request.options

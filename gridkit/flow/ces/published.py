@@ -87,7 +87,8 @@ def _credential(site: Site, settings: dict[str, Any]) -> dict[str, Any]:
     except BadInput:  # A CE that is chosen will say that this is missing.
         chosen["proxy"] = f"{home_folder()}/proxy"
         arc.take_credentials(chosen, "")
-    return chosen
+    # Never the system's CAs, from which anybody can have a certificate.
+    return {"trusted_cas": arc.USUAL_CAS, **chosen}
 
 
 def bring_up_to_date(site: Site, wanted: Wanted, keeps_inputs: Callable[[CE], bool]) -> bool:

@@ -17,7 +17,7 @@ from gridkit.classad import MAX_AD_SIZE, LimitExceeded
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.cli.resources import open_resources, open_site
-from gridkit.render.matches import note_on_unrunnable, rank_text
+from gridkit.render.matches import note_on_unrunnable, rank_text, unrunnable_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -200,7 +200,11 @@ class _Report:
         if isinstance(matcher, _SiteMatcher):
             vo = self._args.vo or job.evaluate("VirtualOrganisation")
             return [ce for ce, _ in ranked if not matcher.is_runnable(ce, vo)]
-        return [] if isinstance(matcher, Matcher) else matcher.unrunnable(job, self._args.vo)
+        return (
+            []
+            if isinstance(matcher, Matcher)
+            else unrunnable_in(matcher.answer(job, self._args.vo))
+        )
 
     def _explain(self, job: ClassAd, path: str) -> bool:
         import json
