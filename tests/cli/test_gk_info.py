@@ -29,7 +29,8 @@ def grid(tmp_path):
 
 @pytest.fixture
 def configure(home):
-    return lambda text: write(home / "gridkit.conf", text)
+    """A running dispatcher must not find the file half written."""
+    return lambda text: write(home / "draft.conf", text).replace(home / "gridkit.conf")
 
 
 def seen(path, vo, expression="CEid"):

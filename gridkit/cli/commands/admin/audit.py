@@ -22,7 +22,7 @@ effects: list[str] = []
 
 _CHANGE_ONLY_WITH = {"authorized-keys": "--install", "reopen": "--confirm"}
 # Their values are free text, which may hold a password.
-_FREE_TEXT = ("--preamble", "--launcher", "--sbatch", "--attribute")
+_FREE_TEXT = ("--preamble", "--launcher", "--attribute", "--sbatch", "--qsub", "--bsub", "--submit")
 _HIDDEN = "(hidden)"
 
 
