@@ -249,7 +249,7 @@ def program(path, body):
 
 @slow
 def test_the_variables_and_programs_that_a_script_uses_count(gk, ran, monkeypatch):
-    program("job.sh", 'echo $1 >> "$RAN"; echo $SEED $TERM > /dev/null; echo $SEED; tool')
+    program("job.sh", 'echo $1 >> "$RAN"; echo $SEED $TERM > /dev/null; echo $SEED; exec tool')
     for version in "12":
         program(f"v{version}/tool", f"echo v{version}")
     path = os.environ["PATH"]

@@ -13,6 +13,7 @@ BETWEEN_WORDS = r"""[\s;|&<>()'"`=,:@]+"""
 APPENDED_TO = r""">>\s*["']?([^\s;|&<>()'"]+)"""
 COMMAND_WORD = r"(?:^|[;|&(\n])[ \t]*([\w.+-]+)"
 
+_WRAPPED_COMMAND = r"\b(?=(?:env|exec|time|nice|nohup|srun|if|then|else|do) +([\w.+-]+))"
 # Programs and their libraries read these, though no script mentions them.
 _ALWAYS_READ = frozenset(
     """LANG LC_ALL LC_COLLATE LC_CTYPE LC_NUMERIC TZ LD_LIBRARY_PATH LD_PRELOAD PYTHONPATH PERL5LIB
@@ -73,7 +74,7 @@ class Scripts:
     def _read_code(self, text: str) -> None:
         self.words.update(re.findall(r"\w+", text))
         places = filter(os.path.isabs, self._variables.get("PATH", os.defpath).split(":"))
-        missing = set(re.findall(COMMAND_WORD, text))
+        missing = {*re.findall(COMMAND_WORD, text), *re.findall(_WRAPPED_COMMAND, text)}
         for place in places:
             found = {name for name in missing if os.path.isfile(f"{place}/{name}")}
             self.programs.update(os.path.realpath(f"{place}/{name}") for name in found)
