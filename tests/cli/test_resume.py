@@ -327,3 +327,14 @@ def test_a_change_is_seen_though_size_and_time_stay(tmp_path):
     assert Marker([]).again(str(link), before[link])[0]
     (tmp_path / "y").rename(folder / "x")
     assert Marker([]).again(str(folder), before[folder])[0]
+
+
+def test_a_folder_too_large_to_check_counts_as_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr("gridkit.cli.resume.named_files._MOST_IN_A_FOLDER", 4)
+    (folder := tmp_path / "d").mkdir()
+    (folder / "loop").symlink_to(".")
+    for names, counts_as_changed in (("ab", False), ("cd", True)):
+        for name in names:
+            (folder / name).touch()
+        before = Marker([]).mark(str(folder), hashed=True)
+        assert Marker([]).again(str(folder), before)[0] == counts_as_changed

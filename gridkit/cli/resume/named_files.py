@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+import time
 from bisect import bisect_left
 from fnmatch import fnmatchcase
 from functools import cache
@@ -34,7 +35,7 @@ _WITH_WORDS = """Command Executable Arguments Prologue PrologueArguments Epilogu
     StdInput StdOutput StdError Environment""".split()  # noqa: SIM905
 _LARGEST_HASHED = 4 << 20
 _HASHED_IN_ALL = 64 << 20
-_MOST_IN_A_FOLDER = 20_000
+_MOST_IN_A_FOLDER = 250_000  # one with more cannot be checked, so it counts as changed
 _MOST_WITH_A_PREFIX = 100
 
 
@@ -174,9 +175,10 @@ class Marker:
     def changed_inside(self, path: str, since: int) -> list[str]:
         """The files of a folder or a group that have changed after that time."""
         path = path.rstrip(GROUP)
-        found = self._walk([path] if os.path.isdir(path) else self._group(path))
+        found = self._walk(pending := [path] if os.path.isdir(path) else self._group(path))
         later = ((each, status) for each, status in found if status.st_ctime_ns > since)
-        return [each for each, status in later if not stat.S_ISDIR(status.st_mode)]
+        files = [each for each, status in later if not stat.S_ISDIR(status.st_mode)]
+        return [path] if len(pending) > _MOST_IN_A_FOLDER else files
 
     def _group(self, path: str) -> list[str]:
         """What a wildcard matches, or the files of a database that is named by their prefix."""
@@ -201,19 +203,27 @@ class Marker:
                 hashed.update(
                     ascii((path, found.st_size, found.st_ino, found.st_ctime_ns)).encode()
                 )
+        if len(pending) > _MOST_IN_A_FOLDER:
+            return [_SEVERAL, 0, time.time_ns(), os.urandom(16).hex()]
         return [_SEVERAL, 0, latest, hashed.hexdigest()[:32]]
 
     def _walk(self, pending: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+        """It adds what folders hold to `pending`, and stops once that is too long."""
+        entered = set()  # a link may lead back up
         for path in pending:
+            if len(pending) > _MOST_IN_A_FOLDER:
+                return
             try:
                 found = os.stat(path)
             except OSError:
                 continue
-            if (found.st_dev, found.st_ino) in self._streams:  # where gk-run's own output goes
+            identity = found.st_dev, found.st_ino
+            if identity in self._streams:  # where gk-run's own output goes
                 continue
             if not stat.S_ISDIR(found.st_mode):
                 yield path, found
-            elif os.path.normpath(path) not in self._own and len(pending) < _MOST_IN_A_FOLDER:
+            elif os.path.normpath(path) not in self._own and identity not in entered:
+                entered.add(identity)
                 pending += [f"{path}/{name}" for name in _listing(path)]
                 yield path, found
 
