@@ -14,6 +14,7 @@ from functools import cached_property
 from gridkit.backends.batch.settings import DEFAULTS
 from gridkit.backends.interface import QUEUED, Backend, Pace
 from gridkit.backends.registry import open_backend
+from gridkit.backends.ssh.login import accounts_of
 from gridkit.base.files import make_folder, read_file, write_atomically
 from gridkit.base.record import Record
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 FIRST_REST, LONGEST_REST = 60, 3600  # seconds
 SECOND_CHANCE = 20  # seconds for a new look, before the trouble of the last one is believed
+LOOKS_ON = 1200  # seconds for which it is looked at after it has refused waiting work
 
 _SHARE_QUEUED = 0.1  # of its slots, beyond those that are free
 
@@ -48,6 +50,7 @@ class _Visits(Record):
     failures: int = 0  # in a row
     rested_until: float = 0
     tried_again: float = 0
+    refused: float = 0
 
 
 class OnDemand(Backend):
@@ -86,6 +89,9 @@ class OnDemand(Backend):
     def _has_second_chance(self) -> bool:
         return bool(self._visits and 0 <= time.time() - self._visits.tried_again < SECOND_CHANCE)
 
+    def _has_refused(self, within: float) -> bool:
+        return bool(self._visits and time.time() - self._visits.refused < within)
+
     @property
     def slots(self) -> int:
         return int(self.options.get("slots") or self._capacity().slots)
@@ -109,7 +115,11 @@ class OnDemand(Backend):
         if 0 < (limit := self._capacity().seconds) < needs.seconds:
             return f"the workunits take longer than its limit of {limit // 60} min"
         if self._visits:
-            return self._real.refusal(needs)
+            refusal = self._real.refusal(needs)
+            # It may rest on the last look with a scientist's own credential, so that must go on.
+            if refusal and accounts_of(self.paths) and not self._has_refused(LOOKS_ON / 2):
+                self._write(_Visits(**{**vars(self._visits), "refused": time.time()}))
+            return refusal
         if self._kind not in _refusals or _refusals[self._kind][0] is not needs:
             options = {**self.options, "wall_limit": 0}
             _refusals[self._kind] = (
@@ -122,6 +132,8 @@ class OnDemand(Backend):
         self._read()
         if self.has_work:
             self._note(self._real.observe())
+        elif self._has_refused(LOOKS_ON):
+            self._real.observe()
         return self._visits.trouble if self._visits and self._is_rested() else ""
 
     def _note(self, trouble: str) -> None:

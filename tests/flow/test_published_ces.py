@@ -11,7 +11,7 @@ from sites import write
 from gridkit.backends.htcondor_ce import backend as htcondor_ce
 from gridkit.backends.htcondor_ce.agent import ConfiningHost
 from gridkit.backends.htcondor_ce.scheduler import BUNDLE
-from gridkit.backends.interface import BackendPaths
+from gridkit.backends.interface import BackendPaths, Needs
 from gridkit.base.unix import landlock
 from gridkit.broker.glue import read_ldif
 from gridkit.broker.match import Matcher
@@ -74,6 +74,18 @@ def test_they_come_and_go_with_the_information_and_the_setting(home, monkeypatch
         ARC: "/no/proxy"
     }
     assert publish(home, text, "") == {}
+
+
+def test_the_sites_credential_is_not_for_others_executables_or_vos(home, monkeypatch):
+    monkeypatch.setattr(landlock, "abi", lambda: 1)
+    monkeypatch.setattr(htcondor_ce, "find_commands", lambda: "/no/bin")
+    publish(home, arc(ARC) + htcondor("h.invalid", "condor://h.invalid:9619"))
+    elements = Elements(Site())
+    elements.refresh()
+    app, own = (Needs(job_id="j", subproject="s", scientist="ana", account=a) for a in ("", "ana"))
+    published = [each for each in elements.all if each.published_for]
+    assert [each.backend.refusal(app) for each in published] == ["", ""]
+    assert all(each.backend.refusal(own) and not each.takes_vo("cms") for each in published)
 
 
 def test_unsound_text_makes_no_ce(home, monkeypatch):

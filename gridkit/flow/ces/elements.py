@@ -55,6 +55,7 @@ class Element:
             self.options["slots"] = slots
         self.published_for: list[str] = self.options.get("published", [])  # the site's VOs
         self._capacity: tuple[Information, Capacity] | None = None
+        self._snapshot: tuple[Information, ClassAd] | None = None
         self.on_demand: OnDemand | None = None
         paths = backend_paths(site, row.backend, row.name, row.key)
         if self.published_for:
@@ -121,6 +122,13 @@ class Element:
 
     def snapshot(self, *, idle: bool = False) -> ClassAd:
         """Defaults, under what is published, under what it knows, under what was set."""
+        if not self.published_for:
+            return self._layered(idle=idle)
+        if not self._snapshot or self._snapshot[0] is not self.information:
+            self._snapshot = self.information, self._layered(idle=idle)
+        return self._snapshot[1].copy()
+
+    def _layered(self, *, idle: bool) -> ClassAd:
         from gridkit.broker.table.close_storage import complete_storage
         from gridkit.broker.table.combining import laid_over
         from gridkit.classad import ClassAd, parse_ad
