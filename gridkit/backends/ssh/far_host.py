@@ -184,10 +184,9 @@ class FarHost(Place):
         self, folder: str, names: Sequence[str], partial: str, progress: Progress
     ) -> Iterator[Piece]:
         if names:
-            with self._lane(progress=progress) as lane:
-                download = Download(
-                    lane, self.link.traffic, progress, self.link.login.destination, partial
-                )
+            with self._lane(progress=progress) as lane, self._lane(progress=progress) as large:
+                where = self.link.login.destination
+                download = Download((lane, large), self.link.traffic, progress, where, partial)
                 yield from download.stream(folder, names)
 
     def end_of(self, path: str, most_bytes: int) -> str:

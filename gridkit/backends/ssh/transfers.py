@@ -148,24 +148,27 @@ class Upload:
 
 
 class Download:
-    """A stream of results. A large file waits in the folder `partial` until it is whole."""
+    """A stream of results. A large file waits in the folder `partial` until it is whole.
+
+    Large files have a lane of their own, since the stream's next pieces are already in flight.
+    """
 
     def __init__(
-        self, lane: Lane, traffic: Traffic, progress: Progress, where: str, partial: str
+        self, lanes: Sequence[Lane], traffic: Traffic, progress: Progress, where: str, partial: str
     ) -> None:
         self._traffic = traffic
-        self._lane, self._progress, self._where, self._partial = lane, progress, where, partial
+        self._lane, self._large = lanes
+        self._progress, self._where, self._partial = progress, where, partial
 
     def stream(self, folder: str, names: Sequence[str]) -> Iterator[Piece]:
-        """Large files come last, each after the header of its folder all the same."""
-        large: list[Header] = []
+        """Each header is handed on as it comes, so that the caller can stop at too many."""
         self._lane.ask("open", folder, names, LARGE)
-        yield from self._small(frozenset(names), large)
-        for header in large:
-            yield header
-            yield Whole(path=self._fetch(f"{folder}/{header.name}", header))
+        for piece in self._pieces(frozenset(names)):
+            yield piece
+            if isinstance(piece, Header) and stat.S_ISREG(piece.mode) and piece.size > LARGE:
+                yield Whole(path=self._fetch(f"{folder}/{piece.name}", piece))
 
-    def _small(self, names: frozenset[str], large: list[Header]) -> Iterator[Piece]:
+    def _pieces(self, names: frozenset[str]) -> Iterator[Piece]:
         window, left, depth = _Window(self._lane, self._traffic), 0, _FIRST_PACKS
         while True:
             while len(window) < depth:
@@ -182,12 +185,8 @@ class Download:
                     at, left = at + item, left - item
                     continue
                 header = self._header(item, names)
-                is_file = stat.S_ISREG(header.mode)
-                left = header.size if is_file and header.size <= LARGE else 0
-                if is_file and header.size > LARGE:
-                    large.append(header)
-                else:
-                    yield header
+                left = header.size if stat.S_ISREG(header.mode) and header.size <= LARGE else 0
+                yield header
 
     def _header(self, item: Any, names: frozenset[str]) -> Header:
         if type(item) is list and list(map(type, item)) == [str, int, int, int]:
@@ -213,7 +212,7 @@ class Download:
         have = asked = self._resumable(source, path, header.size)
         if has_less_room(self._partial, header.size - have):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._partial)
-        window, sizes = _Window(self._lane, self._traffic), deque[int]()
+        window, sizes = _Window(self._large, self._traffic), deque[int]()
         with open(path, "ab") as file:
             while have < header.size:
                 while asked < header.size and len(window) < _IN_FLIGHT:
@@ -233,11 +232,9 @@ class Download:
         """The bytes that an earlier try has left, if they are still the file's first."""
         have = os.path.getsize(path) if os.path.exists(path) else 0
         if 0 < have <= size:
-            self._lane.ask("digest", source, have)
+            self._large.ask("digest", source, have)
             ours = digest_of(path, have, self._progress)
-            while self._lane.unanswered > 1:
-                self._lane.answer()
-            if self._lane.answer()[0] == ours:
+            if self._large.answer()[0] == ours:
                 return have
         remove_file(path)
         return 0

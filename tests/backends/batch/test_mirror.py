@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from backends.bed_slurm import StandInBed
@@ -14,6 +15,7 @@ from sites import lines_in, tree, write
 from support import wait_until
 
 from gridkit.backends.batch.agent.main import ClusterAgent
+from gridkit.backends.batch.agent.retrieval import Retrieval
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.batch.tree_stream import Header, read_trees, write_trees
 from gridkit.backends.interface import GONE, QUEUED, RUNNING
@@ -286,3 +288,25 @@ def test_results_come_only_for_the_bundles_own_workunits(stepped):
     bundle.publish(0, Report(outcomes=outcomes, returned=[]))
     bed.agent()
     assert os.listdir(bed.out()[0].results) == ["0"]
+
+
+def test_a_far_hosts_result_of_too_many_files_is_not_brought(stepped, monkeypatch):
+    bed = stepped()
+    _, bundle = running(bed)
+    monkeypatch.setattr("gridkit.backends.batch.agent.retrieval._MOST_FILES", 1)
+    monkeypatch.setattr("gridkit.backends.batch.this_host.ThisHost.prefix", "far:")
+    write(f"{bundle.results}/0/stdout", "four")
+    report(bundle)
+    bed.agent()
+    (own,) = bed.out()
+    (outcome,) = read_report(*own.report_paths()).outcomes
+    assert "more than 1 files" in outcome.cause and os.listdir(own.results) == []
+
+
+def test_results_of_many_files_together_come_in_several_copies(tmp_path, monkeypatch):
+    monkeypatch.setattr("gridkit.backends.batch.agent.retrieval._MOST_FILES", 4)
+    retrieval, copies = Retrieval(None, mock.Mock(), None, ""), []
+    monkeypatch.setattr(retrieval, "_copy", lambda *words: copies.append(words) or [])
+    retrieval._bundle.folder.results = str(tmp_path)
+    retrieval._copy_results({0: [2, 10], 1: [2, 20], 2: [3, 5]})
+    assert [(each[1], *each[3:]) for each in copies] == [(["0", "1"], 4, 30), (["2"], 3, 5)]

@@ -203,3 +203,12 @@ def test_the_code_that_is_sent_has_what_it_imports_at_once(parts):
 )
 def test_the_sites_own_login_leaves_the_account_to_ssh(pattern, account, wanted):
     assert login.destination(pattern, account) == wanted
+
+
+def test_the_headers_of_large_files_are_handed_on_and_not_gathered(far, monkeypatch):
+    """The caller counts them, and stops at more than were reported."""
+    headers = [["0", 0o100644, 0, 1 << 30]] * 100
+    place = lying(far, monkeypatch, ["result", None], ["result", headers], ["result", "garbled"])
+    stream = place.get("/x", ["0"], "partial", no_progress)
+    assert next(stream).size == 1 << 30
+    stream.close()

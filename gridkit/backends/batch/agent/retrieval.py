@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _NO_FILES = [0, 0]
 _NO_CAP = 1 << 62
+_MOST_FILES = 1_000_000  # in one copy from a far host, since their names are held in memory
 
 
 class _TooMuch(OSError):
@@ -86,15 +87,17 @@ class Retrieval:
                 return False
             _lose(outcome, "its results never arrived")
         for outcome in report.outcomes:  # its runner sees to that too, if it is really ours
-            if outcome.extent != _NO_FILES and extents.get(outcome.index, _NO_FILES)[1] > self._cap:
+            count, size = extents.get(outcome.index, _NO_FILES)
+            if outcome.extent != _NO_FILES and size > self._cap:
                 _lose(outcome, "the CE offered results that are over the disk cap")
+            elif outcome.extent != _NO_FILES and self._place.prefix and count > _MOST_FILES:
+                _lose(outcome, f"its results are more than {_MOST_FILES:,} files and folders")
         for index in fresh.keys() & map(_index, list_folder(bundle.folder.results)):
             remove_tree(f"{bundle.folder.results}/{index}")  # from an earlier try
         wanted = [each.index for each in report.outcomes if each.extent != _NO_FILES]
-        most = [sum(extents.get(index, _NO_FILES)[part] for index in wanted) for part in (0, 1)]
-        source, names = f"{bundle.shared_path}/results", list(map(str, wanted))
-        made = self._copy(source, names, bundle.folder.results, *most)
-        self._check_whole(serial, {index: extents.get(index, _NO_FILES) for index in wanted})
+        sizes = {index: extents.get(index, _NO_FILES) for index in wanted}
+        made = self._copy_results(sizes)
+        self._check_whole(serial, sizes)
         write_atomically(f"{path}/incoming.{serial}", encode_report(report), durable=False)
         sync_all([f"{path}/incoming.{serial}", *made, *([bundle.folder.results] if made else [])])
         indexes = " ".join(map(str, fresh)).encode()
@@ -103,6 +106,18 @@ class Retrieval:
         os.rename(f"{path}/incoming.{serial}", f"{path}/report.{serial}")
         bundle.brought = {**brought, serial: list(fresh)}
         return True
+
+    def _copy_results(self, extents: Mapping[int, list[int]]) -> list[str]:
+        """Returns the paths that have yet to be synced."""
+        source, target = f"{self._bundle.shared_path}/results", self._bundle.folder.results
+        names, count, size = list[str](), 0, 0
+        for index, (files, more) in extents.items():
+            if names and count + files > _MOST_FILES:
+                sync_all([*self._copy(source, names, target, count, size), target])
+                names, count, size = [], 0, 0
+            names.append(str(index))
+            count, size = count + files, size + more
+        return self._copy(source, names, target, count, size)
 
     def _check_whole(self, serial: str, extents: Mapping[int, list[int]]) -> None:
         """Links stay behind, so less may arrive than was there. But nothing may have shrunk."""
