@@ -10,7 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container, Iterator
 
-_PARENT = 1
+_PARENT, _FLAGS = 1, 6
+_NO_EXEC_YET = 0x40  # the kernel's PF_FORKNOEXEC
 _LITTLE = 0.1  # of a sum, which is not worth a slow count of the shared pages
 _CPU_TIMES = slice(11, 15)  # its own, and those of the children that it has waited for
 
@@ -91,7 +92,7 @@ def memory_of_descendants(top: int) -> int:
         pid: (int(counts[1]) - int(counts[2])) * os.sysconf("SC_PAGE_SIZE")
         for pid, counts in pages.items()
         # Between vfork and exec, a child shows its parent's memory as its own.
-        if pid != top and counts and counts != pages.get(_parent(pid))
+        if pid != top and counts and counts != pages.get(_parent_until_exec(pid))
     }
     total, largest = sum(held.values()), max(held.values(), default=0)
     if total - largest <= total * _LITTLE:
@@ -107,8 +108,16 @@ def _fair_share(pid: int) -> int:
     return int(figure[0]) << 10 if figure else 0
 
 
-def _parent(pid: int) -> int:
-    return int(fields[_PARENT]) if (fields := _status(pid)) else 0
+def _parent_until_exec(pid: int) -> int:
+    """Its parent; 0 once it has started a program of its own."""
+    fields = _status(pid)
+    return int(fields[_PARENT]) if fields and int(fields[_FLAGS]) & _NO_EXEC_YET else 0
+
+
+def own_peak_kibibytes() -> int:
+    """The most that this program has held. getrusage would count those before its exec too."""
+    figure = _read("/proc/self/status").partition(b"\nVmHWM:")[2].split()
+    return int(figure[0]) if figure else 0
 
 
 def memory_kills(counter: str = "/proc/vmstat") -> int:

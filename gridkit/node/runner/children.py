@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import resource
 import signal
 import time
 from functools import cache
@@ -15,7 +14,7 @@ from gridkit.base.unix.programs import find_program, spawn_with
 from gridkit.base.unix.waiting import readable
 from gridkit.node.runner.helpers import excused_statuses, has_failed
 from gridkit.node.runner.shell import script_shell
-from gridkit.node.usage import process_tree
+from gridkit.node.usage import own_peak_kibibytes, process_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,7 +110,7 @@ class Children:
         seconds, largest = self._cpu_seconds, self._largest
         self._cpu_seconds, self._largest = 0.0, 0
         if largest > self._own_largest:
-            self._own_largest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _COUNT_ERROR
+            self._own_largest = own_peak_kibibytes() + _COUNT_ERROR
         return seconds, largest << 10 if largest > self._own_largest else 0
 
     def _reap_helper(self) -> bool:

@@ -16,6 +16,7 @@ from gridkit.bundle.folder import decode_report, encode_report, read_report
 from gridkit.bundle.questions import Question, parse_answer
 from gridkit.bundle.records import Manifest, Outcome, Report
 from gridkit.bundle.shared import NO_LAUNCHER, SHORT_OF_TIME, SHUTTING_DOWN, SharedFolder
+from gridkit.node import usage
 from gridkit.node.features.batch_clock import pbs_end, slurm_end
 from gridkit.node.runner.batch_job.filling import count_lanes
 from gridkit.node.runner.batch_job.gpus import gpu_variables
@@ -282,3 +283,26 @@ def test_each_lane_answers_for_its_own_workunit(job, is_launched):
         questions.exchange([Question(9, 0, (0, 0), time.monotonic_ns()).name])
         time.sleep(0.02)
     assert [each.verdict for each in job.finish()[0]] == ["done", "done"]
+
+
+def test_a_brief_peak_is_seen_by_a_runner_that_a_large_process_has_started():
+    """The kernel's peak for a process includes what it held before its exec."""
+    measure = f"""
+import os
+from gridkit.node.runner.children import Children
+children = Children()
+children._wait(os.posix_spawn("/bin/sh", ["sh", "-c", {hog(40, "pass")!r}], {{}}), 0)
+print(children.take_usage()[1] >> 20)"""
+    large = "import os, sys; b = b'x' * (90 << 20); os.execv(sys.argv[1], sys.argv[1:])"
+    words = [sys.executable, "-c", large, sys.executable, "-c", measure]
+    assert 40 <= int(subprocess.check_output(words, cwd=ROOT)) < 60
+
+
+@pytest.mark.parametrize(("flags", "pages"), [(0x400000, 200), (0x400040, 100)])
+def test_a_child_of_its_parents_size_counts_once_it_has_its_own_program(monkeypatch, flags, pages):
+    files = {f"/proc/{pid}/statm": b"900 110 10 1 0 500 0" for pid in (2, 3)}
+    files["/proc/2/stat"] = b"2 (twin) S 1 2 2 0 -1 4194304 0"
+    files["/proc/3/stat"] = b"3 (twin) S 2 2 2 0 -1 %d 0" % flags
+    monkeypatch.setattr(usage, "_read", lambda path: files.get(path, b""))
+    monkeypatch.setattr(usage, "process_tree", lambda top: [1, 2, 3])
+    assert usage.memory_of_descendants(1) == pages * os.sysconf("SC_PAGE_SIZE")
