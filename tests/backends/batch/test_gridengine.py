@@ -10,7 +10,7 @@ from servers.gridengine_standins import ERROR, GridEngineStandIns
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import JobRefused
-from gridkit.backends.batch.systems._gridengine_site import indexes_in
+from gridkit.backends.batch.systems._words import indexes_in
 from gridkit.backends.batch.systems.gridengine import GridEngine
 from gridkit.base.unix.programs import ProgramFailed
 

@@ -115,3 +115,10 @@ def test_history_and_the_log_name_the_cause_once_bjobs_has_forgotten(site):
 
 def test_a_damaged_answer_is_no_verdict(site):
     assert site(**MIXED).damage("1[1]") > 0
+
+
+def test_a_rehearsal_whose_answer_was_lost_is_removed(site):
+    cluster = site(fault="loses-answer")
+    with pytest.raises(ProgramFailed):
+        cluster.system.rehearse(cluster.request())
+    assert [job["state"] for job in cluster.cluster.jobs().values()] == [CANCELLED]

@@ -203,15 +203,18 @@ def test_extra_words_cannot_take_over_the_job(kind, text):
     assert kind.asks_for_whole_nodes({"qsub": [whole]}) and not kind.asks_for_whole_nodes({})
 
 
-def test_an_array_is_listed_by_one_element_for_each_state():
+def test_a_large_array_is_listed_by_one_element_for_each_state(monkeypatch):
+    monkeypatch.setattr("gridkit.backends.batch.systems._pbs_family._NODES_A_LOOK", 0)
     jobs = {f"5[{at}]": {"job_state": state} for at, state in enumerate("XRRQRQQ?")}
     jobs["5[4]"].update({"comment": "Job run at 9 on (n1:ncpus=2)", "Resource_List.ncpus": 2})
+    jobs["5[4]"]["exec_host"] = "n1/0*2"
     jobs["5[6]"]["comment"] = "Not Running: User has reached queue grid running job limit."
     site = Site(
         Pbs, jobs={**jobs, "5[]": {"job_state": "B"}, "6": {"job_state": "R", "Job_Name": "x"}}
     )
     assert [(j.id, j.indexes, j.state, j.reason, j.cores) for j in site.system.jobs()] == [
-        ("5[]", [range(1, 3), range(4, 5)], scheduler.ACTIVE, "", 2),
+        ("5[]", [range(1, 3)], scheduler.ACTIVE, "", 2),
+        ("5[]", [range(4, 5)], scheduler.ACTIVE, "", 2),
         ("5[]", [range(3, 4), range(5, 7)], scheduler.WAITING, jobs["5[6]"]["comment"], 1),
         ("5[]", [range(7, 8)], scheduler.ACTIVE, "", 1),
     ]
@@ -306,3 +309,19 @@ def test_torque_queues_go_by_their_nodes_properties():
         ("Production", [[2, 2048, 0], [8, 2048, 1]], 6, 10),
         ("Draining", [[8, 2048, 1]], 4, 8),
     ]
+
+
+@both
+def test_no_element_is_given_the_node_of_another(kind, monkeypatch):
+    monkeypatch.setattr("gridkit.backends.batch.systems._pbs_family._NODES_A_LOOK", 2)
+    jobs = {f"5[{at}]": {"job_state": "R", "exec_host": f"n{at}/0"} for at in range(5)}
+    listed = Site(kind, jobs=jobs).system.jobs()
+    nodes = {at: job.node for job in listed for span in job.indexes for at in span}
+    assert nodes == {0: "n0", 1: "n1", 2: "", 3: "", 4: "n4"}
+
+
+def test_an_element_that_was_deleted_while_it_waited_has_not_failed():
+    said = {"job_state": "F", "substate": 91, "Exit_status": 1, "comment": "Subjob finished"}
+    system = Site(Pbs, jobs={"4[2]": said}).system
+    (job,) = system.history(["4[2]"])
+    assert "cancelled from outside" in system.why_ended(job.status, "")

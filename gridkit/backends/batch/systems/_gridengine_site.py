@@ -7,6 +7,7 @@ import time
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import BatchQueue, ClusterLimits
+from gridkit.backends.batch.systems._words import indexes_in
 from gridkit.base.unix.programs import ProgramFailed, TooMuchOutput
 
 TYPE_CHECKING = False
@@ -81,11 +82,6 @@ def read_queues(run: Run, user: str) -> dict[str, BatchQueue]:
         queue.seconds %= _UNLIMITED
         queue.is_default = name == "all.q" or len(found) == 1
     return found
-
-
-def indexes_in(text: str) -> list[range]:
-    spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", text)
-    return [range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in spans]
 
 
 def read_crowd(run: Run, prefix: str) -> dict[str, tuple[int, int, float]]:

@@ -14,7 +14,14 @@ from itertools import groupby
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import JobRefused, ListedJob, Scheduler
 from gridkit.backends.batch.systems._pbs_queues import records
-from gridkit.backends.batch.systems._words import name_options
+from gridkit.backends.batch.systems._words import (
+    extra_words,
+    in_parts,
+    job_named_in,
+    name_options,
+    reading,
+    refusals,
+)
 from gridkit.backends.interface import Option
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
@@ -31,16 +38,20 @@ if TYPE_CHECKING:
 UNKNOWN_JOB = 153  # an exit status of qstat and qdel
 
 _ID = r"(\d+)(?:\[(\d*)\])?"
-_IDS_AT_ONCE = 500
+_NODES_A_LOOK = 200  # running elements that are described only to learn their nodes
 _REHEARSAL = "gk-rehearsal-".ljust(25, "0")  # as long as a real name
 _WAITING = ("Q", "H", "W", "T")
 _ENDED = ("F", "X", "C")
+_TERMINATED = "91"  # OpenPBS's substate, and the only sign that a waiting element was deleted
 # They start where the server's own words do, since a site's hook may say anything.
 _REFUSALS = {
-    scheduler.TOO_LARGE: r"Array job exceeds|Bad Job Array Request.*too large",
-    scheduler.TOO_MANY: r"Maximum number of jobs|would exceed ",
-    scheduler.NOT_NOW: r"Queue is not enabled",
-    scheduler.INVALID: r"Job (violates|exceeds) queue|Job rejected by all possible dest",
+    rf"^qsub: qsub: (submit error \()?({start})": kind
+    for kind, start in {
+        scheduler.TOO_LARGE: r"Array job exceeds|Bad Job Array Request.*too large",
+        scheduler.TOO_MANY: r"Maximum number of jobs|would exceed ",
+        scheduler.NOT_NOW: r"Queue is not enabled",
+        scheduler.INVALID: r"Job (violates|exceeds) queue|Job rejected by all possible dest",
+    }.items()
 }
 _CAUSES = {
     "over its time": OUT_OF_TIME,
@@ -124,21 +135,35 @@ class PbsFamily(Scheduler):
     def queues(self) -> dict[str, BatchQueue]:
         return self._cluster().queues()
 
+    @reading("qstat's jobs")
     def jobs(self) -> list[ListedJob]:
-        """Only live jobs. One element is described for all those of its array in its state."""
-        alike: dict[tuple[str, str], list[int]] = {}
+        """Only live jobs. One element is described for the others of its array in its state.
+
+        They do not share its node, so the first few that run are each described too.
+        """
+        alike: dict[tuple[str, str, str], list[int]] = {}
+        left = _NODES_A_LOOK
         for number, index, _, letter in self._table():
             if letter not in _ENDED:
-                alike.setdefault((number, letter), []).extend([int(index)] if index else [])
+                own = index if letter == "R" and left else ""
+                left -= bool(own)
+                alike.setdefault((number, letter, own), []).extend([int(index)] if index else [])
         samples = {
-            f"{number}[{max(indexes)}]" if indexes else number: (letter, indexes)
-            for (number, letter), indexes in alike.items()
+            f"{number}[{max(indexes)}]" if indexes else number: (letter, sorted(indexes)[:-1])
+            for (number, letter, _), indexes in alike.items()
         }
-        return [
-            self._listed(job_id, {**said, "job_state": samples[job_id][0]}, samples[job_id][1])
-            for job_id, said in self._described([*samples]).items()
-        ]
+        found = []
+        for job_id, described in self._described([*samples]).items():
+            letter, others = samples[job_id]
+            job = self._listed(job_id, {**described, "job_state": letter})
+            if others and job.node:
+                found.append(ListedJob(**{**vars(job), "indexes": _spans(others), "node": ""}))
+            elif others:
+                job.indexes = _spans([*others, *job.indexes[0]])
+            found.append(job)
+        return found
 
+    @reading("qstat's history")
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         return [self._listed(job_id, said) for job_id, said in self._records_of(ids).items()]
 
@@ -160,7 +185,7 @@ class PbsFamily(Scheduler):
             found.update({job_id: said[job_id] for job_id in some if job_id in said})
         return found
 
-    def _listed(self, job_id: str, said: Attributes, indexes: Sequence[int] = ()) -> ListedJob:
+    def _listed(self, job_id: str, said: Attributes) -> ListedJob:
         number, _, index = job_id.rstrip("]").partition("[")
         status, reason = said.get("job_state", ""), said.get("comment", "")
         if re.match(r"Job (run|started|Array Began)\b(?!.* and )|Subjob finished", reason):
@@ -172,7 +197,7 @@ class PbsFamily(Scheduler):
             reason = reason or f"held (Hold_Types = {said.get('Hold_Types', '?')})"
         return ListedJob(
             id=f"{number}[]" if index else number,
-            indexes=_spans(indexes or ([int(index)] if index else [])),
+            indexes=_spans([int(index)] if index else []),
             name=said.get("Job_Name", "").removesuffix(f"-{index}" if self.LOG_INFIX else ""),
             state=state,
             status=status,
@@ -200,7 +225,8 @@ class PbsFamily(Scheduler):
             return "ended" if "exec_host" in said or "array_index" in said else "deleted"
         code = int(text)
         usual = "not started" if code < 0 else "failed" if code else "finished"
-        is_deleted = code >= 0 and "terminated" in said.get("comment", "")
+        is_ended = "terminated" in said.get("comment", "") or said.get("substate") == _TERMINATED
+        is_deleted = code >= 0 and is_ended
         return f"{'deleted' if is_deleted else self.ENDINGS.get(code, usual)}, exit status {code}"
 
     def why_ended(self, status: str, log: str) -> str:
@@ -254,23 +280,18 @@ class PbsFamily(Scheduler):
         words = [*self._flags(request), "-C", "", "-N", request.name, "-m", "n"]
         words += ["-j", "oe", "-o", log or "/dev/null", *more]
         try:
-            text = self.run("qsub", *words, stdin=script)
+            with refusals(_REFUSALS):
+                text = self.run("qsub", *words, stdin=script)
         except ProgramFailed as error:
             if "[-N jobname]" in str(error):  # its usage, which has pushed out the complaint
                 said = f"qsub does not accept one of {shlex.join(words)}"
                 raise JobRefused(scheduler.INVALID, said) from None
-            for kind, start in _REFUSALS.items():
-                if re.match(rf"qsub: qsub: (submit error \()?({start})", str(error)):
-                    raise JobRefused(kind, str(error)) from None
             raise
-        found = re.search(r"(?m)^(\d+(\[\])?)(\.\S+)?$", text)
-        if not found:
-            raise ProgramFailed("qsub gave no answer that names a job")
-        return found[1]
+        return job_named_in(text, r"^(\d+(\[\])?)(\.\S+)?$", "qsub")
 
     def _flags(self, request: JobRequest) -> list[str]:
         options = request.options
-        flags = [word for each in options.get("qsub", ()) for word in each.split(" ", 1)]
+        flags = extra_words(options, "qsub")
         flags += ["-q", options["queue"], *self._dialect_flags(request)]
         if request.seconds:
             minutes, seconds = divmod(request.seconds, 60)
@@ -284,10 +305,6 @@ class PbsFamily(Scheduler):
             elif label:
                 flags, label = [*flags, flag, label], ""
         return flags
-
-
-def in_parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[first : first + _IDS_AT_ONCE] for first in range(0, len(ids), _IDS_AT_ONCE))
 
 
 def _spans(indexes: Iterable[int]) -> list[range]:

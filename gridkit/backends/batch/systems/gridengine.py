@@ -14,7 +14,20 @@ from gridkit.backends.batch.scheduler import (
     Scheduler,
 )
 from gridkit.backends.batch.systems import _gridengine_site as site
-from gridkit.backends.batch.systems._words import extra_option, name_options, reading
+from gridkit.backends.batch.systems._words import (
+    CORES_OF_WHOLE_NODE,
+    IDS_AT_ONCE,
+    WHOLE_NODE,
+    extra_option,
+    extra_words,
+    ignoring,
+    in_parts,
+    indexes_in,
+    job_named_in,
+    name_options,
+    reading,
+    refusals,
+)
 from gridkit.base.unix.programs import ProgramFailed, TimedOut
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
@@ -38,6 +51,7 @@ _REFUSALS = {
     r"only \d+ jobs are allowed": scheduler.TOO_MANY,
     r"rejected|no suitable queues|unknown resource": scheduler.INVALID,
 }
+_SUBMITTED = r"^(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:1)?(?: \(.*)?$"
 _NO_QUEUE = "no suitable queues"
 # Verification ignores load values such as mem_free, and then takes them for unknown.
 _UNVERIFIABLE = "requests unknown resource ("
@@ -49,7 +63,6 @@ _ALWAYS = (
 _RUNNER_MEGABYTES = 128  # of address space, which h_vmem counts together with the workunit's
 _FORCED_MEGABYTES = 1024  # where the site insists on a figure, and there is none
 _EXPLAINED_A_LOOK = 3
-_CANCELLED_AT_ONCE = 500
 
 
 class GridEngine(Scheduler):
@@ -59,11 +72,12 @@ class GridEngine(Scheduler):
     QUEUE = "queue"
     FIRST_INDEX = 1
     # Under h_vmem, each thread would reserve a heap of its own, and a stack as large as the limit.
-    SCRIPT_VARIABLES = """index=${SGE_TASK_ID#undefined} start= cores=$NSLOTS
-[ -z "$GRIDKIT_WHOLE_NODE" ] || cores=$(unset OMP_NUM_THREADS; nproc)
+    SCRIPT_VARIABLES = f"""index=${{SGE_TASK_ID#undefined}} cores=$NSLOTS
+{CORES_OF_WHOLE_NODE}
 [ -n "$CUDA_VISIBLE_DEVICES" ] || [ -z "$SGE_HGR_gpu" ] ||
     export CUDA_VISIBLE_DEVICES="$(printf %s "$SGE_HGR_gpu" | tr ' ' , | tr -cd 0-9,)"
-[ "$(ulimit -v)" = unlimited ] || { export MALLOC_ARENA_MAX=1; ulimit -Ss 8192 2>/dev/null; }"""
+[ "$(ulimit -v)" = unlimited ] ||
+    {{ export MALLOC_ARENA_MAX=1; ulimit -Ss 8192 2>/dev/null; }}"""
     OPTIONS = (
         *name_options(
             queue="by default the CE's name if it is one, or else all.q or the only one",
@@ -111,7 +125,7 @@ class GridEngine(Scheduler):
         return found
 
     def _explain_errors(self, jobs: list[ListedJob]) -> None:
-        ids = ",".join(sorted({job.id for job in jobs})[:_CANCELLED_AT_ONCE])
+        ids = ",".join(sorted({job.id for job in jobs})[:IDS_AT_ONCE])
         text = self.run("qstat", "-j", ids, harmless=(1,)) if ids else ""
         for number, details in re.findall(r"(?ms)^job_number: +(\d+)(.*?)(?=^===|\Z)", text):
             reason = re.search(r"(?m)^error reason +\d+: +(?:.*?\]: )?(.*)", details)
@@ -169,24 +183,16 @@ class GridEngine(Scheduler):
         flags = [*self._flags(request), "-N", request.name, "-o", log]
         if request.indexes:
             flags += ["-t", f"{request.indexes[0]}-{request.indexes[-1]}"]
-        try:
+        with refusals(_REFUSALS):
             text = self.run("qsub", "-terse", *flags, stdin=request.script)
-        except ProgramFailed as error:
-            for words, kind in _REFUSALS.items():
-                if re.search(words, str(error)):
-                    raise JobRefused(kind, str(error)) from None
-            raise
-        found = re.findall(r"(?m)^(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:1)?(?: \(.*)?$", text)
-        if not found:
-            raise ProgramFailed("qsub gave no answer that names a job")
-        return str(found[-1])
+        return job_named_in(text, _SUBMITTED, "qsub")
 
     def _flags(self, request: JobRequest) -> list[str]:
         options = request.options
         if re.search("[,$]", options["shared"]):
             raise JobRefused(scheduler.INVALID, "qsub cannot name a folder with , or $ in it")
         owner = re.sub(r"[^\w.-]", "_", f"{request.subproject}.{request.scientist}".strip("."))
-        flags = [word for each in options.get("qsub", ()) for word in each.split(" ", 1)]
+        flags = extra_words(options, "qsub")
         flags += [
             *_ALWAYS,
             "-q",
@@ -203,19 +209,16 @@ class GridEngine(Scheduler):
             flags += ["-pe", environment, str(request.cpus)]
         known = options["resources"].get(options["queue"], {})
         if site.names_for(site.WHOLE_NODE, known) or self.asks_for_whole_nodes(options):
-            flags += ["-v", "GRIDKIT_WHOLE_NODE=1"]
+            flags += ["-v", f"{WHOLE_NODE}=1"]
         return flags + [word for each in _resources(request, known) for word in ("-l", each)]
 
     def element_id(self, array: str, index: int) -> str:
         return f"{array}.{index}"
 
     def cancel(self, ids: Sequence[str]) -> None:
-        for first in range(0, len(ids), _CANCELLED_AT_ONCE):
-            try:
-                self.run("qdel", *ids[first : first + _CANCELLED_AT_ONCE])
-            except ProgramFailed as error:
-                if not re.search("does not exist|for deletion|in deletion|has deleted", str(error)):
-                    raise
+        for some in in_parts(ids):
+            with ignoring("does not exist|for deletion|in deletion|has deleted"):
+                self.run("qdel", *some)
 
     def why_ended(self, status: str, log: str) -> str:
         if status == "failed" and re.search(r"(?m)^MemoryError|failed to map segment", log):
@@ -265,7 +268,7 @@ def _listed(said: Mapping[str, str]) -> ListedJob:
         state = scheduler.WAITING
     return ListedJob(
         id=said["JB_job_number"],
-        indexes=site.indexes_in(said.get("tasks", "")),
+        indexes=indexes_in(said.get("tasks", "")),
         name=said["JB_name"],
         state=state,
         status=status,
@@ -291,7 +294,7 @@ def _recorded(said: Mapping[str, str]) -> ListedJob:
         status = "killed" if exit_status == "137" else "failed"
     return ListedJob(
         id=said["jobnumber"],
-        indexes=site.indexes_in(said["taskid"]),
+        indexes=indexes_in(said["taskid"]),
         name=said["jobname"],
         state=scheduler.ENDED,
         status=status,

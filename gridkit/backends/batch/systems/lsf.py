@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.scheduler import BatchQueue, JobRefused, ListedJob, Scheduler
 from gridkit.backends.batch.systems._lsf_site import read_limits, read_queues
-from gridkit.backends.batch.systems._words import extra_option, name_options, reading
+from gridkit.backends.batch.systems._words import (
+    CORES_OF_WHOLE_NODE,
+    WHOLE_NODE,
+    extra_option,
+    extra_words,
+    ignoring,
+    in_parts,
+    job_named_in,
+    name_options,
+    reading,
+    refusals,
+)
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
@@ -46,7 +58,7 @@ _REFUSALS = {
 _UNFIT = "never satisfied"
 _NO_JOB = r"No (\w+ )?job found|> is not found"
 _FIELDS = "jobid jobindex stat job_name slots first_host exit_code exit_reason pend_reason"
-_IDS_AT_ONCE = 500
+_REHEARSAL = "gk-check"
 
 
 class Lsf(Scheduler):
@@ -58,8 +70,7 @@ class Lsf(Scheduler):
     VARIABLES = ("LSF_ENVDIR", "LSF_SERVERDIR", "LSF_LIBDIR", "LSF_BINDIR", "LSB_DEFAULTPROJECT")
     QUEUE = "queue"
     FIRST_INDEX = 1
-    SCRIPT_VARIABLES = """index=$LSB_JOBINDEX start= cores=$LSB_DJOB_NUMPROC
-[ -z "$GRIDKIT_WHOLE_NODE" ] || cores=$(unset OMP_NUM_THREADS; nproc)"""
+    SCRIPT_VARIABLES = f"index=$LSB_JOBINDEX cores=$LSB_DJOB_NUMPROC\n{CORES_OF_WHOLE_NODE}"
     OPTIONS = (
         *name_options(
             queue="by default the CE's name if it is one, or else LSF's",
@@ -84,12 +95,9 @@ class Lsf(Scheduler):
         return self.run(name, *words, variables=variables, **more)
 
     def _about_jobs(self, name: str, *words: str) -> str:
-        try:
+        with ignoring(_NO_JOB):
             return self._ask(name, *words)
-        except ProgramFailed as error:
-            if re.search(_NO_JOB, str(error)):
-                return ""
-            raise
+        return ""
 
     @reading("LSF's settings")
     def limits(self) -> ClusterLimits:
@@ -112,19 +120,24 @@ class Lsf(Scheduler):
     @reading("LSF's history")
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         """bjobs forgets a job an hour after its end. The newest event logs may still have it."""
-        text = self._ask("bhist", "-l", "-n", "3", *ids[:_IDS_AT_ONCE], harmless=(255,))
+        words = ("bhist", "-l", "-n", "3")
+        text = "\n".join(self._ask(*words, *some, harmless=(255,)) for some in in_parts(ids))
         blocks = re.split(r"(?m)^(?=Job <)", re.sub(r"\n {21}", "", text))
         return [job for job in map(_recorded, blocks) if job]
 
     def rehearse(self, request: JobRequest) -> None:
         """LSF has no dry run, so this submits a held job and removes it."""
+        held, words = set(), ("-H", "-J", _REHEARSAL, "-o", "/dev/null")
         try:
-            job = self._bsub(request, "-H", "-J", "gk-check", "-o", "/dev/null", script="true\n")
+            held.add(self._bsub(request, *words, script="true\n"))
         except JobRefused as refusal:
             if refusal.kind == scheduler.INVALID:
                 raise ProgramFailed(str(refusal)) from None
-        else:
-            self.cancel([job])
+        finally:  # also one whose answer was lost, now or earlier
+            with contextlib.suppress(ProgramFailed):
+                waiting = (job for job in self.jobs() if job.state == scheduler.HELD)
+                held.update(job.id for job in waiting if job.name == _REHEARSAL)
+            self.cancel(sorted(held))
 
     def submit(self, request: JobRequest) -> str:
         name, indexes = request.name, request.indexes
@@ -138,29 +151,18 @@ class Lsf(Scheduler):
         # bsub gives the job its own variables. Without the first, a report may be mailed.
         variables = {"LSB_JOB_REPORT_MAIL": "N"}
         if self.asks_for_whole_nodes(request.options):
-            variables["GRIDKIT_WHOLE_NODE"] = "1"
-        try:
+            variables[WHOLE_NODE] = "1"
+        with refusals(_REFUSALS):
             text = self._ask("bsub", *_flags(request), *words, stdin=script, variables=variables)
-        except ProgramFailed as error:
-            for said, kind in _REFUSALS.items():
-                if re.search(said, str(error)):
-                    raise JobRefused(kind, str(error)) from None
-            raise
-        found = re.search(r"(?m)^Job <(\d+)> is submitted", text)
-        if not found:
-            raise ProgramFailed("bsub gave no answer that names a job")
-        return found[1]
+        return job_named_in(text, r"^Job <(\d+)> is submitted", "bsub")
 
     def element_id(self, array: str, index: int) -> str:
         return f"{array}[{index}]"
 
     def cancel(self, ids: Sequence[str]) -> None:
-        for first in range(0, len(ids), _IDS_AT_ONCE):
-            try:
-                self._about_jobs("bkill", *ids[first : first + _IDS_AT_ONCE])
-            except ProgramFailed as error:
-                if not re.search("already finished|is in progress", str(error)):
-                    raise
+        for some in in_parts(ids):
+            with ignoring("already finished|is in progress"):
+                self._about_jobs("bkill", *some)
 
     def why_ended(self, status: str, log: str) -> str:
         shown = "\n".join([status, *re.findall(r"(?m)^TERM_\w+(?=: )", log)])
@@ -175,7 +177,7 @@ SCHEDULER = Lsf
 
 def _flags(request: JobRequest) -> list[str]:
     options, needs = request.options, "span[hosts=1]"
-    flags = [word for each in options.get("bsub", ()) for word in each.split(" ", 1)]
+    flags = extra_words(options, "bsub")
     flags += ["-q", options["queue"], "-n", str(request.cpus), "-rn", "-cwd", "/"]
     flags += ["-P", options["project"]] if "project" in options else []
     # A site may check a project's name, but not a description.

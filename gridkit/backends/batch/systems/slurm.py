@@ -13,6 +13,7 @@ from gridkit.backends.batch.scheduler import (
     ListedJob,
     Scheduler,
 )
+from gridkit.backends.batch.systems._words import in_parts, indexes_in, job_named_in, reading
 from gridkit.backends.interface import Option
 from gridkit.base.errors import printable
 from gridkit.base.unix.programs import ProgramFailed
@@ -66,7 +67,6 @@ _NAMES = {
 # The name is the only free text. It is cut too short to pass for a line of its own.
 _JOB_FIELDS = "%F|%K|%T|%C|%N|%r|%.28j"
 _CROWD_LINE = r"(?m)^([^|\n]+)\|(\w+)\|(\d+)\|([^|\n]*)\|(.*)"
-_CANCELLED_AT_ONCE = 500
 
 
 def _name(text: str) -> str:
@@ -146,6 +146,7 @@ class Slurm(Scheduler):
         )
         return [job for job in map(_listed, text.split("\n")) if job]
 
+    @reading("Slurm's jobs")
     def crowd(self, prefix: str) -> dict[str, tuple[int, int, float]]:
         found: dict[str, tuple[int, int, float]] = {}
         words = ("--noheader", "--all", "--states=PENDING,RUNNING", "--format=%P|%T|%V|%K|%.12j")
@@ -182,18 +183,14 @@ class Slurm(Scheduler):
             if kind := _kind_of_refusal(str(error)):
                 raise JobRefused(kind, str(error)) from None
             raise
-        found = re.search(r"(?m)^(\d+)(;.*)?$", text)
-        if not found:
-            raise ProgramFailed("sbatch gave no answer that names a job")
-        return found[1]
+        return job_named_in(text, r"^(\d+)(;.*)?$", "sbatch")
 
     def element_id(self, array: str, index: int) -> str:
         return f"{array}_{index}"
 
     def cancel(self, ids: Sequence[str]) -> None:
-        for first in range(0, len(ids), _CANCELLED_AT_ONCE):
-            words = ("--quiet", *ids[first : first + _CANCELLED_AT_ONCE])
-            self.run("scancel", *words)
+        for some in in_parts(ids):
+            self.run("scancel", "--quiet", *some)
 
     def why_ended(self, status: str, log: str) -> str:
         shown = (each for each, sign in _SIGNS_IN_LOG.items() if re.search(sign, log.lower()))
@@ -246,8 +243,7 @@ def _gpus(gres: str) -> int:
 
 
 def _spans(indexes: str) -> list[range]:
-    found = re.findall(r"(\d+)(?:-(\d+))?(?::([1-9]\d*))?", indexes.partition("%")[0])
-    return [range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in found]
+    return indexes_in(indexes.partition("%")[0])
 
 
 def _listed(line: str) -> ListedJob | None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from gridkit.backends.batch.systems import _pbs_family
-from gridkit.backends.batch.systems._pbs_family import UNKNOWN_JOB, PbsFamily, in_parts
+from gridkit.backends.batch.systems._pbs_family import UNKNOWN_JOB, PbsFamily
 from gridkit.backends.batch.systems._pbs_queues import Cluster, Node, megabytes
+from gridkit.backends.batch.systems._words import in_parts, indexes_in
 from gridkit.base.unix.programs import ProgramFailed
 
 TYPE_CHECKING = False
@@ -27,22 +28,17 @@ if [ -z "$CUDA_VISIBLE_DEVICES" ] && [ -s "$PBS_GPUFILE" ]; then
 fi"""
 
 
-def _cores_in(places: str) -> int:
-    """From a list such as 0-3,7."""
-    found = re.findall(r"(\d+)(?:-(\d+))?", places)
-    return sum(int(last or first) - int(first) + 1 for first, last in found)
-
-
 class TorqueCluster(Cluster):
     ARRAY_SIZE = "max_job_array_size"
     ALL_NODES = "-a"
 
     def node(self, name: str, said: Attributes) -> Node:
         memory = re.search(r"\bphysmem=(\w+)", said.get("status", ""))
+        places = re.sub(r"/[^,]*", "", said.get("jobs", ""))  # from 0-1,4/7.host,2/8.host
         return Node(
             host=name,
             cores=int(said.get("np", 0)),
-            busy=_cores_in(re.sub(r"/[^,]*", "", said.get("jobs", ""))),  # 0-1,4/7.host,2/8.host
+            busy=sum(map(len, indexes_in(places))),
             megabytes=megabytes(memory[1]) if memory else 0,
             gpus=int(said.get("gpus", 0)),
             said=said,
