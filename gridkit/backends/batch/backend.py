@@ -328,7 +328,8 @@ class BatchBackend(Backend):
             batch_job=printable(job.id),
             node=printable(job.node),
             reason=f"{name}: {printable(job.reason)}" if job.reason and job.waits_since else "",
-            is_stuck=has_waited(job, state.looked, self.options["poll"]),
+            # It cannot be taken back while the CE is out of reach, so no other waits for it.
+            is_stuck=not self.agent.trouble and has_waited(job, state.looked, self.options["poll"]),
         )
 
     def limit_on_following(self) -> str:

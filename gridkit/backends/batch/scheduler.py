@@ -88,6 +88,7 @@ class JobRequest(Record):
     """One batch job or array, with each element on one node."""
 
     options: Mapping[str, Any]  # the CE's
+    ce: str = ""  # tells it from the site's other CEs
     cpus: int = 1
     megabytes: int = 0  # 0 leaves it to the system
     memory_is_guess: bool = False  # neither the job nor the CE's options have stated it

@@ -2,6 +2,7 @@
 
 import random
 import time
+from pathlib import Path
 
 import pytest
 
@@ -281,3 +282,19 @@ def test_a_long_workunit_among_short_ones_gets_its_whole_deadline_next(stepped):
     assert newest(bed)[1]["time"] == "10"
     kill_newest(bed, "TIMEOUT")
     assert newest(bed)[1]["time"] == "1201"
+
+
+def test_a_bundle_that_cannot_be_taken_back_claims_no_idle_ce(stepped, monkeypatch):
+    bed, now = stepped(), time.time
+    bed.job("")
+    bed.dispatch()
+    bed.agent()
+    for minutes in range(3):
+        monkeypatch.setattr(time, "time", lambda minutes=minutes: now() + 60 * minutes)
+        bed.agent(look=True)
+    backend, (bundle,) = bed.backend(), bed.out()
+    backend.poll([bundle])
+    assert backend.whereabouts(bundle).is_stuck
+    Path(backend._mirror.trouble).write_text("ssh far: no route to host")
+    backend.poll([bundle])
+    assert not backend.whereabouts(bundle).is_stuck

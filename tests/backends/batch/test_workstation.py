@@ -136,3 +136,11 @@ def test_a_host_that_kills_at_logout_needs_lingering(host, tmp_path, monkeypatch
     host.submit("gk-s-1", "echo > ran")
     wait_until(lambda: os.path.exists("ran"))
     assert lines_in("scopes") == ["--user --scope"]
+
+
+def test_slots_are_a_ces_own_whatever_its_other_options(host):
+    host.submit("gk-s-1", HOLD, ce="one")
+    host.submit("gk-s-2", "true", {"slots": 1, "poll": 2}, ce="one")
+    host.submit("gk-s-3", "true", ce="two")
+    wait_until(lambda: host.statuses()["gk-s-3"] == "completed", 20)
+    assert host.statuses()["gk-s-2"] == "waiting"

@@ -39,6 +39,7 @@ exit 127
 def bare_request(asked: BatchSubmission) -> JobRequest:
     """What is asked for, as a scheduler rehearses it."""
     return JobRequest(
+        ce=asked.ce,
         options=asked.options,
         cpus=asked.cpus,
         megabytes=asked.megabytes,
@@ -58,7 +59,7 @@ def request_for(array: list[Followed], system: Scheduler, prefix: str) -> JobReq
     runner = OUTWARD if system.carries_files(asked.options) else runner
     figures = map(str, (asked.seconds, asked.megabytes, asked.options["shared_delay"], asked.cpus))
     words = shlex.join([first, shared.bundles, runner, *figures, *settings.pythons(asked.options)])
-    body = f"{system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}"
+    body = f"index= start= cores=\n{system.SCRIPT_VARIABLES}\nset -- {words}{_SCRIPT}"
     preamble = asked.options.get("preamble", "") if system.COMMANDS else ""  # else it is inherited
     return JobRequest(
         **vars(bare_request(asked)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from gridkit.backends.batch.scheduler import ENDED
+from gridkit.backends.batch.scheduler import ACTIVE, ENDED
 from gridkit.base.unix.programs import ProgramFailed
 
 TYPE_CHECKING = False
@@ -16,29 +16,51 @@ if TYPE_CHECKING:
 
     Listing = dict[str, tuple[ListedJob, int]]  # by bundle number, with the bundle's index
 
+_MOST_ELEMENTS = 1_000_000  # a few bytes of a listing can stand for any number
+_LONGEST_NUMBER = 18  # digits
+# Of two jobs for one bundle, the later one only finds it claimed.
+_PRECEDENCE = {ENDED: 0, ACTIVE: 2}
+
 
 def by_bundle(listed: list[ListedJob], prefix: str) -> Listing:
     """The jobs whose names have a site's prefix."""
     ours: Listing = {}
-    for job in listed:
-        first = job.name.removeprefix(prefix)
-        if first != job.name and first.isdecimal():
-            for index in _indexes(job):
-                # Of two jobs for one bundle, one may have ended on finding it claimed.
-                if str(int(first) + index) not in ours or job.state != ENDED:
-                    ours[str(int(first) + index)] = job, index
+    for number, job, index in _elements(listed, prefix):
+        if number not in ours or _precedence(job) >= max(1, _precedence(ours[number][0])):
+            ours[number] = job, index
     return ours
 
 
-def on_record(system: Scheduler, missing: Mapping[str, str]) -> Listing:
-    """What the system's history has about some jobs. `missing` has their bundles by id."""
-    found = {}
+def _precedence(job: ListedJob) -> int:
+    return _PRECEDENCE.get(job.state, 1)
+
+
+def _elements(listed: list[ListedJob], prefix: str) -> Iterator[tuple[str, ListedJob, int]]:
+    """Each bundle's number, job and index."""
+    left = _MOST_ELEMENTS
+    for job in listed:
+        first = job.name.removeprefix(prefix)
+        if first != job.name and first.isdecimal() and len(first) <= _LONGEST_NUMBER:
+            for span in job.indexes or [range(1)]:
+                if (left := left - len(span[: left + 1])) < 0:
+                    raise ProgramFailed(f"it lists more than {_MOST_ELEMENTS:,} of the site's jobs")
+                yield from ((str(int(first) + index), job, index) for index in span)
+
+
+def on_record(system: Scheduler, missing: Mapping[str, str], prefix: str) -> Listing:
+    """What the system's history has about some jobs. `missing` has their bundles by id.
+
+    Ids are used again, so a record counts only if it has the bundle's name too.
+    """
     with contextlib.suppress(ProgramFailed):  # many clusters keep none
-        for job in system.history([*missing]) if missing else ():
-            for index in _indexes(job):
-                if number := missing.get(id_of(system, job, index)):
-                    found[number] = job, index
-    return found
+        return {
+            number: (job, index)
+            for number, job, index in _elements(
+                system.history([*missing]) if missing else [], prefix
+            )
+            if missing.get(id_of(system, job, index)) == number
+        }
+    return {}
 
 
 def id_of(system: Scheduler, job: ListedJob, index: int) -> str:
@@ -58,7 +80,3 @@ def add_crowd(
             if queue_of_ce.get(ce) == name:
                 queue.running, queue.waiting = queue.running + running, queue.waiting + waiting
         queue.waited = mean * queue.waiting
-
-
-def _indexes(job: ListedJob) -> Iterator[int]:
-    return (index for span in job.indexes or [range(1)] for index in span)

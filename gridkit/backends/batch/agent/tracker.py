@@ -157,7 +157,7 @@ class Tracker(Worker):
             for number, job in self.jobs.items()
             if number not in ours and not job.ended and self._is_awaited(number)
         }
-        return listing.on_record(self._system, missing)
+        return listing.on_record(self._system, missing, self._prefix)
 
     def _is_awaited(self, number: str) -> bool:
         bundle = self._bundles.get(number)
@@ -184,7 +184,8 @@ class Tracker(Worker):
             waits, counts = latest.state != ACTIVE, own.setdefault(job.ce, [0, 0, 0])
             counts[waits] += 1
             counts[2] += 0 if waits else latest.cores
-            job.node, job.reason = latest.node, latest.reason if waits else ""
+            job.node = latest.node or ("" if waits else job.node)
+            job.reason = latest.reason if waits else ""
             job.waits_since = (job.waits_since or now) if waits else 0
             if latest.state == scheduler.HELD:
                 held[job.ce] = latest.reason

@@ -100,7 +100,7 @@ class Workstation(Scheduler):
     def submit(self, request: JobRequest) -> str:
         options = request.options
         # A CE with --slots has those to itself. The others share the host's cores.
-        ce = json.dumps([request.name.rpartition("-")[0], dict(options)], sort_keys=True)
+        ce = f"{request.name.rpartition('-')[0]} {request.ce}"
         fields = {
             "name": request.name,
             "script": request.script,
