@@ -444,7 +444,11 @@ class Identity(Account):
     version: str
 
 
-class Profile(Account):
+class _Versions(TypedDict, total=False):
+    versions: dict[str, str]  # for each app and script, a text that changes when it does
+
+
+class Profile(Account, _Versions):
     name: str
     email: str
     institution: str

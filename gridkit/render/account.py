@@ -15,6 +15,8 @@ def account_lines(records: Iterable[Account]) -> Iterator[str]:
     for record in records:
         width = max(map(len, record)) + 1
         for field, value in record.items():
+            if field == "versions":  # for gk-run --resume
+                continue
             if isinstance(value, list):
                 value = " ".join(map(str, value))
             elif isinstance(value, bool):

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 from minishell import ask
-from sites import Background, lines_in, tree, write
+from sites import Background, lines_in, script, tree, write
 
 
 @pytest.mark.slow
@@ -33,3 +33,17 @@ def test_a_remote_job_is_resumed_into_named_folders(gk, brokers, monkeypatch):
     monkeypatch.setenv("GRIDKIT_HOME", str(broker.home))
     with tarfile.open(fileobj=io.BytesIO(ask("ana", "output last").raw)) as tar:
         assert tar.extractfile("two/stdout").read() == b"B\n"
+
+
+@pytest.mark.slow
+def test_a_changed_app_runs_again(gk, brokers):
+    job, said = write("job.jdl", 'Executable = "model";'), []
+    with Background("gk-dispatch", env={"GRIDKIT_HOME": str(brokers[0].home)}):
+        for version in ("1", "", "2"):
+            if version:
+                app = script("model.sh", f"echo {version}")
+                verb = "set" if said else "add"
+                brokers[0].run("gk-admin", "app", verb, "default", "model", app)
+            done = gk("gk-run", "--resume", "--output", "out", job)
+            said.append((lines_in("out/0/stdout"), "nothing to run" in done.stderr))
+    assert said == [(["1"], False), (["1"], True), (["2"], False)]

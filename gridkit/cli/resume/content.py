@@ -22,7 +22,7 @@ from gridkit.jobs.template import TEXT_ATTRIBUTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterator, Mapping, Sequence
     from typing import IO
 
     from gridkit.classad import ClassAd
@@ -48,13 +48,20 @@ class Contents:
     """The identities of a job's workunits, or of a DAG's nodes.
 
     `installed` has the path of each of the site's apps and scripts, if the site is local.
+    Else `versions` asks the remote brokers for theirs, by SUBPROJECT/NAME.
     """
 
-    def __init__(self, submission: Submission, installed: Mapping[str, str] | None) -> None:
+    def __init__(
+        self,
+        submission: Submission,
+        installed: Mapping[str, str] | None,
+        versions: Callable[[], list[tuple[str, str]]],
+    ) -> None:
         self.job = submission.job
         self.logs: set[str] = set()  # the paths that its shell commands write to
         self._submission = submission
         self._installed = installed
+        self._versions = cache(versions)
         self._file = cache(_read_file)
         self._stored = cache(self._read_stored)
         self._sources: dict[str, str] = {}
@@ -151,6 +158,12 @@ class Contents:
 
                 path = self._installed.get(name) or (name if "/" in name else which(name) or "")
                 files += [(name, self._file(path))] if path and os.path.isfile(path) else []
+        elif self._installed is None:
+            apps = {name for name in programs if "/" not in name} - {name for name, _ in files}
+            for name, version in self._versions() if apps or job.script or not programs else ():
+                subproject, _, app = name.partition("/")
+                if job.subproject in ("", subproject) and (app in apps or not apps or job.script):
+                    files.append((name, (version, False)))
         return sorted({*files, *from_nodes})
 
     def _read_stored(self, stored: str) -> tuple[str, bool]:

@@ -6,7 +6,7 @@ import os
 import re
 from contextlib import nullcontext, suppress
 
-from gridkit.base.errors import EXIT_TRY_LATER, BadInput, TryLater
+from gridkit.base.errors import EXIT_TRY_LATER, BadInput, GridError, TryLater
 from gridkit.base.files import make_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import Lock
@@ -92,7 +92,7 @@ class Run:
                 names = (name for name in names if int(name) < job.total)
                 refuse_in_the_way(self.folder, names, earlier_results(self.folder))
             return []
-        contents = Contents(submission, installed)
+        contents = Contents(submission, installed, self._remote_versions)
         header = self._header = Header(job=job.id, total=job.total, waves=job.waves)
         header.is_dag, header.in_place = bool(job.nodes), bool(job.directories)
         header.discards = options.force
@@ -110,6 +110,16 @@ class Run:
                 names = (entry[NAME] or str(at) for at, entry in enumerate(entries))
                 refuse_in_the_way(self.folder, names, earlier)
         return self._choice.reused_results() if self._choice else []
+
+    def _remote_versions(self) -> list[tuple[str, str]]:
+        from gridkit.base.answers import Profile
+
+        versions: list[tuple[str, str]] = []
+        for address in self._brokers.addresses:
+            with suppress(GridError):  # the submission reports it
+                profile = self._brokers.remote(address).ask_one(Profile, "profile")
+                versions += profile.get("versions", {}).items()
+        return versions
 
     def finished_job(self) -> JobStatus | None:
         """The last run's job, if that is all that this one would be."""

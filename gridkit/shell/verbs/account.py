@@ -76,7 +76,21 @@ def profile(session: Session) -> None:
         "unfinished_jobs": unfinished,
         "bytes": size,
     }
+    record["versions"] = {
+        f"{each}/{name}": _version_of(path)
+        for each in held
+        for kind in (registry.APP, registry.SCRIPT)
+        for name, path in registry.programs(store, kind, each).items()
+    }
     session.show([record], account_lines)
+
+
+def _version_of(path: str) -> str:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ""
+    return f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
 
 
 def _changes(words: list[str]) -> dict[str, str]:
