@@ -115,6 +115,7 @@ class ListedJob(Record):
     reason: str  # why it waits or has ended; may be empty
     node: str
     cores: int
+    keeps_reason: bool = False  # the system was not asked for it this time
     lingers: bool = False  # it has ENDED, but stays in the system until it is cancelled
 
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from backends.batch.direct import Direct
+from backends.batch.stepped_site import SteppedSite
 from servers.batch_standins import RUNNING, TIME
 from servers.gridengine_standins import ERROR, GridEngineStandIns
 
@@ -105,6 +106,22 @@ def test_a_job_that_waits_has_a_reason_and_is_unfit_only_for_an_empty_cluster(si
         cluster.cluster.set(never=never)
         (job,) = cluster.system.jobs()
         assert job.state == state and reason in job.reason
+
+
+@pytest.mark.slow
+def test_every_waiting_job_gets_its_reason_in_time_and_keeps_it(stepped, monkeypatch):
+    monkeypatch.setattr(random, "sample", random.Random(1).sample)
+    monkeypatch.setattr("gridkit.backends.batch.systems.gridengine._OTHERS_A_LOOK", 1)
+    bed, known = SteppedSite(GridEngineStandIns), []
+    for _ in range(4):
+        bed.job("")
+    bed.dispatch()
+    bed.agent()
+    for _ in range(6):
+        bed.agent(look=True)
+        known.append(sum(bool(bed.backend().whereabouts(each).reason) for each in bed.out()))
+    assert len({each["array"] for each in bed.sent_jobs()}) == 4
+    assert known == sorted(known) and known[-1] == 4
 
 
 def test_a_job_in_the_error_state_has_ended_and_lingers(site):

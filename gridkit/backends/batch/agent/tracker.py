@@ -185,7 +185,8 @@ class Tracker(Worker):
             counts[waits] += 1
             counts[2] += 0 if waits else latest.cores
             job.node = latest.node or ("" if waits else job.node)
-            job.reason = latest.reason if waits else ""
+            if not latest.keeps_reason:
+                job.reason = latest.reason if waits else ""
             job.waits_since = (job.waits_since or now) if waits else 0
             if latest.state == scheduler.HELD:
                 held[job.ce] = latest.reason

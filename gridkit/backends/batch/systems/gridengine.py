@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import re
 
 from gridkit.backends.batch import scheduler
@@ -62,7 +63,7 @@ _ALWAYS = (
 )  # fmt: skip
 _RUNNER_MEGABYTES = 128  # of address space, which h_vmem counts together with the workunit's
 _FORCED_MEGABYTES = 1024  # where the site insists on a figure, and there is none
-_EXPLAINED_A_LOOK = 3
+_OLDEST_A_LOOK, _OTHERS_A_LOOK = 2, 2  # waiting jobs, each of which costs a call or two
 
 
 class GridEngine(Scheduler):
@@ -134,8 +135,13 @@ class GridEngine(Scheduler):
                     job.reason = reason[1]
 
     def _explain_waits(self, jobs: list[ListedJob]) -> None:
-        """Ask about the oldest few. Large sites turn off the reasons that `qstat -j` gives."""
-        for number in sorted({job.id for job in jobs}, key=int)[:_EXPLAINED_A_LOOK]:
+        """Ask about a few at a time. Large sites turn off the reasons that `qstat -j` gives."""
+        numbers = sorted({job.id for job in jobs}, key=int)
+        asked, others = numbers[:_OLDEST_A_LOOK], numbers[_OLDEST_A_LOOK:]
+        asked += random.sample(others, min(len(others), _OTHERS_A_LOOK))
+        for job in jobs:
+            job.keeps_reason = job.id not in asked
+        for number in asked:
             now = self._obstacle("p", number)
             ever = self._obstacle("v", number) if now else ""  # in an empty cluster
             for job in (job for job in jobs if job.id == number):
