@@ -338,3 +338,13 @@ def test_a_folder_too_large_to_check_counts_as_changed(tmp_path, monkeypatch):
             (folder / name).touch()
         before = Marker([]).mark(str(folder), hashed=True)
         assert Marker([]).again(str(folder), before)[0] == counts_as_changed
+
+
+@slow
+def test_data_outside_a_sandbox_counts(gk, ran):
+    write("data", "1")
+    job = shell_job(f"echo x | tee -a {os.environ['RAN']}; cat {os.getcwd()}/data", "")
+    for data, expected in (("1", ["x"]), ("1", []), ("2", ["x"]), ("2", [])):
+        write("data", data)
+        gk("gk-run", "--resume", "--output", "out", job)
+        assert (ran(), printed()) == (expected, [f"x\n{data}"])

@@ -12,7 +12,7 @@ from itertools import islice, repeat
 from gridkit.base.wildcards import has_wildcards
 from gridkit.classad import parse_ad, unparse, walk
 from gridkit.classad.tree import Call, Reference, Select
-from gridkit.cli.resume.named_files import NamedPaths
+from gridkit.cli.resume.named_files import NamedPaths, outside_a_sandbox
 from gridkit.cli.resume.scripts import settings
 from gridkit.jobs import inputs
 from gridkit.jobs.job import ROWS
@@ -68,6 +68,10 @@ class Contents:
         if submission.sandbox.sources:
             self._sources = {path: source for path, source, *_ in submission.sandbox.members()}
         self._paths = sorted(self._sources)
+        is_local_sandbox = installed is not None and not self.job.directories
+        self.outside = (
+            outside_a_sandbox(self.job, self._sources.values()) if is_local_sandbox else []
+        )
         # Before they are sent, so that an edit meanwhile cannot pass for what the job has read.
         for source in filter(os.path.isfile, self._sources.values()):
             self._file(source)
@@ -133,7 +137,7 @@ class Contents:
                 values += f"\0{first + index}"
             key = sha256(values.encode(errors="surrogatepass")).hexdigest()[:32]
             rest = digest(plan.cells(index, line)) if len(job.columns) > len(places) else ""
-            paths = named.of(index, line, row) if named else ()
+            paths = named.of(index, line, row) if named else self.outside
             yield key, rest, "" if plan.is_node else plan.output_name(index, line), paths
 
     def _files_of(self, plan: Plan, index: int, line: str) -> list[tuple[str, tuple[str, bool]]]:

@@ -18,10 +18,11 @@ from gridkit.jobs.placeholders import is_written_out, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Collection, Iterator, Sequence
     from typing import Any
 
     from gridkit.classad import ClassAd
+    from gridkit.jobs.job import Job
     from gridkit.jobs.plan import Plan
 
     # Size, mtime, ctime, a file's hash if it was taken, and its inode. None if there is nothing.
@@ -52,9 +53,7 @@ class NamedPaths:
         self._words = self._find_words(self._ad) if plan.uniform or is_plain else None
         self._first = (self._words or self._find_words(plan.ad(0, first_line)))[0]
         paths = [path.removesuffix(GROUP) for path in self._first if path not in logs]
-        parts = (walk(self._ad[name]) for name in _WITH_WORDS if name in self._ad)
-        texts = [text for part in parts for text in map(text_of, part) if text]
-        self.scripts = Scripts(self.folder, plan.job.variables, texts, paths)
+        self.scripts = Scripts(self.folder, plan.job.variables, _texts_of(self._ad), paths)
         self._indirect = [path + INDIRECT for path in self.scripts.files]
 
     def of(self, index: int, line: str, row: Sequence[str]) -> list[str]:
@@ -121,6 +120,21 @@ class NamedPaths:
             found = (os.path.join(self.folder, each, program) for each in [*search.split(":"), ""])
             common += [*filter(os.path.isfile, found)][:1]
         return common, [word for word in words if are_in(word) and not re.search("[|;<>]", word)]
+
+
+def outside_a_sandbox(job: Job, sent: Collection[str]) -> list[str]:
+    """The data that a sandboxed job's words and scripts name by absolute paths."""
+    ads = map(parse_ad, [node["ad"] for node in job.nodes] or [job.ad])
+    texts = list(dict.fromkeys(text for ad in ads for text in _texts_of(ad)))
+    words = {os.path.basename(word) for text in texts for word in re.split(BETWEEN_WORDS, text)}
+    scripts = [path for path in sent if os.path.basename(path) in words]
+    files = Scripts(os.devnull, job.passed_on, texts, scripts).files
+    return [path + INDIRECT for path in files if not os.access(path, os.X_OK)]
+
+
+def _texts_of(ad: ClassAd) -> list[str]:
+    parts = (walk(ad[name]) for name in _WITH_WORDS if name in ad)
+    return [text for part in parts for text in map(text_of, part) if text]
 
 
 class Marker:

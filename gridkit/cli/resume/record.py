@@ -46,7 +46,7 @@ class Header(Record):
     marks: Mapping[str, Mark] = {}
     written: Sequence[str] = ()
     logs: Sequence[str] = ()
-    in_place: bool = False
+    in_place: bool = False  # or it names files outside its sandbox
 
 
 def write_record(path: str, header: Header, entries: Iterable[Entry]) -> None:

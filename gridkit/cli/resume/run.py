@@ -94,7 +94,7 @@ class Run:
             return []
         contents = Contents(submission, installed, self._remote_versions)
         header = self._header = Header(job=job.id, total=job.total, waves=job.waves)
-        header.is_dag, header.in_place = bool(job.nodes), bool(job.directories)
+        header.is_dag, header.in_place = bool(job.nodes), bool(job.directories or contents.outside)
         header.discards = options.force
         self._entries = ([*identity, None] for identity in contents.identities())
         if options.resume or header.in_place or _listing(self.folder):
