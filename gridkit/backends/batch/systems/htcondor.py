@@ -20,6 +20,7 @@ from gridkit.backends.batch.systems._htcondor_submit import (
     job_lines,
     submit_line,
 )
+from gridkit.backends.batch.systems._words import ignoring, in_parts, job_named_in
 from gridkit.backends.interface import Option
 from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
@@ -62,7 +63,6 @@ _SLOT_FIELDS = (
     "TotalSlotGPUs ?: GPUs",
 )  # fmt: skip
 _LIMITS = {"MAX_JOBS_PER_SUBMISSION": 20000, "MAX_JOBS_SUBMITTED": 2**31 - 1}
-_AT_ONCE = 500
 
 
 def _yes_or_no(text: str) -> bool:
@@ -142,8 +142,7 @@ class HTCondor(Scheduler):
     def history(self, ids: Sequence[str]) -> list[ListedJob]:
         """The search goes back in time, and stops at the last match or at far older jobs."""
         found = []
-        for first in range(0, len(ids), _AT_ONCE):
-            some = ids[first : first + _AT_ONCE]
+        for some in in_parts(ids):
             bounds = ("-match", str(len(some)), "-scanlimit", "50000")
             found += self._list("condor_history", *some, *bounds)
         return found
@@ -183,9 +182,7 @@ class HTCondor(Scheduler):
             if re.search(r"(?i)\bstream", str(error)) and STREAMING[0] in lines:  # a site's rule
                 return self._submit([line for line in lines if line not in STREAMING])
             raise
-        if not (found := re.search(r"(?m)^(\d+)\.0 - \1\.\d+$", text)):
-            raise ProgramFailed("condor_submit gave no answer that names a job")
-        return found[1]
+        return job_named_in(text, r"^(\d+)\.0 - \1\.\d+$", "condor_submit")
 
     def element_id(self, array: str, index: int) -> str:
         return f"{array}.{index}"
@@ -194,14 +191,9 @@ class HTCondor(Scheduler):
         self._remove(ids)
 
     def _remove(self, ids: Sequence[str], *where: str) -> None:
-        for first in range(0, len(ids), _AT_ONCE):
-            try:
-                self.run("condor_rm", *where, *ids[first : first + _AT_ONCE])
-            except ProgramFailed as error:
-                if not re.search(
-                    r"Job [\d.]+ (not found|already|is completed|has comp)", str(error)
-                ):
-                    raise
+        for some in in_parts(ids):
+            with ignoring(r"Job [\d.]+ (not found|already|is completed|has comp)"):
+                self.run("condor_rm", *where, *some)
 
     def why_ended(self, status: str, log: str) -> str:
         return _ENDINGS.get(status, "")
