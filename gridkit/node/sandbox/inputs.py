@@ -86,6 +86,7 @@ class InputCopies:
                 raise InputGone(path) from None
             if stat.S_ISDIR(found.st_mode):
                 os.mkdir(path)
+                os.chmod(path, found.st_mode & 0o777 | 0o700)
                 stamp = 0, os.lstat(path).st_mode, found.st_mtime_ns, 0
                 self._stamps[f"{path}/"] = {}
                 self._redated.add(path)
@@ -99,9 +100,12 @@ class InputCopies:
         made = copy_file(source, path, clone_only=self._large.may_share(source, found))
         if not made and self._large.link(source, path):
             self._linked[path] = source
-        elif not made:
-            copy_file(source, path)
-        return made or os.lstat(path)
+            return os.lstat(path)
+        made, mode = made or copy_file(source, path), found.st_mode & 0o777 | 0o600
+        if made and made.st_mode & 0o777 == mode:
+            return made
+        os.chmod(path, mode)  # The umask is the node's, and ARC for one makes it 077.
+        return os.lstat(path)
 
     def survey(self, trusted_before: float) -> Changes:
         """Compare the folder with the stamps.

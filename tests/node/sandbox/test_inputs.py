@@ -23,6 +23,18 @@ def test_each_workunit_changes_its_own_copy(gk, home):
     assert_nothing_left(home)
 
 
+def test_an_inputs_mode_does_not_depend_on_the_nodes_umask(gk):
+    write("case/state", "0\n")
+    job = submit(shell_job("stat -c %a case case/state", 'InputSandbox = {"job.sh", "case"};'))
+    gk("gk-feed", "--once")
+    umask = os.umask(0o077)
+    try:
+        drain()
+    finally:
+        os.umask(umask)
+    assert stdout_of(job).split() == ["755", "644"]
+
+
 def test_an_input_that_is_also_an_output_is_not_changed_by_the_next_workunit(gk):
     write("log", "start\n")
     more = 'InputSandbox = {"job.sh", "log"}; OutputSandbox = "log"; Parameters = 8;'
