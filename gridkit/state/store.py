@@ -55,6 +55,17 @@ class Store:
         # The last to close folds the write-ahead log into the store, and commands end abruptly.
         atexit.register(self.close)
 
+    def derive(self, write: Callable[[], None]) -> None:
+        """Record what follows from the site's files, in memory if there is no store yet."""
+        if not self.exists:
+            self.execute("PRAGMA query_only = OFF")
+        try:
+            with self:
+                write()
+        finally:
+            if not self.exists:
+                self.execute("PRAGMA query_only = ON")
+
     def _open(self) -> None:
         self._connection = self._connect(self.layout.store)
         try:

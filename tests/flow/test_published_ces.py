@@ -76,6 +76,16 @@ def test_they_come_and_go_with_the_information_and_the_setting(home, monkeypatch
     assert publish(home, text, "") == {}
 
 
+def test_matching_before_there_is_a_store_makes_none(home, gk):
+    write(home / "gridkit.conf", f"{ON}[information]\nfile = grid.ldif\n")
+    write(home / "grid.ldif", arc(ARC) + grids.ce(CREAM, "c"))
+    gk("gk-info", "--refresh")
+    done = gk("gk-match", "--vo", "atlas", "-", stdin="Requirements = true;")
+    assert {ARC, CREAM} <= set(done.stdout.split())
+    assert (CREAM in done.stderr, ARC in done.stderr) == (True, False)
+    assert not (home / "store.db").exists()
+
+
 def test_the_sites_credential_is_not_for_others_executables_or_vos(home, monkeypatch):
     monkeypatch.setattr(landlock, "abi", lambda: 1)
     monkeypatch.setattr(htcondor_ce, "find_commands", lambda: "/no/bin")

@@ -73,9 +73,7 @@ def test_a_logical_name_comes_from_the_closest_replica_that_works(home, web, oth
     write(home / "gridkit.conf", f"[data]\ncatalogue = replicas\nstore = {web.url('vo')}\n")
     known = f"lfn:/in {other.url('in')} {near}\nlfn:/two {other.url('two')} {near}2"
     write(home / "replicas", known)
-    admin(
-        "ce add here --backend local --attribute", 'CloseStorageElements = {[name = "localhost"]}'
-    )
+    admin("ce set local --attribute", 'CloseStorageElements = {[name = "localhost"]}')
     web.files.update({"/in": b"near ", "/run": b"#!/bin/sh\ncat in two > out; echo > log"})
     other.files.update({"/in": b"far ", "/two": b"next"})
     job = submit(

@@ -232,10 +232,14 @@ class Elements:
             except SourceError:  # Whoever matches will name the slip; collecting must go on.
                 self._wanted = None
                 return
-        with site.store:
-            is_whole = published.bring_up_to_date(site, self._wanted, keeps_inputs)
+        wanted = self._wanted
+
+        def record() -> None:
+            is_whole = published.bring_up_to_date(site, wanted, keeps_inputs)
             registry.set_site_value(site.store, _FOLLOWED, version if is_whole else "in part")
-        self._wanted = None if is_whole else self._wanted
+            self._wanted = None if is_whole else wanted
+
+        site.store.derive(record)
 
     def observe(self) -> list[str]:
         """Have the back ends look at their CEs. Returns the troubles of those that are open."""

@@ -97,7 +97,7 @@ def add_job(grid, chance, capsys):
 def test_no_ce_is_idle_while_a_workunit_that_fits_it_waits(seed, monkeypatch, capsys):
     chance, grid, site = random.Random(seed), Grid(), Site()
     store, slots = site.store, {name: chance.randint(1, 3) for name in CES}
-    monkeypatch.setattr("gridkit.flow.ces.elements.backend_class", lambda _: grid.backend())
+    monkeypatch.setattr("gridkit.backends.registry.backend_class", lambda _: grid.backend())
     registry.remove(store, registry.CE, "local")
     for name in CES:
         options = {"slots": slots[name], "largest": chance.choice((1, 4)), "tags": [name, "any"]}
