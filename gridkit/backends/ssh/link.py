@@ -253,7 +253,8 @@ class _Connection:
         with self._lock:
             if self.fault:
                 raise self.fault
-            self._lanes[number := next(self._numbers)] = lane
+            number = next(self._numbers)
+            self._lanes[number] = lane
         return number
 
     def end(self, number: int) -> None:

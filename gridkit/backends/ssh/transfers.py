@@ -89,7 +89,8 @@ class Upload:
             assert isinstance(header, Header)
             digest, path = "", source + header.name.removeprefix("copy")
             if stat.S_ISREG(header.mode) and header.size:
-                self._files[digest := self._digest(path, header.size)] = path, header.size
+                digest = self._digest(path, header.size)
+                self._files[digest] = path, header.size
             self._progress()
             yield [header.name, header.mode, header.modified, digest]
 
