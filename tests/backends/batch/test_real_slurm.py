@@ -11,6 +11,7 @@ from servers.slurm import Slurm
 from sites import lines_in, script, write
 
 from gridkit.base.unix import landlock
+from gridkit.base.unix.locks import Lock
 
 pytestmark = pytest.mark.slurm
 
@@ -135,6 +136,9 @@ def test_an_array_may_have_more_indexes_than_slurm_takes_in_a_list():
         try:
             site.add("grid", "--slots", 15000, "--sbatch", "begin=now+600")
             job = site.submit("true", f"{EACH}1500;")
+            (agent,) = site.home.glob("ces/slurm/*/lock")
+            with Lock(str(agent)):  # or the agent might begin with the first few
+                site.passes_until(lambda: len(list(agent.parent.glob("submissions/*"))) == 1500)
             site.passes_until(lambda: len(squeue(site, "%F")) == 1500)
             assert len(set(squeue(site, "%F"))) == 1 and warnings(site, job) == {}
         finally:
