@@ -16,7 +16,7 @@ from gridkit.base.errors import BadInput, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
     from typing import Protocol
 
     class Source(Protocol):
@@ -96,12 +96,17 @@ class Writer:
                 pending = b""
         self._sink.write(pending + bytes(-size % _BLOCK))
 
-    def add_tree(self, name: str, folder: str) -> None:
-        """A folder's plain files and folders. No link is followed."""
+    def add_tree(self, name: str, folder: str, only: Sequence[str] = ()) -> None:
+        """A folder's plain files and folders. No link is followed.
+
+        `only` has the parts of the one path inside it that is wanted.
+        """
         self.add_folder(name, 0o755, *divmod(os.lstat(folder).st_mtime_ns, SECOND))
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if only and entry.name != only[0]:
+                continue
             if entry.is_dir(follow_symlinks=False):
-                self.add_tree(f"{name}/{entry.name}", entry.path)
+                self.add_tree(f"{name}/{entry.name}", entry.path, only[1:])
             elif entry.is_file(follow_symlinks=False):
                 with open(os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW), "rb", 0) as file:
                     found = os.fstat(file.fileno())

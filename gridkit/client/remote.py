@@ -23,7 +23,7 @@ from gridkit.base.answers import (
     WorkunitStatus,
 )
 from gridkit.base.command import command
-from gridkit.base.errors import GridError, error_for, is_error
+from gridkit.base.errors import BadInput, GridError, error_for, is_error
 from gridkit.client.checking import WrongShape, checked
 from gridkit.client.connection import Busy, Connection, Garbled, Unreachable
 from gridkit.jobs.job import has_stopped
@@ -244,7 +244,7 @@ class Remote:
         staging: str | Sink,
         *,
         only_new: bool = False,
-        counts: bool = True,
+        only_file: str | None = None,
         node: str | None = None,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         from gridkit.base.tarstream import BadArchive
@@ -252,15 +252,20 @@ class Remote:
         send = _sender("\n".join(ids))
         only_stdout = not isinstance(staging, str)
         receipts: dict[str, str] = {}
-        with self.connect(
-            "output", "-", send=send, stdout=only_stdout, new=only_new, node=node
-        ) as connection:
+        options = {"stdout": only_stdout, "new": only_new, "node": node}
+        try:
+            connection = self.connect("output", "-", send=send, file=only_file, **options)
+        except BadInput as error:
+            if "unknown option --file" not in str(error):  # an older broker sends every file
+                raise
+            connection = self.connect("output", "-", send=send, **options)
+        with connection:
             connection.first_record()  # it comes before the archive
             try:
                 yield from self._unpack(connection, staging, receipts)
             except BadArchive:
                 raise connection.failure() from None
-        if receipts and counts:  # a broker that does not take them gives none
+        if receipts and not only_file:  # a broker that does not take them gives none
             command.after_success.append(lambda: self._acknowledge(receipts, only_stdout))
 
     def _acknowledge(self, receipts: dict[str, str], only_stdout: bool) -> None:

@@ -56,7 +56,7 @@ class JobService(Protocol):
         staging: str | Sink,
         *,
         only_new: bool = False,
-        counts: bool = True,
+        only_file: str | None = None,
         node: str | None = None,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]: ...
 

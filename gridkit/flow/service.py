@@ -232,16 +232,14 @@ class Service:
         staging: str | Sink,
         *,
         only_new: bool = False,
-        counts: bool = True,
+        only_file: str | None = None,
         node: str | None = None,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         """Each job's status, then its results. Given a sink, their standard output goes there.
 
-        `only_new` leaves out what a resumed job has reused. Unless the fetch `counts`, a purge
-        still spares the job, as it does after a fetch of just one `node`.
+        `only_new` leaves out what a resumed job has reused. `only_file` names the one file of each
+        result that will be read. After that, or a fetch of one `node`, a purge spares the job.
         """
-        import shutil
-
         from gridkit.flow.reports.output import named_streams, results
 
         whole: list[str] = []
@@ -262,14 +260,14 @@ class Service:
                 if isinstance(staging, str):
                     yield result
                 elif file := result.open_stdout():
+                    from shutil import copyfileobj
+
                     with file:
-                        shutil.copyfileobj(file, staging)
+                        copyfileobj(file, staging)
             if job.id in self.receipts:
                 whole.append(self.receipts[job.id])
 
-        if (
-            counts and not self._owner
-        ):  # the results count as fetched only if their delivery succeeds
+        if not (only_file or self._owner):  # they count as fetched only if their delivery succeeds
             only_stdout = not isinstance(staging, str)
             command.after_success.append(lambda: self.note_fetched(whole, only_stdout=only_stdout))
         return _each(ids, of_id)

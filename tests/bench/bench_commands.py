@@ -1,6 +1,7 @@
 """Every command and minishell verb, beside a bare interpreter start and at ten times the size."""
 
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -22,12 +23,21 @@ EVERYDAY = """
     gk-match --explain job.jdl
     gk-info
     gk-submit job.jdl
+    gk-submit -- echo one
+    gk-submit --each 1 2 3 -- echo {}
+    gk-submit --after $small job.jdl
+    gk-submit script.sh
+    gk-run --print-jdl --each 1 2 3 -- echo {}
     gk-status
+    gk-status small
+    gk-status --state running
     gk-status $small
     gk-status --json $small
     gk-wait $small
     gk-output --dir $fresh $small
     gk-output --stdout $small
+    gk-output --table $small
+    gk-tail $small 0
     gk-log $small
     gk-queue
     gk-hold $new
@@ -35,12 +45,15 @@ EVERYDAY = """
     gk-priority 3 $new
     gk-cancel $new
     gk-retry $small
+    gk-retry --set RequestMemory=1G $new
+    gk-hold --state running
     gk-erase $new
     gk-feed --once
     gk-dispatch --once
     gk-admin ce list
     gk-admin scientist set ana --weight 2
     gk-stats
+    gk-stats --from 2020-01-01 usage
     gk-timeleft --json
     gk-scratch true
     gk-jobfeatures write --dir $fresh --job-id 1 --wall 3600
@@ -58,7 +71,12 @@ EVERYDAY = """
     ssh submit <job.tar.gz
     ssh check <job.tar.gz
     ssh list-match <job.jdl
+    ssh info
     ssh status
+    ssh status last
+    ssh rows $small
+    ssh tail $small 0
+    ssh stats
     ssh wait $small
     ssh log $small
     ssh queue
@@ -69,16 +87,37 @@ EVERYDAY = """
     ssh hold $new
     ssh release $new
     ssh retry $small
+    ssh retry --set RequestMemory=1G $new
     ssh cancel $new
     ssh clear $small
     ssh erase $new
     ssh settle x
     ssh sql select count(*) from jobs
 """
+# A scientist's commands, which start the minishell through a stand-in ssh for each request.
+REMOTE = """
+    remote gk-submit job.jdl
+    remote gk-submit --sandbox -- echo one
+    remote gk-info
+    remote gk-match job.jdl
+    remote gk-status $small
+    remote gk-status last
+    remote gk-wait $small
+    remote gk-tail $small 0
+    remote gk-output --dir $fresh $small
+    remote gk-output --table $small
+    remote gk-stats
+    remote gk-cancel $new
+"""
 # These do work in proportion to what they are given, or start other processes.
 BULK = """
     gk-run job.jdl
+    gk-run --each 1 2 3 -- echo {}
+    gk-run --resume --each 1 2 3 -- echo {}
     gk-status --workunits $large
+    gk-output --table $large
+    gk-tail $large 7
+    gk-tail --all $large
     gk-log $large
     gk-output --dir $fresh $large
     gk-output --stdout $large
@@ -87,7 +126,17 @@ BULK = """
     gk-admin backup $fresh
     edg-job-status $large
     ssh output $large
+    ssh rows $large
+    ssh report
+    remote gk-output --dir $fresh $large
+    remote gk-output --table $large
     ssh sql select count(*) from attempts
+"""
+
+_SSH = """#!/bin/sh
+for request; do :; done
+unset GRIDKIT_BROKER
+GRIDKIT_HOME={home} SSH_ORIGINAL_COMMAND=$request exec {shell}
 """
 
 
@@ -100,18 +149,23 @@ class Scene:
             site.run("gk-admin", *words.split())
         site.write("info", '[ ComputingElement = [ name = "local" ] ]')
         site.write("job.jdl", JOB % 10)
+        site.write("script.sh", "#!/bin/sh\necho one\n", 0o755)
+        shell = shlex.join(gridkit("gk-shell", "ana"))
+        self.ssh = site.write("ssh", _SSH.format(home=site.home, shell=shell), 0o755)
         with tarfile.open(site.folder / "job.tar.gz", "w:gz") as tar:
             tar.add(site.folder / "job.jdl", "job.jdl")
         site.run("gk-jobfeatures", "write", "--dir", "features", "--job-id", 1, "--wall", 10**6)
         site.options["env"]["JOBFEATURES"] = str(site.folder / "features")
-        self.small = [self.submit() for _ in range(JOBS * scale)][-1]
+        for _ in range(JOBS * scale - 1):
+            self.submit()
+        self.small = self.submit("--name", "small")
         self.large = site.run(
             "gk-submit", "--owner", "ana", site.write("large.jdl", JOB % (WORKUNITS * scale))
         )
         site.run("gk-dispatch", "--drain")
 
-    def submit(self):
-        return self.site.run("gk-submit", "--owner", "ana", "job.jdl")
+    def submit(self, *options):
+        return self.site.run("gk-submit", "--owner", "ana", *options, "job.jdl")
 
     def measure(self, line):
         """Seconds and peak megabytes. The site is left as it was."""
@@ -123,6 +177,11 @@ class Scene:
         if name == "ssh":
             options["env"] = {**options["env"], "SSH_ORIGINAL_COMMAND": " ".join(words)}
             name, words = "gk-shell", ["ana"]
+        elif name == "remote":
+            settings = {"GRIDKIT_BROKER": "site", "GRIDKIT_SSH": str(self.ssh)}
+            settings["GRIDKIT_HOME"] = str(self.site.folder / "laptop")
+            options["env"] = {**options["env"], **settings}
+            name, *words = words
         with open(self.site.folder / source if source else os.devnull, "rb") as stdin:
             result = measure(gridkit(name, *words), stdin=stdin, **options)
         if names["new"] and "erase" not in line:
@@ -148,7 +207,7 @@ def measure(command, **options):
 def run(folder):
     usual, tenfold = Scene(folder, 1), Scene(folder, 10)
     os.sync()
-    for lines, rounds, target in ((EVERYDAY, ROUNDS, 4), (BULK, 3, None)):
+    for lines, rounds, target in ((EVERYDAY, ROUNDS, 4), (REMOTE, ROUNDS, None), (BULK, 3, None)):
         for line in map(str.strip, lines.strip().splitlines()):
             samples = [
                 (

@@ -37,6 +37,7 @@ def test_the_life_of_a_job(gk, brokers, tmp_path_factory, monkeypatch, released)
     if released == "client":
         assert server("gk-admin", "purge", "--older-than", "0s", env=site).stdout == ""
     if released == "server":
+        assert client("gk-output", "--table", job).stdout.endswith(",done,1\n")
         assert "too old" in client("gk-info", status=75).stderr
         assert "unknown option" in client("gk-cancel", "--app", "echo", status=2).stderr
     client("gk-erase", job)

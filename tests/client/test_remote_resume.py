@@ -47,3 +47,16 @@ def test_a_changed_app_runs_again(gk, brokers):
             done = gk("gk-run", "--resume", "--output", "out", job)
             said.append((lines_in("out/0/stdout"), "nothing to run" in done.stderr))
     assert said == [(["1"], False), (["1"], True), (["2"], False)]
+
+
+def test_a_table_fetches_only_its_own_file(gk, brokers, monkeypatch):
+    broker = brokers[0]
+    make = "mkdir d; printf 'n\\n7\\n' > d/r.csv; head -c 99999 /dev/urandom | tee large > d/large"
+    job = broker.run("gk-submit", "--owner", "ana", "--sandbox", "--", "sh", "-c", make).stdout
+    broker.run("gk-dispatch", "--drain")
+    broker.fail("back 9999")
+    assert gk("gk-output", "--table", "./d/r.csv", job.strip()).stdout.endswith(",done,7\n")
+    monkeypatch.setenv("GRIDKIT_HOME", str(broker.home))
+    for path, names in (("d/r.csv", ["0", "0/d", "0/d/r.csv"]), ("../0/large", ["0"])):
+        with tarfile.open(fileobj=io.BytesIO(ask("ana", f"output --file={path} last").raw)) as tar:
+            assert tar.getnames() == names

@@ -37,6 +37,7 @@ class JoinedTable:
         self._brokers = brokers
         self._job_id = job_id
         self._file = file
+        self._name = file or "stdout"
         self._headings: dict[str, None] = {} if file else {"output": None}
         self._status = EXIT_OK
         self._gaps = 0
@@ -68,7 +69,7 @@ class JoinedTable:
 
     def _read_all(self, staging: str, read: IO[str]) -> Iterator[FetchedJob | ErrorRecord]:
         fetched = self._brokers.about(
-            [self._job_id], lambda to, ids: to.fetch(ids, staging, counts=False)
+            [self._job_id], lambda to, ids: to.fetch(ids, staging, only_file=self._name)
         )
         for each in fetched:
             if isinstance(each, Result):
@@ -82,7 +83,7 @@ class JoinedTable:
                 yield each
 
     def _read(self, result: Result) -> list[dict[str, str]]:
-        name, data = self._file or "stdout", b""
+        name, data = self._name, b""
         if result.folder and os.path.isfile(path := f"{result.folder}/{name}"):
             with open(path, "rb") as file:
                 data = file.read(_LARGEST + 1)

@@ -22,6 +22,9 @@ def output(session: Session) -> None:
     ids = session.ids()
     only_stdout = "stdout" in session.options
     node = session.options.get("node")
+    only = os.path.normpath(session.options["file"]).split("/") if "file" in session.options else []
+    if only and only_stdout:
+        raise BadInput("give either --stdout or --file")
     statuses = list(session.service.status(ids))
     if not session.on_wire:
         # Before any of an archive is written.
@@ -45,11 +48,11 @@ def output(session: Session) -> None:
     prefix = ""
     for each in session.service.fetch(ids, "", only_new="new" in session.options, node=node):
         if isinstance(each, Result):
-            _add(tar, prefix, each, on_wire=session.on_wire, only_stdout=only_stdout)
+            _add(tar, prefix, each, only, on_wire=session.on_wire, only_stdout=only_stdout)
             continue
         _report_shortfall(session, each)
         if session.on_wire:
-            receipt = None if is_error(each) else session.service.receipts.get(each["id"])
+            receipt = None if is_error(each) or only else session.service.receipts.get(each["id"])
             notes = json.dumps({**each, "receipt": receipt} if receipt else each)
             tar.add_bytes("notes", session.redact_paths(notes).encode(), 0o644, time.time())
         elif len(statuses) > 1:
@@ -78,7 +81,13 @@ def _report_shortfall(session: Session, record: StatusOrError) -> None:
 
 
 def _add(
-    tar: tarstream.Writer, prefix: str, result: Result, *, on_wire: bool, only_stdout: bool
+    tar: tarstream.Writer,
+    prefix: str,
+    result: Result,
+    only: list[str],
+    *,
+    on_wire: bool,
+    only_stdout: bool,
 ) -> None:
     name, now = f"{prefix}{result.index if on_wire else result.name}", time.time()
     if only_stdout:
@@ -90,9 +99,9 @@ def _add(
         notes = {"earlier": result.earlier, "name": result.name}
         tar.add_bytes("notes", json.dumps(notes).encode(), 0o644, now)
     if result.folder:
-        tar.add_tree(name, result.folder)
+        tar.add_tree(name, result.folder, only)
     else:
         tar.add_folder(name, 0o755, now)
-    for stream in () if on_wire else STREAMS:
+    for stream in () if on_wire or only else STREAMS:
         if not (result.folder and os.path.lexists(f"{result.folder}/{stream}")):
             tar.add_bytes(f"{name}/{stream}", b"", 0o644, now)

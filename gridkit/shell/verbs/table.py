@@ -111,7 +111,7 @@ VERBS = {
         ),
         (
             "output",
-            "[--stdout] [--new] [--node=NAME] ID...",
+            "[--stdout] [--new] [--node=NAME] [--file=PATH] ID...",
             GRANT,
             "output.output",
             "their results, as a tar.gz on standard output",
