@@ -1,5 +1,7 @@
 """The store's tables. gridkit-home(5) describes them for those who query."""
 
+from gridkit.state.conditions import CAN_MAKE, HAS_READY, WAITS
+
 SCHEMA = """
 CREATE TABLE subprojects (
     name TEXT PRIMARY KEY,
@@ -223,7 +225,6 @@ INSERT INTO ces (name, backend) VALUES ('local', 'local')
 
 CLOSE_TO_SCIENTISTS = "INSERT OR REPLACE INTO site SELECT 'closed', 'yes' FROM scientists LIMIT 1"
 
-_WAITS = "stop IS NULL AND (ready > 0 OR due > 0 OR cursor < total)"
 _NOTE = "INSERT OR REPLACE INTO changes (subproject) VALUES (NEW.{});"
 
 # The statements that turn each format into the next. A new store goes through them too.
@@ -285,12 +286,11 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
         "UPDATE jobs SET reason = '' WHERE stop IS NULL AND reason LIKE owner || '% the %cap of %'",
         "DROP INDEX jobs_ready",
         "DROP INDEX jobs_unchecked",
-        "CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop)"
-        " WHERE ready > 0 AND stop IS NULL",
-        f"CREATE INDEX jobs_waiting ON jobs (barred, owner, -priority, position) WHERE {_WAITS}",
-        f"CREATE INDEX jobs_unchecked ON jobs (key) WHERE {_WAITS} AND NOT checked",
+        f"CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop) WHERE {HAS_READY}",
+        f"CREATE INDEX jobs_waiting ON jobs (barred, owner, -priority, position) WHERE {WAITS}",
+        f"CREATE INDEX jobs_unchecked ON jobs (key) WHERE {WAITS} AND NOT checked",
         "CREATE INDEX jobs_to_make ON jobs (subproject, owner, priority DESC, position)"
-        " WHERE stop IS NULL AND (due > 0 OR cursor < total)",
+        f" WHERE {CAN_MAKE}",
         "CREATE INDEX jobs_active ON jobs (key) WHERE ended IS NULL",
         "CREATE INDEX jobs_expiring ON jobs (expires) WHERE ended IS NULL AND expires IS NOT NULL",
         # The subprojects in the order of their last changes, so that a feeder skips the others.

@@ -6,6 +6,7 @@ Jobs are indexed by it, so those that wait for a busy CE cost nothing while anot
 
 from __future__ import annotations
 
+from gridkit.state.conditions import CAN_MAKE, HAS_READY, WAITS
 from gridkit.state.tables.jobs import MOST_SET_ASIDE, UNMATCHED, JobRow
 
 TYPE_CHECKING = False
@@ -13,11 +14,6 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
     from gridkit.state.store import Store
-
-# Each is the condition of a partial index, word for word.
-_WAITS = "stop IS NULL AND (ready > 0 OR due > 0 OR cursor < total)"
-_CAN_MAKE = "stop IS NULL AND (due > 0 OR cursor < total)"
-_HAS_READY = "ready > 0 AND stop IS NULL"
 
 
 class Line:
@@ -45,17 +41,17 @@ def lines(store: Store, ces: Collection[int]) -> list[Line]:
     """Those whose jobs one of these CEs may take."""
     return [
         Line(barred, owner)
-        for barred in _distinct(store, "barred", f"jobs_waiting WHERE {_WAITS}")
+        for barred in _distinct(store, "barred", f"jobs_waiting WHERE {WAITS}")
         if not barred_ces(barred).issuperset(ces)
         for owner in _distinct(
-            store, "owner", f"jobs_waiting WHERE {_WAITS} AND barred = ?1", barred
+            store, "owner", f"jobs_waiting WHERE {WAITS} AND barred = ?1", barred
         )
     ]
 
 
 def first_in(store: Store, line: Line, but: Collection[int]) -> JobRow | None:
     sql = f"""SELECT * FROM jobs INDEXED BY jobs_waiting
-              WHERE {_WAITS} AND barred = ? AND owner = ? AND key NOT IN ({_keys(but)})
+              WHERE {WAITS} AND barred = ? AND owner = ? AND key NOT IN ({_keys(but)})
               AND subproject NOT IN ({_marks(line.refused)})
               AND (ready > 0 OR subproject NOT IN ({_marks(line.unfed)}))"""
     values = (line.barred, line.owner, *line.refused, *line.unfed)
@@ -70,16 +66,16 @@ def first_in(store: Store, line: Line, but: Collection[int]) -> JobRow | None:
 
 
 def any_waits(store: Store) -> bool:
-    return bool(store.value(f"SELECT 1 FROM jobs INDEXED BY jobs_waiting WHERE {_WAITS} LIMIT 1"))
+    return bool(store.value(f"SELECT 1 FROM jobs INDEXED BY jobs_waiting WHERE {WAITS} LIMIT 1"))
 
 
 def any_ready(store: Store) -> bool:
-    return bool(store.value(f"SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {_HAS_READY} LIMIT 1"))
+    return bool(store.value(f"SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE {HAS_READY} LIMIT 1"))
 
 
 def unchecked(store: Store, but: Collection[int], limit: int) -> list[JobRow]:
     sql = f"""SELECT * FROM jobs INDEXED BY jobs_unchecked
-              WHERE {_WAITS} AND NOT checked AND key NOT IN ({_keys(but)}) LIMIT ?"""
+              WHERE {WAITS} AND NOT checked AND key NOT IN ({_keys(but)}) LIMIT ?"""
     return store.all(JobRow, sql, limit)
 
 
@@ -97,7 +93,7 @@ def changed_subprojects(store: Store, after: int) -> list[tuple[int, str]]:
 
 
 def owners_to_feed(store: Store, subproject: str) -> list[str]:
-    where = f"jobs_to_make WHERE {_CAN_MAKE} AND subproject = ?1"
+    where = f"jobs_to_make WHERE {CAN_MAKE} AND subproject = ?1"
     return _distinct(store, "owner", where, subproject)
 
 
@@ -105,21 +101,21 @@ def to_feed(
     store: Store, subproject: str, owner: str, but: Collection[int], limit: int
 ) -> list[JobRow]:
     sql = f"""SELECT * FROM jobs INDEXED BY jobs_to_make
-              WHERE {_CAN_MAKE} AND subproject = ? AND owner = ? AND parked < {MOST_SET_ASIDE}
+              WHERE {CAN_MAKE} AND subproject = ? AND owner = ? AND parked < {MOST_SET_ASIDE}
               AND key NOT IN ({_keys(but)}) ORDER BY priority DESC, position LIMIT ?"""
     return store.all(JobRow, sql, subproject, owner, limit)
 
 
 def ready_by_owner(store: Store, subproject: str, but: Collection[int]) -> dict[str, int]:
     sql = f"""SELECT owner, sum(ready) FROM jobs INDEXED BY jobs_ready
-              WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({_keys(but)}) GROUP BY owner"""
+              WHERE {HAS_READY} AND subproject = ? AND key NOT IN ({_keys(but)}) GROUP BY owner"""
     return dict(store.execute(sql, subproject))
 
 
 def most_ready(store: Store, subproject: str, but: Collection[int]) -> JobRow | None:
     sql = f"""SELECT * FROM jobs WHERE key = (
                   SELECT key FROM jobs INDEXED BY jobs_ready
-                  WHERE {_HAS_READY} AND subproject = ? AND key NOT IN ({_keys(but)})
+                  WHERE {HAS_READY} AND subproject = ? AND key NOT IN ({_keys(but)})
                   ORDER BY ready DESC, key DESC LIMIT 1
               )"""
     return store.one(JobRow, sql, subproject)
