@@ -1,7 +1,7 @@
 """The process that starts a local CE's runners, in order, as slots come free.
 
 It lives while there is work, so a dispatcher run from cron can queue bundles and leave. Runners
-are forked from it, which spares each the start of an interpreter. They do not need it again.
+are forked from it, and one that has finished waits a moment for another bundle.
 Clean-ups are forked too, since they may wait for another disk or for the launcher.
 """
 
@@ -11,17 +11,19 @@ import json
 import os
 import signal
 import sys
+import time
 from functools import partial
 
 from gridkit.backends.daemon import PARENT, fork_apart, requests_in, run_alone
 from gridkit.backends.local.admission import GPU_POLL, admit
 from gridkit.backends.local.queue import Queue, QueueEntry, entries_in
+from gridkit.backends.local.runner_process import RunnerProcess
 from gridkit.base.files import read_file, remove_file
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.base.unix.processes import end_marked
 from gridkit.base.unix.wakeup import Wakeup, wake_all
 from gridkit.bundle.folder import MARK, BundleFolder
-from gridkit.node.runner.runner import Runner, scratch_folder
+from gridkit.node.runner.runner import scratch_folder
 from gridkit.node.sandbox.scratch_space import remove_scratch
 
 TYPE_CHECKING = False
@@ -31,7 +33,8 @@ if TYPE_CHECKING:
     from gridkit.backends.gpus.leases import GpuLease
 
 _IDLE_POLL = 2.0
-_ORPHAN_POLL = 0.1
+_SHORT_POLL = 0.1
+_LINGER = 0.2  # seconds for which an idle runner is kept
 _MOST_REMOVALS = 8  # at a time, so that a hung disk does not fill the process table
 
 
@@ -42,7 +45,7 @@ class Starter:
         self._wakeup = Wakeup(queue.wakeup_folder)
         self._site_wakeup_folder = site_wakeup_folder
         # Children, by process id. The last two have the file to remove when they have ended.
-        self._runners: dict[int, QueueEntry] = {}
+        self._runners: dict[int, RunnerProcess] = {}
         self._sweeps: dict[int, str] = {}
         self._removals: dict[int, str] = {}
         self._leases: dict[str, GpuLease] = {}  # by entry, until its processes have all ended
@@ -58,12 +61,18 @@ class Starter:
                 self._reap()
                 self._start_what_fits()
                 self._start_removals()
+                has_idle = self._dismiss_idle(_LINGER if watched else 0)
                 if not (watched or self._orphans or self._has_children() or self._awaits_gpus):
                     return
                 seconds = GPU_POLL if self._awaits_gpus else _IDLE_POLL
-                seconds = _ORPHAN_POLL if self._orphans else seconds
-                if PARENT in self._wakeup.wait(seconds, *watched):
-                    watched = []
+                seconds = _SHORT_POLL if self._orphans or has_idle else seconds
+                runners = {e.channel.fileno(): e for e in self._runners.values() if e.is_open}
+                for ready in self._wakeup.wait(seconds, *watched, *runners):
+                    if ready == PARENT:
+                        watched = []
+                    elif (runner := runners.get(ready)) and runner.has_finished() and runner.entry:
+                        self._remove_entry(self._running(runner.entry))
+                        runner.entry = None
         finally:
             signal.set_wakeup_fd(-1)
             self._wakeup.close()
@@ -82,14 +91,21 @@ class Starter:
                 return
             if pid in self._removals:
                 remove_file(self._removals.pop(pid))
-            elif status and pid in self._runners:
-                self._start_sweep(self._runners.pop(pid))
+            elif pid in self._sweeps:
+                self._remove_entry(self._sweeps.pop(pid))
             else:
-                link = self._sweeps.pop(pid, "") or self._running(self._runners.pop(pid))
-                if lease := self._leases.pop(link, None):
-                    lease.release()
-                remove_file(link)
-                wake_all(self._site_wakeup_folder)
+                runner = self._runners.pop(pid)
+                runner.channel.close()
+                if runner.entry and status:
+                    self._start_sweep(runner.entry)
+                elif runner.entry:
+                    self._remove_entry(self._running(runner.entry))
+
+    def _remove_entry(self, link: str) -> None:
+        if lease := self._leases.pop(link, None):
+            lease.release()
+        remove_file(link)
+        wake_all(self._site_wakeup_folder)
 
     def _running(self, entry: QueueEntry) -> str:
         return f"{self._queue.running}/{entry.name}"
@@ -100,11 +116,14 @@ class Starter:
             waiting.remove(entry)  # its bundle is gone
             remove_file(f"{self._queue.waiting}/{entry.name}")
         self._awaits_gpus = any(entry.gpus for entry in waiting)
-        for entry, lease in admit(waiting, [*self._runners.values(), *self._orphans]):
+        running = [each.entry for each in self._runners.values() if each.entry]
+        for entry, lease in admit(waiting, [*running, *self._orphans]):
             self._start_runner(entry, lease)
 
     def _start_runner(self, entry: QueueEntry, lease: GpuLease) -> None:
         waiting = f"{self._queue.waiting}/{entry.name}"
+        # A process inherits its GPUs, and must not inherit the bundle's lock.
+        runner = next(iter(() if entry.gpus else self._idle()), None) or self._new_runner(lease)
         alive = Lock(BundleFolder(waiting).lock)
         try:
             bundle = BundleFolder(os.readlink(waiting))
@@ -113,12 +132,29 @@ class Starter:
         except FileNotFoundError:
             remove_file(waiting)  # withdrawn, or its bundle is gone
             lease.release()
+            if entry.gpus:
+                runner.channel.close()
             self._wakeup.wake()  # another may fit in its place
         else:
-            self._runners[self._fork(partial(_run, bundle, lease))] = entry
+            runner.give(entry, bundle, alive)
             self._leases[self._running(entry)] = lease
         finally:
             alive.release()
+
+    def _new_runner(self, lease: GpuLease) -> RunnerProcess:
+        runner = RunnerProcess(self._fork, lease)
+        self._runners[runner.pid] = runner
+        return runner
+
+    def _idle(self) -> list[RunnerProcess]:
+        return [each for each in self._runners.values() if each.is_open and not each.entry]
+
+    def _dismiss_idle(self, seconds: float) -> bool:
+        """Let those exit that have been idle for so long. Returns whether any are left."""
+        for runner in self._idle():
+            if time.monotonic() >= runner.idle_since + seconds:
+                runner.channel.close()
+        return bool(self._idle())
 
     def _start_sweep(self, entry: QueueEntry) -> None:
         """The entry stays until the sweep has ended, so the workunit cannot run again before."""
@@ -135,21 +171,11 @@ class Starter:
         def in_child() -> None:
             for lease in self._leases.values():
                 lease.release()
+            for runner in self._runners.values():
+                runner.channel.close()
             action()
 
         return fork_apart(in_child, self._lock, self._wakeup)
-
-
-def _run(bundle: BundleFolder, lease: GpuLease) -> None:
-    manifest = bundle.manifest()
-    manifest.variables = {**manifest.variables, **lease.variables}
-    if manifest.launcher:
-        from gridkit.node.confinement.relay import relay
-
-        os.umask(0o022)  # the account reads its results again as later inputs
-        relay(bundle, manifest)
-    else:
-        Runner(bundle, manifest).run()
 
 
 def _sweep(link: str) -> None:

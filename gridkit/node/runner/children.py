@@ -44,14 +44,23 @@ class Children:
         self._excused: set[tuple[int, int]] | None = None
         self._leader = 0
         self._awake_at, self._stopped = time.monotonic(), 0.0
-        self._wake, waker = os.pipe()
-        os.set_blocking(waker, False)
-        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        self._wake, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGCONT, self._note_stop)
         for number in _STOP_SIGNALS:
             signal.signal(number, self._stop)
         adopt_orphans()
+
+    def close(self) -> None:
+        """Give the signals back, and forget where programs were found."""
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        os.close(self._wake)
+        os.close(self._waker)
+        _in_path.cache_clear()
 
     def _stop(self, *_: object) -> None:
         self.told_to_stop = True

@@ -73,6 +73,13 @@ class Runner(RunnerState):
         if self.storage:
             self.storage.close(is_batch_job=self.IS_BATCH_JOB, in_haste=self.children.told_to_stop)
 
+    def release(self) -> bool:
+        """After `run`, close what is open. Returns whether the process is fit for another."""
+        self.folder.close_count()
+        self.captures.close()
+        self.children.close()
+        return not (self.children.told_to_stop or self.children.has_survivors or self.storage)
+
     def _refill(self) -> None:
         """For a runner that is given its workunits one at a time."""
 

@@ -38,6 +38,10 @@ class Captures:
                 os.close(self._open.pop(stream))
                 remove_file(self.path(stream))
 
+    def close(self) -> None:
+        for descriptor in (self.null, *self._open.values()):
+            os.close(descriptor)
+
 
 class Streams:
     def __init__(self, captures: Captures) -> None:
