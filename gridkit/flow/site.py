@@ -60,7 +60,7 @@ class Site:
         from gridkit.state import archive
 
         with self.spool.open(job_id) as file:
-            archive.unpack(file, self.layout.job(job_id).unpacked)
+            archive.unpack(file, self.layout.job(job_id).unpacked, self.spool.clones)
 
     def admit(self, job_ids: list[str] | None = None) -> bool:
         """Give each new job in the spool, or just these, its row in the store."""

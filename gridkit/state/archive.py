@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.reading.reader import Submission
 
 RECORD = "job.json"
+CLONES = "clones.json"  # the last member, if some files are kept beside the archive
 
 _HEADER = 512
 _SIZE_FIELD = slice(124, 135)
@@ -30,10 +31,11 @@ class Damaged(BadInput):
         super().__init__(f"its archive in the spool is damaged ({error})")
 
 
-def write(submission: Submission, file: BinaryIO) -> None:
+def write(submission: Submission, file: BinaryIO, clone_folder: str) -> None:
     from gridkit.base import tarstream
+    from gridkit.state.clones import Clones
 
-    job = submission.job
+    job, clones = submission.job, Clones(clone_folder)
     with tarstream.compressing(file, job.bytes) as packed:
         tar = tarstream.Writer(packed)
         tar.add_bytes(RECORD, json.dumps(vars(job)).encode(), 0o444, job.submitted)
@@ -41,7 +43,9 @@ def write(submission: Submission, file: BinaryIO) -> None:
         if size := submission.rows.seek(0, os.SEEK_END):
             submission.rows.seek(0)
             tar.add_file(ROWS, submission.rows, size, 0o444, job.submitted)
-        submission.sandbox.pack(tar, f"{FILES}/")
+        submission.sandbox.pack(tar, f"{FILES}/", clones.take)
+        if listing := clones.finish():
+            tar.add_bytes(CLONES, json.dumps(listing).encode(), 0o444, job.submitted)
         tar.finish()
 
 
@@ -75,16 +79,17 @@ def read_rows(file: BinaryIO, offset: int) -> Iterator[str]:
         raise Damaged(error) from None
 
 
-def unpack(file: BinaryIO, folder: str) -> None:
-    """Write out the archive, durably, over anything that is there."""
+def unpack(file: BinaryIO, folder: str, clones: str) -> None:
+    """Write out the archive, durably, over anything that is there. `clones` is the spool's."""
     from gridkit.base import tarstream
+    from gridkit.state.clones import restore
 
     os.makedirs(folder, exist_ok=True)
     above = os.path.dirname(folder)
     folders = {above}
     _open_up(f"{folder}/{FILES}", folders)
     finish_later = []
-    written = []
+    written: list[str] = []
     try:
         tar = tarstream.Reader(tarstream.decompressing(file))
         for member in tar:
@@ -92,10 +97,15 @@ def unpack(file: BinaryIO, folder: str) -> None:
             _open_up(path if member.is_folder else os.path.dirname(path), folders)
             if member.is_folder:
                 finish_later.append((path, member))
+            elif member.name == CLONES:
+                listing = json.loads(b"".join(tar.chunks()))
+                for stored, *_ in listing["files"]:
+                    _open_up(os.path.dirname(f"{folder}/{FILES}/{stored}"), folders)
+                written += restore(listing, clones, f"{folder}/{FILES}")
             else:
                 remove_file(path)
                 written.append(tar.extract(member, folder, member.mode))
-    except tarstream.BadArchive as error:
+    except (tarstream.BadArchive, ValueError) as error:
         raise Damaged(error) from None
     for path, member in finish_later:
         member.set_time(path)

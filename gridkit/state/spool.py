@@ -1,7 +1,8 @@
 """The spool: one write-once archive for each submission.
 
 An archive is written in `partial/`, accepted by its rename into `new/`, and moved to `admitted/`
-once the store has a row for it.
+once the store has a row for it. Its large inputs may be in a folder of `clones/`, which has the
+name that the archive had in `partial/`.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ class Spool:
         self._new = f"{folder}/new"
         self._admitted = f"{folder}/admitted"
         self._withdrawn = f"{folder}/withdrawn"
+        self.clones = f"{folder}/clones"
         self._lock = f"{folder}/lock"
         try:
             with open(f"{folder}/FORMAT", encoding="utf-8", errors="replace") as file:
@@ -56,19 +58,21 @@ class Spool:
             )
 
     def accept(
-        self, job_id: str, write: Callable[[BinaryIO], None], check: Callable[[], None]
+        self, job_id: str, write: Callable[[BinaryIO, str], None], check: Callable[[], None]
     ) -> None:
         """Put a job safely on disk, unless it is there already.
 
-        `check` may refuse it at the last moment, when no other submission can slip in.
+        `write` gets the archive, and the path for a folder of clones. `check` may refuse the job at
+        the last moment, when no other submission can slip in.
         """
-        path = f"{self._partial}/{job_id}.{os.urandom(4).hex()}"
+        name = f"{job_id}.{os.urandom(4).hex()}"
+        path, clones = f"{self._partial}/{name}", f"{self.clones}/{name}"
         writing = Lock(path)
         with Lock(self._lock):
             writing.acquire()
         try:
             with open(path, "wb") as file:
-                write(file)
+                write(file, clones)
                 file.flush()
                 os.fchmod(file.fileno(), 0o400)
                 os.fsync(file.fileno())
@@ -80,7 +84,9 @@ class Spool:
                     os.rename(path, f"{self._new}/{job_id}{_SUFFIX}")
             sync(self._new)
         finally:
-            remove_file(path)
+            if os.path.lexists(path):  # it has not been accepted
+                remove_tree(clones)
+                remove_file(path)
             writing.release()
 
     def withdraw(self, job_id: str) -> bool:
@@ -131,10 +137,17 @@ class Spool:
         for folder in (self._new, self._admitted):
             remove_file(f"{folder}/{job_id}{_SUFFIX}")
             sync(folder)
+        for name in self._clones_of(job_id):
+            remove_tree(f"{self.clones}/{name}")
+
+    def _clones_of(self, job_id: str) -> list[str]:
+        return [name for name in list_folder(self.clones) if name.startswith(f"{job_id}.")]
 
     def copy_into(self, other: Spool) -> list[str]:
         """Copy every archive into another spool as new. Returns the paths to sync."""
         import shutil
+
+        from gridkit.base.copying import copy_tree
 
         written = [other._new]
         for job_id in dict.fromkeys([*self.new_ids(), *self.admitted_ids()]):
@@ -145,11 +158,15 @@ class Spool:
             written.append(f"{other._new}/{job_id}{_SUFFIX}")
             with original, open(written[-1], "xb") as copy:
                 shutil.copyfileobj(original, copy)
+            for name in self._clones_of(job_id):
+                make_folder(other.clones)
+                written += [other.clones]
+                written += copy_tree(f"{self.clones}/{name}", f"{other.clones}/{name}")
         return written
 
     def sweep(self) -> list[str]:
         """Remove what submitters that died have left. Returns the paths."""
-        if not list_folder(self._partial):
+        if not (list_folder(self._partial) or self._stray_clones()):
             return []
         with Lock(self._lock):
             paths = [f"{self._partial}/{name}" for name in list_folder(self._partial)]
@@ -160,7 +177,17 @@ class Spool:
             ]
             for path in abandoned:
                 remove_tree(path)
-        return abandoned
+            for path in (strays := self._stray_clones()):
+                remove_tree(path)
+        return abandoned + strays
+
+    def _stray_clones(self) -> list[str]:
+        return [
+            f"{self.clones}/{name}"
+            for name in list_folder(self.clones)
+            if not os.path.exists(f"{self._partial}/{name}")
+            and not self.path_of(name.partition(".")[0])
+        ]
 
 
 def _ids_in(folder: str) -> list[str]:

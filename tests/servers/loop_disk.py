@@ -1,4 +1,4 @@
-"""An ext4 image of the test's own, on a loop device, whose power can be cut."""
+"""An ext4 or XFS image of the test's own, on a loop device, whose power can be cut."""
 
 import fcntl
 import os
@@ -22,12 +22,17 @@ def _run(*words, check=True):
 class LoopDisk:
     """Mounted on `folder` for the length of a `with` block."""
 
-    def __init__(self, parent, megabytes=256):
+    def __init__(self, parent, megabytes=256, *, can_clone=False):
         self.folder, self._image = Path(parent, "disk").resolve(), Path(parent, "image").resolve()
         self.folder.mkdir()
         with open(self._image, "xb") as file:
             file.truncate(megabytes << 20)
-        _run("mkfs.ext4", "-q", "-b", "4096", "-N", "40000", self._image)
+        # With these options, ext4 makes no commit but those that are asked for.
+        self._options = "defaults" if can_clone else "commit=300"
+        if can_clone:
+            _run("mkfs.xfs", "-q", "-m", "reflink=1", self._image)
+        else:
+            _run("mkfs.ext4", "-q", "-b", "4096", "-N", "40000", self._image)
 
     def __enter__(self):
         self._mount()
@@ -64,6 +69,6 @@ class LoopDisk:
         # A new device, since the old one may not have let go of its dead file system yet.
         device = _run("losetup", "--find", "--show", self._image).stdout.strip()
         try:
-            _run("mount", "-o", "commit=300", device, self.folder)  # no commit but those asked for
+            _run("mount", "-o", self._options, device, self.folder)
         finally:
             _run("losetup", "--detach", device)  # it takes effect at the unmount

@@ -92,7 +92,7 @@ def accept(site: Site, submission: Submission) -> None:
     check_caps = partial(check_room, site, job.owner, job.bytes)
     if not site.spool.path_of(job.id):
         check_caps()
-    site.spool.accept(job.id, lambda file: archive.write(submission, file), check_caps)
+    site.spool.accept(job.id, partial(archive.write, submission), check_caps)
     if job.after:
         site.admit([job.id])  # so that it learns of the other's end, though that is then erased
     site.wake_all()

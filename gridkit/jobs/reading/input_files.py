@@ -13,7 +13,7 @@ from gridkit.jobs.job import JOB_FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from gridkit.base.tarstream import Writer
     from gridkit.jobs.storage.attributes import StorageUse
@@ -121,14 +121,21 @@ class InputFiles:
         """The sorted paths of all that the job's folder, or its upload, will hold."""
         return sorted({*(stored for stored, *_ in self.members()), *self.located})
 
-    def pack(self, tar: Writer, prefix: str) -> None:
-        """Write the files to an archive, with their modification times, which make relies on."""
+    def pack(
+        self, tar: Writer, prefix: str, takes: Callable[[str, str, int, int], bool] | None = None
+    ) -> None:
+        """Write the files to an archive, with their modification times, which make relies on.
+
+        `takes` gets each file's stored path, source, mode and size, and may keep it elsewhere.
+        """
         from gridkit.base.tarstream import SECOND
 
         for stored, source, mode, found in self.members():
             mtime = divmod(found.st_mtime_ns, SECOND)
             if stat.S_ISDIR(mode):
                 tar.add_folder(prefix + stored, mode, *mtime)
+                continue
+            if takes and takes(stored, source, mode, found.st_size):
                 continue
             with open(source, "rb", buffering=0) as file:
                 tar.add_file(prefix + stored, file, found.st_size, mode, *mtime)
