@@ -17,12 +17,13 @@ from gridkit.classad.tree import Binary, Literal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterator
+    from collections.abc import Callable, Collection, Iterable
     from random import Random
 
     from gridkit.broker.data.catalogue import Catalogue
     from gridkit.broker.data.locality import Locality
     from gridkit.broker.data.storage import Storage
+    from gridkit.broker.engine.search import Pending
     from gridkit.broker.engine.terms import Term
     from gridkit.broker.explain.explanation import Explanation
     from gridkit.broker.table.resources import Resources
@@ -60,7 +61,7 @@ class Matcher:
     ) -> list[tuple[str, float]]:
         """Every matching CE with its rank, best first. Equals keep the order of the resources."""
         request = MatchRequest(job, vo)
-        rows = self._matching(request, among)
+        rows = self.search.visit(*self._narrowed(request, among))
         term = self.search.plan(request.rank)
         found = []
         for tier in self._tiers(rows, term):
@@ -73,15 +74,17 @@ class Matcher:
     ) -> tuple[str, float] | None:
         """The CE that the job goes to, with its rank. `among` limits the choice to these ids."""
         request = MatchRequest(job, vo)
-        rows = self._matching(request, among)
+        pending, rows = self._narrowed(request, among)
         search = self.search
         term = search.plan(request.rank)
         for tier in self._tiers(rows, term):
+            if not tier:
+                continue
             if request.fuzziness is not None:
-                if ranks := search.ranks(request.rank, term, tier):
+                if ranks := search.ranks(request.rank, term, search.visit(pending, tier)):
                     row, rank = _draw_fuzzily(ranks, request.fuzziness, rng)
                     return self.resources.id(row), rank
-            elif best := search.best(request.rank, term, tier):
+            elif best := search.best(request.rank, term, tier, pending):
                 rank, tied = best
                 return self.resources.id(rng.choice(tied) if len(tied) > 1 else tied[0]), rank
         return None
@@ -150,7 +153,10 @@ class Matcher:
             hints.append(f"did you mean {meant}?")
         return Clause(f"admits {who}", admitted, reads=reads, hints=hints)
 
-    def _matching(self, request: MatchRequest, among: Collection[str] | None) -> int:
+    def _narrowed(
+        self, request: MatchRequest, among: Collection[str] | None
+    ) -> tuple[Pending, int]:
+        """The clauses that no index answers, and the rows that meet everything else."""
         identity = (request.vo, request.fqan)
         rows = self._open_to.get(identity)
         if rows is None:
@@ -162,19 +168,22 @@ class Matcher:
             rows &= self.resources.rows_of(among)
         clauses = request.clauses
         if request.implied:
-            clauses = [expr for _, expr in request.implied] + clauses
-        self.search.start_job(request.job)
-        rows = self.search.passing(clauses, rows)
+            clauses = [*(expr for _, expr in request.implied), *clauses]
+        search = self.search
+        search.start_job(request.job)
         if request.data and (locality := self.locality(request)):
-            return locality.nearest(self.search.rankable(request.rank, rows & locality.at_least(1)))
-        return rows
+            rows = search.passing(clauses, rows) & locality.at_least(1)
+            return [], locality.nearest(search.rankable(request.rank, rows))
+        return search.narrow(clauses, rows)
 
-    def _tiers(self, rows: int, rank: Term) -> Iterator[int]:
+    def _tiers(self, rows: int, rank: Term) -> Iterable[int]:
         """The rows in order of trust: sound, ranked on a placeholder limit, of unknown state."""
         unknown = rows & self._unknown_state
         rows ^= unknown
+        if not rank.placeholders:
+            return rows, unknown
         doubtful = rows & rank.placeholders
-        return filter(None, (rows ^ doubtful, doubtful, unknown))
+        return rows ^ doubtful, doubtful, unknown
 
 
 def _draw_fuzzily(ranks: list[tuple[int, float]], factor: float, rng: Random) -> tuple[int, float]:

@@ -11,6 +11,8 @@ from gridkit.classad.values import fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from gridkit.broker.data.inputdata import InputData
     from gridkit.classad import ClassAd, Expr
     from gridkit.classad.values import Value
@@ -25,6 +27,7 @@ def is_close_to(se: str) -> Expr:
 
 
 DEFAULT_RANK = Unary("-", of_ce("GlueCEStateEstimatedResponseTime"))
+_NO_VO = Literal("")
 
 # Each size that a job may ask for, and the attribute of the CE that must be at least as large.
 _SIZES = {
@@ -58,7 +61,12 @@ class MatchRequest:
             job = job.copy()
             job["VirtualOrganisation"] = vo
         self.job = job
-        self.vo: str = self._setting("VirtualOrganisation", (str,), "a string", "")
+        _, named = job.entries.get("virtualorganisation", (None, _NO_VO))
+        self.vo: str = (
+            named[1]  # which spares most jobs a few calls
+            if type(named) is Literal and type(named[1]) is str
+            else self._setting("VirtualOrganisation", (str,), "a string", "")
+        )
         if "/" in self.vo or self.vo != self.vo.strip():
             job = self._split_fqan()
         self.fqan = self.vo and f"/{self.vo}"
@@ -133,13 +141,11 @@ def refuse_unlistable(job: ClassAd) -> None:
         raise job.error_at("SubmitTo", "a job with SubmitTo is not matched; remove it to list CEs")
 
 
-def _conjuncts(expr: Expr) -> list[Expr]:
-    if type(expr) is not Logical or expr.op != "&&":
-        return [expr]
-    clauses = []
-    for operand in expr.operands:
+def _conjuncts(expr: Expr) -> Sequence[Expr]:
+    if type(expr) is not Logical or expr[1] != "&&":
+        return (expr,)
+    operands: Sequence[Expr] = expr[2]
+    for operand in operands:
         if type(operand) is Logical:
-            clauses += _conjuncts(operand)
-        else:
-            clauses.append(operand)
-    return clauses
+            return [clause for each in operands for clause in _conjuncts(each)]
+    return operands

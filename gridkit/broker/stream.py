@@ -7,8 +7,9 @@ from itertools import islice
 
 from gridkit.base.errors import BadInput, SourceError
 from gridkit.base.text import STDIN_NAME, decode
-from gridkit.classad import MAX_AD_SIZE, find_ad_end, parse_ad, parse_ads
+from gridkit.classad import MAX_AD_SIZE, parse_ad, parse_ads
 from gridkit.classad.lexer import END, Span
+from gridkit.classad.reading import closed_ads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,9 +34,18 @@ def read_job_batches() -> Iterator[Iterable[ClassAd]]:
         undecoded = undecoded[whole:]
         if not chunk:
             break
-        end = _end_of_ads(text) if whole and (skipped or _first_token(text) == "[") else 0
+        end = 0
+        if whole and (skipped or _first_token(text) == "["):
+            batch = []
+            try:
+                for ad, after in closed_ads(text, STDIN_NAME, line, skipped * len(_EARLIER)):
+                    batch.append(ad)
+                    end = after
+            except BadInput:
+                yield batch  # the jobs before a faulty one are answered first
+                raise
         if end:
-            yield islice(parse_ads(text[:end], STDIN_NAME, line), skipped, None)
+            yield batch
             line += text.count("\n", 0, end)
             text, skipped = _EARLIER + text[end:], 1
         if len(text) + len(undecoded) > MAX_AD_SIZE:
@@ -64,10 +74,3 @@ def _decode(data: bytes, line: int) -> str:
 def _first_token(text: str) -> str:
     head = Span(text, STDIN_NAME, 1, 0, len(text))
     return next((text[start:end] for start, end in head.places()), END)
-
-
-def _end_of_ads(text: str) -> int:
-    end = 0
-    while following := find_ad_end(text, end):
-        end = following
-    return end

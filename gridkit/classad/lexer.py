@@ -42,6 +42,8 @@ _NUMBER = r"\.?\d[\w.]*(?:(?<=[eE])[-+]\w*)?"
 _OPERATOR = r"&&|\|\||=[?!]=|[=!<>]=|<<|>>>?|\?\s*:"
 
 _FACTORS = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_SURE_DIGITS = 18  # so many always fit in 64 bits
+_new = tuple.__new__
 _LONGEST_CACHED_TOKEN = 200
 _MOST_CACHED_TOKENS = 20_000
 
@@ -53,6 +55,11 @@ def _token_pattern(*strings: str) -> re.Pattern[str]:
 
 
 _TOKEN = _token_pattern(STRING, _STRING_LIST)
+
+
+def plain_tokens(text: str) -> list[str]:
+    """The same as Span.tokens, for a whole text that is not in the line form."""
+    return [*filter(None, _TOKEN.findall(text)), END, END]
 
 
 class SourceLimitExceeded(SourceError, LimitExceeded):
@@ -93,11 +100,10 @@ class Span:
 
     def tokens(self) -> list[str]:
         """The tokens, and END twice, so that a parser can look ahead without a check."""
-        tokens = list(filter(None, self._pattern().findall(self.text, self.start, self.end)))
-        if self.line_form:
-            tokens = [_with_escapes(token) if token[0] == '"' else token for token in tokens]
-        tokens += (END, END)
-        return tokens
+        if not self.line_form:
+            return plain_tokens(self.text[self.start : self.end])
+        found = filter(None, _line_form_pattern().findall(self.text, self.start, self.end))
+        return [*(_with_escapes(token) if token[0] == '"' else token for token in found), END, END]
 
     def places(self) -> Iterator[tuple[int, int]]:
         """Where each token starts and ends."""
@@ -149,9 +155,11 @@ LEAVES = _Leaves()
 
 
 def _make_leaf(token: str) -> Expr | None:
+    if token.isdigit() and len(token) <= _SURE_DIGITS and token.isascii():
+        return _new(Literal, (Literal, int(token), token))
     first = token[:1]
     if first == '"':
-        return Literal(unquote(token))
+        return _new(Literal, (Literal, unquote(token), ""))
     if first == "{":
         return List.of_strings(token.split('"')[1::2]) if token != "{" else None
     if is_number(token):
@@ -193,9 +201,11 @@ def number_literal(token: str, negative: bool = False) -> Literal:
 
 def unquote(token: str) -> str:
     body = token[1:-1]
-    if len(token) < 2 or token[-1] != token[0] or (len(body) - len(body.rstrip("\\"))) % 2:
+    has_escapes = "\\" in body
+    ends_escaped = has_escapes and (len(body) - len(body.rstrip("\\"))) % 2
+    if len(token) < 2 or token[-1] != token[0] or ends_escaped:
         raise BadToken(token, "this quote is never closed")
-    if "\\" in body:
+    if has_escapes:
         body = from_bytes(to_bytes(re.sub(r"(?s)\\([0-3][0-7][0-7]|[0-7]{1,2}|.)", _escaped, body)))
     if "\0" in body:
         raise BadToken(token, "a string cannot hold a NUL character")

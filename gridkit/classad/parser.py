@@ -95,6 +95,13 @@ def read_expression(tokens: list[str], start: int) -> tuple[Expr, int]:
     return expr, at
 
 
+def read_conjunct(tokens: list[str]) -> tuple[Expr, int]:
+    """An operand of an outermost `&&`. One that is long enough to be too deep is refused."""
+    if len(tokens) >= MAX_NESTING // 2:
+        raise TooDeep(0)
+    return _expression(tokens, 0, _LAST_LOGICAL_LEVEL, 2)
+
+
 def _expression(tokens: list[str], at: int, floor: int, calls: int) -> tuple[Expr, int]:
     """An operand, and all the operators after it that bind tighter than `floor`."""
     left = LEAVES[tokens[at]]

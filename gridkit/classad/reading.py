@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _FAILURES = (Unexpected, BadToken, TooDeep)
 _LONGEST_QUOTED_TOKEN = 30
+_LONGEST_PIECED_AD = 1 << 16
 _SEPARATORS = ("';'", "','", "',' or '}'", "',' or ')'", "']'", "')'")
 
 
@@ -67,12 +68,37 @@ def parse_ads(text: str, filename: str = "<ads>", first_line: int = 1) -> Iterat
         elif start < len(text):
             yield _parse_span(whole)
         return
-    while start < len(text):
+    for ad, end in closed_ads(text, filename, first_line, start):
+        yield ad
+        start = end
+    start = _skip_gap(text, start)
+    if start < len(text):
         if text[start] != "[":
             raise whole.error("expected '[' to start the next ad", start)
-        end = find_ad_end(text, start) or len(text)
-        yield _parse_span(Span(text, filename, first_line, start, end))
-        start = _skip_gap(text, end)
+        yield _parse_span(whole.part(start, len(text)))
+
+
+def closed_ads(
+    text: str, filename: str, first_line: int, start: int
+) -> Iterator[tuple[ClassAd, int]]:
+    """Bracketed ads, each with the offset after it, up to other text or an unclosed ad."""
+    from gridkit.classad.phrases import known_entries
+
+    while True:
+        start = start + 1 if text.startswith("\n[", start) else _skip_gap(text, start)
+        if not text.startswith("[", start):
+            return
+        end = text.find("]", start, start + _LONGEST_PIECED_AD) + 1
+        if end and (entries := known_entries(text[start + 1 : end - 1])) is not None:
+            ad = ClassAd.from_entries(
+                entries, None, (Span(text, filename, first_line, start, end),)
+            )
+        elif end := find_ad_end(text, start) or 0:
+            ad = _parse_span(Span(text, filename, first_line, start, end))
+        else:
+            return
+        yield ad, end
+        start = end
 
 
 def find_ad_end(text: str, start: int = 0) -> int | None:

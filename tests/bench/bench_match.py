@@ -75,8 +75,8 @@ def run(folder):
     bench = Bench(folder)
     ces = bench.ads(compute_element, 5000)
     one_job(bench, ces)
-    bench.compare("10,000 jobs, 5,000 CEs", ces, usual_job, 10_000, at_least=20)
-    bench.compare("2,000 unindexable jobs", ces, unindexable_job, 2000, at_least=3)
+    bench.compare("10,000 jobs, 5,000 CEs", ces, usual_job, 10_000, at_least=150)
+    bench.compare("2,000 unindexable jobs", ces, unindexable_job, 2000, at_least=25)
     bench.compare("500 jobs, each with its own regexp", ces, regexp_job, 500, at_least=1)
     growth(bench, ces)
 

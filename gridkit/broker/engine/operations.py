@@ -7,6 +7,7 @@ from operator import not_
 
 from gridkit.broker.engine.arithmetic import find_kernel
 from gridkit.broker.engine.terms import Constant, Known, Published, RowBatch, Term, as_number
+from gridkit.broker.table.column import OUTCOMES
 from gridkit.broker.table.rowsets import from_rows
 from gridkit.classad import ERROR, UNDEFINED
 from gridkit.classad.operators import BINARY, UNARY, truth
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from gridkit.broker.engine.arithmetic import Kernel
     from gridkit.broker.engine.terms import WorkLimits
     from gridkit.broker.table.column import Verdict
+    from gridkit.broker.table.planes import Planes
     from gridkit.classad.functions import Function
     from gridkit.classad.values import Value
 
@@ -69,6 +71,7 @@ class Operation(Application):
         if operands[0].logical or operands[-1].logical:
             operands = [as_number(operand, work) for operand in operands]
         super().__init__((UNARY if len(operands) == 1 else BINARY)[op], operands)
+        self._op = op
         if quick := find_kernel(op, operands):
             self._kernel, self.kind, self.magnitude = quick
             if op == "/" and type(operands[1]) is Published:
@@ -80,6 +83,22 @@ class Operation(Application):
             return self._kernel(*[operand.values(batch) for operand in self.operands])
         return super()._compute(batch)
 
+    def planes(self, work: WorkLimits) -> Planes | None:
+        if self.kind is not int or self.column or self._op == "/":
+            return super().planes(work)
+        left, right = self.operands[0], self.operands[-1]
+        if self._op == "*":
+            left, right = (right, left) if type(left) is Constant else (left, right)
+            if type(right) is not Constant:
+                return super().planes(work)
+            planes = left.planes(work)
+            return planes and planes.times(int(right.value))
+        first = left.planes(work)
+        if first is None or len(self.operands) == 1:
+            return first and -first
+        second = right.planes(work)
+        return second and (first + second if self._op == "+" else first - second)
+
 
 class Comparison(Operation):
     """One of `<`, `<=`, `==`, `!=`, `>=` and `>`."""
@@ -90,13 +109,25 @@ class Comparison(Operation):
         if type(operands[0]) is Constant:
             op, operands = _MIRRORED[op], operands[::-1]
         super().__init__(op, operands, work)
-        self._op = op
 
     def _look_up(self, work: WorkLimits) -> Verdict | None:
         left, right = self.operands
         if type(right) is Constant and (column := left.tabulated(work)):
             return column.compare(self._op, right.value) or super()._look_up(work)
         return super()._look_up(work)
+
+    def _decide(self, rows: int, work: WorkLimits) -> Verdict:
+        left, right = self.operands
+        first = left.planes_for(rows, work) if right.kind is int else None
+        second = first and right.planes_for(rows, work)
+        if not (first and second):
+            return super()._decide(rows, work)
+        difference, regular = first - second, rows & ~self.irregular
+        not_below, above = difference.at_least(0), difference.at_least(1)
+        sides = (~not_below, not_below ^ above, above)
+        true = sum(regular & side for side, holds in zip(sides, OUTCOMES[self._op]) if holds)
+        odd = super()._decide(rows ^ regular, work)
+        return true | odd[0], regular ^ true | odd[1], odd[2]
 
 
 class Membership(Builtin):

@@ -6,11 +6,12 @@ from itertools import compress
 from math import isfinite
 
 from gridkit.broker.engine.planner import Planner
-from gridkit.broker.engine.terms import Constant
+from gridkit.broker.engine.terms import Constant, Published
+from gridkit.broker.table.column import OUTCOMES
 from gridkit.broker.table.rowsets import from_rows, to_rows
 from gridkit.classad import ClassAd, evaluate
 from gridkit.classad.operators import truth
-from gridkit.classad.tree import Reference
+from gridkit.classad.tree import Binary, Literal, Reference, Select
 from gridkit.classad.values import NUMBER_TYPES
 
 TYPE_CHECKING = False
@@ -18,9 +19,12 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
     from gridkit.broker.engine.terms import Term
+    from gridkit.broker.table.planes import Planes
     from gridkit.broker.table.resources import Resources
     from gridkit.classad import Expr
     from gridkit.classad.values import Value
+
+    Pending = list[tuple[Expr, Term]]
 
 
 class Search:
@@ -38,17 +42,36 @@ class Search:
         self._planner.start_job(job)
 
     def passing(self, clauses: Iterable[Expr], rows: int) -> int:
-        """Those of `rows` in which every clause is true. Indexes go first, to spare visits."""
-        work = self._work
-        to_visit = []
+        """Those of `rows` in which every clause is true."""
+        return self.visit(*self.narrow(clauses, rows))
+
+    def narrow(self, clauses: Iterable[Expr], rows: int) -> tuple[Pending, int]:
+        """Apply the clauses that an index answers. Returns the others, and the rows left."""
+        work, plan = self._work, self.plan
+        pending = []
         for clause in clauses:
-            term = self.plan(clause)
+            if type(clause) is Binary:
+                # The commonest clause needs no term of its own, which takes longer than its answer.
+                _, op, left, right = clause
+                if type(right) is Literal and type(left) is Select and op in OUTCOMES:
+                    term = plan(left)
+                    if type(term) is Published and not term.hard:
+                        true = term.column.passing(op, right[1])
+                        if true is not None:
+                            rows &= true
+                            continue
+            term = plan(clause)
             known = None if term.hard else term.known or term.lookup(work)
             if known:
                 rows &= known[0]
             else:
-                to_visit.append((clause, term))
-        for clause, term in to_visit:
+                pending.append((clause, term))
+        return pending, rows
+
+    def visit(self, pending: Pending, rows: int) -> int:
+        """Those of `rows` in which the clauses that `narrow` left are true."""
+        work = self._work
+        for clause, term in pending:
             hard = rows & term.hard
             rows = term.verdict(rows ^ hard, work)[0]
             if hard:
@@ -75,18 +98,47 @@ class Search:
         found = self._evaluate_plainly("Requirements", expr, hard)[1] if hard else []
         return found + [each for _, some in term.scan(rows ^ hard, self._work) for each in some]
 
-    def best(self, rank: Expr, term: Term, rows: int) -> tuple[float, list[int]] | None:
-        """The highest rank in `rows`, and the rows that have it, in order."""
-        if not rows & term.hard:
-            column = term.tabulated(self._work)
-            if column and column.all_numbers_in_order:
-                rows &= column.number_rows
-                if not rows:
-                    return None
-                value, rows = column.highest(rows)
-                return float(value), to_rows(rows)
-            if type(term) is Constant and term.kind:
-                return float(term.value), to_rows(rows)
+    def best(
+        self, rank: Expr, term: Term, rows: int, pending: Pending
+    ) -> tuple[float, list[int]] | None:
+        """The highest rank in those of `rows` that pass `pending`, and its rows, in order.
+
+        Where the ranks' order is at hand, the rows are tried from the top until some pass.
+        """
+        work = self._work
+        if rows & term.hard:
+            return self._best_by_visit(rank, term, self.visit(pending, rows))
+        column = term.column or term.tabulated(work)
+        if column and column.all_numbers_in_order:
+            rows &= column.number_rows
+            if pending:
+                rows = self._first_passing(column.order, pending, rows)
+            if not rows:
+                return None
+            value, rows = column.highest(rows)
+            return float(value), to_rows(rows)
+        if type(term) is Constant and term.kind:
+            rows = self.visit(pending, rows)
+            return (float(term.value), to_rows(rows)) if rows else None
+        planes = term.planes_for(rows, work)
+        if not planes:
+            return self._best_by_visit(rank, term, self.visit(pending, rows))
+        odd = rows & term.irregular
+        rows = self._first_passing(planes, pending, rows ^ odd)
+        odd = self.visit(pending, odd)
+        value, rows = planes.highest(rows)
+        if odd or not rows:
+            return self._best_by_visit(rank, term, rows | odd)
+        return float(value), to_rows(rows)
+
+    def _first_passing(self, order: Planes | None, pending: Pending, rows: int) -> int:
+        """Some of the rows that pass, among them all those that are highest in an order."""
+        for leaders in order.leaders(rows) if order and pending else [rows]:
+            if passing := self.visit(pending, leaders):
+                return passing
+        return 0
+
+    def _best_by_visit(self, rank: Expr, term: Term, rows: int) -> tuple[float, list[int]] | None:
         top = None
         tied: list[int] = []
         for part, numbers in self._numbers(rank, term, rows):

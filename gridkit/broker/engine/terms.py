@@ -12,7 +12,8 @@ from operator import itemgetter
 
 from gridkit.broker.placeholders import placeholder_rows
 from gridkit.broker.table.column import Column, is_exact_number
-from gridkit.broker.table.rowsets import from_rows, to_digits, to_rows
+from gridkit.broker.table.planes import Planes
+from gridkit.broker.table.rowsets import count, from_rows, to_digits, to_rows
 from gridkit.classad import ERROR, UNDEFINED, Budget, LimitExceeded
 from gridkit.classad.limits import CHARACTERS_PER_STEP, MAX_STEPS
 from gridkit.classad.operators import truth
@@ -35,8 +36,11 @@ _BATCH_OVERHEAD = 150
 _ROWS_PER_STEP = 4
 # A batch holds all its results at once, so a long string costs more than its making.
 _KEPT_CHARACTERS_PER_STEP = 2
+# Arithmetic on the planes of a table takes as long as visiting one in this many of its rows.
+_ROWS_PER_PLANE_VISIT = 100
 _BYTES_PER_COLUMN_ROW = 24
 _BYTES_PER_COLUMN_VALUE = 80
+_BYTES_PER_PLANES_ROW = 120  # with the multiples that they keep
 
 
 class WorkLimits:
@@ -126,6 +130,7 @@ class Term:
     column_bytes = 0
     known: Verdict | None = None
     visits = 0
+    _planes: Planes | None = None
 
     def __init__(self, operands: Sequence[Term]) -> None:
         self.operands = operands
@@ -177,6 +182,25 @@ class Term:
                     batch.regular = False
                     values = self.values(batch)
                 yield batch, values
+
+    def planes(self, work: WorkLimits) -> Planes | None:
+        """The values in all regular rows, if they are integers that can be had in that form."""
+        column = self._planes is None and self.kind is int and self.tabulated(work)
+        # A division by zero leaves an error in a regular row.
+        if column and not work.everything & ~(column.number_rows | self.irregular | self.hard):
+            self._planes = column.integers
+            self.column_bytes += _BYTES_PER_PLANES_ROW * work.size
+            work.room -= _BYTES_PER_PLANES_ROW * work.size
+        return self._planes
+
+    def planes_for(self, rows: int, work: WorkLimits) -> Planes | None:
+        """The planes, unless it is quicker to visit these rows."""
+        cost = work.size // _ROWS_PER_PLANE_VISIT
+        planes = self.planes(work) if self.kind is int and count(rows) > cost else None
+        if planes:
+            work.budget.spend(self.steps + self.steps * cost // _ROWS_PER_STEP)
+            self.visits += _BATCH_OVERHEAD + cost
+        return planes
 
     def tabulated(self, work: WorkLimits) -> Column | None:
         """This term's column, which is made once row-by-row visits have cost as much."""
@@ -272,6 +296,9 @@ class Constant(Term):
     def values(self, batch: RowBatch) -> Sequence[Value]:
         return [self.value] * len(batch.rows)
 
+    def planes(self, work: WorkLimits) -> Planes | None:
+        return Planes([], self.value, work.everything) if self.kind is int else None
+
     def _look_up(self, work: WorkLimits) -> Verdict:
         value, rows = truth(self.value), work.everything
         return rows * (value is True), rows * (value is False), rows * (value is UNDEFINED)
@@ -297,7 +324,12 @@ class Published(Term):
             self.irregular = work.everything ^ regular
 
     def values(self, batch: RowBatch) -> Sequence[Value]:
+        self.visits += _BATCH_OVERHEAD + len(batch.rows)
         return batch.pick(self.column.per_row)
+
+    def planes(self, work: WorkLimits) -> Planes | None:
+        # Making them takes a few passes over the rows, which one job would not repay.
+        return self.column.integers if self.kind is int and self.visits > work.size else None
 
 
 class Known(Term):

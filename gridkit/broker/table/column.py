@@ -7,11 +7,11 @@ operations on one row set for each bit of the code find its rows.
 
 from __future__ import annotations
 
-import sys
 from bisect import bisect_left, bisect_right
 from functools import cached_property
 from itertools import count
 
+from gridkit.broker.table.planes import BIT_DIGITS, Planes
 from gridkit.broker.table.rowsets import from_digits, from_rows
 from gridkit.classad.operators import BINARY, truth
 from gridkit.classad.values import NUMBER_TYPES, UNDEFINED, Special, fold_case, to_bytes
@@ -33,8 +33,6 @@ OUTCOMES = {
     op: [BINARY[op](side, 0) for side in (-1, 0, 1)] for op in ("<", "<=", "==", "!=", ">=", ">")
 }
 
-_CODE_BYTES = 4
-_BIT_DIGITS = [(b"0" * 2**bit + b"1" * 2**bit) * (128 >> bit) for bit in range(8)]
 _MOST_REMEMBERED_CUTS = 64
 
 
@@ -90,6 +88,7 @@ class Column:
         self.size = len(self.codes)
         self._everything = (1 << self.size) - 1
         self._cuts = {0: self._everything, len(values): 0}
+        self._passing: dict[tuple[str, int, bool], int] = {}
 
     @staticmethod
     def of_values(values: Sequence[Value]) -> Column:
@@ -105,16 +104,14 @@ class Column:
 
     def where(self, flags: Iterable[bool]) -> int:
         """The rows of the flagged values, given one flag for each distinct value."""
-        digits = bytes(flags).translate(_BIT_DIGITS[0])
+        digits = bytes(flags).translate(BIT_DIGITS[0])
         return from_digits(bytes([digits[code] for code in self.codes])) if b"1" in digits else 0
 
     def from_code(self, code: int) -> int:
         """The rows whose code is this one or higher."""
         rows = self._cuts.get(code)
         if rows is None:
-            rows = self._everything
-            for bit, with_bit in enumerate(self._slices):
-                rows = rows & with_bit if code >> bit & 1 else rows | with_bit
+            rows = self._code_planes.at_least(code)
             if len(self._cuts) < _MOST_REMEMBERED_CUTS:
                 self._cuts[code] = rows
         return rows
@@ -123,16 +120,29 @@ class Column:
         return self.from_code(start) ^ self.from_code(end) if start < end else 0
 
     @cached_property
-    def _slices(self) -> list[int]:
-        """For each bit of a code, the rows that have it set."""
-        packed = self.codes.tobytes()
-        planes = [packed[byte::_CODE_BYTES] for byte in range(_CODE_BYTES)]
-        if sys.byteorder == "big":
-            planes.reverse()
-        return [
-            from_digits(planes[bit // 8].translate(_BIT_DIGITS[bit % 8]))
-            for bit in range((len(self.values) - 1).bit_length())
+    def _code_planes(self) -> Planes:
+        return Planes.of_array(self.codes, max(0, len(self.values) - 1))
+
+    @cached_property
+    def order(self) -> Planes | None:
+        """Integers that compare as the numbers here do, if the codes are such."""
+        numbers = self.values[: self.ends[0]]
+        is_strict = self.all_numbers_in_order and len(set(numbers)) == len(numbers)  # not 1 and 1.0
+        return self._code_planes if is_strict else None
+
+    @cached_property
+    def integers(self) -> Planes:
+        """The exact integers. The rows of other values have some number that means nothing."""
+        from array import array
+
+        whole = [value for value in self.values[: self.ends[0]] if type(value) is int] or [0]
+        low, high = whole[0], whole[-1]
+        above = [
+            value - low if type(value) is int and low <= value <= high else 0
+            for value in self.values
         ]
+        numbers = array("Q", map(above.__getitem__, self.codes))
+        return Planes.of_array(memoryview(numbers), high - low, low)
 
     @cached_property
     def number_rows(self) -> int:
@@ -175,6 +185,20 @@ class Column:
             true ^= self.between(bisect_right(keys, bound, start, end), end)
         return true, comparable ^ true, self.undefined_rows
 
+    def passing(self, op: str, bound: Value) -> int | None:
+        """Just the true rows of `compare`. All bounds between the same two numbers share them."""
+        if type(bound) is not int or not -EXACT < bound < EXACT:
+            verdict = self.compare(op, bound)
+            return verdict and verdict[0]
+        place = bisect_left(self.values, bound, 0, self.ends[0])
+        key = op, place, place < self.ends[0] and self.values[place] == bound
+        rows = self._passing.get(key)
+        if rows is None and (verdict := self.compare(op, bound)):
+            rows = verdict[0]
+            if len(self._passing) < _MOST_REMEMBERED_CUTS:
+                self._passing[key] = rows
+        return rows
+
     def equal_to(self, number: int) -> int:
         return self._with_key(self.values, number, 0, self.ends[0])
 
@@ -188,10 +212,7 @@ class Column:
 
     def highest(self, rows: int) -> tuple[Value, int]:
         """The highest value in some rows that all hold numbers, and those of them that have it."""
-        top = rows
-        for with_bit in reversed(self._slices):
-            top = top & with_bit or top
-        code = self.codes[top.bit_length() - 1]
+        code, top = self._code_planes.highest(rows)
         value = self.values[code]
         if code and self.values[code - 1] == value:  # such as 1 and 1.0
             top = rows & self.from_code(bisect_left(self.values, value, 0, code))

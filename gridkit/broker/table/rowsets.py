@@ -6,7 +6,7 @@ from itertools import accumulate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
 ONE = ord("1")
 # Up to this many rows, handling them one by one beats a pass over the whole integer.
@@ -31,10 +31,8 @@ def from_rows(rows: Iterable[int], size: int) -> int:
 
 def to_rows(rows: int) -> list[int]:
     """The rows of a set, in rising order."""
-    last = []
-    for _ in range(_FEW):
-        if not rows:
-            break
+    last: list[int] = []
+    while rows and len(last) < _FEW:
         row = rows.bit_length() - 1
         last.append(row)
         rows ^= 1 << row
@@ -46,5 +44,8 @@ def to_rows(rows: int) -> list[int]:
     return [*accumulate(map(len, lines), initial=-1), *last][1:]
 
 
-def count(rows: int) -> int:
+def _count(rows: int) -> int:
     return bin(rows).count("1")
+
+
+count: Callable[[int], int] = getattr(int, "bit_count", _count)  # which came with Python 3.10

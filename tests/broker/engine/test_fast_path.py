@@ -2,12 +2,15 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from gridkit.broker.engine import planner, terms
 from gridkit.broker.engine.search import Search
 from gridkit.broker.match import Matcher
+from gridkit.broker.table.column import OUTCOMES
+from gridkit.broker.table.planes import Planes
 from gridkit.broker.table.resources import Resources
 from gridkit.broker.table.rowsets import from_rows, to_rows
 from gridkit.broker.table.snapshot import load_resources
@@ -124,6 +127,37 @@ def test_matches_and_ranks_equal_the_plain_evaluators(seed, tmp_path, monkeypatc
             assert matcher.choose(job, rng) in (best or [None]), job
             matched += bool(expected)
     assert matched > 50
+
+
+def integer_expression(rng, depth):
+    if not depth:
+        return rng.choice(["Mine", "other.Count", "other.Wide", "other.Wide", "other.Sparse"])
+    forms = ["({} + {})", "({} - {})", "({} * Mine)", "(4100 * {})", "(-{})"] * 3
+    form = rng.choice([*forms, "({} * {})", "(90 / ({} - 1))", "(other.Flag + {})"])
+    return form.format(*(integer_expression(rng, rng.randrange(depth)) for _ in range(2)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_integers_on_planes_and_trying_the_best_first_equal_the_plain_evaluator(seed, monkeypatch):
+    rng, products, times = random.Random(seed), [], Planes.times
+    monkeypatch.setattr(Planes, "times", lambda *args: products.append(1) or times(*args))
+    ces = list(parse_ads(ragged_ces(rng, 70)))
+    matcher = Matcher(Resources.from_ads(ces))
+    pool = [integer_expression(rng, rng.randint(1, 3)) for _ in range(12)]
+    for _ in range(120):
+        left, right, rank = rng.choices(pool, k=3)
+        condition = f"{left} {rng.choice(list(OUTCOMES))} {right}"
+        twist = rng.choice(["{}", "!({})", "({}) is undefined"])
+        mine = rng.choice([0, 1, -1, 64, rng.randint(-5000, 5000)])
+        job = parse_ad(f"Mine = {mine}; Requirements = {twist.format(condition)}; Rank = {rank}")
+        expected = plainly_ranked(job, ces)
+        assert matcher.ranked(job) == expected, job
+        ties = []
+        chosen = matcher.choose(job, SimpleNamespace(choice=lambda rows: ties.extend(rows) or 0))  # noqa: B023
+        best = [pair for pair in expected if pair[1] == expected[0][1]]
+        found = [(f"ce{row}", chosen[1]) for row in ties] or ([chosen] if chosen else [])
+        assert found == best, job
+    assert len(products) > 20
 
 
 @pytest.mark.parametrize("op", ["<", "<=", "==", "!=", ">=", ">"])
