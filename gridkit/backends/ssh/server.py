@@ -132,28 +132,31 @@ class _Lane:
     def leave(self, user: str, keeps_shared: bool) -> None:
         own_folder.leave(self._paths, user, keeps_shared)
 
+    def stored_hints(self, hints: list[str]) -> list[str]:
+        return [*self._store.hints().intersection(hints)]
+
     def offer(self, files: list[list[Any]]) -> list[int]:
         """See Store.begin."""
         self._store.make()
-        return [self._store.begin(digest, size) for digest, size in files]
+        return [self._store.begin(*each) for each in files]
 
     def add(self, parts: list[list[Any]]) -> None:
         rest = memoryview(self.data)
-        for digest, size, offset, length in parts:
-            self._store.add(digest, size, offset, rest[:length])
+        for key, name, size, offset, length in parts:
+            self._store.add(key, name, size, offset, rest[:length])
             self._progress()
             rest = rest[length:]
 
     def describe(self, entries: list[list[Any]]) -> None:
-        """More of the tree for `build`: each name, with its mode, time and any digest."""
+        """More of the tree for `build`: each name, with its mode, time and any name in the store."""
         self._entries += entries
 
     def build(self, target: str) -> None:
         def pieces() -> Iterator[Piece]:
-            for name, mode, modified, digest in self._entries:
+            for name, mode, modified, stored in self._entries:
                 yield Header(name=name, mode=mode, modified=modified)
-                if digest:
-                    yield Whole(path=f"{self._store.folder}/{digest}")
+                if stored:
+                    yield Whole(path=f"{self._store.folder}/{stored}")
 
         try:
             self._host.put_stream(self._paths, target, pieces(), self._progress)

@@ -1,5 +1,6 @@
 """The far disk's store of inputs, each in a file named by a digest of its contents.
 
+A large file's name starts with a hint, made of its size and first bytes and ending in a dash.
 A job's staged files are hard links to these, so a file with one link is in use by no job, and its
 change time says since when. Nothing here is trusted: a file is read and checked before each reuse.
 """
@@ -85,30 +86,42 @@ class Store:
         with contextlib.suppress(FileExistsError):
             os.mkdir(self.folder, 0o700)
 
-    def begin(self, digest: str, size: int) -> int:
-        """How many of a file's bytes are here; -1 if it is whole. The rest is to be added."""
-        path = f"{self.folder}/{digest}"
-        with contextlib.suppress(FileNotFoundError):
-            found = os.stat(path)
-            os.chmod(path, found.st_mode & 0o777 | 0o400)  # which renews its life
-            if found.st_size == size and digest_of(path, size, self._progress) == digest:
-                return -1
-            os.unlink(path)
+    def hints(self) -> set[str]:
+        """Those of its whole files."""
+        whole = (name for name in list_folder(self.folder) if not name.endswith(".part"))
+        return {name[: name.rfind("-") + 1] for name in whole}
+
+    def begin(self, key: str, name: str, size: int) -> int:
+        """How many of a file's bytes are here; -1 if it is whole. The rest is to be added.
+
+        `key` stands for one version of the file, whose name may be unknown until its last bytes.
+        """
+        if name and self._has(name, size):
+            return -1
         try:
-            have = min(os.path.getsize(f"{path}.part"), size)
-            self._hashes[digest] = Digest().read(f"{path}.part", have, self._progress)
+            have = min(os.path.getsize(part := f"{self.folder}/{key}.part"), size)
+            self._hashes[key] = Digest().read(part, have, self._progress)
         except FileNotFoundError:
             return 0
         return have
 
-    def add(self, digest: str, size: int, offset: int, data: bytes | memoryview) -> None:
+    def _has(self, name: str, size: int) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            found = os.stat(path := f"{self.folder}/{name}")
+            os.chmod(path, found.st_mode & 0o777 | 0o400)  # which renews its life
+            if found.st_size == size and name.endswith(digest_of(path, size, self._progress)):
+                return True
+            os.unlink(path)
+        return False
+
+    def add(self, key: str, name: str, size: int, offset: int, data: bytes | memoryview) -> None:
         """A file gets its name when its last bytes have come, if it is what the name says."""
-        path = f"{self.folder}/{digest}"
-        found = self._hashes.pop(digest) if offset else Digest()
+        part = f"{self.folder}/{key}.part"
+        found = self._hashes.pop(key) if offset else Digest()
         found.update(data)
         is_whole = offset + len(data) >= size
         # Two that send the same file write the same bytes at the same offsets.
-        descriptor = os.open(f"{path}.part", os.O_WRONLY | os.O_CREAT, 0o600)
+        descriptor = os.open(part, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             unwritten = memoryview(data)
             while unwritten:
@@ -116,16 +129,16 @@ class Store:
                 unwritten = unwritten[os.pwrite(descriptor, unwritten, at) :]
             if not is_whole:
                 start_flushing(descriptor, offset, len(data))
-            is_sound = os.fstat(descriptor).st_size == size and found.text() == digest
+            is_sound = os.fstat(descriptor).st_size == size and name.endswith(found.text())
         finally:
             os.close(descriptor)
         if not is_whole:
-            self._hashes[digest] = found
+            self._hashes[key] = found
         elif is_sound:
             with contextlib.suppress(FileNotFoundError):  # the other was quicker
-                os.rename(f"{path}.part", path)
+                os.rename(part, f"{self.folder}/{name}")
         else:
-            remove_file(f"{path}.part")
+            remove_file(part)
             raise OSError(errno.EAGAIN, "a file has changed on its way, and is sent again")
 
     def sweep(self, lifetime: float) -> None:

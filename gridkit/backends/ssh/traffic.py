@@ -32,23 +32,23 @@ class Traffic:
 
     @contextlib.contextmanager
     def holding(
-        self, digests: Sequence[str], moved: Callable[[], int], progress: Callable[[], None]
+        self, hints: Sequence[str], moved: Callable[[], int], progress: Callable[[], None]
     ) -> Iterator[None]:
-        """Wait until no other thread is sending these files, whose progress is then ours too.
+        """Wait until no other thread is sending files like these, whose progress is then ours too.
 
         `moved` counts the caller's bytes.
         """
         with self._changed:
-            while others := [self._held[each] for each in digests if each in self._held]:
+            while others := [self._held[each] for each in hints if each in self._held]:
                 before = others[0]()
                 self._changed.wait(_LOOK_SECONDS)
                 if others[0]() != before:
                     progress()
-            self._held.update(dict.fromkeys(digests, moved))
+            self._held.update(dict.fromkeys(hints, moved))
         try:
             yield
         finally:
             with self._changed:
-                for each in digests:
+                for each in hints:
                     del self._held[each]
                 self._changed.notify_all()

@@ -7,10 +7,10 @@ import hashlib
 import os
 import stat
 import time
-from collections import deque
+from collections import Counter, deque
 
 from gridkit.backends.batch.tree_stream import Header, Whole, read_trees
-from gridkit.backends.ssh.store import digest_of
+from gridkit.backends.ssh.store import Digest, digest_of
 from gridkit.base.files import has_less_room, is_shallow, remove_file, stamp_of, start_flushing
 
 TYPE_CHECKING = False
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
     from gridkit.backends.ssh.link import Lane
     from gridkit.backends.ssh.traffic import Traffic
 
-LARGE = 1 << 18  # bytes, above which a result is fetched by itself, and resumes
+LARGE = 1 << 18  # bytes, above which a result is fetched by itself, and an input has a hint
 
 _IN_FLIGHT = 8  # pieces
 _FIRST_PACKS = 4  # most streams of results end within these
 _PAGE = 2000  # names in a message
-_PART_BYTES = 100  # that describe a part of a file
-_MOST_DIGESTS = 1000
+_PART_BYTES = 150  # that describe a part of a file
+_MOST_NAMES = 1000
 _SETTLED_SECONDS = 2  # a file that is younger could change again with the same stamp
 
-_digests: dict[object, str] = {}  # of large files, by their stamps
+_names: dict[object, str] = {}  # of large files, by their stamps
 
 
 class _Window:
@@ -57,24 +57,55 @@ class _Window:
         return value, data
 
 
+class _File:
+    """An input. `key` names its bytes on their way, and `name` in the store, once it is known."""
+
+    def __init__(self, path: str, size: int, progress: Progress) -> None:
+        self.path, self.size, self._progress = path, size, progress
+        self._stamp: object = None
+        if size <= LARGE:
+            self.hint = ""
+            self.key = self.name = digest_of(path, size, progress)
+            return
+        stamp = stamp_of(found := os.stat(path))
+        if found.st_ctime < time.time() - _SETTLED_SECONDS:
+            self._stamp = stamp
+        self.hint = f"{size}.{digest_of(path, LARGE, progress)[:16]}-"
+        self.key = self.hint + hashlib.sha256(repr((path, stamp)).encode()).hexdigest()[:32]
+        self.name = _names.get(stamp, "")
+
+    def digest_of_first(self, size: int) -> Digest:
+        return Digest().read(self.path, size, self._progress)
+
+    def name_by(self, digest: Digest) -> None:
+        self.name = self.hint + digest.text()
+        if self._stamp and len(_names) < _MOST_NAMES:
+            _names[self._stamp] = self.name
+
+
 class Upload:
-    """Some trees on their way to the far disk. Only what its store lacks is sent."""
+    """Some trees on their way to the far disk. Only what its store lacks is sent.
+
+    A large file is read only once, as it is sent, unless there is another that begins like it.
+    """
 
     def __init__(self, lane: Lane, traffic: Traffic, progress: Progress, where: str) -> None:
         self.moved = 0
         self._traffic = traffic
         self._lane, self._progress, self._where = lane, progress, where
         self._total = 0
-        self._files: dict[str, tuple[str, int]] = {}  # a path and the size, by digest
+        self._files: list[_File] = []
 
     def run(self, copies: Mapping[str, str]) -> None:
         """`copies` has the source of each target."""
         trees = {target: list(self._entries(source)) for target, source in copies.items()}
-        large = [digest for digest, (_, size) in self._files.items() if size > LARGE]
-        with self._traffic.holding(large, lambda: self.moved, self._progress):
+        hints = Counter(each.hint for each in self._files if each.hint)
+        with self._traffic.holding([*hints], lambda: self.moved, self._progress):
+            self._name_lookalikes(hints)
             self._send(self._lacking())
             for target, entries in trees.items():
-                for page in _pages(entries):
+                named = [[*entry, file.name if file else ""] for *entry, file in entries]
+                for page in _pages(named):
                     self._lane.ask("describe", page)
                 self._lane.ask("build", target)
             while self._lane.unanswered:
@@ -83,69 +114,80 @@ class Upload:
     def show(self) -> None:
         self._progress(_moving(f"sending inputs to {self._where}", self.moved, self._total))
 
-    def _entries(self, source: str) -> Iterator[list[Any]]:
+    def _entries(self, source: str) -> Iterator[tuple[str, int, int, _File | None]]:
         source = os.path.realpath(source)
         for header in read_trees({"copy": source}, largest=-1):
             assert isinstance(header, Header)
-            digest, path = "", source + header.name.removeprefix("copy")
+            file, path = None, source + header.name.removeprefix("copy")
             if stat.S_ISREG(header.mode) and header.size:
-                digest = self._digest(path, header.size)
-                self._files[digest] = path, header.size
+                self._files.append(file := _File(path, header.size, self._progress))
             self._progress()
-            yield [header.name, header.mode, header.modified, digest]
+            yield header.name, header.mode, header.modified, file
 
-    def _digest(self, path: str, size: int) -> str:
-        if size <= LARGE:
-            return digest_of(path, size, self._progress)
-        stamp = stamp_of(found := os.stat(path))
-        digest = _digests.get(stamp) or digest_of(path, size, self._progress)
-        if found.st_ctime < time.time() - _SETTLED_SECONDS and len(_digests) < _MOST_DIGESTS:
-            _digests[stamp] = digest
-        return digest
+    def _name_lookalikes(self, hints: Counter[str]) -> None:
+        if not (unnamed := [each for each in self._files if not each.name]):
+            return
+        stored, _ = self._lane.call("stored_hints", [*hints])
+        if type(stored) is not list or any(type(each) is not str for each in stored):
+            raise self._lane.garbled()
+        alike = hints + Counter(stored)
+        for file in (each for each in unnamed if alike[each.hint] > 1):
+            file.name_by(file.digest_of_first(file.size))
 
-    def _lacking(self) -> dict[str, int]:
+    def _lacking(self) -> dict[_File, int]:
         """How many bytes the far store has of each file that it lacks."""
-        pages, lacking = _pages([[each, size] for each, (_, size) in self._files.items()]), {}
+        pages = _pages([*{each.name or each.key: each for each in self._files}.values()])
         for page in pages:
-            self._lane.ask("offer", page)
+            self._lane.ask("offer", [[each.key, each.name, each.size] for each in page])
         while self._lane.unanswered > len(pages):
             self._lane.answer()
+        lacking = {}
         for page in pages:
             answers, _ = self._lane.answer()
             if type(answers) is not list or len(answers) != len(page):
                 raise self._lane.garbled()
-            for (digest, size), have in zip(page, answers):
-                if type(have) is not int or not -1 <= have <= size:
+            for file, have in zip(page, answers):
+                if type(have) is not int or not -1 <= have <= file.size:
                     raise self._lane.garbled()
                 if have >= 0:
-                    lacking[digest] = have
-                    self._total += size
+                    lacking[file] = have
+                    self._total += file.size
                     self.moved += have
         return lacking
 
-    def _send(self, lacking: Mapping[str, int]) -> None:
+    def _send(self, lacking: Mapping[_File, int]) -> None:
         window, parts, blocks, filled = _Window(self._lane, self._traffic), [], [], 0
-        for digest, offset in lacking.items():
-            path, size = self._files[digest]
-            with open(path, "rb", buffering=0) as file:
-                file.seek(offset)
-                while True:
-                    block = file.read(min(self._traffic.piece, size - offset))
-                    if not block and offset < size:
-                        raise OSError(errno.EAGAIN, "it has changed while it was sent", path)
-                    parts.append([digest, size, offset, len(block)])
-                    blocks.append(block)
-                    offset += len(block)
-                    self.moved += len(block)
-                    if (filled := filled + len(block) + _PART_BYTES) >= self._traffic.piece:
-                        window.ask("add", parts, data=b"".join(blocks))
-                        parts, blocks, filled = [], [], 0
-                        if len(window) >= _IN_FLIGHT:
-                            window.answer()
-                            self.show()
-                    if offset == size:
-                        break
+        for file, have in lacking.items():
+            for offset, block in self._blocks(file, have):
+                parts.append([file.key, file.name, file.size, offset, len(block)])
+                blocks.append(block)
+                self.moved += len(block)
+                if (filled := filled + len(block) + _PART_BYTES) >= self._traffic.piece:
+                    window.ask("add", parts, data=b"".join(blocks))
+                    parts, blocks, filled = [], [], 0
+                    if len(window) >= _IN_FLIGHT:
+                        window.answer()
+                        self.show()
         self._lane.ask("add", parts, data=b"".join(blocks))
+
+    def _blocks(self, file: _File, offset: int) -> Iterator[tuple[int, bytes]]:
+        """At least one, each with its offset. The file has its name before the last."""
+        digest = None if file.name else file.digest_of_first(offset)
+        with open(file.path, "rb", buffering=0) as opened:
+            opened.seek(offset)
+            while True:
+                block = opened.read(min(self._traffic.piece, file.size - offset))
+                if not block and offset < file.size:
+                    raise OSError(errno.EAGAIN, "it has changed while it was sent", file.path)
+                is_last = offset + len(block) == file.size
+                if digest:
+                    digest.update(block)
+                    if is_last:
+                        file.name_by(digest)
+                yield offset, block
+                if is_last:
+                    return
+                offset += len(block)
 
 
 class Download:

@@ -10,6 +10,7 @@ from gridkit.backends.batch.place import LinkDown, no_progress
 from gridkit.backends.batch.tree_stream import write_trees
 from gridkit.backends.ssh import start
 from gridkit.backends.ssh.store import Digest, Store, digest_of
+from gridkit.backends.ssh.transfers import _File
 from gridkit.base.files import remove_tree
 
 SIZE = 3 << 20
@@ -59,6 +60,19 @@ def test_an_input_crosses_once_unless_its_stored_copy_is_damaged(far):
     assert send("third")
 
 
+def test_large_inputs_that_begin_alike_are_told_apart_and_twins_cross_once(far):
+    host, data = far(counts=True), random.Random(2).randbytes(SIZE)
+    host.place.prepare(host.paths, create=True)
+    for job, ends in enumerate(["aa", "b", "ab"]):
+        os.mkdir(tree := str(job))
+        for number, end in enumerate(ends):
+            Path(tree, str(number)).write_bytes(data + end.encode())
+        host.place.put(host.paths, {f"{host.paths.inputs}/{job}": tree}, no_progress)
+        assert described(f"{host.paths.inputs}/{job}") == described(tree)
+    host.place.link.close()
+    assert 2 * SIZE < host.ssh.carried("up") < 2.5 * SIZE
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_copies_resume_after_a_cut_at_any_byte(far, monkeypatch, seed):
@@ -105,7 +119,8 @@ def test_a_damaged_part_is_not_built_on(far):
     remove_tree(f"{host.paths.inputs}/0")
     stored = max(Path(host.paths.store).iterdir(), key=os.path.getsize)
     stored.unlink()
-    Path(f"{stored}.part").write_bytes(bytes(1000))
+    large = max(Path("tree").resolve().rglob("*"), key=os.path.getsize)
+    stored.with_name(f"{_File(str(large), SIZE, no_progress).key}.part").write_bytes(bytes(1000))
     with pytest.raises(BlockingIOError):
         host.place.put(host.paths, target, no_progress)
     host.place.put(host.paths, target, no_progress)
