@@ -129,10 +129,18 @@ class Protocol(ABC):
 
     @abstractmethod
     def rename(self, url: Url, to: Url, *, replace: bool) -> None:
-        """Most servers replace a file whatever they are told."""
+        """A file, or a folder. No server replaces a folder that holds a file."""
+
+    def always_replaces(self) -> bool:
+        """Whether the server that was last asked replaces a file, whatever `rename` tells it."""
+        return True
 
     @abstractmethod
     def remove(self, url: Url) -> None: ...
+
+    @abstractmethod
+    def remove_folder(self, url: Url) -> None:
+        """A server that `always_replaces` refuses unless it is empty."""
 
     @abstractmethod
     def close(self) -> None:

@@ -11,6 +11,7 @@ UNLISTED = "is on a host that the site does not list"
 REFUSED = "was refused by its server"
 FULL = "found no room on its server"
 EXISTS = "would replace another file"
+BUSY = "is being written by another workunit"
 
 
 class TransferFailed(Exception):
@@ -22,7 +23,7 @@ class TransferFailed(Exception):
 
     @property
     def may_pass(self) -> bool:
-        return self.kind in (DOWN, DAMAGED)
+        return self.kind in (DOWN, DAMAGED, BUSY)
 
 
 class NoClient(Exception):

@@ -126,7 +126,20 @@ class GridFtp(Protocol):
         return self.check(url, path)
 
     def put(self, path: str, url: Url) -> None:
-        self._copy(url, f"file://{escape(path)}", url.plain)
+        try:
+            self._copy(url, f"file://{escape(path)}", url.plain)
+        except TransferFailed as error:
+            if error.kind == faults.MISSING:  # a client hides why it could make no folder
+                self._make_folder(url, url.path.rpartition("/")[0])
+            raise
+
+    def _make_folder(self, near: Url, path: str) -> None:
+        try:
+            self._ask(near, f"MKD {path}")
+        except TransferFailed as error:
+            if error.kind != faults.MISSING or not (parent := path.rpartition("/")[0]):
+                raise
+            self._make_folder(near, parent)
 
     def rename(self, url: Url, to: Url, *, replace: bool) -> None:
         self._ask(url, f"RNFR {url.path}")
@@ -134,6 +147,9 @@ class GridFtp(Protocol):
 
     def remove(self, url: Url) -> None:
         self._ask(url, f"DELE {url.path}")
+
+    def remove_folder(self, url: Url) -> None:
+        self._ask(url, f"RMD {url.path}")
 
     def close(self) -> None:
         control, self._control = self._control, None

@@ -139,8 +139,13 @@ class Https(Protocol):
         headers = {"Destination": f"https://{server}{path}", "Overwrite": "FT"[replace]}
         self._finish(self._request("MOVE", url, headers))
 
+    def always_replaces(self) -> bool:
+        return self._software.startswith("XrootD")
+
     def remove(self, url: Url) -> None:
         self._finish(self._request("DELETE", url, {}))
+
+    remove_folder = remove
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -71,6 +71,9 @@ class XRootD(Protocol):
     def remove(self, url: Url) -> None:
         self._ask(url, "rm", _path(url))
 
+    def remove_folder(self, url: Url) -> None:
+        self._ask(url, "rmdir", _path(url))
+
     def close(self) -> None:
         """Each client has its own connection."""
 

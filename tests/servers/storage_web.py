@@ -1,6 +1,6 @@
 """A small HTTPS server on loopback that keeps its files in memory, and can be made to misbehave.
 
-Like XRootD's, it replaces a file on any PUT or MOVE.
+It passes for XRootD's, which replaces a file on any PUT or MOVE, unless `is_xrootd` is unset.
 """
 
 import ssl
@@ -29,14 +29,28 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_MOVE = do_DELETE = answer
 
+    def version_string(self):
+        return "XrootD/v5.9.0" if self.server.is_xrootd else "WebDAV"
+
+    def _within(self, path):
+        return [each for each in [*self.server.files] if f"{each}/".startswith(f"{path}/")]
+
     def _serve(self, path, body):
         files = self.server.files
         if self.command == "PUT":
             files[path] = self.server.stored(body)
-        elif path not in files:
+        elif not self._within(path):
             return 404, {}, b""
         elif self.command == "MOVE":
-            files[unquote(urlsplit(self.headers["Destination"]).path)] = files.pop(path)
+            target = unquote(urlsplit(self.headers["Destination"]).path)
+            if self._within(target) and target not in files:
+                return 500, {}, b"Unable to rename; directory not empty"
+            if target in files and not self.server.is_xrootd and self.headers["Overwrite"] == "F":
+                return 412, {}, b""
+            for each in self._within(path):
+                files[target + each.removeprefix(path)] = files.pop(each)
+        elif path not in files:
+            return 200 if self.command == "HEAD" else 500, {}, b""
         elif self.command == "DELETE":
             del files[path]
         else:
@@ -52,7 +66,7 @@ class WebServer(ThreadingHTTPServer):
     """`interfere(method, path)` may return a status, headers and a body to answer with."""
 
     block_on_close = False
-    has_checksums = True
+    has_checksums = is_xrootd = True
 
     def __init__(self, authority, identity):
         super().__init__(("127.0.0.1", 0), _Handler)

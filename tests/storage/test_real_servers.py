@@ -245,3 +245,40 @@ def test_a_name_that_a_server_would_shorten_replaces_no_other_file(alice):
     record = alice.finish(alice.submit("echo ours > out", to))
     assert alice.path("davs", "out").read_text() == "theirs"
     assert causes(record) == ["an output was refused by its server"]
+
+
+_TAKE_TURNS = """
+import os, sys
+sys.path.insert(0, sys.argv[1])
+from gridkit.storage.access import Access
+from gridkit.storage.faults import TransferFailed
+from gridkit.storage.mover import Mover
+from gridkit.storage.upload import Upload
+from gridkit.storage.urls import Url
+
+url, proxy, cas = Url(sys.argv[2]), os.environ["X509_USER_PROXY"], os.environ["X509_CERT_DIR"]
+server = Mover(Access(proxy=proxy, trusted_cas=cas)).protocol(url)
+first, second, again = (
+    Upload(os.path.abspath(name), url, name, attempt, os.path.abspath("spare"))
+    for name, attempt in (("one", 1), ("two", 1), ("one", 2))
+)
+first.stage(server)
+first._take_turn(server)  # and is killed
+try:
+    second.publish(server)
+except TransferFailed as error:
+    print(error.kind)
+    second.withdraw(server)
+again.publish(server)
+server.remove(again.receipt)
+"""
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_name_is_kept_for_the_workunit_whose_turn_it_is(alice, scheme):
+    for name in ("one", "two"):
+        (alice.folder / name).write_text(name)
+    words = (PYTHON, "-c", _TAKE_TURNS, alice.servers.bin.parent, alice.url(scheme, "out"))
+    done = alice.namespace.run(*words, user="alice", cwd=alice.folder, env=alice.variables)
+    assert done.stdout == "is being written by another workunit\n"
+    assert {each.name: each.read_text() for each in alice.path(scheme).iterdir()} == {"out": "one"}

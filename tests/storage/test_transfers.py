@@ -171,6 +171,36 @@ def test_another_workunits_file_is_not_replaced_even_if_it_comes_late(web, conne
     assert web.files["/out"] == b"baab"
 
 
+@pytest.mark.parametrize("is_xrootd", [True, False])
+def test_of_two_workunits_that_want_one_name_only_one_gets_it(web, connect, is_xrootd):
+    web.is_xrootd, movers, winners = is_xrootd, {b"one": connect(), b"two": connect()}, []
+
+    def run(data):
+        Path(name := data.decode()).write_bytes(data)
+        upload = Upload(name, Url(web.url("out")), name, 1, f"{name}.spare")
+        try:
+            publish(movers[data], upload)
+            winners.append(data)
+        except TransferFailed as error:
+            assert error.kind in (faults.EXISTS, faults.BUSY)
+            upload.withdraw(movers[data].protocol(upload.url))
+
+    run(b"one")
+    for come_at in range(1, len(web.requests) + 1):
+        for each in (web.files, web.requests, winners):
+            each.clear()
+        web.interfere = lambda *_, at=come_at: len(web.requests) == at and run(b"two")
+        run(b"one")
+        assert winners == [web.files["/out"]]
+        assert not any(name.endswith(".part") for name in web.files)
+
+
+def test_a_server_that_renames_no_folder_still_takes_an_upload(web, connect):
+    web.interfere = lambda method, path: path.endswith(".new") and (501, {}, b"")
+    publish(connect(), upload_of(web, b"data", 1))
+    assert web.files["/out"] == b"data"
+
+
 def test_an_earlier_attempt_that_stalls_at_any_request_cannot_spoil_the_winner(web, connect):
     publish(connect(), upload_of(web, b"first", 1))
     for stall_at in range(1, len(web.requests) + 1):
