@@ -12,6 +12,7 @@ from gridkit.backends.htcondor_ce import backend as htcondor_ce
 from gridkit.backends.htcondor_ce.agent import ConfiningHost
 from gridkit.backends.htcondor_ce.scheduler import BUNDLE
 from gridkit.backends.interface import BackendPaths, Needs
+from gridkit.base.errors import BadInput
 from gridkit.base.unix import landlock
 from gridkit.broker.glue import read_ldif
 from gridkit.broker.match import Matcher
@@ -164,3 +165,12 @@ def test_work_that_is_out_is_collected_from_a_ce_that_has_gone(site, home):
     assert site.status(job)["state"] == "done"
     assert site.leftovers() == []
     assert json.loads(site.run("gk-admin", "ce", "list", "--json").stdout or "[]") == []
+
+
+def test_an_htcondor_ce_needs_landlock_however_it_was_added(tmp_path, monkeypatch):
+    monkeypatch.setattr(landlock, "abi", lambda: 0)
+    paths = BackendPaths(site="s", common=str(tmp_path), folder=f"{tmp_path}/ce")
+    options = {"remote": "ce.invalid:9619", "token": "token", "commands": "/no/bin"}
+    with pytest.raises(BadInput, match="no Landlock"):
+        htcondor_ce.HTCondorCE.set_up(paths, options)
+    assert "no Landlock" in htcondor_ce.HTCondorCE(paths, options).refusal(Needs(job_id="j"))

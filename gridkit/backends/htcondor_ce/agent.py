@@ -13,7 +13,6 @@ from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.htcondor_ce.scheduler import BUNDLE
 from gridkit.backends.interface import BackendPaths
 from gridkit.base.files import list_folder, sync_all
-from gridkit.base.unix import landlock
 from gridkit.bundle.travel import RETURNED
 
 TYPE_CHECKING = False
@@ -41,10 +40,9 @@ class ConfiningHost(ThisHost):
         bundle = f"{self._shared.bundles}/{variables[BUNDLE]}"
         if not os.path.isdir(bundle):  # it was cancelled, or has been collected
             return ""
-        if landlock.abi():
-            python = (sys.executable, "-Xutf8", "-sSm", f"{__package__}.fetching")
-            command = [*python, bundle, self._shared.logs, *command]
-            variables = {**variables, "PYTHONPATH": os.path.dirname(gridkit.__path__[0])}
+        python = (sys.executable, "-Xutf8", "-sSm", f"{__package__}.fetching")
+        command = [*python, bundle, self._shared.logs, *command]
+        variables = {**variables, "PYTHONPATH": os.path.dirname(gridkit.__path__[0])}
         said = super().run(command, variables, _FETCH_SECONDS)
         # The CE's copy is removed next.
         if names := list_folder(returned := f"{bundle}/{RETURNED}"):

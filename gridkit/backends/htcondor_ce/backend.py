@@ -59,6 +59,13 @@ def find_commands() -> str:
     return os.path.dirname(find_program(RemoteSchedd.COMMANDS[0], path) or "")
 
 
+def _lack_of_landlock() -> str:
+    from gridkit.base.unix import landlock
+
+    cause = "this kernel has no Landlock, so an HTCondor-CE could write to any of your files"
+    return "" if landlock.abi() else cause
+
+
 def _as_batch_options(paths: BackendPaths, options: Mapping[str, Any]) -> dict[str, Any]:
     condor = {**_SECURITY, ADDRESS: options["remote"], SITE: paths.site}
     condor["SEC_CLIENT_AUTHENTICATION_METHODS"] = "SCITOKENS" if "token" in options else "SSL"
@@ -98,6 +105,8 @@ class HTCondorCE(BatchBackend):
 
     @classmethod
     def set_up(cls, paths: BackendPaths, options: dict[str, Any]) -> None:
+        if lack := _lack_of_landlock():
+            raise BadInput(lack)
         arc.take_credentials(options, "an HTCondor-CE")
         whole = _as_batch_options(paths, options)
         super().set_up(paths, whole)
@@ -109,7 +118,7 @@ class HTCondorCE(BatchBackend):
                 return f"it cannot be sent work with {printable(needs.scientist)}'s own credential"
         except BadInput as error:  # in proxy.conf
             return str(error)
-        return super().refusal(needs)
+        return _lack_of_landlock() or super().refusal(needs)
 
     def submit(self, launches: Sequence[Launch]) -> None:
         arc.send_proxy_along(launches)
