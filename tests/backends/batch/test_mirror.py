@@ -310,3 +310,12 @@ def test_results_of_many_files_together_come_in_several_copies(tmp_path, monkeyp
     retrieval._bundle.folder.results = str(tmp_path)
     retrieval._copy_results({0: [2, 10], 1: [2, 20], 2: [3, 5]})
     assert [(each[1], *each[3:]) for each in copies] == [(["0", "1"], 4, 30), (["2"], 3, 5)]
+
+
+def test_no_more_reports_are_brought_than_its_workunits_could_make(stepped):
+    bed = stepped()
+    _, bundle = running(bed)
+    for serial in range(50):
+        bundle.publish(serial, Report(outcomes=[], returned=[0, 0, *range(1, 100)]))
+    bed.agent()
+    assert [read_report(path).returned for path in bed.out()[0].report_paths()] == [[0], [0]]

@@ -41,7 +41,8 @@ def new_reports(bundle: Followed, names: Sequence[str]) -> list[str]:
     """The serial numbers of those that have not been brought."""
     brought = _brought(bundle)
     serials = (name.removeprefix("report.") for name in names)
-    return [each for each in serials if each not in brought and re.fullmatch("[0-9]{1,12}", each)]
+    new = [each for each in serials if each not in brought and re.fullmatch("[0-9]{1,12}", each)]
+    return [each for each in new if int(each) < bundle.most_reports]
 
 
 def _brought(bundle: Followed) -> dict[str, list[int]]:
@@ -77,6 +78,7 @@ class Retrieval:
         if self._manifest:  # or invented workunits could fill the site's disk, each within the cap
             given = {task["index"] for task in self._manifest.tasks}
             fresh = {index: each for index, each in fresh.items() if index in given}
+            report.returned = [each for each in dict.fromkeys(report.returned) if each in given]
         report.outcomes = [each for each in report.outcomes if fresh.get(each.index) is each]
         if not has_stopped and any(each.was_ended_from_outside for each in report.outcomes):
             return False

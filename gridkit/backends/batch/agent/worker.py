@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 from gridkit.backends.activity import Activity
 from gridkit.backends.batch.agent_folder import SUBMITTED, SiteBundle
@@ -37,6 +39,14 @@ class Followed:
         self.is_unwanted = False  # the shared folder shows it withdrawn or cancelled
         self.is_removed = False  # from the shared folder
         self.brought: dict[str, list[int]] | None = None  # the workunits of each report
+
+    @cached_property
+    def most_reports(self) -> float:
+        """Each of a runner's reports ends or returns a workunit. More could fill the site's disk."""
+        try:
+            return 2 * len(self.folder.manifest().tasks)
+        except (FileNotFoundError, ValueError):  # it was discarded, or adopted without a manifest
+            return math.inf
 
 
 class Worker(ABC):
