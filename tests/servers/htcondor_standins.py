@@ -76,6 +76,11 @@ class CondorStandIns(BatchStandIns):
         print(*("undefined" if each is None else each for each in values), sep="\t")
 
     def command_condor_rm(self, words):
+        if "-constraint" in words:
+            assert "NumJobStarts == 0" in words[-1]
+            waiting = [job["id"] for job in self.jobs().values() if job["state"] == WAITING]
+            if not (words := [x for x in re.findall(r"\d+\.\d+", words[-1]) if x in waiting]):
+                self.fail("Couldn't find/remove all jobs matching constraint")
         missing = []
         for word in words:
             named = [job for job in self.jobs().values() if word in (job["id"], str(job["array"]))]

@@ -126,6 +126,7 @@ class Scheduler(ABC):
     OPTIONS: Sequence[Option]  # beside those of every batch CE
     QUEUE: str  # its word for a queue, and the option that names one
     AGENT = "gridkit.backends.batch.agent.main"  # the module that is run as its agent
+    CANCELS_UNSTARTED = False  # whether it has `cancel_unstarted`
     FIRST_INDEX = 0  # of an array
     LOG_INFIX = ""  # what the system itself puts between an array's log path and an index
     # Shell that sets, where they are known: `index`, which is empty or 0 outside an array; `start`,
@@ -184,6 +185,10 @@ class Scheduler(ABC):
     @abstractmethod
     def cancel(self, ids: Sequence[str]) -> None:
         """Some of them may have ended already."""
+
+    def cancel_unstarted(self, ids: Sequence[str]) -> None:
+        """Cancel those that have never started, with no gap in which one could."""
+        raise NotImplementedError
 
     @abstractmethod
     def why_ended(self, status: str, log: str) -> str:

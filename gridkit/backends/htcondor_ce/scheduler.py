@@ -42,13 +42,10 @@ class RemoteSchedd(HTCondor):
         """By job id."""
         return {}
 
-    def _where(self, option: str = "-name") -> list[str]:
+    def _schedd(self, option: str = "-name") -> list[str]:
         """A CE's schedd has the name of its host, and its own collector knows it."""
         address = self._settings[0]
         return ["-pool", address, option, address.rpartition(":")[0]]
-
-    def _submit_words(self) -> list[str]:
-        return self._where("-remote")  # which spools the files
 
     def limits(self) -> ClusterLimits:
         return LIMITS
@@ -64,7 +61,7 @@ class RemoteSchedd(HTCondor):
         """A completed job has ended only once its files are here. It is then removed."""
         ours = f'GridkitSite == "{self._settings[1]}"'
         try:
-            listed = self._list("condor_q", *self._where(), "-allusers", "-constraint", ours)
+            listed = self._list("condor_q", *self._schedd(), "-allusers", "-constraint", ours)
         except ProgramFailed as error:
             if "condor_collector" not in str(error):  # else it is a page of general advice
                 raise
@@ -90,7 +87,7 @@ class RemoteSchedd(HTCondor):
             return True
         bundle = {BUNDLE: str(int(first[1]) + index)}
         try:
-            self.run("condor_transfer_data", *self._where(), job_id, variables=bundle)
+            self.run("condor_transfer_data", *self._schedd(), job_id, variables=bundle)
         except ProgramFailed as error:
             if isinstance(error, TimedOut):
                 raise
@@ -123,9 +120,6 @@ class RemoteSchedd(HTCondor):
         lines += [f"+{name} = {int(figure)}" for name, figure in routed.items() if figure]
         job = self._submit([*lines, queue])
         return job if request.indexes else self.element_id(job, 0)
-
-    def cancel(self, ids: Sequence[str]) -> None:
-        self._remove(ids, *self._where())
 
     def advice(self, detail: str, shared: str) -> str:
         return ""

@@ -73,3 +73,11 @@ def test_a_scientists_proxy_is_fetched_from_myproxy(site, tmp_path):
         myproxy.store("bob", "bob")
         site.drain()
     assert [each.owner for each in site.arc.created] == ["bob"]
+
+
+def test_a_ce_that_refuses_every_job_is_rested(site):
+    site.add("ce")
+    site.arc.create = lambda *_: {"status-code": "500", "reason": "Not today"}
+    job = site.submit("true", "Parameters = 12;")
+    site.drain(status=None)
+    assert "CE rested: ce failed" in site.run("gk-log", "--no-attempts", job).stdout

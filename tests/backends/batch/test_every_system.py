@@ -97,3 +97,16 @@ def test_a_limit_on_submitted_jobs_costs_no_attempt_and_a_refusal_is_quoted(site
     site.dispatch()
     (failure,) = site.record(job)["failures"]
     assert site.cluster.REFUSED.splitlines()[0] in failure["detail"]
+
+
+@pytest.mark.slow
+def test_a_forgotten_jobs_id_is_not_cancelled_once_it_is_anothers(site):
+    job = send(site)
+    (sent,) = start(site)
+    site.cluster.change(sent, name="anothers")
+    site.agent(look=True)
+    control.cancel(site.site, job)
+    for _ in range(4):
+        site.dispatch()
+        site.agent(look=True)
+    assert site.out() == [] and is_alive(site.cluster.jobs()[sent])

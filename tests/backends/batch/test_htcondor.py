@@ -1,9 +1,14 @@
 """What HTCondor's answers mean, and what can be put in a submit file."""
 
 import pytest
+from backends.batch.stepped_site import SteppedSite
+from servers.batch_standins import CANCELLED
+from servers.batch_standins import RUNNING as STARTED
+from servers.htcondor_standins import CondorStandIns
 
 from gridkit.backends.batch.scheduler import ACTIVE, ENDED, HELD, WAITING, JobRequest
 from gridkit.backends.batch.systems.htcondor import HTCondor
+from gridkit.backends.interface import GONE, QUEUED
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
 BY_POLICY = "The job attribute PeriodicRemove expression '...' evaluated to TRUE"
@@ -87,3 +92,17 @@ def test_no_text_becomes_a_line_or_a_macro():
     assert answering("7.0 - 7.0\n", sent).submit(request) == "7.0"
     assert [line for line in sent if " = " not in line] == ["queue 1"]
     assert not any("$(a)" in line or "$ENV" in line for line in sent)
+
+
+@pytest.mark.slow
+def test_a_recalled_bundle_is_given_back_only_if_its_job_has_not_started(stepped):
+    site = SteppedSite(CondorStandIns, "--shared-delay", 0)
+    site.job("Parameters = 2;")
+    site.dispatch()
+    site.agent()
+    late, idle = (each["id"] for each in site.sent_jobs())
+    site.cluster.change(late, state=STARTED)  # and no news has come from it yet
+    site.backend().withdraw(site.out())
+    site.agent()
+    assert site.states() == [QUEUED, GONE]
+    assert [site.cluster.jobs()[each]["state"] for each in (late, idle)] == [STARTED, CANCELLED]

@@ -335,12 +335,10 @@ class Mirror(Worker):
         recall = bundle.folder.is_recalled()
         # One that the batch system is not known to have is free to go to another CE.
         is_adrift = not bundle.job and bool(self._tracker.state.fault)
-        return Orders(
-            path=bundle.shared_path,
-            recall=recall,
-            cancel=recall and bundle.folder.is_cancelled(),
-            withdraw=recall or is_adrift or bool(ended),
-        )
+        cancel = recall and bundle.folder.is_cancelled()
+        is_free = cancel or (recall and not self._tracker.must_end_first(bundle))
+        withdraw = is_free or is_adrift or bool(ended)
+        return Orders(path=bundle.shared_path, recall=recall, cancel=cancel, withdraw=withdraw)
 
     def _note_count(self, bundle: Followed, started: int) -> None:
         if started and started > bundle.folder.started():

@@ -27,7 +27,7 @@ from gridkit.backends.batch.agent_folder import (
 )
 from gridkit.backends.batch.place import LinkCut
 from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused
-from gridkit.backends.interface import GONE
+from gridkit.backends.interface import GONE, RUNNING
 from gridkit.base.errors import printable
 from gridkit.base.files import remove_file
 from gridkit.base.unix.programs import ProgramFailed, TimedOut
@@ -102,7 +102,7 @@ class Tracker(Worker):
             ):
                 self._look(bundles, doubtful)
             may_call = not state.fault and time.monotonic() >= self._next_call
-            if may_call and self._cancel(bundles) | self._submit(bundles):
+            if may_call and self._cancel(bundles) | self._recall(bundles) | self._submit(bundles):
                 gap = poll / _CALLS_A_LOOK
                 self._next_call = max(self._next_call, time.monotonic() - _BURST * gap) + gap
         except LinkCut:  # no fault: the next call logs in again
@@ -175,7 +175,8 @@ class Tracker(Worker):
             if not job.ended and ((latest and latest.node and not job.node) or _has_run(bundle)):
                 started.add(job.ce)
             if not latest or latest.state == ENDED or job.ended:
-                is_over = latest or job.misses >= _MISSES or not self._is_awaited(number)
+                is_missed = job.misses >= (1 if job.is_recalled else _MISSES)
+                is_over = latest or is_missed or not self._is_awaited(number)
                 if is_over and not job.ended:
                     self._note_end(job, latest)
                 if not bundle:
@@ -265,16 +266,48 @@ class Tracker(Worker):
             wake_all(self.wakeup_folder)
 
     def _cancel(self, bundles: list[Followed]) -> bool:
-        jobs = [each.job for each in bundles if each.job and self._is_to_cancel(each)]
-        if jobs:
-            try:
-                self._system.cancel([job.id for job in jobs])
-            except ProgramFailed:
-                self._system.jobs()  # If the system answers, some of them had only ended.
-            for job in jobs:
-                job.is_cancelled = True
-            self._save()
-        return bool(jobs)
+        jobs = {each.number: each.job for each in bundles if each.job and self._is_to_cancel(each)}
+        if not jobs:
+            return False
+        ids = self._sure_ids(jobs)
+        try:
+            if ids:
+                self._system.cancel(ids)
+        except ProgramFailed:
+            self._system.jobs()  # If the system answers, some of them had only ended.
+        for job in jobs.values():
+            job.is_cancelled = True
+        self._save()
+        return True
+
+    def _sure_ids(self, jobs: dict[str, BatchJob]) -> list[str]:
+        """Ids are used again, so a job that the last listing left out is looked for by its name."""
+        missed = {number for number, job in jobs.items() if job.misses or job.ended}
+        ours = listing.by_bundle(self._system.jobs(), self._prefix) if missed else {}
+        found = [listing.id_of(self._system, *ours[number]) for number in missed & ours.keys()]
+        return [*(job.id for number, job in jobs.items() if number not in missed), *found]
+
+    def must_end_first(self, bundle: Followed) -> bool:
+        """Whether its batch job must end before it is withdrawn, since no runner sees a claim."""
+        is_carried = self._system.carries_files(bundle.submission.options)
+        return is_carried and self._system.CANCELS_UNSTARTED and not self.state.fault
+
+    def _recall(self, bundles: list[Followed]) -> bool:
+        """The next listing tells which of them had started. Those run to their end."""
+        jobs = {
+            each.number: job
+            for each in bundles
+            if (job := each.job) and not (job.ended or job.is_cancelled or job.is_recalled)
+            if each.state != RUNNING and self.must_end_first(each) and each.folder.is_recalled()
+        }
+        if not jobs:
+            return False
+        self._system.cancel_unstarted(self._sure_ids(jobs))
+        for job in jobs.values():
+            job.is_recalled = True
+        touch(self._folder.look_now)
+        self._save()
+        return True
 
     def _is_to_cancel(self, bundle: Followed) -> bool:
         if not self.needs(bundle) or not (bundle.is_unwanted or bundle.folder.is_cancelled()):

@@ -62,6 +62,7 @@ _SLOT_FIELDS = (
     "SlotType", "State", "Cpus", "TotalSlotCpus ?: Cpus", "TotalSlotMemory ?: Memory",
     "TotalSlotGPUs ?: GPUs",
 )  # fmt: skip
+_UNSTARTED = "NumJobStarts == 0 && member(JobStatus, {1, 5})"
 _LIMITS = {"MAX_JOBS_PER_SUBMISSION": 20000, "MAX_JOBS_SUBMITTED": 2**31 - 1}
 
 
@@ -78,6 +79,7 @@ class HTCondor(Scheduler):
     )
     VARIABLES = ("CONDOR_CONFIG", "_CONDOR_COLLECTOR_HOST", "_CONDOR_SCHEDD_HOST")
     QUEUE = "pool"
+    CANCELS_UNSTARTED = True
     # A job is given no PATH, without which Python cannot find itself.
     SCRIPT_VARIABLES = (
         f"printenv PATH >/dev/null || export PATH={SYSTEM_PATH}\n"
@@ -167,14 +169,14 @@ class HTCondor(Scheduler):
         job = self._submit(job_lines(request, self.run))
         return job if request.indexes else self.element_id(job, 0)
 
-    def _submit_words(self) -> list[str]:
+    def _schedd(self, option: str = "-name") -> list[str]:
+        """The words that lead a command to it."""
         return []
 
     def _submit(self, lines: list[str]) -> str:
         try:
-            text = self.run(
-                "condor_submit", *self._submit_words(), "-terse", "-", stdin="\n".join(lines) + "\n"
-            )
+            words = (*self._schedd("-remote"), "-terse", "-")  # -remote spools the files
+            text = self.run("condor_submit", *words, stdin="\n".join(lines) + "\n")
         except ProgramFailed as error:
             if found := re.search(r"would exceed MAX_JOBS_(PER_SUBMISSION)?", str(error)):
                 kind = scheduler.TOO_LARGE if found[1] else scheduler.TOO_MANY
@@ -188,12 +190,15 @@ class HTCondor(Scheduler):
         return f"{array}.{index}"
 
     def cancel(self, ids: Sequence[str]) -> None:
-        self._remove(ids)
-
-    def _remove(self, ids: Sequence[str], *where: str) -> None:
         for some in in_parts(ids):
             with ignoring(r"Job [\d.]+ (not found|already|is completed|has comp)"):
-                self.run("condor_rm", *where, *some)
+                self.run("condor_rm", *self._schedd(), *some)
+
+    def cancel_unstarted(self, ids: Sequence[str]) -> None:
+        for some in in_parts(ids):
+            named = f'stringListMember(strcat(ClusterId, ".", ProcId), "{",".join(some)}")'
+            with ignoring("Couldn't find/remove all jobs"):
+                self.run("condor_rm", *self._schedd(), "-constraint", f"{_UNSTARTED} && {named}")
 
     def why_ended(self, status: str, log: str) -> str:
         return _ENDINGS.get(status, "")
