@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import ssl
 import threading
 import zlib
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from gridkit.base.errors import printable
 from gridkit.base.record import Record
@@ -17,7 +19,7 @@ from gridkit.storage.faults import Abandoned, NoClient, TransferFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from gridkit.storage.urls import Url
 
@@ -120,7 +122,7 @@ class Protocol(ABC):
         """A server may have to read the whole file for its checksum."""
 
     @abstractmethod
-    def get(self, url: Url, path: str) -> Facts:
+    def get(self, url: Url, path: str, most_bytes: float = math.inf) -> Facts:
         """Download a file and compare it with what the server says. Returns that."""
 
     @abstractmethod
@@ -158,8 +160,22 @@ class Protocol(ABC):
         if self._abandoned.is_set():
             raise Abandoned
 
-    def _run(self, url: Url, words: Sequence[str], more: Mapping[str, str]) -> str:
-        """The output of a client, which sees no credential but those chosen for it."""
+    def _run(
+        self,
+        url: Url,
+        words: Sequence[str],
+        more: Mapping[str, str],
+        watch: Callable[[], None] = lambda: None,
+    ) -> str:
+        """The output of a client, which sees no credential but those chosen for it.
+
+        `watch` is called as it runs and afterwards, and may raise.
+        """
+
+        def is_abandoned() -> bool:
+            watch()
+            return self._abandoned.is_set()
+
         access = self._access
         access.check_host(url)
         variables = {
@@ -171,14 +187,13 @@ class Protocol(ABC):
         variables["X509_USER_PROXY"] = access.proxy or os.devnull
         variables["X509_USER_CERT"] = variables["X509_USER_KEY"] = access.proxy or os.devnull
         try:
-            done = programs.run(
-                words, variables, _LONGEST_TRANSFER, abandoned=self._abandoned.is_set
-            )
+            done = programs.run(words, variables, _LONGEST_TRANSFER, abandoned=is_abandoned)
         except programs.NotStarted:
             raise NoClient(words[0]) from None
         except programs.ProgramFailed as error:
             self._go_on()
             raise TransferFailed(faults.DOWN, f"{words[0]}: {error.cause}") from None
+        watch()
         if done.status:
             raise failure(url, done.errors or f"{words[0]} failed", more.get("BEARER_TOKEN", ""))
         return done.output.decode(errors="replace")
@@ -195,6 +210,16 @@ def failure(
     words = " ".join(word for word in said.split() if "/" not in word or "read/only" in word)
     kind = faults.kind_of(words.replace(url.host, ""), otherwise)
     return TransferFailed(kind, printable(said[-300:]))
+
+
+def check_size(size: int | None, most_bytes: float) -> None:
+    if size and size > most_bytes:
+        raise TransferFailed(faults.TOO_LARGE, f"it has more than the {most_bytes:,} bytes left")
+
+
+def check_size_of(path: str, most_bytes: float) -> None:
+    with suppress(FileNotFoundError):
+        check_size(os.path.getsize(path), most_bytes)
 
 
 def chunks_of(path: str) -> Iterator[bytes]:

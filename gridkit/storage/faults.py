@@ -10,6 +10,7 @@ UNTRUSTED = "is on a server whose certificate is not trusted"
 UNLISTED = "is on a host that the site does not list"
 REFUSED = "was refused by its server"
 FULL = "found no room on its server"
+TOO_LARGE = "is over the disk cap"
 EXISTS = "would replace another file"
 BUSY = "is being written by another workunit"
 

@@ -6,6 +6,7 @@ The first cannot rename or remove a file, so those commands go over a control co
 from __future__ import annotations
 
 import base64
+import math
 import os
 import re
 import socket
@@ -13,7 +14,14 @@ import ssl
 from contextlib import suppress
 
 from gridkit.storage import faults
-from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol, failure
+from gridkit.storage.access import (
+    SILENT_SECONDS,
+    Facts,
+    Protocol,
+    check_size,
+    check_size_of,
+    failure,
+)
 from gridkit.storage.faults import TransferFailed
 from gridkit.storage.https import network_fault
 from gridkit.storage.urls import escape
@@ -120,14 +128,16 @@ class GridFtp(Protocol):
             break
         return facts
 
-    def get(self, url: Url, path: str) -> Facts:
-        self.facts(url, checksum=False)  # which tells faults apart better than a client
-        self._copy(url, url.plain, f"file://{escape(path)}")
+    def get(self, url: Url, path: str, most_bytes: float = math.inf) -> Facts:
+        said = self.facts(url, checksum=False)  # which tells faults apart better than a client
+        check_size(said.size, most_bytes)
+        words = self._copying(url.plain, f"file://{escape(path)}")
+        self._run(url, words, {}, lambda: check_size_of(path, most_bytes))
         return self.check(url, path)
 
     def put(self, path: str, url: Url) -> None:
         try:
-            self._copy(url, f"file://{escape(path)}", url.plain)
+            self._run(url, self._copying(f"file://{escape(path)}", url.plain), {})
         except TransferFailed as error:
             if error.kind == faults.MISSING:  # a client hides why it could make no folder
                 self._make_folder(url, url.path.rpartition("/")[0])
@@ -156,12 +166,12 @@ class GridFtp(Protocol):
         if control:
             control.close()
 
-    def _copy(self, url: Url, source: str, target: str) -> None:
+    def _copying(self, source: str, target: str) -> list[str]:
         if self._clients[0] == "gfal-copy":
             options = ["--force", "--parent", "--timeout", "0", "--transfer-timeout", "604800"]
         else:
             options = ["-create-dest", "-stall-timeout", str(SILENT_SECONDS)]
-        self._run(url, [self._clients[0], *options, source, target], {})
+        return [self._clients[0], *options, source, target]
 
     def _ask(self, url: Url, command: str, seconds: int = SILENT_SECONDS) -> str:
         self._go_on()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import os
 import re
 import socket
@@ -18,7 +19,15 @@ from urllib.parse import urljoin
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.storage import faults, revocation
-from gridkit.storage.access import CHUNK, SILENT_SECONDS, Facts, Protocol, chunks_of, compare
+from gridkit.storage.access import (
+    CHUNK,
+    SILENT_SECONDS,
+    Facts,
+    Protocol,
+    check_size,
+    chunks_of,
+    compare,
+)
 from gridkit.storage.faults import TransferFailed
 from gridkit.storage.urls import WEB, Url
 
@@ -73,14 +82,15 @@ class Https(Protocol):
                     raise (error if plain.status == error.status else plain) from None
         return self._request(method, url, {})
 
-    def get(self, url: Url, path: str) -> Facts:
+    def get(self, url: Url, path: str, most_bytes: float = math.inf) -> Facts:
         response = self._with_checksum("GET", url)
         if response.status != 200:
             self.close()
             raise TransferFailed(faults.REFUSED, f"HTTP {response.status} is not a whole file")
         said = _facts_in(response)
         try:
-            adler32 = self._save(response, path)
+            check_size(said.size, most_bytes)
+            adler32 = self._save(response, path, most_bytes)
             if said.size is None and not response.chunked:  # a cut would look like its end
                 said = self.facts(url)
                 if said.size is None and said.adler32 is None and not said.md5:
@@ -91,12 +101,13 @@ class Https(Protocol):
             raise
         return said
 
-    def _save(self, response: HTTPResponse, path: str) -> int:
+    def _save(self, response: HTTPResponse, path: str, most_bytes: float) -> int:
         """Returns the body's Adler-32. One buffer is summed and written while the other fills."""
         buffers = cycle([memoryview(bytearray(CHUNK)) for _ in range(2)])
         with open(path, "wb") as file, ThreadPoolExecutor(1) as beside:
 
             def write(data: memoryview, adler32: int) -> int:
+                check_size(file.tell() + len(data), most_bytes)
                 file.write(data)
                 return zlib.adler32(data, adler32)
 

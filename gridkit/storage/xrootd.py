@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from contextlib import suppress
+from functools import partial
 
 from gridkit.storage import faults
-from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol
+from gridkit.storage.access import SILENT_SECONDS, Facts, Protocol, check_size_of
 from gridkit.storage.faults import TransferFailed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.storage.urls import Url
 
 _SETTINGS = {
@@ -47,16 +51,17 @@ class XRootD(Protocol):
             facts.stamp = " ".join(re.findall(r"(?m)^(?:Id|MTime):.*", said))
         return facts
 
-    def get(self, url: Url, path: str) -> Facts:
+    def get(self, url: Url, path: str, most_bytes: float = math.inf) -> Facts:
         words = ("--nopbar", "--force", _address(url), path)
-        self._client(url, "xrdcp", *words)
+        watch = partial(check_size_of, path, most_bytes)
+        self._client(url, "xrdcp", *words, watch=watch)
         try:
             return self.check(url, path)
         except TransferFailed as error:
             if error.kind != faults.MISSING:
                 raise
         # The server redirects only the opening of a file, so only xrdcp can ask its holder.
-        self._client(url, "xrdcp", "--cksum", "adler32", *words)
+        self._client(url, "xrdcp", "--cksum", "adler32", *words, watch=watch)
         return Facts()
 
     def put(self, path: str, url: Url) -> None:
@@ -80,7 +85,7 @@ class XRootD(Protocol):
     def _ask(self, url: Url, *words: str) -> str:
         return self._client(url, "xrdfs", f"root://{url.server}", *words)
 
-    def _client(self, url: Url, *words: str) -> str:
+    def _client(self, url: Url, *words: str, watch: Callable[[], None] = lambda: None) -> str:
         """A client follows a redirect to any host, and would take a token along."""
         access, settings = self._access, dict(_SETTINGS)
         if token := access.token_for(url):
@@ -91,7 +96,7 @@ class XRootD(Protocol):
         if access.only_hosts or token:
             settings["XRD_REDIRECTLIMIT"] = "0"
         try:
-            return self._run(url, words, settings)
+            return self._run(url, words, settings, watch)
         except TransferFailed as error:
             if "redirect limit" in error.detail.lower():
                 cause = "it redirects, and xrdcp cannot be kept to a list of hosts; use davs://"

@@ -196,6 +196,17 @@ def test_gfal_copy_serves_where_it_is_the_only_client(alice):
     assert alice.path("gsiftp", "new/out").read_text() == "data"
 
 
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_workunits_inputs_together_must_be_within_its_owners_disk_cap(alice, scheme):
+    for name in "ab":
+        alice.path(scheme, name).write_bytes(bytes(3 << 20))
+    reads = f'InputSandboxBaseURI = "{alice.url(scheme)}"; InputSandbox = '
+    one, both = (alice.submit("true", reads + names) for names in ('"a"', '{"a", "b"}'))
+    alice.run("gk-admin", "scientist", "add", "alice", "--max-disk", "5M")
+    assert alice.finish(one)["state"] == "done"
+    assert causes(alice.finish(both)) == ["an input is over the disk cap"]
+
+
 def test_xrdcp_follows_no_redirect_for_a_remote_scientist(alice):
     servers = alice.servers
     servers.path("davs", "moved").mkdir()

@@ -279,3 +279,10 @@ def test_a_rename_whose_answer_is_lost_counts(web, connect):
     web.interfere = rename_and_hang_up
     publish(connect(), upload_of(web, b"data", 1))
     assert web.files["/out"] == b"data"
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": ""}])
+def test_a_download_stops_at_its_cap_whether_or_not_its_size_is_told(web, connect, headers):
+    web.interfere, url = lambda *_: (200, headers, bytes(1001)), Url(web.url("in"))
+    assert fault_of(connect().protocol(url).get, url, "got", 1000).kind == faults.TOO_LARGE
+    assert not Path("got").exists() or Path("got").stat().st_size <= 1000

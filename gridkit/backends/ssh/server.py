@@ -148,7 +148,7 @@ class _Lane:
             rest = rest[length:]
 
     def describe(self, entries: list[list[Any]]) -> None:
-        """More of the tree for `build`: each name, with its mode, time and any name in the store."""
+        """More of the tree for `build`: each name, with its mode, time and any stored name."""
         self._entries += entries
 
     def build(self, target: str) -> None:

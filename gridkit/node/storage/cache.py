@@ -6,6 +6,7 @@ The server is asked before each use, so a copy is never given out once the file 
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from contextlib import suppress
 
@@ -14,6 +15,7 @@ from gridkit.base.files import change_stamp, read_file, remove_file, remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.node.sandbox.large_inputs import make_cache
 from gridkit.node.system import boot_id
+from gridkit.storage.access import check_size_of
 from gridkit.storage.faults import Abandoned, TransferFailed
 
 TYPE_CHECKING = False
@@ -38,12 +40,21 @@ class FetchedCache:
         self._is_open = False
         self._small: set[str] = set()
 
-    def fetch(self, server: Protocol, url: Url, target: str, stop: Event, *, shared: bool) -> Facts:
+    def fetch(
+        self,
+        server: Protocol,
+        url: Url,
+        target: str,
+        stop: Event,
+        *,
+        shared: bool,
+        most_bytes: float = math.inf,
+    ) -> Facts:
         """Make `target` a file of its own. Unless `shared`, it is kept only at its second use."""
         remove_file(target)
         entry = f"{self._folder}/{hashlib.sha256(os.fsencode(url.text)).hexdigest()[:32]}"
         if url.text in self._small or not (shared or os.path.exists(f"{entry}.lock")):
-            facts = server.get(url, target)
+            facts = server.get(url, target, most_bytes)
             if os.path.getsize(target) >= LARGE:
                 self._small.discard(url.text)
                 self._open()
@@ -55,7 +66,8 @@ class FetchedCache:
             if stop.wait(_LOCK_POLL):
                 raise Abandoned
         try:
-            facts = self._current(server, url, entry)
+            facts = self._current(server, url, entry, most_bytes)
+            check_size_of(entry, most_bytes)
             if os.path.getsize(entry) < LARGE or not facts.version:
                 self._small.add(url.text)
                 _move(entry, target)
@@ -67,7 +79,7 @@ class FetchedCache:
             turn.release()
         return facts
 
-    def _current(self, server: Protocol, url: Url, entry: str) -> Facts:
+    def _current(self, server: Protocol, url: Url, entry: str, most_bytes: float) -> Facts:
         if os.path.exists(entry):
             try:
                 if read_file(f"{entry}.version") == _record(facts := server.facts(url), entry):
@@ -77,7 +89,7 @@ class FetchedCache:
                     raise
             os.unlink(entry)
         try:
-            facts = server.get(url, f"{entry}.part")
+            facts = server.get(url, f"{entry}.part", most_bytes)
             os.rename(f"{entry}.part", entry)
         finally:
             remove_file(f"{entry}.part")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import threading
 import time
@@ -73,25 +74,30 @@ class Staging:
             self._beside(self._fetch_all, "an input", records.SHALLOW)
 
     def _fetch_all(self) -> None:
+        room = self._runner.manifest.disk_cap or math.inf
         for fetch in (Fetch(**fields) for fields in self._transfers.fetches):
             if os.path.lexists(fetch.name) and self._task.in_waves:
                 continue  # the checkpoint has a newer one
-            urls, work = list(map(Url, fetch.urls)), partial(self._download, fetch)
+            urls, work = list(map(Url, fetch.urls)), partial(self._download, fetch, room)
             adler32 = self._mover.persist(urls, work, self._rules.retry_for)
+            room -= os.path.getsize(self._spare)
             os.chmod(self._spare, 0o755 if fetch.is_program else 0o644)
             os.utime(self._spare, (time.time() - _SET_BACK,) * 2)
             os.makedirs(os.path.dirname(fetch.name) or ".", exist_ok=True)
             os.rename(self._spare, fetch.name)
             self._fetched[fetch.name] = stamp_of(os.lstat(fetch.name)), adler32
 
-    def _download(self, fetch: Fetch, server: Protocol, url: Url) -> int | None:
+    def _download(self, fetch: Fetch, room: float, server: Protocol, url: Url) -> int | None:
         cache, stop = self._session.cache, self._mover.abandoned
         try:
-            return cache.fetch(server, url, self._spare, stop, shared=fetch.is_shared).adler32
+            facts = cache.fetch(
+                server, url, self._spare, stop, shared=fetch.is_shared, most_bytes=room
+            )
         except TransferFailed as error:
             if error.kind == faults.FULL:  # a client's words for the node's own disk
                 raise OSError(errno.ENOSPC, error.detail) from None
             raise
+        return facts.adler32
 
     def outputs(
         self, outcome: Outcome, results: str, unfinished: Collection[int]

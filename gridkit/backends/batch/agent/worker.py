@@ -42,7 +42,7 @@ class Followed:
 
     @cached_property
     def most_reports(self) -> float:
-        """Each of a runner's reports ends or returns a workunit. More could fill the site's disk."""
+        """Each true report ends or returns a workunit. More could fill the site's disk."""
         try:
             return 2 * len(self.folder.manifest().tasks)
         except (FileNotFoundError, ValueError):  # it was discarded, or adopted without a manifest
