@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 CHUNK = 1 << 20
 SILENT_SECONDS = 120  # after which a server counts as down
 
+_CACHED_CHUNK = 1 << 18  # which fits the cache of a core
 _GRID_CAS = "/etc/grid-security/certificates"
 _LONGEST_TRANSFER = 7 * 86400
 _MOST_TOKEN_BYTES = 1 << 16
@@ -222,16 +223,20 @@ def check_size_of(path: str, most_bytes: float) -> None:
         check_size(os.path.getsize(path), most_bytes)
 
 
-def chunks_of(path: str) -> Iterator[bytes]:
+def chunks_of(path: str) -> Iterator[memoryview]:
+    """Each is overwritten by the next."""
+    buffer = memoryview(bytearray(_CACHED_CHUNK))
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK):
-            yield chunk
+        while count := file.readinto(buffer):
+            yield buffer[:count]
 
 
-def adler32_of(path: str) -> int:
+def adler32_of(path: str, also: Callable[[memoryview], None] = lambda _: None) -> int:
+    """`also` is shown the file's bytes too, which spares it a pass of its own."""
     value = 1
     for chunk in chunks_of(path):
         value = zlib.adler32(chunk, value)
+        also(chunk)
     return value
 
 

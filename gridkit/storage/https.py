@@ -9,6 +9,7 @@ import re
 import socket
 import ssl
 import zlib
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
@@ -34,10 +35,12 @@ from gridkit.storage.urls import WEB, Url
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
+    from concurrent.futures import Future
     from threading import Event
 
     from gridkit.storage.access import Access
 
+_BUFFERS = 6
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _CHECKSUM = {"Want-Digest": "adler32, md5;q=0.5"}
@@ -102,22 +105,24 @@ class Https(Protocol):
         return said
 
     def _save(self, response: HTTPResponse, path: str, most_bytes: float) -> int:
-        """Returns the body's Adler-32. One buffer is summed and written while the other fills."""
-        buffers = cycle([memoryview(bytearray(CHUNK)) for _ in range(2)])
-        with open(path, "wb") as file, ThreadPoolExecutor(1) as beside:
+        """Returns the body's Adler-32. Buffers are summed and written while others fill."""
+        size, adler32, pending = 0, 1, deque["Future[int | None]"]()
 
-            def write(data: memoryview, adler32: int) -> int:
-                check_size(file.tell() + len(data), most_bytes)
-                file.write(data)
-                return zlib.adler32(data, adler32)
+        def add(data: memoryview) -> None:
+            nonlocal adler32
+            adler32 = zlib.adler32(data, adler32)
 
-            written = beside.submit(lambda: 1)
-            while True:
+        with open(path, "wb") as file, ThreadPoolExecutor(1) as sums, ThreadPoolExecutor(1) as disk:
+            for buffer in cycle(memoryview(bytearray(CHUNK)) for _ in range(_BUFFERS)):
                 with self._talking():
-                    count = response.readinto(buffer := next(buffers))
-                if not count:
-                    return written.result()
-                written = beside.submit(write, buffer[:count], written.result())
+                    data = buffer[: response.readinto(buffer)]
+                check_size(size := size + len(data), most_bytes)
+                pending += [sums.submit(add, data), disk.submit(file.write, data)]
+                while len(pending) > (2 * (_BUFFERS - 1) if data else 0):
+                    pending.popleft().result()
+                if not data:
+                    break
+        return adler32
 
     def put(self, path: str, url: Url) -> None:
         try:

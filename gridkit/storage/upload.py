@@ -61,16 +61,16 @@ class Upload:
         if self._is_anothers:
             return  # with no receipt, which would let a later attempt replace it
         self._draft = self._drafts(self._attempt)[0]
+        digest = hashlib.sha256()
         with ThreadPoolExecutor(1) as beside:
-            digest = beside.submit(digest_of, self._path, "sha256")
-            adler32 = beside.submit(adler32_of, self._path)
+            adler32 = beside.submit(adler32_of, self._path, digest.update)
             server.put(self._path, self._draft)
             said = server.facts(self._draft)
         compare(self._path, said, adler32.result())
         if said.adler32 is None and not said.md5:
             self._read_back(server, self._draft)
         with open(self._spare, "w", encoding="ascii") as file:
-            file.write(digest.result())
+            file.write(digest.hexdigest())
         server.put(self._spare, self.receipt)
         self._is_drafted = True
 
