@@ -1,4 +1,4 @@
-"""A site set up as gridkit-service(7) says, with the RPMs, systemd, sudo, Slurm and logrotate."""
+"""A site set up as the manual says, with the RPMs, systemd, sudo, Slurm and logrotate."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def host(rpms):
         host.sh(
             "userdel gridkit; printf 'SYS_%s\\n' 'UID_MAX 4102' 'GID_MAX 4102' >> /etc/login.defs"
         )
-        making, acting, _ = blocks_of("gridkit-service.7")
+        making, acting = blocks_of("gridkit-admin-howto.7")[1], blocks_of("gridkit-service.7")[0]
         host.sh(making + acting)
         shared = space.home("gridkit") / "shared"
         host.sh(f"{AS_SITE} gk-admin ce add farm --backend slurm --shared {shared} --poll 1")
