@@ -144,6 +144,10 @@ class Backend(ABC):
         """How many of a bundle's workunits one runner would run at once."""
         return 1
 
+    def runs_followers(self, needs: Needs) -> bool:
+        """Whether a runner there can go on to the next node or wave; see Manifest.followers."""
+        return False
+
     def memory_left(self) -> float:
         """The MiB that its running and queued bundles have not asked for, if it counts them."""
         return float("inf")

@@ -139,7 +139,7 @@ class BundleFolder:
     def publish(self, number: int, report: Report) -> None:
         """Sync the results, and then report them: no report outlives its files in a power cut."""
         self.working_directories.flush(report.outcomes)
-        folders = {str(outcome.index): outcome for outcome in report.outcomes}
+        folders = {outcome.results_name: outcome for outcome in report.outcomes}
         names = folders.keys() & list_folder(self.results)
         try:
             self.sync_results([path for name in names for path in _tree(f"{self.results}/{name}")])
@@ -150,6 +150,11 @@ class BundleFolder:
                 outcome.cause, outcome.detail = "its results could not be saved", str(error)
                 remove_tree(f"{self.results}/{name}")
         self.publish_bytes(number, encode_report(report))
+        if any(outcome.is_followed for outcome in report.outcomes):
+            # A workunit must not run again once the one after it has started.
+            sync_all(
+                [self.report_path(number), self.path, *[os.path.dirname(self.path)] * (not number)]
+            )
 
     def sync_results(self, paths: list[str]) -> None:
         if paths:
@@ -241,6 +246,7 @@ def _is_sound(outcome: Outcome) -> bool:
     text = outcome.cause + outcome.detail + outcome.wave_request + outcome.node
     return (
         type(outcome.index) is int
+        and type(outcome.ended_wave) is int
         and vars(outcome).keys() >= {"started", "seconds"}
         and 0 <= outcome.started < 1e11
         and 0 <= outcome.seconds < 1e9

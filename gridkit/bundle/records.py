@@ -89,6 +89,9 @@ class Manifest(Record):
 
     shared: Mapping[str, Any]  # the fields that all tasks have in common
     tasks: Sequence[Mapping[str, Any]]  # each one's own fields
+    # For one task, what may follow it in turn: the fields of a node, with the names that it takes
+    # `from_previous`, or none for a next wave.
+    followers: Sequence[Mapping[str, Any]] = ()
     variables: Mapping[str, str]
     input_folder: str
     lanes: int = 1  # the most workunits that a batch job runs at once; 0 for as many as fit
@@ -131,6 +134,15 @@ class Outcome(Record):
     peak_memory: int = 0  # bytes, of all its processes; 0 if too small and brief to measure
     cpu_seconds: float = 0  # of all its processes
     node: str = ""  # the host's name
+    # These are set only in a bundle with followers.
+    step: int = 0  # how many attempts the bundle has had before it
+    is_followed: bool = False  # the next follower will be run or handed back
+    ended_wave: int = 0  # its wave, if there is another
+
+    @property
+    def results_name(self) -> str:
+        """The name of its folder among the bundle's results."""
+        return f"{self.index}.{self.ended_wave}" if self.ended_wave else str(self.index)
 
     @property
     def was_ended_from_outside(self) -> bool:

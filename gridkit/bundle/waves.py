@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 
-from gridkit.base.files import read_file
+from gridkit.base.files import list_folder, read_file
 from gridkit.base.record import Record
-from gridkit.bundle.records import CONTINUE
+from gridkit.bundle.records import CONTINUE, STREAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +29,21 @@ class Handover(Record):
 def goes_on(wave_request: str, wave: int, planned: int) -> bool:
     """Whether another wave follows one that has succeeded."""
     return wave_request == CONTINUE or (not wave_request and wave < planned)
+
+
+def wave_id(job_id: str, wave: int) -> str:
+    """A wave's own id. The submitted id is the continuity id of them all."""
+    return f"{job_id}.{wave}"
+
+
+def wave_variables(job_id: str, wave: int) -> dict[str, str]:
+    """Those that differ from wave to wave."""
+    return {"GRIDKIT_JOB_ID": wave_id(job_id, wave), "GRIDKIT_WAVE": str(wave)}
+
+
+def checkpoint_names(checkpoint: str) -> list[str]:
+    """What the next wave starts from."""
+    return [name for name in list_folder(checkpoint) if name not in (*STREAMS, HANDOVER)]
 
 
 def read_handover(checkpoint: str) -> Handover:

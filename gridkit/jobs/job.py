@@ -108,11 +108,6 @@ def job_id_for(owner: str, token: str) -> str:
     return f"{letters[:8]}-{letters[8:21]}"
 
 
-def wave_id(job_id: str, wave: int) -> str:
-    """A wave's own id. The submitted id is the continuity id of them all."""
-    return f"{job_id}.{wave}"
-
-
 def is_job_id(text: str) -> bool:
     return len(text) == 22 and text[8] == "-" and not (text[:8] + text[9:]).strip(_ID_LETTERS)
 

@@ -319,6 +319,7 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
     PRIMARY KEY (job, node)
 ) WITHOUT ROWID""",
         "ALTER TABLE bundles ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE bundles ADD COLUMN followers TEXT NOT NULL DEFAULT ''",
         "ALTER TABLE jobs ADD COLUMN requests TEXT NOT NULL DEFAULT ''",
     ],
 }

@@ -92,6 +92,9 @@ class LocalBackend(Backend):
         # Bundles of this length spend about 1% of their time on overhead.
         return Pace(seconds=max(1, self.slots / 16))
 
+    def runs_followers(self, needs: Needs) -> bool:
+        return not _account_for(needs)
+
     def limit_on_following(self) -> str:
         return ""
 
@@ -165,8 +168,7 @@ class LocalBackend(Backend):
         manifest.scratch_root = self._scratch_root
         if not needs.gpus:
             self._hide_gpus(manifest)
-        account = needs.spare_account if _lacks_landlock(needs) else needs.account
-        if account:
+        if account := _account_for(needs):
             manifest.launcher = launcher_for(self._launcher, account)
             manifest.workspace = self._new_folder("/var/tmp")
         if needs.reuses_inputs:
@@ -301,6 +303,10 @@ class LocalBackend(Backend):
 
 
 BACKEND = LocalBackend
+
+
+def _account_for(needs: Needs) -> str:
+    return needs.spare_account if _lacks_landlock(needs) else needs.account
 
 
 def _lacks_landlock(needs: Needs) -> bool:

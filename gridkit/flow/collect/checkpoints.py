@@ -9,7 +9,7 @@ from gridkit.base.files import list_folder, make_folder, remove_tree, sync_all
 from gridkit.bundle.folder import extent_of
 from gridkit.bundle.outputs import OUTPUT_MISSING
 from gridkit.bundle.records import STREAMS
-from gridkit.bundle.waves import HANDOVER, Handover, read_handover
+from gridkit.bundle.waves import HANDOVER, Handover, checkpoint_names, read_handover
 from gridkit.state.tables import workunits
 
 TYPE_CHECKING = False
@@ -59,7 +59,7 @@ def complete(results: str, folder: JobFolder, unit: Workunit, cause: str) -> str
         sync_all([results])
         return results
     last = folder.checkpoint(unit.wave - 1, unit.idx)
-    files = [f"{last}/{name}" for name in list_folder(last) if name not in (*STREAMS, HANDOVER)]
+    files = [f"{last}/{name}" for name in checkpoint_names(last)]
     # The attempt's own files are set apart so that none passes for a result.
     draft = f"{results}.failed"
     os.makedirs(draft, exist_ok=True)

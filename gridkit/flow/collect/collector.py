@@ -9,7 +9,7 @@ import os
 from functools import lru_cache
 
 from gridkit.backends.interface import QUEUED
-from gridkit.base.files import remove_file, sync_all
+from gridkit.base.files import list_folder, remove_file, sync_all
 from gridkit.bundle import records
 from gridkit.flow.collect import checkpoints, results, retry_policy
 from gridkit.flow.collect.news import ENDS_ITS_WORK, News
@@ -21,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.bundle.records import Outcome
     from gridkit.flow.ces.elements import Elements
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
@@ -37,6 +38,7 @@ class Collector:
         self._store = site.store
         self._elements = elements
         self.unverified: list[Unverified] = []  # at the last collection
+        self.all_went_on = False  # each of its results had a follower, so there is no hurry
         # By job. In a chain, syncing the same folders at each step would be much of its time.
         self._durable: Callable[[int], set[str]] = lru_cache(_JOBS_KNOWN)(lambda _: set())
         # The lock file is not empty from just before a commit until its files are in place.
@@ -51,6 +53,7 @@ class Collector:
         """With `withdraw`, queued bundles are taken back. Returns whether there was any news."""
         out = bundles.out(self._store)
         known, self.unverified = {each.report: each for each in self.unverified}, []
+        self.all_went_on = False
         if not out:
             return False
         self._elements.refresh()
@@ -61,6 +64,7 @@ class Collector:
         news = [each for each in news if each.is_new()]
         if not news:
             return False
+        self.all_went_on = all(each.joined and each.pending for each in news)
         to_sync: list[str] = []
         logical_names: dict[str, str] = {}
         for each in news:
@@ -124,18 +128,18 @@ class Collector:
         job = jobs.by_key(store, bundle.job)
         in_waves = bool(job and job.waves)
         retry_policy.excuse(news.outcomes, news.element.backend.learn_from(folder, news.outcomes))
-        with_files = set(results.indexes_with_files(bundle))
+        with_files = set(list_folder(folder.results))
         before = len(to_sync)
         for outcome in news.outcomes:
-            path = f"{folder.results}/{outcome.index}"
-            has_files = outcome.index in with_files
+            path = f"{folder.results}/{outcome.results_name}"
+            has_files = outcome.results_name in with_files
             if has_files or in_waves:
                 size = results.vet(path, to_sync) if has_files else 0
                 if in_waves and not os.path.isdir(path):
                     os.makedirs(path)  # for what its earlier waves left
                     to_sync.append(path)
                 files = checkpoints.count_files(path) if in_waves else 0
-                news.left[outcome.index] = size, results.count_entries(path), files
+                news.left[outcome.results_name] = size, results.count_entries(path), files
         if len(to_sync) > before:
             to_sync += [folder.results, folder.path, self._site.layout.bundles]
             if job and os.path.exists(self._site.layout.job(job.id).sendings):
@@ -158,7 +162,11 @@ class Collector:
                 subproject = registry.find(store, registry.Subproject, job.subproject)
                 judge = retry_policy.Judge(store, job, plan, bundle, news.element.row)
                 assimilate = bool(subproject and subproject.assimilator)
-                judge.apply(news.outcomes, news.left, assimilate=assimilate)
+                for outcome, follower in zip(news.outcomes, news.joined):
+                    judge.apply([outcome], news.left, assimilate=assimilate)
+                    retry_policy.send_follower(store, job, follower)
+                if rest := news.outcomes[len(news.joined) :]:
+                    judge.apply(rest, news.left, assimilate=assimilate)
             except Exception as error:
                 reason = reason_to_hold(error)
                 store.undo_since_mark()
@@ -166,6 +174,7 @@ class Collector:
                 if job.stop in (None, jobs.UNMATCHED):
                     jobs.stop(store, job, jobs.HELD, reason)
                 news.returned += [each.index for each in news.outcomes]
+                news.pending = [] if news.joined else news.pending
             store.drop_mark()
         retry_policy.put_back(store, job, news.returned)
         bundles.advance(store, bundle, len(news.outcomes), news.pending)
@@ -188,12 +197,13 @@ class Collector:
                 if news.has_verifier:
                     remove_verdicts(path)
 
-    def _drop_old_checkpoints(self, job: JobRow, indexes: list[int]) -> None:
+    def _drop_old_checkpoints(self, job: JobRow, outcomes: list[Outcome]) -> None:
         store, folder = self._store, self._site.layout.job(job.id)
         freed = 0
-        for index in indexes:
-            last = history.last_attempt(store, job, index)
-            if last and last.verdict == records.DONE:
-                freed += results.drop_checkpoint(folder, last.wave - 1, index)
+        for outcome in outcomes:
+            if last := history.last_attempt(store, job, outcome.index):
+                newest = last.wave - (last.verdict != records.DONE)  # the last good wave
+                wave = min(outcome.ended_wave or newest, newest)
+                freed += results.drop_checkpoint(folder, wave - 1, outcome.index)
         if freed:
             jobs.free_bytes(store, job, freed)

@@ -44,10 +44,11 @@ class News:
         self.gone = state == GONE
         self.reports = bundle.folder.report_paths()
         self.outcomes: list[Outcome] = []
-        self.reported: list[int] = []  # with those that a collector which died has committed
+        self.reported: list[Outcome] = []  # with those that a collector which died has committed
         self.returned: list[int] = []
         self.pending: list[int] = []
-        self.left: dict[int, Left] = {}
+        self.joined: list[int] = []  # for each outcome in turn, the follower that it lets start
+        self.left: dict[str, Left] = {}  # by the name of its results
         self.has_verifier = False
         self.unverified: list[Unverified] = []
         self.unverifiable: Exception | None = None
@@ -70,9 +71,13 @@ class News:
         reports: Iterator[Report] = map(read_report, self.reports)
         if subproject and subproject.verifier and bundle.stop != jobs.ERASED:
             self.has_verifier, reports = True, self._verified(subproject, pending, known)
+            if bundle.has_followers:  # sent before there was a verifier, so all runs again
+                bundle.folder.recall()
+                reports = iter([Report(outcomes=[], returned=list(pending))] * self.stopped)
+        followers = bundles.followers(store, bundle) if bundle.has_followers else []
         for report in reports:
-            self.reported += [each.index for each in report.outcomes if 0 <= each.index < 2**62]
-            self.outcomes += [each for each in report.outcomes if pending.pop(each.index, False)]
+            self.reported += [each for each in report.outcomes if 0 <= each.index < 2**62]
+            self.outcomes += self._new_outcomes(report, pending, followers)
             self.returned += [index for index in report.returned if pending.pop(index, False)]
         for outcome in self.outcomes:
             if outcome.was_ended_from_outside:
@@ -87,6 +92,20 @@ class News:
             self.returned += self.pending
             self.pending = [index for index in pending if index in waiting]
         self.gone = (self.gone and not self.unverified) or (self.stopped and not pending)
+
+    def _new_outcomes(
+        self, report: Report, pending: dict[int, bool], followers: list[int]
+    ) -> Iterator[Outcome]:
+        """Those that the bundle owes. They leave `pending`, and their followers join it."""
+        for outcome in report.outcomes:
+            step = self.bundle.attempted + len(self.joined)
+            if not followers:
+                vars(outcome).pop("ended_wave", None)
+            if (not followers or outcome.step == step) and pending.pop(outcome.index, False):
+                yield outcome
+                if outcome.is_followed and outcome.verdict == records.DONE and followers[step:]:
+                    self.joined.append(followers[step])
+                    pending[followers[step]] = True
 
     def _verified(
         self,

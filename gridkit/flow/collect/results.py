@@ -9,11 +9,11 @@ from gridkit.base.files import is_shallow, list_folder, remove_tree, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.waves import HANDOVER
 from gridkit.flow.collect import checkpoints
-from gridkit.state.tables import history, workunits
+from gridkit.state.tables import bundles, history, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Iterator
 
     from gridkit.bundle.folder import BundleFolder
     from gridkit.state.layout import JobFolder
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from gridkit.state.tables.bundles import BundleRow
     from gridkit.state.tables.jobs import JobRow
     from gridkit.state.tables.workunits import Workunit
+
+_ENDED = (workunits.DONE, workunits.FAILED, workunits.CANCELLED)
 
 
 def vet(path: str, kept: list[str]) -> int:
@@ -94,19 +96,7 @@ def place(
 
         register(store, job, bundle, indexes)
     parents: set[str] = set()
-    for index, unit in workunits.by_index(store, job, indexes).items():
-        if unit.bundle != bundle.number:
-            continue
-        source, target = f"{bundle.folder.results}/{index}", folder.output(index)
-        last = history.last_attempt(store, job, index) if job.waves else None
-        if last and last.wave < unit.wave:
-            target = folder.checkpoint(last.wave, index)
-        elif unit.state == workunits.CANCELLED:
-            remove_all_but(source, STREAMS)  # a file that is half written is no result
-        elif last and os.path.lexists(target):
-            continue  # a collector died just after this move
-        elif last:
-            source = checkpoints.complete(source, folder, unit, last.cause)
+    for source, target in _moves(store, job, folder, bundle, indexes):
         parent = os.path.dirname(target)
         if parent not in parents:
             os.makedirs(parent, exist_ok=True)
@@ -120,6 +110,35 @@ def place(
         os.rename(source, target)
     sync_all(list(parents))
     durable.update(parents - {store.layout.jobs})
+
+
+def _moves(
+    store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow, indexes: list[int]
+) -> Iterator[tuple[str, str]]:
+    """Each source and target. The caller moves one before it asks for the next."""
+    has_many_waves = job.waves and bundle.has_followers
+    if has_many_waves:
+        (unit,) = workunits.by_index(store, job, bundles.followers(store, bundle)[:1]).values()
+        for name in list_folder(bundle.folder.results) if unit.bundle == bundle.number else ():
+            wave = name.partition(".")[2]
+            if wave.isdecimal() and int(wave) < unit.wave:
+                yield f"{bundle.folder.results}/{name}", folder.checkpoint(int(wave), unit.idx)
+    for index, unit in workunits.by_index(store, job, indexes).items():
+        if unit.bundle != bundle.number:
+            continue
+        source, target = f"{bundle.folder.results}/{index}", folder.output(index)
+        last = history.last_attempt(store, job, index) if job.waves else None
+        if has_many_waves and not (last and last.wave == unit.wave and unit.state in _ENDED):
+            continue  # that wave is still running, or does not count
+        if last and last.wave < unit.wave:
+            target = folder.checkpoint(last.wave, index)
+        elif unit.state == workunits.CANCELLED:
+            remove_all_but(source, STREAMS)  # a file that is half written is no result
+        elif last and os.path.lexists(target):
+            continue  # a collector died just after this move
+        elif last:
+            source = checkpoints.complete(source, folder, unit, last.cause)
+        yield source, target
 
 
 def drop_checkpoint(folder: JobFolder, wave: int, index: int) -> int:

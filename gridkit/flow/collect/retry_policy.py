@@ -7,6 +7,7 @@ import math
 import time
 
 from gridkit.backends.registry import is_cluster
+from gridkit.base.errors import BadInput
 from gridkit.bundle import records
 from gridkit.bundle.records import Outcome
 from gridkit.bundle.versions import CHANGED
@@ -43,6 +44,13 @@ _MEMORY = 1000  # results; older ones fade from the mean and from the brake's co
 def put_back(store: Store, job: JobRow, indexes: Sequence[int]) -> None:
     """Workunits that left a bundle without an attempt."""
     workunits.move(store, job, indexes, SENT, _again(job))
+
+
+def send_follower(store: Store, job: JobRow, index: int) -> None:
+    """A runner has gone on to this node or wave, though its job may have been cancelled since."""
+    if not any(workunits.move(store, job, [index], state, SENT) for state in (DUE, CANCELLED)):
+        raise BadInput(f"a runner has gone on to workunit {index}, which was not due")
+    usage.count_made(store, job.owner, 1, time.time())
 
 
 def _again(job: JobRow) -> int:
@@ -93,7 +101,7 @@ class Judge:
         self._ce = ce
         self._is_published = "published" in json.loads(ce.options)
 
-    def apply(self, outcomes: list[Outcome], left: Mapping[int, Left], *, assimilate: bool) -> None:
+    def apply(self, outcomes: list[Outcome], left: Mapping[str, Left], *, assimilate: bool) -> None:
         store, job = self._store, self._job
         by_index = workunits.by_index(store, job, [each.index for each in outcomes])
         pairs = [(by_index[each.index], each) for each in outcomes]
@@ -109,7 +117,7 @@ class Judge:
             else:
                 self._fail(unit, outcome)
             if unit.state != READY:
-                more, unit.entries, files = left.get(unit.idx, (0, 0, 0))
+                more, unit.entries, files = left.get(outcome.results_name, (0, 0, 0))
                 if outcome.verdict == records.DONE:
                     unit.checkpoint = files
                 unit.bundle, size = self._bundle.number, size + more

@@ -69,7 +69,7 @@ class Dispatcher:
         # What an earlier dispatcher queued ahead is planned anew, by today's priorities.
         self._withdraw = not scope.only_job
         self._unstage_at = 0.0
-        self._was_idle = False
+        self._was_idle = self._can_wait = False
         self._brake = Brake()
         self._settings_matched = -1
         self._awaits = bool(scope.only_job)  # its one job may be waiting for another
@@ -146,12 +146,14 @@ class Dispatcher:
         # Just woken by results, it leaves a next node or wave to the sender, which makes and sends
         # it in one commit. The refill comes in the next pass, which follows at once.
         sends_first = progress and self._was_idle
-        progress |= self._feed_and_send(refill=refill and not sends_first)
+        has_acted = self._feed_and_send(refill=refill and not sends_first)
         includes = self._scope.includes
-        progress |= self._verifier.step(
+        has_acted |= self._verifier.step(
             each for each in self._collector.unverified if includes(each.bundle.job)
         )
-        progress |= self._step_hooks()
+        has_acted |= self._step_hooks()
+        self._can_wait = self._collector.all_went_on and not has_acted
+        progress |= has_acted
         self._was_idle = not progress
         if progress:
             self._wakeup.wake_others()
@@ -229,9 +231,9 @@ class Dispatcher:
 
     def _rest(self, *, progress: bool) -> None:
         self._brake.after_pass(progress=progress or self.has_work_in_hand())
-        if progress or self._matching.has_more:
+        if (progress and not self._can_wait) or self._matching.has_more:
             seconds = 0.0
-        elif self._must_poll():
+        elif progress or self._must_poll():
             seconds = SOON
         else:
             seconds = BUSY_SECONDS if self._scope.bundles() else IDLE_SECONDS

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from itertools import takewhile
 
 from gridkit.backends.interface import Launch
 from gridkit.base.errors import GridError
 from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.records import LOST, OUT_OF_MEMORY
+from gridkit.flow.dispatch.followers import followers_of
 from gridkit.flow.dispatch.packing import bundle_size, needs_of, pack, within_weight
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, workunits
@@ -88,15 +90,27 @@ class Outbox:
             return []
         if self._may_have_killed_its_runner(job, first):
             return [first]
-        likeness = self._fitting.likeness(job, plan, first, element)
+        is_alike = self._alike(job, plan, first, element, has_time)
+        later = workunits.in_state(self._store, job, READY, size - 1, first.idx) if size > 1 else ()
+        return within_weight(plan, [first, *takewhile(is_alike, later)])
+
+    def _alike(
+        self,
+        job: JobRow,
+        plan: Plan,
+        first: Workunit,
+        element: Element,
+        has_time: Callable[[], bool],
+    ) -> Callable[[Workunit], bool]:
+        """The test of whether a workunit can share a bundle with `first`."""
+        likeness = cache(lambda: self._fitting.likeness(job, plan, first, element))
         is_quick = plan.uniform and not element.backend.READS_TASKS
 
         def is_alike(unit: Workunit) -> bool:
             in_time = is_quick or has_time()
-            return in_time and self._fitting.likeness(job, plan, unit, element) == likeness
+            return in_time and self._fitting.likeness(job, plan, unit, element) == likeness()
 
-        later = workunits.in_state(self._store, job, READY, size - 1, first.idx)
-        return within_weight(plan, [first, *takewhile(is_alike, later)])
+        return is_alike
 
     def _may_have_killed_its_runner(self, job: JobRow, unit: Workunit) -> bool:
         """If so it runs alone, so that the next memory kill is certainly its own."""
@@ -116,11 +130,18 @@ class Outbox:
         units: list[Workunit],
         element: Element,
         ration: Ration,
+        has_time: Callable[[], bool],
         lanes: int = 1,
     ) -> None:
         """Record a bundle."""
         store, first, brokering = self._store, units[0], self._fitting.brokering
-        manifest = pack(self._site, job, plan, units, element, self._horizon)
+        followers: list[Workunit] = []
+        if (job.waves or job.blocked) and not self._may_have_killed_its_runner(job, first):
+            is_alike = self._alike(job, plan, first, element, has_time)
+            followers = followers_of(
+                self._site, job, plan, first, element, ration.more - 1, is_alike
+            )
+        manifest = pack(self._site, job, plan, units, element, self._horizon, followers)
         manifest.most_bytes, manifest.disk_cap = ration.bytes_on(element), ration.disk_cap
         if lanes > 1:  # with no cap, a larger node runs more
             manifest.lanes = lanes if ration.at_once or "slots" in element.options else 0
@@ -137,6 +158,8 @@ class Outbox:
         number = bundles.add(
             store, job.key, element.key, needs.cpus, indexes, min(lanes, len(units))
         )
+        if followers:
+            bundles.set_followers(store, number, [each.idx for each in followers])
         jobs.update_state(store, job)
         brokering.count(element, needs.cpus, len(units), job.mean_seconds)
         folder = BundleFolder(self._site.layout.bundle(number))

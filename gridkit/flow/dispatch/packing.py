@@ -6,15 +6,14 @@ from functools import cache, partial
 
 from gridkit.backends.interface import Needs
 from gridkit.base.errors import NotAllowed
-from gridkit.base.files import list_folder
 from gridkit.bundle.outputs import CHECKPOINT_LOST
-from gridkit.bundle.records import ROLES, STREAMS, Manifest
+from gridkit.bundle.records import ROLES, Manifest
 from gridkit.bundle.versions import describe
-from gridkit.bundle.waves import HANDOVER
+from gridkit.bundle.waves import checkpoint_names, wave_variables
 from gridkit.flow import versions
 from gridkit.flow.collect.checkpoints import read_checkpoint
 from gridkit.flow.hooks.confinement import add_confinement, confine_tasks
-from gridkit.jobs.job import SCRIPT, wave_id
+from gridkit.jobs.job import SCRIPT
 from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
@@ -105,8 +104,16 @@ def _account(site: Site, job: JobRow) -> str:
 
 
 def pack(
-    site: Site, job: JobRow, plan: Plan, units: Sequence[Workunit], element: Element, horizon: float
+    site: Site,
+    job: JobRow,
+    plan: Plan,
+    units: Sequence[Workunit],
+    element: Element,
+    horizon: float,
+    followers: Sequence[Workunit] = (),
 ) -> Manifest:
+    sent = len(units)
+    units = [*units, *(() if job.waves else followers)]
     folder = site.layout.job(job.id)
     apps = versions.programs_of(site.store, job, registry.APP)
     tasks = [plan.task(unit.idx, unit.line, folder.files, apps, folder.output) for unit in units]
@@ -124,15 +131,18 @@ def pack(
 
         add_transfers(site, plan, units, tasks, element)
     private = confine_tasks(site, plan.job, tasks)
+    for before, task in zip(units[sent - 1 :], tasks[sent:]):
+        _take_from_previous(task, f"{folder.output(before.idx)}/")
     shared = {
         name: value
         for name, value in tasks[0].items()
         if name != "index" and all(task.get(name) == value for task in tasks)
     }
     template = plan.template(units[0].idx, units[0].line)
-    return Manifest(
+    own = [{name: task[name] for name in task if name not in shared} for task in tasks]
+    manifest = Manifest(
         shared=shared,
-        tasks=[{name: task[name] for name in task if name not in shared} for task in tasks],
+        tasks=own[:sent],
         variables=_variables(job, plan, units[0], element),
         memory=template.memory,
         input_folder=folder.files,
@@ -144,6 +154,16 @@ def pack(
         private=private,
         bells=site.layout.wakeup_folder,
     )
+    if followers:
+        manifest.followers = own[sent:] or [{}] * len(followers)
+    return manifest
+
+
+def _take_from_previous(task: dict[str, Any], results: str) -> None:
+    """Set apart the inputs that will not be in the job's folder yet."""
+    carried = task.get("carried", ())
+    task["carried"] = [path for path in carried if not path.startswith(results)]
+    task["from_previous"] = [path[len(results) :] for path in carried if path.startswith(results)]
 
 
 def _versions(
@@ -182,9 +202,8 @@ def _add_wave(task: dict[str, Any], job: JobRow, plan: Plan, unit: Workunit, fol
     task["in_waves"] = True
     task["variables"] = {
         **task.get("variables", {}),
-        "GRIDKIT_JOB_ID": wave_id(job.id, unit.wave),
+        **wave_variables(job.id, unit.wave),
         "GRIDKIT_CONTINUITY_ID": job.id,
-        "GRIDKIT_WAVE": str(unit.wave),
         "GRIDKIT_WAVES": str(job.waves),
     }
     try:
@@ -195,6 +214,6 @@ def _add_wave(task: dict[str, Any], job: JobRow, plan: Plan, unit: Workunit, fol
     # Under the first rules a wave finds kept files by base name, and gets all of its inputs again.
     only_parts = {"parts": handover.parts, "taken": handover.taken}
     task["wave"] = vars(handover) if plan.job.rules > 1 else only_parts
-    names = [name for name in list_folder(folder) if name not in (*STREAMS, HANDOVER)]
+    names = checkpoint_names(folder)
     earlier = [path for path in task.get("carried", ()) if path.rpartition("/")[2] not in names]
     task["carried"] = earlier + [f"{folder}/{name}" for name in names]

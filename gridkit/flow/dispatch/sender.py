@@ -246,7 +246,7 @@ class Sender:
         if self._is_too_little_to_queue(job, element, most, lanes):
             return
         if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time, lanes):
-            self._outbox.add(job, plan, chosen, element, ration, lanes)
+            self._outbox.add(job, plan, chosen, element, ration, has_time, lanes)
             shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
             self._lanes_of[job.key] += min(lanes, len(chosen))
 

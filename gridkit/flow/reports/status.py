@@ -9,8 +9,8 @@ from collections import Counter
 from contextlib import suppress
 
 from gridkit.base.errors import GridError
+from gridkit.bundle.waves import wave_id
 from gridkit.flow.reports.reasons import Backends
-from gridkit.jobs.job import wave_id
 from gridkit.state.tables import bundles, history, workunits
 
 TYPE_CHECKING = False

@@ -11,13 +11,14 @@ from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.in_place import NOT_ITS_FOLDER
-from gridkit.bundle.records import NO_CLIENT, SPOILED, Manifest, Task
+from gridkit.bundle.records import DONE, NO_CLIENT, SPOILED, Manifest, Task
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.runner.attempt import Attempt
 from gridkit.node.runner.bounds import Bounds
 from gridkit.node.runner.children import TICK, Children
 from gridkit.node.runner.limits import seconds_needed
 from gridkit.node.runner.state import RunnerState
+from gridkit.node.sandbox.followers import Followers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Runner(RunnerState):
     def __init__(self, folder: BundleFolder, manifest: Manifest) -> None:
         super().__init__(folder, manifest, scratch_folder(folder, manifest.scratch_root))
         self._bounds = Bounds(folder, manifest)
+        self._followers = Followers(folder, manifest) if manifest.followers else None
 
     def run(self) -> None:
         self._when_there_is_room(self._write_broker_info)
@@ -101,6 +103,10 @@ class Runner(RunnerState):
             self.storage.note_outcome(outcome)
         self._node_limits.annotate(outcome)
         self._report.outcomes.append(outcome)
+        if self._followers and (follower := self._followers.after(task, outcome)):
+            self._when_there_is_room(self._publish_quietly)
+            if outcome.verdict == DONE:  # unless its results could not be saved
+                self._waiting.append(follower)
         self._longest = max(self._longest, outcome.seconds)
         # A batch system says that it killed for want of memory only once the job has ended.
         killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside

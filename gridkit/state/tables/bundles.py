@@ -27,6 +27,7 @@ class BundleRow(Record):
     unreported: int
     unverified: int  # of those, the ones that have ended and wait for the verifier
     outdated: int  # whether its job has asked for something else since it was packed
+    has_followers: int
     # From its job.
     owner: str
     subproject: str
@@ -68,6 +69,17 @@ def add(store: Store, job: int, ce: int, cpus: int, indexes: list[int], lanes: i
     )
 
 
+def set_followers(store: Store, number: int, indexes: list[int]) -> None:
+    store.update("bundles", "number", number, followers=json.dumps(indexes))
+
+
+def followers(store: Store, bundle: BundleRow) -> list[int]:
+    """The indexes of the nodes or waves that its runner may go on to, from the first."""
+    text = store.value("SELECT followers FROM bundles WHERE number = ?", bundle.number)
+    indexes: list[int] = json.loads(text or "[]")
+    return indexes
+
+
 def renumber(store: Store, numbers: dict[int, int]) -> None:
     """Exchange the numbers of bundles that have not been launched."""
     sql = "UPDATE bundles SET number = ? WHERE number = ?"
@@ -78,7 +90,7 @@ def renumber(store: Store, numbers: dict[int, int]) -> None:
 def out(store: Store, job: int | None = None) -> list[BundleRow]:
     sql = """SELECT number, job, ce, cpus, lanes, created, size, attempted, unreported,
                     unverified, outdated, owner, subproject, stop, mean_seconds,
-                    ces.name AS ce_name
+                    followers != '' AS has_followers, ces.name AS ce_name
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
     rows = store.all(BundleRow, sql, job)

@@ -1,0 +1,179 @@
+"""A local runner goes on to the next node or wave, and each step still counts once, in order."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+
+import pytest
+from sites import (
+    Background,
+    admin,
+    assert_nothing_left,
+    drain,
+    lines_in,
+    processes_of,
+    records,
+    runners_of,
+    script,
+    status,
+    submit,
+    tree,
+    write,
+)
+from support import run_command, wait_until
+
+from gridkit.flow.collect import results
+from gridkit.flow.dispatch.dispatcher import Dispatcher
+from gridkit.flow.site import Site
+
+SEED = int(os.environ.get("GRIDKIT_TEST_SEED", "1"))
+KINDS = pytest.mark.parametrize("kind", ["nodes", "waves"])
+
+
+def chain(kind, steps, body=":", more=""):
+    """Each step adds its number to the file `list`, and notes its start outside the sandbox."""
+    here = os.getcwd()
+    work = script(
+        "work",
+        f'n=${{1:-$GRIDKIT_WAVE}}; here={here}; echo "$n $GRIDKIT_BUNDLE" >> $here/starts\n'
+        f"{body}\necho $n >> list",
+    )
+    common = f'Executable = "{os.path.abspath(work)}"; OutputSandbox = "list"; {more}'
+    if kind == "waves":
+        return submit(write("job.jdl", f"{common} Waves = {steps};"))
+    takes = ["", *(f'InputSandbox = "node:n{at}/list"' for at in range(1, steps))]
+    nodes = (f'n{at} = [{common} Arguments = "{at}"; {each}]' for at, each in enumerate(takes, 1))
+    return submit(write("job.jdl", f'Type = "dag"; Nodes = [{";".join(nodes)}];'))
+
+
+def starts():
+    return [int(line.split()[0]) for line in lines_in("starts")]
+
+
+def assert_whole(job, kind, steps, home):
+    run_command("gk-output", "--dir", "out", job)
+    lists = sorted((text for name, text in tree("out").items() if name.endswith("/list")), key=len)
+    expected = ["".join(f"{n}\n" for n in range(1, at + 2)) for at in range(steps)]
+    assert lists == (expected if kind == "nodes" else expected[-1:])
+    good = Site().store.value("SELECT count(*) FROM attempts WHERE verdict = 'done'")
+    assert (good, list(home.glob("jobs/*/waves/*/*/*/*/list"))) == (steps, [])
+    assert_nothing_left(home)
+
+
+@pytest.fixture
+def long_bundles(monkeypatch):
+    """A dispatcher in this process, which plans followers however slow the machine is."""
+    from gridkit.backends.interface import Pace
+    from gridkit.backends.local.backend import LocalBackend
+
+    monkeypatch.setattr(LocalBackend, "pace", lambda _: Pace(seconds=600))
+
+    def run(until=lambda: False):
+        with Dispatcher(Site()) as dispatcher:
+            dispatcher.drain(lambda: not until())
+
+    return run
+
+
+@KINDS
+def test_short_steps_share_a_bundle(kind, home, long_bundles):
+    job = chain(kind, 6)
+    long_bundles()
+    assert starts() == [1, 2, 3, 4, 5, 6]
+    assert len({line.split()[1] for line in lines_in("starts")}) == 2
+    assert_whole(job, kind, 6, home)
+
+
+@KINDS
+def test_a_failure_stops_the_followers_and_a_retry_goes_on_from_it(kind, home, long_bundles):
+    job = chain(kind, 6, "[ $n != 4 ] || [ -e $here/mended ] || { echo bad >> list; exit 1; }")
+    long_bundles()
+    assert (status(job)["state"], starts()) == ("failed", [1, 2, 3, 4])
+    write("mended", "")
+    run_command("gk-retry", job)
+    long_bundles()
+    assert starts() == [1, 2, 3, 4, 4, 5, 6]
+    assert_whole(job, kind, 6, home)
+
+
+@KINDS
+@pytest.mark.parametrize("blow", ["kill", "cancel"])
+def test_steps_before_a_blow_stand_though_nobody_had_collected_them(kind, blow, home, long_bundles):
+    body = "[ $n != 2 ] || until [ -e $here/go ]; do sleep 0.01; done\n"
+    job = chain(kind, 6, f"{body}[ $n != 5 ] || [ -e $here/mended ] || exec sleep 600")
+    long_bundles(until=lambda: Site().store.value("SELECT 1 FROM bundles WHERE followers != ''"))
+    write("go", "")
+    wait_until(lambda: 5 in starts())
+    if blow == "kill":
+        os.kill(*runners_of(home), signal.SIGKILL)
+        write("mended", "")
+    else:
+        run_command("gk-cancel", job)
+        write("mended", "")
+        run_command("gk-retry", "--cancelled", job)
+    long_bundles()
+    assert starts() == [1, 2, 3, 4, 5, 5, 6]
+    assert_whole(job, kind, 6, home)
+
+
+@KINDS
+def test_a_collector_that_dies_after_its_commit_counts_no_step_twice(
+    kind, home, long_bundles, monkeypatch
+):
+    job, place, calls = chain(kind, 8), results.place, []
+
+    def dying(*arguments):
+        calls.append(arguments)
+        if len(calls) % 2:
+            raise KeyboardInterrupt
+        place(*arguments)
+
+    monkeypatch.setattr(results, "place", dying)
+    while status(job)["state"] != "done" or os.listdir(home / "bundles"):
+        with contextlib.suppress(KeyboardInterrupt):
+            long_bundles()
+    assert starts() == list(range(1, 9))
+    assert_whole(job, kind, 8, home)
+
+
+def test_a_wave_that_asks_to_be_the_last_has_no_follower(home, long_bundles):
+    job = chain("waves", 9, "[ $n != 4 ] || touch .finished")
+    long_bundles()
+    assert_whole(job, "waves", 4, home)
+
+
+def test_waves_that_never_finish_stop_at_the_cap(long_bundles):
+    job = chain("waves", 2, "touch .continue", "MaxWaves = 6;")
+    long_bundles()
+    assert starts() == [1, 2, 3, 4, 5, 6]
+    assert status(job)["failures"][0]["cause"] == "not finished at the cap of 6 waves"
+
+
+def test_no_node_starts_before_the_verifier_has_passed_its_parent(long_bundles):
+    verifier = script("verifier", '[ "$(wc -l < list)" != 3 ]')
+    admin("subproject set default --verifier", os.path.abspath(verifier))
+    job = chain("nodes", 5, more="RetryCount = 0;")
+    long_bundles()
+    assert starts() == [1, 2, 3]
+    states = [each["state"] for each in records("gk-status", "--workunits", job)]
+    assert states == ["done", "done", "failed", "cancelled", "cancelled"]
+
+
+@pytest.mark.slow
+@KINDS
+def test_kills_at_random_moments_lose_no_step_and_never_go_back(kind, home):
+    chance, steps = random.Random(SEED), 600
+    job = chain(kind, steps, more="RetryCount = 100; ShallowRetryCount = 100;")
+    for _ in range(12):
+        with Background("gk-dispatch") as dispatcher:
+            time.sleep(chance.uniform(0.2, 0.7))
+            ours = [pid for pid, line in processes_of(home).items() if "starter" in line]
+            for pid in chance.sample(ours, chance.randint(0, len(ours))):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            dispatcher.stop(signal.SIGKILL)
+    drain()
+    assert starts() == sorted(starts())
+    assert_whole(job, kind, steps, home)
