@@ -60,7 +60,7 @@ def parse_ad(text: str, filename: str = "<ad>", first_line: int = 1) -> ClassAd:
 def parse_ads(text: str, filename: str = "<ads>", first_line: int = 1) -> Iterator[ClassAd]:
     """Ads that follow one another: bracketed, or in the line form with blank lines between."""
     whole = Span(text, filename, first_line, 0, len(text))
-    start = _skip_gap(text, 0)
+    start = skip_gap(text, 0)
     if not text.startswith("[", start):
         paragraphs = _line_form(whole)
         if paragraphs:
@@ -71,7 +71,7 @@ def parse_ads(text: str, filename: str = "<ads>", first_line: int = 1) -> Iterat
     for ad, end in closed_ads(text, filename, first_line, start):
         yield ad
         start = end
-    start = _skip_gap(text, start)
+    start = skip_gap(text, start)
     if start < len(text):
         if text[start] != "[":
             raise whole.error("expected '[' to start the next ad", start)
@@ -85,7 +85,7 @@ def closed_ads(
     from gridkit.classad.phrases import known_entries
 
     while True:
-        start = start + 1 if text.startswith("\n[", start) else _skip_gap(text, start)
+        start = start + 1 if text.startswith("\n[", start) else skip_gap(text, start)
         if not text.startswith("[", start):
             return
         end = text.find("]", start, start + _LONGEST_PIECED_AD) + 1
@@ -130,7 +130,7 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     )
 
 
-def _skip_gap(text: str, at: int) -> int:
+def skip_gap(text: str, at: int) -> int:
     skip = _patterns()[1].match
     while match := skip(text, at):
         at = match.end()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from gridkit.base.command import command
-from gridkit.base.errors import BadInput, NotAllowed, SourceError
+from gridkit.base.errors import BadInput, NotAllowed, SourceError, printable
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.cli.arguments import Parser
@@ -67,8 +67,10 @@ class Submitter:
     """Checks or submits one job file. Making one turns `brokers` to those of the job's VO.
 
     `attributes` replace the job's own, and `chosen` go in its record. None means not given.
-    `text` is the JDL of a job with no file.
+    `text` is the JDL of a job with no file of its own.
     """
+
+    place = ""  # of a job among many, to begin its warnings with
 
     def __init__(
         self,
@@ -82,21 +84,26 @@ class Submitter:
         self._brokers = brokers
         self._name = display_name(path)
         self._text = text or read_text(path, MAX_AD_SIZE)
-        self._has_file = not text
         self._sandbox = InputFiles(["", os.path.dirname(path)], files)
         self._attributes = {name: value for name, value in attributes.items() if value is not None}
         self._chosen = chosen
+        self._is_one_line = False
         self._passed_on: Sequence[str] = ()
         if brokers.configuration:
             vo = str(self._attributes.get("VirtualOrganisation", ""))
             brokers.choose_vo(vo, read_job(self._text, self._name).ad)
 
     @classmethod
-    def from_options(cls, brokers: Brokers, options: Namespace, **chosen: object) -> Submitter:
+    def from_options(
+        cls, brokers: Brokers, options: Namespace, text: str = "", /, **chosen: object
+    ) -> Submitter:
         attributes = {"VirtualOrganisation": options.vo, "SubmitTo": options.resource}
         chosen.update(subproject=options.subproject, name=options.name)
-        path, text = options.jdl or "command", jdl_of(options) if options.command else ""
-        submitter = cls(brokers, path, options.files, attributes, text, **chosen)
+        text = jdl_of(options) if options.command else text
+        submitter = cls(
+            brokers, options.jdl or "command", options.files, attributes, text, **chosen
+        )
+        submitter._is_one_line = bool(options.command)
         submitter._passed_on = options.env or ()
         if options.after:
             submitter._come_after(options.after)
@@ -117,6 +124,14 @@ class Submitter:
             return
         site = self._brokers.site()  # first, since it says so if there is no server here
         from gridkit.flow.intake.submit import accept
+
+        submission = self.checked_here(token)
+        accept(site, submission)
+        announce(submission.job.id)
+
+    def checked_here(self, token: str | None) -> Submission:
+        """Check a job for the local site."""
+        site = self._brokers.site()
         from gridkit.flow.site import local_user
         from gridkit.jobs.job import job_id_for
         from gridkit.state.tables.nicks import token_owner
@@ -124,9 +139,7 @@ class Submitter:
         if token:
             owner = token_owner(site.store, str(self._chosen.get("owner") or local_user()))
             self._chosen["id"] = job_id_for(owner, token)
-        submission = self._checked(())
-        accept(site, submission)
-        announce(submission.job.id)
+        return self._checked(())
 
     def check(self) -> None:
         if self._brokers.is_local:
@@ -146,11 +159,15 @@ class Submitter:
         site = self._brokers.site()
         from gridkit.flow.intake import submit
 
-        job = submit.new_local_job(also_recorded, is_one_line=not self._has_file, **self._chosen)
+        job = submit.new_local_job(also_recorded, is_one_line=self._is_one_line, **self._chosen)
         with self._plain_errors():
             submission = submit.check(site, job, self._text, self._name, self._sandbox, self._amend)
-        _warn(submission.warnings)
+        self._warn(submission.warnings)
         return submission
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            say(f"warning: {self.place}{printable(warning)}")
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:
@@ -158,7 +175,7 @@ class Submitter:
         try:
             yield
         except SourceError as error:
-            if self._has_file:
+            if not self._is_one_line:
                 raise
             raise BadInput(error.cause) from None
 
@@ -206,7 +223,7 @@ class Submitter:
         def answered(answer: Receipt) -> None:
             line.end()
             # A broker that does not know the attribute allows missing outputs anyway.
-            _warn(
+            self._warn(
                 [each for each in answer["warnings"] if not each.startswith(f"{_LENIENT} is no ")]
             )
             if answer["id"]:
@@ -231,10 +248,3 @@ def jdl_of(options: Namespace) -> str:
 
 def print_id(job_id: str) -> None:
     print(job_id, flush=True)
-
-
-def _warn(warnings: Sequence[str]) -> None:
-    from gridkit.base.errors import printable
-
-    for warning in warnings:
-        say(f"warning: {printable(warning)}")

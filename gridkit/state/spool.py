@@ -10,27 +10,35 @@ from __future__ import annotations
 import os
 import time
 
-from gridkit.base.errors import BadInput
+from gridkit.base.errors import BadInput, GridError, TryLater
 from gridkit.base.files import (
     list_folder,
     make_folder,
     remove_file,
     remove_tree,
     sync,
+    sync_all,
     write_atomically,
 )
+from gridkit.base.record import Record
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.jobs.job import is_job_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import BinaryIO
 
 FORMAT = 1
 LONGEST_UPLOAD = 86400  # seconds
 
 _SUFFIX = ".tar.gz"
+
+
+class Arrival(Record):
+    id: str
+    write: Callable[[BinaryIO, str], None]  # gets the archive, and the path for a folder of clones
+    check: Callable[[], None]  # may refuse it, lastly when no other submission can slip in
 
 
 class Spool:
@@ -57,37 +65,43 @@ class Spool:
                 f"{folder}: spool format {found} {origin}; this one reads format {FORMAT}"
             )
 
-    def accept(
-        self, job_id: str, write: Callable[[BinaryIO, str], None], check: Callable[[], None]
-    ) -> None:
-        """Put a job safely on disk, unless it is there already.
+    def accept(self, arrivals: Sequence[Arrival]) -> list[GridError | OSError | None]:
+        """Put jobs safely on disk, in order, unless they are there already.
 
-        `write` gets the archive, and the path for a folder of clones. `check` may refuse the job at
-        the last moment, when no other submission can slip in.
+        Returns None for each that is, or else its fault. A fault that may pass ends the list.
         """
-        name = f"{job_id}.{os.urandom(4).hex()}"
-        path, clones = f"{self._partial}/{name}", f"{self.clones}/{name}"
-        writing = Lock(path)
-        with Lock(self._lock):
-            writing.acquire()
+        names = [f"{each.id}.{os.urandom(4).hex()}" for each in arrivals]
+        drafts = [Lock(f"{self._partial}/{name}") for name in names]
         try:
-            with open(path, "wb") as file:
-                write(file, clones)
-                file.flush()
-                os.fchmod(file.fileno(), 0o400)
-                os.fsync(file.fileno())
             with Lock(self._lock):
-                if not self.path_of(job_id):
-                    if os.path.exists(f"{self._withdrawn}/{job_id}"):
-                        raise BadInput("this submission has been withdrawn")
-                    check()
-                    os.rename(path, f"{self._new}/{job_id}{_SUFFIX}")
+                for draft in drafts:
+                    draft.acquire()
+            faults = _in_turn(self._write, arrivals, names, [None] * len(arrivals))
+            sync_all([draft.path for draft, fault in zip(drafts, faults) if not fault])
+            with Lock(self._lock):
+                faults = _in_turn(self._enter, arrivals, names, faults)
             sync(self._new)
+            return faults
         finally:
-            if os.path.lexists(path):  # it has not been accepted
-                remove_tree(clones)
-                remove_file(path)
-            writing.release()
+            for name, draft in zip(names, drafts):
+                if os.path.lexists(draft.path):  # it has not been accepted
+                    remove_tree(f"{self.clones}/{name}")
+                    remove_file(draft.path)
+                draft.release()
+
+    def _write(self, arrival: Arrival, name: str) -> None:
+        if not self.path_of(arrival.id):
+            arrival.check()
+        with open(f"{self._partial}/{name}", "r+b") as file:
+            arrival.write(file, f"{self.clones}/{name}")
+            os.fchmod(file.fileno(), 0o400)
+
+    def _enter(self, arrival: Arrival, name: str) -> None:
+        if not self.path_of(arrival.id):
+            if os.path.exists(f"{self._withdrawn}/{arrival.id}"):
+                raise BadInput("this submission has been withdrawn")
+            arrival.check()
+            os.rename(f"{self._partial}/{name}", f"{self._new}/{arrival.id}{_SUFFIX}")
 
     def withdraw(self, job_id: str) -> bool:
         """Bar a job id from being accepted, unless it has been. Returns whether it has."""
@@ -188,6 +202,26 @@ class Spool:
             if not os.path.exists(f"{self._partial}/{name}")
             and not self.path_of(name.partition(".")[0])
         ]
+
+
+def _in_turn(
+    step: Callable[[Arrival, str], None],
+    arrivals: Sequence[Arrival],
+    names: list[str],
+    earlier: Sequence[GridError | OSError | None],
+) -> list[GridError | OSError | None]:
+    """Take a step for each job that has no fault yet, as far as the first fault that may pass."""
+    faults = []
+    for arrival, name, fault in zip(arrivals, names, earlier):
+        try:
+            if not fault:
+                step(arrival, name)
+        except (GridError, OSError) as error:
+            fault = error
+        faults.append(fault)
+        if isinstance(fault, (TryLater, OSError)):
+            break
+    return faults
 
 
 def _ids_in(folder: str) -> list[str]:

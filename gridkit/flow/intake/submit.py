@@ -13,6 +13,7 @@ from gridkit.jobs.job import Job, new_job
 from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.jobs.reading.reader import Installed, JobReader, Submission
 from gridkit.state import archive
+from gridkit.state.spool import Arrival
 from gridkit.state.tables import registry
 from gridkit.state.tables.registry import Subproject
 
@@ -20,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from gridkit.base.errors import GridError
     from gridkit.jobs.attributes import Attributes
 
 DEFAULT_SUBPROJECT = "default"
@@ -88,11 +90,23 @@ def _still_awaited(site: Site, job: Job) -> list[str]:
 
 def accept(site: Site, submission: Submission) -> None:
     """Put a job safely on disk. The same id a second time changes nothing."""
-    job = submission.job
-    check_caps = partial(check_room, site, job.owner, job.bytes)
-    if not site.spool.path_of(job.id):
-        check_caps()
-    site.spool.accept(job.id, partial(archive.write, submission), check_caps)
-    if job.after:
-        site.admit([job.id])  # so that it learns of the other's end, though that is then erased
+    if fault := accept_all(site, [submission])[0]:
+        raise fault
+
+
+def accept_all(site: Site, submissions: Sequence[Submission]) -> list[GridError | OSError | None]:
+    """Likewise many, for the price of one. Returns what `Spool.accept` does."""
+    faults = site.spool.accept(
+        [
+            Arrival(
+                id=each.job.id,
+                write=partial(archive.write, each),
+                check=partial(check_room, site, each.job.owner, each.job.bytes),
+            )
+            for each in submissions
+        ]
+    )
+    # So that each learns of the other's end, though that is then erased.
+    site.admit([e.job.id for e, fault in zip(submissions, faults) if e.job.after and not fault])
     site.wake_all()
+    return faults

@@ -18,14 +18,25 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--owner", metavar="NICK", help="submit on behalf of this scientist")
     parser.add_argument("--token", help="any text; submitting with it again gives the same job")
     parser.add_argument("--check", action="store_true", help="check the job, and do not submit it")
+    parser.add_argument(
+        "--stream", action="store_true", help="JDL has many jobs: ads in [ ], or JSON lines"
+    )
     add_job_arguments(parser)
     options = parse_job_arguments(parser, argv)
+    if options.stream and options.command:
+        parser.error("--stream takes a file of jobs, or - for standard input")
     if options.print_jdl:
         print(jdl_of(options), end="")
         return EXIT_OK
-    submitter = Submitter.from_options(
-        Brokers(options.broker), options, priority=options.priority, owner=options.owner
+    brokers, chosen = (
+        Brokers(options.broker),
+        {"priority": options.priority, "owner": options.owner},
     )
+    if options.stream:
+        from gridkit.cli.stream.submitter import StreamSubmitter
+
+        return StreamSubmitter(brokers, options, **chosen).run()
+    submitter = Submitter.from_options(brokers, options, **chosen)
     if options.check:
         submitter.check()
     else:

@@ -1,0 +1,1 @@
+"""gk-submit --stream: many jobs from one process."""

@@ -1,0 +1,144 @@
+"""gk-submit --stream: a line for each job, in order, and no doubt about which were taken."""
+
+import json
+import os
+import random
+import shlex
+import subprocess
+import sys
+
+import minishell
+import pytest
+from sites import (
+    Background,
+    admin,
+    assert_nothing_left,
+    drain,
+    records,
+    stdout_of,
+    submission_of,
+    write,
+)
+from support import run_command
+
+from gridkit.cli.stream.reading import read_jobs
+from gridkit.flow.intake import submit as intake
+from gridkit.flow.site import Site
+from gridkit.state import spool
+
+
+def echo(words, program="/bin/echo"):
+    return f'[Executable = "{program}"; Arguments = "{words}";]'
+
+
+def stream(text, *options, status=0):
+    with open("jobs", "wb") as file:
+        file.write(os.fsencode(text))
+    result = run_command("gk-submit", "--stream", *options, "jobs", status=status)
+    return result.stdout.split(), result.stderr
+
+
+def taken():
+    return [job.id for job in Site().every_job()]
+
+
+def test_ads_and_json_lines_run_with_their_own_inputs(home):
+    write("input", "text\n")
+    as_json = {"Executable": "/bin/cat", "Arguments": "input", "InputSandbox": ["input"]}
+    as_json["Requirements"] = 'other.GlueCEName == "local"'
+    ids, _ = stream(f"\ufeff# [\n{echo('a]')}{echo('é')};\r\n{json.dumps(as_json)}\n// end")
+    assert ids == taken()
+    drain()
+    assert list(map(stdout_of, ids)) == ["a]\n", "é\n", "text\n"]
+    assert_nothing_left(home)
+
+
+def test_a_bad_job_is_named_and_the_rest_are_taken():
+    bad = [
+        '[Executable = "/bin/true";\n Waves = 0;]',
+        '{"Executable": }',
+        '{"Executable": "/bin/true", "InputSandbox": [null]}',
+        echo("\udcff"),
+        '{"Executable": "/bin/cat", "InputSandbox": "absent"}',
+    ]
+    lines, errors = stream("".join(f"{each}\n{echo('ok')}\n" for each in bad), status=2)
+    assert (lines[::2], lines[1::2]) == (["-"] * 5, taken())
+    places = [line.partition(" is refused")[0] for line in errors.splitlines()]
+    assert places == [f"gk-submit: jobs:{n + 1}: job {n}" for n in (1, 3, 5, 7, 9)]
+
+
+@pytest.mark.parametrize("rest", ['[Executable = "x', "Executable = 1;\n[]", "/* [] \n"])
+def test_the_stream_stops_where_the_end_of_a_job_is_unsure(rest):
+    ids, errors = stream(f"{echo(1)}\n{rest}", status=2)
+    assert (len(ids), ids) == (1, taken())
+    assert "stopped at job 2" in errors
+    assert "jobs:2: " in errors
+
+
+def test_a_cap_stops_the_stream_and_the_token_takes_it_up_again():
+    admin("scientist add ana --max-jobs 2")
+    admin("grant ana default")
+    text, options = "".join(map(echo, range(4))), ("--owner", "ana", "--token", "t")
+    first, errors = stream(text, *options, status=75)
+    assert (len(first), first, "stopped at job 3" in errors) == (2, taken(), True)
+    drain()
+    again, _ = stream(text, *options)
+    assert (len(again), again[:2], again) == (4, first, taken())
+
+
+def test_check_takes_nothing():
+    assert stream(f"{echo(1)}[]", "--check", status=2)[0] == taken() == []
+
+
+def test_a_slow_producer_gets_each_id_before_it_sends_the_next_job():
+    with Background("gk-submit", "--stream", "-", stdin=subprocess.PIPE) as command:
+        ids = []
+        for job in (echo(1), '{"Executable": "/bin/true"}\n'):
+            command.process.stdin.write(job)
+            command.process.stdin.flush()
+            ids.append(command.process.stdout.readline().strip())
+            assert ids == taken()
+
+
+def test_a_remote_broker_takes_a_stream(home, tmp_path, monkeypatch):
+    for words in ("scientist add ana", "grant ana default", "app add default echo /bin/echo"):
+        admin(words)
+    monkeypatch.setenv("BROKERS", str(tmp_path))
+    monkeypatch.setenv("GRIDKIT_SSH", shlex.join([sys.executable, "-S", minishell.__file__]))
+    (tmp_path / "one").symlink_to(home)
+    text = echo(1, "echo") + echo(2, "/bin/sh") + echo(3, "echo")
+    lines, _ = stream(text, "--broker", "ana@one", status=77)
+    assert (lines[1], [each.partition("@")[0] for each in lines[::2]]) == ("-", taken())
+    assert [each["owner"] for each in records("gk-status", *taken())] == ["ana", "ana"]
+
+
+def test_every_archive_is_synced_before_any_is_accepted(home, monkeypatch):
+    site, seen = Site(), []
+    jobs = [submission_of(site, write("job.jdl", echo(n))) for n in range(3)]
+    monkeypatch.setattr(spool, "sync_all", lambda paths: seen.append((len(paths), len(taken()))))
+    monkeypatch.setattr(spool, "sync", lambda path: seen.append((path, len(taken()))))
+    assert intake.accept_all(site, jobs) == [None] * 3
+    assert seen == [(3, 0), (f"{home}/spool/new", 3)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_jobs_are_the_same_however_the_bytes_arrive(seed):
+    chance = random.Random(seed)
+    kinds = [echo('\\"]é'), "[a = [b = 1]; // ]\n c = 'x]' /* ] */]", '{"a": "[\\n"}\n']
+    gaps = ["", "\n", " ; ", "# [ {\n", "// [\n", "/* [\n */"]
+    jobs, data, lines = chance.choices(kinds, k=8), b"", []
+    for job in jobs:
+        data += chance.choice(gaps).encode()
+        lines.append(data.count(b"\n") + 1)
+        data += job.encode()
+    reading, writing = os.pipe()
+    found = []
+    for job in read_jobs(reading, "pipe"):
+        if job:
+            found.append((job.line, job.data.decode()))
+        elif data:
+            data = data[os.write(writing, data[: chance.randint(1, 9)]) :]
+        else:
+            os.close(writing)
+    os.close(reading)
+    assert found == list(zip(lines, jobs))
