@@ -10,10 +10,13 @@ _FICLONE = 0x40049409
 _CHUNK = 1 << 20
 
 
-def copy_file(source: str, target: str, *, clone_only: bool = False) -> os.stat_result | None:
-    """Make a new, writable file with the source's contents, mode and time. Returns its status.
+def copy_file(
+    source: str, target: str, *, mode: int | None = None, clone_only: bool = False
+) -> os.stat_result | None:
+    """Make a new file with the source's contents and time. Returns its status.
 
-    With `clone_only`, nothing is made and None is returned unless the file can be cloned.
+    Without a `mode` it has the source's, made writable, less the umask. With `clone_only`, nothing
+    is made and None is returned unless the file can be cloned.
     """
     reading = os.open(source, os.O_RDONLY)
     try:
@@ -27,12 +30,27 @@ def copy_file(source: str, target: str, *, clone_only: bool = False) -> os.stat_
                     return None
                 while os.sendfile(writing, reading, None, 1 << 30):
                     pass
+            if mode is not None:
+                os.fchmod(writing, mode)
             os.utime(writing, ns=(found.st_atime_ns, found.st_mtime_ns))
             return os.fstat(writing)
         finally:
             os.close(writing)
     finally:
         os.close(reading)
+
+
+def write_new_file(path: str, mode: int, mtime_ns: int, data: bytes) -> os.stat_result:
+    """Make a file with just this mode, time and contents. Returns its status."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+        os.fchmod(descriptor, mode)
+        os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def copy_tree(
@@ -67,9 +85,8 @@ def copy_tree(
                 if hard_link:
                     os.link(source, target)
                 else:
-                    copy_file(source, target)
-                    if exact_modes:
-                        os.chmod(target, stat.S_IMODE(found.st_mode))
+                    mode = stat.S_IMODE(found.st_mode) if exact_modes else None
+                    copy_file(source, target, mode=mode)
                 made.append(target)
         except FileNotFoundError:
             if not may_vanish or os.path.lexists(source):

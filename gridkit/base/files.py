@@ -130,7 +130,8 @@ def spare_room(path: str) -> int:
 
 def is_shallow(relative: str) -> bool:
     """Whether a file with this path can be moved to any folder, and sent in an archive."""
-    return len(os.fsencode(relative)) <= 900 and relative.count("/") < 45
+    is_short = len(relative) <= 900 // 4 or len(os.fsencode(relative)) <= 900
+    return is_short and relative.count("/") < 45
 
 
 def remove_file(path: str) -> None:

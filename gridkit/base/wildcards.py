@@ -12,6 +12,8 @@ def has_wildcards(entry: str) -> bool:
 
 
 def escape_wildcards(text: str) -> str:
+    if _WILDCARDS.isdisjoint(text):
+        return text
     return "".join(f"[{char}]" if char in _WILDCARDS else char for char in text)
 
 

@@ -87,7 +87,7 @@ class Upload:
         if not job.nodes and (named_in_part := sorted(tops.intersection(job.files))):
             ad["InputSandbox"] = [*filter(None, [ad.get("InputSandbox")]), *named_in_part]
         self._text = text if ad == read_job(text, filename).ad else unparse(ad)
-        own = sandbox.sources.pop(JOB_FILE, None)
+        own = sandbox.remove(JOB_FILE)
         if own and not (os.path.exists(filename) and os.path.samefile(own, filename)):
             raise BadInput(f"a job that is sent to a broker cannot have an input named {JOB_FILE}")
         self.size = sandbox.size() + len(self._text)

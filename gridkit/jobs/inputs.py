@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 
 from gridkit.base.wildcards import escape_wildcards, has_wildcards, matched_heads, matching_paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
 FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
 
@@ -44,10 +46,16 @@ def node_output(entry: str) -> tuple[str, str]:
     return node, "" if "/" in name or "*" in name else name
 
 
-def natural_order(path: str) -> tuple[list[list[object]], str]:
+def natural_order(path: str) -> tuple[list[Sequence[object]], str]:
     """A key by which chunk2 comes before chunk10, in any locale."""
-    parts = (_NUMBER.split(name) for name in path.split("/"))
-    return [[int(text) if at % 2 else text for at, text in enumerate(each)] for each in parts], path
+    return list(map(_texts_and_numbers, path.split("/"))), path
+
+
+@lru_cache(maxsize=64)  # for the folders
+def _texts_and_numbers(name: str) -> Sequence[object]:
+    parts: list[Any] = _NUMBER.split(name)
+    parts[1::2] = map(int, parts[1::2])
+    return tuple(parts)
 
 
 def is_on_storage(entry: str) -> bool:
@@ -73,7 +81,7 @@ def as_path(path: str) -> str:
 
 def find(folder: str, path: str, pattern: str) -> list[str]:
     """`path` if it is there, and else what `pattern` matches; relative to the folder, as given."""
-    if os.path.exists(os.path.join(folder, path)):
+    if os.path.exists(os.path.join(folder, path) if folder else path):
         return [path]
     if not has_wildcards(pattern):
         return []

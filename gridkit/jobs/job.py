@@ -51,6 +51,7 @@ class Job(Record):
 
     ad: str = ""  # the JDL that describes each workunit, placeholders included
     has_files: bool = False
+    packs_inputs: bool = False  # its workunits' own small ones; see base/file_pack.py
     files: Sequence[str] = ()  # sent with the job, for every workunit
     uses_storage: bool = False  # it names files on storage elements
     credentials: Mapping[str, str] = {}  # for those, the paths that the submitter's variables gave

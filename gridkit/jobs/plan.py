@@ -134,13 +134,12 @@ class Plan:
                 f"the values of workunit {index} make it larger than the limit of "
                 f"{MAX_AD_SIZE:,} characters"
             )
-        values: list[str] = json.loads(line)
-        return values[: len(job.placeholders)]
+        return _cells_of(line)[: len(job.placeholders)]
 
     def cells(self, index: int, line: str) -> Sequence[str]:
         """The value of each of the table's columns, used or not; with no table, the row."""
         if self.job.columns and self.job.source == ROWS:
-            return json.loads(line)[-len(self.job.columns) :]  # type: ignore[no-any-return]
+            return _cells_of(line)[-len(self.job.columns) :]
         return () if self.job.nodes else self.row(index, line)
 
     def output_name(self, index: int, line: str) -> str:
@@ -227,7 +226,7 @@ class Plan:
 
     def own_file(self, line: str) -> list[tuple[str, str]]:
         """As `input_entries`, the file that ForEach has sent for this workunit."""
-        row = json.loads(line) if self.job.for_each else []
+        row = _cells_of(line) if self.job.for_each else []
         return [(row[1], escape_wildcards(row[1]))] if len(row) == 2 else []
 
     def task(
@@ -360,7 +359,7 @@ class Plan:
         task["inputs"] = list(by_name.values())
 
     def _stored(self, folder: str, path: str, pattern: str) -> list[str]:
-        if not has_wildcards(pattern):
+        if pattern == escape_wildcards(path) or not has_wildcards(pattern):
             return [inputs.stored_path(path)]
         if pattern not in self._found:
             if len(self._found) > 100:
@@ -401,6 +400,12 @@ class Plan:
                     task["carried"].append(f"{folder}/{path}")
                 else:
                     own.append(path)
+
+
+@lru_cache(maxsize=1)
+def _cells_of(line: str) -> Sequence[str]:
+    """A stored row, which is asked for several times in turn."""
+    return json.loads(line)  # type: ignore[no-any-return]
 
 
 def was_made_by_script(path: str) -> bool:

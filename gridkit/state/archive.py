@@ -1,4 +1,7 @@
-"""A submission's archive: job.json first, then job.jdl as it was sent, rows.jsonl and files/."""
+"""A submission's archive: job.json first, then job.jdl as it was sent, rows.jsonl and files/.
+
+Some inputs may be elsewhere than in files/: see small_inputs.py and clones.py.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import gzip
 import json
 import os
 import zlib
+from itertools import chain
 
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_file, sync_all
@@ -17,11 +21,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import BinaryIO
 
+    from gridkit.base.tarstream import Reader
     from gridkit.jobs.reading.reader import Submission
 
 RECORD = "job.json"
 CLONES = "clones.json"  # the last member, if some files are kept beside the archive
 
+_HASTE = 32  # with packed inputs, deflating takes most of the time from a size so much smaller
 _HEADER = 512
 _SIZE_FIELD = slice(124, 135)
 
@@ -34,16 +40,20 @@ class Damaged(BadInput):
 def write(submission: Submission, file: BinaryIO, clone_folder: str) -> None:
     from gridkit.base import tarstream
     from gridkit.state.clones import Clones
+    from gridkit.state.small_inputs import SmallInputs
 
     job, clones = submission.job, Clones(clone_folder)
-    with tarstream.compressing(file, job.bytes) as packed:
+    with tarstream.compressing(file, job.bytes * (_HASTE if job.packs_inputs else 1)) as packed:
         tar = tarstream.Writer(packed)
         tar.add_bytes(RECORD, json.dumps(vars(job)).encode(), 0o444, job.submitted)
         tar.add_bytes(JOB_FILE, submission.text.encode(), 0o444, job.submitted)
         if size := submission.rows.seek(0, os.SEEK_END):
             submission.rows.seek(0)
             tar.add_file(ROWS, submission.rows, size, 0o444, job.submitted)
-        submission.sandbox.pack(tar, f"{FILES}/", clones.take)
+        small = SmallInputs(tar, submission.sandbox.sources, job.submitted)
+        takers = [small.take, clones.take] if job.packs_inputs else [clones.take]
+        submission.sandbox.pack(tar, f"{FILES}/", takers)
+        small.flush()
         if listing := clones.finish():
             tar.add_bytes(CLONES, json.dumps(listing).encode(), 0o444, job.submitted)
         tar.finish()
@@ -82,7 +92,25 @@ def read_rows(file: BinaryIO, offset: int) -> Iterator[str]:
 def unpack(file: BinaryIO, folder: str, clones: str) -> None:
     """Write out the archive, durably, over anything that is there. `clones` is the spool's."""
     from gridkit.base import tarstream
+
+    try:
+        small = _unpack_all_but_small(
+            tarstream.Reader(tarstream.decompressing(file)), folder, clones
+        )
+        if first := next(small, None):
+            from gridkit.base.file_pack import write_pack
+
+            write_pack(f"{folder}/{FILES}", chain([first], small))
+    except (tarstream.BadArchive, ValueError) as error:
+        raise Damaged(error) from None
+
+
+def _unpack_all_but_small(
+    tar: Reader, folder: str, clones: str
+) -> Iterator[tuple[bytes, int, int, bytes]]:
+    """Yields the small inputs, as they come."""
     from gridkit.state.clones import restore
+    from gridkit.state.small_inputs import SMALL, files_in
 
     os.makedirs(folder, exist_ok=True)
     above = os.path.dirname(folder)
@@ -90,23 +118,22 @@ def unpack(file: BinaryIO, folder: str, clones: str) -> None:
     _open_up(f"{folder}/{FILES}", folders)
     finish_later = []
     written: list[str] = []
-    try:
-        tar = tarstream.Reader(tarstream.decompressing(file))
-        for member in tar:
-            path = f"{folder}/{member.name}"
-            _open_up(path if member.is_folder else os.path.dirname(path), folders)
-            if member.is_folder:
-                finish_later.append((path, member))
-            elif member.name == CLONES:
-                listing = json.loads(b"".join(tar.chunks()))
-                for stored, *_ in listing["files"]:
-                    _open_up(os.path.dirname(f"{folder}/{FILES}/{stored}"), folders)
-                written += restore(listing, clones, f"{folder}/{FILES}")
-            else:
-                remove_file(path)
-                written.append(tar.extract(member, folder, member.mode))
-    except (tarstream.BadArchive, ValueError) as error:
-        raise Damaged(error) from None
+    for member in tar:
+        if member.name.startswith(SMALL):
+            yield from files_in(b"".join(tar.chunks()))
+            continue
+        path = f"{folder}/{member.name}"
+        _open_up(path if member.is_folder else os.path.dirname(path), folders)
+        if member.is_folder:
+            finish_later.append((path, member))
+        elif member.name == CLONES:
+            listing = json.loads(b"".join(tar.chunks()))
+            for stored, *_ in listing["files"]:
+                _open_up(os.path.dirname(f"{folder}/{FILES}/{stored}"), folders)
+            written += restore(listing, clones, f"{folder}/{FILES}")
+        else:
+            remove_file(path)
+            written.append(tar.extract(member, folder, member.mode))
     for path, member in finish_later:
         member.set_time(path)
         os.chmod(path, member.mode)

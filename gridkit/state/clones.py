@@ -9,7 +9,6 @@ import os
 import zlib
 
 from gridkit.base.copying import copy_file
-from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import make_folder, remove_file, sync_all
 
 TYPE_CHECKING = False
@@ -34,12 +33,10 @@ class Clones:
         if size < SMALLEST_CLONE:
             return False
         make_folder(self._folder)
-        made = copy_file(source, clone := f"{self._folder}/{len(self._files)}", clone_only=True)
+        clone = f"{self._folder}/{len(self._files)}"
+        made = copy_file(source, clone, mode=0o400, clone_only=True)
         if not made:
             return False
-        if made.st_size != size:
-            raise BadInput(f"{printable(stored)} changed while it was being read")
-        os.chmod(clone, 0o400)
         self._files.append((stored, mode, _checksum(clone)))
         return True
 
@@ -60,10 +57,9 @@ def restore(listing: Mapping[str, Any], clones: str, folder: str) -> Iterator[st
         if not os.path.isfile(clone):
             raise ValueError(f"{clone} is gone")
         remove_file(path)
-        copy_file(clone, path)
+        copy_file(clone, path, mode=mode)
         if _checksum(path) != checksum:
             raise ValueError(f"{clone} has changed")
-        os.chmod(path, mode)
         yield path
 
 

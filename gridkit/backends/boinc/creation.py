@@ -7,6 +7,7 @@ import os
 
 from gridkit.backends.boinc.project import ProjectFault, area, prefix_of
 from gridkit.backends.boinc.spec import Unfit, WorkunitSpec
+from gridkit.base.file_pack import spread
 from gridkit.base.files import remove_tree, sync_all, write_atomically
 from gridkit.bundle import records
 
@@ -71,6 +72,7 @@ class Creation:
         remove_tree(f"{self._folder}/making")
 
     def add(self, task: Task, app: App, memory: int, most_bytes: int) -> None:
+        spread(self.manifest.input_folder)
         spec = WorkunitSpec(task, self.manifest.input_folder, app.rules)
         name = f"{self.prefix}{task.index}"
         if not self._templates and not self._to_stage:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from gridkit.base.file_pack import spread
 from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import NotStarted as NotStarted
 from gridkit.base.unix.programs import ProgramFailed as ProgramFailed
@@ -49,6 +50,8 @@ def call(
     confine: Callable[[], None] | None = None,
 ) -> tuple[bytes, str]:
     """A program's output, and the end of its errors. Raises ProgramFailed."""
+    if files := variables.get("GRIDKIT_JOB_FILES"):
+        spread(files)
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     environment = {"PATH": os.defpath, **environment, **variables}
     try:

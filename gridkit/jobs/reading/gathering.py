@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from functools import cached_property
 
 from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
@@ -96,6 +97,7 @@ class InputGatherer:
         self._common: dict[tuple[str, str], list[str]] = {}
         self._row_wildcards: dict[tuple[str, str], list[str]] = {}
         self._checked_programs: set[str] = set()
+        self._checked_given: list[str | None] | None = None  # the inputs under `_fixed_names`
         varying = plan.placeholders.dependents(attributes.ad)
         self.files_vary = "inputsandbox" in varying or plan.job.for_each
         self._has_destinations = any(name in attributes for name in inputs.DESTINATIONS)
@@ -109,6 +111,20 @@ class InputGatherer:
         if "command" in varying and has_command(attributes.ad) and not self.must_see_each:
             program, words = plan.template(0, "").programs["command"]
             self.must_see_each = words.refuses_some_values or plan.placeholders.are_in(program)
+
+    @cached_property
+    def _fixed_names(self) -> list[str] | None:
+        """The names of the programs and of stdin, unless their check depends on the values."""
+        plan = self._plan
+        if not (plan.uniform and plan.job.own_executables):
+            return None
+        template = plan.template(0, "")
+        names = [template.streams["stdin"], *(name for name, _ in template.programs.values())]
+        if any(map(plan.placeholders.are_in, names)) or any(
+            words.refuses_some_values for _, words in template.programs.values()
+        ):
+            return None
+        return [name.removeprefix("./") for name in names]
 
     def add_sweep(self, rows: Rows, stored: IO[bytes]) -> None:
         """Add the files of all workunits, and check their programs. The rows go to `stored`."""
@@ -164,8 +180,11 @@ class InputGatherer:
                     self._note_landing(landed, path)
             if is_sample:
                 landed.setdefault(values[0], inputs.FROM_NODE)
-            values = plan.landed(template, values, index)
-            self._check_programs(template, values, landed, plan.working_directory(0))
+            given = [landed.get(name) for name in self._fixed_names or ()]
+            if self._fixed_names is None or given != self._checked_given:
+                values = plan.landed(template, values, index)
+                self._check_programs(template, values, landed, plan.working_directory(0))
+                self._checked_given = given
         except BadInput as error:
             if not place:
                 raise
@@ -206,6 +225,11 @@ class InputGatherer:
             use = self._sandbox.on_storage = self._sandbox.on_storage or StorageUse()
             for each in use.add(self._plan, index, line, self._attributes, in_place=bool(in_place)):
                 self._note_landing(landed, each.entry.partition("?")[0], each.name)
+
+    def names_own_files_exactly(self) -> bool:
+        """Whether workunits have inputs of their own, and none must be searched for later."""
+        is_exact = all(pattern == escape_wildcards(path) for path, pattern in self._row_wildcards)
+        return bool(self.files_vary) and is_exact
 
     def spelled_out(self) -> dict[str, list[str]]:
         """The files of each wildcard that would match more once all files lie in one folder."""
@@ -257,7 +281,7 @@ class InputGatherer:
         return found
 
     def _note_landing(self, landed: dict[str, str], path: str, name: str = "") -> None:
-        name = name or os.path.basename(path)
+        name = name or path.rpartition("/")[2]
         if (
             path.startswith(inputs.FROM_NODE)
             and (node := inputs.node_pattern(path)[0]) in self.sweeps

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gridkit.base.tarstream import Writer
     from gridkit.jobs.storage.attributes import StorageUse
 
+    Member = tuple[str, str, int, int, int]  # stored path, source, mode, size, and ctime in ns
+
 MAX_FILES = 1_000_000
 
 
@@ -34,6 +36,7 @@ class InputFiles:
         self.located: dict[str, str] = {}  # as `sources`, for the files that JobReader reads
         self.for_each: dict[str, list[str]] = {}  # what each pattern of ForEach has matched
         self.on_storage: StorageUse | None = None  # once a workunit may name a URL
+        self._members: list[Member] | None = None
         self._unclaimed: dict[str, None] = {}
         self._sent: dict[str, str] = {}
         self._stands_for: dict[str, str] = {}  # the one entry that each sent file replaces
@@ -55,8 +58,7 @@ class InputFiles:
 
     def find(self, path: str, pattern: str, also_in: Sequence[str] = ()) -> list[tuple[str, str]]:
         """Each match as the entry would name it, and where it is."""
-        name = os.path.basename(os.path.normpath(path))
-        if name in self._sent:
+        if self._sent and (name := os.path.basename(os.path.normpath(path))) in self._sent:
             first = self._stands_for.setdefault(name, path)
             if first != path and os.path.abspath(first) != os.path.abspath(path):
                 raise BadInput(
@@ -85,7 +87,8 @@ class InputFiles:
 
     def add(self, path: str, source: str, *, shared: bool) -> None:
         stored = inputs.stored_path(path)
-        if os.path.basename(stored) in ("", ".", ".up", ".root"):
+        self._members = None
+        if stored.rpartition("/")[2] in ("", ".", ".up", ".root"):
             raise BadInput(f"{path} has no name to land under; list what is in it")
         self._claim(stored, source)
         if shared or stored in self.sources:
@@ -93,6 +96,11 @@ class InputFiles:
         earlier = self.sources.setdefault(stored, source)
         if earlier != source and not os.path.samefile(earlier, source):
             raise BadInput(f"{path} means both {earlier} and {source}")
+
+    def remove(self, stored: str) -> str | None:
+        """Returns its source, if it was there."""
+        self._members = None
+        return self.sources.pop(stored, None)
 
     def add_unclaimed(self, *, shared: bool) -> list[str]:
         """Add the files that were sent and that nothing names. They go to every workunit."""
@@ -115,32 +123,35 @@ class InputFiles:
         return os.path.abspath(source)
 
     def size(self) -> int:
-        return sum(found.st_size for _, _, mode, found in self.members() if not stat.S_ISDIR(mode))
+        return sum(size for _, _, _, size, _ in self.members())
 
     def stored_paths(self) -> list[str]:
         """The sorted paths of all that the job's folder, or its upload, will hold."""
-        return sorted({*(stored for stored, *_ in self.members()), *self.located})
+        return sorted({*(stored for stored, *_ in self._walk()), *self.located})
 
     def pack(
-        self, tar: Writer, prefix: str, takes: Callable[[str, str, int, int], bool] | None = None
+        self, tar: Writer, prefix: str, takers: Sequence[Callable[[str, str, int, int], bool]] = ()
     ) -> None:
         """Write the files to an archive, with their modification times, which make relies on.
 
-        `takes` gets each file's stored path, source, mode and size, and may keep it elsewhere.
+        Each of `takers` gets a file's stored path, source, mode and size, and may keep it.
         """
         from gridkit.base.tarstream import SECOND
 
-        for stored, source, mode, found in self.members():
-            mtime = divmod(found.st_mtime_ns, SECOND)
+        for stored, source, mode, size, _ in self.members():
             if stat.S_ISDIR(mode):
-                tar.add_folder(prefix + stored, mode, *mtime)
+                tar.add_folder(prefix + stored, mode, *divmod(os.stat(source).st_mtime_ns, SECOND))
                 continue
-            if takes and takes(stored, source, mode, found.st_size):
-                continue
-            with open(source, "rb", buffering=0) as file:
-                tar.add_file(prefix + stored, file, found.st_size, mode, *mtime)
-                if file.read(1):
-                    raise BadInput(f"{printable(stored)} grew while it was being read")
+            for takes in takers:
+                if takes(stored, source, mode, size):
+                    break
+            else:
+                found = _readable(source)
+                mtime = divmod(found.st_mtime_ns, SECOND)
+                with open(source, "rb", buffering=0) as file:
+                    tar.add_file(prefix + stored, file, found.st_size, mode, *mtime)
+                    if file.read(1):
+                        raise BadInput(f"{printable(stored)} grew while it was being read")
 
     def has_sent_files(self) -> bool:
         return bool(self._sent)
@@ -148,13 +159,16 @@ class InputFiles:
     def sent_file(self, name: str) -> str | None:
         return self._sent.get(name)
 
-    def members(self) -> Iterator[tuple[str, str, int, os.stat_result]]:
-        """Stored path, source, mode and status of everything, with folders' contents.
+    def members(self) -> list[Member]:
+        """Everything, with folders' contents, as it was found once the last entry had been added.
 
         What several workunits use has no write bit.
         """
-        from fnmatch import fnmatchcase
+        if self._members is None:
+            self._members = list(self._walk())
+        return self._members
 
+    def _walk(self) -> Iterator[Member]:
         seen: set[str] = set()
         # Sorted, so that a folder comes before anything in it that is also named by itself.
         for top in sorted(self.sources):
@@ -178,17 +192,21 @@ class InputFiles:
                         (f"{stored}/{name}", f"{source}/{name}", inside, shared)
                         for name in sorted(os.listdir(source), reverse=True)
                     ]
-                    yield stored, source, stat.S_IFDIR | 0o555 | writable, found
+                    yield stored, source, stat.S_IFDIR | 0o555 | writable, 0, found.st_ctime_ns
                 else:
-                    name = os.path.basename(stored)
-                    runs = found.st_mode & 0o100 or name in self.programs
-                    runs = runs or any(
-                        fnmatchcase(name, pattern) for pattern in self.program_patterns
-                    )
-                    yield stored, source, (0o555 if runs else 0o444) | writable, found
+                    runs = found.st_mode & 0o100 or self._is_program(stored.rpartition("/")[2])
+                    mode = (0o555 if runs else 0o444) | writable
+                    yield stored, source, mode, found.st_size, found.st_ctime_ns
                 seen.add(stored)
                 if len(seen) > MAX_FILES:
                     raise BadInput(f"the job has more files than the limit of {MAX_FILES:,}")
+
+    def _is_program(self, name: str) -> bool:
+        if name in self.programs or not self.program_patterns:
+            return name in self.programs
+        from fnmatch import fnmatchcase
+
+        return any(fnmatchcase(name, pattern) for pattern in self.program_patterns)
 
     def _refuse_merging(self, stored: str) -> None:
         """Refuse an entry that is stored inside another entry, but comes from somewhere else."""
@@ -205,10 +223,11 @@ class InputFiles:
 
     def _claim(self, path: str, source: str) -> None:
         """Note that the job names this sent file, so it does not go to every workunit."""
-        self._unclaimed.pop(os.path.basename(path), None)
+        self._unclaimed.pop(path.rpartition("/")[2], None)
 
     def _matches_in(self, folder: str, path: str, pattern: str) -> list[tuple[str, str]]:
-        return [(each, os.path.join(folder, each)) for each in inputs.find(folder, path, pattern)]
+        found = inputs.find(folder, path, pattern)
+        return [(each, os.path.join(folder, each) if folder else each) for each in found]
 
 
 class UploadedFiles(InputFiles):

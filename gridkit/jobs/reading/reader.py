@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 MAX_NAME = 200
 MAX_WAVES = 100_000
 WAVES_CAP_FACTOR = 4
+FEWEST_PACKED = 100  # files in a job, below which a pack saves nothing
 
 
 class Installed(Record):
@@ -178,6 +179,9 @@ class JobReader:
             names.finish()
         else:
             gatherer.add_sweep(rows, self._rows)
+        # A remote job's runner may be another account's, which cannot open the pack.
+        if len(self._sandbox.sources) >= FEWEST_PACKED and not job.remote:
+            job.packs_inputs = gatherer.names_own_files_exactly()
         self.spelled_out = gatherer.spelled_out()
         if self.spelled_out:
             spell_out(attributes.ad, self.spelled_out)

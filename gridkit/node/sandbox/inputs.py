@@ -9,14 +9,15 @@ from __future__ import annotations
 import os
 import stat
 
-from gridkit.base.copying import copy_file, same_contents
-from gridkit.base.files import remove_tree, stamp_of
+from gridkit.base.copying import copy_file, same_contents, write_new_file
+from gridkit.base.files import read_plain_file, remove_tree, stamp_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
     from typing import Any
 
+    from gridkit.base.file_pack import FilePack
     from gridkit.node.sandbox.large_inputs import LargeInputs
     from gridkit.node.sandbox.ownership import Ownership
 
@@ -51,7 +52,8 @@ class Changes:
 
 
 class InputCopies:
-    def __init__(self, large: LargeInputs, ownership: Ownership) -> None:
+    def __init__(self, large: LargeInputs, pack: FilePack, ownership: Ownership) -> None:
+        self._pack = pack
         self._large = large
         self._ownership = ownership
         self._sources: dict[str, str] = {}  # by the name in the workunit's folder
@@ -77,14 +79,13 @@ class InputCopies:
 
     def _copy(self, path: str) -> None:
         pending = [path]
-        self._redated.add(os.path.dirname(path))
+        if "/" in path:
+            self._redated.add(os.path.dirname(path))
         for path in pending:
             source = self._source_of(path)
-            try:
-                found = os.stat(source)
-            except FileNotFoundError:
-                raise InputGone(path) from None
-            if stat.S_ISDIR(found.st_mode):
+            if "/" not in path and (packed := self._pack.get(source)):
+                stamp = stamp_of(write_new_file(path, *packed))
+            elif stat.S_ISDIR((found := _status_of(source, path)).st_mode):
                 os.mkdir(path)
                 os.chmod(path, found.st_mode & 0o777 | 0o700)
                 stamp = 0, os.lstat(path).st_mode, found.st_mtime_ns, 0
@@ -97,15 +98,17 @@ class InputCopies:
             self._stamps[folder][name] = stamp
 
     def _copy_file(self, source: str, found: os.stat_result, path: str) -> os.stat_result:
-        made = copy_file(source, path, clone_only=self._large.may_share(source, found))
-        if not made and self._large.link(source, path):
-            self._linked[path] = source
-            return os.lstat(path)
-        made, mode = made or copy_file(source, path), found.st_mode & 0o777 | 0o600
-        if made and made.st_mode & 0o777 == mode:
-            return made
-        os.chmod(path, mode)  # The umask is the node's, and ARC for one makes it 077.
-        return os.lstat(path)
+        """A clone is best, then a link to the node's copy of a large input, and last a copy."""
+        mode = found.st_mode & 0o777 | 0o600  # whatever the umask, which ARC for one makes 077
+        if self._large.may_share(source, found):
+            if made := copy_file(source, path, mode=mode, clone_only=True):
+                return made
+            if self._large.link(source, path):
+                self._linked[path] = source
+                return os.lstat(path)
+        made = copy_file(source, path, mode=mode)
+        assert made
+        return made
 
     def survey(self, trusted_before: float) -> Changes:
         """Compare the folder with the stamps.
@@ -150,8 +153,13 @@ class InputCopies:
         )
         source = self._source_of(path)
         try:
-            is_same = looks_alike and same_contents(path, source)
-            is_intact = stamp_of(found) == stamp and _has_mode_of(found, source)
+            if packed := self._pack.get(source):
+                mode, _, data = packed
+                is_same = looks_alike and read_plain_file(path, len(data) + 1) == data
+            else:
+                is_same, mode = looks_alike and same_contents(path, source), os.stat(source).st_mode
+            # Of the mode, the owner's bits are those that a new copy would have.
+            is_intact = stamp_of(found) == stamp and found.st_mode & 0o700 == mode & 0o100 | 0o600
         except OSError:
             is_same = False
         if not is_same:
@@ -203,7 +211,7 @@ class InputCopies:
         }
 
     def _remove(self, path: str) -> None:
-        remove_tree(path)
+        remove_any(path)
         self._forget(path)
 
     def _forget(self, path: str) -> None:
@@ -223,9 +231,19 @@ class InputCopies:
         return self._sources[name] + slash + rest
 
 
-def _has_mode_of(found: os.stat_result, source: str) -> bool:
-    """Whether a file has the owner's mode bits that a new copy would have."""
-    return found.st_mode & 0o700 == os.stat(source).st_mode & 0o100 | 0o600
+def remove_any(path: str) -> None:
+    """As `remove_tree`, and quicker for what is most often a file."""
+    try:
+        os.unlink(path)
+    except OSError:
+        remove_tree(path)
+
+
+def _status_of(source: str, path: str) -> os.stat_result:
+    try:
+        return os.stat(source)
+    except FileNotFoundError:
+        raise InputGone(path) from None
 
 
 def _split(path: str) -> tuple[str, str]:

@@ -52,8 +52,7 @@ class _NodeCopy:
         draft = f"{self.folder}/draft"
         remove_file(draft)
         try:
-            copy_file(source, draft)
-            os.chmod(draft, mode)
+            copy_file(source, draft, mode=mode)
             os.rename(draft, self.path)
         finally:
             remove_file(draft)

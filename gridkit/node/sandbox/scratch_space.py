@@ -9,10 +9,11 @@ import stat
 import time
 from functools import cached_property
 
+from gridkit.base.file_pack import FilePack
 from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.unix.libc import is_in_memory
 from gridkit.base.unix.same_folder import is_same_folder
-from gridkit.node.sandbox.inputs import Changes, InputCopies
+from gridkit.node.sandbox.inputs import Changes, InputCopies, remove_any
 from gridkit.node.sandbox.large_inputs import LargeInputs, make_cache
 from gridkit.node.sandbox.ownership import Ownership
 from gridkit.node.system import boot_id
@@ -48,6 +49,8 @@ class ScratchSpace:
         self.folder = ""  # the workunit's, once there is one
         self.temporary = f"{path}/tmp"
         self.large = LargeInputs(manifest.cache, manifest.input_folder)
+        own_inputs = (path for task in manifest.tasks for path in task.get("inputs", ()))
+        self._pack = FilePack(manifest.input_folder, own_inputs)
         self._manifest = manifest
         self._broker_info = broker_info
         self._short_name = ""
@@ -65,7 +68,7 @@ class ScratchSpace:
 
     @cached_property
     def inputs(self) -> InputCopies:
-        return InputCopies(self.large, self._ownership)
+        return InputCopies(self.large, self._pack, self._ownership)
 
     def make(self) -> None:
         """Create the space, or what a workunit has removed of it."""
@@ -179,6 +182,7 @@ class ScratchSpace:
         if self._short_name:
             remove_file(self._short_name)
         remove_tree(self.path)
+        self._pack.close()
         self.large.close()
         if not keep_copies:
             self.large.remove_unused()
@@ -254,7 +258,7 @@ def remove_scratch(path: str) -> None:
 
 def _remove_changes(changes: Changes) -> None:
     for path in (*changes.added, *changes.modified, *changes.disturbed):
-        remove_tree(path)
+        remove_any(path)
 
 
 def _target_of(link: str) -> str | None:

@@ -71,7 +71,7 @@ def test_no_workunit_sees_what_another_did(tmp_path, scratch, seed):
         (stored / name).parent.mkdir(parents=True, exist_ok=True)
         (stored / name).write_text(f"{at:04}")
         os.utime(stored / name, (1e9, 1e9))
-    manifest = Manifest(input_folder=str(stored), cache=f"{scratch}/cache")
+    manifest = Manifest(tasks=[], input_folder=str(stored), cache=f"{scratch}/cache")
     for runner in range(5):
         space = ScratchSpace(f"{scratch}/{runner}", manifest, "")
         space.make()
@@ -100,7 +100,7 @@ def test_what_has_not_changed_is_not_copied_again(tmp_path):
     for at in range(80):
         (tmp_path / f"files/d{at % 2}").mkdir(parents=True, exist_ok=True)
         (tmp_path / f"files/d{at % 2}/{at}").write_text("x")
-    manifest = Manifest(input_folder=f"{tmp_path}/files", cache=f"{tmp_path}/cache")
+    manifest = Manifest(tasks=[], input_folder=f"{tmp_path}/files", cache=f"{tmp_path}/cache")
     seen = set()
     for runner in range(3):
         space = ScratchSpace(f"{tmp_path}/{runner}", manifest, "")
@@ -119,7 +119,7 @@ def test_a_folder_that_its_workunit_has_locked_is_read_and_then_used_again(scrat
         status = 1
         try:
             os.setuid(os.getuid() or 65534)  # root is kept out of nothing
-            space = ScratchSpace(f"{scratch}/own", Manifest(input_folder="/"), "")
+            space = ScratchSpace(f"{scratch}/own", Manifest(tasks=[], input_folder="/"), "")
             space.make()
             for index, mode in enumerate((0, 0o400, 0o100)):
                 space.enter(f"{space.path}/{index}", {})

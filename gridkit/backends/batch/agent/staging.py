@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 
+from gridkit.base.file_pack import spread
 from gridkit.bundle.records import ROLES
 
 TYPE_CHECKING = False
@@ -86,6 +87,7 @@ class Staging:
         named = {path.rstrip(",:; ") for word in words for path in word.split(files)[1:]}
         if not named and not any(fields.get("inputs") for fields in all_fields):
             return []
+        spread(files, self._progress)
         self._copy_once(files, copy)
         awaited = [copy]
         for path in (os.path.normpath(f"/{each.lstrip('/')}").rstrip("/") for each in named):
