@@ -146,7 +146,7 @@ class Attempt:
     def _inputs(self) -> dict[str, str]:
         """The source of each, by its name in the workunit's folder."""
         task, folder = self._task, self._runner.manifest.input_folder
-        sent = {os.path.basename(path): f"{folder}/{path}" for path in task.inputs}
+        sent = {path.rpartition("/")[2]: f"{folder}/{path}" for path in task.inputs}
         carried = {os.path.basename(path): path for path in task.carried}
         for name, source in carried.items():
             if not os.path.lexists(source):
@@ -226,7 +226,7 @@ class Attempt:
         for wave_request in records.WAVE_REQUESTS if task.in_waves else ():
             if os.path.lexists(f".{wave_request}"):
                 outcome.wave_request = wave_request
-        for name in (task.stdout, task.stderr):
+        for name in filter(None, (task.stdout, task.stderr)):
             if (link := self._cut_at_link(name)) != name:
                 raise AttemptEnded(records.FAILED, f"it replaced the folder {link} with a link")
         changes = self._space.changes()
@@ -245,7 +245,8 @@ class Attempt:
             outputs.keep_entry(entry, is_named=at in task.named_outputs, streams=own_streams)
             for at, entry in enumerate(self._entries)
         ]
-        streams.keep(outputs)
+        if self._has_printed or task.stdout or task.stderr:
+            streams.keep(outputs)
         if self._supervisor.unfinished and outcome.verdict == records.DONE:
             printed = [
                 name for at, name in streams.inodes().items() if at in self._supervisor.unfinished

@@ -8,6 +8,8 @@ from gridkit.base.files import remove_tree, spare_room
 from gridkit.bundle.folder import BundleFolder, extent_of
 from gridkit.bundle.records import FAILED, ROLES, SPOILED, Manifest, Outcome, Task
 from gridkit.bundle.versions import CHANGED, Versions
+from gridkit.node.runner.children import TICK
+from gridkit.node.runner.disk_watch import FASTEST_WRITER
 
 
 class Bounds:
@@ -16,12 +18,17 @@ class Bounds:
         self._manifest = manifest
         self._versions = Versions(manifest.versions)
         self._bytes = 0
+        self._ample_until = 0.0  # no writer could use up the spare room sooner
 
     def has_room(self) -> bool:
         """Whether another workunit may start. Only on the site is its disk within reach."""
         if 0 < self._manifest.most_bytes < self._bytes:
             return False
-        return not self._manifest.bells or spare_room(self._folder.path) > 0
+        if not self._manifest.bells or time.monotonic() < self._ample_until:
+            return True
+        spare = spare_room(self._folder.path)
+        self._ample_until = time.monotonic() + min(TICK, spare / FASTEST_WRITER)
+        return spare > 0
 
     def refusal(self, task: Task) -> Outcome | None:
         if self._manifest.versions and any(map(self._versions.differs, _programs(task))):

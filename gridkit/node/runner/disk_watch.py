@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _FULL_BELOW = 64 << 10
 _LOW_BELOW = 1 << 20
-_FASTEST_WRITER = 10 << 30  # bytes a second
-_TIGHT_BELOW = _FASTEST_WRITER * TICK
+FASTEST_WRITER = 10 << 30  # bytes a second
+_TIGHT_BELOW = FASTEST_WRITER * TICK
 _SHORTEST_PAUSE = 0.001
 _BYTES_AN_INODE = 16 << 10
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which files are dated
@@ -52,7 +52,7 @@ class DiskWatch:
     @property
     def pause(self) -> float:
         """The seconds until the next look."""
-        return max(_SHORTEST_PAUSE, min(TICK, self._free / _FASTEST_WRITER))
+        return max(_SHORTEST_PAUSE, min(TICK, self._free / FASTEST_WRITER))
 
     def is_low(self) -> bool:
         """Whether no workunit should start."""

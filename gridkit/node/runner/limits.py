@@ -131,6 +131,13 @@ class Limits:
     def _suspended(self) -> float:
         return self._node_limits.suspended - self._suspended_before
 
+    def basis(self) -> object:
+        """A value that stays the same only while `allocation` does, and is quicker to find."""
+        task, around = self._task, self._node_limits
+        if around.left.ends or around.left.unknown or around.suspended or self._outer_cpu:
+            return object()
+        return int(self.start), task.deadline, task.cpu_limit, self._job_id, self._cores
+
     def allocation(self) -> Allocation:
         task, around = self._task, self._node_limits
         end = around.left.ends.get(WALL, FOR_EVER)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gridkit.node.storage.session import Session
 
 _SIGNAL_LAG = 1.0
+_REST_EACH, _LONGEST_REST = 0.01, 0.5  # seconds after a report, for each of its outcomes and in all
 
 
 class RunnerState:
@@ -51,6 +52,7 @@ class RunnerState:
         self._memory_kills, self._memory_kills_at = 0, 0.0
         self._node_limits = NodeLimits()
         self._features = FeatureFolder(f"{scratch}/features")
+        self._shown: object = None  # what the features were last made from
         self._proxies: dict[str, ProxyKeeper] = {}
         self.variables = {
             **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
@@ -66,7 +68,7 @@ class RunnerState:
         self._report = Report(outcomes=[], returned=[])
         self._reports = self._announced = 0
         self._longest = manifest.expected_seconds
-        self._next_tick = 0.0
+        self._next_tick = self._next_report = 0.0
         self._give_up_at = time.monotonic() + manifest.patience
 
     @cached_property
@@ -107,7 +109,10 @@ class RunnerState:
             self._give_up_at += seconds
 
     def publish_news(self) -> None:
-        if not self.folder.working_directories.is_resting():
+        """Each report costs a sync and a commit, so very brief workunits share fewer of them."""
+        now = time.monotonic()
+        if now >= self._next_report and not self.folder.working_directories.is_resting():
+            self._next_report = now + min(_LONGEST_REST, _REST_EACH * len(self._report.outcomes))
             self._publish()
 
     def publish_now(self) -> None:
@@ -126,7 +131,9 @@ class RunnerState:
         return Limits(task, self._node_limits, job_id, int(known.get("GRIDKIT_CPUS", 1)))
 
     def show_features(self, limits: Limits) -> None:
-        self._features.update(job_values(limits.allocation(), self._node_limits.score_per_core))
+        if (shown := (self._features, limits.basis())) != self._shown:
+            self._features.update(job_values(limits.allocation(), self._node_limits.score_per_core))
+            self._shown = shown
 
     def proxy_for(self, task: Task) -> ProxyKeeper | None:
         if not task.proxy:

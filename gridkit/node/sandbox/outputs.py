@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from contextlib import suppress
 from functools import cached_property
 
 from gridkit.base.copying import copy_file
@@ -109,13 +110,14 @@ class Outputs:
         return is_kept or not self._is_new(path) or not os.path.lexists(path) or path == "."
 
     def _keep(self, path: str, target: str) -> bool:
-        is_direct = has_no_link_above(path)
-        if os.path.islink(path):
-            self.links += [path] * is_direct
-            is_direct = False
-        mode = 0
-        if is_shallow(target) and (is_direct or self._is_inside(path)) and os.path.exists(path):
-            mode = (found := os.stat(path)).st_mode
+        is_direct, mode = has_no_link_above(path), 0
+        with suppress(OSError):  # it is not there, or is a link that leads nowhere
+            found = os.lstat(path)
+            if stat.S_ISLNK(found.st_mode):
+                self.links += [path] * is_direct
+                is_direct, found = False, os.stat(path)
+            if is_shallow(target) and (is_direct or self._is_inside(path)):
+                mode = found.st_mode
         if stat.S_ISREG(mode):
             if not mode & stat.S_IRUSR:
                 os.chmod(path, mode | stat.S_IRUSR)
@@ -169,7 +171,7 @@ class Outputs:
 
 
 def has_no_link_above(path: str) -> bool:
-    folder = os.path.dirname(path)
+    folder = "/" in path and os.path.dirname(path)
     return not folder or os.path.realpath(folder) == os.path.abspath(folder)
 
 
