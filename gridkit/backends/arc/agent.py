@@ -15,11 +15,11 @@ from gridkit.backends.arc.information import read_queues
 from gridkit.backends.arc.rest import Rest
 from gridkit.backends.arc.settings import OWNER, PROXY, RENEWAL, URL
 from gridkit.backends.arc.site_jobs import SiteJobs
-from gridkit.backends.batch.agent.main import die_with_any_thread, serve_cluster
+from gridkit.backends.batch.agent.main import serve_cluster
 from gridkit.backends.batch.agent_folder import ClusterAgentFolder, is_due
+from gridkit.backends.batch.place import bundle_of_log
 from gridkit.backends.batch.scheduler import JobRequest
 from gridkit.backends.batch.this_host import ThisHost
-from gridkit.backends.interface import BackendPaths
 from gridkit.base.errors import GridError
 from gridkit.base.files import make_folder, read_file, write_atomically
 from gridkit.base.unix.programs import ProgramFailed
@@ -110,12 +110,10 @@ class ArcPlace(ThisHost):
         return super().prepare(paths, create=True)  # it is the site's own, and never mounted
 
     def end_of(self, path: str, most_bytes: int) -> str:
-        """A job's log is fetched into its bundle. `path` ends in two terms of its number."""
+        """A job's log is fetched into its bundle."""
         logs, name = os.path.split(path)
-        number = sum(map(int, name.split("+")))
-        return super().end_of(
-            f"{os.path.dirname(logs)}/bundles/{number}/{job_files.LOG}", most_bytes
-        )
+        bundle = f"{os.path.dirname(logs)}/bundles/{bundle_of_log(name)}"
+        return super().end_of(f"{bundle}/{job_files.LOG}", most_bytes)
 
     def tidy(self, paths: SharedPaths) -> None:
         super().tidy(paths)
@@ -124,11 +122,5 @@ class ArcPlace(ThisHost):
                 self._jobs.clean(wait=True)
 
 
-def main(settings: str) -> None:
-    path, site, module, cluster = json.loads(settings)
-    die_with_any_thread()
-    serve_cluster(path, BackendPaths(**site), module, cluster, ArcPlace(path, cluster["variables"]))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve_cluster(sys.argv[1], lambda path, _, cluster: ArcPlace(path, cluster["variables"]))

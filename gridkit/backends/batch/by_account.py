@@ -30,7 +30,7 @@ class ByAccount(BatchBackend):
 
     def __init__(self, paths: BackendPaths, options: Mapping[str, Any]) -> None:
         super().__init__(paths, options)
-        self._accounts = f"{paths.folder}/accounts"  # in each one's folder, a file for each bundle
+        self._accounts = f"{paths.folder}/accounts"
         self._backends: dict[str, BatchBackend] = {"": self.PLAIN(paths, options)}
         self._backends[""].agent = self.agent
 
@@ -52,19 +52,23 @@ class ByAccount(BatchBackend):
     def _all(self) -> list[BatchBackend]:
         return [self._of(account) for account in ("", *accounts_of(self.paths))]
 
+    def _marks(self) -> dict[str, str]:
+        """For each account, the folder that has a file for each of its bundles."""
+        return {each: f"{self._accounts}/{each}" for each in accounts_of(self.paths)}
+
     def _account_of(self, bundle: BundleFolder) -> str:
-        number = os.path.basename(bundle.path)
-        accounts = accounts_of(self.paths)
-        return next((a for a in accounts if os.path.exists(f"{self._accounts}/{a}/{number}")), "")
+        """For one bundle, without the listings of `_groups`."""
+        number, marks = os.path.basename(bundle.path), self._marks()
+        return next((each for each in marks if os.path.exists(f"{marks[each]}/{number}")), "")
+
+    def _out(self) -> dict[str, list[str]]:
+        """The numbers of each account's bundles."""
+        return {account: list_folder(folder) for account, folder in self._marks().items()}
 
     def _groups(
         self, bundles: Sequence[BundleFolder]
     ) -> Iterator[tuple[BatchBackend, list[BundleFolder]]]:
-        accounts = {
-            number: account
-            for account in accounts_of(self.paths)
-            for number in list_folder(f"{self._accounts}/{account}")
-        }
+        accounts = {number: each for each, numbers in self._out().items() for number in numbers}
         groups: dict[str, list[BundleFolder]] = {"": []}
         for bundle in bundles:
             groups.setdefault(accounts.get(os.path.basename(bundle.path), ""), []).append(bundle)
@@ -81,14 +85,14 @@ class ByAccount(BatchBackend):
 
     def observe(self) -> str:
         """One scientist's trouble is not the CE's. An idle account's login is left alone."""
-        for account in accounts_of(self.paths):
+        for account, numbers in self._out().items():
             backend = self._of(account)
-            if list_folder(f"{self._accounts}/{account}") or backend.agent.find_trouble():
+            if numbers or backend.agent.find_trouble():
                 backend.observe()
         return super().observe()
 
     def hang(self) -> str:
-        busy = [each for each in accounts_of(self.paths) if list_folder(f"{self._accounts}/{each}")]
+        busy = [account for account, numbers in self._out().items() if numbers]
         return next(filter(None, (self._of(each).hang() for each in ("", *busy))), "")
 
     def transfer(self) -> str:

@@ -59,6 +59,13 @@ class SharedPaths:
         self.store = f"{self.root}/store"  # only at a far place
 
 
+def bundle_of_log(name: str) -> str:
+    """The number of the bundle whose log is named `first+index`; empty for any other name."""
+    first, _, index = name.partition("+")
+    index = index.removeprefix("-")  # Torque's
+    return str(int(first) + int(index)) if first.isdecimal() and index.isdecimal() else ""
+
+
 class Orders(Record):
     """What to do to a bundle in the shared folder before looking at it."""
 

@@ -9,7 +9,7 @@ import stat
 import sys
 
 from gridkit.backends.batch import parcels
-from gridkit.backends.batch.place import Place, Sighting
+from gridkit.backends.batch.place import Place, Sighting, bundle_of_log
 from gridkit.backends.batch.tree_stream import read_trees, write_trees
 from gridkit.base.files import (
     has_less_room,
@@ -188,10 +188,7 @@ class ThisHost(Place):
     def tidy(self, paths: SharedPaths) -> None:
         logs, bundles = list_folder(paths.logs), set(list_folder(paths.bundles))
         for name in logs:
-            first, _, index = name.partition("+")
-            index = index.removeprefix("-")  # Torque's
-            is_log = first.isdecimal() and index.isdecimal()
-            if is_log and str(int(first) + int(index)) not in bundles:
+            if (number := bundle_of_log(name)) and number not in bundles:
                 remove_file(f"{paths.logs}/{name}")
         doomed = [f"{paths.trash}/{name}" for name in list_folder(paths.trash)]
         for name in list_folder(paths.drafts):

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
 import gridkit
-from gridkit.backends.batch.agent.main import die_with_any_thread, serve_cluster
+from gridkit.backends.batch.agent.main import serve_cluster
 from gridkit.backends.batch.place import SharedPaths
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.htcondor_ce.scheduler import BUNDLE
-from gridkit.backends.interface import BackendPaths
 from gridkit.base.files import list_folder, sync_all
 from gridkit.bundle.travel import RETURNED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+
+    from gridkit.backends.interface import BackendPaths
 
 _FETCH_SECONDS = 3600
 
@@ -50,12 +50,5 @@ class ConfiningHost(ThisHost):
         return said
 
 
-def main(settings: str) -> None:
-    path, fields, module, cluster = json.loads(settings)
-    die_with_any_thread()
-    site = BackendPaths(**fields)
-    serve_cluster(path, site, module, cluster, ConfiningHost(path, site))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve_cluster(sys.argv[1], lambda path, site, _: ConfiningHost(path, site))

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 
-from gridkit.backends.batch.agent.main import die_with_any_thread, serve_cluster
+from gridkit.backends.batch.agent.main import serve_cluster
 from gridkit.backends.daemon import requests_in, run_alone
 from gridkit.backends.interface import BackendPaths
 from gridkit.backends.ssh.far_host import FarHost
@@ -46,15 +46,12 @@ def _serve(site: BackendPaths, login: Login) -> None:
 
 
 def _serve_one(link: Link, settings: bytes) -> None:
-    path, site, module, cluster = json.loads(settings)
-    place = FarHost(link, path, cluster)
-    serve_cluster(path, BackendPaths(**site), module, cluster, place)
+    serve_cluster(settings, lambda path, _, cluster: FarHost(link, path, cluster))
 
 
 def main(settings: str) -> None:
     paths, options = json.loads(settings)
     login = Login(site := BackendPaths(**paths), options)
-    die_with_any_thread()
     run_alone(login.path, lambda _: _serve(site, login), lambda: bool(requests_in(login.requests)))
 
 

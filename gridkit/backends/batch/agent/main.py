@@ -24,11 +24,14 @@ from gridkit.base.unix.wakeup import Wakeup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from gridkit.backends.batch.place import Place
     from gridkit.backends.batch.scheduler import Scheduler
+
+    # Given the agent's folder, the site, and the CE's commands and variables.
+    PlaceFor = Callable[[str, BackendPaths, Mapping[str, Any]], Place]
 
 _SCAN_SECONDS = 0.25
 
@@ -113,14 +116,12 @@ def _die(fault: BaseException | None) -> None:
     os._exit(1)
 
 
-def die_with_any_thread() -> None:
+def serve_cluster(settings: str | bytes, place_for: PlaceFor) -> None:
+    """Be a cluster's agent for as long as it has work. AgentLink writes the `settings`."""
     threading.excepthook = lambda ended: _die(ended.exc_value)
-
-
-def serve_cluster(
-    path: str, site: BackendPaths, module: str, cluster: Mapping[str, Any], place: Place | None
-) -> None:
-    """Be a cluster's agent for as long as it has work."""
+    path, fields, module, cluster = json.loads(settings)
+    site = BackendPaths(**fields)
+    place = place_for(path, site, cluster)
     folder, system = ClusterAgentFolder(path), importlib.import_module(module).SCHEDULER
     wakeup = Wakeup(folder.wakeup_folder)
     lock = Lock(folder.lock)
@@ -140,11 +141,5 @@ def serve_cluster(
     wakeup.close()
 
 
-def main(settings: str) -> None:
-    path, site, module, cluster = json.loads(settings)
-    die_with_any_thread()
-    serve_cluster(path, BackendPaths(**site), module, cluster, None)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve_cluster(sys.argv[1], lambda path, *_: ThisHost(path))

@@ -21,14 +21,15 @@ WHOLE_NODE = "GRIDKIT_WHOLE_NODE"
 CORES_OF_WHOLE_NODE = f'[ -z "${WHOLE_NODE}" ] || cores=$(unset OMP_NUM_THREADS; nproc)'
 
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]*", text):
-        raise ValueError(f"{printable(text)!r} is not a name that a batch system would give")
-    return text
+def name_options(signs: str = ".+-", **helps: str) -> list[Option]:
+    """A name may hold `signs`. To most systems an @ would name another server."""
 
+    def convert(text: str) -> str:
+        if not re.fullmatch(rf"\w[\w{re.escape(signs)}]*", text):
+            raise ValueError(f"{printable(text)!r} is not a name that a batch system would give")
+        return text
 
-def name_options(**helps: str) -> list[Option]:
-    return [Option(name=name, metavar="NAME", convert=_name, help=helps[name]) for name in helps]
+    return [Option(name=name, metavar="NAME", convert=convert, help=helps[name]) for name in helps]
 
 
 def extra_option(

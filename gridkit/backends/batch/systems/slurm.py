@@ -13,9 +13,14 @@ from gridkit.backends.batch.scheduler import (
     ListedJob,
     Scheduler,
 )
-from gridkit.backends.batch.systems._words import in_parts, indexes_in, job_named_in, reading
+from gridkit.backends.batch.systems._words import (
+    in_parts,
+    indexes_in,
+    job_named_in,
+    name_options,
+    reading,
+)
 from gridkit.backends.interface import Option
-from gridkit.base.errors import printable
 from gridkit.base.unix.programs import ProgramFailed
 from gridkit.bundle.records import OUT_OF_MEMORY, OUT_OF_TIME
 
@@ -69,12 +74,6 @@ _JOB_FIELDS = "%F|%K|%T|%C|%N|%r|%.28j"
 _CROWD_LINE = r"(?m)^([^|\n]+)\|(\w+)\|(\d+)\|([^|\n]*)\|(.*)"
 
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.@+-]*", text):
-        raise ValueError(f"{printable(text)!r} is not a name that Slurm would give")
-    return text
-
-
 def _sbatch_option(text: str) -> str:
     found = re.fullmatch(r"(?:--)?([a-z][a-z-]+)(=.*)?", text)
     if not found:
@@ -93,7 +92,7 @@ class Slurm(Scheduler):
         "index=$SLURM_ARRAY_TASK_ID start=$SLURM_JOB_START_TIME cores=$SLURM_CPUS_ON_NODE"
     )
     OPTIONS = (
-        *(Option(name=name, metavar="NAME", convert=_name, help=_NAMES[name]) for name in _NAMES),
+        *name_options(".@+-", **_NAMES),
         Option(
             name="sbatch",
             metavar="OPTION",
