@@ -149,7 +149,7 @@ class Place(ABC):
 
     @abstractmethod
     def put(self, paths: SharedPaths, copies: Mapping[str, str], progress: Progress) -> None:
-        """Make each target that does not exist appear whole and synced, in order.
+        """Make each target that does not exist appear whole and synced. None may lie in another.
 
         `copies` has the source of each: a file or folder on the site's own disk.
         """

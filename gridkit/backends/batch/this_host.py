@@ -10,7 +10,7 @@ import sys
 
 from gridkit.backends.batch import parcels
 from gridkit.backends.batch.place import Place, Sighting, bundle_of_log
-from gridkit.backends.batch.tree_stream import read_trees, write_trees
+from gridkit.backends.batch.tree_stream import numbered, read_trees, write_trees
 from gridkit.base.files import (
     has_less_room,
     list_folder,
@@ -94,17 +94,23 @@ class ThisHost(Place):
         return list_folder(folder)
 
     def put(self, paths: SharedPaths, copies: Mapping[str, str], progress: Progress) -> None:
-        for target, source in copies.items():
-            self.put_stream(paths, target, read_trees({"copy": os.path.realpath(source)}), progress)
+        self.put_stream(paths, [*copies], read_trees(numbered(copies.values())), progress)
 
     def put_stream(
-        self, paths: SharedPaths, target: str, tree: Iterable[Piece], progress: Progress
+        self, paths: SharedPaths, targets: Sequence[str], trees: Iterable[Piece], progress: Progress
     ) -> None:
+        """Each tree is named by the position of its target; see `numbered`."""
         with self._draft(paths) as draft:
-            if made := write_trees(draft, tree, progress):
-                sync_all(made)  # it is never checked again, so a power cut must not leave half
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-                _rename_unless_there(made[0], target)
+            # They are never checked again, so a power cut must not leave half.
+            sync_all(made := write_trees(draft, trees, progress))
+            present = set(made)
+            moves = {f"{draft}/{at}": target for at, target in enumerate(targets)}
+            moves = {source: target for source, target in moves.items() if source in present}
+            for folder in set(map(os.path.dirname, moves.values())):
+                os.makedirs(folder, exist_ok=True)
+            for source, target in moves.items():
+                _rename_unless_there(source, target)
+                progress()
 
     def create_bundles(
         self, paths: SharedPaths, manifests: Mapping[str, Manifest], progress: Progress

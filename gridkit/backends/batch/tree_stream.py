@@ -38,6 +38,11 @@ class Whole(Record):
     path: str
 
 
+def numbered(sources: Iterable[str]) -> dict[str, str]:
+    """For `read_trees`: the real path of each, named by its position."""
+    return {str(at): os.path.realpath(source) for at, source in enumerate(sources)}
+
+
 def read_trees(
     sources: Mapping[str, str], *, are_results: bool = False, largest: int = 1 << 62
 ) -> Iterator[Piece]:

@@ -53,6 +53,7 @@ class _Lane:
         self._throttle = Throttle(_PROGRESS_SECONDS)
         self._reply = b""
         self._entries: list[list[Any]] = []
+        self._targets: list[str] = []
         self._pieces: Iterator[Piece] = iter(())
         self.thread = threading.Thread(target=self._answer_all, daemon=True)
         self.thread.start()
@@ -147,11 +148,12 @@ class _Lane:
             self._progress()
             rest = rest[length:]
 
-    def describe(self, entries: list[list[Any]]) -> None:
-        """More of the tree for `build`: each name, with its mode, time and any stored name."""
+    def describe(self, entries: list[list[Any]], targets: list[str]) -> None:
+        """More for `build`. An entry has a name, its mode and time, and any stored name."""
         self._entries += entries
+        self._targets += targets
 
-    def build(self, target: str) -> None:
+    def build(self) -> None:
         def pieces() -> Iterator[Piece]:
             for name, mode, modified, stored in self._entries:
                 yield Header(name=name, mode=mode, modified=modified)
@@ -159,12 +161,12 @@ class _Lane:
                     yield Whole(path=f"{self._store.folder}/{stored}")
 
         try:
-            self._host.put_stream(self._paths, target, pieces(), self._progress)
+            self._host.put_stream(self._paths, self._targets, pieces(), self._progress)
         except FileNotFoundError as error:
             if os.path.dirname(error.filename) != self._store.folder:
                 raise
             raise OSError(errno.EAGAIN, "a stored input has gone, and is sent again") from None
-        self._entries = []
+        self._entries, self._targets = [], []
 
     def open(self, folder: str, names: list[str], largest: int) -> None:
         """Begin a stream of results for `pack`. Files over `largest` are left to `read`."""

@@ -8,8 +8,9 @@ import os
 import stat
 import time
 from collections import Counter, deque
+from itertools import zip_longest
 
-from gridkit.backends.batch.tree_stream import Header, Whole, read_trees
+from gridkit.backends.batch.tree_stream import Header, Whole, numbered, read_trees
 from gridkit.backends.ssh.store import Digest, digest_of
 from gridkit.base.files import has_less_room, is_shallow, remove_file, stamp_of, start_flushing
 
@@ -98,27 +99,26 @@ class Upload:
 
     def run(self, copies: Mapping[str, str]) -> None:
         """`copies` has the source of each target."""
-        trees = {target: list(self._entries(source)) for target, source in copies.items()}
+        entries = list(self._entries(numbered(copies.values())))
         hints = Counter(each.hint for each in self._files if each.hint)
         with self._traffic.holding([*hints], lambda: self.moved, self._progress):
             self._name_lookalikes(hints)
             self._send(self._lacking())
-            for target, entries in trees.items():
-                named = [[*entry, file.name if file else ""] for *entry, file in entries]
-                for page in _pages(named):
-                    self._lane.ask("describe", page)
-                self._lane.ask("build", target)
+            named = [[*entry, file.name if file else ""] for *entry, file in entries]
+            for page, targets in zip_longest(_pages(named), _pages([*copies]), fillvalue=()):
+                self._lane.ask("describe", page, targets)
+            self._lane.ask("build")
             while self._lane.unanswered:
                 self._lane.answer()
 
     def show(self) -> None:
         self._progress(_moving(f"sending inputs to {self._where}", self.moved, self._total))
 
-    def _entries(self, source: str) -> Iterator[tuple[str, int, int, _File | None]]:
-        source = os.path.realpath(source)
-        for header in read_trees({"copy": source}, largest=-1):
+    def _entries(self, sources: Mapping[str, str]) -> Iterator[tuple[str, int, int, _File | None]]:
+        for header in read_trees(sources, largest=-1):
             assert isinstance(header, Header)
-            file, path = None, source + header.name.removeprefix("copy")
+            top, slash, rest = header.name.partition("/")
+            file, path = None, sources[top] + slash + rest
             if stat.S_ISREG(header.mode) and header.size:
                 self._files.append(file := _File(path, header.size, self._progress))
             self._progress()
