@@ -39,6 +39,15 @@ def test_named_folders_their_index_and_the_table(gk):
     assert "workunit 1 (lung): its state is failed" in table.stderr
 
 
+def test_the_index_keeps_a_value_that_the_name_does_not_show(gk):
+    gk("gk-run", "--output", "out", "--set", "OutputName={/.}", "--each", "in/a.fa", "--", "echo")
+    header, row = csv.reader(lines_in("out/index.csv"))
+    assert (header[:4], row[:4]) == (
+        ["index", "name", "value", "state"],
+        ["0", "a", "in/a.fa", "done"],
+    )
+
+
 def test_unfit_names_are_refused_with_their_rows(gk):
     write("t.csv", "sample,x\nab,1\nAB,2\n,3\n../up,4\n")
     said = gk("gk-submit", shell_job("true", NAMED), status=2).stderr

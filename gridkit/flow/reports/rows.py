@@ -28,10 +28,12 @@ def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
         plan = site.plan(job.id)
     except BadInput:  # results outlive a damaged archive, though their values do not
         plan = Plan(Job(id=job.id, submitted=job.submitted, ad="[]"))
-    rows = _rows(site, job, plan)
+    rows, columns = _rows(site, job, plan), list(plan.job.columns)
+    if not columns and plan.job.has_output_name and len(plan.job.placeholders) == 1:
+        columns = ["value"]  # which the name would otherwise show
     while True:
         page = list(islice(rows, _PAGE))
-        yield {"id": job.id, "columns": list(plan.job.columns), "rows": page}
+        yield {"id": job.id, "columns": columns, "rows": page}
         if len(page) < _PAGE:
             return
 
