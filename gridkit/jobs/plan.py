@@ -63,6 +63,7 @@ class Plan:
         self.uniform = not self._computed and job.source != NODES
         self._template = self._read(self._ad) if self.uniform else None
         self._program_name = cache(self._read_program_name)
+        self._fixed_outputs: dict[str, Any] = {}  # a task's fields, if all have the same
         self._found: dict[str, list[str]] = {}
         is_named = job.has_output_name and "OutputName" in self._ad
         self._output_name = text_of(self._ad["OutputName"]) if is_named else ""
@@ -336,13 +337,20 @@ class Plan:
         ]
 
     def _add_outputs(self, task: dict[str, Any], entries: list[str], values: Sequence[str]) -> None:
+        if self._fixed_outputs:
+            task.update(self._fixed_outputs)
+            return
         named = [at for at, entry in enumerate(entries) if not has_wildcards(entry)]
         outputs = self._expandable(entries, values)
         if len(named) < len(entries) and any(map(has_wildcards, values)):
             patterns = self._expandable(entries, list(map(escape_wildcards, values)))
             outputs = [outputs[at] if at in named else each for at, each in enumerate(patterns)]
-        task.update(outputs=outputs, named_outputs=named)
-        task["requires_outputs"] = self.job.requires_outputs
+        required = self.job.requires_outputs
+        task.update(
+            fields := {"outputs": outputs, "named_outputs": named, "requires_outputs": required}
+        )
+        if self.uniform and not any(map(self.placeholders.are_in, entries)):
+            self._fixed_outputs = fields
 
     def _add_inputs(
         self, task: dict[str, Any], entries: list[tuple[str, str]], folder: str

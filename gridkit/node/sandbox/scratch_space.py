@@ -100,6 +100,8 @@ class ScratchSpace:
         if self._broker_info and not self._has_broker_info and BROKER_INFO not in inputs:
             os.symlink(self._broker_info, BROKER_INFO)
         # This comes last, so that the folder's ctime tells the file system's time at the start.
+        # After a look at it, Linux 6.13 and later give it an exact one, later than any input's.
+        os.lstat(self.folder)
         os.rename(self.folder, folder)
         self.folder = folder
         self._entered = os.lstat(folder)
