@@ -1,29 +1,18 @@
 """One sort for each of 3,000 files, in place on two slots, beside GNU parallel, rush and xargs."""
 
 import os
-import random
 import shutil
 
 from harness import TOOLS, gridkit, medians, report, timed
 from scratch_site import ScratchSite
+from sorting import make_files
 
 COUNT = 3000
 
 
-def make_files(folder):
-    """Returns the sorted text of each, by its name."""
-    (folder / "in").mkdir(parents=True)
-    generator, expected = random.Random(1), {}
-    for at in range(COUNT):
-        lines = [f"{generator.randrange(10**9):09}\n" for _ in range(100)]
-        (folder / f"in/{at:04}.txt").write_text("".join(lines))
-        expected[f"{at:04}.txt"] = "".join(sorted(lines))
-    return expected
-
-
 def run(folder):
     work = folder / "work"
-    expected = make_files(work)
+    expected = make_files(work, COUNT)
     names = "".join(f"in/{name}\n" for name in expected).encode()
 
     def measured(command, *, prints=False):

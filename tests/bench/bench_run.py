@@ -8,6 +8,7 @@ import time
 
 from harness import ROOT, TOOLS, medians, report, timed
 from scratch_site import ScratchSite
+from sorting import Sorting
 
 COUNT = 5000
 TRUE = f'Executable = "/bin/true"; Parameters = {COUNT};'
@@ -92,6 +93,11 @@ def by_cron(site):
 
 
 def run(folder):
+    sorting = Sorting(folder, 3000)
+    in_place, in_sandboxes = medians(5, sorting.in_place, sorting.in_sandboxes)
+    report("3,000 x sort of a file of its own: xargs -P2, in place", in_place, "s")
+    report("  gk-run, in sandboxes, delivered and synced", in_sandboxes, "s")
+    report("    against xargs", in_sandboxes / in_place, "times", at_most=1.3)
     bare, hq, hq_silent, drain, gk_run, daemon, cron, bare_copy, copy = medians(
         3,
         lambda: xargs(folder, "/bin/true"),

@@ -1,10 +1,11 @@
-"""A sweep of 200,000 small inputs with one shared input of 2 GB."""
+"""Sweeps of 200,000 small inputs: sorts beside xargs, and one that shares an input of 2 GB."""
 
 import os
 import subprocess
 
 from harness import report
 from scratch_site import ScratchSite
+from sorting import Sorting
 
 ROWS = 200_000
 SHARED_MEGABYTES = 2048
@@ -13,6 +14,21 @@ JDL = """Executable = "/usr/bin/head"; Arguments = "-q -c 8 {{file}} shared.dat"
 
 
 def run(folder):
+    with_a_shared_input(folder)  # first, since a child starts out with its parent's peak memory
+    sorts(folder)
+
+
+def sorts(folder):
+    sorting = Sorting(folder, ROWS)
+    in_place, in_sandboxes = sorting.in_place(), sorting.in_sandboxes()
+    report("200,000 x sort of a file of its own: xargs -P2, in place", in_place, "s")
+    report("  gk-run, in sandboxes, delivered and synced", in_sandboxes, "s")
+    report("    against xargs", in_sandboxes / in_place, "times", at_most=1.3)
+    report("    until the first result is delivered", sorting.first_result, "s", at_most=10)
+    sorting.remove()
+
+
+def with_a_shared_input(folder):
     site = ScratchSite(folder)
     names = [f"in/{at // 1000}/{at}.txt" for at in range(ROWS)]
     for at, name in enumerate(names):
