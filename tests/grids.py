@@ -1,10 +1,17 @@
 """Writing GLUE LDIF that a real directory accepts, and dressing it as ldapsearch does."""
 
 import base64
+import io
 import re
 
 BASE1 = "Mds-Vo-name=local,o=grid"
 BASE2 = "o=glue"
+
+
+def parse_resources(text, filename):
+    from gridkit.broker.table.parsing import parse_source  # a bench needs only the text
+
+    return parse_source(io.BytesIO(text.encode()), filename)
 
 
 def escaped(value):

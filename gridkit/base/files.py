@@ -5,18 +5,24 @@ from __future__ import annotations
 import os
 import stat
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 _MOST_SEPARATE_SYNCS = 32
 _LONGEST_DESCENT = 500  # bytes of a path, below the top of a tree that is being removed
 
 
-def write_atomically(path: str, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+def write_atomically(
+    path: str, data: bytes | Iterable[bytes], *, durable: bool = True, mode: int = 0o666
+) -> None:
     """Replace `path` by rename. Unless `durable` is false, it also survives a power cut."""
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name}.{os.urandom(6).hex()}.tmp")
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             if durable:
                 file.flush()
                 os.fsync(descriptor)

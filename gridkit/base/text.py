@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import sys
+from codecs import BOM_UTF8
 
 from gridkit.base.errors import BadInput, SourceError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 STDIN_NAME = "<stdin>"
 
 
-def decode(data: bytes, filename: str) -> str:
+def decode(data: bytes, filename: str, first_line: int = 1) -> str:
     """UTF-8 with or without a byte-order mark, with every line end made a newline."""
     try:
-        text = data.decode("utf-8-sig")
+        text = data.removeprefix(BOM_UTF8).decode()
     except UnicodeDecodeError as error:
         cause = "this is not UTF-8 text; save the file as UTF-8"
         offset = len(error.object[: error.start].decode())
-        raise SourceError(cause, filename, error.object.decode(errors="replace"), offset) from None
+        text = error.object.decode(errors="replace")
+        raise SourceError(cause, filename, text, offset, first_line) from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -26,17 +32,20 @@ def read_text(path: str, max_bytes: int) -> str:
 
 
 def read_bytes(path: str, max_bytes: int) -> bytes:
-    name = display_name(path)
-    data = bytearray()
+    return b"".join(read_blocks(path, max_bytes))
+
+
+def read_blocks(path: str, max_bytes: int) -> Iterator[bytes]:
+    name, size = display_name(path), 0
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            while len(data) <= max_bytes and (chunk := file.read(1 << 20)):
-                data += chunk
+            while block := file.read(1 << 20):
+                size += len(block)
+                if size > max_bytes:
+                    raise BadInput(f"{name}: larger than the limit of {max_bytes:,} bytes")
+                yield block
     except OSError as error:
         raise BadInput(f"{name}: {error.strerror}") from None
-    if len(data) > max_bytes:
-        raise BadInput(f"{name}: larger than the limit of {max_bytes:,} bytes")
-    return bytes(data)
 
 
 def display_name(path: str) -> str:

@@ -20,7 +20,7 @@ class Access:
         # The rules, under the VO that they name. Those with a wildcard there are under "*".
         self._allowing: dict[str, list[str]] = {}
         self._denying: dict[str, list[str]] = {}
-        for rule in {*rules.postings, *self._lone_codes}:
+        for rule in {*rules.words, *self._lone_codes}:
             scheme, _, subject = fold_case(rule).partition(":")
             if scheme in ("vo", "voms", "deny"):
                 vo = vo_of(subject.removeprefix("vo:").removeprefix("voms:"))

@@ -83,7 +83,7 @@ class _Forecast(Resources):
         column, name = super().attribute(key), _STATE_NAMES.get(key)
         if name and key not in self._revised:
             cells = [
-                Literal(forecast[name]) if name in forecast else column.cells[code]
+                Literal(forecast[name]) if name in forecast else column.cell(code)
                 for forecast, code in zip(self._forecasts, column.codes)
             ]
             self._revised[key] = Attribute.of_cells(name, cells)

@@ -50,7 +50,7 @@ class Listing:
         resources = self._resources
         if type(expr) is Reference and expr.key not in self.job and expr.key not in SCOPE_NAMES:
             column = resources.attribute(expr.key)
-            if not column.formulas:
+            if not column.formula_rows:
                 return [column.values[column.codes[row]] for row in self._rows]
         return [evaluate(expr, self.job, resources.ad(row)) for row in self._rows]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from gridkit.base.errors import BadInput, SourceError
+from gridkit.base.errors import BadInput
 from gridkit.base.text import STDIN_NAME, decode
 from gridkit.classad import MAX_AD_SIZE, parse_ad, parse_ads
 from gridkit.classad.lexer import END, Span
@@ -30,7 +30,7 @@ def read_job_batches() -> Iterator[Iterable[ClassAd]]:
         undecoded += chunk
         # No character and no line end is split after a bracket.
         whole = undecoded.rfind(b"]") + 1 if chunk else len(undecoded)
-        text += _decode(undecoded[:whole], line + text.count("\n"))
+        text += decode(undecoded[:whole], STDIN_NAME, line + text.count("\n"))
         undecoded = undecoded[whole:]
         if not chunk:
             break
@@ -61,14 +61,6 @@ def _read() -> bytes:
         return os.read(0, _CHUNK)
     except OSError as error:
         raise BadInput(f"{STDIN_NAME}: {error.strerror}") from None
-
-
-def _decode(data: bytes, line: int) -> str:
-    try:
-        return decode(data, STDIN_NAME)
-    except SourceError:
-        # Parse again with the lines before it, so that the error shows its place.
-        return decode(b"\n" * (line - 1) + data, STDIN_NAME)
 
 
 def _first_token(text: str) -> str:

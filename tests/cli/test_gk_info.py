@@ -139,6 +139,27 @@ def test_configured_sources(gk, grid, configure, home):
     assert (home / "information").read_text(encoding="utf-8") == GRID
 
 
+@pytest.mark.skipif(not os.path.exists("/bin/bash"), reason="sh alone may hide the status")
+def test_a_search_that_is_killed_between_entries_inside_a_pipeline_is_refused(configure, home):
+    configure("[information]\ncommand = sh search | cat")
+    write(home / "glue1", GLUE1)
+    write(home / "search", "cat glue1")
+    refresh(None, None)
+    write(home / "glue1", GLUE2)
+    write(home / "search", "cat glue1; kill -9 $$")
+    with pytest.raises(TryLater, match="exit status 137"):
+        refresh(None, None)
+    assert (home / "information").read_text(encoding="utf-8") == GLUE1
+
+
+def test_the_published_file_is_read_again_once_it_is_edited(grid, home):
+    refresh(grid, None)
+    write(home / "information", GRID.replace("FreeCPUs: 10", "FreeCPUs: 11"))
+    free = load_resources(str(home / "information")).attribute("gluecestatefreecpus").values
+    assert 11 in free
+    assert 10 not in free
+
+
 def test_a_command_that_hangs_is_ended(configure, home):
     configure("[information]\ncommand = sleep 100 | cat\ntimeout = 1s")
     with pytest.raises(TryLater, match="timed out after 1s"):

@@ -106,17 +106,19 @@ def run(
     before: Callable[[], None] | None = None,
     abandoned: Callable[[], bool] = lambda: False,
     most_bytes: int = 16 << 20,
+    take: Callable[[bytes], object] | None = None,
 ) -> Finished:
     """Run a program from the PATH of `environment`. It inherits `descriptors`.
 
     Its process calls `before` first, which must import nothing and take no lock.
+    With `take`, the output goes to that as it comes, and is not kept.
     Raises NotStarted, TimedOut or TooMuchOutput. The caller judges the exit status.
     """
-    with _Child() as child:
+    with _Child(take) as child:
         child.start(command, environment, folder, descriptors, umask, before)
         status = child.exchange(stdin, time.monotonic() + seconds, abandoned, most_bytes)
     errors = child.errors.decode(errors="replace").rstrip()
-    if len(child.output) > most_bytes:
+    if child.printed > most_bytes:
         raise TooMuchOutput(f"it printed more than {most_bytes:,} bytes", errors)
     if status is None:
         raise TimedOut(f"it did not finish in {seconds:g} s", errors)
@@ -126,8 +128,10 @@ def run(
 class _Child:
     """One process and its three pipes."""
 
-    def __init__(self) -> None:
+    def __init__(self, take: Callable[[bytes], object] | None) -> None:
         self.output, self.errors = bytearray(), bytearray()
+        self.printed = 0
+        self._take = take or self.output.extend
         self._pid = 0
         self._status: int | None = None
         self._open: list[int] = []
@@ -185,14 +189,15 @@ class _Child:
         self, stdin: bytes, deadline: float, abandoned: Callable[[], bool], most_bytes: int
     ) -> int | None:
         """Feed it and read from it. Returns its exit status, or None if it is still running."""
-        unsent, unread = memoryview(stdin), {self._stdout: self.output, self._stderr: self.errors}
+        unsent = memoryview(stdin)
+        unread = {self._stdout: self._take, self._stderr: self.errors.extend}
         os.set_blocking(self._feed, False)
         poller = select.poll()
         poller.register(self._feed, select.POLLOUT)
         for each in unread:
             poller.register(each, select.POLLIN)
         last_read = float("inf")
-        while len(self.output) <= most_bytes:
+        while self.printed <= most_bytes:
             now = time.monotonic()
             if ended := self._has_ended():
                 last_read = min(last_read, now + _LEFTOVER_SECONDS)
@@ -208,7 +213,8 @@ class _Child:
                         poller.unregister(each)
                         self._close(each)
                 elif chunk := os.read(each, 1 << 20):
-                    unread[each] += chunk
+                    unread[each](chunk)
+                    self.printed += len(chunk) if each == self._stdout else 0
                 else:
                     poller.unregister(each)
                     del unread[each]

@@ -25,7 +25,8 @@ class Storage:
     def _bindings(self) -> dict[str, list[tuple[int, ClassAd]]]:
         """For each SE, the codes of the column that name it, each with its ad of the SE."""
         bindings: dict[str, list[tuple[int, ClassAd]]] = {}
-        for code, cell in enumerate(self._column.cells):
+        for code in sorted(set(self._column.codes)):
+            cell = self._column.cell(code)
             for se, ad in named_ads(cell and evaluate(cell)).items():
                 bindings.setdefault(se.lower(), []).append((code, ad))
         return bindings

@@ -82,7 +82,7 @@ class _Table:
         for node in walk(test):
             if type(node) is Select:
                 column = members.attribute(node.key)
-                if column.formulas or (column.missing_rows and node.key in self._outer_names):
+                if column.formula_rows or (column.missing_rows and node.key in self._outer_names):
                     raise _NeedsMore
         found = self._judge_rows(members, test, work)
         if found is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.broker.glue.joining import CLASSES, grouped
+from gridkit.broker.glue.joining import CLASSES
 from gridkit.broker.glue.ldif import Directory, Entry
 
 SERVICE = "glue2serviceid"
@@ -38,11 +38,12 @@ _LINKS = {
     (PROTOCOL, SERVICE): "StorageAccessProtocolStorageService",
     (CAPACITY, SHARE): "StorageShareCapacityStorageShare",
 }
+_ONLY_FORWARD = ((SHARE, ENDPOINT), (SHARE, ENVIRONMENT))
 _FOREIGN_KEYS = {
-    link: [f"glue2{name.lower()}foreignkey" for name in names.split()]
+    link: tuple(f"glue2{name.lower()}foreignkey" for name in names.split())
     for link, names in _LINKS.items()
 }
-ABSENT = Entry(0, "", "", ("", ""))
+ABSENT = Entry(None, 0, 0, ("", "", ("", "")))
 
 
 class Graph:
@@ -65,11 +66,20 @@ class Graph:
         """The entries of a kind that link to this one."""
         if entry is ABSENT:
             return []
-        link = kind, entry.kind
-        if link not in self._naming:
-            entries = self.directory.entries(kind)
-            self._naming[link] = grouped(entries, lambda each: keys_to(each, entry.kind))
-        return self._naming[link].get(entry.key, [])
+        if (kind, entry.kind) not in self._naming:
+            self._index(kind)
+        return self._naming[kind, entry.kind].get(entry.key, [])
+
+    def _index(self, kind: str) -> None:
+        """Note all that the entries of a kind link to, in one pass over their text."""
+        links = [link for link in _LINKS if link[0] == kind and link not in _ONLY_FORWARD]
+        keys = tuple(key for link in links for key in _FOREIGN_KEYS[link])
+        groups = [(link[1], self._naming.setdefault(link, {})) for link in links]
+        for entry in self.directory.entries(kind):
+            excerpt = entry.excerpt(keys)
+            for target, group in groups:
+                for key in keys_to(excerpt, target):
+                    group.setdefault(key.lower(), []).append(entry)
 
 
 def keys_to(entry: Entry, kind: str) -> tuple[str, ...]:

@@ -1,13 +1,20 @@
-"""LDIF text as typed entries. A malformed entry is kept with its fault, for the join to weigh."""
+"""LDIF text as typed entries. A malformed entry is kept with its fault, for the join to weigh.
+
+A directory is many times larger as objects than as text. So only each entry's name and place are
+kept, and its attributes are read from the text whenever they are needed.
+"""
 
 from __future__ import annotations
 
 import re
 from binascii import a2b_base64
-from functools import lru_cache
+from collections import deque
+from functools import cache, lru_cache
+from sys import intern
 
 from gridkit.base.errors import printable
 from gridkit.broker.glue.schema import LISTS, kind_of, literal
+from gridkit.broker.table.source import blocks_of, line_numbers, pieces, read_at
 from gridkit.classad.tree import List, Literal
 from gridkit.classad.values import from_bytes, to_bytes
 
@@ -17,10 +24,17 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.broker.table.resources import Problem
+    from gridkit.broker.table.source import Source
     from gridkit.classad.parser import Entries
     from gridkit.classad.values import Value
 
-_ENTRY_START = re.compile(r"\n(?=[dD][nN] *:)")
+    Name = tuple[str, str, tuple[str, str]]  # an entry's kind, its name, and what is above it
+    Fault = tuple[str, str]  # a line's text, and what is wrong with it
+    Content = tuple[Entries, Fault | None]
+
+_ENTRY_START = re.compile(rb"\n([dD][nN] *:.*(?:\n .*)*)")
+_MOST_OPEN_ENTRIES = 8000
+_MOST_KNOWN_LINES = 50_000
 _NAME = re.compile(r"([A-Za-z][\w-]*)(?:;[\w;-]+)? *", re.ASCII)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _RDN = r"([^=,]*)=([^,\\]*(?:\\.[^,\\]*)*)"
@@ -34,19 +48,30 @@ _STRAY = re.compile(rf"^(?!#|(?:{_BETWEEN}):).*\S", re.MULTILINE | re.IGNORECASE
 class Entry:
     """`kind` and `key` are the two sides of the DN's first part, and `above` is its second part.
 
-    All are in lower case; `name` is the key as written. `fault` is a line's text and its cause.
+    All are in lower case; `name` is the key as written.
     """
 
-    __slots__ = ("above", "attributes", "fault", "key", "kind", "name", "offset")
+    __slots__ = ("_directory", "above", "content", "key", "kind", "name", "offset", "size")
 
-    def __init__(self, offset: int, kind: str, name: str, above: tuple[str, str]) -> None:
+    def __init__(self, directory: Directory | None, offset: int, size: int, dn: Name) -> None:
+        self._directory = directory
         self.offset = offset
-        self.kind = kind
-        self.name = name
-        self.key = name.lower()
-        self.above = above
-        self.attributes: Entries = {}
-        self.fault: tuple[str, str] | None = None
+        self.size = size
+        self.kind, self.name, self.above = dn
+        key = self.name.lower()
+        self.key = self.name if key == self.name else key  # one string in place of two
+        self.content: Content | None = None  # while the directory keeps it
+
+    def _read(self) -> Content:
+        return self._directory.open(self) if self._directory else ({}, None)
+
+    @property
+    def attributes(self) -> Entries:
+        return (self.content or self._read())[0]
+
+    @property
+    def fault(self) -> Fault | None:
+        return (self.content or self._read())[1]
 
     def get(self, key: str) -> Value:
         """The value of a single-valued attribute, or None."""
@@ -55,13 +80,22 @@ class Entry:
 
     def words(self, *keys: str) -> tuple[str, ...]:
         """The strings in the first of these attributes that the entry has."""
+        attributes = (self.content or self._read())[0]
         for key in keys:
-            if found := self.attributes.get(key):
+            if found := attributes.get(key):
                 cell = found[1]
                 if type(cell) is List:
                     return cell.strings or ()
                 return (cell.value,) if type(cell) is Literal and type(cell.value) is str else ()
         return ()
+
+    def excerpt(self, keys: tuple[str, ...]) -> Entry:
+        """The entry with at least these attributes, which is quicker to read than all."""
+        if self.content or not self._directory:
+            return self
+        part = Entry(None, self.offset, self.size, (self.kind, self.name, self.above))
+        part.content = self._directory.read_only(self, keys)
+        return part
 
     def word(self, *keys: str) -> str:
         return (self.words(*keys) or ("",))[0]
@@ -70,18 +104,21 @@ class Entry:
 class Directory:
     """The entries of the wanted kinds. Others are passed over unread."""
 
-    def __init__(self, text: str, kinds: Collection[str]) -> None:
-        self._text = text
+    def __init__(self, source: Source, kinds: Collection[str]) -> None:
+        self._source = source
         self._lines = _Lines()
         self._by_kind: dict[str, list[Entry]] = {kind: [] for kind in kinds}
         self._problems: dict[tuple[int, str], None] = {}
-        starts = [found.start() for found in _ENTRY_START.finditer("\n" + text)]
-        self._read_gap(0, text[: starts[0]] if starts else text, None)
-        for start, end in zip(starts, [*starts[1:], len(text)]):
-            body, _, gap = text[start:end].partition("\n\n")
-            entry = self._read_entry(start, body)
-            if gap:
-                self._read_gap(start + len(body) + 2, gap, entry)
+        self._cuts: dict[Entry, Fault] = {}
+        self._open: deque[Entry] = deque()
+        offset = 0
+        for piece in pieces(blocks_of(source), b"\ndn:"):
+            self._find_entries(offset, piece)
+            offset += len(piece)
+
+    def close(self) -> None:
+        """Free the entries now. They refer to their directory, so only a collection would."""
+        vars(self).clear()
 
     def entries(self, kind: str) -> list[Entry]:
         return self._by_kind[kind]
@@ -91,27 +128,34 @@ class Directory:
         faulty = [entry for entry in entries if entry.fault]
         for entry in faulty:
             line, cause = entry.fault or ("", "")
-            following = _ENTRY_START.search(self._text, entry.offset)
-            end = following.start() if following else None
             # So much of a line comes before ldapsearch folds it.
-            found = self._text.find(f"\n{line[:75]}", entry.offset, end) + 1
-            self.report(found or entry.offset, f"{cause}; {cost}")
+            text = read_at(self._source, entry.offset, entry.size)
+            found = text.find(f"\n{line[:75]}".encode()) + 1
+            self.report(entry.offset + found, f"{cause}; {cost}")
         return not faulty
 
     def report(self, offset: int, message: str) -> None:
         self._problems[offset, printable(message)] = None
 
     def problems(self) -> list[Problem]:
-        found = []
-        line, counted = 1, 0
-        for offset, message in sorted(self._problems):
-            line += self._text.count("\n", counted, offset)
-            counted = offset
-            found.append((line, message))
-        return found
+        found = sorted(self._problems)
+        lines = line_numbers(self._source, [offset for offset, _ in found])
+        return [(line, message) for line, (_, message) in zip(lines, found)]
 
-    def _read_entry(self, offset: int, body: str) -> Entry | None:
-        dn, *lines = body.replace("\n ", "").split("\n")
+    def _find_entries(self, offset: int, text: bytes) -> None:
+        dns = list(_ENTRY_START.finditer(b"\n" + text))
+        starts = [*(dn.start() for dn in dns), len(text)]
+        self._read_gap(offset, text[: starts[0]].decode(), None)
+        for dn, start, end in zip(dns, starts, starts[1:]):
+            entry = None
+            if name := self._read_name(offset + start, dn[1].decode().replace("\n ", "")):
+                entry = Entry(self, offset + start, end - start, name)
+                self._by_kind[entry.kind].append(entry)
+            gap = text.find(b"\n\n", start, end) + 2
+            if 1 < gap < end:
+                self._read_gap(offset + gap, text[gap:end].decode(), entry)
+
+    def _read_name(self, offset: int, dn: str) -> Name | None:
         try:
             parts = _DN.match(_text_of(dn.partition(":")[2]))
         except ValueError:
@@ -123,17 +167,32 @@ class Directory:
         kind = parts[1].strip().lower()
         if kind not in self._by_kind:
             return None
-        above = (parts[3].strip().lower(), _unescape(parts[4]).lower()) if parts[3] else ("", "")
-        entry = Entry(offset, kind, _unescape(parts[2]), above)
-        self._fill(entry, lines)
-        self._by_kind[kind].append(entry)
-        return entry
+        return intern(kind), _unescape(parts[2]), _above(parts[3] or "", parts[4] or "")
 
-    def _fill(self, entry: Entry, lines: list[str]) -> None:
-        attributes: dict[str, Any] = entry.attributes
+    def open(self, entry: Entry) -> Content:
+        """Read an entry's attributes. It keeps them until many others have been read."""
+        attributes, fault = self._read_lines(self._body(entry).split("\n")[1:])
+        entry.content = content = attributes, fault or self._cuts.get(entry)
+        self._open.append(entry)
+        if len(self._open) > _MOST_OPEN_ENTRIES:
+            self._open.popleft().content = None
+        return content
+
+    def read_only(self, entry: Entry, keys: tuple[str, ...]) -> Content:
+        """An entry's attributes whose names start with one of these."""
+        return self._read_lines(_lines_starting(keys).findall(self._body(entry)))
+
+    def _body(self, entry: Entry) -> str:
+        text = read_at(self._source, entry.offset, entry.size).decode()
+        return text.partition("\n\n")[0].replace("\n ", "")
+
+    def _read_lines(self, lines: list[str]) -> Content:
+        attributes: dict[str, Any] = {}
         lists: dict[str, list[str]] = {}
+        fault = None
+        known = self._lines
         for line in lines:
-            key, pair = self._lines[line]
+            key, pair = known[line]
             if key in LISTS:
                 if key in lists:
                     lists[key].append(pair[1])
@@ -142,11 +201,14 @@ class Directory:
                     attributes[key] = pair
             elif not key:
                 if pair:
-                    entry.fault = entry.fault or (line, pair)
-            elif attributes.setdefault(key, pair) != pair and key.startswith("glue"):
-                entry.fault = entry.fault or (line, f"{pair[0]} may have only one value")
+                    fault = fault or (line, pair)
+            elif key not in attributes:
+                attributes[key] = pair
+            elif attributes[key] != pair and key.startswith("glue"):
+                fault = fault or (line, f"{pair[0]} may have only one value")
         for key, items in lists.items():
             attributes[key] = (attributes[key][0], List.of_strings(items))
+        return attributes, fault
 
     def _read_gap(self, offset: int, gap: str, before: Entry | None) -> None:
         """Attributes that follow an empty line: an entry that lost its DN, or the rest of one."""
@@ -155,9 +217,10 @@ class Directory:
         if not stray:
             return
         if before and "=" not in stray[0] and "objectclass" not in gap.lower():
-            before.fault = before.fault or (stray[0], "an empty line cuts this entry in two")
+            self._cuts[before] = stray[0], "an empty line cuts this entry in two"
         else:
-            self.report(offset + stray.start(), "expected dn: to start an entry; it is left out")
+            offset += len(gap[: stray.start()].encode())
+            self.report(offset, "expected dn: to start an entry; it is left out")
 
 
 class _Lines(dict[str, tuple[str, "Any"]]):
@@ -180,6 +243,8 @@ class _Lines(dict[str, tuple[str, "Any"]]):
             return "", None
         else:
             found = "", "expected name: value"
+        if len(self) >= _MOST_KNOWN_LINES:
+            self.clear()
         self[line] = found
         return found
 
@@ -190,6 +255,17 @@ def _attribute(written: str) -> tuple[str, str, type]:
     found = _NAME.fullmatch(written)
     name = found[1] if found else ""
     return name, name.lower(), kind_of(name.lower())
+
+
+@cache
+def _lines_starting(keys: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(rf"\n((?i:{'|'.join(keys)}).*)", re.ASCII)
+
+
+@lru_cache(maxsize=256)
+def _above(kind: str, key: str) -> tuple[str, str]:
+    """The second part of a DN. The entries under one parent share it."""
+    return (intern(kind.strip().lower()), _unescape(key).lower()) if kind else ("", "")
 
 
 def _text_of(rest: str) -> str:

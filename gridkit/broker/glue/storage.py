@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     # Each close SE's id, and its mount point or "".
     Bindings = tuple[tuple[str, str], ...]
 
+_MOST_BINDINGS = 500
 _FOR_THE_JOB = parse_expression('ByVO[other.VirtualOrganisation ?: ""] ?: WithoutArea')
 
 
@@ -70,6 +71,8 @@ class CloseStorage(dict["Bindings", "Entries"]):
         self._ses = ses
 
     def __missing__(self, bindings: Bindings) -> Entries:
+        if len(self) >= _MOST_BINDINGS:
+            self.clear()
         close = [attributes(name=se_id, mount=mount or None) for se_id, mount in bindings]
         ses = [self._ses.get(se_id.lower()) for se_id, _ in bindings]
 

@@ -15,7 +15,7 @@ from gridkit.broker.table.resources import ID, SE_ID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterator, Mapping
 
     from gridkit.broker.glue.ldif import Directory, Entry
     from gridkit.broker.glue.storage import Bindings
@@ -28,18 +28,21 @@ _BIND_GROUP = "gluecesebindgroupceuniqueid"
 _BIND = "gluecesebindseuniqueid"
 _AREA = "gluesalocalid"
 _PROTOCOL = "glueseaccessprotocollocalid"
+_TWICE = "is described twice; the first is used"
 KINDS = frozenset((ID, _CLUSTER, _SUBCLUSTER, _VIEW, _BIND_GROUP, _BIND, SE_ID, _AREA, _PROTOCOL))
 
 
-def compute_elements(directory: Directory, ses: Mapping[str, StorageElement]) -> dict[str, Entries]:
-    """The CEs by their ids in lower case."""
+def compute_elements(
+    directory: Directory, ses: Mapping[str, StorageElement]
+) -> Iterator[tuple[str, Entries]]:
+    """Each CE, after its id in lower case."""
     clusters = _by_key(directory, _CLUSTER)
     subclusters = _children(directory, _SUBCLUSTER, _CLUSTER)
     views_of = _children(directory, _VIEW, ID)
     groups_of = _by_key(directory, _BIND_GROUP)
     binds_of = _children(directory, _BIND, _BIND_GROUP)
     close_storage = CloseStorage(ses)
-    ces = {}
+    ids = set()
     for key, (entry, *repeats) in _by_key(directory, ID).items():
         ce_id = entry.word(ID) or entry.name
         cluster_id = _foreign_key(entry, _CLUSTER) or entry.word("glueceinfohostname")
@@ -52,17 +55,20 @@ def compute_elements(directory: Directory, ses: Mapping[str, StorageElement]) ->
             cause = f"its cluster {cluster_id} has no subcluster" if cluster_id else "no cluster"
             directory.report(entry.offset, f"{ce_id} is left out: {cause}")
             continue
+        if ce_id.lower() in ids:
+            directory.report(entry.offset, f"{ce_id} {_TWICE}")
+            continue
+        ids.add(ce_id.lower())
         for repeat in repeats:
             if repeat.attributes != entry.attributes:
-                directory.report(repeat.offset, f"{ce_id} is described twice; the first is used")
+                directory.report(repeat.offset, f"{ce_id} {_TWICE}")
         ce = published(entry)
         if subcluster:
             ce.update(published(subcluster[0]))
         if cluster and (site := _foreign_key(cluster[0], "gluesiteuniqueid")):
             ce.update(attributes(GlueSiteUniqueID=site))
         ce.update(close_storage[_bindings(groups, binds)])
-        ces[ce_id.lower()] = finish(ce, ce_id, list(map(published, views)))
-    return ces
+        yield ce_id.lower(), finish(ce, ce_id, list(map(published, views)))
 
 
 def storage_elements(directory: Directory) -> dict[str, StorageElement]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from gridkit.broker.glue import aliases
 from gridkit.broker.glue.graph import (
@@ -39,7 +39,7 @@ from gridkit.classad.tree import List, NestedAd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterator, Mapping
 
     from gridkit.broker.glue.ldif import Entry
     from gridkit.classad import Expr
@@ -51,6 +51,7 @@ _PREFIX = re.compile(
     re.IGNORECASE,
 )
 _KB_IN_GB = 10**6
+_MOST_SETTINGS = 2000
 
 
 class _Setting:
@@ -103,39 +104,46 @@ class _Setting:
         return ad
 
 
-def compute_elements(graph: Graph, ses: Mapping[str, StorageElement]) -> dict[str, Entries]:
-    """The CEs by their ids in lower case."""
-    directory = graph.directory
-    close_storage = CloseStorage(ses)
-    settings: dict[tuple[Entry, Entry, Entry], _Setting] = {}
+class ComputeElements:
+    """The CEs, each made when it is taken."""
 
-    def setting_of(share: Entry) -> _Setting:
+    def __init__(self, graph: Graph, ses: Mapping[str, StorageElement]) -> None:
+        self._graph = graph
+        self._close_storage = CloseStorage(ses)
+        self._setting = lru_cache(_MOST_SETTINGS)(partial(_Setting, graph))
+        # A directory answers in no set order.
+        shares = sorted(graph.directory.entries(SHARE), key=lambda share: share.key)
+        self._shares = grouped(shares, _ce_ids)
+
+    def rest(self) -> Iterator[Entries]:
+        return filter(None, map(self.take, list(self._shares)))
+
+    def take(self, key: str) -> Entries | None:
+        """The CE with this id in lower case, if there is a usable one that is not yet taken."""
+        graph, shares = self._graph, self._shares.pop(key, None)
+        if not shares:
+            return None
+        ce_id = _ce_id(shares[0])
+        drawn = [(share, self._setting_of(share), graph.naming(POLICY, share)) for share in shares]
+        parts = [part for _, setting, policies in drawn for part in setting.faulty + policies]
+        if not is_usable(graph.directory, ce_id, shares + parts):
+            return None
+        views = [setting.describe(share, policies) for share, setting, policies in drawn]
+        ce = {**views[0], **self._close_storage[drawn[0][1].bindings]}
+        if len(views) > 1 and (rules := _allowing_rules(views)):
+            ce.update(attributes(GlueCEAccessControlBaseRule=List.of_strings(rules)))
+        return finish(ce, ce_id, views if len(views) > 1 else [])
+
+    def _setting_of(self, share: Entry) -> _Setting:
+        graph = self._graph
         service = first(graph.named_by(share, SERVICE))
         endpoints = graph.named_by(share, ENDPOINT) or [
             each for each in graph.naming(ENDPOINT, service) if is_a(each, "glue2computingendpoint")
         ]
         endpoints = sorted(endpoints, key=_is_not_for_jobs)
         serving = [each for each in endpoints if aliases.serving_state(each) == "production"]
-        key = service, first(serving or endpoints), first(graph.named_by(share, ENVIRONMENT))
-        if key not in settings:
-            settings[key] = _Setting(graph, *key)
-        return settings[key]
-
-    computing = [each for each in directory.entries(SHARE) if is_a(each, "glue2computingshare")]
-    computing.sort(key=lambda share: share.key)  # a directory answers in no set order
-    ces = {}
-    for key, shares in grouped(computing, lambda share: [_ce_id(share)]).items():
-        ce_id = _ce_id(shares[0])
-        drawn = [(share, setting_of(share), graph.naming(POLICY, share)) for share in shares]
-        parts = [part for _, setting, policies in drawn for part in setting.faulty + policies]
-        if not is_usable(directory, ce_id, shares + parts):
-            continue
-        views = [setting.describe(share, policies) for share, setting, policies in drawn]
-        ce = {**views[0], **close_storage[drawn[0][1].bindings]}
-        if len(views) > 1 and (rules := _allowing_rules(views)):
-            ce.update(attributes(GlueCEAccessControlBaseRule=List.of_strings(rules)))
-        ces[key] = finish(ce, ce_id, views if len(views) > 1 else [])
-    return ces
+        environment = first(graph.named_by(share, ENVIRONMENT))
+        return self._setting(service, first(serving or endpoints), environment)
 
 
 def storage_elements(graph: Graph) -> dict[str, StorageElement]:
@@ -165,6 +173,13 @@ def _allowing_rules(views: list[Entries]) -> list[str]:
     """The access rules without denials, which on the CE would hold for all its shares."""
     rules = dict.fromkeys(rule for view in views for rule in rules_of(ClassAd.from_entries(view)))
     return [rule for rule in rules if not rule.startswith("DENY:")]
+
+
+def _ce_ids(share: Entry) -> list[str]:
+    """Its CE's id, or none for a share of storage."""
+    excerpt = share.excerpt((CLASSES, "glue2entityotherinfo", SHARE))
+    is_computing = is_a(excerpt, "glue2computingshare") or is_a(share, "glue2computingshare")
+    return [_ce_id(excerpt)] if is_computing else []
 
 
 def _ce_id(share: Entry) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import count
 
-from gridkit.broker.table.column import Column, encode
+from gridkit.broker.table.column import Column, pack, put_in_order
+from gridkit.broker.table.nested import NestedCells, is_nested
 from gridkit.classad import Budget, LimitExceeded, evaluate, parse_expression, to_expression, walk
 from gridkit.classad.functions import find_function
 from gridkit.classad.printer import unparse
@@ -13,7 +15,7 @@ from gridkit.classad.values import UNDEFINED, Special, fold_case
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from gridkit.classad import Expr
@@ -72,7 +74,8 @@ class Attribute(Column):
     `written` has the cell behind each code that is no plain number, string or list of strings.
 
     That cell is None where a CE lacks the attribute. A cell that depends on other attributes, or
-    that holds a nested ad, is a formula, and its value here is None.
+    that holds a nested ad, is a formula, and its value here is None. The last codes are those of
+    the `nested` cells, which are not in `written`.
     """
 
     def __init__(
@@ -82,37 +85,30 @@ class Attribute(Column):
         codes: bytes,
         ends: list[int],
         written: dict[int, Expr | None],
+        nested: NestedCells,
     ) -> None:
         super().__init__(values, codes, ends)
         self.name = name
         self.written = written
+        self.nested = nested
+        self.first_nested = len(values) - nested.count
 
-    @classmethod
-    def of_cells(cls, name: str, cells: Sequence[Expr | None]) -> Attribute:
-        values, codes, ends, rows = encode(cells, lambda row: _value_of(cells[row]))
-        written = {code: cells[row] for code, row in enumerate(rows) if not _is_plain(cells[row])}
-        return cls(name, values, codes, ends, written)
+    @staticmethod
+    def of_cells(name: str, cells: Iterable[Expr | None]) -> Attribute:
+        builder = AttributeBuilder()
+        builder.add(cells)
+        return builder.finish(name)
 
     def store(self) -> Stored:
-        """This attribute in the types that marshal knows."""
+        """This attribute in the types that marshal knows, without its postings and nested cells."""
         # With one object for each word, marshal writes and reads the word once.
-        word = {item: item for item in self.postings}.__getitem__
+        word = {item: item for item in self.words}.__getitem__
         values = [
             None if code in self.written else list(map(word, each)) if type(each) is list else each
-            for code, each in enumerate(self.values)
+            for code, each in enumerate(self.values[: self.first_nested])
         ]
         texts = {code: cell and unparse(cell) for code, cell in self.written.items()}
-        return self.name, values, self.codes.tobytes(), self.ends, texts, self.postings
-
-    @classmethod
-    def restore(cls, stored: Stored) -> Attribute:
-        name, values, codes, ends, texts, postings = stored
-        written = {code: text and parse_expression(text) for code, text in texts.items()}
-        for code, cell in written.items():
-            values[code] = _value_of(cell)
-        attribute = cls(name, values, codes, ends, written)
-        attribute.postings = postings
-        return attribute
+        return self.name, values, self.codes.tobytes(), self.ends, texts, self.nested.count
 
     @cached_property
     def missing_rows(self) -> int:
@@ -125,15 +121,19 @@ class Attribute(Column):
 
     @cached_property
     def formula_rows(self) -> int:
-        return self.where([value is None for value in self.values]) if self.formulas else 0
+        if self.formulas:
+            return self.where([value is None for value in self.values])
+        return self.between(self.first_nested, len(self.values))
+
+    def cell(self, code: int) -> Expr | None:
+        if code >= self.first_nested:
+            return self.nested[code - self.first_nested]
+        return self.written[code] if code in self.written else to_expression(self.values[code])
 
     @cached_property
     def cells(self) -> list[Expr | None]:
         """The cell behind every code."""
-        return [
-            self.written[code] if code in self.written else to_expression(value)
-            for code, value in enumerate(self.values)
-        ]
+        return list(map(self.cell, range(len(self.values))))
 
     def select(self, key: str) -> Attribute:
         """The attribute `key` of the ads nested here. Where that is not simple, it is a formula."""
@@ -142,3 +142,64 @@ class Attribute(Column):
             for cell in self.cells
         ]
         return self.of_cells(key, [inner[code] for code in self.codes])
+
+
+class StoredAttribute(Attribute):
+    """An attribute made from what `store` gave. Its other parts are loaded when they are needed."""
+
+    def __init__(
+        self,
+        stored: Stored,
+        load_postings: Callable[[], dict[str, bytes]],
+        load_block: Callable[[int], bytes],
+    ) -> None:
+        name, values, codes, ends, texts, nested = stored
+        written = {code: text and parse_expression(text) for code, text in texts.items()}
+        for code, cell in written.items():
+            values[code] = _value_of(cell)
+        values += [None] * nested
+        super().__init__(name, values, codes, ends, written, NestedCells(nested, load_block))
+        self._load_postings = load_postings
+
+    @cached_property
+    def postings(self) -> dict[str, bytes]:
+        return self._load_postings()
+
+
+class AttributeBuilder:
+    """Gathers an attribute's cells, some rows at a time, and keeps each distinct one once."""
+
+    def __init__(self) -> None:
+        from array import array
+
+        self.nested = NestedCells()
+        self._place_of: dict[Expr | None, int] = {}
+        self.places = array("i")  # for each row; from -1 down for the nested cells
+
+    def add(self, cells: Iterable[Expr | None]) -> None:
+        first_with: dict[Expr | None, int] = {}
+        first_rows = list(map(first_with.setdefault, cells, count()))
+        place_of, places = self._place_of, {}
+        for cell, row in first_with.items():
+            if cell and is_nested(cell):
+                self.nested.append(cell)
+                places[row] = -self.nested.count
+            else:
+                places[row] = place_of.setdefault(cell, len(place_of))
+        self.places.extend(map(places.__getitem__, first_rows))
+
+    def finish(self, name: str) -> Attribute:
+        cells = list(self._place_of)
+        values = list(map(_value_of, cells))
+        order, ends = put_in_order(values)
+        total = len(cells) + self.nested.count
+        code_of = sorted(range(len(order)), key=order.__getitem__)
+        code_of += reversed(range(len(cells), total))
+        return Attribute(
+            name,
+            [values[place] for place in order] + [None] * self.nested.count,
+            pack(map(code_of.__getitem__, self.places), total),
+            ends,
+            {code: cells[place] for code, place in enumerate(order) if not _is_plain(cells[place])},
+            self.nested,
+        )

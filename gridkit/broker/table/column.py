@@ -18,7 +18,7 @@ from gridkit.classad.values import NUMBER_TYPES, UNDEFINED, Special, fold_case, 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable, Iterable, Sequence
+    from collections.abc import Collection, Iterable, Sequence
     from typing import Any
 
     from gridkit.classad.values import Value
@@ -44,35 +44,53 @@ def _string_order(text: str) -> bytes:
     return to_bytes(fold_case(text))
 
 
-def _pack(numbers: Iterable[int]) -> bytes:
+def _format(count: int) -> Any:
+    """The narrowest array type for the numbers below `count`."""
+    return "B" if count <= 1 << 8 else "H" if count <= 1 << 16 else "I"
+
+
+def pack(numbers: Iterable[int], count: int) -> bytes:
+    """Numbers below `count`, as the bytes of an array."""
     from array import array  # a warm start builds no column
 
-    return array("I", numbers).tobytes()
+    return array(_format(count), numbers).tobytes()
 
 
-def encode(
-    keys: Iterable[Hashable], value_at: Callable[[int], Value]
-) -> tuple[list[Value], bytes, list[int], list[int]]:
-    """A Column's arguments, then a row for each code. Rows with equal keys have one value."""
-    first_with: dict[Hashable, int] = {}
-    first_rows = list(map(first_with.setdefault, keys, count()))
-    value_of = {row: value_at(row) for row in first_with.values()}
+def renumbered(codes: bytes, new_codes: list[int], count: int) -> bytes:
+    """Packed codes with each replaced by its new one, which is below `count`."""
+    if _format(count) == "B":
+        return codes.translate(bytes(new_codes).ljust(256))
+    return pack(
+        [new_codes[code] for code in memoryview(codes).cast(_format(len(new_codes)))], count
+    )
+
+
+def put_in_order(values: list[Value]) -> tuple[list[int], list[int]]:
+    """The places of some values in a column's order, and that column's `ends`."""
     numbers, strings, lists, rest = [], [], [], []
-    for row, value in value_of.items():
+    for place, value in enumerate(values):
         if type(value) is str:
-            strings.append(row)
+            strings.append(place)
         elif type(value) is list:
-            lists.append(row)
+            lists.append(place)
         elif is_exact_number(value):
-            numbers.append(row)
+            numbers.append(place)
         else:
-            rest.append(row)
-    numbers.sort(key=value_of.__getitem__)
-    strings.sort(key=lambda row: _string_order(value_of[row]))
-    order = numbers + strings + lists + rest
-    codes = _pack(map(dict(zip(order, count())).__getitem__, first_rows))
-    ends = [len(numbers), len(numbers) + len(strings), len(order) - len(rest)]
-    return [value_of[row] for row in order], codes, ends, order
+            rest.append(place)
+    numbers.sort(key=values.__getitem__)
+    strings.sort(key=lambda place: _string_order(values[place]))
+    ends = [len(numbers), len(numbers) + len(strings), len(values) - len(rest)]
+    return numbers + strings + lists + rest, ends
+
+
+class _StringKeys:
+    """A column's strings as they are ordered. A search reads only a few."""
+
+    def __init__(self, values: list[Value]) -> None:
+        self._values = values
+
+    def __getitem__(self, code: int) -> bytes:
+        return _string_order(self._values[code])
 
 
 class Column:
@@ -83,7 +101,7 @@ class Column:
 
     def __init__(self, values: list[Value], codes: bytes, ends: list[int]) -> None:
         self.values = values
-        self.codes = memoryview(codes).cast("I")
+        self.codes = memoryview(codes).cast(_format(len(values)))
         self.ends = ends
         self.size = len(self.codes)
         self._everything = (1 << self.size) - 1
@@ -95,17 +113,26 @@ class Column:
         kinds = set(map(type, values)) - {str, Special}
         # Python takes 1, 1.0 and true for one key, and 0.0 and -0.0 as well.
         keys = values if kinds <= {int} or kinds == {bool} else map(repr, values)
-        return Column(*encode(keys, values.__getitem__)[:3])
+        first_with: dict[object, int] = {}
+        first_rows = list(map(first_with.setdefault, keys, count()))
+        rows = list(first_with.values())
+        order, ends = put_in_order([values[row] for row in rows])
+        code_of = {rows[place]: code for code, place in enumerate(order)}
+        codes = pack(map(code_of.__getitem__, first_rows), len(rows))
+        return Column([values[row] for row in code_of], codes, ends)
 
     @cached_property
     def per_row(self) -> list[Value]:
-        values = self.values
-        return [values[code] for code in self.codes]
+        return list(map(self.values.__getitem__, self.codes))
 
     def where(self, flags: Iterable[bool]) -> int:
         """The rows of the flagged values, given one flag for each distinct value."""
         digits = bytes(flags).translate(BIT_DIGITS[0])
-        return from_digits(bytes([digits[code] for code in self.codes])) if b"1" in digits else 0
+        if b"1" not in digits:
+            return 0
+        if self.codes.itemsize == 1:
+            return from_digits(self.codes.tobytes().translate(digits.ljust(256)))
+        return from_digits(bytes([digits[code] for code in self.codes]))
 
     def from_code(self, code: int) -> int:
         """The rows whose code is this one or higher."""
@@ -166,23 +193,21 @@ class Column:
 
     def compare(self, op: str, bound: Value) -> Verdict | None:
         """`value op bound`, if the order of the values can tell."""
-        keys: list[Any]
         if type(bound) is str:
             start, end = self.ends[:2]
-            keys, bound = self._string_keys, _string_order(bound)
         elif is_exact_number(bound) and self.all_numbers_in_order:
             start, end = 0, self.ends[0]
-            keys = self.values
         else:
             return None
+        first, after = self.codes_equal_to(bound)
         below, equal, above = OUTCOMES[op]
         comparable = self.between(start, end)
         # Go up through the values, and flip the rows from each place where the answer changes.
         true = comparable if below else 0
         if below != equal:
-            true ^= self.between(bisect_left(keys, bound, start, end), end)
+            true ^= self.between(first, end)
         if equal != above:
-            true ^= self.between(bisect_right(keys, bound, start, end), end)
+            true ^= self.between(after, end)
         return true, comparable ^ true, self.undefined_rows
 
     def passing(self, op: str, bound: Value) -> int | None:
@@ -199,16 +224,16 @@ class Column:
                 self._passing[key] = rows
         return rows
 
-    def equal_to(self, number: int) -> int:
-        return self._with_key(self.values, number, 0, self.ends[0])
+    def codes_equal_to(self, value: Value) -> tuple[int, int]:
+        """Where the codes of what `==` a string or an exact number start and end, or would."""
+        keys: Any = self.values
+        start, end = 0, self.ends[0]
+        if type(value) is str:
+            keys, value, start, end = _StringKeys(keys), _string_order(value), end, self.ends[1]
+        return bisect_left(keys, value, start, end), bisect_right(keys, value, start, end)
 
-    def _with_key(self, keys: list[Any], key: Any, start: int, end: int) -> int:
-        return self.between(bisect_left(keys, key, start, end), bisect_right(keys, key, start, end))
-
-    @cached_property
-    def _string_keys(self) -> list[bytes]:
-        start, end = self.ends[:2]
-        return [b""] * start + list(map(_string_order, self.values[start:end]))
+    def equal_to(self, value: Value) -> int:
+        return self.between(*self.codes_equal_to(value))
 
     def highest(self, rows: int) -> tuple[Value, int]:
         """The highest value in some rows that all hold numbers, and those of them that have it."""
@@ -228,12 +253,17 @@ class Column:
                     for item in items:
                         if type(item) is str:
                             rows_of.setdefault(item, []).append(row)
-        return {item: _pack(rows) for item, rows in rows_of.items()}
+        return {item: pack(rows, self.size) for item, rows in rows_of.items()}
 
-    def listing(self, items: Iterable[str]) -> int:
+    @property
+    def words(self) -> Iterable[str]:
+        """The strings that are in any list."""
+        return self.postings
+
+    def listing(self, items: Collection[str]) -> int:
         """The rows whose list has one of these strings, exactly as spelt."""
         packed = b"".join([self.postings.get(item, b"") for item in items])
-        return from_rows(memoryview(packed).cast("I"), self.size) if packed else 0
+        return from_rows(memoryview(packed).cast(_format(self.size)), self.size) if packed else 0
 
     def member(self, item: str) -> Verdict:
         """`member(item, value)`."""
@@ -247,13 +277,13 @@ class Column:
         if strings | self.undefined_rows != self._everything:
             return None
         true = 0
-        for key in {_string_order(item) for item in items if type(item) is str}:
-            true |= self._with_key(self._string_keys, key, start, end)
+        for item in {item for item in items if type(item) is str}:
+            true |= self.equal_to(item)
         return true, strings ^ true, self.undefined_rows
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
-        for item in self.postings:
+        for item in self.words:
             spellings.setdefault(fold_case(item), []).append(item)
         return spellings

@@ -6,6 +6,7 @@ import re
 
 from gridkit.base.errors import BadInput, SourceError
 from gridkit.broker.table.resources import ID, SE_ID, Resources
+from gridkit.broker.table.source import read_at
 from gridkit.classad import find_ad_end, parse_ads
 
 TYPE_CHECKING = False
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from gridkit.broker.table.resources import Problem
+    from gridkit.broker.table.source import Source
     from gridkit.classad import ClassAd
 
 # More than this is no slip in one entry, and each costs a pass over the text.
@@ -21,21 +23,22 @@ _LDIF_LINE = r"(?im)^(dn:|result: |# (extended LDIF|LDAPv)|ldap_\w+.*\(-?\d+\)$|
 _TELLING_LENGTH = 1 << 16
 
 
-def is_ldif(text: str) -> bool:
-    start = text[:_TELLING_LENGTH].lstrip()
+def is_ldif(source: Source) -> bool:
+    start = read_at(source, 0, _TELLING_LENGTH).decode(errors="ignore").lstrip()
     return not start.startswith("[") and bool(re.search(_LDIF_LINE, start))
 
 
-def parse_resources(text: str, filename: str) -> Resources:
+def parse_source(source: Source, filename: str) -> Resources:
     """The CEs and SEs in the text of a resources file, which is LDIF or ClassAds."""
-    if is_ldif(text):
-        from gridkit.broker.glue import read_ldif
+    problems: list[Problem] = []
+    if is_ldif(source):
+        from gridkit.broker.glue import ads_in
 
-        ads, problems = read_ldif(text, filename)
-        resources = Resources.from_ads(ads)
+        resources = Resources.from_ads(ads_in(source, filename, problems))
     else:
+        text = read_at(source, 0, -1).decode()
         try:
-            resources, problems = Resources.from_ads(list(parse_ads(text, filename))), []
+            resources = Resources.from_ads(parse_ads(text, filename))
         except SourceError as error:
             ads, problems = _sound_ads(text, filename, error)
             resources = Resources.from_ads(ads)

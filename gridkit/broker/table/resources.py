@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from gridkit.broker.table.attribute import Attribute
+from gridkit.broker.table.attribute import Attribute, AttributeBuilder
 from gridkit.broker.table.close_storage import complete_storage
 from gridkit.broker.table.rowsets import from_rows, to_rows
 from gridkit.classad import ClassAd
@@ -25,6 +25,9 @@ RULES = "glueceaccesscontrolbaserule"
 VIEWS = "gluevoviews"
 EXCLUDED = "excludedvos"
 SE_ID = "glueseuniqueid"
+
+_ROWS_AT_ONCE = 2000
+_ROWS_PER_SEARCH = 200  # a search for one id takes as long as a pass over this many rows
 
 
 class Resources:
@@ -55,36 +58,31 @@ class Resources:
         self._attributes: dict[str, Attribute] = {}
 
     @classmethod
-    def from_ads(cls, ads: list[ClassAd]) -> Resources:
+    def from_ads(cls, ads: Iterable[ClassAd]) -> Resources:
         """Build the table from the ads of CEs and SEs.
 
         Each ad needs a GlueCEUniqueID of its own, and may list its views in GlueVOViews.
 
         An ad that has a GlueSEUniqueID instead is a storage element.
         """
-        ses = {str(ad.evaluate(SE_ID)).lower(): ad for ad in ads if _is_se(ad)}
-        ads = [ad for ad in ads if not _is_se(ad)]
-        _check_ids(ads)
-        rows: list[Entries] = []
+        table, ses = _Rows(), {}
+        ids: set[str] = set()
         view_rows: list[int] = []
         for ad in ads:
+            if _is_se(ad):
+                ses[str(ad.evaluate(SE_ID)).lower()] = ad
+                continue
+            ids.add(_new_id(ad, ids))
             own = ad.entries.copy()
             if "storage" not in own:
                 complete_storage(ClassAd.from_entries(own))
             if own.pop(VIEWS, None):
                 for view in _views(ad):
-                    view_rows.append(len(rows))
-                    rows.append({**own, **view.entries, ID: own[ID]})
-            rows.append(own)
-        latest: Entries = {}
-        for row in rows:
-            latest.update(row)
-        names = {key: name for key, (name, _) in latest.items()}
-
-        def load(key: str) -> Attribute:
-            return Attribute.of_cells(names[key], [row.get(key, (key, None))[1] for row in rows])
-
-        return cls(len(rows), from_rows(view_rows, len(rows)), names, load, lambda: ses)
+                    view_rows.append(table.size)
+                    table.add({**own, **view.entries, ID: own[ID]})
+            table.add(own)
+        views = from_rows(view_rows, table.size)
+        return cls(table.size, views, table.names(), table.attribute, lambda: ses)
 
     @cached_property
     def storage(self) -> dict[str, ClassAd]:
@@ -108,7 +106,7 @@ class Resources:
         entries = {}
         for key in self.names:
             attribute = self.attribute(key)
-            cell = attribute.cells[attribute.codes[row]]
+            cell = attribute.cell(attribute.codes[row])
             if cell is not None:
                 entries[key] = (attribute.name, cell)
         return ClassAd.from_entries(entries)
@@ -125,6 +123,9 @@ class Resources:
         """The rows of these CEs and of their views. Unknown ids are passed over."""
         wanted = set(ids)
         column = self.attribute(ID)
+        if len(wanted) * _ROWS_PER_SEARCH < self.size:
+            found = (code for each in wanted for code in range(*column.codes_equal_to(each)))
+            return sum(column.between(at, at + 1) for at in found if column.values[at] in wanted)
         return column.where([each in wanted for each in column.values])
 
     def one_row_each(self, preferred: int) -> int:
@@ -136,21 +137,56 @@ class Resources:
         return candidates & ~(candidates - first_rows)
 
 
+class _Rows:
+    """Rows on their way into columns. Only the last few are held whole."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._held: list[Entries] = []
+        self._latest: Entries = {}
+        self._builders: dict[str, AttributeBuilder] = {}
+
+    def add(self, row: Entries) -> None:
+        if len(self._held) >= _ROWS_AT_ONCE:
+            for key in self._latest:
+                self._builders[key] = builder = self._builder(key)
+                builder.nested.shrink()
+            self._held = []
+        self._held.append(row)
+        self._latest.update(row)
+        self.size += 1
+
+    def names(self) -> dict[str, str]:
+        return {key: name for key, (name, _) in self._latest.items()}
+
+    def attribute(self, key: str) -> Attribute:
+        """Call this once for a key, after the last row."""
+        return self._builder(key).finish(self._latest[key][0])
+
+    def _builder(self, key: str) -> AttributeBuilder:
+        """Take out a key's builder, with the held rows added."""
+        builder = self._builders.pop(key, None) or AttributeBuilder()
+        if lacking := self.size - len(self._held) - len(builder.places):
+            builder.add([None] * lacking)
+        absent = (key, None)
+        builder.add([row.get(key, absent)[1] for row in self._held])
+        return builder
+
+
 def _is_se(ad: ClassAd) -> bool:
     return SE_ID in ad.entries and ID not in ad.entries
 
 
-def _check_ids(ads: list[ClassAd]) -> None:
-    seen = set()
-    for number, ad in enumerate(ads, 1):
-        if ID not in ad.entries:
-            raise ad.error_at(next(iter(ad), ID), f"CE number {number} has no GlueCEUniqueID")
-        ce = ad.evaluate(ID) if type(ad[ID]) is Literal else None
-        if type(ce) is not str or not ce or not ce.isprintable():
-            raise ad.error_at(ID, "GlueCEUniqueID must be a quoted string of printable characters")
-        if ce in seen:
-            raise ad.error_at(ID, f"the CE {ce} is described twice")
-        seen.add(ce)
+def _new_id(ad: ClassAd, earlier: set[str]) -> str:
+    if ID not in ad.entries:
+        number = len(earlier) + 1
+        raise ad.error_at(next(iter(ad), ID), f"CE number {number} has no GlueCEUniqueID")
+    ce = ad.evaluate(ID) if type(ad[ID]) is Literal else None
+    if type(ce) is not str or not ce or not ce.isprintable():
+        raise ad.error_at(ID, "GlueCEUniqueID must be a quoted string of printable characters")
+    if ce in earlier:
+        raise ad.error_at(ID, f"the CE {ce} is described twice")
+    return ce
 
 
 def _views(ad: ClassAd) -> list[ClassAd]:

@@ -41,4 +41,4 @@ class RowView(Mapping[str, tuple[str, Expr]]):
 
     def _cell(self, key: str) -> Expr | None:
         column = self._resources.attribute(key)
-        return column.cells[column.codes[self._row]]
+        return column.cell(column.codes[self._row])

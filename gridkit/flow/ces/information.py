@@ -59,8 +59,11 @@ class Information:
     def version(self) -> str:
         """Text that changes with either file. It is empty if no published CE can be sent work."""
         configuration, stamp = self._state
-        if not stamp or b"grid" not in (configuration or b""):
-            return ""
+        try:
+            if not (stamp and configuration and read_configuration().get("grid", {}).get("vo")):
+                return ""
+        except SourceError:
+            pass  # it may be meant to have one; whoever needs the settings will name the slip
         from zlib import crc32
 
         return f"{crc32(configuration or b'')} {stamp}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import signal
@@ -15,14 +16,22 @@ from gridkit.base.files import (
     write_atomically,
 )
 from gridkit.base.home import home_folder
-from gridkit.base.text import decode, display_name, read_text
+from gridkit.base.text import display_name, read_blocks
 from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import TimedOut, TooMuchOutput, run
 from gridkit.base.unix.wakeup import wake_all
 from gridkit.broker.glue.searches import check_complete
-from gridkit.broker.table.parsing import is_ldif, parse_resources
-from gridkit.broker.table.snapshot import MAX_RESOURCES_SIZE, save_snapshot
+from gridkit.broker.table.parsing import is_ldif, parse_source
+from gridkit.broker.table.snapshot import save_snapshot
+from gridkit.broker.table.source import (
+    MAX_RESOURCES_SIZE,
+    blocks_of,
+    copy_text,
+    last_bytes,
+    new_source,
+    pieces,
+)
 from gridkit.flow.ces.information import published_path
 from gridkit.flow.configuration import configuration_path, read_configuration
 from gridkit.state.layout import Layout
@@ -32,10 +41,12 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.broker.table.resources import Resources
+    from gridkit.broker.table.source import Source
 
 DEFAULT_TIMEOUT = 120
 
 _COMMAND = "<command>"
+_BASH = "/bin/bash"
 
 
 def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
@@ -46,14 +57,17 @@ def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
     seconds = timeout or settings.get("timeout", DEFAULT_TIMEOUT)
     make_folder(home_folder(), 0o700)
     # Refreshes take turns, so that a slow one cannot put older information over a later one's.
-    with Lock(f"{published_path()}.lock"):
-        text = _read(path, seconds) if path else _run_command(settings["command"], seconds)
-        resources = parse_resources(text, name)
-        if is_ldif(text) and not check_complete(text, name):
-            _check_ending(text, name, ran_to_its_end=not path)
+    with Lock(f"{published_path()}.lock"), new_source() as source:
+        if path:
+            _read(path, seconds, source)
+        else:
+            _run_command(settings["command"], seconds, source)
+        resources = parse_source(source, name)
+        if is_ldif(source) and not check_complete(source, name):
+            _check_ending(last_bytes(source, 2), name, ran_to_its_end=not path)
         _remove_leftovers()
-        write_atomically(published_path(), text.encode())
-        save_snapshot(resources, text, published_path())
+        write_atomically(published_path(), blocks_of(source))
+        save_snapshot(resources, source, published_path())
     if "grid" in read_configuration():  # while the environment names the credential
         from gridkit.flow.ces.elements import Elements
         from gridkit.flow.site import Site
@@ -74,7 +88,7 @@ def _configured_file(settings: dict[str, Any]) -> str | None:
     return None
 
 
-def _read(path: str, seconds: int) -> str:
+def _read(path: str, seconds: int, source: Source) -> None:
     """Read a file that may be a pipe, or on a dead file server."""
 
     def give_up(*_: object) -> None:
@@ -83,36 +97,48 @@ def _read(path: str, seconds: int) -> str:
     before = signal.signal(signal.SIGALRM, give_up)
     signal.alarm(seconds)
     try:
-        return read_text(path, MAX_RESOURCES_SIZE)
+        copy_text(read_blocks(path, MAX_RESOURCES_SIZE), display_name(path), source)
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, before)
 
 
-def _run_command(command: str, seconds: int) -> str:
+def _run_command(command: str, seconds: int, source: Source) -> None:
     words, most = ["/bin/sh", "-c", command], MAX_RESOURCES_SIZE
-    try:
-        finished = run(words, os.environ, seconds, folder=home_folder(), most_bytes=most)
-    except TimedOut:
-        raise TryLater(f"{_COMMAND}: timed out after {seconds}s") from None
-    except TooMuchOutput:
-        raise BadInput(f"{_COMMAND}: more than {most:,} bytes") from None
-    output, complaint = finished.output, finished.errors
-    if finished.status:
-        # ldapsearch gives the cause on one stream or the other, depending on its options.
-        results = re.findall(r"(?m)^result: [1-9][0-9]* (.*)", output.decode(errors="replace"))
-        causes = map(printable, complaint.strip().splitlines()[-2:] or results[:1])
-        raise TryLater(": ".join([_COMMAND, describe_exit(finished.status), *causes]))
-    # In a pipeline or a list, the shell hides the exit status of an ldapsearch that failed.
-    check_complete(f"{complaint}\n", f"{_COMMAND}, standard error")
-    return decode(output, _COMMAND)
+    if "|" in command and os.access(_BASH, os.X_OK):
+        # An ldapsearch -LL that is killed shows only in its exit status, which sh would hide.
+        words[:1] = [_BASH, "--posix", "-o", "pipefail"]
+    with new_source() as output:
+        try:
+            finished = run(
+                words, os.environ, seconds, folder=home_folder(), most_bytes=most, take=output.write
+            )
+        except TimedOut:
+            raise TryLater(f"{_COMMAND}: timed out after {seconds}s") from None
+        except TooMuchOutput:
+            raise BadInput(f"{_COMMAND}: more than {most:,} bytes") from None
+        if finished.status:
+            # ldapsearch gives the cause on one stream or the other, depending on its options.
+            causes = finished.errors.strip().splitlines()[-2:] or _first_failure(output)
+            parts = [_COMMAND, describe_exit(finished.status), *map(printable, causes)]
+            raise TryLater(": ".join(parts))
+        # In a list, the shell hides the exit status of an ldapsearch that failed.
+        check_complete(io.BytesIO(finished.errors.encode()), f"{_COMMAND}, standard error")
+        copy_text(blocks_of(output), _COMMAND, source)
 
 
-def _check_ending(text: str, name: str, *, ran_to_its_end: bool) -> None:
+def _first_failure(output: Source) -> list[str]:
+    for piece in pieces(blocks_of(output), b"\n"):
+        if found := re.search(rb"(?m)^result: [1-9][0-9]* (.*)", piece):
+            return [found[1].decode(errors="replace")]
+    return []
+
+
+def _check_ending(end: bytes, name: str, *, ran_to_its_end: bool) -> None:
     """Refuse LDIF with no trailer that looks cut off. ldapsearch ends on an empty line."""
-    if not text.endswith("\n"):
+    if not end.endswith(b"\n"):
         raise BadInput(f"{name}: cut off in the middle of a line; if it is whole, end that line")
-    if not (ran_to_its_end or text.endswith("\n\n")) and read_end_of(published_path(), 2) == "\n\n":
+    if not (ran_to_its_end or end == b"\n\n") and read_end_of(published_path(), 2) == "\n\n":
         raise BadInput(
             f"{name}: seems cut off, since the last refresh ended on an empty line and this does"
             " not; if it is whole, add one"

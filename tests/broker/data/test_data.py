@@ -4,14 +4,13 @@ import random
 from pathlib import Path
 
 import pytest
-from grids import GLUE1, GLUE2, NORTH, WEST
+from grids import GLUE1, GLUE2, NORTH, WEST, parse_resources
 
 from gridkit.base.errors import BadInput
 from gridkit.broker.data.catalogue import read_catalogue
 from gridkit.broker.engine.search import Search
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import MatchRequest
-from gridkit.broker.table.parsing import parse_resources
 from gridkit.broker.table.resources import Resources
 from gridkit.classad import evaluate, parse_ad, parse_expression
 

@@ -5,11 +5,10 @@ import random
 from pathlib import Path
 
 import pytest
-from grids import GLUE1, GLUE2, NORTH, SOUTH, WEST
+from grids import GLUE1, GLUE2, NORTH, SOUTH, WEST, parse_resources
 from sites import drain, status, submit, write
 
 from gridkit.broker.match import Matcher
-from gridkit.broker.table.parsing import parse_resources
 from gridkit.broker.table.resources import Resources
 from gridkit.classad import parse_ad
 

@@ -6,14 +6,13 @@ import re
 
 import grids
 import pytest
-from grids import GLUE1, GLUE2, NORTH, SOUTH, WEST, searched
+from grids import GLUE1, GLUE2, NORTH, SOUTH, WEST, parse_resources, searched
 from support import REFERENCE
 
 from gridkit.base.errors import BadInput
 from gridkit.broker.glue import read_ldif
 from gridkit.broker.glue.aliases import rules_in_common
 from gridkit.broker.listing import Listing
-from gridkit.broker.table.parsing import parse_resources
 from gridkit.classad import UNDEFINED, parse_expression, unparse
 
 EVERY_CE = [NORTH, SOUTH, WEST, "urn:west:any"]

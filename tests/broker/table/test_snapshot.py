@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gridkit.broker.table import snapshot
+from gridkit.broker.table import parsing, snapshot
 from gridkit.broker.table.snapshot import MOST_SNAPSHOTS, load_resources
 from gridkit.classad import parse_ad
 
@@ -21,15 +21,15 @@ def path(tmp_path):
 @pytest.fixture
 def parses(monkeypatch):
     """One entry for each time that a resources file is parsed."""
-    calls, real = [], snapshot.parse_resources
-    monkeypatch.setattr(
-        snapshot, "parse_resources", lambda *args: calls.append(args) or real(*args)
-    )
+    calls, real = [], parsing.parse_source
+    monkeypatch.setattr(parsing, "parse_source", lambda *args: calls.append(args) or real(*args))
     return calls
 
 
 def first_ce(path):
-    return load_resources(str(path)).ad(0)
+    resources = load_resources(str(path))
+    assert resources.attribute("tags").member("x")[0] & 1
+    return resources.ad(0)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
