@@ -158,7 +158,7 @@ def to_expression(value: Value) -> Expr:
 
 def _moment_expression(moment: AbsTime) -> Expr:
     """A moment as text where that loses nothing, and otherwise as numbers."""
-    from gridkit.classad.timetext import parse_moment, time_text
+    from gridkit.classad.functions.timetext import parse_moment, time_text
 
     text = time_text(moment)
     exact = text and parse_moment(text) == moment

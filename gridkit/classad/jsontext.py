@@ -6,8 +6,8 @@ import json
 
 from gridkit.classad.ad import ClassAd
 from gridkit.classad.evaluator import Evaluation
+from gridkit.classad.functions.timetext import time_text
 from gridkit.classad.limits import CHARACTERS_PER_STEP, MAX_NESTING, Budget, LimitExceeded
-from gridkit.classad.timetext import time_text
 from gridkit.classad.tree import Reference
 from gridkit.classad.values import ERROR, UNDEFINED, AbsTime, RelTime
 

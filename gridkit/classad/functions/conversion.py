@@ -6,10 +6,10 @@ import re
 
 from gridkit.classad.ad import ClassAd
 from gridkit.classad.functions import builtin
+from gridkit.classad.functions.timetext import time_text
 from gridkit.classad.limits import check_string_size
 from gridkit.classad.operators import truth
 from gridkit.classad.printer import Printer, escape
-from gridkit.classad.timetext import time_text
 from gridkit.classad.tree import Literal
 from gridkit.classad.values import (
     ERROR,

@@ -7,7 +7,7 @@ import time
 from gridkit.classad.ad import ClassAd
 from gridkit.classad.functions import builtin
 from gridkit.classad.functions.conversion import to_integer
-from gridkit.classad.timetext import (
+from gridkit.classad.functions.timetext import (
     calendar,
     days_since_1970,
     in_local_zone,
