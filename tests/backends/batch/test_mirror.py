@@ -319,3 +319,32 @@ def test_no_more_reports_are_brought_than_its_workunits_could_make(stepped):
         bundle.publish(serial, Report(outcomes=[], returned=[0, 0, *range(1, 100)]))
     bed.agent()
     assert [read_report(path).returned for path in bed.out()[0].report_paths()] == [[0], [0]]
+
+
+@pytest.mark.parametrize("rows", [20, 300])  # the larger sweep's inputs are packed
+def test_only_the_inputs_of_the_bundles_that_are_out_are_staged(stepped, rows):
+    bed = stepped()
+    for row in range(rows):
+        write(f"in/{row}", str(row))
+    bed.job(f'Parameters = {rows}; InputSandbox = "in/_PARAM_";')
+    bed.dispatch()
+    bed.agent()
+    sent = [bundle.manifest() for bundle in bed.shared_copies()]
+    given = {
+        str(task["index"]): Path(manifest.input_folder, *{**manifest.shared, **task}["inputs"])
+        for manifest in sent
+        for task in manifest.tasks
+    }
+    assert 0 < len(given) < rows and all(path.read_text() == row for row, path in given.items())
+    assert {*filter(Path.is_file, bed.shared.glob("*/inputs/**/*"))} == {*given.values()}
+
+
+def test_a_folder_is_staged_whole_after_a_file_in_it(gk):
+    bed = StandInBed()
+    bed.add("ce", "--slots", 1)
+    for name in "ab":
+        write(bed.folder / "in" / name, name)
+    more = 'Parameters = {"in/a", "in"}; InputSandbox = "_PARAM_";'
+    job = bed.submit("cat in/* 2>&- || cat a", more)
+    bed.drain()
+    assert [bed.output(job)[f"{index}/stdout"] for index in (0, 1)] == ["a", "ab"]

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import zlib
+from contextlib import closing
 
-from gridkit.base.file_pack import spread
+from gridkit.base.copying import write_new_file
+from gridkit.base.file_pack import FilePack, spread
+from gridkit.base.files import remove_tree
 from gridkit.bundle.records import ROLES
 
 TYPE_CHECKING = False
@@ -28,6 +31,7 @@ class Staging:
         self._copies: dict[str, str] = {}  # the source of each target
         self._manifests: dict[str, Manifest] = {}
         self._carried: dict[str, str] = {}
+        self._unpacked: list[str] = []  # folders on the site, until they have been copied
 
     def runner(self, source: str, *, drop_others: bool) -> None:
         runners, name = self._paths.runners, os.path.basename(source)
@@ -45,6 +49,8 @@ class Staging:
         """Carry out what `bundle` has planned."""
         if self._copies:
             self._place.put(self._paths, self._copies, self._progress)
+        for folder in self._unpacked:
+            remove_tree(folder)
         self._place.create_bundles(self._paths, self._manifests, self._progress)
         if self._carried:
             self._place.put(self._paths, self._carried, self._progress)
@@ -53,7 +59,7 @@ class Staging:
         """Plan a bundle that names no file outside the shared folder, where it has a choice."""
         asked, path = bundle.submission, bundle.shared_path
         job = f"{self._paths.inputs}/{asked.job_id}"
-        awaited = self._inputs(manifest, f"{job}/files")
+        awaited = self._inputs(bundle, manifest, job)
         all_fields = (manifest.shared, *manifest.tasks)
         programs = {fields[role][0] for fields in all_fields for role in fields.keys() & ROLES}
         manifest.spares = {
@@ -80,20 +86,56 @@ class Staging:
         self._manifests[path] = manifest
         self._carried.update({copy: source for source, copy in present.items()})
 
-    def _inputs(self, manifest: Manifest, copy: str) -> list[str]:
-        """Point the manifest at a copy of the job's files, if it uses any. Returns its paths."""
+    def _inputs(self, bundle: Followed, manifest: Manifest, job: str) -> list[str]:
+        """Point the manifest at a copy of the job's files that it uses. Returns their paths."""
         all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
         words = {word for fields in all_fields for word in fields.get("command", ())}
         named = {path.rstrip(",:; ") for word in words for path in word.split(files)[1:]}
-        if not named and not any(fields.get("inputs") for fields in all_fields):
-            return []
-        spread(files, self._progress)
-        self._copy_once(files, copy)
+        if not named:
+            return self._own_inputs(bundle, manifest, f"{job}/parts")
+        spread(files, self._progress)  # a program that is shown the folder may use all of it
+        self._copy_once(files, copy := f"{job}/files")
         awaited = [copy]
         for path in (os.path.normpath(f"/{each.lstrip('/')}").rstrip("/") for each in named):
             awaited += self._top_up(files + path, copy + path)
-        manifest.input_folder, manifest.site_input_folder = copy, files if named else ""
+        manifest.input_folder, manifest.site_input_folder = copy, files
         return awaited
+
+    def _own_inputs(self, bundle: Followed, manifest: Manifest, copy: str) -> list[str]:
+        """Only those of its own workunits, so that a sweep starts before the rest have crossed.
+
+        Each goes below its depth, so that a folder is never taken for whole because a file in it is
+        there. Those from the job's pack go as one folder for each bundle.
+        """
+        users: list[Any] = [e for e in (manifest.shared, *manifest.tasks) if e.get("inputs")]
+        if not users:
+            return []
+        files, names = (
+            manifest.input_folder,
+            {name: "" for each in users for name in each["inputs"]},
+        )
+        unpacked, awaited = f"{bundle.folder.path}/unpacked", [copy]
+        remove_tree(unpacked)
+        with closing(FilePack(files, names)) as pack:
+            for name in names:
+                self._progress()
+                if packed := pack.get(f"{files}/{name}"):
+                    names[name] = f"packed/{bundle.number}/{name}"
+                    os.makedirs(os.path.dirname(f"{unpacked}/{name}"), exist_ok=True)
+                    write_new_file(f"{unpacked}/{name}", *packed)
+                    continue
+                names[name] = f"{name.count('/')}/{name}"
+                if os.path.exists(f"{files}/{name}"):  # or the runner says which is missing
+                    self._copy_once(f"{files}/{name}", f"{copy}/{names[name]}")
+                    awaited.append(f"{copy}/{names[name]}")
+        if os.path.isdir(unpacked):
+            awaited.append(f"{copy}/packed/{bundle.number}")
+            self._copies[awaited[-1]] = unpacked
+            self._unpacked.append(unpacked)
+        for fields in users:
+            fields["inputs"] = [names[name] for name in fields["inputs"]]
+        manifest.input_folder = copy
+        return awaited if len(awaited) > 1 else []
 
     def _spare(self, app: str, job: str) -> str:
         found = os.stat(app)
@@ -118,7 +160,12 @@ class Staging:
     def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:
             self._progress()
-            self._listings[folder] = set(self._place.listing(folder))
+            above, name = os.path.split(folder)
+            # A sweep may have a folder for each row, and each listing is a round trip.
+            is_absent = above.startswith(f"{self._paths.inputs}/") and name not in self._listing(
+                above
+            )
+            self._listings[folder] = set(() if is_absent else self._place.listing(folder))
         return self._listings[folder]
 
     def _copy_once(self, source: str, target: str) -> bool:
