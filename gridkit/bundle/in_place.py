@@ -37,8 +37,8 @@ class WorkingDirectories:
 
     def read(self, manifest: Manifest) -> None:
         common = manifest.shared.get("working_directory")
-        for task in manifest.tasks:
-            if directory := task.get("working_directory", common):
+        for task in (*manifest.tasks, *manifest.followers):
+            if "index" in task and (directory := task.get("working_directory", common)):
                 self._paths[task["index"]] = directory["path"]
 
     def is_resting(self) -> bool:
