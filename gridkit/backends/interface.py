@@ -109,6 +109,7 @@ class Launch(Record):
     manifest: Manifest  # its paths are this machine's
     needs: Needs
     urgent: bool = False  # someone is waiting for it
+    members: Sequence[Manifest] = ()  # if jobs share it, that of each, from the first
 
 
 class Backend(ABC):
@@ -144,8 +145,8 @@ class Backend(ABC):
         """How many of a bundle's workunits one runner would run at once."""
         return 1
 
-    def runs_followers(self, needs: Needs) -> bool:
-        """Whether a runner there can go on to the next node or wave; see Manifest.followers."""
+    def has_own_runner(self, needs: Needs) -> bool:
+        """Whether the site's account runs it on this host, and so can take followers or members."""
         return False
 
     def memory_left(self) -> float:

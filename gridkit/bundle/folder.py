@@ -87,6 +87,17 @@ class BundleFolder:
         """For a folder that knows without a look at the disk."""
         return True
 
+    def task_index(self, index: int) -> int:
+        """The index by which the runner knows one of the job's workunits."""
+        return index
+
+    def result_names(self) -> list[str]:
+        """Those of the job's that have files; see Outcome.results_name."""
+        return list_folder(self.results)
+
+    def result_path(self, name: object) -> str:
+        return f"{self.results}/{name}"
+
     def count_start(self, started: int) -> None:
         if self._counting is None:
             self._counting = os.open(self.counter, os.O_WRONLY)
@@ -170,6 +181,38 @@ class BundleFolder:
     def report_paths(self) -> list[str]:
         names = sorted(name for name in list_folder(self.path) if name.startswith("report."))
         return [f"{self.path}/{name}" for name in names]
+
+
+class MemberFolder(BundleFolder):
+    """A bundle that jobs of one workunit share, as one of those jobs sees it.
+
+    A recall hands back the other jobs' workunits too, which costs them nothing.
+    """
+
+    def __init__(self, path: str, place: int) -> None:
+        super().__init__(path)
+        self.place = place
+
+    def is_in_hand(self) -> bool:
+        """Whether the runner's last start was this job's; before any, whether it comes first."""
+        return max(1, super().started()) == self.place + 1
+
+    def cancel(self) -> None:
+        self.recall()  # first, since the runner counts a start and then looks for a recall
+        if self.is_in_hand():
+            super().cancel()
+
+    def started(self) -> int:
+        return int(super().started() > self.place)
+
+    def task_index(self, index: int) -> int:
+        return self.place
+
+    def result_names(self) -> list[str]:
+        return ["0"] * os.path.lexists(self.result_path(0))
+
+    def result_path(self, name: object) -> str:
+        return super().result_path(self.place)
 
 
 def _is_absent(path: str) -> bool:

@@ -85,13 +85,16 @@ class Task(Record):
 
 
 class Manifest(Record):
-    """Workunits of one job, to be started in order."""
+    """Workunits, to be started in order."""
 
     shared: Mapping[str, Any]  # the fields that all tasks have in common
     tasks: Sequence[Mapping[str, Any]]  # each one's own fields
     # For one task, what may follow it in turn: the fields of a node, with the names that it takes
     # `from_previous`, or none for a next wave.
     followers: Sequence[Mapping[str, Any]] = ()
+    # If several jobs share the bundle, the `variables` and `input_folder` of each. Each has one
+    # task, whose index is its place here.
+    members: Sequence[Mapping[str, Any]] = ()
     variables: Mapping[str, str]
     input_folder: str
     lanes: int = 1  # the most workunits that a batch job runs at once; 0 for as many as fit

@@ -30,6 +30,7 @@ class Site:
         self.layout = self.store.layout
         self.spool = Spool(self.layout.spool, create=self.store.exists)
         self._plan = lru_cache(maxsize=64)(self._make_plan)
+        self._small_plan = lru_cache(maxsize=1000)(self._make_plan)
 
     def record(self, job_id: str) -> Job:
         from gridkit.state import archive
@@ -43,7 +44,8 @@ class Site:
 
     def plan(self, job_id: str) -> Plan:
         """The job's plan, with what gk-retry --set has changed by now."""
-        return self._plan(job_id, jobs.requests_of(self.store, job_id))
+        requests, is_small = jobs.requests_and_smallness(self.store, job_id)
+        return (self._small_plan if is_small else self._plan)(job_id, requests)
 
     def _make_plan(self, job_id: str, requests: str) -> Plan:
         from gridkit.jobs.plan import Plan

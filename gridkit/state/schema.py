@@ -320,6 +320,8 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
 ) WITHOUT ROWID""",
         "ALTER TABLE bundles ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE bundles ADD COLUMN followers TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE bundles ADD COLUMN shared INTEGER",
+        "ALTER TABLE bundles ADD COLUMN place INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE jobs ADD COLUMN requests TEXT NOT NULL DEFAULT ''",
     ],
 }

@@ -6,6 +6,7 @@ import atexit
 import os
 import sqlite3
 import time
+from contextlib import contextmanager
 
 from gridkit.base.command import check_owner, command
 from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
@@ -41,6 +42,8 @@ class Store:
         self._depth = self._changes_before = 0
         # Writes that are not worth a commit of their own.
         self.with_next_commit: set[Callable[[], None]] = set()
+        self.unsaved: dict[int, dict[str, object]] = {}  # see jobs.saved_once
+        self._settings: dict[object, Any] | None = None
         self.exists = command.creates_site or not _is_missing(self.layout.store)
         if not self.exists:
             self._connection = self._connect(":memory:")
@@ -167,6 +170,23 @@ class Store:
                 finally:
                     allow_suspension()
 
+    @contextmanager
+    def settings_fixed(self) -> Iterator[None]:
+        """For a block that changes no subproject, scientist or program: read each only once."""
+        self._settings = {}
+        try:
+            yield
+        finally:
+            self._settings = None
+
+    def setting(self, key: object, read: Callable[[], T]) -> T:
+        if self._settings is None:
+            return read()
+        if key not in self._settings:
+            self._settings[key] = read()
+        found: T = self._settings[key]
+        return found
+
     def mark(self) -> None:
         """Inside a transaction, a point to go back to. Rows read after it are stale then."""
         self.execute("SAVEPOINT mark")
@@ -227,8 +247,7 @@ class Store:
 
     def update(self, table: str, column: str, key: object, /, **fields: object) -> None:
         if fields:
-            assignments = ", ".join(f"{name} = ?" for name in fields)
-            sql = f"UPDATE {table} SET {assignments} WHERE {column} = ?"
+            sql = f"UPDATE {table} SET {' = ?, '.join(fields)} = ? WHERE {column} = ?"
             with self:
                 self.execute(sql, *fields.values(), key)
 

@@ -27,6 +27,7 @@ from gridkit.backends.local.queue import Queue, bundles_in, entries_in
 from gridkit.base.errors import printable
 from gridkit.base.files import list_folder
 from gridkit.base.unix.locks import is_locked
+from gridkit.bundle.records import Manifest
 from gridkit.node.system import pairs, text_of
 
 TYPE_CHECKING = False
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths, Launch, Needs
     from gridkit.backends.local.queue import QueueEntry
     from gridkit.bundle.folder import BundleFolder
-    from gridkit.bundle.records import Manifest
     from gridkit.node.runner.limits import NodeLimits
 
 _STARTER = "gridkit.backends.local.starter"
@@ -92,7 +92,7 @@ class LocalBackend(Backend):
         # Bundles of this length spend about 1% of their time on overhead.
         return Pace(seconds=max(1, self.slots / 16))
 
-    def runs_followers(self, needs: Needs) -> bool:
+    def has_own_runner(self, needs: Needs) -> bool:
         return not _account_for(needs)
 
     def limit_on_following(self) -> str:
@@ -245,8 +245,9 @@ class LocalBackend(Backend):
 
     def submit(self, launches: Sequence[Launch]) -> None:
         for each in launches:
-            self._adapt(each.manifest, each.needs)
-            each.folder.create(each.manifest)
+            for manifest in each.members or [each.manifest]:
+                self._adapt(manifest, each.needs)
+            each.folder.create(_combined(each.members) if each.members else each.manifest)
             cpus, memory = (each.needs.cpus, self.slots), each.needs.memory
             gpus = each.needs.gpus
             self._queue.add(
@@ -303,6 +304,23 @@ class LocalBackend(Backend):
 
 
 BACKEND = LocalBackend
+
+
+def _combined(members: Sequence[Manifest]) -> Manifest:
+    manifest = Manifest(**vars(members[0]))
+    manifest.shared = {}
+    manifest.tasks = [
+        {
+            **each.shared,
+            "index": place,
+            "variables": {"GRIDKIT_INDEX": "0", **each.shared.get("variables", {})},
+        }
+        for place, each in enumerate(members)
+    ]
+    manifest.members = [
+        {"variables": each.variables, "input_folder": each.input_folder} for each in members
+    ]
+    return manifest
 
 
 def _account_for(needs: Needs) -> str:

@@ -68,7 +68,7 @@ def check(site: Site) -> Iterator[Finding]:
 
 
 def _stray_bundles(site: Site) -> Iterator[Finding]:
-    known = {str(bundle.number) for bundle in bundles.out(site.store)}
+    known = {str(bundle.shared or bundle.number) for bundle in bundles.out(site.store)}
     for name in set(list_folder(site.layout.bundles)) - known:
         folder = BundleFolder(f"{site.layout.bundles}/{name}")
         if is_locked(folder.lock):

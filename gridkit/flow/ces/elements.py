@@ -252,10 +252,8 @@ class Elements:
         for element in self.by_key.values():
             element.backlog.clear()
             element.backlog.node_cores = element.backend.pace().node_cores
-        for bundle in out:
-            if bundle.unfinished:
-                backlog = self.by_key[bundle.ce].backlog
-                backlog.add(bundle.cpus, bundle.unfinished, bundle.mean_seconds)
+        for bundle in bundles.one_of_each(out):
+            self.by_key[bundle.ce].backlog.add(bundle.cpus, bundle.unfinished, bundle.mean_seconds)
 
     def close(self) -> None:
         for element in self.by_key.values():

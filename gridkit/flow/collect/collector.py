@@ -9,10 +9,12 @@ import os
 from functools import lru_cache
 
 from gridkit.backends.interface import QUEUED
-from gridkit.base.files import list_folder, remove_file, sync_all
+from gridkit.base.files import remove_file, sync_all
 from gridkit.bundle import records
 from gridkit.flow.collect import checkpoints, results, retry_policy
-from gridkit.flow.collect.news import ENDS_ITS_WORK, News
+from gridkit.flow.collect.news import ENDS_ITS_WORK, News, news_of_members
+from gridkit.flow.collect.run_counts import charge_runs
+from gridkit.flow.dispatch.turnover import Turnover
 from gridkit.flow.faults import reason_to_hold
 from gridkit.flow.hooks.verifier import Unverified, remove_verdicts
 from gridkit.state.tables import bundles, history, jobs, registry
@@ -38,6 +40,7 @@ class Collector:
         self._store = site.store
         self._elements = elements
         self.unverified: list[Unverified] = []  # at the last collection
+        self.turnover = Turnover()
         self.all_went_on = False  # each of its results had a follower, so there is no hurry
         # By job. In a chain, syncing the same folders at each step would be much of its time.
         self._durable: Callable[[int], set[str]] = lru_cache(_JOBS_KNOWN)(lambda _: set())
@@ -54,13 +57,15 @@ class Collector:
         out = bundles.out(self._store)
         known, self.unverified = {each.report: each for each in self.unverified}, []
         self.all_went_on = False
+        self.turnover.note_out(out)
         if not out:
             return False
         self._elements.refresh()
         news = [each for each in self._poll(out, withdraw) if each.stopped or each.reports]
-        for each in news:
-            each.read(self._store, known)
-            self.unverified += each.unverified
+        with self._store.settings_fixed():
+            for each in news:
+                each.read(self._store, known)
+                self.unverified += each.unverified
         news = [each for each in news if each.is_new()]
         if not news:
             return False
@@ -69,17 +74,20 @@ class Collector:
         logical_names: dict[str, str] = {}
         for each in news:
             self._examine(each, to_sync, logical_names)
-        sync_all(to_sync)
+        sync_all(list(dict.fromkeys(to_sync)))
         os.truncate(self._moving, 1)
-        with self._store:
+        with self._store, self._store.settings_fixed():
             for each in news:
                 self._apply(each)
+            charge_runs(self._store, ((each.bundle, each.outcomes) for each in news if each.counts))
+        self._place(news)
         for each in news:
             self._clear(each)
         os.truncate(self._moving, 0)
         closed = [each.bundle for each in news if each.gone]
         if closed:
             bundles.delete(self._store, closed)
+            self.turnover.note_ended(closed)
             self.unstage()
         return True
 
@@ -97,19 +105,22 @@ class Collector:
             own = [bundle for bundle in out if bundle.ce == key]
             if not own:
                 continue
-            backend, folders = element.backend, [bundle.folder for bundle in own]
+            backend = element.backend
             if cancelled := [bundle.folder for bundle in own if bundle.stop in ENDS_ITS_WORK]:
                 backend.cancel(cancelled)
+            by_folder: dict[str, list[BundleRow]] = {}
             for bundle in own:
+                by_folder.setdefault(bundle.folder.path, []).append(bundle)
                 if bundle.stop or bundle.outdated:
                     bundle.folder.recall()
-            replan = withdraw and backend.pace().replans
+            replan = (withdraw and backend.pace().replans) or not element.is_open
+            folders = [rows[0].folder for rows in by_folder.values()]
             states = backend.poll(folders)
             unwanted = [
-                bundle.folder
-                for bundle, state in zip(own, states)
+                rows[0].folder
+                for rows, state in zip(by_folder.values(), states)
                 if state == QUEUED
-                if (replan or bundle.stop or bundle.outdated or not element.is_open)
+                if replan or any(e.stop or e.outdated or self.turnover.has_waited(e) for e in rows)
             ]
             if unwanted:
                 for folder in unwanted:
@@ -117,21 +128,24 @@ class Collector:
                 backend.withdraw(unwanted)
                 states = backend.poll(folders)
             # The state is read before the reports, so that none can come after "gone".
-            news += [News(each, element, state) for each, state in zip(own, states)]
+            for rows, state in zip(by_folder.values(), states):
+                if rows[0].shared:
+                    news += news_of_members(rows, element, state)
+                else:
+                    news.append(News(rows[0], element, state))
         return news
 
     def _examine(self, news: News, to_sync: list[str], logical_names: dict[str, str]) -> None:
         if not news.outcomes:
             return
-        store, bundle = self._store, news.bundle
-        folder = bundle.folder
-        job = jobs.by_key(store, bundle.job)
+        bundle, folder = news.bundle, news.bundle.folder
+        with_files = set(folder.result_names())
+        job = jobs.by_key(self._store, bundle.job) if with_files or not bundle.shared else None
         in_waves = bool(job and job.waves)
         retry_policy.excuse(news.outcomes, news.element.backend.learn_from(folder, news.outcomes))
-        with_files = set(list_folder(folder.results))
         before = len(to_sync)
         for outcome in news.outcomes:
-            path = f"{folder.results}/{outcome.results_name}"
+            path = folder.result_path(outcome.results_name)
             has_files = outcome.results_name in with_files
             if has_files or in_waves:
                 size = results.vet(path, to_sync) if has_files else 0
@@ -149,7 +163,7 @@ class Collector:
 
     def _apply(self, news: News) -> None:
         store, bundle = self._store, news.bundle
-        job = jobs.by_key(store, bundle.job)
+        job = news.job = jobs.by_key(store, bundle.job)
         bundles.set_unverified(store, bundle, news.unverified_count)
         if job is None or not (news.outcomes or news.returned):
             return
@@ -158,19 +172,13 @@ class Collector:
             try:
                 if news.unverifiable:
                     raise news.unverifiable
-                plan = self._site.plan(job.id)
-                subproject = registry.find(store, registry.Subproject, job.subproject)
-                judge = retry_policy.Judge(store, job, plan, bundle, news.element.row)
-                assimilate = bool(subproject and subproject.assimilator)
-                for outcome, follower in zip(news.outcomes, news.joined):
-                    judge.apply([outcome], news.left, assimilate=assimilate)
-                    retry_policy.send_follower(store, job, follower)
-                if rest := news.outcomes[len(news.joined) :]:
-                    judge.apply(rest, news.left, assimilate=assimilate)
+                with jobs.saved_once(store, job):
+                    self._judge(news, job)
+                news.counts = True
             except Exception as error:
                 reason = reason_to_hold(error)
                 store.undo_since_mark()
-                job = jobs.by_key(store, bundle.job) or job
+                job = news.job = jobs.by_key(store, bundle.job) or job
                 if job.stop in (None, jobs.UNMATCHED):
                     jobs.stop(store, job, jobs.HELD, reason)
                 news.returned += [each.index for each in news.outcomes]
@@ -180,18 +188,37 @@ class Collector:
         bundles.advance(store, bundle, len(news.outcomes), news.pending)
         jobs.update_state(store, job)
 
+    def _judge(self, news: News, job: JobRow) -> None:
+        store, plan = self._store, self._site.plan(job.id)
+        subproject = registry.find(store, registry.Subproject, job.subproject)
+        judge = retry_policy.Judge(store, job, plan, news.bundle, news.element.row)
+        assimilate = bool(subproject and subproject.assimilator)
+        for outcome, follower in zip(news.outcomes, news.joined):
+            judge.apply([outcome], news.left, assimilate=assimilate)
+            retry_policy.send_follower(store, job, follower)
+        if rest := news.outcomes[len(news.joined) :]:
+            judge.apply(rest, news.left, assimilate=assimilate)
+
+    def _place(self, news: list[News]) -> None:
+        store, layout = self._store, self._site.layout
+        changed = []
+        for each in news:
+            if job := each.job:
+                durable, folder = self._durable(job.key), layout.job(job.id)
+                changed.append((durable, results.place(store, job, folder, each.bundle, durable)))
+        sync_all(list({path for _, paths in changed for path in paths}))
+        for durable, paths in changed:
+            durable.update(paths - {layout.jobs})
+
     def _clear(self, news: News) -> None:
-        store, bundle = self._store, news.bundle
-        job = jobs.by_key(store, bundle.job)
-        if job:
-            results.place(store, job, self._site.layout.job(job.id), bundle, self._durable(job.key))
-            if job.waves:
-                self._drop_old_checkpoints(job, news.reported)
-            if job.stop:
-                bundle.folder.recall()
-        if news.gone:
+        bundle, job = news.bundle, news.job
+        if job and job.waves:
+            self._drop_old_checkpoints(job, news.reported)
+        if job and job.stop:
+            bundle.folder.recall()
+        if news.gone and news.frees_folder:
             news.element.backend.discard(bundle.folder)
-        else:
+        elif not news.gone:
             for path in news.reports:
                 remove_file(path)
                 if news.has_verifier:

@@ -8,7 +8,7 @@ from gridkit.backends.interface import ENDING, GONE
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_tree
 from gridkit.bundle import records
-from gridkit.bundle.folder import as_detail, read_report
+from gridkit.bundle.folder import MemberFolder, as_detail, read_report
 from gridkit.bundle.records import Outcome, Report
 from gridkit.flow.collect.results import keep_captures
 from gridkit.flow.hooks.verifier import Unverified, read_verdicts
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gridkit.flow.collect.retry_policy import Left
     from gridkit.state.store import Store
     from gridkit.state.tables.bundles import BundleRow
+    from gridkit.state.tables.jobs import JobRow
 
 ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
 
@@ -35,20 +36,29 @@ def _has_one_lane(folder: BundleFolder) -> bool:
 
 
 class News:
-    """What the store does not know yet about a bundle that is in this state."""
+    """What the store does not know yet about a bundle that is in this state.
 
-    def __init__(self, bundle: BundleRow, element: Element, state: str) -> None:
+    `own_part` is what the reports of a shared bundle say about this job.
+    """
+
+    def __init__(
+        self, bundle: BundleRow, element: Element, state: str, own_part: Report | None = None
+    ) -> None:
         self.bundle = bundle
         self.element = element
+        self.job: JobRow | None = None  # as the collector's transaction has left it
         self.stopped = state in (ENDING, GONE)
         self.gone = state == GONE
-        self.reports = bundle.folder.report_paths()
+        self.frees_folder = True  # once it is gone; not while other jobs need the folder
+        self.reports = [] if bundle.shared else bundle.folder.report_paths()
+        self._own_part = own_part
         self.outcomes: list[Outcome] = []
         self.reported: list[Outcome] = []  # with those that a collector which died has committed
         self.returned: list[int] = []
         self.pending: list[int] = []
         self.joined: list[int] = []  # for each outcome in turn, the follower that it lets start
         self.left: dict[str, Left] = {}  # by the name of its results
+        self.counts = False  # its outcomes have been applied
         self.has_verifier = False
         self.unverified: list[Unverified] = []
         self.unverifiable: Exception | None = None
@@ -69,9 +79,12 @@ class News:
         self._first = None if bundle.attempted else next(iter(pending), None)
         subproject = registry.find(store, registry.Subproject, bundle.subproject)
         reports: Iterator[Report] = map(read_report, self.reports)
+        reports = iter([self._own_part]) if self._own_part else reports
         if subproject and subproject.verifier and bundle.stop != jobs.ERASED:
             self.has_verifier, reports = True, self._verified(subproject, pending, known)
-            if bundle.has_followers:  # sent before there was a verifier, so all runs again
+            if (
+                bundle.has_followers or bundle.shared
+            ):  # sent before there was a verifier, so all runs again
                 bundle.folder.recall()
                 reports = iter([Report(outcomes=[], returned=list(pending))] * self.stopped)
         followers = bundles.followers(store, bundle) if bundle.has_followers else []
@@ -161,6 +174,8 @@ class News:
     def _account_for_loss(self) -> None:
         """Add a lost attempt for the workunit that was running. The others pay no retry."""
         folder = self.bundle.folder
+        if isinstance(folder, MemberFolder) and not folder.is_in_hand():
+            return
         current, is_certain = folder.current(), self.bundle.size == 1
         unreported = folder.started() - self.bundle.attempted - len(self.outcomes)
         unreported -= self.unverified_count
@@ -179,10 +194,32 @@ class News:
         self.pending.remove(index)
         lost = Outcome(index=index, started=time.time(), seconds=0, status=None)
         lost.verdict, lost.cause = verdict, cause
-        remove_tree(f"{folder.results}/{index}")
+        remove_tree(folder.result_path(index))
         if is_certain:
             keep_captures(folder, index)
         self._explain(lost)
         if lost.exhausted:  # of several that ran at once, the current one is only the likeliest
             lost.exhausted = is_certain and (unreported <= 1 or _has_one_lane(folder))
         self.outcomes.append(lost)
+
+
+def news_of_members(members: list[BundleRow], element: Element, state: str) -> list[News]:
+    """Of the jobs that share a bundle. For each, the bundle is gone once that job is reported.
+
+    The reports stay until the folder is removed.
+    """
+    parts: dict[int, Report] = {}
+    for report in map(read_report, members[0].folder.report_paths()):
+        for outcome in report.outcomes:
+            parts.setdefault(outcome.index, Report(outcomes=[outcome], returned=[]))
+            outcome.index = 0
+        for place in report.returned:
+            parts.setdefault(place, Report(outcomes=[], returned=[0]))
+    news = [
+        News(each, element, GONE, parts.get(each.place))
+        for each in members
+        if state == GONE or each.place in parts
+    ]
+    for each in news:
+        each.frees_folder = len(news) == len(members) and each is news[-1]
+    return news

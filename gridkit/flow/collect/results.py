@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from gridkit.base.files import is_shallow, list_folder, remove_tree, sync_all
+from gridkit.base.files import is_shallow, list_folder, remove_tree
 from gridkit.bundle.records import STREAMS
 from gridkit.bundle.waves import HANDOVER
 from gridkit.flow.collect import checkpoints
@@ -13,7 +13,7 @@ from gridkit.state.tables import bundles, history, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+    from collections.abc import Collection, Container, Iterator
 
     from gridkit.bundle.folder import BundleFolder
     from gridkit.state.layout import JobFolder
@@ -72,23 +72,23 @@ def keep_captures(folder: BundleFolder, index: int) -> None:
     for stream in STREAMS:
         try:
             if os.path.getsize(capture := f"{folder.path}/{stream}"):
-                os.makedirs(f"{folder.results}/{index}", exist_ok=True)
-                os.link(capture, f"{folder.results}/{index}/{stream}", follow_symlinks=False)
+                os.makedirs(results := folder.result_path(index), exist_ok=True)
+                os.link(capture, f"{results}/{stream}", follow_symlinks=False)
         except OSError:
             continue  # It printed nothing, or the folder is full or gone.
 
 
 def indexes_with_files(bundle: BundleRow) -> list[int]:
-    names = [name for name in list_folder(bundle.folder.results) if len(name) < 19]
+    names = [name for name in bundle.folder.result_names() if len(name) < 19]
     return sorted(int(name) for name in names if name.isdecimal() and str(int(name)) == name)
 
 
 def place(
-    store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow, durable: set[str]
-) -> None:
+    store: Store, job: JobRow, folder: JobFolder, bundle: BundleRow, durable: Container[str]
+) -> set[str]:
     """Move the files of the attempts that the store says have won. This can be repeated.
 
-    `durable` has the job's folders that are known to be on disk, and gains those that it syncs.
+    `durable` has the job's folders that are known to be on disk. Returns the folders to sync.
     """
     indexes = indexes_with_files(bundle)
     if os.path.exists(folder.sendings):
@@ -108,8 +108,7 @@ def place(
         if os.path.lexists(target):
             remove_tree(target)
         os.rename(source, target)
-    sync_all(list(parents))
-    durable.update(parents - {store.layout.jobs})
+    return parents
 
 
 def _moves(
@@ -119,14 +118,14 @@ def _moves(
     has_many_waves = job.waves and bundle.has_followers
     if has_many_waves:
         (unit,) = workunits.by_index(store, job, bundles.followers(store, bundle)[:1]).values()
-        for name in list_folder(bundle.folder.results) if unit.bundle == bundle.number else ():
+        for name in bundle.folder.result_names() if unit.bundle == bundle.number else ():
             wave = name.partition(".")[2]
             if wave.isdecimal() and int(wave) < unit.wave:
-                yield f"{bundle.folder.results}/{name}", folder.checkpoint(int(wave), unit.idx)
+                yield bundle.folder.result_path(name), folder.checkpoint(int(wave), unit.idx)
     for index, unit in workunits.by_index(store, job, indexes).items():
         if unit.bundle != bundle.number:
             continue
-        source, target = f"{bundle.folder.results}/{index}", folder.output(index)
+        source, target = bundle.folder.result_path(index), folder.output(index)
         last = history.last_attempt(store, job, index) if job.waves else None
         if has_many_waves and not (last and last.wave == unit.wave and unit.state in _ENDED):
             continue  # that wave is still running, or does not count

@@ -256,9 +256,6 @@ class Judge:
 
     def _measure(self, outcomes: list[Outcome]) -> None:
         store, job, now = self._store, self._job, time.time()
-        usage.charge(
-            store, job.owner, sum(each.seconds for each in outcomes) * self._bundle.cpus, now
-        )
         if not job.started:
             jobs.change(store, job, started=min(now, *(each.started for each in outcomes)))
         ran = [each for each in outcomes if each.verdict in (records.DONE, records.FAILED)]

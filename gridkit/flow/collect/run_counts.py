@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from gridkit.bundle import records
-from gridkit.state.tables import accounting, totals, trends
+from gridkit.state.tables import accounting, totals, trends, usage
 from gridkit.state.tables.trends import EVERYONE, MINUTE
 
 TYPE_CHECKING = False
@@ -29,29 +29,34 @@ def tally_runs(
     bundle: BundleRow,
     attempts: Iterable[tuple[Workunit, records.Outcome]],
 ) -> None:
-    """Inside the collector's transaction. A run counts when it ended, however late it is found."""
-    now = time.time()
+    """Inside the collector's transaction, count a job's runs by app."""
     by_app: dict[str, list[records.Outcome]] = {}
     for unit, outcome in attempts:
         by_app.setdefault(plan.app(unit.idx, unit.line), []).append(outcome)
-    ended: Counter[tuple[int, bool]] = Counter()
     for app, outcomes in by_app.items():
-        judged = [
-            (int(min(now, each.started + each.seconds) // MINUTE) * MINUTE, is_good)
-            for each in outcomes
-            if (is_good := each.verdict == records.DONE) or each.verdict != records.CANCELLED
-        ]
-        ended.update(judged)
-        good = sum(is_good for _, is_good in judged)
+        good = sum(each.verdict == records.DONE for each in outcomes)
+        judged = sum(each.verdict != records.CANCELLED for each in outcomes)
         seconds = sum(each.seconds for each in outcomes) * bundle.cpus
-        totals.count_runs(store, job, app, bundle.ce_name, good, len(judged) - good, seconds)
-    trends.count_runs(store, job.subproject, job.owner, ended, now)
-    used = (
-        (min(now, each.started + each.seconds), each.seconds, each.score)
-        for outcomes in by_app.values()
-        for each in outcomes
-    )
-    accounting.charge(store, (job.owner, job.subproject, bundle.ce_name), bundle.cpus, used)
+        totals.count_runs(store, job, app, bundle.ce_name, good, judged - good, seconds)
+
+
+def charge_runs(store: Store, runs: Iterable[tuple[BundleRow, list[records.Outcome]]]) -> None:
+    """Likewise for their owners. A run counts when it ended, however late it is found."""
+    now = time.time()
+    alike: dict[tuple[str, str, str, int], list[records.Outcome]] = {}
+    for bundle, outcomes in runs:
+        key = bundle.owner, bundle.subproject, bundle.ce_name, bundle.cpus
+        alike.setdefault(key, []).extend(outcomes)
+    for (owner, subproject, ce, cpus), outcomes in alike.items():
+        used = [(min(now, e.started + e.seconds), e.seconds, e.score) for e in outcomes]
+        ended = Counter(
+            (trends.slot_of(end, MINUTE), each.verdict == records.DONE)
+            for (end, _, _), each in zip(used, outcomes)
+            if each.verdict != records.CANCELLED
+        )
+        trends.count_runs(store, subproject, owner, ended, now)
+        accounting.charge(store, (owner, subproject, ce), cpus, used)
+        usage.charge(store, owner, sum(each.seconds for each in outcomes) * cpus, now)
 
 
 class LevelLog:

@@ -7,7 +7,9 @@ import random
 from gridkit.broker.chooser import Chooser
 from gridkit.broker.data.brokerinfo import broker_info
 from gridkit.broker.match import Matcher
+from gridkit.broker.request import MatchRequest
 from gridkit.broker.table.resources import Resources
+from gridkit.classad import ClassAd
 from gridkit.flow.ces.replicas import WatchedCatalogue
 
 TYPE_CHECKING = False
@@ -15,12 +17,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Hashable
     from typing import Any, TypeVar
 
-    from gridkit.classad import ClassAd
     from gridkit.flow.ces.elements import Element, Elements
 
     Answer = TypeVar("Answer")
 
 _REMEMBERED = 500
+_ANY_JOB = ClassAd()
 
 
 class Brokering:
@@ -54,7 +56,11 @@ class Brokering:
         return self._idle.why_not(ad) if self._elements.all else "the site has no CE"
 
     def broker_info(self, ad: ClassAd, element: Element) -> str:
-        return self._remembered(ad, element.name, lambda: broker_info(self._idle, ad, element.name))
+        request = MatchRequest(ad, None)
+        # Most jobs get the text that all of their VO get.
+        about = ad if request.data or request.submit_to else _ANY_JOB
+        question = element.name, request.vo, request.fqan
+        return self._remembered(about, question, lambda: broker_info(self._idle, ad, element.name))
 
     def choose(self, ad: ClassAd, among: Collection[Element]) -> Element | None:
         """The broker's choice, with all that the CEs have been sent counted in."""

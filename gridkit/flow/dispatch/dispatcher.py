@@ -61,7 +61,9 @@ class Dispatcher:
         self._elements = Elements(site, slots)
         self._collector = Collector(site, self._elements)
         self._feeder = Feeder(site, wake, scope=scope, once=once)
-        self._sender = Sender(site, self._elements, scope, self._feeder, horizon)
+        self._sender = Sender(
+            site, self._elements, scope, self._feeder, self._collector.turnover, horizon
+        )
         self._matching = self._sender.matching
         self.hooks = Hooks(site, scope, wake)
         self._verifier, self._assimilator = self.hooks.verifier, self.hooks.assimilator
@@ -231,6 +233,7 @@ class Dispatcher:
 
     def _rest(self, *, progress: bool) -> None:
         self._brake.after_pass(progress=progress or self.has_work_in_hand())
+        time.sleep(self._collector.turnover.pause())
         if (progress and not self._can_wait) or self._matching.has_more:
             seconds = 0.0
         elif progress or self._must_poll():

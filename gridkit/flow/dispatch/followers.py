@@ -44,7 +44,7 @@ def followers_of(
         return []  # the dispatcher or the feeder has a part in each step
     subproject = registry.get(store, registry.Subproject, job.subproject)
     needs = needs_of(site, job, plan, first.idx, first.line)
-    if subproject.verifier or not element.backend.runs_followers(needs):
+    if subproject.verifier or not element.backend.has_own_runner(needs):
         return []
     in_time = int(element.backend.pace().seconds / job.mean_seconds)
     count = max(0, min(_MOST, in_time, most, allowance(store, job.owner)[0]))

@@ -12,6 +12,7 @@ from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.records import LOST, OUT_OF_MEMORY
 from gridkit.flow.dispatch.followers import followers_of
 from gridkit.flow.dispatch.packing import bundle_size, needs_of, pack, within_weight
+from gridkit.flow.dispatch.turnover import WINDOW
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, workunits
 from gridkit.state.tables.workunits import READY, SENT
@@ -20,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.backends.interface import Needs
     from gridkit.flow.ces.elements import Element
     from gridkit.flow.dispatch.fitting import Fitting
     from gridkit.flow.dispatch.rations import Ration
@@ -39,11 +41,12 @@ class Outbox:
         self._horizon = horizon
         self._urgent = urgent
         self._packed: list[tuple[Element, Launch]] = []
+        self._open: dict[object, Launch] = {}  # those of them that other jobs may join
         self._has_sent = False
 
     def clear(self) -> None:
         """Forget the bundles of a pass whose transaction failed."""
-        self._packed = []
+        self._packed, self._open = [], {}
 
     def intakes(self, job: JobRow, candidates: list[Element]) -> dict[Element, int]:
         """How many of the job's workunits each would take now, for those that would take any."""
@@ -132,8 +135,9 @@ class Outbox:
         ration: Ration,
         has_time: Callable[[], bool],
         lanes: int = 1,
+        sharers: int = 0,
     ) -> None:
-        """Record a bundle."""
+        """Record a bundle. It may be one of up to so many `sharers` of a runner."""
         store, first, brokering = self._store, units[0], self._fitting.brokering
         followers: list[Workunit] = []
         if (job.waves or job.blocked) and not self._may_have_killed_its_runner(job, first):
@@ -161,15 +165,55 @@ class Outbox:
         if followers:
             bundles.set_followers(store, number, [each.idx for each in followers])
         jobs.update_state(store, job)
-        brokering.count(element, needs.cpus, len(units), job.mean_seconds)
         folder = BundleFolder(self._site.layout.bundle(number))
         launch = Launch(folder=folder, manifest=manifest, needs=needs, urgent=self._urgent)
-        self._packed.append((element, launch))
+        may_share = sharers and self._may_share(job, plan, first, element, ration, needs)
+        if not (may_share and self._join(job, element, launch, sharers)):
+            brokering.count(element, needs.cpus, len(units), job.mean_seconds)
+            self._packed.append((element, launch))
+
+    def _may_share(
+        self,
+        job: JobRow,
+        plan: Plan,
+        unit: Workunit,
+        element: Element,
+        ration: Ration,
+        needs: Needs,
+    ) -> bool:
+        """Whether it is a job of one workunit, which needs no runner to itself."""
+        is_single = job.total == 1 and not (job.waves or plan.job.nodes or unit.attempts)
+        is_bounded = job.expires or ration.at_once or ration.disk_cap
+        return (
+            is_single
+            and not (is_bounded or needs.gpus or needs.uses_storage)
+            and element.backend.has_own_runner(needs)
+            and not registry.get(self._store, registry.Subproject, job.subproject).verifier
+        )
+
+    def _join(self, job: JobRow, element: Element, launch: Launch, sharers: int) -> bool:
+        """Add it to an earlier bundle of this pass. If there is none, later ones may join it."""
+        manifest = launch.manifest
+        common = manifest.memory, manifest.broker_info, repr((manifest.versions, manifest.private))
+        likeness = element, job.owner, job.subproject, launch.needs.cpus, common
+        first = self._open.get(likeness)
+        if not first or len(first.members) >= sharers:
+            first = self._open[likeness] = launch
+            manifest.patience = WINDOW
+        bundles.share(self._store, _number(launch), _number(first), len(first.members))
+        first.members = [*first.members, manifest]
+        return first is not launch
+
+    def numbers(self, is_wanted: Callable[[Element], object]) -> list[int]:
+        """Those of this pass's bundles for some CEs."""
+        return [_number(launch) for element, launch in self._packed if is_wanted(element)]
 
     def number_by_job(self) -> None:
         """Give each CE's bundles of one job consecutive numbers, so that they fit one array."""
-        launches = [launch for group in self._groups().values() for launch in group]
-        old = [int(os.path.basename(launch.folder.path)) for launch in launches]
+        launches = [
+            launch for group in self._groups().values() for launch in group if not launch.members
+        ]
+        old = list(map(_number, launches))
         if old != (new := sorted(old)):
             bundles.renumber(self._store, dict(zip(old, new)))
             for launch, number in zip(launches, new):
@@ -200,3 +244,7 @@ class Outbox:
         if faults:
             raise faults[0]
         return bool(groups)
+
+
+def _number(launch: Launch) -> int:
+    return int(os.path.basename(launch.folder.path))

@@ -69,7 +69,7 @@ def ration_for(site: Site, job: JobRow, plan: Plan) -> Ration:
 
 def cores_out(site: Site, owner: str) -> int:
     """The cores that an owner's bundles use, or may take at any moment."""
-    out = [each for each in bundles.out(site.store) if each.owner == owner and each.unfinished]
+    out = [each for each in bundles.one_of_each(bundles.out(site.store)) if each.owner == owner]
     used = {each.ce for each in out}
     ces = [ce for ce in registry.every(site.store, registry.CE) if ce.key in used]
     side_by_side = {ce.key for ce in ces if not backend_for(site, ce).pace().serial}

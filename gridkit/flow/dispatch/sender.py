@@ -13,12 +13,14 @@ from gridkit.flow.dispatch.moving import Mover, starts_at_once
 from gridkit.flow.dispatch.outbox import Outbox
 from gridkit.flow.dispatch.packing import bundle_size
 from gridkit.flow.dispatch.rations import Ration, ration_for
+from gridkit.flow.dispatch.turnover import WINDOW
 from gridkit.flow.feed import pool
 from gridkit.state.tables import jobs, waiting, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.flow.ces.elements import Element, Elements
+    from gridkit.flow.dispatch.turnover import Turnover
     from gridkit.flow.feed.feeder import Feeder
     from gridkit.flow.scope import WholeSite
     from gridkit.flow.site import Site
@@ -30,6 +32,7 @@ MOST_UNVERIFIED_BUNDLES = 500  # of one subproject, before it is sent no more
 
 _SHORTEST_SECONDS = 0.01  # what an unmeasured workunit is taken to need, when work is queued ahead
 _BARRING_SECONDS = 0.05  # in one pass
+_MOST_PASSED_OVER = 50  # jobs in one pass, in looking for some to queue only to save passes
 
 
 class Sender:
@@ -39,23 +42,32 @@ class Sender:
     """
 
     def __init__(
-        self, site: Site, elements: Elements, scope: WholeSite, feeder: Feeder, horizon: float
+        self,
+        site: Site,
+        elements: Elements,
+        scope: WholeSite,
+        feeder: Feeder,
+        turnover: Turnover,
+        horizon: float,
     ) -> None:
         self._site = site
         self._store = site.store
         self._elements = elements
         self._scope = scope
         self._feeder = feeder
+        self._turnover = turnover
         self._horizon = horizon
         self._fitting = Fitting(site, elements)
         self._outbox = Outbox(site, self._fitting, horizon, urgent=bool(scope.only_job))
         self.matching = Matching(site, scope, self._fitting)
         self._mover = Mover(site.store, elements, self._fitting, self.matching)
         self._lanes_of: Counter[int] = Counter()  # each job's workunits that may run at once
+        self._rows_on: Counter[int] = Counter()  # each CE's bundles, counting each job in one
         self._unverified: Counter[str] = Counter()
         self._capped: set[str] = set()  # owners who get no more in this pass
         self._ration = Ration()  # of the job in hand
         self._barring_seconds = 0.0
+        self._passed_over = 0
         self._fills_slots = self._ends_pass = False
 
     def send(self) -> bool:
@@ -78,11 +90,12 @@ class Sender:
         self._lanes_of = Counter()
         for each in out:
             self._lanes_of[each.job] += each.lanes if each.unfinished else 0
+        self._rows_on = Counter(each.ce for each in out if each.unfinished)
         self._unverified = Counter(each.subproject for each in out if each.unverified)
-        self._barring_seconds = 0.0
+        self._barring_seconds, self._passed_over = 0.0, 0
         self._capped.clear()
         self._outbox.clear()
-        with self._store:
+        with self._store, self._store.settings_fixed():
             self._elements.refresh()
             self._elements.count(out)
             self._fitting.brokering.refresh()
@@ -95,6 +108,8 @@ class Sender:
                     shares = shares or Shares(self._store, out)
                     self._fill(shares)
             self._outbox.number_by_job()
+        if not self._horizon:
+            self._turnover.note_queued(self._outbox.numbers(self._turnover.depth))
         matching.charge(self._barring_seconds)
         return self._outbox.launch() or matching.changed
 
@@ -115,6 +130,8 @@ class Sender:
             seconds = backlog.seconds()
             lacks_spares = backlog.cores < 2 * room and seconds < pace.spare_below * backlog.cores
             is_short = lacks_spares or seconds < pace.ahead_seconds * room
+            if self._rows_on[element.key] < self._turnover.depth(element):
+                is_short = backlog.seconds(unmeasured=0) < WINDOW * room
         return pace.serial and pace.queues and is_short and backlog.bundles < pace.deepest * room
 
     def _fill(self, shares: Shares) -> None:
@@ -144,6 +161,9 @@ class Sender:
         if self._lanes_of[job.key] > before[0]:
             return
         line.passed = job
+        if not self._fills_slots and not self._horizon and all(map(self._turnover.depth, room)):
+            self._passed_over += 1
+            self._ends_pass |= self._passed_over > _MOST_PASSED_OVER
         if (job.barred, job.stop) != before[1:] or not self.matching.has_time():
             self._barring_seconds += time.monotonic() - began
         # The bars are stored, so the next pass gets further, and others have the lock in between.
@@ -246,7 +266,9 @@ class Sender:
         if self._is_too_little_to_queue(job, element, most, lanes):
             return
         if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time, lanes):
-            self._outbox.add(job, plan, chosen, element, ration, has_time, lanes)
+            sharers = 0 if self._fills_slots else self._turnover.sharers(element)
+            self._outbox.add(job, plan, chosen, element, ration, has_time, lanes, sharers)
+            self._rows_on[element.key] += 1
             shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)
             self._lanes_of[job.key] += min(lanes, len(chosen))
 

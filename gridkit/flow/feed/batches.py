@@ -46,7 +46,9 @@ class Batch:
         self._site = site
         self._timeout = subproject.timeout
         self._folder = site.layout.job(job.id)
-        self._record = site.plan(job.id).job
+        # Of a stream of small jobs, the plans would be forgotten before they are needed.
+        is_single = job.total == 1 and not job.waves
+        self._record = site.record(job.id) if is_single else site.plan(job.id).job
         self._wanted = wanted
         due = wanted.among(site.store, job, workunits.DUE, count) if job.due else []
         self._due = len(due)

@@ -69,7 +69,7 @@ class Feeder:
         ]
         while low:
             until = time.monotonic() + _QUICK
-            with store:
+            with store, store.settings_fixed():
                 while low and time.monotonic() < until:
                     pool, subproject = low.pop()
                     progress |= pool.refill(subproject)

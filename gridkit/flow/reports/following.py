@@ -146,7 +146,8 @@ class Follower:
         self._bundle = bundle
         if bundle and not self._question and bundle.folder.questions.make_room():
             asker = int.from_bytes(os.urandom(6), "big")
-            name = Question(self._index, self._attempt, self._offsets, asker).name
+            index = bundle.folder.task_index(self._index)
+            name = Question(index, self._attempt, self._offsets, asker).name
             with suppress(OSError):  # The bundle is not there yet, or no longer.
                 bundle.folder.questions.ask(name)
                 self._question = name

@@ -165,7 +165,7 @@ def _misspellings(attributes: Attributes, inherited: Collection[str]) -> list[st
         nodes = (node for _, expr in entries.values() for node in walk(expr))
         unknown -= {node.key for node in nodes if isinstance(node, (Reference, Select))}
     warnings = []
-    absent = [name for name in _KNOWN.values() if name not in attributes]
+    absent = [name for name in _KNOWN.values() if name not in attributes] if unknown else []
     for key in sorted(unknown)[:100]:
         name = entries[key][0]
         meant = near_miss(name, absent)

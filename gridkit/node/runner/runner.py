@@ -89,6 +89,15 @@ class Runner(RunnerState):
         task = Task(**{**self.manifest.shared, **self._waiting.pop()})
         self.started += 1
         self.folder.count_start(self.started)
+        if self.manifest.members:
+            if self.folder.is_recalled():  # A cancel that has missed this start is another job's.
+                self._report.returned.append(task.index)
+                self._hand_back()
+                return
+            self._turn_to_member(task.index)
+        if self.manifest.members or self._followers:
+            # Replacing a file makes ext4 write it out, and nobody reads this one just now.
+            self._features.update({"job_id": None})
         if time.monotonic() > self._memory_kills_at + TICK:
             self.count_memory_kills()  # those from before are not this workunit's
         while not (outcome := self._bounds.refusal(task)):

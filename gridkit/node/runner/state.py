@@ -54,22 +54,29 @@ class RunnerState:
         self._features = FeatureFolder(f"{scratch}/features")
         self._shown: object = None  # what the features were last made from
         self._proxies: dict[str, ProxyKeeper] = {}
-        self.variables = {
-            **bundle_variables(manifest, is_batch_job=self.IS_BATCH_JOB),
-            "JOBFEATURES": self._features.path,
-            MARK: path,
-        }
+        self._own_variables = {"JOBFEATURES": self._features.path, MARK: path}
         if machine := machine_location(os.environ.get("MACHINEFEATURES")):
-            self.variables["MACHINEFEATURES"] = machine
+            self._own_variables["MACHINEFEATURES"] = machine
         if self.broker_info:
-            self.variables["GLITE_WMS_RB_BROKERINFO"] = self.broker_info
-            self.variables["EDG_WL_RB_BROKERINFO"] = self.broker_info
+            self._own_variables["GLITE_WMS_RB_BROKERINFO"] = self.broker_info
+            self._own_variables["EDG_WL_RB_BROKERINFO"] = self.broker_info
+        self.variables = self._starting_variables()
         self._waiting = list(reversed(manifest.tasks))
         self._report = Report(outcomes=[], returned=[])
         self._reports = self._announced = 0
         self._longest = manifest.expected_seconds
         self._next_tick = self._next_report = 0.0
         self._give_up_at = time.monotonic() + manifest.patience
+
+    def _starting_variables(self) -> dict[str, str]:
+        inherited = bundle_variables(self.manifest, is_batch_job=self.IS_BATCH_JOB)
+        return {**inherited, **self._own_variables}
+
+    def _turn_to_member(self, place: int) -> None:
+        """Leave one of the jobs that share the bundle for another."""
+        vars(self.manifest).update(self.manifest.members[place])
+        self.variables = self._starting_variables()
+        vars(self).pop("confiner", None)
 
     @cached_property
     def confiner(self) -> Confiner:

@@ -6,10 +6,12 @@ import json
 import time
 
 from gridkit.base.record import Record
-from gridkit.bundle.folder import BundleFolder
+from gridkit.bundle.folder import BundleFolder, MemberFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from gridkit.state.store import Store
 
 _MOST_A_SECOND = 1000
@@ -28,6 +30,8 @@ class BundleRow(Record):
     unverified: int  # of those, the ones that have ended and wait for the verifier
     outdated: int  # whether its job has asked for something else since it was packed
     has_followers: int
+    shared: int | None  # if jobs share its folder and runner, the number of the first one's row
+    place: int  # among those
     # From its job.
     owner: str
     subproject: str
@@ -73,6 +77,15 @@ def set_followers(store: Store, number: int, indexes: list[int]) -> None:
     store.update("bundles", "number", number, followers=json.dumps(indexes))
 
 
+def share(store: Store, number: int, first: int, place: int) -> None:
+    store.update("bundles", "number", number, shared=first, place=place)
+
+
+def one_of_each(out: Iterable[BundleRow]) -> Iterable[BundleRow]:
+    """Those that are unfinished, with one row for all that share a runner."""
+    return {each.folder.path: each for each in out if each.unfinished}.values()
+
+
 def followers(store: Store, bundle: BundleRow) -> list[int]:
     """The indexes of the nodes or waves that its runner may go on to, from the first."""
     text = store.value("SELECT followers FROM bundles WHERE number = ?", bundle.number)
@@ -90,12 +103,14 @@ def renumber(store: Store, numbers: dict[int, int]) -> None:
 def out(store: Store, job: int | None = None) -> list[BundleRow]:
     sql = """SELECT number, job, ce, cpus, lanes, created, size, attempted, unreported,
                     unverified, outdated, owner, subproject, stop, mean_seconds,
+                    shared, place,
                     followers != '' AS has_followers, ces.name AS ce_name
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
     rows = store.all(BundleRow, sql, job)
     for row in rows:
-        row.folder = BundleFolder(store.layout.bundle(row.number))
+        path = store.layout.bundle(row.shared or row.number)
+        row.folder = MemberFolder(path, row.place) if row.shared else BundleFolder(path)
     return rows
 
 

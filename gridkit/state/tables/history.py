@@ -62,11 +62,11 @@ def add_attempts(
 ) -> None:
     """Each workunit is as it was before the attempt."""
     store.execute_many(
-        f"INSERT INTO attempts VALUES ({job.key:d}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             (
-                unit.idx, unit.attempts + 1, unit.wave, ce, outcome.started, outcome.seconds,
-                outcome.verdict, outcome.status, outcome.cause, outcome.detail,
+                job.key, unit.idx, unit.attempts + 1, unit.wave, ce, outcome.started,
+                outcome.seconds, outcome.verdict, outcome.status, outcome.cause, outcome.detail,
                 outcome.cpu_seconds, outcome.peak_memory, outcome.node,
             )
             for unit, outcome in attempts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import contextmanager
 
 from gridkit.base.record import Record
 from gridkit.state.store import log
@@ -138,8 +139,10 @@ def by_id(store: Store, job_id: str) -> JobRow | None:
     return store.one(JobRow, "SELECT * FROM jobs WHERE id = ?", job_id)
 
 
-def requests_of(store: Store, job_id: str) -> str:
-    return store.value("SELECT requests FROM jobs WHERE id = ?", job_id) or ""
+def requests_and_smallness(store: Store, job_id: str) -> tuple[str, bool]:
+    """Its `requests`, and whether its files are so small that its record must be."""
+    sql = "SELECT requests, bytes < 4096 FROM jobs WHERE id = ?"
+    return store.execute(sql, job_id).fetchone() or ("", False)
 
 
 def by_key(store: Store, key: int) -> JobRow | None:
@@ -201,8 +204,22 @@ def totals_of(store: Store, owner: str) -> tuple[int, int]:
 
 
 def change(store: Store, job: JobRow, **fields: object) -> None:
-    store.update("jobs", "key", job.key, **fields)
+    if job.key in store.unsaved:
+        store.unsaved[job.key].update(fields)
+    else:
+        store.update("jobs", "key", job.key, **fields)
     vars(job).update(fields)
+
+
+@contextmanager
+def saved_once(store: Store, job: JobRow) -> Iterator[None]:
+    """In a transaction, make one update of all changes to a job. No query may read its row."""
+    changes = store.unsaved[job.key] = {}
+    try:
+        yield
+    finally:
+        del store.unsaved[job.key]
+    change(store, job, **changes)
 
 
 def free_bytes(store: Store, job: JobRow, size: int) -> None:

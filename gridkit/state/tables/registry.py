@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gridkit.base.errors import BadInput, TryLater, did_you_mean, printable
 from gridkit.base.record import Record
 
@@ -81,7 +83,8 @@ def every(store: Store, kind: type[Entry]) -> list[Entry]:
 
 def find(store: Store, kind: type[Entry], name: str) -> Entry | None:
     sql = f"SELECT * FROM {kind.TABLE} WHERE {kind.NAMED_BY} = ?"
-    return store.one(kind, sql, printable(name))
+    read = partial(store.one, kind, sql, printable(name))
+    return read() if kind.TABLE == CE.TABLE else store.setting((kind, name), read)
 
 
 def get(store: Store, kind: type[Entry], name: str) -> Entry:
@@ -114,7 +117,7 @@ def remove(store: Store, kind: type[Entry], name: str) -> None:
 def programs(store: Store, kind: str, subproject: str) -> dict[str, str]:
     """Paths by name, in the order in which they were installed."""
     sql = "SELECT name, path FROM programs WHERE subproject = ? AND kind = ? ORDER BY key"
-    return dict(store.execute(sql, subproject, kind))
+    return store.setting((kind, subproject), lambda: dict(store.execute(sql, subproject, kind)))
 
 
 def installed(store: Store, kind: str, subproject: str) -> list[Program]:

@@ -22,7 +22,7 @@ def weights(store: Store) -> dict[str, int]:
 
 
 def charge(store: Store, owner: str, seconds: float, now: float) -> None:
-    _open_account(store, owner)
+    store.execute("INSERT OR IGNORE INTO usage (owner) VALUES (?)", owner)
     before, at = store.execute("SELECT seconds, at FROM usage WHERE owner = ?", owner).fetchone()
     store.update("usage", "owner", owner, seconds=_faded(before, now - at) + seconds, at=now)
 
@@ -33,13 +33,9 @@ def made_today(store: Store, owner: str, now: float) -> int:
 
 
 def count_made(store: Store, owner: str, count: int, now: float) -> None:
-    _open_account(store, owner)
-    made = max(0, made_today(store, owner, now) + count)
-    store.update("usage", "owner", owner, day=int(now // _DAY), made=made)
-
-
-def _open_account(store: Store, owner: str) -> None:
-    store.execute("INSERT OR IGNORE INTO usage (owner) VALUES (?)", owner)
+    sql = """INSERT INTO usage (owner, day, made) VALUES (?1, ?2, max(0, ?3)) ON CONFLICT (owner)
+             DO UPDATE SET made = max(0, made * (day = ?2) + ?3), day = ?2"""
+    store.execute(sql, owner, int(now // _DAY), count)
 
 
 def _faded(seconds: float, age: float) -> float:

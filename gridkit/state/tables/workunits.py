@@ -34,6 +34,8 @@ COUNTERS = ("done", "ready", "sent", "failed", "cancelled", "due", "blocked", "p
 
 # The index leaves out what is done, so that it stays small.
 _IN_STATE = "INDEXED BY workunits_undone WHERE job = ? AND state = ? AND state != 0"
+_INSERT = "INSERT INTO workunits (job, idx, line, state) VALUES"
+_WORTH_COMPILING = 100  # rows, for a statement with the job's key written in it
 _CHANGED_BY_ATTEMPTS = (
     "state",
     "wave",
@@ -63,8 +65,12 @@ class Workunit(Record):
 
 def add(store: Store, job: JobRow, lines: Sequence[str], state: int = READY) -> None:
     """Make the next workunits, and move the cursor past them."""
-    sql = f"INSERT INTO workunits (job, idx, line, state) VALUES ({job.key:d}, ?, ?, {state:d})"
-    store.execute_many(sql, enumerate(lines, job.cursor))
+    if len(lines) > _WORTH_COMPILING:
+        sql = f"{_INSERT} ({job.key:d}, ?, ?, {state:d})"
+        store.execute_many(sql, enumerate(lines, job.cursor))
+    else:
+        rows = ((job.key, *each, state) for each in enumerate(lines, job.cursor))
+        store.execute_many(f"{_INSERT} (?, ?, ?, ?)", rows)
     counter = COUNTERS[state]
     count = getattr(job, counter) + len(lines)
     jobs.change(store, job, cursor=job.cursor + len(lines), **{counter: count})
@@ -72,8 +78,10 @@ def add(store: Store, job: JobRow, lines: Sequence[str], state: int = READY) -> 
 
 def move(store: Store, job: JobRow, indexes: Sequence[int], old: int, new: int) -> int:
     """Change the state of those among `indexes` that are in state `old`."""
-    sql = f"UPDATE workunits SET state = {new:d} WHERE job = {job.key:d} AND +state = {old:d}"
-    moved = store.execute_many(f"{sql} AND idx BETWEEN ? AND ?", runs(indexes))
+    if not indexes:
+        return 0
+    sql = "UPDATE workunits SET state = ? WHERE job = ? AND +state = ? AND idx BETWEEN ? AND ?"
+    moved = store.execute_many(sql, ((new, job.key, old, *run) for run in runs(indexes)))
     return _count_move(store, job, old, new, moved)
 
 
@@ -90,9 +98,9 @@ def record_attempts(
     for each in changed:
         groups.setdefault(_CHANGING(each), []).append(each.idx)
     sql = f"""UPDATE workunits SET {" = ?, ".join(_CHANGED_BY_ATTEMPTS)} = ?, barred = ''
-              WHERE job = {job.key:d} AND +state = {old:d} AND idx BETWEEN ? AND ?"""
+              WHERE job = ? AND +state = ? AND idx BETWEEN ? AND ?"""
     for fields, indexes in groups.items():
-        moved = store.execute_many(sql, (fields + run for run in runs(indexes)))
+        moved = store.execute_many(sql, ((*fields, job.key, old, *run) for run in runs(indexes)))
         _count_move(store, job, old, fields[0] or DONE, moved)
 
 

@@ -128,7 +128,7 @@ def test_a_collector_that_dies_after_its_commit_counts_no_step_twice(
         calls.append(arguments)
         if len(calls) % 2:
             raise KeyboardInterrupt
-        place(*arguments)
+        return place(*arguments)
 
     monkeypatch.setattr(results, "place", dying)
     while status(job)["state"] != "done" or os.listdir(home / "bundles"):
