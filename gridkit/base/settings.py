@@ -27,7 +27,10 @@ def read_settings(path: str, schema: Schema) -> Settings:
     """The values by section and key. A file that does not exist sets nothing."""
     if not os.path.lexists(path):
         return {}
-    text = read_text(path, MAX_BYTES)
+    return parse_settings(read_text(path, MAX_BYTES), path, schema)
+
+
+def parse_settings(text: str, path: str, schema: Schema) -> Settings:
     settings: Settings = {}
     section, keys = "", schema.get("", {})
     start = 0

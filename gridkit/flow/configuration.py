@@ -6,7 +6,8 @@ import os
 
 from gridkit.base.errors import BadInput
 from gridkit.base.home import home_folder
-from gridkit.base.settings import read_settings, words
+from gridkit.base.settings import parse_settings, read_settings, words
+from gridkit.base.text import decode
 from gridkit.base.units import parse_count, parse_duration, parse_size, whole_number
 
 TYPE_CHECKING = False
@@ -100,6 +101,11 @@ def configuration_path() -> str:
 def read_configuration() -> Settings:
     """The values that are set, by section and key."""
     return read_settings(configuration_path(), SCHEMA)
+
+
+def parse_configuration(data: bytes) -> Settings:
+    """Likewise, from the file's bytes as they were at some moment."""
+    return parse_settings(decode(data, configuration_path()), configuration_path(), SCHEMA)
 
 
 def notifications() -> Settings:

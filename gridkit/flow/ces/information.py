@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import time
 from functools import cached_property
 
 from gridkit.base.errors import SourceError, TryLater
 from gridkit.base.files import change_stamp
 from gridkit.base.home import home_folder
-from gridkit.flow.configuration import configuration_path, read_configuration
+from gridkit.flow.configuration import configuration_path, parse_configuration, read_configuration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.broker.site_lists import SiteLists
     from gridkit.broker.table.resources import Resources
     from gridkit.classad import ClassAd
+
+_WRITE_SECONDS = 0.5
 
 
 def published_path() -> str:
@@ -30,12 +33,14 @@ def published_resources() -> Resources | None:
     return load_resources(published_path())
 
 
-def site_lists() -> SiteLists:
+def site_lists(configuration: bytes | None = None) -> SiteLists:
+    """From these bytes of gridkit.conf, or else from the file."""
     from gridkit.broker.site_lists import SiteLists
 
+    settings = read_configuration() if configuration is None else parse_configuration(configuration)
     return SiteLists(
         (section.removeprefix("vo "), key == "allow", values[key])
-        for section, values in read_configuration().items()
+        for section, values in settings.items()
         if section.startswith("vo ")
         for key in ("allow", "deny")
         if key in values
@@ -45,12 +50,13 @@ def site_lists() -> SiteLists:
 class Information:
     """The published CEs and the site lists as they were at one time.
 
-    Neither file is parsed until it is needed. `edited` says that an earlier version was read.
+    Neither file is parsed until it is needed. `earlier` is the version that was read before.
     """
 
-    def __init__(self, *, edited: bool = False) -> None:
-        self._edited = edited
-        self._state = _state_of_files()
+    def __init__(self, earlier: Information | None = None) -> None:
+        self._edited = earlier is not None
+        before = earlier._state[0] if earlier else None
+        self._state: tuple[bytes | None, object] = _settled_state(before)
         self._ads: dict[str, ClassAd | None] = {}
 
     def is_stale(self) -> bool:
@@ -75,7 +81,7 @@ class Information:
     @cached_property
     def site_lists(self) -> SiteLists:
         try:
-            return site_lists()
+            return site_lists(self._state[0])
         except SourceError as error:
             # A slip in an edit must not end a running dispatcher, nor let work past the lists.
             if self._edited:
@@ -89,6 +95,19 @@ class Information:
             rows = self.published.rows_of([ce])
             self._ads[ce] = describe(self.published, rows.bit_length() - 1) if rows else None
         return self._ads.get(ce)
+
+
+def _settled_state(before: bytes | None) -> tuple[bytes | None, object]:
+    """Editors empty or move the file and then write it, so one that has shrunk gets a moment."""
+    until = time.monotonic() + _WRITE_SECONDS
+    while True:
+        configuration, _ = state = _state_of_files()
+        has_shrunk = configuration == b"" or len(configuration or b"") < len(before or b"")
+        stamp = change_stamp(configuration_path()) if has_shrunk else None
+        is_old = stamp and stamp[3] / 1e9 < time.time() - _WRITE_SECONDS
+        if not has_shrunk or is_old or time.monotonic() > until:
+            return state
+        time.sleep(_WRITE_SECONDS / 50)
 
 
 def _state_of_files() -> tuple[bytes | None, object]:
