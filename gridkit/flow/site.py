@@ -7,7 +7,7 @@ import time
 from functools import lru_cache
 
 from gridkit.base.errors import BadInput
-from gridkit.base.files import list_folder, remove_file
+from gridkit.base.files import list_folder, remove_file, sync_all
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import is_locked
 from gridkit.jobs.job import Job, is_job_id
@@ -18,6 +18,8 @@ from gridkit.state.tables import jobs, nicks, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.jobs.plan import Plan
     from gridkit.state.tables.jobs import JobRow
 
@@ -58,11 +60,12 @@ class Site:
             record = changed_job(record, parse_ad(requests, job_id))
         return Plan(record)
 
-    def unpack(self, job_id: str) -> None:
+    def unpack(self, job_id: str, flush: Callable[[list[str]], None] = sync_all) -> None:
+        """`flush` gets the paths to sync."""
         from gridkit.state import archive
 
         with self.spool.open(job_id) as file:
-            archive.unpack(file, self.layout.job(job_id).unpacked, self.spool.clones)
+            flush(archive.unpack(file, self.layout.job(job_id).unpacked, self.spool.clones))
 
     def admit(self, job_ids: list[str] | None = None) -> bool:
         """Give each new job in the spool, or just these, its row in the store."""

@@ -12,7 +12,7 @@ import zlib
 from itertools import chain
 
 from gridkit.base.errors import BadInput
-from gridkit.base.files import remove_file, sync_all
+from gridkit.base.files import remove_file
 from gridkit.jobs.job import JOB_FILE, Job
 from gridkit.state.layout import FILES, ROWS
 
@@ -89,13 +89,17 @@ def read_rows(file: BinaryIO, offset: int) -> Iterator[str]:
         raise Damaged(error) from None
 
 
-def unpack(file: BinaryIO, folder: str, clones: str) -> None:
-    """Write out the archive, durably, over anything that is there. `clones` is the spool's."""
+def unpack(file: BinaryIO, folder: str, clones: str) -> list[str]:
+    """Write out the archive over anything there, and return the paths to sync.
+
+    `clones` is the spool's folder for those.
+    """
     from gridkit.base import tarstream
 
+    written: list[str] = []
     try:
         small = _unpack_all_but_small(
-            tarstream.Reader(tarstream.decompressing(file)), folder, clones
+            tarstream.Reader(tarstream.decompressing(file)), folder, clones, written
         )
         if first := next(small, None):
             from gridkit.base.file_pack import write_pack
@@ -103,10 +107,11 @@ def unpack(file: BinaryIO, folder: str, clones: str) -> None:
             write_pack(f"{folder}/{FILES}", chain([first], small))
     except (tarstream.BadArchive, ValueError) as error:
         raise Damaged(error) from None
+    return written
 
 
 def _unpack_all_but_small(
-    tar: Reader, folder: str, clones: str
+    tar: Reader, folder: str, clones: str, written: list[str]
 ) -> Iterator[tuple[bytes, int, int, bytes]]:
     """Yields the small inputs, as they come."""
     from gridkit.state.clones import restore
@@ -117,7 +122,6 @@ def _unpack_all_but_small(
     folders = {above}
     _open_up(f"{folder}/{FILES}", folders)
     finish_later = []
-    written: list[str] = []
     for member in tar:
         if member.name.startswith(SMALL):
             yield from files_in(b"".join(tar.chunks()))
@@ -137,7 +141,7 @@ def _unpack_all_but_small(
     for path, member in finish_later:
         member.set_time(path)
         os.chmod(path, member.mode)
-    sync_all([*written, *folders, os.path.dirname(above)])
+    written += [*folders, os.path.dirname(above)]
 
 
 def _open_up(folder: str, ready: set[str]) -> None:

@@ -43,6 +43,7 @@ class Batch:
     ) -> None:
         self.job = job
         self.error: Exception | None = None
+        self.unsynced: list[str] = []  # what it has unpacked, for its Round to sync
         self._site = site
         self._timeout = subproject.timeout
         self._folder = site.layout.job(job.id)
@@ -86,7 +87,7 @@ class Batch:
         record = self._record
         try:
             if record.needs_unpacking and not self.job.unpacked:
-                self._site.unpack(self.job.id)
+                self._site.unpack(self.job.id, self.unsynced.extend)
                 self._unpacked = True
             if self.calls_script:
                 self._lines = self._from_script(mark, abandoned)
@@ -225,5 +226,10 @@ class Round(threading.Thread):
     def run(self) -> None:
         for batch in self.batches:
             batch.make(self._mark, lambda: self.abandoned)
+        try:
+            sync_all(list({path: None for each in self.batches for path in each.unsynced}))
+        except OSError as error:
+            for batch in self.batches:
+                batch.error = batch.error or (error if batch.unsynced else None)
         self.made = True
         self._wake()

@@ -101,12 +101,14 @@ class Pool:
         has_new &= not wanted.retries_only
         if not job.can_make or not (has_new or wanted.among(store, job, DUE, 1)):
             return NONE_LEFT
+        if self._has_new_round():
+            return NOT_NOW
         if job.key in self._skipped():
             return NOT_THIS_JOB
         allowed = self._allowance(job.owner)
         if self._once and not self._had_unsent:
             allowed = min(allowed, job.due)  # new workunits are gk-feed's to make
-        if allowed <= 0 or self._has_new_round():
+        if allowed <= 0:
             return NOT_NOW
         out = [each for each in self._scope.bundles() if each.subproject == self.name]
         count = sum(self._unsent(out).values())
