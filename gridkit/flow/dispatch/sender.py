@@ -266,7 +266,7 @@ class Sender:
         if self._is_too_little_to_queue(job, element, most, lanes):
             return
         if chosen := self._outbox.select(job, plan, first, element, most, at_once, has_time, lanes):
-            sharers = 0 if self._fills_slots else self._turnover.sharers(element)
+            sharers = 0 if self._fills_slots or self._horizon else self._turnover.sharers(element)
             self._outbox.add(job, plan, chosen, element, ration, has_time, lanes, sharers)
             self._rows_on[element.key] += 1
             shares.charge(job.owner, cpus, len(chosen) * job.mean_seconds)

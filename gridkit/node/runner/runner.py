@@ -95,9 +95,10 @@ class Runner(RunnerState):
                 self._hand_back()
                 return
             self._turn_to_member(task.index)
-        if self.manifest.members or self._followers:
+        if self.manifest.members or (self._followers and task.in_waves):
             # Replacing a file makes ext4 write it out, and nobody reads this one just now.
             self._features.update({"job_id": None})
+            self._shown = None
         if time.monotonic() > self._memory_kills_at + TICK:
             self.count_memory_kills()  # those from before are not this workunit's
         while not (outcome := self._bounds.refusal(task)):
