@@ -97,22 +97,25 @@ class Upload:
             raise TransferFailed(faults.DAMAGED, "its size has changed with its name")
 
     def _take_turn(self, server: Protocol) -> None:
-        _, shared = self._drafts(self._attempt)
-        for is_last in (False, True):
-            try:
-                server.rename(self._named(self._attempt, "new"), self._turn, replace=False)
-            except TransferFailed:
-                if not _exists(server, shared):  # or it has had its turn all along
-                    if not is_last:
-                        for earlier in range(1, self._attempt):
-                            self._remove_drafts(server, earlier)
-                        _remove_folder(server, self._turn)  # some servers replace no empty one
-                        continue
-                    if _exists(server, self._turn):
-                        raise TransferFailed(faults.BUSY, f"if not, remove {self._turn}") from None
-                    return  # this server renames no folders
-            self._draft = shared
+        """A server that renames no folders is used without turns."""
+        if self._enter(server):
             return
+        for earlier in range(1, self._attempt):
+            self._remove_drafts(server, earlier)
+        _remove_folder(server, self._turn)  # some servers replace no empty one
+        if not self._enter(server) and _exists(server, self._turn):
+            raise TransferFailed(faults.BUSY, f"if not, remove {self._turn}")
+
+    def _enter(self, server: Protocol) -> bool:
+        """Try to make the draft's folder the shared one."""
+        _, shared = self._drafts(self._attempt)
+        try:
+            server.rename(self._named(self._attempt, "new"), self._turn, replace=False)
+        except TransferFailed:
+            if not _exists(server, shared):  # or an earlier request has done it
+                return False
+        self._draft = shared
+        return True
 
     def _rename(self, server: Protocol, replace: bool | None) -> None:
         self._may_be_there = True

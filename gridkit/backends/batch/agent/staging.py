@@ -110,10 +110,8 @@ class Staging:
         users: list[Any] = [e for e in (manifest.shared, *manifest.tasks) if e.get("inputs")]
         if not users:
             return []
-        files, names = (
-            manifest.input_folder,
-            {name: "" for each in users for name in each["inputs"]},
-        )
+        files = manifest.input_folder
+        names = {name: "" for each in users for name in each["inputs"]}  # with its path in `copy`
         unpacked, awaited = f"{bundle.folder.path}/unpacked", [copy]
         remove_tree(unpacked)
         with closing(FilePack(files, names)) as pack:
@@ -162,10 +160,9 @@ class Staging:
             self._progress()
             above, name = os.path.split(folder)
             # A sweep may have a folder for each row, and each listing is a round trip.
-            is_absent = above.startswith(f"{self._paths.inputs}/") and name not in self._listing(
-                above
-            )
-            self._listings[folder] = set(() if is_absent else self._place.listing(folder))
+            is_inner = above.startswith(f"{self._paths.inputs}/")
+            may_exist = not is_inner or name in self._listing(above)
+            self._listings[folder] = set(self._place.listing(folder) if may_exist else ())
         return self._listings[folder]
 
     def _copy_once(self, source: str, target: str) -> bool:
