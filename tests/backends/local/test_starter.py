@@ -85,3 +85,14 @@ def test_a_hung_launcher_holds_up_neither_unstaging_nor_other_runners(home, tmp_
     Path("go").touch()
     backend.close()
     wait_until(lambda: not cache.exists() and not processes_of(home))
+
+
+def test_a_runner_takes_the_next_bundle_with_nothing_left_of_the_last(home, tmp_path):
+    admin("ce set local --slots 1")
+    body = f"echo $PPID $(ls /proc/$PPID/fd | wc -l) $(umask) $(ls -A $TMPDIR) >> {tmp_path}/seen"
+    for at in range(3):
+        submit(shell_job(f"sleep 0.05; {body}; touch $TMPDIR/left", name=f"job{at}"))
+    run_command("gk-feed", "--once")
+    run_command("gk-dispatch", "--once")  # which queues them all, so that the runner is never idle
+    wait_until(lambda: not processes_of(home))
+    assert lines_in("seen") == lines_in("seen")[:1] * 3
