@@ -10,14 +10,14 @@ from contextlib import closing
 from harness import gridkit, medians, report
 from scratch_site import ScratchSite
 
-JOBS = 20_000
 UNFINISHED = "SELECT 1 FROM jobs WHERE ended IS NULL LIMIT 1"
 
 
-def all_done(folder, text, *options):
+def all_done(folder, text, count, *options):
     """Seconds from the start of gk-submit until a running dispatcher has finished every job."""
     site = ScratchSite(folder)
     site.write("jobs", text)
+    site.write("input", "text\n")
     with site.start("gk-dispatch") as daemon:
         try:
             began = time.perf_counter()
@@ -30,16 +30,23 @@ def all_done(folder, text, *options):
             daemon.terminate()
     jobs = list(map(json.loads, site.run("gk-status", "--json").splitlines()))
     assert [job["id"] for job in jobs] == ids.decode().split()
-    assert sum(job["counts"]["done"] for job in jobs) == JOBS
+    assert sum(job["counts"]["done"] for job in jobs) == count
     return seconds
 
 
-def run(folder):
-    job = '[Executable = "/bin/true"; Arguments = "{}"; {}]\n'
+def compare(folder, title, job, count, at_most):
+    sweep = f"[{job} Parameters = {count};]"
+    stream = "".join(f"[{job.replace('_PARAM_', str(at))}]\n" for at in range(count))
     one, many = medians(
         3,
-        lambda: all_done(folder, job.format("_PARAM_", f"Parameters = {JOBS};")),
-        lambda: all_done(folder, "".join(job.format(at, "") for at in range(JOBS)), "--stream"),
+        lambda: all_done(folder, sweep, count),
+        lambda: all_done(folder, stream, count, "--stream"),
     )
-    report(f"one job of {JOBS:,} workunits, from submission to done", one, "s")
-    report(f"{JOBS:,} jobs of one workunit, in a stream", many / one, "times", at_most=4)
+    report(f"one job of {count:,} {title}, from submission to done", one, "s")
+    report("  as many jobs of one workunit, in a stream", many / one, "times", at_most=at_most)
+
+
+def run(folder):
+    compare(folder, "of /bin/true", 'Executable = "/bin/true"; Arguments = "_PARAM_";', 20_000, 4)
+    with_files = 'Executable = "/bin/cp"; Arguments = "input _PARAM_"; InputSandbox = "input";'
+    compare(folder, "copies of an input", with_files, 5000, 4)

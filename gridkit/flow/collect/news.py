@@ -82,9 +82,8 @@ class News:
         reports = iter([self._own_part]) if self._own_part else reports
         if subproject and subproject.verifier and bundle.stop != jobs.ERASED:
             self.has_verifier, reports = True, self._verified(subproject, pending, known)
-            if (
-                bundle.has_followers or bundle.shared
-            ):  # sent before there was a verifier, so all runs again
+            if bundle.has_followers or bundle.shared:
+                # It was sent before there was a verifier, which could not find its results.
                 bundle.folder.recall()
                 reports = iter([Report(outcomes=[], returned=list(pending))] * self.stopped)
         followers = bundles.followers(store, bundle) if bundle.has_followers else []

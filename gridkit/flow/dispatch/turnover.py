@@ -22,6 +22,8 @@ _LONGEST_WAIT = 1.0
 
 
 class Turnover:
+    """It counts each job in a shared bundle as a bundle."""
+
     def __init__(self) -> None:
         self._ended: deque[tuple[float, int]] = deque()  # when, and on which CE
         self._counts: Counter[int] = Counter()  # of those, by CE
@@ -40,8 +42,11 @@ class Turnover:
     def depth(self, element: Element) -> int:
         """How many bundles the CE should have out; 0 if it is too slow for that to pay."""
         count, backend = self._counts[element.key], element.backend
-        is_brisk = count >= _LEAST_FOR_A_SLOT * backend.slots and backend.pace().replans
-        return count if is_brisk and self._ended[-1][0] > time.monotonic() - WINDOW else 0
+        is_brisk = count >= _LEAST_FOR_A_SLOT * backend.slots and self._is_recent()
+        return count if is_brisk and backend.pace().replans else 0
+
+    def _is_recent(self) -> bool:
+        return bool(self._ended) and self._ended[-1][0] > time.monotonic() - WINDOW
 
     def sharers(self, element: Element) -> int:
         """How many jobs a runner may take at once, so that each slot has some bundles."""
@@ -49,7 +54,7 @@ class Turnover:
 
     def pause(self) -> float:
         """The seconds for which the next pass can wait, to find more to do."""
-        return _PAUSE if len(self._ahead) > 2 else 0
+        return _PAUSE if len(self._ahead) >= _LEAST_FOR_A_SLOT and self._is_recent() else 0
 
     def note_queued(self, numbers: list[int]) -> None:
         self._ahead.update(numbers)

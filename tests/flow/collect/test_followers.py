@@ -161,6 +161,18 @@ def test_no_node_starts_before_the_verifier_has_passed_its_parent(long_bundles):
     assert states == ["done", "done", "failed", "cancelled", "cancelled"]
 
 
+@KINDS
+def test_a_verifier_that_is_set_meanwhile_sees_every_later_step(kind, home, long_bundles):
+    job = chain(kind, 4, "[ $n != 2 ] || until [ -e $here/go ]; do sleep 0.01; done")
+    long_bundles(until=lambda: 2 in starts())
+    verifier = script("verifier", f"tail -n 1 list >> {os.getcwd()}/verified")
+    admin("subproject set default --verifier", os.path.abspath(verifier))
+    write("go", "")
+    long_bundles()
+    assert lines_in("verified") == ["2", "3", "4"]
+    assert_whole(job, kind, 4, home)
+
+
 @pytest.mark.slow
 @KINDS
 def test_kills_at_random_moments_lose_no_step_and_never_go_back(kind, home):
