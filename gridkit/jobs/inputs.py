@@ -7,20 +7,18 @@ from __future__ import annotations
 
 import os
 import re
-from functools import lru_cache
 
 from gridkit.base.wildcards import escape_wildcards, has_wildcards, matched_heads, matching_paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
 
 FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
 
 DESTINATIONS = ("OutputSandboxDestURI", "OutputSandboxBaseDestURI", "OutputData")
 
-_NUMBER = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"0*([0-9]+)")
 
 
 def stored_path(path: str) -> str:
@@ -46,16 +44,14 @@ def node_output(entry: str) -> tuple[str, str]:
     return node, "" if "/" in name or "*" in name else name
 
 
-def natural_order(path: str) -> tuple[list[Sequence[object]], str]:
+def natural_order(path: str) -> str:
     """A key by which chunk2 comes before chunk10, in any locale."""
-    return list(map(_texts_and_numbers, path.split("/"))), path
+    # A name's end sorts first, then a number, by its length, and then any other character.
+    return _NUMBER.sub(_sortable_number, path).replace("/", "\0") + "\0\0" + path
 
 
-@lru_cache(maxsize=64)  # for the folders
-def _texts_and_numbers(name: str) -> Sequence[object]:
-    parts: list[Any] = _NUMBER.split(name)
-    parts[1::2] = map(int, parts[1::2])
-    return tuple(parts)
+def _sortable_number(found: re.Match[str]) -> str:
+    return f"\1{len(found[1]):03}{found[1]}"
 
 
 def is_on_storage(entry: str) -> bool:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.attributes import Locate
     from gridkit.jobs.dag import Dag
 
+_decode = json.JSONDecoder().raw_decode  # loads takes twice as long, to skip blanks
 _SHELL_TEXT = frozenset(("environment", *(pair[1].lower() for pair in PROGRAMS.values())))
 
 
@@ -413,7 +414,7 @@ class Plan:
 @lru_cache(maxsize=1)
 def _cells_of(line: str) -> Sequence[str]:
     """A stored row, which is asked for several times in turn."""
-    return json.loads(line)  # type: ignore[no-any-return]
+    return _decode(line)[0]  # type: ignore[no-any-return]
 
 
 def was_made_by_script(path: str) -> bool:

@@ -9,6 +9,7 @@ import gzip
 import json
 import os
 import zlib
+from contextlib import closing
 from itertools import chain
 
 from gridkit.base.errors import BadInput
@@ -50,10 +51,10 @@ def write(submission: Submission, file: BinaryIO, clone_folder: str) -> None:
         if size := submission.rows.seek(0, os.SEEK_END):
             submission.rows.seek(0)
             tar.add_file(ROWS, submission.rows, size, 0o444, job.submitted)
-        small = SmallInputs(tar, submission.sandbox.sources, job.submitted)
-        takers = [small.take, clones.take] if job.packs_inputs else [clones.take]
-        submission.sandbox.pack(tar, f"{FILES}/", takers)
-        small.flush()
+        with closing(SmallInputs(tar, submission.sandbox.sources, job.submitted)) as small:
+            takers = [small.take, clones.take] if job.packs_inputs else [clones.take]
+            submission.sandbox.pack(tar, f"{FILES}/", takers)
+            small.finish()
         if listing := clones.finish():
             tar.add_bytes(CLONES, json.dumps(listing).encode(), 0o444, job.submitted)
         tar.finish()

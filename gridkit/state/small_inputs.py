@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 
 from gridkit.base.errors import BadInput, printable
 
@@ -21,6 +22,8 @@ SMALL = "small/"  # and a number, as the members' names
 
 _LARGEST = 32 << 10
 _MEMBER_BYTES = 1 << 20
+_OPEN_AT_ONCE = 64
+_FOR_READING = os.O_RDONLY | os.O_NONBLOCK
 
 
 class SmallInputs:
@@ -30,6 +33,7 @@ class SmallInputs:
         self._tar = tar
         self._named = named
         self._mtime = mtime
+        self._opened: list[tuple[str, int, int]] = []  # stored path, mode and descriptor
         self._listing: list[tuple[str, int, int, int]] = []
         self._contents = bytearray()
         self._members = 0
@@ -38,27 +42,40 @@ class SmallInputs:
         """Add a file. False if it is large, or is shared and so has no write bit."""
         if size > _LARGEST or not mode & 0o200 or stored not in self._named:
             return False
-        descriptor = os.open(source, os.O_RDONLY)
-        try:
-            data, found = os.read(descriptor, size + 1), os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        if found.st_size != size:  # it has changed since it was listed
-            return False
-        if len(data) != size:
-            raise BadInput(f"{printable(stored)} changed while it was being read")
-        self._listing.append((stored, mode, max(0, min(found.st_mtime_ns, 2**63 - 1)), size))
-        self._contents += data
-        if len(self._contents) + 100 * len(self._listing) > _MEMBER_BYTES:
-            self.flush()
+        self._opened.append((stored, mode, descriptor := os.open(source, _FOR_READING)))
+        # From a cold disk, files that are asked for together come several times as fast.
+        os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_WILLNEED)
+        if len(self._opened) == _OPEN_AT_ONCE:
+            self._read_opened()
         return True
 
-    def flush(self) -> None:
+    def _read_opened(self) -> None:
+        for stored, mode, descriptor in self._opened:
+            found = os.fstat(descriptor)
+            data = os.read(descriptor, min(found.st_size, _MEMBER_BYTES) + 1)
+            if len(data) != found.st_size or not stat.S_ISREG(found.st_mode):
+                raise BadInput(f"{printable(stored)} changed while it was being read")
+            mtime = max(0, min(found.st_mtime_ns, 2**63 - 1))
+            self._listing.append((stored, mode, mtime, len(data)))
+            self._contents += data
+        self.close()
+        if len(self._contents) + 100 * len(self._listing) > _MEMBER_BYTES:
+            self._write_member()
+
+    def finish(self) -> None:
+        self._read_opened()
         if self._listing:
-            data = json.dumps(self._listing).encode() + b"\n" + self._contents
-            self._tar.add_bytes(f"{SMALL}{self._members}", data, 0o444, self._mtime)
-            self._listing, self._contents = [], bytearray()
-            self._members += 1
+            self._write_member()
+
+    def close(self) -> None:
+        while self._opened:
+            os.close(self._opened.pop()[2])
+
+    def _write_member(self) -> None:
+        data = json.dumps(self._listing).encode() + b"\n" + self._contents
+        self._tar.add_bytes(f"{SMALL}{self._members}", data, 0o444, self._mtime)
+        self._listing, self._contents = [], bytearray()
+        self._members += 1
 
 
 def files_in(member: bytes) -> Iterator[tuple[bytes, int, int, bytes]]:

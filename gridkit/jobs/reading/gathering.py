@@ -147,9 +147,9 @@ class InputGatherer:
             indexes = range(job.total) if every else sorted({0, job.total - 1})
             yield from ((index, "", "") for index in indexes)
             return
-        encode = json.JSONEncoder(separators=(",", ":")).encode
+        encode = json.JSONEncoder().encode  # which is quick only for a string
         for index, (place, values) in enumerate(rows):
-            line = encode(values)
+            line = f"[{','.join(map(encode, values))}]"
             stored.write(f"{line}\n".encode())
             job.total = index + 1
             yield index, place if index else "", line
