@@ -8,6 +8,10 @@ import signal
 import sys
 from contextlib import suppress
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 _to_parent = -1  # a pipe for the exit status of a child that stays on
@@ -58,13 +62,29 @@ def detach(status: int) -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in range(3):
-        os.dup2(nothing, descriptor)
+    _fall_silent()
     parent = os.getppid()  # while its death is still fatal, so that this is no other process
     signal.signal(signal.SIGIO, signal.SIG_IGN)
     os.write(_to_parent, bytes([status]))
     os.kill(parent, signal.SIGUSR1)
+
+
+def start_helper(work: Callable[[], None]) -> int:
+    """Do some work on another core, in a silent child that must not touch the store."""
+    if pid := os.fork():
+        return pid
+    try:
+        _fall_silent()
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _fall_silent() -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(nothing, descriptor)
 
 
 def is_suspended() -> bool:

@@ -1,6 +1,7 @@
 """gk-run --detach: going on after the command has returned, and telling gk-wait how that ended.
 
-A detached run has a folder: its job's, or for a remote job one in the user's state folder.
+A detached run has a folder: its job's, or one in the user's state folder if the job is remote or is
+to be erased.
 """
 
 from __future__ import annotations
@@ -11,27 +12,28 @@ import time
 from contextlib import suppress
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput, printable
-from gridkit.base.files import list_folder, read_file, remove_file, remove_tree
+from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.cli.entry import say
 
 _LOG = "detached.log"
 _OUTCOME = "detached.status"  # locked while the run goes on; then it holds the exit status
+_ERASES = "erases"  # its presence says that the job is gone if the run has ended well
 _ARGUMENTS = "GRIDKIT_DETACHED_ARGUMENTS"
-_KEPT_SECONDS = 30 * 86400  # for the folders of remote jobs
+_KEPT_SECONDS = 30 * 86400  # for those in the state folder
 _TAIL_LINES = 10
 
 
-def _remote_runs() -> str:
+def _kept_runs() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return f"{state}/gridkit/detached"
 
 
 def _folder(job_id: str) -> str:
     bare, _, address = job_id.partition("@")
-    if address:
-        return f"{_remote_runs()}/{bare}"
+    if address or os.path.exists(f"{_kept_runs()}/{bare}/{_ERASES}"):
+        return f"{_kept_runs()}/{bare}"
     from gridkit.state.layout import Layout
 
     return Layout(home_folder()).job(bare).path
@@ -40,9 +42,10 @@ def _folder(job_id: str) -> str:
 class Detachment:
     """The run's side. Make it before any input is read, since that may start the command anew."""
 
-    def __init__(self, argv: list[str]) -> None:
+    def __init__(self, argv: list[str], *, erases: bool) -> None:
         import signal
 
+        self._erases = erases
         if os.environ.pop(_ARGUMENTS, None) is None:
             _leave_login(argv)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -63,9 +66,9 @@ class Detachment:
 
         return list(json.loads(os.environ[_ARGUMENTS]))
 
-    def prepare_for_remote_job(self) -> None:
+    def prepare_to_outlive_job(self) -> None:
         """Fail now if the run could keep no log, and remove the logs of old ones."""
-        os.makedirs(runs := _remote_runs(), 0o700, exist_ok=True)
+        os.makedirs(runs := _kept_runs(), 0o700, exist_ok=True)
         for folder in (f"{runs}/{name}" for name in list_folder(runs)):
             with suppress(FileNotFoundError):
                 is_old = os.path.getmtime(f"{folder}/{_OUTCOME}") < time.time() - _KEPT_SECONDS
@@ -78,6 +81,8 @@ class Detachment:
 
         if "@" in job_id:  # only now, since ssh may have needed the terminal
             background.continue_in_child()
+        if self._erases:
+            _mark_erasing(job_id)
         os.makedirs(folder := _folder(job_id), 0o700, exist_ok=True)
         log = os.open(f"{folder}/{_LOG}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         lock = Lock(f"{folder}/{_OUTCOME}")
@@ -114,6 +119,24 @@ def _leave_login(argv: list[str]) -> None:
     if wrapper := logind.outside_login():
         os.environ[_ARGUMENTS] = json.dumps(argv)  # systemd-run may expand a $ in an argument
         os.execvp(wrapper[0], [*wrapper, sys.executable, "-Xutf8", sys.argv[0]])
+
+
+def _mark_erasing(job_id: str) -> str:
+    os.makedirs(folder := f"{_kept_runs()}/{job_id.partition('@')[0]}", 0o700, exist_ok=True)
+    write_atomically(f"{folder}/{_ERASES}", b"", durable=False)
+    return folder
+
+
+def note_erasure(job_id: str) -> None:
+    """For a run that finds its job done and delivered already, and only erases it."""
+    write_atomically(f"{_mark_erasing(job_id)}/{_OUTCOME}", b"%d\n" % EXIT_OK)
+
+
+def has_erased(job_id: str) -> bool:
+    """Whether a run with --erase has delivered all of this job, which is why it is gone."""
+    folder = _folder(job_id)
+    is_well = read_file(f"{folder}/{_OUTCOME}") == b"%d\n" % EXIT_OK
+    return is_well and os.path.exists(f"{folder}/{_ERASES}")
 
 
 def is_going(job_id: str) -> bool:

@@ -83,11 +83,16 @@ class Delivery:
         draft = f"{parent}/{self._hidden}/{len(self._drafts)}"
         if result.folder and result.is_a_copy:
             os.rename(result.folder, draft)
+            inside = paths_in(draft)[1:]
         elif result.folder:
-            copy_tree(result.folder, draft, exact_modes=False, may_vanish=False)
+            inside = copy_tree(result.folder, draft, exact_modes=False, may_vanish=False)
+            inside.remove(draft)
         else:
             os.mkdir(draft)
-        paths, size = paths_and_size(draft) if result.folder else ([draft], 0)
+            inside = []
+        found = map(os.lstat, inside)
+        self._bytes += sum(each.st_size for each in found if stat.S_ISREG(each.st_mode))
+        paths = [draft, *inside]
         for stream in (f"{draft}/{name}" for name in STREAMS):
             if stream not in paths:
                 os.close(os.open(stream, os.O_WRONLY | os.O_CREAT, 0o666))
@@ -95,7 +100,6 @@ class Delivery:
         self._drafts.append((result, draft, target))
         self._written[parent] += paths
         self._paths += len(paths)
-        self._bytes += size
         if self._paths >= _BATCH_PATHS or self._bytes >= _BATCH_BYTES:
             self._commit()
 
@@ -158,17 +162,15 @@ def sync_stream(stream: BinaryIO) -> None:
             sync_with_parents([os.path.dirname(path)])
 
 
-def paths_and_size(folder: str) -> tuple[list[str], int]:
-    """A folder and all that is in it, and the bytes in the files."""
-    paths, size, pending = [folder], 0, [folder]
+def paths_in(folder: str) -> list[str]:
+    """A folder, and then all that is in it."""
+    paths, pending = [folder], [folder]
     while pending:
         for entry in os.scandir(pending.pop()):
             paths.append(entry.path)
             if entry.is_dir():
                 pending.append(entry.path)
-            else:
-                size += entry.stat().st_size
-    return paths, size
+    return paths
 
 
 def _may_replace(path: str, source: str, result: Result) -> bool:

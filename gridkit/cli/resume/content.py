@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from bisect import bisect_left
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import islice, repeat
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from typing import IO
 
     from gridkit.classad import ClassAd
+    from gridkit.jobs.reading.input_files import Member
     from gridkit.jobs.reading.reader import Submission
 
     # Its key, a hash of the rest of its row, its folder's name, and the paths that its words name.
@@ -36,6 +39,7 @@ _DEFINING = TEXT_ATTRIBUTES - {"jobname", "outputname", "inputsandbox"} | {
     *("command", "getenv", "inputdata", "datarequirements", "allowmissingoutputs")
 }
 _INDEX_VARIABLE = r"GRIDKIT_(?:NODE_)?INDEX"
+_READS_INDEX = re.compile(_INDEX_VARIABLE.encode()).search
 _CHUNK = 1 << 20
 _LARGEST_HASHED = 256 << 20  # a larger file is known by its size and times, to spare the first run
 
@@ -62,19 +66,19 @@ class Contents:
         self._submission = submission
         self._installed = installed
         self._versions = cache(versions)
-        self._file = cache(_read_file)
         self._stored = cache(self._read_stored)
-        self._sources: dict[str, str] = {}
-        if submission.sandbox.sources:
-            self._sources = {path: source for path, source, *_ in submission.sandbox.members()}
-        self._paths = sorted(self._sources)
+        self._program = cache(self._find_program)
         is_local_sandbox = installed is not None and not self.job.directories
-        self.outside = (
-            outside_a_sandbox(self.job, self._sources.values()) if is_local_sandbox else []
-        )
-        # Before they are sent, so that an edit meanwhile cannot pass for what the job has read.
-        for source in filter(os.path.isfile, self._sources.values()):
-            self._file(source)
+        sent = (source for _, source, _, _, _ in submission.sandbox.members())
+        self.outside = outside_a_sandbox(self.job, sent) if is_local_sandbox else []
+
+    @cached_property
+    def _sources(self) -> dict[str, Member]:
+        return {member[0]: member for member in self._submission.sandbox.members()}
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return sorted(self._sources)
 
     def identities(self) -> Iterator[Identity]:
         plan = Plan(self.job)
@@ -152,16 +156,13 @@ class Contents:
                 stored += inputs.would_match(pattern, self._paths)
             elif path:
                 stored.append(inputs.stored_path(path))
-        files = [(os.path.basename(path), self._stored(path)) for path in stored]
+        files = [(path.rpartition("/")[2], self._stored(path)) for path in stored]
         programs = [plan.placeholders.fill(name, values) for name, _ in template.programs.values()]
         if self._installed is not None and not job.directories:
             if job.script:  # which may choose any app
                 programs += self._installed
             for name in set(programs).difference(name for name, _ in files):
-                from shutil import which
-
-                path = self._installed.get(name) or (name if "/" in name else which(name) or "")
-                files += [(name, self._file(path))] if path and os.path.isfile(path) else []
+                files += self._program(name)
         elif self._installed is None:
             apps = {name for name in programs if "/" not in name} - {name for name, _ in files}
             for name, version in self._versions() if apps or job.script or not programs else ():
@@ -170,32 +171,53 @@ class Contents:
                     files.append((name, (version, False)))
         return sorted({*files, *from_nodes})
 
+    def _find_program(self, name: str) -> list[tuple[str, tuple[str, bool]]]:
+        from shutil import which
+
+        path = (self._installed or {}).get(name) or (name if "/" in name else which(name) or "")
+        return [(name, _read_file(path))] if path and os.path.isfile(path) else []
+
     def _read_stored(self, stored: str) -> tuple[str, bool]:
         """As `_read_file`, for one of the job's files or folders."""
         if stored not in self._sources:  # the job's own file, which an upload sends apart
             return digest(self._submission.text), False
-        if not os.path.isdir(source := self._sources[stored]):
-            return self._file(source)
+        _, source, mode, _, changed_at = self._sources[stored]
+        if not stat.S_ISDIR(mode):
+            return _read_file(source, changed_at)
         start, end = (bisect_left(self._paths, stored + after) for after in "/0")
         inside = [
-            (path[len(stored) :], ("", False) if os.path.isdir(each) else self._file(each))
+            (path[len(stored) :], ("", False) if is_folder else self._stored(path))
             for path in self._paths[start:end]
-            for each in [self._sources[path]]
+            for is_folder in [stat.S_ISDIR(self._sources[path][2])]
         ]
         return digest(inside), any(reads for _, (_, reads) in inside)
 
 
-def _read_file(path: str) -> tuple[str, bool]:
-    """A file's hash, and whether it looks like a program that reads its workunit's index."""
-    found = os.stat(path)
-    if found.st_size > _LARGEST_HASHED or not os.access(path, os.R_OK):
+def _read_file(path: str, changed_at: int | None = None) -> tuple[str, bool]:
+    """A file's hash, and whether it looks like a program that reads its workunit's index.
+
+    `changed_at` is its ctime from before it was sent. If that is no longer so, the job may have
+    other contents than these, and the hash is one that no file will have.
+    """
+    hashed, head, descriptor = None, b"", -1
+    try:
+        with suppress(PermissionError):  # a program may only be executable
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        if descriptor >= 0 and (size := os.fstat(descriptor).st_size) <= _LARGEST_HASHED:
+            hashed = sha256(head := os.read(descriptor, min(_CHUNK, size + 1)))
+            while len(head) != size and (chunk := os.read(descriptor, _CHUNK)):
+                hashed.update(chunk)
+        found = os.stat(descriptor if descriptor >= 0 else path)
+    except FileNotFoundError:
+        found = None
+    finally:
+        if descriptor >= 0:
+            os.close(descriptor)
+    if not found or changed_at not in (None, found.st_ctime_ns):
+        return os.urandom(32).hex(), False
+    if not hashed:
         return digest(found.st_size, found.st_mtime_ns, found.st_ctime_ns), False
-    with open(path, "rb", buffering=0) as file:
-        size = min(_CHUNK, found.st_size + 1)
-        hashed = sha256(head := file.read(size))
-        while chunk := file.read(size):
-            hashed.update(chunk)
-    return hashed.hexdigest(), re.search(_INDEX_VARIABLE.encode(), head) is not None
+    return hashed.hexdigest(), bool(_READS_INDEX(head))
 
 
 def _text_of(ad: ClassAd, names: set[str] | frozenset[str]) -> str:

@@ -18,7 +18,7 @@ from gridkit.jobs.placeholders import is_written_out, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
     from gridkit.classad import ClassAd
@@ -122,12 +122,12 @@ class NamedPaths:
         return common, [word for word in words if are_in(word) and not re.search("[|;<>]", word)]
 
 
-def outside_a_sandbox(job: Job, sent: Collection[str]) -> list[str]:
+def outside_a_sandbox(job: Job, sent: Iterable[str]) -> list[str]:
     """The data that a sandboxed job's words and scripts name by absolute paths."""
     ads = map(parse_ad, [node["ad"] for node in job.nodes] or [job.ad])
     texts = list(dict.fromkeys(text for ad in ads for text in _texts_of(ad)))
     words = {os.path.basename(word) for text in texts for word in re.split(BETWEEN_WORDS, text)}
-    scripts = [path for path in sent if os.path.basename(path) in words]
+    scripts = [path for path in sent if path.rpartition("/")[2] in words]
     files = Scripts(os.devnull, job.passed_on, texts, scripts).files
     return [path + INDIRECT for path in files if not os.access(path, os.X_OK)]
 

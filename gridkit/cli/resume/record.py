@@ -41,6 +41,7 @@ class Header(Record):
     is_settled: bool = False  # its results are noted, and delivered
     ended: float | None = None  # the job's end as it was then; gk-retry changes it
     is_whole: bool = False  # the job had done all of its workunits
+    to_erase: Sequence[str] = ()  # the jobs of this run and those it resumes that had --erase
     # For a job in place: the paths that exist, those that its workunits share and write, and
     # those that its shell commands append to.
     marks: Mapping[str, Mark] = {}

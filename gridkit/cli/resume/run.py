@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from gridkit.base.errors import EXIT_TRY_LATER, BadInput, GridError, TryLater
 from gridkit.base.files import make_folder, read_file, remove_file, remove_tree, write_atomically
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import Lock
+from gridkit.cli.background import start_helper
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers
 from gridkit.cli.resume.changes import Changes
 from gridkit.cli.resume.content import Contents, digest
 from gridkit.cli.resume.named_files import GROUP, Marker
+from gridkit.cli.resume.pruning import FOLDER_NOTE, runs_folder
 from gridkit.cli.resume.record import (
     KEY,
     NAME,
@@ -27,6 +31,7 @@ from gridkit.cli.resume.record import (
     write_record,
 )
 from gridkit.cli.resume.settling import Settlement, status_of
+from gridkit.cli.run.early import EarlyDelivery
 from gridkit.cli.run.folder import (
     aside_of,
     check_folder,
@@ -42,13 +47,15 @@ from gridkit.jobs.results.names import MOST_ROWS
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping, Sequence
 
     from gridkit.base.answers import JobStatus
     from gridkit.cli.brokers import Brokers
     from gridkit.cli.resume.choice import Choice
     from gridkit.cli.resume.record import Entry
     from gridkit.jobs.reading.reader import Submission
+
+_FEWEST_FOR_A_HELPER = 2000  # workunits, whose hashes take longer than a fork
 
 
 class Run:
@@ -64,14 +71,19 @@ class Run:
         self._options = options
         self._prints = prints
         what = options.command or os.path.abspath(options.jdl)
-        self._private = f"{home_folder()}/runs/{digest(os.getcwd(), what)}"
+        self._private = f"{runs_folder()}/{digest(os.getcwd(), what)}"
         if options.resume and not (self.folder or prints):
-            self.folder = os.fsdecode(read_file(f"{self._private}.folder"))
-            self.folder = self.folder if os.path.isdir(self.folder) else ""
+            last = os.fsdecode(read_file(self._private + FOLDER_NOTE))
+            self.folder = os.path.relpath(last) if os.path.isdir(last) else ""
+        self._to_erase: Sequence[str] = ()  # of the runs that it resumes
         self._lock: Lock | None = None
         self._header: Header | None = None
         self._entries: Iterable[Entry] = ()
         self._choice: Choice | None = None
+        self._write_rest: Callable[[], None] | None = None  # of the record
+        self._helper = 0  # the process that is doing so
+        self._has_plain_results = False  # in the order of their indexes, and with no uploads
+        self.early: EarlyDelivery | None = None
         self._made_folder = False
         self._may_run = False
 
@@ -82,6 +94,7 @@ class Run:
     def prepare(self, submission: Submission, installed: Mapping[str, str] | None) -> list[str]:
         """Decide what to run. Returns the job's ReusedResults."""
         job, options = submission.job, self._options
+        self._has_plain_results = not (job.nodes or job.uses_storage)
         if not (self._prints and job.directories):
             check_folder(self.folder or "output-", force=options.force or options.resume)
         if job.total > MOST_ROWS:
@@ -128,6 +141,10 @@ class Run:
             say(self._choice.summary())
         return job
 
+    def to_erase(self, job_id: str) -> list[str]:
+        """With --erase, its job, and those of the runs with --erase that it resumes."""
+        return list(dict.fromkeys([*self._to_erase, job_id])) if self._options.erase else []
+
     def _choose(self, submission: Submission, entries: list[Entry]) -> Choice:
         from gridkit.cli.resume.choice import Choice
 
@@ -138,6 +155,7 @@ class Run:
         old: list[Entry] = []
         changes = None
         if last:
+            self._to_erase = last.to_erase
             self._settle_last(last, entries)
             old = list(read_entries(self._path, last))
             if last.in_place:
@@ -190,6 +208,10 @@ class Run:
             say("waiting for the earlier gk-run to end; gk-cancel would end its job")
             lock.acquire()
         self._lock = lock
+        if not os.fstat(lock.fileno()).st_nlink:  # its record has just been pruned
+            lock.release()
+            self._lock = None
+            self._take_lock(wait=wait)
 
     def reserve(self) -> None:
         """Before the job is submitted, refuse a folder that another gk-run has."""
@@ -206,24 +228,48 @@ class Run:
         with nullcontext() if self._options.resume else suppress(OSError):
             if not self._options.output and self.folder:
                 _make_private(os.path.dirname(self._private))
-                write_atomically(f"{self._private}.folder", os.fsencode(self.folder), durable=False)
+                folder = os.fsencode(os.path.abspath(self.folder))
+                write_atomically(self._private + FOLDER_NOTE, folder, durable=False)
             elif not self._lock:
                 self._take_lock(wait=False)
         if not (header and self._lock):
             self._header = None
             return
-        header.job = job_id
+        header.job, header.to_erase = job_id, self.to_erase(job_id) or self._to_erase
         if self._choice:
             say(self._choice.summary())
             self._set_outputs_aside(self._choice.stale_outputs, job_id)
         if header.in_place:
             header.marks = self._marks(header)
+        is_local = self._brokers.is_local
+        if (
+            is_local
+            and header.total >= _FEWEST_FOR_A_HELPER
+            and isinstance(self._entries, Iterator)
+        ):
+            self._write_rest = partial(
+                write_record, self._path, Header(**vars(header)), self._entries
+            )
+            header.total, self._entries = 0, ()  # so far, a resume only learns which job to end
         write_record(self._path, header, self._entries)
         if self._choice and self.folder:
             rearrange(self.folder, job_id, header.moves)
             if (count := sum(not new for _, new in header.moves)) and not header.discards:
                 say(f"earlier results that no longer count: {count:,}, moved to {self._aside}")
+        is_clear = self._choice or not header.moves  # or earlier results stay until the end
+        if is_local and self.folder and is_clear and self._has_plain_results:
+            self.early = EarlyDelivery(self.folder, only_new=header.reuses)
         self._entries, self._choice, header.marks = (), None, {}
+
+    def complete_record(self) -> None:
+        """Once a large local job is accepted, hash its workunits while they start."""
+        if self._write_rest:
+            self._helper, self._write_rest = start_helper(self._write_rest), None
+
+    def _await_record(self) -> None:
+        if self._helper:
+            os.waitpid(self._helper, 0)
+            self._helper = 0
 
     @property
     def _aside(self) -> str:
@@ -255,6 +301,8 @@ class Run:
 
     def finish(self, job: JobStatus) -> tuple[bool, int]:
         """Deliver and note the results. Returns whether they were there, and the exit status."""
+        had = self.early.finish() if self.early else set()
+        self._await_record()
         header = self._header and read_header(self._path)
         if not header:
             if not self.folder:
@@ -267,7 +315,7 @@ class Run:
                 remove_tree(aside_of(self.folder, job["id"]))
             return was_there, status
         settlement = Settlement(self._brokers, self._path, header, self.folder)
-        was_there, status = settlement.deliver() if self.folder else (True, 0)
+        was_there, status = settlement.deliver(had) if self.folder else (True, 0)
         if was_there and not status and (self.folder or header.in_place):
             settlement.note(job, self._marker(), is_late=False)
         return was_there, status
@@ -279,8 +327,16 @@ class Run:
     def __enter__(self) -> None:
         pass
 
+    def unlock(self) -> None:
+        """Let go of a record that will not be written again."""
+        if self._lock:
+            self._lock.release()
+
     def __exit__(self, *_: object) -> None:
         """Leave no folder behind for a job that never ran."""
+        if self.early:
+            self.early.finish()
+        self._await_record()
         if self._made_folder and not self._may_run and _listing(self.folder) == [RECORD_FOLDER]:
             remove_tree(self.folder)
 

@@ -22,11 +22,11 @@ from gridkit.cli.resume.record import (
 )
 from gridkit.cli.run.folder import aside_of, deliver, rearrange
 from gridkit.cli.run.index import row_pages, write_index
-from gridkit.jobs.delivery import paths_and_size
+from gridkit.jobs.delivery import paths_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Collection, Iterable, Iterator
 
     from gridkit.base.answers import JobStatus, Row
     from gridkit.cli.brokers import Brokers
@@ -48,10 +48,9 @@ class Settlement:
         self._ran: dict[int, Span] = {}
         self._host = os.uname().nodename
 
-    def deliver(self) -> tuple[bool, int]:
-        """Returns whether the job was there to fetch, and the exit status."""
+    def deliver(self, had: Collection[int] = ()) -> tuple[bool, int]:
+        """Deliver all but `had`. Returns whether the job was there, and the exit status."""
         header, folder = self._header, self._folder
-        had: set[int] = set()
         if header.is_settled and not header.is_dag:  # and gk-retry has run more
             results = (entry[RESULT] for entry in read_entries(self._path, header))
             had = {at for at, result in enumerate(results) if result and result[IS_DONE]}
@@ -134,7 +133,7 @@ class Settlement:
         if self._folder and is_done and (row["has_output"] or "/" in row["folder"]):
             top = f"{self._folder}/{row['folder'].partition('/')[0] or row['index']}"
             with suppress(FileNotFoundError):
-                found = (path[len(top) + 1 :] for path in paths_and_size(top)[0][1:])
+                found = (path[len(top) + 1 :] for path in paths_in(top)[1:])
                 files = [name for name in found if name != "stderr"]
         files = [] if files == ["stdout"] else files
         index = row.get("place", row["index"])

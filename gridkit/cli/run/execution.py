@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from gridkit.base.answers import StatusOrError
     from gridkit.cli.brokers import Brokers
+    from gridkit.cli.run.early import EarlyDelivery
     from gridkit.cli.run.printing import Printer
     from gridkit.cli.submitting import Submitter
     from gridkit.flow.hooks.running import Hooks
@@ -34,6 +35,7 @@ def run_here(
     slots: int | None,
     started: list[Hooks],
     printer: Printer | None,
+    early: EarlyDelivery | None,
     on_accepted: Callable[[str], None],
 ) -> tuple[StatusOrError, int]:
     """The job's last status, and the exit status if it was interrupted. It adds to `started`."""
@@ -47,7 +49,7 @@ def run_here(
                 try:
                     service.site.admitted(job_id)  # or its folder would be taken for a stray
                     on_accepted(job_id)
-                    _dispatch(service, job_id, slots, interruption, started, printer)
+                    _dispatch(service, job_id, slots, interruption, started, printer, early)
                     return next(service.status([job_id])), interruption.exit_status
                 finally:
                     # Left behind, it would start by surprise under the next dispatcher.
@@ -75,6 +77,7 @@ def _dispatch(
     interruption: Interruption,
     started: list[Hooks],
     printer: Printer | None,
+    early: EarlyDelivery | None,
 ) -> None:
     from gridkit.flow.dispatch.dispatcher import Dispatcher
     from gridkit.flow.scope import OneJob
@@ -88,6 +91,8 @@ def _dispatch(
         def goes_on() -> bool:
             if printer:
                 printer.print_ended(site, job_id, lambda: bool(interruption.number))
+            if early:
+                early.step(site, job_id)
             if line.is_due() and not is_suspended():
                 line.show_jobs(list(service.status([job_id])))
             return not interruption.number

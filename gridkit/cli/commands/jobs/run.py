@@ -9,11 +9,12 @@ from gridkit.base.unix.locks import say_waiting
 from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child, detach
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.detached import Detachment
+from gridkit.cli.detached import Detachment, note_erasure
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import report_outcomes
 from gridkit.cli.one_line.options import USAGE, parse_job_arguments
 from gridkit.cli.resume.run import Run
+from gridkit.cli.run.erasing import erase_or_tell
 from gridkit.cli.run.execution import run_here, run_remotely, say_cancelled
 from gridkit.cli.run.folder import default_folder, deliver, deliver_with_index
 from gridkit.cli.run.index import add_indexes
@@ -25,7 +26,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from gridkit.base.answers import StatusOrError
+    from gridkit.base.answers import JobStatus, StatusOrError
     from gridkit.flow.hooks.running import Hooks
 
 MAX_SLOTS = 4096
@@ -48,12 +49,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--detach", action="store_true", help="print the id, and go on even after a logout"
     )
+    parser.add_argument(
+        "--erase", action="store_true", help="erase the job once all is done and delivered"
+    )
     add_job_arguments(parser)
     options = parse_job_arguments(parser, argv := Detachment.arguments(argv))
     if options.print_jdl:
         print(jdl_of(options), end="")
         return EXIT_OK
-    detachment = Detachment(argv) if options.detach else None
+    detachment = Detachment(argv, erases=options.erase) if options.detach else None
     on_accepted = detachment.let_go if detachment else lambda _: None
     brokers = Brokers(options.broker)
     submitter = Submitter.from_options(brokers, options)  # the job's VO may change the brokers
@@ -65,9 +69,9 @@ def main(argv: list[str]) -> int:
         if reused := run.prepare(submitter.upload.submission, None):
             submitter.upload.add_attribute(reuse.ATTRIBUTE, reused)
         if finished := run.finished_job():
-            return _repeat(brokers, options, run, printer, finished["id"])
+            return _repeat(brokers, options, run, printer, finished)
         if detachment:
-            detachment.prepare_for_remote_job()
+            detachment.prepare_to_outlive_job()
         run.reserve()
 
         def begin(job_id: str) -> None:
@@ -78,17 +82,26 @@ def main(argv: list[str]) -> int:
             return _conclude(brokers, run, printer, *run_remotely(brokers, submitter, begin))
     continue_in_child()
     started: list[Hooks] = []
+
+    def go_on(job_id: str) -> None:
+        on_accepted(job_id)
+        run.complete_record()
+
     try:
         submission = submitter.checked_locally()
         if reused := run.prepare(submission, _installed(brokers, submission.job.subproject)):
             submission.job.reused = reuse.read_entries(reused)
         if finished := run.finished_job():
-            return _repeat(brokers, options, run, printer, finished["id"])
+            return _repeat(brokers, options, run, printer, finished)
+        if detachment and options.erase:
+            detachment.prepare_to_outlive_job()
         run.reserve()
         with run:
             run.begin(submission.job.id)
             service = brokers.local()
-            ending = run_here(service, submission, options.slots, started, printer, on_accepted)
+            ending = run_here(
+                service, submission, options.slots, started, printer, run.early, go_on
+            )
             status = _conclude(brokers, run, printer, *ending)
         if any(hooks.calls() for hooks in started):
             detach(status)  # Ctrl-C is prompt, and yet leaves no hook's work half done
@@ -108,13 +121,24 @@ def _installed(brokers: Brokers, subproject: str) -> dict[str, str]:
 
 
 def _repeat(
-    brokers: Brokers, options: Namespace, run: Run, printer: Printer | None, job_id: str
+    brokers: Brokers, options: Namespace, run: Run, printer: Printer | None, job: JobStatus
 ) -> int:
     """Print what a run would, for a resume that finds all done."""
+    status = EXIT_OK
     if printer:
-        return _print_rest(brokers, printer, job_id, was_interrupted=False)
-    print(job_id if options.detach else run.folder)
-    return EXIT_OK
+        status = _print_rest(brokers, printer, job["id"], was_interrupted=False)
+    else:
+        print(job["id"] if options.detach else run.folder)
+    if options.detach and options.erase:
+        note_erasure(job["id"])
+    return _end(brokers, run, job, status)
+
+
+def _end(brokers: Brokers, run: Run, job: JobStatus, status: int) -> int:
+    to_erase = run.to_erase(job["id"])
+    if to_erase and not status:
+        run.unlock()
+    return erase_or_tell(brokers, job, to_erase, status)
 
 
 def _conclude(
@@ -147,7 +171,7 @@ def _conclude(
         was_fetched, delivered = deliver_with_index(brokers, job_id, folder)
     if was_fetched:
         print(folder)
-    return status or delivered
+    return _end(brokers, run, record, status or delivered)
 
 
 def _print_rest(brokers: Brokers, printer: Printer, job_id: str, *, was_interrupted: bool) -> int:

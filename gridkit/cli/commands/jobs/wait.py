@@ -11,7 +11,7 @@ from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import add_ids, read_ids, report_outcomes, statuses
-from gridkit.jobs.job import has_stopped
+from gridkit.jobs.job import has_stopped, is_job_id
 from gridkit.render.jobs import DispatcherWatch, still_going
 from gridkit.render.progress import ProgressLine
 
@@ -34,11 +34,17 @@ def main(argv: list[str]) -> int:
                 line.end()
                 say(warning)
             line.show_jobs(records)
-        stopped = [each["id"] for each in records if not is_error(each) and has_stopped(each)]
+        stopped = [
+            job_id
+            for each in records
+            if has_stopped(each) and is_job_id((job_id := each["id"] or "").partition("@")[0])
+        ]
         if going := list(filter(detached.is_going, stopped)):
             while (going := list(filter(detached.is_going, going))) and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
             records = list(statuses(brokers, ids))
+    erased = {each for each in stopped if each in going or detached.has_erased(each)}
+    records = [each for each in records if not (is_error(each) and each["id"] in erased)]
     status = report_outcomes(filter(has_stopped, records))
     jobs = [each for each in records if not is_error(each)]
     for job in jobs:

@@ -1,0 +1,68 @@
+"""gk-run --erase, what a run says about the room that it takes, and the pruning of runs/."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from sites import lines_in, records, shell_job, write
+
+RUN = ("gk-run", "--erase", "--output", "out")
+
+
+def jobs():
+    return [each["id"] for each in records("gk-status")]
+
+
+def test_it_frees_the_home_and_a_resume_still_reuses_the_results(gk, home):
+    job = shell_job("echo $1", 'Parameters = {a, b}; Arguments = "_PARAM_";')
+    assert gk(*RUN, job).stderr == ""
+    assert (lines_in("out/1/stdout"), jobs()) == (["b"], [])
+    assert [*home.glob("jobs/*"), *home.glob("spool/*/*")] == []
+    assert "reused 2 of 2 workunits; nothing to run" in gk(*RUN, "--resume", job).stderr
+    assert (lines_in("out/1/stdout"), jobs()) == (["b"], [])
+
+
+def test_a_failed_job_stays_until_a_resume_has_done_the_rest(gk):
+    command = ("--each", "a", "b", "--", "sh", "-c", "[ {} = a ] || [ -e go ]")
+    assert "is not erased" in gk(*RUN, *command, status=1).stderr
+    assert len(jobs()) == 1
+    Path("go").touch()
+    gk(*RUN, "--resume", *command)
+    assert jobs() == []
+
+
+def test_a_job_whose_results_cannot_be_delivered_stays(gk):
+    gk(*RUN, "--", "sh", "-c", "mkdir out/0; echo mine > out/0/stdout; echo made", status=2)
+    assert gk("gk-output", "--stdout", "last").stdout == "made\n"
+
+
+@pytest.mark.slow
+def test_gk_wait_knows_that_a_detached_run_has_erased_its_job(gk, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    job = gk(*RUN, "--detach", "--", "sh", "-c", "sleep 0.3; echo made").stdout.strip()
+    for _ in range(2):  # while it runs, and afterwards
+        assert gk("gk-wait", job).stderr == ""
+        assert (lines_in("out/0/stdout"), jobs()) == (["made"], [])
+
+
+@pytest.mark.slow
+def test_it_says_how_much_stays(gk, home):
+    said = gk("gk-run", shell_job("head -c 101M /dev/zero > big", 'OutputSandbox = "big";')).stderr
+    assert f"101 MiB of inputs and results stay in {home}; gk-erase {jobs()[0]} frees" in said
+
+
+def test_erasing_prunes_the_records_that_are_of_no_more_use(gk, home):
+    def kept():
+        return sorted(path.suffix for path in (home / "runs").iterdir())
+
+    gk("gk-run", "--erase", "--sandbox", "--", "true")
+    assert kept() == []
+    gk("gk-run", "--erase", "--", "touch", "made")  # its record still vouches for that file
+    folder = gk("gk-run", "--erase", write("job.jdl", 'Executable = "/bin/true";')).stdout.strip()
+    assert kept() == ["", ".folder", ".lock"]
+    shutil.rmtree(folder)
+    for path in (home / "runs").iterdir():
+        os.utime(path, (1e9, 1e9))
+    gk("gk-erase", gk("gk-submit", "job.jdl").stdout.strip())
+    assert kept() == []
