@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from gridkit.base.errors import did_you_mean, printable
-from gridkit.broker.access import Access
-from gridkit.broker.engine.search import Search
 from gridkit.broker.table.combining import describe
+from gridkit.broker.table.resources import ID
 from gridkit.broker.table.rowsets import to_rows
 from gridkit.classad import ClassAd, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
@@ -14,7 +13,7 @@ from gridkit.classad.tree import NestedAd, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable, Iterator
+    from collections.abc import Callable, Collection, Iterable, Iterator
 
     from gridkit.broker.table.resources import Resources
     from gridkit.classad import Expr
@@ -35,24 +34,33 @@ class Listing:
         self.job = ClassAd()
         rows = resources.everything ^ resources.view_rows
         if who is not None:
+            from gridkit.broker.access import Access
+
             vo = vo_of(who)
             self.job["VirtualOrganisation"] = vo
             rows = Access(resources).rows(vo, vo and f"/{who.lstrip('/')}")[1]
         if ids:
             rows &= resources.rows_of(ids)
-        search = Search(resources)
-        search.start_job(self.job)
-        self._rows = to_rows(search.passing(conditions, rows))
-        self.ids = list(map(resources.id, self._rows))
+        if conditions:
+            from gridkit.broker.engine.search import Search
 
-    def values(self, expr: Expr) -> list[Value]:
-        """An expression's value for each CE."""
+            search = Search(resources)
+            search.start_job(self.job)
+            rows = search.passing(conditions, rows)
+        self._rows = to_rows(rows)
+        self.ids: list[str] = self.values(Reference(ID))
+
+    def values(self, expr: Expr, show: Callable[[Value], Value] | None = None) -> list[Value]:
+        """An expression's value for each CE, or what `show` makes of that."""
         resources = self._resources
         if type(expr) is Reference and expr.key not in self.job and expr.key not in SCOPE_NAMES:
             column = resources.attribute(expr.key)
             if not column.formula_rows:
-                return [column.values[column.codes[row]] for row in self._rows]
-        return [evaluate(expr, self.job, resources.ad(row)) for row in self._rows]
+                distinct, codes = column.values, column.codes
+                distinct = list(map(show, distinct)) if show else distinct
+                return [distinct[codes[row]] for row in self._rows]
+        found = [evaluate(expr, self.job, resources.ad(row)) for row in self._rows]
+        return list(map(show, found)) if show else found
 
     def ads(self) -> Iterator[ClassAd]:
         """The CEs, with the VO's view applied or else with all their views; then the SEs."""

@@ -7,7 +7,6 @@ worked out in each process and never stored, so no snapshot holds an old list.
 from __future__ import annotations
 
 import re
-from fnmatch import translate
 
 from gridkit.broker.table.attribute import Attribute
 from gridkit.broker.table.resources import EXCLUDED, ID, Resources
@@ -47,6 +46,8 @@ class SiteLists:
             wild = []
             for name in map(str.lower, names):
                 if "*" in name or "?" in name:
+                    from fnmatch import translate
+
                     wild.append(translate(name))
                 else:
                     self._exact[name] = self._exact.get(name, 0) | bit

@@ -16,6 +16,11 @@ QUEUES = ["short", "long", "grid", "himem", "mcore"]
 JOB = """VirtualOrganisation = "atlas";
 Requirements = other.GlueCEPolicyMaxCPUTime > 600 && other.GlueHostMainMemoryRAMSize > 2000
     && Member("CVMFS", other.GlueHostApplicationSoftwareRunTimeEnvironment)"""
+CLOSE_AND_FREE = "whichMatch(other.storage.CloseSEs, (target.freespace ?: 0) > %d * 0.9)"
+WHICH_MATCH = {
+    "Requirements": '[VirtualOrganisation = "atlas"; Requirements = size(@) >= 1]\n',
+    "Rank": '[VirtualOrganisation = "atlas"; Rank = max(@.freespace)]\n',
+}
 
 
 def ce_id(site, queue):
@@ -85,11 +90,18 @@ class Bench:
         path.write_text(grids.searched("".join(make(rng, n) for n in range(ces // len(QUEUES)))))
         return path
 
-    def run(self, *command, output="out"):
+    def run(self, *command, output="out", stdin=None):
         """Seconds. The peak memory in MB is left in `self.peak`."""
+        return self.measure(gridkit(*command), output, stdin)
+
+    def bare_start(self):
+        return self.measure([sys.executable, "-c", "pass"], "out", None)
+
+    def measure(self, command, output, stdin):
         # Through a small process, since a child starts out with its parent's peak.
-        measured = [sys.executable, "-Sc", MEASURE, self.folder / output, *gridkit(*command)]
-        seconds, peak = subprocess.check_output(measured, env=self.environment).split()
+        measured = [sys.executable, "-Sc", MEASURE, self.folder / output, *command]
+        options = {"env": self.environment, "stdin": stdin, "stderr": subprocess.PIPE}
+        seconds, peak = subprocess.check_output(measured, **options).split()
         self.peak = int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
         return float(seconds)
 
@@ -115,7 +127,11 @@ def run(folder):
         ldif = bench.grid(make, 5000)
         loading(bench, f"{title}, 5,000 CEs", ldif)
         at_the_site(bench, f"{title}, 5,000 CEs", ldif)
-        growth(bench, title, ldif, bench.grid(make, 20_000))
+        which_match(bench, f"{title}, 5,000 CEs", ldif, at_most=5)
+        large = bench.grid(make, 50_000)
+        growth(bench, title, ldif, large)
+        which_match(bench, f"{title}, 50,000 CEs", large, at_most=50)
+        large.unlink()
 
 
 def loading(bench, title, ldif):
@@ -134,20 +150,38 @@ def loading(bench, title, ldif):
 
 
 def at_the_site(bench, title, ldif):
-    def median_ms(*command):
-        return medians(5, lambda: bench.run(*command))[0] * 1000
+    def beside_a_bare_start(what, *command):
+        bare, seconds = medians(11, bench.bare_start, lambda: bench.run(*command))
+        what = f"{title}: {what} ({seconds * 1000:.0f} ms)"
+        report(what, seconds / bare, "bare starts", at_most=4)
 
     report(f"{title}: gk-info --refresh", bench.run("gk-info", "--refresh", ldif), "s")
-    report(f"{title}: gk-info", median_ms("gk-info"), "ms")
-    report(f"{title}: gk-match on the site", median_ms("gk-match", bench.job), "ms")
+    beside_a_bare_start("gk-info", "gk-info")
+    beside_a_bare_start("gk-match on the site", "gk-match", bench.job)
     bench.run("gk-admin", "ce", "add", ce_id(7, "long"))
-    report(f"{title}: the same, one configured", median_ms("gk-match", bench.job), "ms")
+    beside_a_bare_start("the same, one configured", "gk-match", bench.job)
+
+
+def which_match(bench, title, ldif, at_most):
+    """What one more job costs. Each has a limit of its own, so that none shares an answer."""
+    for place, form in WHICH_MATCH.items():
+        rng, seconds = random.Random(place), []
+        for count in (1, 1, 201):
+            limits = (rng.randrange(10**9) for _ in range(count))
+            jobs = bench.folder / "jobs"
+            jobs.write_text("".join(form.replace("@", CLOSE_AND_FREE % each) for each in limits))
+            with open(jobs) as stdin:
+                seconds.append(
+                    bench.run("gk-match", "--resources", ldif, "--best", "-", stdin=stdin)
+                )
+        each = (seconds[2] - seconds[1]) / 200 * 1000
+        report(f"{title}: a job with whichMatch in its {place}", each, "ms", at_most=at_most)
 
 
 def growth(bench, title, small, large):
-    measures = (lambda: bench.cold(small), lambda: bench.peak, lambda: bench.cold(large))
-    seconds, peak, seconds_for_more = medians(3, *measures)
+    seconds, peak = medians(3, lambda: bench.cold(small), lambda: bench.peak)
+    seconds_for_more = bench.cold(large)
     report(f"{title}, 5,000 CEs: peak memory, cold", peak, "MB")
-    title = f"{title}: four times the CEs"
-    report(f"{title} is slower by", seconds_for_more / seconds, "times", at_most=5)
-    report(f"{title} is larger by", bench.peak / peak, "times", at_most=4.5)
+    report(f"{title}, 50,000 CEs: peak memory, cold", bench.peak, "MB", at_most=500)
+    title = f"{title}: ten times the CEs is slower by"
+    report(title, seconds_for_more / seconds, "times", at_most=12.5)

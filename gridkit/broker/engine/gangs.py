@@ -1,22 +1,26 @@
-"""anyMatch and allMatch for all CEs at once, with the ads in their lists as a table of its own."""
+"""Gang matching for all CEs at once, with the ads in their lists as a table of its own."""
 
 from __future__ import annotations
 
+from itertools import compress
+
+from gridkit.broker.engine.terms import Members, Term
 from gridkit.broker.table.attribute import Attribute, is_self_contained
 from gridkit.broker.table.resources import Resources
 from gridkit.broker.table.rowsets import to_digits
-from gridkit.classad import UNDEFINED, ClassAd, LimitExceeded, evaluate, walk
+from gridkit.classad import ERROR, UNDEFINED, ClassAd, LimitExceeded, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.tree import Call, NestedAd, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
-    from gridkit.broker.engine.terms import WorkLimits
+    from gridkit.broker.engine.terms import RowBatch, WorkLimits
     from gridkit.broker.table.column import Verdict
     from gridkit.classad import Expr
     from gridkit.classad.parser import Entries
+    from gridkit.classad.values import Value
 
     # The rows of a table where a test is true and where it is false, if the engine can tell.
     JudgeRows = Callable[[Resources, Expr, WorkLimits], tuple[int, int] | None]
@@ -50,7 +54,7 @@ class _Table:
         self, resources: Resources, path: Expr, key: str, vo: Expr | None, judge_rows: JudgeRows
     ) -> None:
         self._judge_rows = judge_rows
-        self._column = column = resources.attribute(key)
+        self.column = column = resources.attribute(key)
         job = ClassAd.from_entries(_Only(_VO, vo and (_VO, vo)))
         members: list[ClassAd] = []
         self._spans: list[slice] = []
@@ -68,6 +72,8 @@ class _Table:
         # A name that one of the ads lacks is looked up in the ads around it.
         self._outer_names = {*resources.names, *SCOPE_NAMES, *_enclosing_names(members)}
         self._members = _as_resources([ad.entries for ad in members])
+        self._ads = members
+        self._fields: dict[str, dict[int, Value]] = {}
         self._verdicts: dict[tuple[Expr, bool], Verdict] = {}
 
     def verdict(self, test: Expr, *, every: bool, work: WorkLimits) -> Verdict:
@@ -77,17 +83,49 @@ class _Table:
             self._verdicts[test, every] = self._judge(test, every, work)
         return self._verdicts[test, every]
 
+    def matching(self, test: Expr, work: WorkLimits) -> Callable[[int], Value]:
+        """What whichMatch gives, for a code of the column."""
+        true, false = self._judge_members(test, work)
+        passed, judged = (to_digits(rows, self._members.size) for rows in (true, true | false))
+        ads, spans = self._ads, self._spans
+
+        def value(code: int) -> Value:
+            span = spans[code]
+            if "0" in judged[span]:
+                return ERROR
+            return list(compress(ads[span], map(int, passed[span]))) or UNDEFINED
+
+        return value
+
+    def field(self, key: str) -> Callable[[Value], Value] | None:
+        """What `.key` makes of one of these ads or a list of them, if that needs no evaluation."""
+        if not self._is_plain(key):
+            return None
+        if key not in self._fields:
+            self._fields[key] = dict(zip(map(id, self._ads), self._members.attribute(key).per_row))
+        of_ad = self._fields[key]
+
+        def select(base: Value) -> Value:
+            if type(base) is list:
+                return [of_ad[id(ad)] for ad in base]
+            return of_ad[id(base)] if type(base) is ClassAd else base
+
+        return select
+
+    def _is_plain(self, key: str) -> bool:
+        column = self._members.attribute(key)
+        return not (column.formula_rows or (column.missing_rows and key in self._outer_names))
+
+    def _judge_members(self, test: Expr, work: WorkLimits) -> tuple[int, int]:
+        is_plain = all(self._is_plain(node.key) for node in walk(test) if type(node) is Select)
+        found = is_plain and self._judge_rows(self._members, test, work)
+        if not found:
+            raise _NeedsMore
+        return found
+
     def _judge(self, test: Expr, every: bool, work: WorkLimits) -> Verdict:
         members = self._members
-        for node in walk(test):
-            if type(node) is Select:
-                column = members.attribute(node.key)
-                if column.formula_rows or (column.missing_rows and node.key in self._outer_names):
-                    raise _NeedsMore
-        found = self._judge_rows(members, test, work)
-        if found is None:
-            raise _NeedsMore
-        true, false = found
+        true, false = self._judge_members(test, work)
         judged = (
             self._everything ^ self._unlisted ^ self._listing(members.everything ^ true ^ false)
         )
@@ -99,7 +137,22 @@ class _Table:
     def _listing(self, members: int) -> int:
         """The CEs that list one of these ads."""
         digits = to_digits(members, self._members.size)
-        return members and self._column.where(["1" in digits[span] for span in self._spans])
+        return members and self.column.where(["1" in digits[span] for span in self._spans])
+
+
+class _Which(Term):
+    """The lists of ads that a whichMatch call gives."""
+
+    def __init__(self, table: _Table, test: Expr, work: WorkLimits) -> None:
+        super().__init__(())
+        self.source = self._column = table.column
+        self._value = table.matching(test, work)
+
+    def _compute(self, batch: RowBatch) -> Sequence[Value]:
+        return list(map(self._value, batch.pick(self._column.codes)))
+
+    def tabulated(self, work: WorkLimits) -> None:
+        """A column cannot hold lists of ads."""
 
 
 class Gangs:
@@ -115,14 +168,23 @@ class Gangs:
         """
         path, test = call.args
         try:
-            vo = _constant(job, _VO) if _VO in job.entries else None
-            table = self._table(path, vo)
+            table = self._table(path, job)
             every = call.key == "allmatch"
             return table.verdict(_closed(test, job), every=every, work=work) if table else None
         except (_NeedsMore, LimitExceeded):
             return None
 
-    def _table(self, path: Expr, vo: Expr | None) -> _Table | None:
+    def which(self, call: Call, job: ClassAd, work: WorkLimits) -> Members | None:
+        """The ads that a whichMatch call gives, on the same terms as `verdict`."""
+        path, test = call.args
+        try:
+            table = self._table(path, job)
+            return Members(_Which(table, _closed(test, job), work), table.field) if table else None
+        except (_NeedsMore, LimitExceeded):
+            return None
+
+    def _table(self, path: Expr, job: ClassAd) -> _Table | None:
+        vo = _constant(job, _VO) if _VO in job.entries else None
         if (path, vo) not in self._tables:
             if len(self._tables) >= _MOST_TABLES:
                 del self._tables[next(iter(self._tables))]

@@ -21,6 +21,7 @@ from gridkit.broker.engine.terms import (
     CACHE_BYTES,
     Constant,
     Known,
+    Members,
     Opaque,
     Published,
     RowBatch,
@@ -49,7 +50,7 @@ from gridkit.classad.tree import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable
+    from collections.abc import Callable, Hashable, Sequence
     from typing import Any
 
     from gridkit.broker.engine.gangs import Gangs
@@ -65,6 +66,9 @@ _MOST_FORMULAS = 16
 _BYTES_PER_TERM = 700
 
 _QUICKER_BUILTINS = {"member": Membership, "regexp": Regexp}
+# These look only at a value's type and length, so they may be given Members.
+_BLIND_TO_ADS = frozenset(("is", "isnt", "size", "isundefined", "iserror", "islist", "isclassad"))
+_GANG_FUNCTIONS = ("anymatch", "allmatch", "whichmatch")
 _OPAQUE = Opaque()
 _UNDEFINED = Literal(UNDEFINED)
 _NOW = Call("time", ())
@@ -181,13 +185,15 @@ class Planner:
         if expr.strings is not None:
             size = sum(map(len, expr.strings)) // CHARACTERS_PER_STEP
             return Constant(list(expr.strings), 1 + len(expr.strings) + size)
-        return self._application(_list_of, expr, in_ce)
+        return self._application(_list_of, [self._plan(item, in_ce) for item in expr.items])
 
     def _subscript(self, expr: Subscript, in_ce: bool) -> Term:
-        return self._application(_item, expr, in_ce)
+        base, position = self._plan(expr.base, in_ce), self._plan(expr.position, in_ce)
+        if type(base) is Members and position.kind is int and not position.irregular:
+            return Members(Application(list_item, (base.ads, position)), base.field)
+        return self._application(_item, [base, position])
 
-    def _application(self, function: Callable[..., Any], expr: Expr, in_ce: bool) -> Term:
-        operands = [self._plan(child, in_ce) for child in expr.children()]
+    def _application(self, function: Callable[..., Any], operands: list[Term]) -> Term:
         key = (function, *operands)
         return self._made.get(key) or self._keep(key, self._fold(Application(function, operands)))
 
@@ -216,7 +222,7 @@ class Planner:
         elif op in ("&&", "||"):
             term = Connective(op, operands)
         else:
-            term = Operation(op, operands, self.work)
+            term = Operation(op, _unwrapped(op, operands), self.work)
         return self._keep(key, self._fold(term))
 
     def _logical(self, expr: Logical, in_ce: bool) -> Term:
@@ -238,9 +244,9 @@ class Planner:
             return Constant(ERROR)
         if expr.key == "ifthenelse":
             return self._conditional(expr, in_ce)
-        if expr.key in ("anymatch", "allmatch") and not in_ce and (gang := self._gang(expr)):
+        if expr.key in _GANG_FUNCTIONS and not in_ce and (gang := self._gang(expr)):
             return gang
-        operands = [self._plan(arg, in_ce) for arg in expr.args]
+        operands = _unwrapped(expr.key, [self._plan(arg, in_ce) for arg in expr.args])
         if function.lazy:
             return Opaque(operands)
         key = (function, *operands)
@@ -251,6 +257,9 @@ class Planner:
         self._job_reads += 1
         if self._ce_scopes_redefined or self._job.parent is not None:
             return None
+        if expr.key == "whichmatch":
+            self.work.take_room(2 * self.work.size)
+            return self._gangs.which(expr, self._job, self.work)
         verdict = self._gangs.verdict(expr, self._job, self.work)
         return verdict and self._known(verdict)
 
@@ -281,6 +290,8 @@ class Planner:
         outer = self._plan(base, in_ce)
         if type(outer) is _Nested and (inner := field(outer.record, key)):
             return self._plan(inner, in_ce)
+        if type(outer) is Members and (select := outer.field(key)):
+            return Application(select, [outer.ads])
         if type(outer) is not Published:
             return Opaque([outer])
         if (outer, key) not in self._made:
@@ -330,6 +341,12 @@ class Planner:
 
     def _known(self, verdict: Verdict) -> Term:
         return self._made.get(verdict) or self._keep(verdict, Known(verdict, self.work))
+
+
+def _unwrapped(name: str, operands: Sequence[Term]) -> Sequence[Term]:
+    if name not in _BLIND_TO_ADS:
+        return operands
+    return [each.ads if type(each) is Members else each for each in operands]
 
 
 def _with_operands(terms: list[Term]) -> set[Term]:

@@ -283,6 +283,18 @@ class Opaque(Term):
         self.depth = self.steps = 1
 
 
+class Members(Opaque):
+    """Ads that the CEs list. Out of their place, only some things can be asked of them.
+
+    `ads` is the term for those. `field` gives the function that selects a name, if there is one.
+    """
+
+    def __init__(self, ads: Term, field: Callable[[str], Callable[[Value], Value] | None]) -> None:
+        super().__init__()
+        self.ads = ads
+        self.field = field
+
+
 class Constant(Term):
     def __init__(self, value: Value, steps: int = 1) -> None:
         self.value = value

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from gridkit.broker.table.attribute import Attribute, AttributeBuilder
 from gridkit.broker.table.close_storage import complete_storage
+from gridkit.broker.table.nested import NestedCells
 from gridkit.broker.table.rowsets import from_rows, to_rows
-from gridkit.classad import ClassAd
+from gridkit.classad import UNDEFINED, ClassAd
 from gridkit.classad.tree import List, Literal, NestedAd
 from gridkit.classad.values import fold_case
 
@@ -99,7 +100,7 @@ class Resources:
 
     @cached_property
     def _absent(self) -> Attribute:
-        return Attribute.of_cells("", [None] * self.size)
+        return Attribute("", [UNDEFINED], bytes(self.size), [0, 0, 0], {0: None}, NestedCells())
 
     def ad(self, row: int) -> ClassAd:
         """One row as an ad."""

@@ -149,6 +149,11 @@ def test_gang_matching_sees_the_area_of_the_jobs_vo_without_the_plain_evaluator(
     assert broker.ranked(job, "cms") == []
     job["Requirements"] = parse_expression(f'{wants.replace("any", "which")}[0].mount == "/data"')
     assert [ce for ce, _ in broker.ranked(job, "atlas")] == [NORTH]
+    assert broker.search.plan(job["Requirements"]).hard == 0
+
+
+WHICH_MATCH_USES = ["size(@)", "@ isnt undefined", "isError(@)", "@[1].Y", "max(@.X)", "@.Y[0]"]
+WHICH_MATCH_USES += ["@[0].N", '@[0]["X"]', "@[other.N - 3].X", "(@ ?: {}).X"]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -174,7 +179,7 @@ def test_gang_matching_equals_the_plain_evaluators(seed):
     search = Search(Resources.from_ads(ces))
     tests = ["target.X > Mine", "target.X < target.Y", "target.Y", "target.N > 3", "Linked"]
     tests += ['regexp("a", target.X)', "target.X > other.N", "target.X =?= 5 || target.Z", "true"]
-    quick = 0
+    quick = quick_lists = 0
     for test in tests:
         for function, vo in (("anyMatch", "cms"), ("allMatch", "cms"), ("anyMatch", "lhcb")):
             job = parse_ad(f'Mine = 3; Linked = target.X > 4; VirtualOrganisation = "{vo}"')
@@ -183,4 +188,10 @@ def test_gang_matching_equals_the_plain_evaluators(seed):
             quick += not search.plan(expr).hard
             found = [search.values(expr, 1 << row)[0] for row in range(len(ces))]
             assert found == [evaluate(expr, job, ce) for ce in ces], (function, test)
-    assert quick >= 18 or seed >= 2
+        for use in WHICH_MATCH_USES:
+            expr = parse_expression(use.replace("@", f"whichMatch(other.S.L, {test})"))
+            search.start_job(job)
+            quick_lists += not search.plan(expr).hard
+            found = [search.values(expr, 1 << row)[0] for row in range(len(ces))]
+            assert repr(found) == repr([evaluate(expr, job, ce) for ce in ces]), (use, test)
+    assert (quick >= 18 and quick_lists >= 36) or seed >= 2

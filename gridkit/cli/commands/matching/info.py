@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from itertools import islice
 
 from gridkit.base.errors import (
     EXIT_BAD_INPUT,
@@ -31,11 +32,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from gridkit.broker.listing import Listing
+    from gridkit.classad import Expr
     from gridkit.classad.values import Value
     from gridkit.client.remote import Remote
 
     Row = tuple[str, str, bool, list[Value]]  # the broker, the CE, whether configured, and values
 
+_LINES_AT_ONCE = 1000
 _SUMMARY = {
     "SITE": "GlueSiteUniqueID",
     "STATUS": "GlueCEStateStatus",
@@ -163,11 +166,11 @@ def _list(args: Namespace) -> int:
     remarks = [each.unknown_names([*conditions, *chosen.values()]) for each in listings.values()]
     for remark in remarks[0] if all(remarks) else ():
         say(remark)
-    ids = dict.fromkeys(ce for listing in listings.values() for ce in listing.ids)
+    ids = [ce for listing in listings.values() for ce in listing.ids]
     if not ids:
         return status or EXIT_NO
     if args.ids:
-        lines: Iterable[str] = ids
+        lines: Iterator[str] = iter(dict.fromkeys(ids))
     elif args.ads:
         lines = _ads(listings.values())
     else:
@@ -182,8 +185,9 @@ def _list(args: Namespace) -> int:
         elif chosen:
             lines = ("\t".join(map(_text, (ce, *values))) for _, ce, _, values in rows)
         else:
-            lines = _table(rows, has_brokers="" not in sites)
-    sys.stdout.writelines(f"{line}\n" for line in lines)
+            lines = _table(listings, {at: site[1] for at, site in sites.items()}, shown.values())
+    while some := list(islice(lines, _LINES_AT_ONCE)):
+        sys.stdout.write("\n".join([*some, ""]))
     return status
 
 
@@ -240,21 +244,33 @@ def _objects(listing: Listing, names: list[str], rows: Iterable[Row]) -> Iterato
         yield "{" + ", ".join(map("{}: {}".format, keys, texts)) + "}"
 
 
-def _table(rows: Iterable[Row], *, has_brokers: bool) -> Iterator[str]:
+def _table(
+    listings: dict[str, Listing], configured: dict[str, set[str]], shown: Iterable[Expr]
+) -> Iterator[str]:
     from gridkit.classad import UNDEFINED
-    from gridkit.render.text import table
+    from gridkit.render.text import table_of_columns
 
-    def cells(address: str, ce: str, configured: bool, values: list[Value]) -> list[str]:
-        texts = ["" if value is UNDEFINED else _text(value) for value in values]
-        return [*texts, "yes" if configured else "no", *[address] * has_brokers, ce]
+    def cell(value: Value) -> str:
+        return "" if value is UNDEFINED else _text(value)
 
+    has_brokers = "" not in listings
     headings = [*_SUMMARY, "CONFIGURED", *["BROKER"] * has_brokers, "CE"]
-    return table(headings, (cells(*row) for row in rows))
+    columns: list[list[str]] = [[] for _ in headings]
+    for address, listing in listings.items():
+        own = configured[address]
+        parts = [listing.values(expr, cell) for expr in shown]
+        parts.append(["yes" if ce in own else "no" for ce in listing.ids])
+        parts += [[address] * len(listing.ids)] * has_brokers
+        for column, part in zip(columns, [*parts, listing.ids]):
+            column += part
+    return table_of_columns(headings, columns)
 
 
 def _text(value: Value) -> str:
-    if type(value) is str or type(value) is int:
-        return printable(str(value))
+    if type(value) is int:
+        return str(value)
+    if type(value) is str:
+        return printable(value)
     from gridkit.classad import unparse
 
     return unparse(value)
