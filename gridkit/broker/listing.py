@@ -50,17 +50,15 @@ class Listing:
         self._rows = to_rows(rows)
         self.ids: list[str] = self.values(Reference(ID))
 
-    def values(self, expr: Expr, show: Callable[[Value], Value] | None = None) -> list[Value]:
-        """An expression's value for each CE, or what `show` makes of that."""
+    def values(self, expr: Expr, show: Callable[[list[Value]], list[Value]] = list) -> list[Value]:
+        """An expression's value for each CE, or what `show` makes of such values."""
         resources = self._resources
         if type(expr) is Reference and expr.key not in self.job and expr.key not in SCOPE_NAMES:
             column = resources.attribute(expr.key)
             if not column.formula_rows:
-                distinct, codes = column.values, column.codes
-                distinct = list(map(show, distinct)) if show else distinct
+                distinct, codes = show(column.values), column.codes.tolist()
                 return [distinct[codes[row]] for row in self._rows]
-        found = [evaluate(expr, self.job, resources.ad(row)) for row in self._rows]
-        return list(map(show, found)) if show else found
+        return show([evaluate(expr, self.job, resources.ad(row)) for row in self._rows])
 
     def ads(self) -> Iterator[ClassAd]:
         """The CEs, with the VO's view applied or else with all their views; then the SEs."""

@@ -7,10 +7,10 @@ from math import atan, pi
 
 from gridkit.base.errors import near_miss
 from gridkit.broker.access import Access
-from gridkit.broker.clause import Clause
 from gridkit.broker.engine.search import Search
 from gridkit.broker.placeholders import unknown_state_rows
 from gridkit.broker.request import MatchRequest, of_ce
+from gridkit.broker.table.resources import ID
 from gridkit.broker.table.rowsets import count
 from gridkit.classad import unparse
 from gridkit.classad.tree import Binary, Literal
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterable
     from random import Random
 
+    from gridkit.broker.clause import Clause
     from gridkit.broker.data.catalogue import Catalogue
     from gridkit.broker.data.locality import Locality
     from gridkit.broker.data.storage import Storage
@@ -67,7 +68,8 @@ class Matcher:
         for tier in self._tiers(rows, term):
             ranks = self.search.ranks(request.rank, term, tier)
             found += sorted(ranks, key=lambda pair: -pair[1])
-        return [(self.resources.id(row), rank) for row, rank in found]
+        ids = self.resources.attribute(ID)
+        return [(ids.values[ids.codes[row]], rank) for row, rank in found]
 
     def choose(
         self, job: ClassAd, rng: Random, vo: str | None = None, among: Collection[str] | None = None
@@ -91,6 +93,8 @@ class Matcher:
 
     def clauses(self, job: ClassAd, vo: str | None = None) -> list[Clause]:
         """All that a CE must meet, the automatic requirements first. Each is judged alone."""
+        from gridkit.broker.clause import Clause
+
         request = MatchRequest(job, vo)
         shown = self.rows_seen_by(request)
         room = "has room for a job (GlueCEPolicyMaxTotalJobs)"
@@ -138,6 +142,8 @@ class Matcher:
         return Storage(self.resources)
 
     def _access_clause(self, request: MatchRequest) -> Clause:
+        from gridkit.broker.clause import Clause
+
         vo = request.vo
         shown, admitted = self._access.rows(vo, request.fqan)
         who = vo if request.fqan == f"/{vo}" else request.fqan

@@ -20,26 +20,29 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator
 
     cells = (["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows)
     first = [[heading.lstrip(">") for heading in headings], *islice(cells, _WIDTH_SAMPLE)]
-    layout = "  ".join(map(_field, headings, zip(*first)))
+    layout = _layout(headings, zip(*first))
     for row in chain(first, cells):
-        yield layout.format(*row).rstrip()
+        yield (layout % tuple(row)).rstrip()
 
 
 def table_of_columns(headings: Sequence[str], columns: Iterable[list[str]]) -> Iterator[str]:
-    """The same as `table`, for texts that are at hand. Each distinct one is laid out once."""
-    padded: list[Iterator[str]] = []
+    """The same as `table`, and quicker, for texts that are at hand column by column."""
+    shown = []
     for heading, column in zip(headings, columns):
-        cells = [heading.lstrip(">"), *column]
-        shown = {text: printable(text) or "-" for text in set(cells)}
-        field = _field(heading, map(shown.__getitem__, set(cells[: 1 + _WIDTH_SAMPLE])))
-        if len(padded) < len(headings) - 1 or heading[0] == ">":
-            shown = {text: field.format(each) for text, each in shown.items()}
-        padded.append(map(shown.__getitem__, cells))
-    return map(str.rstrip, map("  ".join, zip(*padded)))
+        if not "".join(column).isprintable():
+            column = list(map(printable, column))
+        if "" in column:
+            column = [text or "-" for text in column]
+        shown.append([heading.lstrip(">"), *column])
+    layout = _layout(headings, (column[: 1 + _WIDTH_SAMPLE] for column in shown))
+    return map(str.rstrip, map(layout.__mod__, zip(*shown)))
 
 
-def _field(heading: str, cells: Iterable[str]) -> str:
-    return f"{{:{'>' if heading[0] == '>' else '<'}{min(_WIDEST, max(map(len, cells)))}}}"
+def _layout(headings: Sequence[str], columns: Iterable[Sequence[str]]) -> str:
+    return "  ".join(
+        f"%{'' if heading[0] == '>' else '-'}{min(_WIDEST, max(map(len, column)))}s"
+        for heading, column in zip(headings, columns)
+    )
 
 
 def indented(text: str, prefix: str) -> list[str]:

@@ -36,9 +36,9 @@ class NestedCells:
     def __getitem__(self, index: int) -> Expr:
         block, place = divmod(index, _BLOCK)
         if block not in self._open:
-            import pickle
+            from _pickle import loads  # what pickle.loads is, in a quarter of the time to import
 
-            self._open[block] = pickle.loads(self._load(block))
+            self._open[block] = loads(self._load(block))
         return self._open[block][place]
 
     def append(self, cell: Expr) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import random
+from random import Random
 
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
-from gridkit.flow.ces.replicas import site_catalogue
 from gridkit.flow.ces.site_resources import is_runnable, site_resources
 
 TYPE_CHECKING = False
@@ -14,13 +13,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from gridkit.base.answers import Match, Matches
+    from gridkit.broker.data.catalogue import Catalogue
     from gridkit.classad import ClassAd
 
 
 def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Matches:
     refuse_unlistable(ad)
     resources, elements = site_resources()
-    matcher = Matcher(resources, site_catalogue)
+    matcher = Matcher(resources, _catalogue)
     matches: list[Match] = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
     vo = ad.evaluate("VirtualOrganisation")
     for match in matches:
@@ -31,7 +31,13 @@ def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Matches:
         explanation = matcher.explain(ad).of_all() if ce is None else matcher.explain(ad).of_ce(ce)
     return {
         "matches": matches,
-        "chosen": matcher.choose(ad, random.Random()),
+        "chosen": matcher.choose(ad, Random()),
         "why_not": "" if matches else matcher.why_not(ad),
         "explanation": explanation,
     }
+
+
+def _catalogue() -> Catalogue:
+    from gridkit.flow.ces.replicas import site_catalogue
+
+    return site_catalogue()

@@ -80,6 +80,9 @@ _KEYS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     "getenv": ("GetEnv", _list),
     "notify": ("Notify", _list),
 }
+_TELLING_KEYS = frozenset(
+    ("proyecto", "subproject", "script", "nwus", "workunits", "nombre", "app", "lines", "table")
+)
 
 
 def read_job(text: str, filename: str) -> Attributes:
@@ -98,13 +101,11 @@ def read_job(text: str, filename: str) -> Attributes:
 
 def is_job_file(text: str) -> bool:
     """Whether a text is a job file. JDL has Executable or Nodes, or starts with a bracket."""
-    flags = re.IGNORECASE | re.MULTILINE
-    if re.search(r"^[ \t]*(\[|(executable|nodes)\s*=|command\s*=\s*\{)", text, flags):
+    lines = (line.replace(":", "=").partition("=") for line in text.split("\n"))
+    if _TELLING_KEYS.isdisjoint(key.strip(" \t").lower() for key, equals, _ in lines if equals):
         return False
-    own = r"^[ \t]*(proyecto|subproject|script|nwus|workunits|nombre|app|lines|table)[ \t]*[=:]"
-    return re.search(own, text, flags) is not None and not re.search(
-        r";\s*(executable|nodes)\s*=", text, flags
-    )
+    jdl = r"^[ \t]*(\[|(executable|nodes)\s*=|command\s*=\s*\{)|;\s*(executable|nodes)\s*="
+    return not re.search(jdl, text, re.IGNORECASE | re.MULTILINE)
 
 
 def read_job_file(text: str, filename: str) -> Attributes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.errors import EXIT_NO, EXIT_OK
+from gridkit.base.errors import EXIT_NO, EXIT_OK, NoBroker
 from gridkit.base.text import display_name, read_text
 from gridkit.classad import MAX_AD_SIZE
 from gridkit.cli.commands.edg.common import (
@@ -14,7 +14,6 @@ from gridkit.cli.commands.edg.common import (
     note_brokers,
     write_answer,
 )
-from gridkit.client.combining import combined_matches
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.sources import first_workunit
 from gridkit.render.edg import match_banner
@@ -32,6 +31,15 @@ def main(argv: list[str]) -> int:
     note_brokers(options, brokers)
     brokers.amend(attributes)
     ad = first_workunit(attributes, os.path.dirname(options.jdl))
-    record = combined_matches(brokers.from_each(lambda at: brokers.service(at).list_matches(ad)))
+    if brokers.is_local:  # which spares importing the site's other services
+        try:
+            from gridkit.flow.ces.list_match import list_matches
+        except ModuleNotFoundError:  # only the client's package is installed
+            raise NoBroker from None
+        record = list_matches(ad, explain=False, ce=None)
+    else:
+        from gridkit.client.combining import combined_matches
+
+        record = combined_matches(brokers.from_each(lambda at: brokers.remote(at).list_matches(ad)))
     write_answer(match_banner(record, ranks=options.rank), options.output)
     return EXIT_OK if record["matches"] else brokers.exit_status or EXIT_NO

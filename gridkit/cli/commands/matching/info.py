@@ -250,15 +250,18 @@ def _table(
     from gridkit.classad import UNDEFINED
     from gridkit.render.text import table_of_columns
 
-    def cell(value: Value) -> str:
-        return "" if value is UNDEFINED else _text(value)
+    def cells(values: list[Value]) -> list[str]:
+        return [
+            f"{each}" if type(each) in (int, str) else "" if each is UNDEFINED else _text(each)
+            for each in values
+        ]
 
     has_brokers = "" not in listings
     headings = [*_SUMMARY, "CONFIGURED", *["BROKER"] * has_brokers, "CE"]
     columns: list[list[str]] = [[] for _ in headings]
     for address, listing in listings.items():
         own = configured[address]
-        parts = [listing.values(expr, cell) for expr in shown]
+        parts = [listing.values(expr, cells) for expr in shown]
         parts.append(["yes" if ce in own else "no" for ce in listing.ids])
         parts += [[address] * len(listing.ids)] * has_brokers
         for column, part in zip(columns, [*parts, listing.ids]):
@@ -267,10 +270,8 @@ def _table(
 
 
 def _text(value: Value) -> str:
-    if type(value) is int:
-        return str(value)
-    if type(value) is str:
-        return printable(value)
+    if type(value) is str or type(value) is int:
+        return printable(str(value))
     from gridkit.classad import unparse
 
     return unparse(value)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import gc
 import os
-import random
 import sys
-from functools import cache
+from functools import cache, cached_property
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput
 from gridkit.base.text import display_name, read_text
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
-from gridkit.broker.stream import read_job_batches
 from gridkit.classad import MAX_AD_SIZE, LimitExceeded
 from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
@@ -23,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Callable, Iterable
+    from random import Random
     from typing import Any
 
     from gridkit.broker.data.catalogue import Catalogue
@@ -38,7 +37,10 @@ def main(argv: list[str]) -> int:
     args = _parse_arguments(argv)
     # Ads and terms are millions of small objects in no cycles, which the collector would only walk.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    random.seed(args.seed)  # for random() in a job
+    if args.seed is not None:
+        import random
+
+        random.seed(args.seed)  # for random() in a job
     files = {path: _read(path) for path in args.jdl if path != "-"}
     brokers = None
     if args.resources is None:
@@ -47,7 +49,7 @@ def main(argv: list[str]) -> int:
         brokers = Brokers(args.broker)
     report = _Report(args, brokers)
     for path in args.jdl:
-        for batch in read_job_batches() if path == "-" else [[files[path]]]:
+        for batch in _from_stdin() if path == "-" else [[files[path]]]:
             report.add(batch, path)
     gc.freeze()  # spares the interpreter a last collection
     if report.jobs and not report.unmatched:
@@ -82,6 +84,12 @@ def _read(path: str) -> ClassAd:
     from gridkit.jobs.reading.jobfile import read_job
 
     return read_job(read_text(path, MAX_AD_SIZE), path).ad
+
+
+def _from_stdin() -> Iterable[Iterable[ClassAd]]:
+    from gridkit.broker.stream import read_job_batches
+
+    return read_job_batches()
 
 
 def _first_workunit(job: ClassAd, path: str) -> ClassAd:
@@ -134,9 +142,14 @@ class _Report:
         if not (brokers and brokers.configuration):
             self._matcher = _matcher(args, brokers)
         self._args = args
-        self._rng = random.Random(args.seed)
         self._lines: list[str] = []
         self.jobs = self.unmatched = 0
+
+    @cached_property
+    def _rng(self) -> Random:
+        from random import Random
+
+        return Random(self._args.seed)
 
     def add(self, jobs: Iterable[ClassAd], path: str) -> None:
         """Match some jobs, and print and flush the answers."""
