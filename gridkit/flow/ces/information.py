@@ -66,7 +66,8 @@ class Information:
         """Text that changes with either file. It is empty if no published CE can be sent work."""
         configuration, stamp = self._state
         try:
-            if not (stamp and configuration and read_configuration().get("grid", {}).get("vo")):
+            settings = parse_configuration(configuration) if stamp and configuration else {}
+            if not settings.get("grid", {}).get("vo"):
                 return ""
         except SourceError:
             pass  # it may be meant to have one; whoever needs the settings will name the slip

@@ -14,6 +14,7 @@ from gridkit.cli.commands.edg.common import (
     note_brokers,
     write_answer,
 )
+from gridkit.client.combining import combined_matches
 from gridkit.jobs.reading.jobfile import read_job
 from gridkit.jobs.reading.sources import first_workunit
 from gridkit.render.edg import match_banner
@@ -36,10 +37,9 @@ def main(argv: list[str]) -> int:
             from gridkit.flow.ces.list_match import list_matches
         except ModuleNotFoundError:  # only the client's package is installed
             raise NoBroker from None
-        record = list_matches(ad, explain=False, ce=None)
+        answers = {"": list_matches(ad, explain=False, ce=None)}
     else:
-        from gridkit.client.combining import combined_matches
-
-        record = combined_matches(brokers.from_each(lambda at: brokers.remote(at).list_matches(ad)))
+        answers = brokers.from_each(lambda at: brokers.remote(at).list_matches(ad))
+    record = combined_matches(answers)
     write_answer(match_banner(record, ranks=options.rank), options.output)
     return EXIT_OK if record["matches"] else brokers.exit_status or EXIT_NO
