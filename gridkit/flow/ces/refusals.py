@@ -6,7 +6,6 @@ from gridkit.base.errors import BadInput
 from gridkit.classad import unparse
 from gridkit.flow.ces.elements import Elements
 from gridkit.flow.dispatch.fitting import Fitting
-from gridkit.flow.intake.submit import DEFAULT_SUBPROJECT
 from gridkit.jobs import screening
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.job import SCRIPT, new_job
@@ -42,14 +41,20 @@ def why_refused(site: Site, scientist: Scientist, ad: ClassAd) -> str:
     return "" if fitting.candidates(row, plan, None) else fitting.why_not(row, plan, None)
 
 
+def _unnamed_subproject(held: list[str]) -> str:
+    if len(held) == 1:
+        return held[0]
+    from gridkit.flow.intake.submit import DEFAULT_SUBPROJECT
+
+    return DEFAULT_SUBPROJECT
+
+
 def _plan(site: Site, scientist: Scientist, ad: ClassAd) -> Plan | None:
     """The plan that the ad would get, with the fewest rights that it needs. None if refused."""
     attributes, held = Attributes(ad, None), registry.granted(site.store, scientist.nick)
     for own_executables in (False, True) if scientist.account else (False,):
         try:
-            name = attributes.text("Subproject") or (
-                held[0] if len(held) == 1 else DEFAULT_SUBPROJECT
-            )
+            name = attributes.text("Subproject") or _unnamed_subproject(held)
             if name not in held:
                 return None
             apps = registry.programs(site.store, registry.APP, name)
