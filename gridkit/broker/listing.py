@@ -5,7 +5,7 @@ from __future__ import annotations
 from gridkit.base.errors import did_you_mean, printable
 from gridkit.broker.table.combining import describe
 from gridkit.broker.table.resources import ID
-from gridkit.broker.table.rowsets import to_rows
+from gridkit.broker.table.rowsets import picker, to_rows
 from gridkit.classad import ClassAd, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.fqan import vo_of
@@ -56,8 +56,7 @@ class Listing:
         if type(expr) is Reference and expr.key not in self.job and expr.key not in SCOPE_NAMES:
             column = resources.attribute(expr.key)
             if not column.formula_rows:
-                distinct, codes = show(column.values), column.codes.tolist()
-                return [distinct[codes[row]] for row in self._rows]
+                return list(picker(picker(self._rows)(column.codes))(show(column.values)))
         return show([evaluate(expr, self.job, resources.ad(row)) for row in self._rows])
 
     def ads(self) -> Iterator[ClassAd]:

@@ -62,7 +62,10 @@ def _clause(text: str) -> Expr | None:
     tokens = plain_tokens(text + ";")
     if tokens[1:] == _ENDING:
         return LEAVES[tokens[0]]
-    expr, at = read_conjunct(tokens)
+    try:
+        expr, at = read_conjunct(tokens)
+    except TooDeep:
+        return None
     return expr if tokens[at:] == _ENDING else None
 
 
@@ -70,10 +73,11 @@ def _attribute(text: str) -> Entries | None:
     written, _, value = text.partition("=")
     name = _NAMES[written]
     if name and value[:1] not in "=?!":  # which would make another operator of the `=`
-        clauses = tuple(map(_CLAUSES.__getitem__, value.split("&&")))
-        if all(clauses):
-            expr = clauses[0] if len(clauses) == 1 else _new(Logical, (Logical, "&&", clauses))
-            return {name[2]: (name[1], expr)}
+        if "&&" not in value:
+            if expr := _clause(value):
+                return {name[2]: (name[1], expr)}
+        elif all(clauses := tuple(map(_CLAUSES.__getitem__, value.split("&&")))):
+            return {name[2]: (name[1], _new(Logical, (Logical, "&&", clauses)))}
     tokens = plain_tokens(text + ";")
     return read_attributes(tokens, 0, END)[0] if tokens[-3:] == _ENDING else None
 

@@ -35,6 +35,8 @@ def table_of_columns(headings: Sequence[str], columns: Iterable[list[str]]) -> I
             column = [text or "-" for text in column]
         shown.append([heading.lstrip(">"), *column])
     layout = _layout(headings, (column[: 1 + _WIDTH_SAMPLE] for column in shown))
+    if headings[-1][0] != ">":
+        layout = layout.rpartition("%")[0] + "%s"
     return map(str.rstrip, map(layout.__mod__, zip(*shown)))
 
 

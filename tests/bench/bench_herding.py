@@ -27,6 +27,7 @@ def compare(title, stale, ours, live):
     report(f"{title}: stale Rank's mean wait", mean(stale), "s")
     report(f"{title}: chooser's mean wait", mean(ours), "s")
     report(f"{title}: ratio", mean(ours) / mean(stale), "times", at_most=0.5)
+    report(f"{title}: the same, all in sight", mean(live) / mean(stale), "times")
     old, new, ideal = max(zip(stale, ours, live), key=lambda waits: waits[1] / waits[0])
     report(f"{title}: worst seed's", new / old, "times", at_most=0.6)
     report(f"{title}: that seed's, all in sight", ideal / old, "times")

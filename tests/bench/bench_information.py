@@ -127,10 +127,10 @@ def run(folder):
         ldif = bench.grid(make, 5000)
         loading(bench, f"{title}, 5,000 CEs", ldif)
         at_the_site(bench, f"{title}, 5,000 CEs", ldif)
-        which_match(bench, f"{title}, 5,000 CEs", ldif, at_most=5)
+        which_match(bench, f"{title}, 5,000 CEs", ldif)
         large = bench.grid(make, 50_000)
         growth(bench, title, ldif, large)
-        which_match(bench, f"{title}, 50,000 CEs", large, at_most=50)
+        which_match(bench, f"{title}, 50,000 CEs", large)
         large.unlink()
 
 
@@ -162,7 +162,7 @@ def at_the_site(bench, title, ldif):
     beside_a_bare_start("the same, one configured", "gk-match", bench.job)
 
 
-def which_match(bench, title, ldif, at_most):
+def which_match(bench, title, ldif):
     """What one more job costs. Each has a limit of its own, so that none shares an answer."""
     for place, form in WHICH_MATCH.items():
         rng, seconds = random.Random(place), []
@@ -175,7 +175,7 @@ def which_match(bench, title, ldif, at_most):
                     bench.run("gk-match", "--resources", ldif, "--best", "-", stdin=stdin)
                 )
         each = (seconds[2] - seconds[1]) / 200 * 1000
-        report(f"{title}: a job with whichMatch in its {place}", each, "ms", at_most=at_most)
+        report(f"{title}: a job with whichMatch in its {place}", each, "ms", at_most=5)
 
 
 def growth(bench, title, small, large):

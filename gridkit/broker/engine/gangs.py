@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from gridkit.classad.parser import Entries
     from gridkit.classad.values import Value
 
-    # The rows of a table where a test is true and where it is false, if the engine can tell.
-    JudgeRows = Callable[[Resources, Expr, WorkLimits], tuple[int, int] | None]
+    # For a table, what gives the rows where a test is true and false, if the engine can tell.
+    NewJudge = Callable[[Resources], Callable[[Expr, WorkLimits], tuple[int, int] | None]]
 
 _VO = "virtualorganisation"
 _MOST_TABLES = 32
@@ -51,9 +51,8 @@ class _Table:
     """A row for each ad that a path such as `other.storage.CloseSEs` lists, for one VO."""
 
     def __init__(
-        self, resources: Resources, path: Expr, key: str, vo: Expr | None, judge_rows: JudgeRows
+        self, resources: Resources, path: Expr, key: str, vo: Expr | None, new_judge: NewJudge
     ) -> None:
-        self._judge_rows = judge_rows
         self.column = column = resources.attribute(key)
         job = ClassAd.from_entries(_Only(_VO, vo and (_VO, vo)))
         members: list[ClassAd] = []
@@ -72,6 +71,7 @@ class _Table:
         # A name that one of the ads lacks is looked up in the ads around it.
         self._outer_names = {*resources.names, *SCOPE_NAMES, *_enclosing_names(members)}
         self._members = _as_resources([ad.entries for ad in members])
+        self._judge_rows = new_judge(self._members)
         self._ads = members
         self._fields: dict[str, dict[int, Value]] = {}
         self._verdicts: dict[tuple[Expr, bool], Verdict] = {}
@@ -86,14 +86,16 @@ class _Table:
     def matching(self, test: Expr, work: WorkLimits) -> Callable[[int], Value]:
         """What whichMatch gives, for a code of the column."""
         true, false = self._judge_members(test, work)
-        passed, judged = (to_digits(rows, self._members.size) for rows in (true, true | false))
+        size = self._members.size
+        passed = to_digits(true, size).encode().replace(b"0", b"\0")
+        judged = to_digits(true | false, size)
         ads, spans = self._ads, self._spans
 
         def value(code: int) -> Value:
             span = spans[code]
             if "0" in judged[span]:
                 return ERROR
-            return list(compress(ads[span], map(int, passed[span]))) or UNDEFINED
+            return list(compress(ads[span], passed[span])) or UNDEFINED
 
         return value
 
@@ -118,7 +120,7 @@ class _Table:
 
     def _judge_members(self, test: Expr, work: WorkLimits) -> tuple[int, int]:
         is_plain = all(self._is_plain(node.key) for node in walk(test) if type(node) is Select)
-        found = is_plain and self._judge_rows(self._members, test, work)
+        found = is_plain and self._judge_rows(test, work)
         if not found:
             raise _NeedsMore
         return found
@@ -156,8 +158,8 @@ class _Which(Term):
 
 
 class Gangs:
-    def __init__(self, resources: Resources, judge_rows: JudgeRows) -> None:
-        self._judge_rows = judge_rows
+    def __init__(self, resources: Resources, new_judge: NewJudge) -> None:
+        self._new_judge = new_judge
         self._resources = resources
         self._tables: dict[tuple[Expr, Expr | None], _Table | None] = {}
 
@@ -190,7 +192,7 @@ class Gangs:
                 del self._tables[next(iter(self._tables))]
             self._tables[path, vo] = None
             self._tables[path, vo] = _Table(
-                self._resources, path, _first_key(path), vo, self._judge_rows
+                self._resources, path, _first_key(path), vo, self._new_judge
             )
         return self._tables[path, vo]
 

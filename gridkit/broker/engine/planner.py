@@ -64,6 +64,7 @@ _MAX_DEPTH = 80
 # The CEs may write one attribute in this many different formulas before the rest count as hard.
 _MOST_FORMULAS = 16
 _BYTES_PER_TERM = 700
+_JUDGES_PER_CACHE = 32
 
 _QUICKER_BUILTINS = {"member": Membership, "regexp": Regexp}
 # These look only at a value's type and length, so they may be given Members.
@@ -267,7 +268,7 @@ class Planner:
     def _gangs(self) -> Gangs:
         from gridkit.broker.engine.gangs import Gangs
 
-        return Gangs(self._resources, _judge_rows)
+        return Gangs(self._resources, _RowJudge)
 
     def _reference(self, expr: Reference, in_ce: bool) -> Term:
         key = expr.key
@@ -390,15 +391,24 @@ _RULES: dict[type, Callable[[Planner, Any, bool], Term]] = {
 }
 
 
-def _judge_rows(table: Resources, test: Expr, work: WorkLimits) -> tuple[int, int] | None:
-    """The rows where a test is true and where it is false. None if it needs the plain evaluator."""
-    planner = Planner(table)
-    planner.work.budget = work.budget
-    term = planner.plan(test)
-    if term.hard or term.volatile:
-        return None
-    if term.logical:
-        return term.verdict(table.everything, planner.work)[:2]
-    terms = [planner.plan(Binary("is", test, Literal(each))) for each in (True, False)]
-    true, false = (each.verdict(table.everything, planner.work)[0] for each in terms)
-    return true, false
+class _RowJudge:
+    """Judges one test after another on a table of listed ads, and keeps a little for the next."""
+
+    def __init__(self, table: Resources) -> None:
+        self._table = table
+        self._planner = Planner(table)
+
+    def __call__(self, test: Expr, work: WorkLimits) -> tuple[int, int] | None:
+        """The rows where it is true and where it is false. None if it needs the plain evaluator."""
+        if self._planner.work.room < CACHE_BYTES - CACHE_BYTES // _JUDGES_PER_CACHE:
+            self._planner = Planner(self._table)
+        planner, own, rows = self._planner, self._planner.work, self._table.everything
+        planner._depth, own.budget, own.spare = 0, work.budget, work.spare
+        term = planner.plan(test)
+        if term.hard or term.volatile:
+            return None
+        if term.logical:
+            return term.verdict(rows, own)[:2]
+        terms = [planner.plan(Binary("is", test, Literal(each))) for each in (True, False)]
+        true, false = (each.verdict(rows, own)[0] for each in terms)
+        return true, false

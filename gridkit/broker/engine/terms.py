@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import compress
-from operator import itemgetter
 
 from gridkit.broker.placeholders import placeholder_rows
 from gridkit.broker.table.column import Column, is_exact_number
 from gridkit.broker.table.planes import Planes
-from gridkit.broker.table.rowsets import count, from_rows, to_digits, to_rows
+from gridkit.broker.table.rowsets import count, from_rows, picker, to_digits, to_rows
 from gridkit.classad import ERROR, UNDEFINED, Budget, LimitExceeded
 from gridkit.classad.limits import CHARACTERS_PER_STEP, MAX_STEPS
 from gridkit.classad.operators import truth
@@ -88,9 +87,7 @@ class RowBatch:
         self.rows = rows
         self.regular = regular
         self.work = work
-        self.pick: Callable[[Sequence[Value]], Sequence[Value]] = (
-            itemgetter(*rows) if len(rows) > 1 else itemgetter(slice(rows[0], rows[0] + 1))
-        )
+        self.pick = picker(rows)
 
     def spread(self, verdict: Verdict) -> list[Value]:
         """A verdict's value in each of these rows."""

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import count
 
 from gridkit.broker.table.planes import BIT_DIGITS, Planes
-from gridkit.broker.table.rowsets import from_digits, from_rows
+from gridkit.broker.table.rowsets import from_digits, from_rows, picker
 from gridkit.classad.operators import BINARY, truth
 from gridkit.classad.values import NUMBER_TYPES, UNDEFINED, Special, fold_case, to_bytes
 
@@ -60,9 +60,7 @@ def renumbered(codes: bytes, new_codes: list[int], count: int) -> bytes:
     """Packed codes with each replaced by its new one, which is below `count`."""
     if _format(count) == "B":
         return codes.translate(bytes(new_codes).ljust(256))
-    return pack(
-        [new_codes[code] for code in memoryview(codes).cast(_format(len(new_codes)))], count
-    )
+    return pack(picker(memoryview(codes).cast(_format(len(new_codes))))(new_codes), count)
 
 
 def put_in_order(values: list[Value]) -> tuple[list[int], list[int]]:
@@ -123,7 +121,7 @@ class Column:
 
     @cached_property
     def per_row(self) -> list[Value]:
-        return list(map(self.values.__getitem__, self.codes))
+        return list(picker(self.codes)(self.values))
 
     def where(self, flags: Iterable[bool]) -> int:
         """The rows of the flagged values, given one flag for each distinct value."""

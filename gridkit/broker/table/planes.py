@@ -21,13 +21,14 @@ _GROWTH = 3
 class Planes:
     """A row's number is `offset`, plus 2**n for each set `bits[n]` that has the row."""
 
-    __slots__ = ("_multiples", "bits", "everything", "offset")
+    __slots__ = ("_multiples", "_negative", "bits", "everything", "offset")
 
     def __init__(self, bits: list[int], offset: int, everything: int) -> None:
         self.bits = bits
         self.offset = offset
         self.everything = everything
         self._multiples = {0: [], 1: bits}
+        self._negative: Planes | None = None
 
     @staticmethod
     def of_array(numbers: memoryview, highest: int, offset: int = 0) -> Planes:
@@ -45,9 +46,10 @@ class Planes:
         return Planes(_sum(self.bits, other.bits), self.offset + other.offset, self.everything)
 
     def __neg__(self) -> Planes:
-        everything = self.everything
-        offset = 1 - self.offset - (1 << len(self.bits))
-        return Planes([rows ^ everything for rows in self.bits], offset, everything)
+        if self._negative is None:
+            everything, offset = self.everything, 1 - self.offset - (1 << len(self.bits))
+            self._negative = Planes([rows ^ everything for rows in self.bits], offset, everything)
+        return self._negative
 
     def __sub__(self, other: Planes) -> Planes:
         return self + -other

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from itertools import accumulate
+from operator import itemgetter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
 
 ONE = ord("1")
 # Up to this many rows, handling them one by one beats a pass over the whole integer.
@@ -31,6 +33,9 @@ def from_rows(rows: Iterable[int], size: int) -> int:
 
 def to_rows(rows: int) -> list[int]:
     """The rows of a set, in rising order."""
+    highest = rows.bit_length() - 1
+    if rows and rows == 1 << highest:
+        return [highest]
     last: list[int] = []
     while rows and len(last) < _FEW:
         row = rows.bit_length() - 1
@@ -42,6 +47,13 @@ def to_rows(rows: int) -> list[int]:
     # With each 1 made a line end, a line's length is the distance from one row to the next.
     lines = bin(rows)[:1:-1].encode().replace(b"1", b"\n").splitlines(True)
     return [*accumulate(map(len, lines), initial=-1), *last][1:]
+
+
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """The function that takes the items at these places out of a sequence."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def _count(rows: int) -> int:
