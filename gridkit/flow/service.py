@@ -234,11 +234,13 @@ class Service:
         only_new: bool = False,
         only_file: str | None = None,
         node: str | None = None,
+        start: int = 0,
     ) -> Iterator[FetchedJob | ErrorRecord | Result]:
         """Each job's status, then its results. Given a sink, their standard output goes there.
 
         `only_new` leaves out what a resumed job has reused. `only_file` names the one file of each
         result that will be read. After that, or a fetch of one `node`, a purge spares the job.
+        The caller has the results before `start` already.
         """
         from gridkit.flow.reports.output import named_streams, results
 
@@ -255,7 +257,7 @@ class Service:
                 else:
                     yield {**record, "named_streams": named_streams(self.site, job)}
             for result in results(
-                self.site, self.site.look_up(job.id), only_new=only_new, node=place
+                self.site, self.site.look_up(job.id), start, only_new=only_new, node=place
             ):
                 if isinstance(staging, str):
                     yield result

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 from sites import lines_in, write
+
+from gridkit.jobs.reading.reader import FEWEST_PACKED
 
 EACH = 'Arguments = "_PARAM_"; Parameters = '
 
@@ -19,6 +22,16 @@ def test_every_workunit_is_delivered_once_and_nothing_is_left(bed):
     (ce,) = map(json.loads, bed.run("gk-admin", "ce", "list", "--json").stdout.splitlines())
     assert (ce["name"], ce["state"], ce["busy"]) == ("ce", "open", 0)
     assert bed.run("gk-match", bed.folder / "job.jdl").stdout == "ce\n"
+
+
+@pytest.mark.slow
+def test_each_workunit_of_a_large_sweep_gets_its_own_packed_input(bed):
+    for at in range(FEWEST_PACKED):
+        write(bed.folder / f"in/{at}.txt", f"{at}\n")
+    more = f'{EACH}{FEWEST_PACKED}; InputSandbox = "in/_PARAM_.txt"; OutputSandbox = "out.txt";'
+    job = bed.submit('cat "$1.txt" > out.txt', more)
+    bed.drain()
+    assert bed.output(job) == {f"{at}/out.txt": f"{at}\n" for at in range(FEWEST_PACKED)}
 
 
 def test_a_failure_is_named_and_can_be_retried(bed):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import count
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import list_folder, remove_file, sync, sync_all
@@ -119,7 +120,10 @@ def deliver(
         return "" if result.index in without else f"{folder}/{result.name}"
 
     os.makedirs(folder, exist_ok=True)
-    answers = Answers(fetch(brokers, [job_id], folder, place, force=False, only_new=only_new))
+    start = next(index for index in count() if index not in without)
+    answers = Answers(
+        fetch(brokers, [job_id], folder, place, force=False, only_new=only_new, start=start)
+    )
     fetched = list(answers)
     sync_with_parents([folder])
     return bool(fetched), answers.exit_status

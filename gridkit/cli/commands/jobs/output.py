@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from gridkit.base.answers import ErrorRecord, FetchedJob
+    from gridkit.client.service import JobService
 
 
 def main(argv: list[str]) -> int:
@@ -121,19 +122,25 @@ def fetch(
     force: bool,
     only_new: bool = False,
     node: str | None = None,
+    start: int = 0,
 ) -> Iterator[FetchedJob | ErrorRecord]:
     """Deliver each workunit that has a place under `base`. Yields each job's status first.
 
-    The results are all in place, and on disk, only when the last status has been passed.
+    The results are all in place, and on disk, only when the last status has been passed. No
+    workunit before `start` has a place, which saves the local site a look at each.
     """
     record, uploads = None, UploadNotice()
     staging = f"{base}/.gridkit-{os.urandom(4).hex()}"
+
+    def ask(to: JobService, bare: list[str]) -> Iterator[FetchedJob | ErrorRecord | Result]:
+        if start and brokers.is_local and "@" not in "".join(ids):
+            return brokers.local().fetch(bare, staging, only_new=only_new, node=node, start=start)
+        return to.fetch(bare, staging, only_new=only_new, node=node)
+
     with TransferLine("fetched") as line, Delivery(force=force) as delivery:
         brokers.on_bytes = line.count
         try:
-            for each in brokers.about(
-                ids, lambda to, ids: to.fetch(ids, staging, only_new=only_new, node=node)
-            ):
+            for each in brokers.about(ids, ask):
                 if isinstance(each, Result):
                     assert record  # a job's status comes before its results
                     if target := place(record, each):
