@@ -48,8 +48,9 @@ def test_gk_wait_knows_that_a_detached_run_has_erased_its_job(gk, tmp_path, monk
 
 @pytest.mark.slow
 def test_it_says_how_much_stays(gk, home):
-    said = gk("gk-run", shell_job("head -c 101M /dev/zero > big", 'OutputSandbox = "big";')).stderr
-    assert f"101 MiB of inputs and results stay in {home}; gk-erase {jobs()[0]} frees" in said
+    Path("in").write_bytes(bytes(51 << 20))
+    said = gk("gk-run", "--send", "in", "--fetch", "out", "--", "cp", "in", "out").stderr
+    assert f"102 MiB of inputs and results stay in {home}; gk-erase {jobs()[0]} frees" in said
 
 
 def test_erasing_prunes_the_records_that_are_of_no_more_use(gk, home):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.flow.hooks.calls import BackgroundCall
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from gridkit.flow.site import Site
+    from gridkit.jobs.job import Job
 
 _REFILL_SECONDS = 5
 
@@ -52,6 +54,7 @@ class Tidier:
         if not self._call and (finished := jobs.to_tidy(store)) and lock.acquire(wait=False):
             self._call = _Removal(lock, self._wake)
             self._call.finished = {job: layout.job(job.id).unpacked for job in finished}
+            self._call.record_of = self._site.record
             self._call.start()
 
     def close(self) -> None:
@@ -62,6 +65,7 @@ class Tidier:
 
 class _Removal(BackgroundCall):
     finished: dict[jobs.JobRow, str]
+    record_of: Callable[[str], Job]
     freed: dict[jobs.JobRow, int]  # the bytes of the files that each one's script had made
 
     def work(self) -> None:
@@ -69,8 +73,15 @@ class _Removal(BackgroundCall):
 
         self.freed = {}
         for job, folder in self.finished.items():
-            listings = os.walk(f"{folder}/files")
+            # Another job's writable files are its workunits' own inputs, which stay in the spool.
+            listings = os.walk(f"{folder}/files") if self._has_script(job) else ()
             paths = (f"{top}/{name}" for top, _, names in listings for name in names)
             made = (path for path in paths if os.path.isfile(path) and was_made_by_script(path))
             self.freed[job] = sum(map(os.path.getsize, made))
             remove_tree(folder)
+
+    def _has_script(self, job: jobs.JobRow) -> bool:
+        try:
+            return bool(self.record_of(job.id).script)
+        except BadInput:  # its archive is damaged
+            return False
