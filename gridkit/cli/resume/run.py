@@ -242,14 +242,10 @@ class Run:
         if header.in_place:
             header.marks = self._marks(header)
         is_local = self._brokers.is_local
-        if (
-            is_local
-            and header.total >= _FEWEST_FOR_A_HELPER
-            and isinstance(self._entries, Iterator)
-        ):
-            self._write_rest = partial(
-                write_record, self._path, Header(**vars(header)), self._entries
-            )
+        is_unhashed = isinstance(self._entries, Iterator)
+        if is_local and is_unhashed and header.total >= _FEWEST_FOR_A_HELPER:
+            whole = Header(**vars(header))
+            self._write_rest = partial(write_record, self._path, whole, self._entries)
             header.total, self._entries = 0, ()  # so far, a resume only learns which job to end
         write_record(self._path, header, self._entries)
         if self._choice and self.folder:
@@ -267,9 +263,9 @@ class Run:
             self._helper, self._write_rest = start_helper(self._write_rest), None
 
     def _await_record(self) -> None:
-        if self._helper:
-            os.waitpid(self._helper, 0)
-            self._helper = 0
+        helper, self._helper = self._helper, 0
+        if helper and os.waitpid(helper, 0)[1]:
+            say(f"{self._path} could not be written, so --resume would run everything again")
 
     @property
     def _aside(self) -> str:
