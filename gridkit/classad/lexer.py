@@ -33,11 +33,12 @@ ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v"
 # An unclosed quote or comment runs to the end, so that no text is ever scanned twice.
 COMMENT = r"#[^\n]*|//[^\n]*|/\*.*?\*/"
 STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
+PLAIN_STRING = r'"[^"\\\0]*"'
 QUOTED_NAME = r"'[^'\\]*(?:\\.[^'\\]*)*'?"
 _LINE_FORM_STRING = r'"(?:\\"(?!\s*\Z)|[^"])*"?'
 # Two short cuts: `other.Name` is one token, and so is a whole list of plain strings.
 _PATH = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|)"
-_STRING_LIST = r'\{\s*"[^"\\\0]*"(?:\s*,\s*"[^"\\\0]*"){0,9999}\s*\}'
+_STRING_LIST = rf"\{{\s*{PLAIN_STRING}(?:\s*,\s*{PLAIN_STRING}){{0,9999}}\s*\}}"
 _NUMBER = r"\.?\d[\w.]*(?:(?<=[eE])[-+]\w*)?"
 _OPERATOR = r"&&|\|\||=[?!]=|[=!<>]=|<<|>>>?|\?\s*:"
 
@@ -143,7 +144,7 @@ class _Leaves(dict[str, "Expr | None"]):
     """Each token's leaf, or None for punctuation. Ads repeat their words, so this is a cache."""
 
     def __missing__(self, token: str) -> Expr | None:
-        leaf = _make_leaf(token)
+        leaf = make_leaf(token)
         if len(token) <= _LONGEST_CACHED_TOKEN:
             if len(self) >= _MOST_CACHED_TOKENS:
                 self.clear()
@@ -154,7 +155,7 @@ class _Leaves(dict[str, "Expr | None"]):
 LEAVES = _Leaves()
 
 
-def _make_leaf(token: str) -> Expr | None:
+def make_leaf(token: str) -> Expr | None:
     if token.isdigit() and len(token) <= _SURE_DIGITS and token.isascii():
         return _new(Literal, (Literal, int(token), token))
     first = token[:1]

@@ -7,7 +7,9 @@ every piece does, the cuts were right; and if not, the text is parsed whole.
 
 from __future__ import annotations
 
-from gridkit.classad.lexer import END, LEAVES, BadToken, plain_tokens
+import re
+
+from gridkit.classad.lexer import END, LEAVES, PLAIN_STRING, BadToken, make_leaf, plain_tokens
 from gridkit.classad.parser import TooDeep, Unexpected, read_attributes, read_conjunct
 from gridkit.classad.tree import Binary, Literal, Logical, Reference
 
@@ -23,6 +25,7 @@ _MOST_CHARACTERS = 1 << 20
 # What ends a piece. A string or a comment that the piece leaves open would swallow it.
 _ENDING = [";", END, END]
 _FAILURES = (Unexpected, BadToken, TooDeep)
+_is_plain_string = re.compile(PLAIN_STRING).fullmatch
 _ZERO = Literal(0)
 _new = tuple.__new__
 
@@ -35,8 +38,8 @@ class _Cache(dict[str, "Any"]):
         self._room = _MOST_CHARACTERS
 
     def __missing__(self, text: str) -> Any:
-        self._room -= len(text)
-        if self._room < 0:
+        self._room = room = self._room - len(text)
+        if room < 0:
             self.clear()
             self._room = _MOST_CHARACTERS
         try:
@@ -53,11 +56,16 @@ def _name(text: str) -> Expr | None:
 
 
 def _clause(text: str) -> Expr | None:
-    head, _, last = text.rstrip(" ").rpartition(" ")
-    if last.isdigit() and last != "0":
-        # Limits differ from ad to ad in nothing but their number.
-        like, number = _CLAUSES[head + " 0"], LEAVES[last]
-        if type(like) is Binary and like[3] == _ZERO and number:
+    # What differs from ad to ad is mostly a plain string, or the number at the end of a limit.
+    bare = text.strip(" ")
+    if bare[-1:] == '"' and _is_plain_string(bare):
+        return _new(Literal, (Literal, bare[1:-1], ""))
+    head, _, last = bare.rpartition(" ")
+    if last.isdigit() and last != "0" and (number := make_leaf(last)):
+        if not head:
+            return number
+        like = _CLAUSES[head + " 0"]
+        if type(like) is Binary and like[3] == _ZERO:
             return _new(Binary, (Binary, like[1], like[2], number))
     tokens = plain_tokens(text + ";")
     if tokens[1:] == _ENDING:

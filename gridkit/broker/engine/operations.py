@@ -36,7 +36,7 @@ class Application(Term):
 
     def _compute(self, batch: RowBatch) -> Sequence[Value]:
         source = self.source
-        if source is None or len(source.values) > 2 * len(batch.rows):
+        if source is None or len(source.values) > min(2 * len(batch.rows), source.size - 1):
             return self._apply(batch)
         # One row stands for all that have the same value in the source.
         codes = batch.pick(source.codes)

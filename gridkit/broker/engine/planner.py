@@ -92,6 +92,8 @@ class Planner:
         self._bytes_per_term = _BYTES_PER_TERM + resources.size // 4
         self._job = ClassAd()
         self._for_any_job: tuple[dict[Expr, Term], dict[Expr, Term]] = ({}, {})
+        # The terms that `plan` would give this job at once.
+        self.ready = self._for_any_job[False]
         self._made: dict[Hashable, Term] = {}
         # The terms of the attributes that this job has led to. One in the making is opaque, which
         # leaves a cycle to the plain evaluator.
@@ -129,6 +131,7 @@ class Planner:
         self._scopes_redefined = not SCOPE_NAMES.isdisjoint(job.entries) or (
             job.parent is not None and any(map(self._is_inherited, SCOPE_NAMES))
         )
+        self.ready = {} if self._scopes_redefined else self._for_any_job[False]
 
     def plan(self, expr: Expr) -> Term:
         """The term for an expression that stands in the job."""

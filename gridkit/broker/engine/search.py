@@ -47,20 +47,19 @@ class Search:
 
     def narrow(self, clauses: Iterable[Expr], rows: int) -> tuple[Pending, int]:
         """Apply the clauses that an index answers. Returns the others, and the rows left."""
-        work, plan = self._work, self.plan
+        work, plan, ready = self._work, self.plan, self._planner.ready.get
         pending = []
         for clause in clauses:
-            if type(clause) is Binary:
-                # The commonest clause needs no term of its own, which takes longer than its answer.
+            # The commonest clause needs no term of its own, which takes longer than its answer.
+            if type(clause) is Binary and type(clause[3]) is Literal and type(clause[2]) is Select:
                 _, op, left, right = clause
-                if type(right) is Literal and type(left) is Select and op in OUTCOMES:
-                    term = plan(left)
-                    if type(term) is Published and not term.hard:
-                        true = term.column.passing(op, right[1])
-                        if true is not None:
-                            rows &= true
-                            continue
-            term = plan(clause)
+                term = ready(left) or plan(left)
+                if type(term) is Published and op in OUTCOMES and not term.hard:
+                    true = term.column.passing(op, right[1])
+                    if true is not None:
+                        rows &= true
+                        continue
+            term = ready(clause) or plan(clause)
             known = None if term.hard else term.known or term.lookup(work)
             if known:
                 rows &= known[0]

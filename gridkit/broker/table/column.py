@@ -213,8 +213,9 @@ class Column:
         if type(bound) is not int or not -EXACT < bound < EXACT:
             verdict = self.compare(op, bound)
             return verdict and verdict[0]
-        place = bisect_left(self.values, bound, 0, self.ends[0])
-        key = op, place, place < self.ends[0] and self.values[place] == bound
+        values, end = self.values, self.ends[0]
+        place = bisect_left(values, bound, 0, end)
+        key = op, place, place < end and values[place] == bound
         rows = self._passing.get(key)
         if rows is None and (verdict := self.compare(op, bound)):
             rows = verdict[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from gridkit.base.errors import EXIT_NO, EXIT_OK, BadInput
 from gridkit.base.text import display_name, read_text
@@ -177,8 +177,7 @@ class _Report:
     def _choose(self, job: ClassAd, path: str) -> bool:
         chosen = self._matcher.choose(job, self._rng, self._args.vo)
         if self._args.json:
-            fields = _json_fields(*chosen) if chosen else '"ce": null, "rank": null'
-            self._lines.append(f"{{{fields}}}\n")
+            self._lines.append(_json_choice(chosen))
         elif chosen:
             self._lines.append(f"{chosen[0]}\n")
         else:
@@ -253,6 +252,11 @@ class _Report:
         text, self._lines = "".join(self._lines), []
         sys.stdout.write(text)
         sys.stdout.flush()
+
+
+@lru_cache(maxsize=4096)  # the best CEs are chosen again and again
+def _json_choice(chosen: tuple[str, float] | None) -> str:
+    return f"{{{_json_fields(*chosen)}}}\n" if chosen else '{"ce": null, "rank": null}\n'
 
 
 def _json_fields(ce: str, rank: float) -> str:
