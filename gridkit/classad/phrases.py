@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _MOST_CHARACTERS = 1 << 20
 # What ends a piece. A string or a comment that the piece leaves open would swallow it.
 _ENDING = [";", END, END]
-_FAILURES = (Unexpected, BadToken, TooDeep)
 _is_plain_string = re.compile(PLAIN_STRING).fullmatch
 _ZERO = Literal(0)
 _new = tuple.__new__
@@ -42,12 +41,15 @@ class _Cache(dict[str, "Any"]):
         if room < 0:
             self.clear()
             self._room = _MOST_CHARACTERS
-        try:
-            found = self._read(text)
-        except _FAILURES:
-            found = None
-        self[text] = found
+        found = self[text] = _or_none(self._read, text)
         return found
+
+
+def _or_none(read: Callable[[str], object], text: str) -> Any:
+    try:
+        return read(text)
+    except (Unexpected, BadToken, TooDeep):
+        return None
 
 
 def _name(text: str) -> Expr | None:
@@ -61,7 +63,7 @@ def _clause(text: str) -> Expr | None:
     if bare[-1:] == '"' and _is_plain_string(bare):
         return _new(Literal, (Literal, bare[1:-1], ""))
     head, _, last = bare.rpartition(" ")
-    if last.isdigit() and last != "0" and (number := make_leaf(last)):
+    if last.isdigit() and last.isascii() and last != "0" and (number := make_leaf(last)):
         if not head:
             return number
         like = _CLAUSES[head + " 0"]
@@ -70,10 +72,7 @@ def _clause(text: str) -> Expr | None:
     tokens = plain_tokens(text + ";")
     if tokens[1:] == _ENDING:
         return LEAVES[tokens[0]]
-    try:
-        expr, at = read_conjunct(tokens)
-    except TooDeep:
-        return None
+    expr, at = read_conjunct(tokens)
     return expr if tokens[at:] == _ENDING else None
 
 
@@ -82,7 +81,7 @@ def _attribute(text: str) -> Entries | None:
     name = _NAMES[written]
     if name and value[:1] not in "=?!":  # which would make another operator of the `=`
         if "&&" not in value:
-            if expr := _clause(value):
+            if expr := _or_none(_clause, value):
                 return {name[2]: (name[1], expr)}
         elif all(clauses := tuple(map(_CLAUSES.__getitem__, value.split("&&")))):
             return {name[2]: (name[1], _new(Logical, (Logical, "&&", clauses)))}

@@ -48,7 +48,7 @@ def random_body(rng):
 @pytest.mark.parametrize("seed", range(2))
 def test_pieces_give_what_the_whole_gives(seed):
     rng, pieced = random.Random(seed), 0
-    for _ in range(1500):
+    for _ in range(2000):
         body = random_body(rng)
         if "]" not in body and (entries := known_entries(body)) is not None:
             assert list(entries.items()) == list(parse_ad(f"[{body}]").entries.items()), body
