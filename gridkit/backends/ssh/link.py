@@ -175,6 +175,7 @@ class _Connection:
             with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
                 if is_agents:
                     write_atomically(to.ssh_pid, b"%d" % self._ssh.pid, durable=False)
+            code = start.server_code(SILENCE)  # while ssh logs in
             self._await_marker(_PROMPTED_LOGIN_SECONDS if may_prompt else _LOGIN_SECONDS)
         except BaseException:
             os.close(writing)
@@ -182,7 +183,7 @@ class _Connection:
             self._errors.close()
             raise
         self._began = time.monotonic()
-        self.channel = Channel(self._reading, writing, SILENCE, start.server_code(SILENCE))
+        self.channel = Channel(self._reading, writing, SILENCE, code)
         self._reader = threading.Thread(target=self._read_all, daemon=True)
         self._reader.start()
 
