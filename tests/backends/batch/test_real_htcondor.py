@@ -11,6 +11,9 @@ from servers.namespace import PYTHON
 from sites import lines_in, write
 from support import ROOT
 
+from gridkit.backends.batch.systems.htcondor import HTCondor
+from gridkit.base.unix.programs import ProgramFailed
+
 pytestmark = pytest.mark.htcondor
 
 EACH = 'Arguments = "_PARAM_"; Parameters = '
@@ -202,3 +205,20 @@ def test_a_pool_over_ssh_needs_no_option(site):
     run("gk-dispatch", "--drain")
     run("gk-output", "--dir", "out", job)
     assert [path.read_text() for path in home.glob("out/**/stdout")] == ["input\n"] * 20
+
+
+def test_only_the_named_jobs_that_have_not_started_are_taken_back(site):
+    def run(name, *words, stdin=""):
+        done = site.pool.run(name, *words, user="alice", stdin=stdin, status=None)
+        if done.returncode:
+            raise ProgramFailed(done.stderr)
+        return done.stdout
+
+    lines = "executable = /bin/sleep\narguments = 90\nrequirements = ProcId == 0\nqueue 3\n"
+    run("condor_submit", "-", stdin=f"initialdir = {site.folder}\n{lines}")
+    site.pool.namespace.wait_for(lambda: site.pool.jobs("JobStatus")[0][1] == "2")
+    running, idle, other = (each for each, _ in site.pool.jobs("JobStatus"))
+    for _ in range(2):  # the second finds none to remove
+        HTCondor(run, lambda: "alice").cancel_unstarted([running, idle])
+    site.pool.namespace.wait_for(lambda: len(site.pool.jobs("JobStatus")) == 2)
+    assert site.pool.jobs("JobStatus") == [[running, "2"], [other, "1"]]
