@@ -1,10 +1,12 @@
 """Driving a site through its commands, as a user would."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import textwrap
+import time
 from pathlib import Path
 
 from support import command_line, run_command, wait_until
@@ -142,6 +144,17 @@ class Background:
     def __exit__(self, *_):
         if not hasattr(self, "stderr"):
             self.stop()
+
+
+def dispatch_and_kill(home, chance, seconds):
+    """Run a dispatcher for so long, and then kill it with some of the starter and its runners."""
+    with Background("gk-dispatch") as dispatcher:
+        time.sleep(seconds)
+        ours = [pid for pid, line in processes_of(home).items() if "starter" in line]
+        for pid in chance.sample(ours, chance.randint(0, len(ours))):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        dispatcher.stop(signal.SIGKILL)
 
 
 def submission_of(site, path, files=()):

@@ -4,16 +4,14 @@ import contextlib
 import os
 import random
 import signal
-import time
 
 import pytest
 from sites import (
-    Background,
     admin,
     assert_nothing_left,
+    dispatch_and_kill,
     drain,
     lines_in,
-    processes_of,
     records,
     runners_of,
     script,
@@ -179,13 +177,7 @@ def test_kills_at_random_moments_lose_no_step_and_never_go_back(kind, home):
     chance, steps = random.Random(SEED), 600
     job = chain(kind, steps, more="RetryCount = 100; ShallowRetryCount = 100;")
     for _ in range(12):
-        with Background("gk-dispatch") as dispatcher:
-            time.sleep(chance.uniform(0.2, 0.7))
-            ours = [pid for pid, line in processes_of(home).items() if "starter" in line]
-            for pid in chance.sample(ours, chance.randint(0, len(ours))):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            dispatcher.stop(signal.SIGKILL)
+        dispatch_and_kill(home, chance, chance.uniform(0.2, 0.7))
     drain()
     assert starts() == sorted(starts())
     assert_whole(job, kind, steps, home)

@@ -4,16 +4,15 @@ import contextlib
 import os
 import random
 import signal
-import time
 
 import pytest
 from sites import (
     Background,
     admin,
     assert_nothing_left,
+    dispatch_and_kill,
     drain,
     lines_in,
-    processes_of,
     runners_of,
     script,
     status,
@@ -165,13 +164,7 @@ def test_a_collector_that_dies_after_its_commit_loses_nothing(home, dispatch, mo
 def test_kills_at_random_moments_lose_no_job_and_count_none_twice(home):
     chance, ids = random.Random(SEED), stream(1500, more="ShallowRetryCount = 100;")
     for _ in range(10):
-        with Background("gk-dispatch") as dispatcher:
-            time.sleep(chance.uniform(0.5, 1.5))
-            ours = [pid for pid, line in processes_of(home).items() if "starter" in line]
-            for pid in chance.sample(ours, chance.randint(0, len(ours))):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            dispatcher.stop(signal.SIGKILL)
+        dispatch_and_kill(home, chance, chance.uniform(0.5, 1.5))
     drain()
     assert Site().store.value("SELECT count(*) FROM attempts WHERE verdict = 'done'") == len(ids)
     assert_done(ids, home)
