@@ -17,7 +17,7 @@ from gridkit.base.files import (
 )
 from gridkit.bundle.in_place import WorkingDirectories
 from gridkit.bundle.questions import Questions
-from gridkit.bundle.records import LOST, VERDICTS, Manifest, Outcome, Report
+from gridkit.bundle.records import DONE, LOST, VERDICTS, Manifest, Outcome, Report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class BundleFolder:
         self.manifest_path = f"{path}/manifest.json"
         self._running = f"{path}/running"
         self._current = f"{path}/current"
+        self._steps = f"{path}/steps"
         self._counting: int | None = None
         # Both are withdrawn by removal, which works on a full disk too.
         self._may_run = f"{path}/may-run"
@@ -149,8 +150,40 @@ class BundleFolder:
 
     def publish(self, number: int, report: Report) -> None:
         """Sync the results, and then report them: no report outlives its files in a power cut."""
-        self.working_directories.flush(report.outcomes)
-        folders = {outcome.results_name: outcome for outcome in report.outcomes}
+        self._save_results([each for each in report.outcomes if not each.is_followed])
+        self.publish_bytes(number, encode_report(report))
+
+    def log_step(self, outcome: Outcome) -> bool:
+        """Make a success durable, so that it never runs again once its follower has started.
+
+        Returns whether that worked. The outcome is still to be published.
+        """
+        self._save_results([outcome])
+        if outcome.verdict != DONE:
+            return False
+        try:
+            with open(self._steps, "ab") as file:
+                file.write(encode_report(Report(outcomes=[outcome], returned=[])) + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            if not outcome.step:
+                sync_all([self.path, os.path.dirname(self.path)])
+        except OSError:
+            return False
+        return True
+
+    def logged_steps(self, first: int) -> list[Report]:
+        """From this step on. A runner that has died may have published none of them."""
+        try:
+            lines = read_plain_file(self._steps, MAX_REPORT_BYTES).split(b"\n")
+        except OSError:
+            return []
+        return list(map(decode_report, lines[first:-1]))
+
+    def _save_results(self, outcomes: list[Outcome]) -> None:
+        """An outcome whose files could not be synced becomes a lost one."""
+        self.working_directories.flush(outcomes)
+        folders = {outcome.results_name: outcome for outcome in outcomes}
         names = folders.keys() & list_folder(self.results)
         try:
             self.sync_results([path for name in names for path in _tree(f"{self.results}/{name}")])
@@ -160,12 +193,6 @@ class BundleFolder:
                 outcome.verdict, outcome.status, outcome.extent = LOST, None, ()
                 outcome.cause, outcome.detail = "its results could not be saved", str(error)
                 remove_tree(f"{self.results}/{name}")
-        self.publish_bytes(number, encode_report(report))
-        if any(outcome.is_followed for outcome in report.outcomes):
-            # A workunit must not run again once the one after it has started.
-            sync_all(
-                [self.report_path(number), self.path, *[os.path.dirname(self.path)] * (not number)]
-            )
 
     def sync_results(self, paths: list[str]) -> None:
         if paths:
@@ -289,7 +316,7 @@ def _is_sound(outcome: Outcome) -> bool:
     text = outcome.cause + outcome.detail + outcome.wave_request + outcome.node
     return (
         type(outcome.index) is int
-        and type(outcome.ended_wave) is int
+        and type(outcome.ended_wave) is type(outcome.step) is int
         and vars(outcome).keys() >= {"started", "seconds"}
         and 0 <= outcome.started < 1e11
         and 0 <= outcome.seconds < 1e9

@@ -227,7 +227,7 @@ class Collector:
     def _drop_old_checkpoints(self, job: JobRow, outcomes: list[Outcome]) -> None:
         store, folder = self._store, self._site.layout.job(job.id)
         freed = 0
-        for outcome in outcomes:
+        for outcome in {each.results_name: each for each in outcomes}.values():
             if last := history.last_attempt(store, job, outcome.index):
                 newest = last.wave - (last.verdict != records.DONE)  # the last good wave
                 wave = min(outcome.ended_wave or newest, newest)

@@ -79,7 +79,10 @@ class News:
         self._first = None if bundle.attempted else next(iter(pending), None)
         subproject = registry.find(store, registry.Subproject, bundle.subproject)
         reports: Iterator[Report] = map(read_report, self.reports)
-        reports = iter([self._own_part]) if self._own_part else reports
+        if self._own_part:
+            reports = iter([self._own_part])
+        elif bundle.has_followers and self.stopped:
+            reports = self._with_logged_steps(list(reports))
         if subproject and subproject.verifier and bundle.stop != jobs.ERASED:
             self.has_verifier, reports = True, self._verified(subproject, pending, known)
             if bundle.has_followers or bundle.shared:
@@ -104,6 +107,12 @@ class News:
             self.returned += self.pending
             self.pending = [index for index in pending if index in waiting]
         self.gone = (self.gone and not self.unverified) or (self.stopped and not pending)
+
+    def _with_logged_steps(self, published: list[Report]) -> Iterator[Report]:
+        """Also those steps after which a collector that died may not have cleared up."""
+        first = min((each.step for report in published for each in report.outcomes), default=0)
+        yield from self.bundle.folder.logged_steps(max(0, min(first, self.bundle.attempted)))
+        yield from published
 
     def _new_outcomes(
         self, report: Report, pending: dict[int, bool], followers: list[int]

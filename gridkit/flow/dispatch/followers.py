@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
     from gridkit.state.tables.workunits import Workunit
 
-_MOST = 200
+_MOST_WAVES = 1000
+_MOST_NODES = 200  # whose plans are all remembered until they are packed
 
 
 def followers_of(
@@ -47,7 +48,12 @@ def followers_of(
     if subproject.verifier or not element.backend.has_own_runner(needs):
         return []
     in_time = int(element.backend.pace().seconds / job.mean_seconds)
-    count = max(0, min(_MOST, in_time, most, allowance(store, job.owner)[0]))
+    count = max(
+        0,
+        min(
+            _MOST_WAVES if job.waves else _MOST_NODES, in_time, most, allowance(store, job.owner)[0]
+        ),
+    )
     if job.waves:  # the wave at the cap is the collector's to judge
         return [first] * min(count, record.max_waves - first.wave - 1)
     nodes = takewhile(is_alike, islice(_nodes_after(store, job, plan, first), count))

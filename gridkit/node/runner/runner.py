@@ -11,7 +11,7 @@ from gridkit.base.errors import EXIT_BAD_INPUT, EXIT_OK, NO_ROOM
 from gridkit.base.files import remove_tree
 from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.in_place import NOT_ITS_FOLDER
-from gridkit.bundle.records import DONE, NO_CLIENT, SPOILED, Manifest, Task
+from gridkit.bundle.records import NO_CLIENT, SPOILED, Manifest, Task
 from gridkit.node.features.folder import FeatureFolder
 from gridkit.node.runner.attempt import Attempt
 from gridkit.node.runner.bounds import Bounds
@@ -114,9 +114,8 @@ class Runner(RunnerState):
         self._node_limits.annotate(outcome)
         self._report.outcomes.append(outcome)
         if self._followers and (follower := self._followers.after(task, outcome)):
-            self._when_there_is_room(self._publish_quietly)
-            if outcome.verdict == DONE:  # unless its results could not be saved
-                self._waiting.append(follower)
+            outcome.is_followed = self.folder.log_step(outcome)
+            self._waiting += [follower] * outcome.is_followed
         self._longest = max(self._longest, outcome.seconds)
         # A batch system says that it killed for want of memory only once the job has ended.
         killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside

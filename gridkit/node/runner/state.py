@@ -63,7 +63,7 @@ class RunnerState:
         self.variables = self._starting_variables()
         self._waiting = list(reversed(manifest.tasks))
         self._report = Report(outcomes=[], returned=[])
-        self._reports = self._announced = 0
+        self._reports = 0
         self._longest = manifest.expected_seconds
         self._next_tick = self._next_report = 0.0
         self._give_up_at = time.monotonic() + manifest.patience
@@ -158,13 +158,9 @@ class RunnerState:
         self._waiting.clear()
 
     def _publish(self) -> None:
-        self._publish_quietly()
-        if self.manifest.bells and self._announced < self._reports:
-            self._announced = self._reports
-            wake_all(self.manifest.bells)
-
-    def _publish_quietly(self) -> None:
         if self._report.outcomes or self._report.returned:
             self.folder.publish(self._reports, self._report)
             self._reports += 1
             self._report = Report(outcomes=[], returned=[])
+            if self.manifest.bells:
+                wake_all(self.manifest.bells)

@@ -189,6 +189,21 @@ def test_a_report_that_reached_the_disk_before_its_files_is_not_believed(machine
     machine.assert_finishes({job: results_of(1)})
 
 
+def test_no_wave_runs_again_once_the_next_has_started(machine, crash):
+    body = f"echo $GRIDKIT_WAVE | tee -a {Path('starts').resolve()} >> list\n"
+    job = submit(shell_job(f"{body}[ $GRIDKIT_WAVE != 5 ] || {wait_for('go')}", "Waves = 6;"))
+
+    def has_reached_the_fifth():
+        one_pass()
+        return "5" in lines_in("starts")
+
+    wait_until(has_reached_the_fifth)
+    crash()
+    Path("go").touch()
+    machine.assert_finishes({job: {"0/list": "1\n2\n3\n4\n5\n6\n", "0/stdout": "", "0/stderr": ""}})
+    assert "".join(lines_in("starts")) == "1234556"
+
+
 def test_a_job_whose_id_was_printed_runs(machine, crash):
     job = submit(sweep(3))
     crash()
