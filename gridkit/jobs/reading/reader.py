@@ -180,7 +180,8 @@ class JobReader:
         else:
             gatherer.add_sweep(rows, self._rows)
         # A remote job's runner may be another account's, which cannot open the pack.
-        if len(self._sandbox.sources) >= FEWEST_PACKED and not job.remote:
+        # With one workunit, nothing is shared, not even what a wildcard must find in the folder.
+        if len(self._sandbox.sources) >= FEWEST_PACKED and job.total > 1 and not job.remote:
             job.packs_inputs = gatherer.names_own_files_exactly()
         self.spelled_out = gatherer.spelled_out()
         if self.spelled_out:

@@ -69,6 +69,14 @@ def test_those_that_a_row_finds_by_a_wildcard_arrive(gk):
     assert stdout_of("last").split() == NAMES
 
 
+@pytest.mark.usefixtures("inputs")
+def test_a_sweep_of_one_workunit_gets_all_that_a_wildcard_names(gk):
+    write("own.0", "")
+    rows = 'Parameters = 1; InputSandbox = {"job.sh", "own._PARAM_", "in/*"};'
+    gk("gk-run", shell_job("ls -v | grep txt", rows))
+    assert stdout_of("last").split() == NAMES
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_pack_gives_each_file_in_any_order_and_when_spread(seed):
     rng, folder = random.Random(seed), os.path.abspath("a ?#%41 folder")
