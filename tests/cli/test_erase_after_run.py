@@ -46,6 +46,13 @@ def test_gk_wait_knows_that_a_detached_run_has_erased_its_job(gk, tmp_path, monk
         assert (lines_in("out/0/stdout"), jobs()) == (["made"], [])
 
 
+def test_a_detached_resume_with_nothing_to_run_delivers_before_it_erases(gk, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.path.abspath("state"))
+    gk("gk-run", "--", "echo", "made")
+    job = gk("gk-run", "--detach", "--resume", "--erase", "--", "echo", "made").stdout.strip()
+    assert (lines_in(f"output-{job}/0/stdout"), jobs()) == (["made"], [])
+
+
 @pytest.mark.slow
 def test_it_says_how_much_stays(gk, home):
     Path("in").write_bytes(bytes(51 << 20))

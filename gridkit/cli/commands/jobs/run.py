@@ -128,8 +128,10 @@ def _repeat(
     if printer:
         status = _print_rest(brokers, printer, job["id"], was_interrupted=False)
     else:
+        if options.erase and not run.folder:  # a detached command, whose results may have none
+            status = deliver_with_index(brokers, job["id"], default_folder(job["id"]))[1]
         print(job["id"] if options.detach else run.folder)
-    if options.detach and options.erase:
+    if options.detach and options.erase and not status:
         note_erasure(job["id"])
     return _end(brokers, run, job, status)
 
