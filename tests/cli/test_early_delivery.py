@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from sites import Background, lines_in, shell_job, status, submit, tree, write
@@ -12,6 +13,8 @@ from support import wait_until
 from gridkit.cli.resume.content import _read_file
 from gridkit.cli.resume.record import Header, write_record
 from gridkit.cli.resume.run import _FEWEST_FOR_A_HELPER
+from gridkit.cli.run import early
+from gridkit.flow.reports import output
 
 RUN = ("gk-run", "--slots", "1", "--output", "out")
 ALL = {
@@ -19,9 +22,9 @@ ALL = {
 }
 
 
-def gated_job():
+def gated_job(more=""):
     gate = f"[ $1 != 2 ] || until [ -e {os.getcwd()}/go ]; do sleep 0.05; done"
-    return shell_job(f"{gate}; echo $1", 'Parameters = 3; Arguments = "_PARAM_";')
+    return shell_job(f"{gate}; echo $1", f'Parameters = 3; Arguments = "_PARAM_"; {more}')
 
 
 @pytest.mark.slow
@@ -43,6 +46,26 @@ def test_a_resume_reuses_what_a_killed_run_had_delivered(gk):
     Path("go").touch()
     assert "reused 0" not in gk(*RUN, "--resume", job).stderr
     assert tree("out") == ALL
+
+
+@pytest.mark.slow
+def test_named_folders_that_a_killed_run_had_delivered_count_as_earlier_results(gk):
+    with Background(*RUN, gated_job('OutputName = "old_PARAM_";')) as run:
+        wait_until(Path("out/old1").exists)
+        run.stop(signal.SIGKILL)
+    Path("go").touch()
+    job = gated_job('OutputName = "new_PARAM_";')
+    assert "holds earlier results" in gk(*RUN, job, status=2).stderr
+    gk(*RUN, "--force", job)
+    assert tree("out") == {f"new{path}": text for path, text in ALL.items()}
+
+
+def test_a_step_does_not_read_the_rows_of_reused_results(monkeypatch):
+    job, starts = SimpleNamespace(done=900, unfinished=1, ended=None), []
+    monkeypatch.setattr(early, "_SECONDS", -1)
+    monkeypatch.setattr(output, "results", lambda _site, _job, at, **_: starts.append(at) or ())
+    early.EarlyDelivery("out", range(900)).step(SimpleNamespace(look_up=lambda _: job), "id")
+    assert starts == [900]
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _NEW, _UNFINISHED, _GONE = "new or changed", "failed or unfinished", "whose results are gone"
 _STALE, _ONWARD, _AFTER = "whose files have changed", "to continue", "after a node that runs"
 _ON_STORAGE = "whose files on storage elements cannot be checked"
+_KEPT = (reuse.SAME, reuse.EMPTY, reuse.DELIVERED)
 
 
 class Choice:
@@ -114,15 +115,14 @@ class Choice:
         nodes, fates = self._job.nodes, self._fates
         graph = {at: node["after"] for at, node in enumerate(nodes)}
         order, before = list(TopologicalSorter(graph).static_order()), None
-        kept = (reuse.SAME, reuse.EMPTY, reuse.DELIVERED)
         while fates != before:
             before = list(fates)
             for at in order:
-                is_reused = fates[at] in (*kept, reuse.ONWARD)
-                if is_reused and any(fates[each] not in kept for each in graph[at]):
+                is_reused = fates[at] in (*_KEPT, reuse.ONWARD)
+                if is_reused and any(fates[each] not in _KEPT for each in graph[at]):
                     fates[at] = _AFTER
             for at in reversed(order):
-                for parent in graph[at] if fates[at] not in kept else ():
+                for parent in graph[at] if fates[at] not in _KEPT else ():
                     if fates[parent] == reuse.DELIVERED:
                         fates[parent] = _GONE
 
@@ -150,6 +150,10 @@ class Choice:
             is_same = is_in_order and has_index and last.is_whole and last.waves == header.waves
             if is_same and set(self._fates) == {reuse.SAME}:
                 self.finished_job = self._holder(last.job)
+
+    def done(self) -> set[int]:
+        """The workunits that need not run."""
+        return {at for at, fate in enumerate(self._fates) if fate in _KEPT}
 
     def reused_results(self) -> list[str]:
         bare = cache(lambda job_id: split_id(job_id)[1])

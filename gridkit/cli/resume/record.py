@@ -50,6 +50,10 @@ class Header(Record):
     in_place: bool = False  # or it names files outside its sandbox
 
 
+def record_in(folder: str) -> str:
+    return f"{folder}/{RECORD_FOLDER}/run"
+
+
 def write_record(path: str, header: Header, entries: Iterable[Entry]) -> None:
     """Replace the record, durably. Call it with the record's lock held."""
     pending = iter(entries)

@@ -28,6 +28,7 @@ from gridkit.cli.resume.record import (
     Header,
     read_entries,
     read_header,
+    record_in,
     write_record,
 )
 from gridkit.cli.resume.settling import Settlement, status_of
@@ -89,7 +90,7 @@ class Run:
 
     @property
     def _path(self) -> str:
-        return f"{self.folder}/{RECORD_FOLDER}/run" if self.folder else self._private
+        return record_in(self.folder) if self.folder else self._private
 
     def prepare(self, submission: Submission, installed: Mapping[str, str] | None) -> list[str]:
         """Decide what to run. Returns the job's ReusedResults."""
@@ -254,7 +255,7 @@ class Run:
                 say(f"earlier results that no longer count: {count:,}, moved to {self._aside}")
         is_clear = self._choice or not header.moves  # or earlier results stay until the end
         if is_local and self.folder and is_clear and self._has_plain_results:
-            self.early = EarlyDelivery(self.folder, only_new=header.reuses)
+            self.early = EarlyDelivery(self.folder, self._choice.done() if self._choice else ())
         self._entries, self._choice, header.marks = (), None, {}
 
     def complete_record(self) -> None:

@@ -12,6 +12,8 @@ from gridkit.jobs.delivery import Delivery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from gridkit.flow.site import Site
     from gridkit.jobs.delivery import Result
 
@@ -26,9 +28,10 @@ class EarlyDelivery:
     The delivery at the end does the rest, and names any fault.
     """
 
-    def __init__(self, folder: str, *, only_new: bool) -> None:
+    def __init__(self, folder: str, reused: Collection[int]) -> None:
         self._folder = folder
-        self._only_new = only_new
+        self._reused = reused
+        self._accounted_for = len(reused)  # of the workunits that are done
         self._delivered: dict[int, str] = {}  # the name of each one's folder, by its index
         self._next = 0
         self._due_at = time.monotonic() + _SECONDS
@@ -42,11 +45,13 @@ class EarlyDelivery:
             return
         job = site.look_up(job_id)
         # Batches shrink towards the end of the job, so that little is left for then.
-        is_many = job.done - self._next >= max(_FEWEST, job.unfinished)
+        is_many = job.done - self._accounted_for >= max(_FEWEST, job.unfinished)
         if job.ended or not (is_many or time.monotonic() > self._due_at):
             return
+        while self._next in self._reused:  # or each step would read their rows again
+            self._next += 1
         try:
-            ended = results(site, job, self._next, to_gap=True, only_new=self._only_new)
+            ended = results(site, job, self._next, to_gap=True, only_new=bool(self._reused))
             batch = list(islice(ended, _MOST))
         except GridError:
             self._has_given_up = True
@@ -54,6 +59,7 @@ class EarlyDelivery:
         if batch:
             self._next, self._due_at = batch[-1].index + 1, time.monotonic() + _SECONDS
             done = [result for result in batch if result.succeeded]
+            self._accounted_for += len(done)
             self._thread = threading.Thread(target=self._deliver, args=(done,), daemon=True)
             self._thread.start()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from itertools import count
 
 from gridkit.base.errors import BadInput, printable
@@ -10,6 +11,7 @@ from gridkit.base.files import list_folder, remove_file, sync, sync_all
 from gridkit.bundle.records import STREAMS
 from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.job_commands import Answers
+from gridkit.cli.resume.record import NAME, read_entries, read_header, record_in
 from gridkit.cli.run.index import add_indexes, names_in_index, refuse_other_index
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import sync_with_parents
@@ -60,7 +62,9 @@ def earlier_results(folder: str, recorded: Collection[str] | None = None) -> lis
     """
     names, known = list_folder(folder), set(recorded or ())
     others = [name for name in names if name not in known and not name.startswith(".")]
-    listed = names_in_index(folder) if sum(not name.isdecimal() for name in others) > 1 else ()
+    listed: set[str] = set()
+    if any(not name.isdecimal() and name != INDEX_FILE for name in others):
+        listed = names_in_index(folder) | _names_before_the_index(folder)
     return [name for name in names if name in known] + [
         name
         for name in others
@@ -70,6 +74,15 @@ def earlier_results(folder: str, recorded: Collection[str] | None = None) -> lis
             or (name in listed and _has_streams(f"{folder}/{name}/0"))
         )
     ]
+
+
+def _names_before_the_index(folder: str) -> set[str]:
+    """The names that a run may have delivered, if it has not lived to write their index."""
+    path = record_in(folder)
+    with suppress(BadInput):  # only a resume needs a sound record
+        if (header := read_header(path)) and not header.is_settled:
+            return {entry[NAME] for entry in read_entries(path, header)}
+    return set()
 
 
 def _has_streams(path: str) -> bool:
