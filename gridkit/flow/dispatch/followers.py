@@ -47,13 +47,10 @@ def followers_of(
     needs = needs_of(site, job, plan, first.idx, first.line)
     if subproject.verifier or not element.backend.has_own_runner(needs):
         return []
+    if allowance(store, job.owner)[1]:
+        return []  # a daily cap counts followers only once they have run
     in_time = int(element.backend.pace().seconds / job.mean_seconds)
-    count = max(
-        0,
-        min(
-            _MOST_WAVES if job.waves else _MOST_NODES, in_time, most, allowance(store, job.owner)[0]
-        ),
-    )
+    count = max(0, min(_MOST_WAVES if job.waves else _MOST_NODES, in_time, most))
     if job.waves:  # the wave at the cap is the collector's to judge
         return [first] * min(count, record.max_waves - first.wave - 1)
     nodes = takewhile(is_alike, islice(_nodes_after(store, job, plan, first), count))

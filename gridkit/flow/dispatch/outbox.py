@@ -186,7 +186,7 @@ class Outbox:
         is_bounded = job.expires or ration.at_once or ration.disk_cap
         return (
             is_single
-            and not (is_bounded or needs.gpus or needs.uses_storage)
+            and not (is_bounded or needs.gpus or needs.uses_storage or plan.job.packs_inputs)
             and element.backend.has_own_runner(needs)
             and not registry.get(self._store, registry.Subproject, job.subproject).verifier
         )

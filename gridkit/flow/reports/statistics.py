@@ -10,6 +10,7 @@ import os
 import time
 from collections import Counter
 
+from gridkit.bundle.folder import read_report
 from gridkit.flow.reports.reasons import Reasons
 from gridkit.flow.reports.row_values import values_of
 from gridkit.flow.reports.status import job_status
@@ -277,7 +278,13 @@ class _Gathering:
             return False
         if trends.first_run(self._store, None, lately, self._now):
             return False
-        reports = (path for bundle, _ in self._running for path in bundle.folder.report_paths())
+        reports = (
+            path
+            for bundle, _ in self._running
+            for path in bundle.folder.report_paths()
+            # A shared bundle keeps the reports on its other jobs.
+            if not bundle.shared or any(e.index == bundle.place for e in read_report(path).outcomes)
+        )
         try:
             return not self._running or any(os.lstat(path).st_mtime < lately for path in reports)
         except FileNotFoundError:

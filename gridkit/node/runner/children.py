@@ -54,12 +54,16 @@ class Children:
         adopt_orphans()
 
     def close(self) -> None:
-        """Give the signals back, and forget where programs were found."""
+        """Give the signals back."""
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.set_wakeup_fd(-1)
         os.close(self._wake)
         os.close(self._waker)
+        self.forget_programs()
+
+    def forget_programs(self) -> None:
+        """Search the PATH anew. What it leads to depends on the folder, and on earlier steps."""
         _in_path.cache_clear()
 
     def _stop(self, *_: object) -> None:

@@ -95,6 +95,8 @@ class Runner(RunnerState):
                 self._hand_back()
                 return
             self._turn_to_member(task.index)
+        if self.manifest.members or self._followers:
+            self.children.forget_programs()
         if self.manifest.members or (self._followers and task.in_waves):
             # Replacing a file makes ext4 write it out, and nobody reads this one just now.
             self._features.update({"job_id": None})
@@ -116,6 +118,7 @@ class Runner(RunnerState):
         if self._followers and (follower := self._followers.after(task, outcome)):
             outcome.is_followed = self.folder.log_step(outcome)
             self._waiting += [follower] * outcome.is_followed
+            self._follow_orders()  # no tick has seen it waiting
         self._longest = max(self._longest, outcome.seconds)
         # A batch system says that it killed for want of memory only once the job has ended.
         killed = self.IS_BATCH_JOB and outcome.was_ended_from_outside

@@ -101,14 +101,18 @@ class RunnerState:
         if now < self._next_tick:
             return
         self._next_tick = now + TICK
-        recalled = self.folder.is_recalled()
-        self.cancelled = recalled and self.folder.is_cancelled()
-        if recalled or now > self._give_up_at or self.children.told_to_stop:
-            self._hand_back()
+        self._follow_orders()
         try:
             self.publish_news()
         except OSError:
             pass  # The next tick tries again, and the last publish waits for room.
+
+    def _follow_orders(self) -> None:
+        """Hand back what waits, if no more may start."""
+        recalled = self.folder.is_recalled()
+        self.cancelled = recalled and self.folder.is_cancelled()
+        if recalled or time.monotonic() > self._give_up_at or self.children.told_to_stop:
+            self._hand_back()
 
     def follow_suspension(self) -> None:
         if (seconds := self.children.take_stopped_seconds()) and self.IS_BATCH_JOB:

@@ -30,7 +30,7 @@ SEED = int(os.environ.get("GRIDKIT_TEST_SEED", "1"))
 KINDS = pytest.mark.parametrize("kind", ["nodes", "waves"])
 
 
-def chain(kind, steps, body=":", more=""):
+def chain(kind, steps, body=":", more="", *options):
     """Each step adds its number to the file `list`, and notes its start outside the sandbox."""
     here = os.getcwd()
     work = script(
@@ -40,10 +40,10 @@ def chain(kind, steps, body=":", more=""):
     )
     common = f'Executable = "{os.path.abspath(work)}"; OutputSandbox = "list"; {more}'
     if kind == "waves":
-        return submit(write("job.jdl", f"{common} Waves = {steps};"))
+        return submit(write("job.jdl", f"{common} Waves = {steps};"), *options)
     takes = ["", *(f'InputSandbox = "node:n{at}/list"' for at in range(1, steps))]
     nodes = (f'n{at} = [{common} Arguments = "{at}"; {each}]' for at, each in enumerate(takes, 1))
-    return submit(write("job.jdl", f'Type = "dag"; Nodes = [{";".join(nodes)}];'))
+    return submit(write("job.jdl", f'Type = "dag"; Nodes = [{";".join(nodes)}];'), *options)
 
 
 def starts():
@@ -181,3 +181,27 @@ def test_kills_at_random_moments_lose_no_step_and_never_go_back(kind, home):
     drain()
     assert starts() == sorted(starts())
     assert_whole(job, kind, steps, home)
+
+
+@KINDS
+def test_no_follower_starts_after_a_hold(kind, home, long_bundles):
+    job = chain(kind, 4, "[ $n != 2 ] || until [ -e $here/go ]; do sleep 0.01; done")
+    long_bundles(until=lambda: 2 in starts())
+    run_command("gk-hold", job)
+    write("go", "")
+    long_bundles()
+    assert (status(job)["state"], starts()) == ("held", [1, 2])
+    run_command("gk-release", job)
+    long_bundles()
+    assert_whole(job, kind, 4, home)
+
+
+def test_chains_side_by_side_keep_to_the_daily_cap(long_bundles):
+    admin("ce set local --slots 2")
+    admin("scientist add ana --max-daily 8")
+    admin("grant ana default")
+    body = "[ $n != 2 ] || until [ $(grep -c '^2 ' $here/starts) = 2 ]; do sleep 0.01; done"
+    for _ in range(2):
+        chain("waves", 9, body, "", "--owner", "ana")
+    long_bundles()
+    assert len(starts()) == 8

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import signal
+import time
 
 import pytest
 from sites import (
@@ -16,6 +17,7 @@ from sites import (
     runners_of,
     script,
     status,
+    submit,
     tree,
     write,
 )
@@ -24,7 +26,9 @@ from support import run_command
 from gridkit.flow.collect import results
 from gridkit.flow.dispatch import outbox, turnover
 from gridkit.flow.dispatch.dispatcher import Dispatcher
+from gridkit.flow.reports.statistics import gather
 from gridkit.flow.site import Site
+from gridkit.jobs.reading.reader import FEWEST_PACKED
 
 SEED = int(os.environ.get("GRIDKIT_TEST_SEED", "1"))
 STAYS = "echo waiting $1; until [ -e $here/go ]; do sleep 0.01; done"
@@ -168,3 +172,40 @@ def test_kills_at_random_moments_lose_no_job_and_count_none_twice(home):
     drain()
     assert Site().store.value("SELECT count(*) FROM attempts WHERE verdict = 'done'") == len(ids)
     assert_done(ids, home)
+
+
+def test_each_finds_its_program_from_its_own_folder(dispatch, monkeypatch):
+    here = os.getcwd()
+    for folder in ("common", "own/bin"):
+        os.makedirs(folder)
+        script(f"{folder}/tool", f"echo {folder} >> {here}/found")
+    monkeypatch.setenv("PATH", f"bin:{here}/common:{os.environ['PATH']}")
+    for folder in (here, here, f"{here}/own"):
+        os.chdir(folder)
+        run_command("gk-submit", "--", "tool")
+    dispatch()
+    assert lines_in(f"{here}/found") == ["common", "common", "own/bin"]
+
+
+def test_a_job_whose_inputs_are_packed_gets_them(home, dispatch):
+    ids = stream(2)
+    for at in range(FEWEST_PACKED):
+        write(f"many/{at}", "")
+    write("0.txt", "own")
+    inputs = 'InputSandbox = {"_PARAM_.txt", "many/*"}; Parameters = 1;'
+    job = submit(write("job.jdl", f'Executable = "/bin/cat"; Arguments = "0.txt"; {inputs}'))
+    dispatch()
+    assert tree(Site().layout.job(job).output(0)) == {"stdout": "own"}
+    assert_done(ids, home)
+
+
+def test_a_long_job_after_others_is_no_sign_of_a_stall(dispatch, monkeypatch):
+    ids, site = stream(3, f"[ $1 != 2 ] || {{ {STAYS}; }}"), Site()
+    dispatch(until=lambda: 2 in starts() and site.look_up(ids[1]).done)
+    later = time.time() + 3600
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: later)
+        troubles = [row["kind"] for row in gather(site, None, 86400)["attention"]]
+    write("go", "")
+    dispatch()
+    assert "stalled" not in troubles
