@@ -43,7 +43,7 @@ class Batch:
     ) -> None:
         self.job = job
         self.error: Exception | None = None
-        self.unsynced: list[str] = []  # what it has unpacked, for its Round to sync
+        self.unpacked: list[str] = []  # the paths, for its Round to sync
         self._site = site
         self._timeout = subproject.timeout
         self._folder = site.layout.job(job.id)
@@ -65,7 +65,6 @@ class Batch:
             self._new = min(self._new, self._nodes.most_new)
         self._lines: list[str] = []
         self._bytes = 0  # of the files that its script has made
-        self._unpacked = False
         self._came_easily = False  # the script stayed far within its limits
         self.count = self._due + self._new
         self.calls_script = bool(self._new and self._record.script)
@@ -87,8 +86,7 @@ class Batch:
         record = self._record
         try:
             if record.needs_unpacking and not self.job.unpacked:
-                self._site.unpack(self.job.id, self.unsynced.extend)
-                self._unpacked = True
+                self._site.unpack(self.job.id, self.unpacked.extend)
             if self.calls_script:
                 self._lines = self._from_script(mark, abandoned)
             elif self._nodes:
@@ -107,7 +105,7 @@ class Batch:
         if job is None or job.stop == jobs.ERASED:
             remove_tree(self._folder.path)
             return 0
-        if self._unpacked:
+        if self.unpacked:
             jobs.change(store, job, unpacked=1)
         if job.stop or job.cursor != self.job.cursor:
             return 0
@@ -226,10 +224,18 @@ class Round(threading.Thread):
     def run(self) -> None:
         for batch in self.batches:
             batch.make(self._mark, lambda: self.abandoned)
-        try:
-            sync_all(list({path: None for each in self.batches for path in each.unsynced}))
-        except OSError as error:
-            for batch in self.batches:
-                batch.error = batch.error or (error if batch.unsynced else None)
+        _sync_unpacked([each for each in self.batches if each.unpacked])
         self.made = True
         self._wake()
+
+
+def _sync_unpacked(batches: list[Batch]) -> None:
+    try:
+        sync_all(list({path: None for each in batches for path in each.unpacked}))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and len(batches) > 1:  # one job has been erased
+            for batch in batches:
+                _sync_unpacked([batch])
+        else:  # not tried again: a second sync would succeed with the data lost
+            for batch in batches:
+                batch.error, batch.unpacked = error, []

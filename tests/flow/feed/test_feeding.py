@@ -24,6 +24,7 @@ from sites import (
 )
 from support import wait_until
 
+from gridkit.flow.admin import control
 from gridkit.flow.feed import batches
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.site import Site
@@ -292,3 +293,20 @@ def test_caps_count_retries_spare_what_never_ran_and_decide_who_is_next(gk):
     again = submit("--owner", "ana", "job.jdl")
     gk("gk-feed", "--once")
     assert status(again)["counts"]["unsent"] == 4
+
+
+def test_a_job_that_is_erased_while_it_is_unpacked_holds_no_other(monkeypatch):
+    erased, other = (submit(shell_job("true", name=name)) for name in ("one", "two"))
+    make = batches.Batch.make
+
+    def make_and_erase(batch, *arguments):
+        make(batch, *arguments)
+        if batch.job.id == erased:
+            control.erase(Site(), erased)
+
+    monkeypatch.setattr(batches.Batch, "make", make_and_erase)
+    site = Site()
+    feeder = Feeder(site, lambda: None)
+    wait_until(lambda: [feeder.step(), (job := site.look_up(other)).ready or job.stop][1])
+    feeder.close()
+    assert (site.look_up(other).state, site.look_up(other).reason) == ("queued", "")
