@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 
 from gridkit.base.errors import BadInput
+from gridkit.base.files import change_stamp
 from gridkit.base.home import home_folder
-from gridkit.base.settings import parse_settings, read_settings, words
-from gridkit.base.text import decode
+from gridkit.base.settings import MAX_BYTES, parse_settings, read_settings, words
+from gridkit.base.text import decode, read_bytes
 from gridkit.base.units import parse_count, parse_duration, parse_size, whole_number
 
 TYPE_CHECKING = False
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
     from gridkit.storage.urls import Url
 
 _LONGEST_TIMEOUT = 86400
+_WRITE_SECONDS = 0.5
+
+_sizes: dict[str, int] = {}  # by path, when it was last read
 
 
 def _text(text: str) -> str:
@@ -98,13 +103,35 @@ def configuration_path() -> str:
     return f"{home_folder()}/gridkit.conf"
 
 
+def configuration_bytes() -> bytes | None:
+    """The file's contents; None if it cannot be read.
+
+    Editors empty or move the file and then write it, so one that has shrunk gets a moment.
+    """
+    path, until = configuration_path(), time.monotonic() + _WRITE_SECONDS
+    while True:
+        try:
+            data: bytes | None = read_bytes(path, MAX_BYTES)
+        except BadInput:
+            data = None
+        has_shrunk = len(data or b"") < _sizes[path] if path in _sizes else data == b""
+        stamp = change_stamp(path) if has_shrunk else None
+        is_old = stamp and stamp[3] / 1e9 < time.time() - _WRITE_SECONDS
+        if not has_shrunk or is_old or time.monotonic() > until:
+            _sizes[path] = len(data or b"")
+            return data
+        time.sleep(_WRITE_SECONDS / 50)
+
+
 def read_configuration() -> Settings:
     """The values that are set, by section and key."""
-    return read_settings(configuration_path(), SCHEMA)
+    return parse_configuration(configuration_bytes())
 
 
-def parse_configuration(data: bytes) -> Settings:
-    """Likewise, from the file's bytes as they were at some moment."""
+def parse_configuration(data: bytes | None) -> Settings:
+    """Likewise, from what `configuration_bytes` gave at some moment."""
+    if data is None:
+        return read_settings(configuration_path(), SCHEMA)  # nothing, or the cause
     return parse_settings(decode(data, configuration_path()), configuration_path(), SCHEMA)
 
 

@@ -191,7 +191,7 @@ class Elements:
 
     def refresh(self) -> None:
         if self.information.is_stale():
-            self.information = Information(self.information)
+            self.information = Information(edited=True)
             self.settings += 1
         self.follow_information()
         before, self.by_key = self.by_key, {}

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import os
-import time
 from functools import cached_property
 
 from gridkit.base.errors import SourceError, TryLater
 from gridkit.base.files import change_stamp
 from gridkit.base.home import home_folder
-from gridkit.flow.configuration import configuration_path, parse_configuration, read_configuration
+from gridkit.flow.configuration import configuration_bytes, parse_configuration, read_configuration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.broker.site_lists import SiteLists
     from gridkit.broker.table.resources import Resources
     from gridkit.classad import ClassAd
-
-_WRITE_SECONDS = 0.5
 
 
 def published_path() -> str:
@@ -50,13 +47,12 @@ def site_lists(configuration: bytes | None = None) -> SiteLists:
 class Information:
     """The published CEs and the site lists as they were at one time.
 
-    Neither file is parsed until it is needed. `earlier` is the version that was read before.
+    Neither file is parsed until it is needed. `edited` says that an earlier version was read.
     """
 
-    def __init__(self, earlier: Information | None = None) -> None:
-        self._edited = earlier is not None
-        before = earlier._state[0] if earlier else None
-        self._state: tuple[bytes | None, object] = _settled_state(before)
+    def __init__(self, *, edited: bool = False) -> None:
+        self._edited = edited
+        self._state = _state_of_files()
         self._ads: dict[str, ClassAd | None] = {}
 
     def is_stale(self) -> bool:
@@ -98,25 +94,6 @@ class Information:
         return self._ads.get(ce)
 
 
-def _settled_state(before: bytes | None) -> tuple[bytes | None, object]:
-    """Editors empty or move the file and then write it, so one that has shrunk gets a moment."""
-    until = time.monotonic() + _WRITE_SECONDS
-    while True:
-        configuration, _ = state = _state_of_files()
-        has_shrunk = configuration == b"" or len(configuration or b"") < len(before or b"")
-        stamp = change_stamp(configuration_path()) if has_shrunk else None
-        is_old = stamp and stamp[3] / 1e9 < time.time() - _WRITE_SECONDS
-        if not has_shrunk or is_old or time.monotonic() > until:
-            return state
-        time.sleep(_WRITE_SECONDS / 50)
-
-
 def _state_of_files() -> tuple[bytes | None, object]:
     """A value that changes with either file. The configuration is compared by its bytes."""
-    configuration = None
-    try:
-        with open(configuration_path(), "rb") as file:
-            configuration = file.read()
-    except OSError:
-        pass
-    return configuration, change_stamp(published_path())
+    return configuration_bytes(), change_stamp(published_path())
