@@ -46,10 +46,11 @@ class Site:
 
     def plan(self, job_id: str) -> Plan:
         """The job's plan, with what gk-retry --set has changed by now."""
-        requests, is_small = jobs.requests_and_smallness(self.store, job_id)
-        return (self._small_plan if is_small else self._plan)(job_id, requests)
+        key, requests, is_small = jobs.plan_basis(self.store, job_id)
+        return (self._small_plan if is_small else self._plan)(job_id, key, requests)
 
-    def _make_plan(self, job_id: str, requests: str) -> Plan:
+    def _make_plan(self, job_id: str, _key: int, requests: str) -> Plan:
+        """The key is for the caches: after an erasure, a token gives a new job the same id."""
         from gridkit.jobs.plan import Plan
 
         record = self.record(job_id)

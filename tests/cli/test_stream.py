@@ -19,9 +19,10 @@ from sites import (
     submission_of,
     write,
 )
-from support import run_command
+from support import command_line, run_command
 
 from gridkit.cli.stream.reading import read_jobs
+from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.intake import submit as intake
 from gridkit.flow.site import Site
 from gridkit.state import spool
@@ -142,3 +143,19 @@ def test_jobs_are_the_same_however_the_bytes_arrive(seed):
             os.close(writing)
     os.close(reading)
     assert found == list(zip(lines, jobs))
+
+
+def test_an_id_that_cannot_be_printed_is_not_said_to_have_been():
+    with open("/dev/full", "w") as full:
+        command = command_line("gk-submit", "--stream", write("jobs", echo("a")))
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.stderr.startswith("gk-submit: stopped at job 1;")
+
+
+def test_a_token_of_an_erased_job_runs_the_new_one():
+    with Dispatcher(Site()) as dispatcher:
+        for word in ("old", "new"):
+            (job,), _ = stream(echo(word), "--token", "same")
+            dispatcher.drain(lambda: True)
+            assert stdout_of(job) == f"{word}\n"
+            run_command("gk-erase", job)

@@ -108,9 +108,9 @@ class StreamSubmitter:
                 self._refuse(job, fault)
 
     def _answer(self, line: str) -> None:
-        self._answered += 1
         if not self._options.check:
             print_id(line)
+        self._answered += 1
 
     def _refuse(self, job: StreamedJob, error: GridError) -> None:
         line, cause = job.line, str(error).removeprefix(f"{self._name}: ")

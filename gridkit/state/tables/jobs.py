@@ -139,10 +139,10 @@ def by_id(store: Store, job_id: str) -> JobRow | None:
     return store.one(JobRow, "SELECT * FROM jobs WHERE id = ?", job_id)
 
 
-def requests_and_smallness(store: Store, job_id: str) -> tuple[str, bool]:
-    """Its `requests`, and whether its files are so small that its record must be."""
-    sql = "SELECT requests, bytes < 4096 FROM jobs WHERE id = ?"
-    return store.execute(sql, job_id).fetchone() or ("", False)
+def plan_basis(store: Store, job_id: str) -> tuple[int, str, bool]:
+    """Its `key`, its `requests`, and whether its files are so small that its record must be."""
+    sql = "SELECT key, requests, bytes < 4096 FROM jobs WHERE id = ?"
+    return store.execute(sql, job_id).fetchone() or (0, "", False)
 
 
 def by_key(store: Store, key: int) -> JobRow | None:
