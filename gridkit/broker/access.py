@@ -16,7 +16,9 @@ class Access:
         self._resources = resources
         self._rules = rules = resources.attribute(RULES)
         # A lone string counts as a list of one.
-        self._lone_codes = {rules.values[code]: code for code in range(*rules.ends[:2])}
+        self._lone_codes: dict[str, list[int]] = {}
+        for code in range(*rules.ends[:2]):
+            self._lone_codes.setdefault(rules.values[code], []).append(code)
         # The rules, under the VO that they name. Those with a wildcard there are under "*".
         self._allowing: dict[str, list[str]] = {}
         self._denying: dict[str, list[str]] = {}
@@ -54,8 +56,8 @@ class Access:
         candidates = by_vo.get(fold_case(vo), []) + by_vo.get("*", [])
         found = [rule for rule in candidates if _covers(rule, vo, fqan)]
         rows = self._rules.listing(found)
-        for rule in self._lone_codes.keys() & found:
-            rows |= self._rules.between(self._lone_codes[rule], self._lone_codes[rule] + 1)
+        for code in (code for rule in found for code in self._lone_codes.get(rule, ())):
+            rows |= self._rules.between(code, code + 1)
         return rows
 
 

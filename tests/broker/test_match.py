@@ -202,3 +202,13 @@ def test_no_ces_at_all():
 def test_a_wrong_setting_is_refused_where_it_stands(setting):
     with pytest.raises(BadInput, match=f"job.jdl:2:1: {setting.split()[0]} must be"):
         matcher(a="").ranked(parse_ad(f"Rank = 1;\n{setting}", "job.jdl"))
+
+
+def test_ids_that_differ_only_in_case_are_each_found_in_a_large_table():
+    broker = matcher(a="", between="", A="", **{f"ce{number}": "" for number in range(500)})
+    assert broker.ranked(parse_ad("Rank = 0"), among=["a", "A"]) == [("a", 0), ("A", 0)]
+
+
+def test_a_lone_rule_counts_however_it_is_written():
+    broker = matcher(plain=f'{RULES} = "VO:cms"', joined=f'{RULES} = strcat("VO:", "cms")')
+    assert ids(broker, vo="cms") == ["plain", "joined"]

@@ -125,7 +125,7 @@ class Resources:
         wanted = set(ids)
         column = self.attribute(ID)
         if len(wanted) * _ROWS_PER_SEARCH < self.size:
-            found = (code for each in wanted for code in range(*column.codes_equal_to(each)))
+            found = {code for each in wanted for code in range(*column.codes_equal_to(each))}
             return sum(column.between(at, at + 1) for at in found if column.values[at] in wanted)
         return column.where([each in wanted for each in column.values])
 
