@@ -101,7 +101,8 @@ class _Table:
 
     def field(self, key: str) -> Callable[[Value], Value] | None:
         """What `.key` makes of one of these ads or a list of them, if that needs no evaluation."""
-        if not self._is_plain(key):
+        # Jobs can make up any number of names, so only those that some ad has are kept.
+        if key not in self._members.names or not self._is_plain(key):
             return None
         if key not in self._fields:
             self._fields[key] = dict(zip(map(id, self._ads), self._members.attribute(key).per_row))

@@ -266,3 +266,13 @@ def test_caches_stay_bounded_and_keep_what_was_dear(monkeypatch):
         assert to_rows(rows) == [row for row in (7, 17, 27, 37, 47) if row < number]
         assert len(search._planner._made) < 200
     assert search.plan(dear) is first
+
+
+def test_names_that_no_listed_ad_has_take_no_room():
+    ces = parse_ads('[GlueCEUniqueID = "ce"; Disks = {[Size = 1], [Size = 2]}]')
+    search = Search(Resources.from_ads(ces))
+    for name, expected in [("Size", 1), ("Invented", 0)]:
+        clause = parse_expression(f"whichMatch(other.Disks, target.Size > 1)[0].{name} == 2")
+        assert search.passing([clause], 1) == expected
+    (table,) = search._planner._gangs._tables.values()
+    assert [*table._fields] == ["size"]
