@@ -69,6 +69,7 @@ class _File:
             self.key = self.name = digest_of(path, size, progress)
             return
         stamp = stamp_of(found := os.stat(path))
+        self._written = found.st_mtime_ns
         if found.st_ctime < time.time() - _SETTLED_SECONDS:
             self._stamp = stamp
         self.hint = f"{size}.{digest_of(path, LARGE, progress)[:16]}-"
@@ -79,6 +80,9 @@ class _File:
         return Digest().read(self.path, size, self._progress)
 
     def name_by(self, digest: Digest) -> None:
+        """The far end's check cannot tell if the digest is of two versions of the file."""
+        if os.stat(self.path).st_mtime_ns != self._written:
+            raise _changed(self.path)
         self.name = self.hint + digest.text()
         if self._stamp and len(_names) < _MOST_NAMES:
             _names[self._stamp] = self.name
@@ -178,7 +182,7 @@ class Upload:
             while True:
                 block = opened.read(min(self._traffic.piece, file.size - offset))
                 if not block and offset < file.size:
-                    raise OSError(errno.EAGAIN, "it has changed while it was sent", file.path)
+                    raise _changed(file.path)
                 is_last = offset + len(block) == file.size
                 if digest:
                     digest.update(block)
@@ -288,6 +292,10 @@ def _is_path(name: str) -> bool:
         return b"\0" not in os.fsencode(name)
     except UnicodeError:
         return False
+
+
+def _changed(path: str) -> OSError:
+    return OSError(errno.EAGAIN, "it has changed while it was sent", path)
 
 
 def _pages(items: list[Any]) -> list[list[Any]]:

@@ -150,3 +150,21 @@ def test_the_store_drops_only_what_no_job_uses_and_only_in_time():
     assert len(os.listdir("store")) == 3
     Store("store").sweep(0)
     assert os.listdir("store") == ["used"]
+
+
+def test_a_large_input_that_is_rewritten_on_its_way_is_sent_again(far, monkeypatch):
+    monkeypatch.setattr("gridkit.backends.ssh.traffic._LARGEST_PIECE", 1 << 16)
+    host, source = far(), Path("app")
+    host.place.prepare(host.paths, create=True)
+    source.write_bytes(b"a" * SIZE)
+    os.utime(source, (1, 1))
+
+    def rewrite(transfer=""):
+        if transfer and source.stat().st_mtime == 1:
+            source.write_bytes(b"b" * SIZE)
+
+    copies = {(target := f"{host.paths.inputs}/0"): "app"}
+    with pytest.raises(BlockingIOError, match="changed"):
+        host.place.put(host.paths, copies, rewrite)
+    host.place.put(host.paths, copies, no_progress)
+    assert Path(target).read_bytes() == source.read_bytes()
