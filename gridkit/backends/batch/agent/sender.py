@@ -64,6 +64,7 @@ class Sender:
             if not any(map(is_wanted, bundles)):
                 raise _Unwanted
 
+        present = [each for each in bundles if not each.folder.is_discarded()]
         try:
             with self._shared.waiting() as wait:
                 self._copy(bundles, progress)
@@ -72,7 +73,9 @@ class Sender:
         except (LinkDown, BlockingIOError):
             raise  # it is no fault of the job's, and the next try resumes
         except OSError as error:
-            self._give_back(bundles, error)
+            # One that was discarded meanwhile took its files along. The rest are staged again.
+            if not any(each.folder.is_discarded() for each in present):
+                self._give_back(bundles, error)
             return
         for bundle in bundles:
             bundle.is_staged = True

@@ -47,8 +47,10 @@ class Staging:
 
     def finish(self) -> None:
         """Carry out what `bundle` has planned."""
-        if self._copies:
-            self._place.put(self._paths, self._copies, self._progress)
+        # A file that came ahead of its folder would make that folder look whole.
+        outermost = [each for each in self._copies if not self._is_planned(os.path.dirname(each))]
+        if copies := {target: self._copies[target] for target in outermost}:
+            self._place.put(self._paths, copies, self._progress)
         for folder in self._unpacked:
             remove_tree(folder)
         self._place.create_bundles(self._paths, self._manifests, self._progress)
