@@ -100,10 +100,11 @@ class Upload:
         """A server that renames no folders is used without turns."""
         if self._enter(server):
             return
+        was_taken = _exists(server, self._turn)  # which shows that it renames them
         for earlier in range(1, self._attempt):
             self._remove_drafts(server, earlier)
         _remove_folder(server, self._turn)  # some servers replace no empty one
-        if not self._enter(server) and _exists(server, self._turn):
+        if not self._enter(server) and (was_taken or _exists(server, self._turn)):
             raise TransferFailed(faults.BUSY, f"if not, remove {self._turn}")
 
     def _enter(self, server: Protocol) -> bool:

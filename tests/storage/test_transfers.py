@@ -195,6 +195,23 @@ def test_of_two_workunits_that_want_one_name_only_one_gets_it(web, connect, is_x
         assert not any(name.endswith(".part") for name in web.files)
 
 
+def test_a_turn_that_ends_just_after_it_was_refused_is_still_waited_for(web, connect):
+    web.is_xrootd, upload, asked = True, upload_of(web, b"data", 1), []
+    held = f"{upload._turn.path}/anothers.part"
+    web.files[held] = b"other"
+
+    def refuse_and_then_leave(method, path):
+        asked.extend([path] * (method == "MOVE"))
+        if method == "MOVE" and len(asked) == 2:
+            del web.files[held]
+            return 409, {}, b""
+        return None
+
+    web.interfere = refuse_and_then_leave
+    assert fault_of(publish, connect(), upload).kind == faults.BUSY
+    assert "/out" not in web.files
+
+
 def test_a_server_that_renames_no_folder_still_takes_an_upload(web, connect):
     web.interfere = lambda method, path: path.endswith(".new") and (501, {}, b"")
     publish(connect(), upload_of(web, b"data", 1))
