@@ -85,7 +85,11 @@ class Delivery:
             os.rename(result.folder, draft)
             inside = paths_in(draft)[1:]
         elif result.folder:
-            inside = copy_tree(result.folder, draft, exact_modes=False, may_vanish=False)
+            try:
+                inside = copy_tree(result.folder, draft, exact_modes=False, may_vanish=False)
+            except OSError as error:  # that of a write does not say which disk is full
+                error.filename = error.filename or target
+                raise
             inside.remove(draft)
         else:
             os.mkdir(draft)

@@ -33,7 +33,8 @@ def test_a_failed_job_stays_until_a_resume_has_done_the_rest(gk):
 
 
 def test_a_job_whose_results_cannot_be_delivered_stays(gk):
-    gk(*RUN, "--", "sh", "-c", "mkdir out/0; echo mine > out/0/stdout; echo made", status=2)
+    command = "mkdir out/0; echo mine > out/0/stdout; echo made"
+    assert " is kept" in gk(*RUN, "--", "sh", "-c", command, status=2).stderr
     assert gk("gk-output", "--stdout", "last").stdout == "made\n"
 
 

@@ -1,5 +1,7 @@
 """The order in which a delivery writes, syncs and replaces."""
 
+import errno
+import fcntl
 import os
 
 import pytest
@@ -57,6 +59,16 @@ def test_a_batch_is_bounded(monkeypatch, limit, size):
     assert [tree(f"out/{name}") for name in os.listdir("out")] == [NEW] * 5
 
 
+def test_a_full_disk_is_named_by_the_folder_that_it_has_no_room_for(monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "no room")
+
+    monkeypatch.setattr(fcntl, "ioctl", no_room)
+    monkeypatch.setattr(os, "sendfile", no_room)
+    with pytest.raises(OSError, match="no room: 'out/0'"), Delivery(force=False) as delivering:
+        delivering.add(result(), "out/0")
+
+
 def test_gk_run_keeps_earlier_results_if_it_cannot_deliver(gk, monkeypatch, capsys):
     gk("gk-run", "--output", "out", shell_job("echo old"))
 
@@ -66,5 +78,5 @@ def test_gk_run_keeps_earlier_results_if_it_cannot_deliver(gk, monkeypatch, caps
     monkeypatch.setattr(Delivery, "add", no_room)
     with pytest.raises(OSError, match="no room"):
         run.main(["--output", "out", "--force", str(shell_job("echo new"))])
-    kept = capsys.readouterr().err.split("the earlier results are kept in ")[1].strip()
+    kept = capsys.readouterr().err.split("the earlier results are kept in ")[1].split()[0]
     assert tree(kept) == {"0/stdout": "old\n", "0/stderr": ""}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import EXIT_OK, BadInput, is_error
+from gridkit.base.errors import EXIT_OK, BadInput, GridError, is_error
 from gridkit.base.files import remove_tree
 from gridkit.base.units import whole_number
 from gridkit.base.unix.locks import say_waiting
@@ -167,10 +167,14 @@ def _conclude(
         say_cancelled(job_id)
     status = interrupted or report_outcomes([record])
     folder = run.folder or default_folder(job_id)
-    if has_run and run.folder:
-        was_fetched, delivered = run.finish(record)
-    elif has_run and not printer:  # a command that has been detached
-        was_fetched, delivered = deliver_with_index(brokers, job_id, folder)
+    try:
+        if has_run and run.folder:
+            was_fetched, delivered = run.finish(record)
+        elif has_run and not printer:  # a command that has been detached
+            was_fetched, delivered = deliver_with_index(brokers, job_id, folder)
+    except (GridError, OSError):
+        say(f"{job_id} is kept, and gk-output can fetch its results")
+        raise
     if was_fetched:
         print(folder)
     return _end(brokers, run, record, status or delivered)
