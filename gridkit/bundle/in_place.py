@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 
 from gridkit.bundle.records import DONE, LOST
@@ -13,13 +12,6 @@ if TYPE_CHECKING:
     from gridkit.bundle.records import Manifest, Outcome
 
 NOT_ITS_FOLDER = "the node does not see the job's working directory"  # the cause of a fault
-
-# The variables by which a batch system describes its job. In a batch job, the submitter's own
-# would describe another one.
-is_batch_variable = re.compile(
-    r"SLURM_(?!CONF$)|SLURMD_|PBS_|LSB_|SGE_(?!ROOT$|CELL$)|_CONDOR_|PMIX?_"
-    r"|(HOST|HOSTNAME|JOB_ID|JOB_NAME|NSLOTS|NHOSTS|PE_HOSTFILE|QUEUE|XDG_RUNTIME_DIR)$"
-).match
 
 _REST_FACTOR = 20  # so that flushing takes a twentieth of a runner's time
 _LONGEST_REST = 1.0

@@ -12,9 +12,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-# Nothing here is translated, and looking for a catalogue makes every start import locale.
-vars(argparse)["_"] = str
-
 
 class Parser(argparse.ArgumentParser):
     """A parser with --version, options between operands, and no abbreviated options.

@@ -32,7 +32,7 @@ def attend(layout: Layout, role: str, *, once: bool, horizon: float = 0) -> None
     gap, earlier = time.time() - (_touched(path) or time.time()), _read_pace(path)[1]
     period = max(horizon, gap if abs(gap - earlier) < gap * _JITTER else 0)
     _touch(path)
-    with suppress(OSError), open(path, "w", encoding="ascii") as stamp:  # on a full disk too
+    with suppress(OSError), open(path, "w", encoding="utf-8") as stamp:  # on a full disk too
         stamp.write(f"{period:.0f} {gap:.0f}\n")
 
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 # Where the separator is a semicolon or a tab, a spreadsheet starts a cell after each one.
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
+_FORMULA = r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])"""
 _NEEDS_NO_CARE = re.compile(
     r"(?:[\w./][\w ./:+-]*|[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|)"
 ).fullmatch
@@ -17,7 +17,7 @@ _NEEDS_NO_CARE = re.compile(
 
 def quoted(text: str) -> str:
     """A cell in quotes, with an apostrophe before whatever could be taken for a formula."""
-    return '"' + _FORMULA.sub(r"\1'", text).replace('"', '""') + '"'
+    return '"' + re.sub(_FORMULA, r"\1'", text).replace('"', '""') + '"'
 
 
 def csv_line(cells: Iterable[str]) -> str:

@@ -58,7 +58,7 @@ class Access(Record):
         token = self.token
         if self.token_file and not token:
             try:
-                with open(self.token_file, encoding="latin-1") as file:
+                with open(self.token_file, encoding="utf-8-sig", errors="replace") as file:
                     token = file.read(_MOST_TOKEN_BYTES)
             except OSError as error:
                 cause = f"the token's file cannot be read: {error.strerror}"

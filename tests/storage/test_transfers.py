@@ -303,3 +303,9 @@ def test_a_download_stops_at_its_cap_whether_or_not_its_size_is_told(web, connec
     web.interfere, url = lambda *_: (200, headers, bytes(1001)), Url(web.url("in"))
     assert fault_of(connect().protocol(url).get, url, "got", 1000).kind == faults.TOO_LARGE
     assert not Path("got").exists() or Path("got").stat().st_size <= 1000
+
+
+def test_a_token_file_may_be_saved_on_windows(tmp_path):
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbfabc.def\r\n")
+    access = Access(token_file=str(tmp_path / "token"))
+    assert access.token_for(Url("https://localhost/file")) == "abc.def"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 import time
+from codecs import BOM_UTF8
 
 from gridkit.backends.arc.settings import CAS, PROXY, PROXY_MAKER, TOKEN
 from gridkit.base.files import change_stamp, remove_file
@@ -45,7 +46,7 @@ class Credential:
         """Its text, and when it ends. Raises BadCredential."""
         try:
             with open(self.path, "rb") as file:
-                text = file.read(_MOST_BYTES).strip()
+                text = file.read(_MOST_BYTES).removeprefix(BOM_UTF8).strip()
             end = end_of_token(text) if self.variable == TOKEN else end_of_proxy(text)
         except OSError as error:
             raise BadCredential(f"{self.name} cannot be read: {error.strerror}") from None

@@ -36,7 +36,7 @@ class NestedCells:
     def __getitem__(self, index: int) -> Expr:
         block, place = divmod(index, _BLOCK)
         if block not in self._open:
-            from _pickle import loads  # what pickle.loads is, in a quarter of the time to import
+            from pickle import loads
 
             self._open[block] = loads(self._load(block))
         return self._open[block][place]

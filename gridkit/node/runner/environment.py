@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 
 from gridkit.base.unix.programs import SYSTEM_PATH
-from gridkit.bundle.in_place import is_batch_variable
 from gridkit.bundle.records import GPU_VARIABLES
 from gridkit.bundle.variables import BadVariable, assign, expand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.bundle.records import Manifest, Task
+
+# The variables by which a batch system describes its job. In a batch job, the submitter's own
+# would describe another one.
+_BATCH_VARIABLE = (
+    r"SLURM_(?!CONF$)|SLURMD_|PBS_|LSB_|SGE_(?!ROOT$|CELL$)|_CONDOR_|PMIX?_"
+    r"|(HOST|HOSTNAME|JOB_ID|JOB_NAME|NSLOTS|NHOSTS|PE_HOSTFILE|QUEUE|XDG_RUNTIME_DIR)$"
+)
 
 __all__ = ["BadVariable", "apply_environment", "bundle_variables", "expand"]
 
@@ -39,7 +46,7 @@ def bundle_variables(manifest: Manifest, *, is_batch_job: bool) -> dict[str, str
             del inherited["LC_CTYPE"]  # Python sets it at start, and it would override LANG
         if not inherited.keys() >= {"HOME", "USER", "LOGNAME"}:  # HTCondor sets none of them
             inherited = {**_account_variables(), **inherited}
-        for name in (*GPU_VARIABLES, *filter(is_batch_variable, given)):
+        for name in (*GPU_VARIABLES, *filter(re.compile(_BATCH_VARIABLE).match, given)):
             given.pop(name, None)  # those are the submitting machine's
     else:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
