@@ -161,7 +161,7 @@ class Sender:
         if self._lanes_of[job.key] > before[0]:
             return
         line.passed = job
-        if not self._fills_slots and not self._horizon and all(map(self._turnover.depth, room)):
+        if self._only_saves_passes(room):
             self._passed_over += 1
             self._ends_pass |= self._passed_over > _MOST_PASSED_OVER
         if (job.barred, job.stop) != before[1:] or not self.matching.has_time():
@@ -169,6 +169,10 @@ class Sender:
         # The bars are stored, so the next pass gets further, and others have the lock in between.
         if (job.barred, job.stop) != before[1:] and self._barring_seconds > _BARRING_SECONDS:
             self._ends_pass = self.matching.has_more = True
+
+    def _only_saves_passes(self, room: list[Element]) -> bool:
+        """Whether work is being queued just because these CEs get through it so fast."""
+        return not (self._fills_slots or self._horizon) and all(map(self._turnover.depth, room))
 
     def _turn(
         self, job: JobRow, plan: Plan, line: waiting.Line, room: list[Element], shares: Shares
@@ -287,6 +291,8 @@ class Sender:
         return is_short()
 
     def _make(self, job: JobRow, room: list[Element], *, untried_too: bool) -> str:
+        if job.total > 1 and self._only_saves_passes(room):
+            return pool.NOT_THIS_JOB  # near MAX, its script would be called for a few at a time
         if job.ready and not self._fills_slots:
             return pool.NOT_THIS_JOB  # only an idle slot is worth looking further into a job
         wanted = workunits.Wanted([each.key for each in room], retries_only=not untried_too)

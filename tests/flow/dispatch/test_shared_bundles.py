@@ -11,8 +11,10 @@ from sites import (
     Background,
     admin,
     assert_nothing_left,
+    campaign,
     dispatch_and_kill,
     drain,
+    install,
     lines_in,
     runners_of,
     script,
@@ -209,3 +211,12 @@ def test_a_long_job_after_others_is_no_sign_of_a_stall(dispatch, monkeypatch):
     write("go", "")
     dispatch()
     assert "stalled" not in troubles
+
+
+def test_a_script_is_not_called_for_a_few_workunits_to_queue_ahead(dispatch):
+    maker = f'echo $2 >> {os.getcwd()}/asked; seq "$1" $(($1 + $2 - 1))'
+    install(script("app", "sleep 0.005"), maker, least=5, most=20)
+    campaign(45)
+    dispatch()
+    *batches, _ = map(int, lines_in("asked"))
+    assert min(batches) > 20 - 5

@@ -22,9 +22,8 @@ from sites import (
     tree,
     write,
 )
-from support import wait_until
+from support import run_command, wait_until
 
-from gridkit.flow.admin import control
 from gridkit.flow.feed import batches
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.site import Site
@@ -302,7 +301,7 @@ def test_a_job_that_is_erased_while_it_is_unpacked_holds_no_other(monkeypatch):
     def make_and_erase(batch, *arguments):
         make(batch, *arguments)
         if batch.job.id == erased:
-            control.erase(Site(), erased)
+            run_command("gk-erase", erased)
 
     monkeypatch.setattr(batches.Batch, "make", make_and_erase)
     site = Site()
