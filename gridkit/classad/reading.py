@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _FAILURES = (Unexpected, BadToken, TooDeep)
 _LONGEST_QUOTED_TOKEN = 30
+_GAP = rf"[\s;]*({COMMENT}|)"
 _LONGEST_PIECED_AD = 1 << 16
 _SEPARATORS = ("';'", "','", "',' or '}'", "',' or ')'", "']'", "')'")
 
@@ -106,7 +107,7 @@ def find_ad_end(text: str, start: int = 0) -> int | None:
 
     With this, a reader of a pipe can tell when a whole ad has arrived.
     """
-    skip = _patterns()[0].match
+    skip = _to_next_bracket().match
     level = 0
     while (match := skip(text, start)) and match.end() > start:
         start = match.end()
@@ -120,18 +121,15 @@ def find_ad_end(text: str, start: int = 0) -> int | None:
 
 
 @cache
-def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Two patterns: up to the next bracket, and the gap between ads. Counts bound the memory."""
+def _to_next_bracket() -> re.Pattern[str]:
+    """Its count bounds the memory."""
     plain = r"""[^]["'#/]*"""
     opaque = rf"{STRING}|{QUOTED_NAME}|{COMMENT}|/\*.*|/"
-    return (
-        re.compile(rf"{plain}(?:(?:{opaque}){plain}){{0,999}}([][]?)", re.S),
-        re.compile(rf"[\s;]*({COMMENT}|)", re.S | re.A),
-    )
+    return re.compile(rf"{plain}(?:(?:{opaque}){plain}){{0,999}}([][]?)", re.S)
 
 
 def skip_gap(text: str, at: int) -> int:
-    skip = _patterns()[1].match
+    skip = re.compile(_GAP, re.S | re.A).match
     while match := skip(text, at):
         at = match.end()
         if not match[1]:
