@@ -5,7 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sites import lines_in, records, shell_job, write
+from sites import Background, lines_in, records, shell_job, write
+from support import wait_until
+
+from gridkit.base.unix.locks import Lock, is_locked
 
 RUN = ("gk-run", "--erase", "--output", "out")
 
@@ -30,6 +33,15 @@ def test_a_failed_job_stays_until_a_resume_has_done_the_rest(gk):
     Path("go").touch()
     gk(*RUN, "--resume", *command)
     assert jobs() == []
+
+
+def test_a_resume_has_to_wait_until_the_job_is_gone(home):
+    home.mkdir()
+    with Lock(f"{home}/removal.lock") as removal, Background(*RUN, "--", "true") as run:
+        wait_until(lambda: os.path.exists("out/index.csv") and not jobs())
+        is_held = is_locked("out/.gridkit/run.lock")
+        removal.release()
+        assert (is_held, run.process.wait(30)) == (True, 0)
 
 
 def test_a_job_whose_results_cannot_be_delivered_stays(gk):

@@ -11,15 +11,22 @@ from gridkit.client.address import split_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from gridkit.base.answers import JobStatus
     from gridkit.cli.brokers import Brokers
+    from gridkit.cli.resume.run import Run
 
 _WORTH_TELLING = 100 << 20
 
 
-def erase(brokers: Brokers, words: Sequence[str], *, may_be_gone: bool = False) -> int:
+def erase(
+    brokers: Brokers,
+    words: Sequence[str],
+    *,
+    may_be_gone: bool = False,
+    before_pruning: Callable[[], None] = lambda: None,
+) -> int:
     """Erase jobs, and the records of their runs. Returns the exit status."""
     brokers.destroys = True
     records = brokers.about(words, lambda to, ids: to.act("erase", ids))
@@ -35,14 +42,17 @@ def erase(brokers: Brokers, words: Sequence[str], *, may_be_gone: bool = False) 
         is_here = "@" not in job_id and brokers.is_local
         return not is_here or not _is_unknown(next(brokers.local().status([job_id])))
 
+    before_pruning()
     prune_records(erased, exists)
     return answers.exit_status
 
 
-def erase_or_tell(brokers: Brokers, job: JobStatus, to_erase: Sequence[str], status: int) -> int:
+def erase_or_tell(brokers: Brokers, run: Run, job: JobStatus, status: int) -> int:
     """The last step of a run that has this exit status so far. Returns the final one."""
+    to_erase = run.to_erase(job["id"])
     if to_erase and status == EXIT_OK:
-        return erase(brokers, to_erase, may_be_gone=True)
+        # A resume that waits for the record must not find a job that is about to go.
+        return erase(brokers, to_erase, may_be_gone=True, before_pruning=run.unlock)
     if to_erase:
         say(f"{job['id']} is not erased, since not all of it is done and delivered")
     if job["bytes"] >= _WORTH_TELLING:

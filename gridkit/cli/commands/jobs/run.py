@@ -133,14 +133,7 @@ def _repeat(
         print(job["id"] if options.detach else run.folder)
     if options.detach and options.erase and not status:
         note_erasure(job["id"])
-    return _end(brokers, run, job, status)
-
-
-def _end(brokers: Brokers, run: Run, job: JobStatus, status: int) -> int:
-    to_erase = run.to_erase(job["id"])
-    if to_erase and not status:
-        run.unlock()
-    return erase_or_tell(brokers, job, to_erase, status)
+    return erase_or_tell(brokers, run, job, status)
 
 
 def _conclude(
@@ -177,7 +170,7 @@ def _conclude(
         raise
     if was_fetched:
         print(folder)
-    return _end(brokers, run, record, status or delivered)
+    return erase_or_tell(brokers, run, record, status or delivered)
 
 
 def _print_rest(brokers: Brokers, printer: Printer, job_id: str, *, was_interrupted: bool) -> int:
