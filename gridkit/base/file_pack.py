@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     PackedFile = tuple[int, int, bytes]  # its mode, its mtime in nanoseconds, and its contents
 
-_PACK, _SPREAD = ".db", ".spread"  # after the folder's path; the second is a lock, empty until then
+_PACK, _SPREAD = ".db", ".spread"  # after the folder's path; the second marks a spread pack
 _READ_AHEAD = 64
 _SCHEMA = """
 PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -90,10 +90,8 @@ class FilePack:
 
 def spread(folder: str, progress: Callable[[], object] = lambda: None) -> None:
     """Write a folder's packed files into it, durably, unless that has been done."""
-    if not os.path.exists(folder + _PACK):
-        return
-    with Lock(folder + _SPREAD) as lock:
-        if os.fstat(lock.fileno()).st_size:
+    with _turn_with_pack(folder) as has_pack:
+        if not has_pack or os.path.exists(folder + _SPREAD):
             return
         written, parents = [], {folder}
         with _as_os_error(folder + _PACK), closing(_open(folder)) as database:
@@ -109,11 +107,27 @@ def spread(folder: str, progress: Callable[[], object] = lambda: None) -> None:
                 if not len(written) % 1000:
                     progress()
         sync_all([*parents, *written])
-        os.ftruncate(lock.fileno(), 1)
+        open(folder + _SPREAD, "wb").close()
+
+
+def remove_pack(folder: str) -> None:
+    """Call it before removing the folder. Afterwards, no `spread` is writing there, or will."""
+    with _turn_with_pack(folder):
+        remove_file(folder + _PACK)
+
+
+@contextmanager
+def _turn_with_pack(folder: str) -> Iterator[bool]:
+    """Lock a folder's pack. Yields whether it has one."""
+    lock = Lock(folder + _PACK)
+    try:
+        yield lock.acquire(create=False) and os.path.exists(lock.path)
+    finally:
+        lock.release()
 
 
 def _open(folder: str) -> sqlite3.Connection:
-    """It is never changed in place, so it needs no locks."""
+    """It is never changed in place, so reading needs no locks."""
     import sqlite3
     from urllib.parse import quote
 

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
+from gridkit.base.file_pack import remove_pack
 from gridkit.base.files import read_file, remove_tree
 from gridkit.base.unix.locks import Lock, say_waiting
 from gridkit.flow.ces.elements import Elements
@@ -278,6 +279,7 @@ def finish_erasing(site: Site, job: JobRow) -> None:
 def _remove(site: Site, job: JobRow) -> None:
     with Lock(site.layout.removal_lock):
         site.spool.remove(job.id)
+        remove_pack(site.layout.job(job.id).files)
         remove_tree(site.layout.job(job.id).path)
         jobs.delete(site.store, job)
 

@@ -6,6 +6,7 @@ import os
 import time
 
 from gridkit.base.errors import BadInput
+from gridkit.base.file_pack import remove_pack
 from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.flow.hooks.calls import BackgroundCall
@@ -78,6 +79,7 @@ class _Removal(BackgroundCall):
             paths = (f"{top}/{name}" for top, _, names in listings for name in names)
             made = (path for path in paths if os.path.isfile(path) and was_made_by_script(path))
             self.freed[job] = sum(map(os.path.getsize, made))
+            remove_pack(f"{folder}/files")
             remove_tree(folder)
 
     def _has_script(self, job: jobs.JobRow) -> bool:

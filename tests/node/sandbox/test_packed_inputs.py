@@ -2,11 +2,15 @@
 
 import os
 import random
+import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from sites import admin, drain, script, shell_job, status, stdout_of, submit, write
+from sites import Background, admin, drain, script, shell_job, status, stdout_of, submit, write
+from support import wait_until
 
+from gridkit.base import file_pack
 from gridkit.base.file_pack import FilePack, spread, write_pack
 from gridkit.jobs.reading.reader import FEWEST_PACKED
 
@@ -75,6 +79,28 @@ def test_a_sweep_of_one_workunit_gets_all_that_a_wildcard_names(gk):
     rows = 'Parameters = 1; InputSandbox = {"job.sh", "own._PARAM_", "in/*"};'
     gk("gk-run", shell_job("ls -v | grep txt", rows))
     assert stdout_of("last").split() == NAMES
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("inputs")
+@pytest.mark.parametrize("remover", [("gk-dispatch", "--drain"), ("gk-erase", "last")])
+def test_their_removal_waits_for_a_hook_that_is_spreading_them(gk, home, monkeypatch, remover):
+    unpacked = home / "jobs" / submit(shell_job("true", EACH)) / "unpacked"
+    gk("gk-feed", "--once")
+    started = []
+
+    def start_remover(_):
+        is_awaited = re.compile(f"-> FLOCK .*:{(unpacked / 'files.db').stat().st_ino} ").search
+        started.append(stack.enter_context(Background(*remover)).process)
+        wait_until(lambda: not unpacked.exists() or is_awaited(Path("/proc/locks").read_text()))
+        assert sorted(os.listdir(unpacked / "files/in")) == sorted(NAMES)
+
+    monkeypatch.setattr(file_pack, "sync_all", start_remover)
+    with ExitStack() as stack:
+        spread(f"{unpacked}/files")
+        assert started[0].wait(30) == 0
+    spread(f"{unpacked}/files")
+    assert not unpacked.exists()
 
 
 @pytest.mark.parametrize("seed", range(5))
