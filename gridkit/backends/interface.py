@@ -55,7 +55,7 @@ class BackendPaths(Record):
 class Needs(Record):
     """What a workunit asks of a back end, beyond its Requirements."""
 
-    job_id: str
+    job_id: str  # its JobRow.staging_id, as everywhere in a back end
     subproject: str
     scientist: str = ""  # the job's owner
     apps: Mapping[str, str] = {}  # the path of each of the subproject's apps, by name

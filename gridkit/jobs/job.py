@@ -95,8 +95,9 @@ class Job(Record):
 def new_job(**chosen: object) -> Job:
     """A job record from before its file is read. Choices that are None are left out."""
     # 22 characters, as in a gLite id: the date, and 65 random bits.
-    job_id = time.strftime("%Y%m%d-", time.gmtime()) + _letters(os.urandom(13))
-    job = Job(id=job_id, submitted=time.time(), rules=RULES, requires_outputs=True)
+    now = time.time()
+    job_id = _date(now) + _letters(os.urandom(13))
+    job = Job(id=job_id, submitted=now, rules=RULES, requires_outputs=True)
     vars(job).update({name: value for name, value in chosen.items() if value is not None})
     return job
 
@@ -109,6 +110,11 @@ def job_id_for(owner: str, token: str) -> str:
     return f"{letters[:8]}-{letters[8:21]}"
 
 
+def has_random_id(job_id: str, submitted: float) -> bool:
+    """If not, it comes from a token, and another job may have it once this one is erased."""
+    return job_id.startswith(_date(submitted))
+
+
 def is_job_id(text: str) -> bool:
     return len(text) == 22 and text[8] == "-" and not (text[:8] + text[9:]).strip(_ID_LETTERS)
 
@@ -118,6 +124,10 @@ def has_stopped(status: Mapping[str, Any]) -> bool:
     return "error" in status or (
         status["state"] not in ("queued", "running") and not status["counts"]["running"]
     )
+
+
+def _date(when: float) -> str:
+    return time.strftime("%Y%m%d-", time.gmtime(when))
 
 
 def _letters(data: bytes) -> str:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from sites import lines_in, write
+from support import wait_until
 
 from gridkit.jobs.reading.reader import FEWEST_PACKED
 
@@ -59,4 +60,24 @@ def test_a_cancel_ends_what_runs_and_what_is_queued(bed):
     bed.run("gk-cancel", job)
     record = bed.status(job)
     assert (record["state"], record["counts"]["cancelled"]) == ("cancelled", 12)
+    assert bed.leftovers() == []
+
+
+@pytest.mark.slow
+def test_a_job_with_the_token_of_an_erased_one_gets_its_own_inputs(bed):
+    more = f'{EACH}2; Waves = 2; InputSandbox = "in.txt"; OutputSandbox = "out.txt";'
+    write(bed.folder / "in.txt", "old\n" * 1_100_000)  # so large that a node keeps its copy
+    bed.run("gk-erase", bed.submit(f"head -n 1 in.txt > out.txt; touch {bed.folder}/ran", more))
+    with_token = ("gk-submit", "--token", "same", bed.folder / "job.jdl")
+    job = bed.run(*with_token).stdout.strip()
+    bed.passes_until(lambda: True)
+    wait_until((bed.folder / "ran").exists, 60)
+    # That collects the first wave and sends no more, so the job's inputs stay where they are.
+    wait_until(lambda: bed.run("gk-retry", job) and not bed.status(job)["counts"]["running"], 60)
+    bed.run("gk-erase", job)
+    write(bed.folder / "in.txt", "new\n")
+    assert bed.run(*with_token).stdout.strip() == job
+    bed.run("gk-feed", "--once")
+    bed.drain()
+    assert bed.output(job) == {"0/out.txt": "new\n", "1/out.txt": "new\n"}
     assert bed.leftovers() == []

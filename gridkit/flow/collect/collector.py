@@ -95,7 +95,7 @@ class Collector:
         """Have the back ends remove the inputs of the jobs that have stopped."""
         for element in self._elements.all:
             for job_id in element.backend.staged_jobs():
-                job = jobs.by_id(self._store, job_id)
+                job = jobs.by_staging_id(self._store, job_id)
                 if not job or ((job.ended or job.stop) and not bundles.out(self._store, job.key)):
                     element.backend.unstage(job_id)
 

@@ -73,7 +73,7 @@ def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Need
         program = own.placeholders.fill(program, own.values(number, row))
     is_app = program in plan.job.apps or not plan.job.own_executables
     needs = Needs(
-        job_id=job.id,
+        job_id=job.staging_id,
         subproject=job.subproject,
         scientist=job.owner,
         apps=versions.programs_of(site.store, job, registry.APP),

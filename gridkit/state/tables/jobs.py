@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 
 from gridkit.base.record import Record
+from gridkit.jobs.job import has_random_id
 from gridkit.state.store import log
 from gridkit.state.tables import notices
 
@@ -92,6 +93,11 @@ class JobRow(Record):
         return self.total - self.done - self.failed - self.cancelled
 
     @property
+    def staging_id(self) -> str:
+        """The name under which back ends keep its inputs. No other job ever has it."""
+        return self.id if has_random_id(self.id, self.submitted) else f"{self.id}-{self.key}"
+
+    @property
     def can_make(self) -> bool:
         """Whether the feeder has workunits to make for it."""
         has_more = self.due or self.cursor < self.total
@@ -137,6 +143,12 @@ def add(store: Store, row: JobRow) -> int:
 
 def by_id(store: Store, job_id: str) -> JobRow | None:
     return store.one(JobRow, "SELECT * FROM jobs WHERE id = ?", job_id)
+
+
+def by_staging_id(store: Store, name: str) -> JobRow | None:
+    """A bare id is also known, since 0.1.0 has staged every job's inputs under that."""
+    job = by_id(store, "-".join(name.split("-")[:2]))
+    return job if job and name in (job.id, job.staging_id) else None
 
 
 def plan_basis(store: Store, job_id: str) -> tuple[int, str, bool]:
