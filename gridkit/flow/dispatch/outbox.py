@@ -204,9 +204,9 @@ class Outbox:
         first.members = [*first.members, manifest]
         return first is not launch
 
-    def numbers(self, is_wanted: Callable[[Element], object]) -> list[int]:
+    def numbers(self, ces: set[int]) -> list[int]:
         """Those of this pass's bundles for some CEs."""
-        return [_number(launch) for element, launch in self._packed if is_wanted(element)]
+        return [_number(launch) for element, launch in self._packed if element.key in ces]
 
     def number_by_job(self) -> None:
         """Give each CE's bundles of one job consecutive numbers, so that they fit one array."""

@@ -102,6 +102,8 @@ class Sender:
             if rematch:
                 matching.rematch()
             matching.check_new()
+            # Asked first, since a CE may cease to be brisk while bundles are queued ahead on it.
+            brisk = {each.key for each in self._elements.all if self._turnover.depth(each)}
             shares = None
             for self._fills_slots in (True, False):
                 if self._room() and not self._ends_pass and spare_room(self._site.layout.jobs) > 0:
@@ -109,7 +111,7 @@ class Sender:
                     self._fill(shares)
             self._outbox.number_by_job()
         if not self._horizon:
-            self._turnover.note_queued(self._outbox.numbers(self._turnover.depth))
+            self._turnover.note_queued(self._outbox.numbers(brisk))
         matching.charge(self._barring_seconds)
         return self._outbox.launch() or matching.changed
 

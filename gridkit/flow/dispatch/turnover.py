@@ -60,4 +60,5 @@ class Turnover:
         self._ahead.update(numbers)
 
     def has_waited(self, bundle: BundleRow) -> bool:
-        return bundle.number in self._ahead and bundle.created < time.time() - _LONGEST_WAIT
+        is_ahead = bundle.number in self._ahead or bundle.shared is not None  # as after a restart
+        return is_ahead and bundle.created < time.time() - _LONGEST_WAIT

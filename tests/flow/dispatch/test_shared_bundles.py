@@ -74,8 +74,10 @@ def dispatch(monkeypatch):
 
     def run(until=lambda: False):
         run_command("gk-feed", "--once")
+        deadline = time.monotonic() + 120
         with Dispatcher(Site()) as dispatcher:
-            dispatcher.drain(lambda: not until())
+            dispatcher.drain(lambda: not until() and time.monotonic() < deadline)
+        assert time.monotonic() < deadline, "the dispatcher never got there"
 
     return run
 
@@ -139,10 +141,16 @@ def test_a_long_job_gives_back_those_behind_it(home, dispatch, monkeypatch):
 
 
 def test_what_waits_behind_a_long_job_is_planned_again(dispatch, monkeypatch):
-    monkeypatch.setattr(turnover, "_LONGEST_WAIT", 0)
-    monkeypatch.setattr(turnover.Turnover, "depth", lambda *_: 60 * (not starts()))
     ids, site = stream(3, STAYS), Site()
-    dispatch(until=lambda: starts() and [site.look_up(job).sent for job in ids] == [1, 0, 0])
+
+    def are_taken_back():
+        sent = [site.look_up(job).sent for job in ids]
+        if starts() and sent == [1, 1, 1]:
+            monkeypatch.setattr(turnover, "_LONGEST_WAIT", 0)
+            monkeypatch.setattr(turnover.Turnover, "depth", lambda *_: 0)
+        return not turnover._LONGEST_WAIT and sent == [1, 0, 0]
+
+    dispatch(until=are_taken_back)
     stream(1, STAYS, "--priority", "1", first=3)
     write("go", "")
     dispatch()
