@@ -148,6 +148,7 @@ def test_a_job_expires(gk):
     assert (status(job)["state"], status(job)["reason"]) == ("failed", "request expired")
 
 
+@pytest.mark.slow
 def test_nothing_starts_after_its_expiry_though_it_was_queued(gk, tmp_path):
     admin("ce set local --slots 1")
     job = submit(shell_job(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done", name="first"))
@@ -168,6 +169,7 @@ def test_nothing_starts_after_its_expiry_though_it_was_queued(gk, tmp_path):
     assert (status(job)["state"], status(late)["counts"]) == ("done", counts(cancelled=3))
 
 
+@pytest.mark.slow
 def test_closing_the_last_ce_makes_a_started_job_wait_and_say_why(gk):
     admin("ce set local --vo a,b --vo c")
     assert records("gk-admin", "ce", "list")[0]["vos"] == ["a", "b", "c"]
@@ -186,6 +188,7 @@ def test_several_jobs_keep_their_order_when_they_are_placed(gk):
     assert [job["id"] for job in records("gk-queue")[0]["jobs"]] == [*ids[1:], ids[0]]
 
 
+@pytest.mark.slow
 def test_cancel_ends_a_process_group_that_ignores_sigterm(gk, home, tmp_path):
     admin("ce set local --slots 2")
     job = submit(

@@ -16,6 +16,7 @@ def pair(brokers, monkeypatch):
     return brokers
 
 
+@pytest.mark.slow
 def test_a_job_goes_to_the_broker_that_can_run_it(pair, gk):
     one, two = pair
     ads = '[GlueCEUniqueID = "listed"; GlueCEStateStatus = "Production"; GlueCEStateEstimatedResponseTime = 0; GlueCEAccessControlBaseRule = {"VO:atlas"}; GlueHostApplicationSoftwareRunTimeEnvironment = {"RARE"}]'

@@ -610,6 +610,7 @@ def test_copies_may_differ_in_standard_output_unless_it_is_a_result(app):
 
 
 @on_standins
+@pytest.mark.slow
 def test_an_apps_own_validator_gets_only_the_files_that_it_expects(app):
     app.templates(outputs=["sum"])
     app.use_script_validator(script("same", '[ $# = 2 ] && cmp "$1" "$2"').resolve())

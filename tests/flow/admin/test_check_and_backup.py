@@ -137,6 +137,7 @@ def test_a_home_on_nfs_is_claimed_by_its_host_and_reported(home, monkeypatch):
     assert (home / "store.host").read_text() == f"{os.uname().nodename}\n"
 
 
+@pytest.mark.slow
 def test_a_backup_of_a_running_site_finishes_the_same_work(gk, tmp_path, monkeypatch):
     install(script("app.sh", "sleep 0.005; echo $1 >> sum; [ $GRIDKIT_WAVE != 2 ] || cat sum"))
     job = campaign(60, more="waves=2")

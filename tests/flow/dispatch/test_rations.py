@@ -74,6 +74,7 @@ def test_one_result_over_the_whole_cap_is_not_kept(gk, home):
     assert (status(job)["state"], stored(home) < 1 << 20) == ("failed", True)
 
 
+@pytest.mark.slow
 def test_a_scripts_files_count_against_the_disk_cap(gk, home):
     each = "head -c 100000 /dev/zero > f$i; echo '{\"inputs\": [\"'f$i'\"]}'"
     install("/bin/true", f"for i in $(seq $1 $(($1 + $2 - 1))); do {each}; done", 100, 200)

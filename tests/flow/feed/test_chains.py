@@ -9,6 +9,7 @@ def step(name, tmp_path, *options):
     return submit(*options, shell_job(body, name=name))
 
 
+@pytest.mark.slow
 def test_a_job_starts_when_those_before_it_are_done(gk, tmp_path):
     a, b = step("a", tmp_path), step("b", tmp_path)
     c = step("c", tmp_path, "--after", a, "--after", b, "--priority", "9")

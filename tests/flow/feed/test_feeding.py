@@ -61,6 +61,7 @@ def test_a_billion_workunits_cost_no_more_than_max(gk, home):
     assert sum(path.stat().st_size for path in files) < 500_000
 
 
+@pytest.mark.slow
 def test_a_dispatcher_refills_on_demand_and_never_past_max(gk, home, tmp_path):
     app = script("app.sh", f"echo $1 >> {tmp_path}/started; echo $1")
     # Each call notes how many were made, this batch included, and how many have started.
@@ -156,6 +157,7 @@ def test_held_and_unmatched_jobs_count_toward_neither_limit(gk):
     ]
 
 
+@pytest.mark.slow
 def test_scientists_share_by_weight(gk, tmp_path):
     install(
         script("app.sh", f"echo $GRIDKIT_JOB_ID >> {tmp_path}/order; sleep 0.01"), least=4, most=8
@@ -255,6 +257,7 @@ def test_a_verifier_rejects_and_an_assimilator_takes_each_good_result(gk, tmp_pa
     assert sorted(lines_in("taken")) == ["0 0", "1 1", "3 3"]
 
 
+@pytest.mark.slow
 def test_a_slow_workunit_does_not_keep_the_rest_of_its_bundle(gk, home, tmp_path):
     admin("ce set local --slots 2")
     body = f"[ $1 != 20 ] || while [ ! -e {tmp_path}/go ]; do sleep 0.05; done"
@@ -275,6 +278,7 @@ def test_workunits_that_match_nothing_do_not_stop_the_rest(gk):
     assert status(job)["reason"] == "workunit 0: no CE meets 0 % 2 == 1"
 
 
+@pytest.mark.slow
 def test_caps_count_retries_spare_what_never_ran_and_decide_who_is_next(gk):
     for words in ("ana --max-jobs 1 --max-daily 5", "bob"):
         admin(f"scientist add {words}")

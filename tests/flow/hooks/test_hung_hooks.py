@@ -29,6 +29,7 @@ def test_a_hung_hook_is_named_while_other_jobs_run_and_cancel_answers(gk, tmp_pa
         Path("hangs").unlink()
 
 
+@pytest.mark.slow
 def test_a_suspended_gk_run_holds_up_nobody(gk):
     busy = shell_job("true", "Parameters = 100000;", name="busy")
     with Background("gk-run", "--output", "out", busy, start_new_session=True) as run:

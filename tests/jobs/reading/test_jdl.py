@@ -253,6 +253,7 @@ def test_environment_as_a_shell_would_read_it(tasks):
     assert task["environment"] == ["A=${HOME?}/x:${HOME?}:a~", "B=$$A", "C=`$$A~", "D=~"]
 
 
+@pytest.mark.slow
 def test_damaged_jobs_never_crash_the_reader(read_job):
     rng = random.Random(9)
     names = [

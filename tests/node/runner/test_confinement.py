@@ -218,6 +218,7 @@ def test_an_app_changes_no_mode_or_time_of_the_sites_files_or_the_keys(account, 
 
 
 @needs_mounts
+@pytest.mark.slow
 def test_an_app_has_terminals_of_its_own_and_no_others(account):
     ours = os.openpty()
     code = "import os; print(*os.listdir('/dev/pts'), os.ttyname(os.openpty()[1]))"
@@ -235,6 +236,7 @@ def test_without_landlock_check_tries_the_spare_accounts(account, tmp_path):
     assert Path("launched").read_text() == "gridkit-job1\n"
 
 
+@pytest.mark.slow
 def test_the_administrator_opens_folders_or_trusts_an_app(account, home, tmp_path):
     write("db/table", "table\n")
     os.mkdir("drop")
@@ -336,6 +338,7 @@ def test_a_node_confines_an_app(cluster, home):
     assert printed(shell_app(body)) == ["end"]
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_confine_hands_back_at_no_cost(cluster, tmp_path):
     old_kernels()
     admin("ce set ce --launcher", "false {account}")

@@ -55,6 +55,7 @@ def test_a_stored_input_that_is_gone_holds_the_job_until_it_is_released(gk, home
     assert stdout_of(job) == "data\ndata\n"
 
 
+@pytest.mark.slow
 def test_one_large_input_serves_the_node_until_somebody_writes_to_it(gk, home):
     with open("big", "wb") as file:
         file.write(b"good")
