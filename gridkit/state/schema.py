@@ -2,7 +2,10 @@
 
 from gridkit.state.conditions import CAN_MAKE, HAS_READY, WAITS
 
-SCHEMA = """
+_NOTE = "INSERT OR REPLACE INTO changes (subproject) VALUES"
+
+# Today's format. A change here also needs a step in migrations.py.
+SCHEMA = f"""
 CREATE TABLE subprojects (
     name TEXT PRIMARY KEY,
     min INTEGER NOT NULL DEFAULT 1000,
@@ -18,6 +21,9 @@ CREATE TABLE programs (
     kind TEXT NOT NULL CHECK (kind IN ('app', 'script')),
     name TEXT NOT NULL,
     path TEXT NOT NULL,
+    trusted INTEGER NOT NULL DEFAULT 0,
+    readable TEXT NOT NULL DEFAULT '',
+    writable TEXT NOT NULL DEFAULT '',
     UNIQUE (subproject, kind, name)
 );
 CREATE TABLE scientists (
@@ -30,7 +36,8 @@ CREATE TABLE scientists (
     account TEXT UNIQUE,
     name TEXT NOT NULL DEFAULT '',
     email TEXT NOT NULL DEFAULT '',
-    institution TEXT NOT NULL DEFAULT ''
+    institution TEXT NOT NULL DEFAULT '',
+    max_cores INTEGER
 );
 CREATE TABLE keys (
     fingerprint TEXT PRIMARY KEY,
@@ -57,9 +64,10 @@ CREATE TABLE ces (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL UNIQUE,
     backend TEXT NOT NULL,
-    options TEXT NOT NULL DEFAULT '{}',
+    options TEXT NOT NULL DEFAULT '{{}}',
     strikes INTEGER NOT NULL DEFAULT 0,
-    rested_until REAL NOT NULL DEFAULT 0
+    rested_until REAL NOT NULL DEFAULT 0,
+    trouble TEXT NOT NULL DEFAULT ''
 );
 CREATE TABLE jobs (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -102,13 +110,26 @@ CREATE TABLE jobs (
     batch_limit INTEGER,
     unpacked INTEGER NOT NULL DEFAULT 0,
     notify TEXT NOT NULL DEFAULT '',
-    bytes INTEGER NOT NULL DEFAULT 0
+    bytes INTEGER NOT NULL DEFAULT 0,
+    barred TEXT NOT NULL DEFAULT '',
+    versions TEXT NOT NULL DEFAULT '',
+    fetched REAL,
+    assimilated INTEGER NOT NULL DEFAULT 0,
+    imposed INTEGER NOT NULL DEFAULT 0,
+    after TEXT NOT NULL DEFAULT '',
+    requests TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX jobs_queue ON jobs (subproject, owner, priority DESC, position) WHERE ended IS NULL;
-CREATE INDEX jobs_ready ON jobs (owner, priority DESC, position) WHERE ready > 0 AND stop IS NULL;
-CREATE INDEX jobs_unchecked ON jobs (key) WHERE ready > 0 AND stop IS NULL AND NOT checked;
 CREATE INDEX jobs_to_tidy ON jobs (key) WHERE state = 'done' AND unpacked;
 CREATE INDEX jobs_owner ON jobs (owner, submitted);
+CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop) WHERE {HAS_READY};
+CREATE INDEX jobs_waiting ON jobs (barred, owner, -priority, position) WHERE {WAITS};
+CREATE INDEX jobs_unchecked ON jobs (key) WHERE {WAITS} AND NOT checked;
+CREATE INDEX jobs_to_make ON jobs (subproject, owner, priority DESC, position) WHERE {CAN_MAKE};
+CREATE INDEX jobs_active ON jobs (key) WHERE ended IS NULL;
+CREATE INDEX jobs_expiring ON jobs (expires) WHERE ended IS NULL AND expires IS NOT NULL;
+CREATE INDEX jobs_after ON jobs (after) WHERE after != '';
+CREATE INDEX jobs_awaiting ON jobs (after) WHERE stop = 'awaiting';
 CREATE TABLE waves (
     job INTEGER NOT NULL,
     number INTEGER NOT NULL,
@@ -128,6 +149,8 @@ CREATE TABLE workunits (
     shallow INTEGER NOT NULL DEFAULT 0,
     bundle INTEGER,
     entries INTEGER NOT NULL DEFAULT 0,
+    checkpoint INTEGER NOT NULL DEFAULT 0,
+    barred TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (job, idx)
 ) WITHOUT ROWID;
 CREATE INDEX workunits_undone ON workunits (job, state, idx) WHERE state != 0;
@@ -143,6 +166,9 @@ CREATE TABLE attempts (
     status INTEGER,
     cause TEXT NOT NULL,
     detail TEXT NOT NULL,
+    cpu_seconds REAL NOT NULL DEFAULT 0,
+    peak_memory INTEGER NOT NULL DEFAULT 0,
+    node TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (job, idx, number)
 ) WITHOUT ROWID;
 CREATE TABLE causes (
@@ -169,7 +195,13 @@ CREATE TABLE bundles (
     attempted INTEGER NOT NULL DEFAULT 0,
     unreported INTEGER NOT NULL,
     pending TEXT NOT NULL,
-    elsewhere TEXT
+    elsewhere TEXT,
+    unverified INTEGER NOT NULL DEFAULT 0,
+    lanes INTEGER NOT NULL DEFAULT 1,
+    outdated INTEGER NOT NULL DEFAULT 0,
+    followers TEXT NOT NULL DEFAULT '',
+    shared INTEGER,
+    place INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE events (
     job INTEGER NOT NULL,
@@ -218,43 +250,13 @@ CREATE TABLE levels (
     at REAL NOT NULL,
     PRIMARY KEY (subproject, owner, step, slot)
 ) WITHOUT ROWID;
-INSERT INTO site VALUES ('id', lower(hex(randomblob(4))));
-INSERT INTO subprojects (name) VALUES ('default');
-INSERT INTO ces (name, backend) VALUES ('local', 'local')
-"""
-
-CLOSE_TO_SCIENTISTS = "INSERT OR REPLACE INTO site SELECT 'closed', 'yes' FROM scientists LIMIT 1"
-
-_NOTE = "INSERT OR REPLACE INTO changes (subproject) VALUES (NEW.{});"
-
-# The statements that turn each format into the next. A new store goes through them too.
-MIGRATIONS = {
-    1: [
-        "ALTER TABLE workunits ADD COLUMN checkpoint INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE workunits ADD COLUMN barred TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE jobs ADD COLUMN barred TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE bundles ADD COLUMN unverified INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE ces ADD COLUMN trouble TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE jobs ADD COLUMN versions TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE scientists ADD COLUMN max_cores INTEGER",
-        "ALTER TABLE programs ADD COLUMN trusted INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE programs ADD COLUMN readable TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE programs ADD COLUMN writable TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE jobs ADD COLUMN fetched REAL",
-        "ALTER TABLE jobs ADD COLUMN assimilated INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE jobs ADD COLUMN imposed INTEGER NOT NULL DEFAULT 0",
-        # Format 1 had only the reason, which expiry overwrote. The job's log still has it.
-        """UPDATE jobs SET imposed = 1 WHERE 'held by the administrator' IN (reason, (
-    SELECT detail FROM events WHERE job = key AND event IN ('held', 'released', 'retried')
-    ORDER BY rowid DESC LIMIT 1
-))""",
-        """CREATE TABLE retired_nicks (
+CREATE TABLE retired_nicks (
     nick TEXT NOT NULL,
     number INTEGER NOT NULL,
     at REAL NOT NULL,
     PRIMARY KEY (nick, number)
-) WITHOUT ROWID""",
-        """CREATE TABLE accounting (
+) WITHOUT ROWID;
+CREATE TABLE accounting (
     day INTEGER NOT NULL,
     owner TEXT NOT NULL,
     subproject TEXT NOT NULL,
@@ -264,64 +266,25 @@ MIGRATIONS = {
     scored_seconds REAL NOT NULL DEFAULT 0,
     hs06_seconds REAL NOT NULL DEFAULT 0,
     PRIMARY KEY (day, owner, subproject, ce)
-) WITHOUT ROWID""",
-        # Attempts are cut at each midnight. Their cores follow from their job's core time there.
-        """WITH RECURSIVE parts(job, ce, day, start, finish) AS (
-    SELECT job, ce, CAST(started / 86400 AS INTEGER), started, started + seconds FROM attempts
-    UNION ALL
-    SELECT job, ce, day + 1, (day + 1) * 86400, finish FROM parts WHERE finish > (day + 1) * 86400
-), days AS (
-    SELECT job, ce, day, sum(finish <= (day + 1) * 86400) AS ended,
-           sum(min(finish, (day + 1) * 86400) - start) AS seconds
-    FROM parts GROUP BY job, ce, day
-), cores AS (
-    SELECT job, ce, coalesce((
-        SELECT sum(core_seconds) FROM runs WHERE runs.job = attempts.job AND runs.ce = attempts.ce
-    ) / sum(seconds), 1) AS cores FROM attempts GROUP BY job, ce
-)
-INSERT INTO accounting (day, owner, subproject, ce, attempts, core_seconds)
-SELECT day, owner, subproject, ce, sum(days.ended), sum(seconds * cores)
-FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner, subproject, ce""",
-        # A cap is now named by whoever reads the job, so that the reason is never stale.
-        "UPDATE jobs SET reason = '' WHERE stop IS NULL AND reason LIKE owner || '% the %cap of %'",
-        "DROP INDEX jobs_ready",
-        "DROP INDEX jobs_unchecked",
-        f"CREATE INDEX jobs_ready ON jobs (subproject, owner, ready, stop) WHERE {HAS_READY}",
-        f"CREATE INDEX jobs_waiting ON jobs (barred, owner, -priority, position) WHERE {WAITS}",
-        f"CREATE INDEX jobs_unchecked ON jobs (key) WHERE {WAITS} AND NOT checked",
-        "CREATE INDEX jobs_to_make ON jobs (subproject, owner, priority DESC, position)"
-        f" WHERE {CAN_MAKE}",
-        "CREATE INDEX jobs_active ON jobs (key) WHERE ended IS NULL",
-        "CREATE INDEX jobs_expiring ON jobs (expires) WHERE ended IS NULL AND expires IS NOT NULL",
-        # The subprojects in the order of their last changes, so that a feeder skips the others.
-        "CREATE TABLE changes (serial INTEGER PRIMARY KEY AUTOINCREMENT, subproject TEXT UNIQUE)",
-        "INSERT INTO changes (subproject) SELECT name FROM subprojects",
-        f"CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN {_NOTE.format('subproject')} END",
-        "CREATE TRIGGER job_changed AFTER UPDATE OF ready, due, parked, stop ON jobs"
-        f" BEGIN {_NOTE.format('subproject')} END",
-        "CREATE TRIGGER subproject_changed AFTER UPDATE ON subprojects"
-        f" BEGIN {_NOTE.format('name')} END",
-    ],
-    2: [
-        "ALTER TABLE bundles ADD COLUMN lanes INTEGER NOT NULL DEFAULT 1",
-        "ALTER TABLE attempts ADD COLUMN cpu_seconds REAL NOT NULL DEFAULT 0",
-        "ALTER TABLE attempts ADD COLUMN peak_memory INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE attempts ADD COLUMN node TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE jobs ADD COLUMN after TEXT NOT NULL DEFAULT ''",
-        "CREATE INDEX jobs_after ON jobs (after) WHERE after != ''",
-        "CREATE INDEX jobs_awaiting ON jobs (after) WHERE stop = 'awaiting'",
-        """CREATE TABLE sweeps (
+) WITHOUT ROWID;
+CREATE TABLE sweeps (
     job INTEGER NOT NULL,
     node INTEGER NOT NULL,
     count INTEGER NOT NULL,
     rest INTEGER NOT NULL,
     offset INTEGER NOT NULL,
     PRIMARY KEY (job, node)
-) WITHOUT ROWID""",
-        "ALTER TABLE bundles ADD COLUMN outdated INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE bundles ADD COLUMN followers TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE bundles ADD COLUMN shared INTEGER",
-        "ALTER TABLE bundles ADD COLUMN place INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE jobs ADD COLUMN requests TEXT NOT NULL DEFAULT ''",
-    ],
-}
+) WITHOUT ROWID;
+-- The subprojects in the order of their last changes, so that a feeder skips the others.
+CREATE TABLE changes (serial INTEGER PRIMARY KEY AUTOINCREMENT, subproject TEXT UNIQUE);
+CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN {_NOTE} (NEW.subproject); END;
+CREATE TRIGGER job_changed AFTER UPDATE OF ready, due, parked, stop ON jobs
+    BEGIN {_NOTE} (NEW.subproject); END;
+CREATE TRIGGER subproject_changed AFTER UPDATE ON subprojects BEGIN {_NOTE} (NEW.name); END;
+INSERT INTO site VALUES ('id', lower(hex(randomblob(4))));
+INSERT INTO subprojects (name) VALUES ('default');
+INSERT INTO changes (subproject) VALUES ('default');
+INSERT INTO ces (name, backend) VALUES ('local', 'local');
+"""
+
+CLOSE_TO_SCIENTISTS = "INSERT OR REPLACE INTO site SELECT 'closed', 'yes' FROM scientists LIMIT 1"

@@ -92,7 +92,8 @@ class Store:
 
     def _migrate(self) -> None:
         """Bring the store to today's format, in one transaction."""
-        from gridkit.state.schema import CLOSE_TO_SCIENTISTS, MIGRATIONS
+        from gridkit.state.migrations import MIGRATIONS
+        from gridkit.state.schema import CLOSE_TO_SCIENTISTS
 
         with self:
             # Another command may have done it while this one waited.
@@ -129,11 +130,12 @@ class Store:
     def _create_tables(self) -> None:
         from gridkit.state.schema import SCHEMA
 
-        with self:
-            for statement in SCHEMA.split(";"):
-                self.execute(statement)
-            self.execute("PRAGMA user_version = 1")
-            self._migrate()
+        try:
+            self._connection.executescript(
+                f"BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT"
+            )
+        except sqlite3.DatabaseError as error:
+            raise self._explained(error) from None
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -13,7 +13,8 @@ from released import Installation
 from sites import admin, records, shell_job, status
 from support import ROOT
 
-from gridkit.state.schema import MIGRATIONS
+from gridkit.state.migrations import MIGRATIONS
+from gridkit.state.store import Store
 
 # Opens the store, and dies just before its nth statement. With a cache of one page, SQLite has
 # written part of the transaction to the log by then.
@@ -46,6 +47,19 @@ def submit(old, *options):
 def contents(home):
     with closing(sqlite3.connect(home / "store.db")) as db:
         return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
+
+
+def test_a_migrated_store_is_the_same_as_a_new_one(tmp_path_factory, home, tmp_path):
+    def described(folder):
+        with closing(Store(str(folder))) as store:
+            listed = store.execute("SELECT name, type, sql FROM sqlite_master").fetchall()
+            tables = [name for name, kind, _ in listed if kind == "table" and name != "site"]
+            rows = {name: sorted(store.execute(f"SELECT * FROM {name}")) for name in tables}
+        return {name: sql and "".join(sql.split()) for name, _, sql in listed}, rows
+
+    Installation(tmp_path_factory).run("gk-feed", "--once")
+    assert contents(home)[0] == 1
+    assert described(home) == described(tmp_path / "new")
 
 
 def test_a_kill_at_any_statement_leaves_the_old_store_or_the_new(old, home, tmp_path):
