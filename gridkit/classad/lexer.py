@@ -55,12 +55,14 @@ def _token_pattern(*strings: str) -> re.Pattern[str]:
     return re.compile(rf"\s*(?:({'|'.join(tokens)}|{unclosed_comment})|{COMMENT}|\Z)", re.S | re.A)
 
 
-_TOKEN = _token_pattern(STRING, _STRING_LIST)
+@cache
+def _plain_pattern() -> re.Pattern[str]:
+    return _token_pattern(STRING, _STRING_LIST)
 
 
 def plain_tokens(text: str) -> list[str]:
     """The same as Span.tokens, for a whole text that is not in the line form."""
-    return [*filter(None, _TOKEN.findall(text)), END, END]
+    return [*filter(None, _plain_pattern().findall(text)), END, END]
 
 
 class SourceLimitExceeded(SourceError, LimitExceeded):
@@ -119,7 +121,7 @@ class Span:
         return self.error(cause, next(islice(self.places(), index, None))[0])
 
     def _pattern(self) -> re.Pattern[str]:
-        return _line_form_pattern() if self.line_form else _TOKEN
+        return _line_form_pattern() if self.line_form else _plain_pattern()
 
 
 @cache

@@ -27,7 +27,6 @@ from gridkit.backends.local.queue import Queue, bundles_in, entries_in
 from gridkit.base.errors import printable
 from gridkit.base.files import list_folder
 from gridkit.base.unix.locks import is_locked
-from gridkit.bundle.records import Manifest
 from gridkit.node.system import pairs, text_of
 
 TYPE_CHECKING = False
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from gridkit.backends.interface import BackendPaths, Launch, Needs
     from gridkit.backends.local.queue import QueueEntry
     from gridkit.bundle.folder import BundleFolder
+    from gridkit.bundle.records import Manifest
     from gridkit.node.runner.limits import NodeLimits
 
 _STARTER = "gridkit.backends.local.starter"
@@ -307,6 +307,8 @@ BACKEND = LocalBackend
 
 
 def _combined(members: Sequence[Manifest]) -> Manifest:
+    from gridkit.bundle.records import Manifest
+
     manifest = Manifest(**vars(members[0]))
     manifest.shared = {}
     manifest.tasks = [

@@ -9,10 +9,6 @@ from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
 from gridkit.base.file_pack import remove_pack
 from gridkit.base.files import read_file, remove_tree
 from gridkit.base.unix.locks import Lock, say_waiting
-from gridkit.flow.ces.elements import Elements
-from gridkit.flow.collect.collector import Collector
-from gridkit.flow.collect.results import discard
-from gridkit.flow.intake.caps import check_room
 from gridkit.flow.versions import accept_changes
 from gridkit.state import reserve
 from gridkit.state.store import log
@@ -24,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gridkit.classad import ClassAd
+    from gridkit.flow.ces.elements import Elements
+    from gridkit.flow.collect.collector import Collector
     from gridkit.flow.hooks.verifier import Verifier
     from gridkit.flow.site import Site
     from gridkit.state.tables.jobs import JobRow
@@ -61,9 +59,9 @@ def end_job(site: Site, job_id: str, why: str, reason: str) -> None:
 def collect_now(site: Site) -> None:
     """Bring the store and the jobs' folders up to date with the runners."""
     if bundles.out(site.store):
-        elements = Elements(site)
+        elements, collector = _new_collector(site)
         with Lock(site.layout.dispatch_lock):
-            Collector(site, elements).collect()
+            collector.collect()
         elements.close()
 
 
@@ -73,8 +71,7 @@ def wait_for_runners(site: Site, stopped: Sequence[JobRow]) -> str:
     Results that wait for the verifier are left to a dispatcher.
     """
     keys, began, has_told = {job.key for job in stopped}, time.monotonic(), False
-    elements = Elements(site)
-    collector = Collector(site, elements)
+    elements, collector = _new_collector(site)
     try:
         while True:
             with Lock(site.layout.dispatch_lock):
@@ -104,8 +101,8 @@ def verify_briefly(site: Site, verifier: Verifier, job: JobRow) -> int:
     """Give a stopped job's results a moment with the verifier. Returns how many still wait."""
     if not bundles.out(site.store, job.key):
         return 0
-    elements, until = Elements(site), time.monotonic() + _MOMENT
-    collector = Collector(site, elements)
+    until = time.monotonic() + _MOMENT
+    elements, collector = _new_collector(site)
     try:
         while True:
             with Lock(site.layout.dispatch_lock):
@@ -162,9 +159,8 @@ def retry(
 
         request = NewRequest(site, job, changes)
     _restore_inputs(site, job)
-    elements = Elements(site)
     with Lock(site.layout.removal_lock), Lock(site.layout.dispatch_lock):
-        Collector(site, elements).collect()
+        _collect_under_lock(site)
         job = _unless_imposed(site, job_id, by_scientist)
         failed_by_another = job.after and job.stop == jobs.EXPIRED
         if job.stop in jobs.FOR_GOOD and not (cancelled_too or failed_by_another):
@@ -174,7 +170,7 @@ def retry(
                 return f"{job_id} has no failed workunits"
             with store:
                 request.apply(_unless_imposed(site, job_id, by_scientist))
-            Collector(site, elements).collect()
+            _collect_under_lock(site)
             site.wake_all()
             return (
                 f"{job_id} is changed, and held until gk-release" if job.stop == jobs.HELD else ""
@@ -182,7 +178,11 @@ def retry(
         if not registry.find(store, registry.Subproject, job.subproject):
             raise Refused(f"{job_id} cannot run: its subproject {job.subproject} has been removed")
         if job.ended:
+            from gridkit.flow.intake.caps import check_room
+
             check_room(site, job.owner)
+        from gridkit.flow.collect.results import discard
+
         folder = site.layout.job(job.id)
         freed = 0
         for state in (FAILED, CANCELLED):
@@ -211,7 +211,7 @@ def retry(
             log(store, job.key, "retried", f"{count} workunits")
             _resume(site, job)
         if request:
-            Collector(site, elements).collect()
+            _collect_under_lock(site)
     site.wake_all()
     return ""
 
@@ -282,6 +282,20 @@ def _remove(site: Site, job: JobRow) -> None:
         remove_pack(site.layout.job(job.id).files)
         remove_tree(site.layout.job(job.id).path)
         jobs.delete(site.store, job)
+
+
+def _new_collector(site: Site) -> tuple[Elements, Collector]:
+    """Imported here, since an action on a site with no bundle out needs neither."""
+    from gridkit.flow.ces.elements import Elements
+    from gridkit.flow.collect.collector import Collector
+
+    elements = Elements(site)
+    return elements, Collector(site, elements)
+
+
+def _collect_under_lock(site: Site) -> None:
+    if bundles.out(site.store):
+        _new_collector(site)[1].collect()
 
 
 def _unless_imposed(site: Site, job_id: str, by_scientist: bool) -> JobRow:

@@ -1,4 +1,4 @@
-"""The verbs that take a job: submit, check and settle."""
+"""The verbs that take a job: submit and check."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from gridkit.base.errors import EXIT_NO, BadInput, GridError
+from gridkit.base.errors import BadInput, GridError
 from gridkit.base.files import remove_tree
 from gridkit.base.units import parse_priority
 from gridkit.bundle.variables import MAX_ENVIRONMENT
@@ -86,14 +86,3 @@ def _read_variables() -> dict[str, str]:
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise BadInput('with --env, the input starts with a line like {"SEED": "1"}') from None
     return variables
-
-
-def settle(session: Session) -> None:
-    job_id = job_id_for(
-        nicks.token_owner(session.site.store, session.scientist.nick), session.operands[0]
-    )
-    exists = session.site.spool.withdraw(job_id)
-    answer: Receipt = {"id": job_id if exists else None, "warnings": []}
-    session.show([answer], lambda _: [job_id] * exists)
-    if not exists:
-        session.exit_status = EXIT_NO

@@ -64,7 +64,7 @@ VERBS = {
             "settle",
             "TOKEN",
             KEY,
-            "submission.settle",
+            "settling.settle",
             "print the job sent with a token, or void the token",
         ),
         (

@@ -6,12 +6,12 @@ import json
 import time
 
 from gridkit.base.record import Record
-from gridkit.bundle.folder import BundleFolder, MemberFolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from gridkit.bundle.folder import BundleFolder
     from gridkit.state.store import Store
 
 _MOST_A_SECOND = 1000
@@ -108,6 +108,10 @@ def out(store: Store, job: int | None = None) -> list[BundleRow]:
              FROM bundles CROSS JOIN jobs ON jobs.key = job CROSS JOIN ces ON ces.key = ce
              WHERE ?1 IS NULL OR job = ?1"""
     rows = store.all(BundleRow, sql, job)
+    if not rows:
+        return rows
+    from gridkit.bundle.folder import BundleFolder, MemberFolder
+
     for row in rows:
         path = store.layout.bundle(row.shared or row.number)
         row.folder = MemberFolder(path, row.place) if row.shared else BundleFolder(path)

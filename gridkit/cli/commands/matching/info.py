@@ -155,6 +155,7 @@ def _status(path: str | None, *, as_json: bool) -> int:
 def _list(args: Namespace) -> int:
     from gridkit.broker.listing import Listing
     from gridkit.classad import parse_expression
+    from gridkit.classad.tree import Reference
 
     conditions = [parse_expression(text, "--where") for text in args.where]
     chosen = {text: parse_expression(text, "--attribute") for text in args.attribute or ()}
@@ -174,7 +175,7 @@ def _list(args: Namespace) -> int:
     elif args.ads:
         lines = _ads(listings.values())
     else:
-        shown = chosen or {name: parse_expression(name) for name in _SUMMARY.values()}
+        shown = chosen or {name: Reference(name) for name in _SUMMARY.values()}
         rows = (
             (at, ce, ce in sites[at][1], values)
             for at, listing in listings.items()

@@ -14,12 +14,9 @@ from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child, is_suspended
 from gridkit.cli.entry import say
 from gridkit.cli.interruption import Interruption
-from gridkit.cli.job_commands import report_outcomes
 from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.heartbeat import DISPATCHER, FEEDER, attend, note_pass
-from gridkit.flow.service import Service
 from gridkit.flow.site import Site
-from gridkit.render.progress import ProgressLine
 from gridkit.state.tables import jobs
 
 TYPE_CHECKING = False
@@ -104,6 +101,10 @@ def _log(message: str) -> None:
 
 
 def _drain(site: Site, dispatcher: Dispatcher, interruption: Interruption) -> int:
+    from gridkit.cli.job_commands import report_outcomes
+    from gridkit.flow.service import Service
+    from gridkit.render.progress import ProgressLine
+
     store, service = site.store, Service(site)
     newest = jobs.last_key(store)
     at_start = jobs.active_keys(store)
