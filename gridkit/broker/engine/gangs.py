@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import compress
+from math import ceil
 
+from gridkit.broker.engine.operations import Application
 from gridkit.broker.engine.terms import Members, Term
 from gridkit.broker.table.attribute import Attribute, is_self_contained
+from gridkit.broker.table.column import EXACT, Column, is_exact_number
 from gridkit.broker.table.resources import Resources
-from gridkit.broker.table.rowsets import to_digits
+from gridkit.broker.table.rowsets import picker, to_digits
 from gridkit.classad import ERROR, UNDEFINED, ClassAd, LimitExceeded, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
 from gridkit.classad.tree import Call, NestedAd, Reference, Select
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
     from gridkit.broker.engine.terms import RowBatch, WorkLimits
     from gridkit.broker.table.column import Verdict
+    from gridkit.broker.table.planes import Planes
     from gridkit.classad import Expr
     from gridkit.classad.parser import Entries
     from gridkit.classad.values import Value
@@ -74,6 +79,7 @@ class _Table:
         self._judge_rows = new_judge(self._members)
         self._ads = members
         self._fields: dict[str, dict[int, Value]] = {}
+        self._ceilings: dict[tuple[str, bool], Planes | None] = {}
         self._verdicts: dict[tuple[Expr, bool], Verdict] = {}
 
     def verdict(self, test: Expr, *, every: bool, work: WorkLimits) -> Verdict:
@@ -99,8 +105,8 @@ class _Table:
 
         return value
 
-    def field(self, key: str) -> Callable[[Value], Value] | None:
-        """What `.key` makes of one of these ads or a list of them, if that needs no evaluation."""
+    def field(self, ads: Term, key: str) -> Term | None:
+        """`.key` of one of these ads or a list of them, if that needs no evaluation."""
         # Jobs can make up any number of names, so only those that some ad has are kept.
         if key not in self._members.names or not self._is_plain(key):
             return None
@@ -113,7 +119,26 @@ class _Table:
                 return [of_ad[id(ad)] for ad in base]
             return of_ad[id(base)] if type(base) is ClassAd else base
 
-        return select
+        return _Field(select, ads, partial(self._ceiling, key))
+
+    def _ceiling(self, key: str, summed: bool) -> Planes | None:
+        if (key, summed) not in self._ceilings:
+            self._ceilings[key, summed] = self._find_ceiling(key, summed)
+        return self._ceilings[key, summed]
+
+    def _find_ceiling(self, key: str, summed: bool) -> Planes | None:
+        """`Term.ceiling` for a name, from all the ads that a CE lists. So it holds for any test."""
+        field = self._members.attribute(key)
+        if not field.all_numbers_in_order or field.ends[1] < field.ends[2]:  # or some are lists
+            return None
+        listed = [list(filter(is_exact_number, field.per_row[span])) for span in self._spans]
+        if any(sum(map(abs, numbers)) >= EXACT // 2 for numbers in listed):
+            return None  # a sum could be rounded, or wrap around
+        if summed:
+            tops = [sum(ceil(each) for each in numbers if each > 0) for numbers in listed]
+        else:
+            tops = [ceil(max(numbers, default=0)) for numbers in listed]
+        return Column.of_values(picker(self.column.codes)(tops)).integers
 
     def _is_plain(self, key: str) -> bool:
         column = self._members.attribute(key)
@@ -156,6 +181,19 @@ class _Which(Term):
 
     def tabulated(self, work: WorkLimits) -> None:
         """A column cannot hold lists of ads."""
+
+
+class _Field(Application):
+    """One name's value in each of the ads that a whichMatch call gives."""
+
+    def __init__(
+        self, select: Callable[[Value], Value], ads: Term, ceiling: Callable[[bool], Planes | None]
+    ) -> None:
+        super().__init__(select, [ads])
+        self._ceiling = ceiling
+
+    def ceiling(self, *, summed: bool = False) -> Planes | None:
+        return self._ceiling(summed)
 
 
 class Gangs:

@@ -147,6 +147,20 @@ class Membership(Builtin):
         return super()._look_up(work)
 
 
+class Extreme(Builtin):
+    """`min` or `max`, whose value is one of its list's."""
+
+    def ceiling(self, *, summed: bool = False) -> Planes | None:
+        return self.operands[0].ceiling(summed=summed)
+
+
+class Total(Builtin):
+    """`sum` or `avg`."""
+
+    def ceiling(self, *, summed: bool = False) -> Planes | None:
+        return self.operands[0].ceiling(summed=True)
+
+
 class Regexp(Builtin):
     """`regexp`, which searches many strings in one go if the pattern is the same for all."""
 

@@ -11,10 +11,12 @@ from gridkit.broker.engine.operations import (
     Choice,
     Comparison,
     Connective,
+    Extreme,
     Membership,
     Negation,
     Operation,
     Regexp,
+    Total,
 )
 from gridkit.broker.engine.terms import (
     ALL_ROWS,
@@ -66,7 +68,14 @@ _MOST_FORMULAS = 16
 _BYTES_PER_TERM = 700
 _JUDGES_PER_CACHE = 32
 
-_QUICKER_BUILTINS = {"member": Membership, "regexp": Regexp}
+_QUICKER_BUILTINS = {
+    "member": Membership,
+    "regexp": Regexp,
+    "min": Extreme,
+    "max": Extreme,
+    "sum": Total,
+    "avg": Total,
+}
 # These look only at a value's type and length, so they may be given Members.
 _BLIND_TO_ADS = frozenset(("is", "isnt", "size", "isundefined", "iserror", "islist", "isclassad"))
 _GANG_FUNCTIONS = ("anymatch", "allmatch", "whichmatch")
@@ -294,8 +303,8 @@ class Planner:
         outer = self._plan(base, in_ce)
         if type(outer) is _Nested and (inner := field(outer.record, key)):
             return self._plan(inner, in_ce)
-        if type(outer) is Members and (select := outer.field(key)):
-            return Application(select, [outer.ads])
+        if type(outer) is Members and (selected := outer.field(outer.ads, key)):
+            return selected
         if type(outer) is not Published:
             return Opaque([outer])
         if (outer, key) not in self._made:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import compress
-from math import isfinite
+from math import ceil, isfinite
 
 from gridkit.broker.engine.planner import Planner
 from gridkit.broker.engine.terms import Constant, Published
@@ -119,6 +119,8 @@ class Search:
         if type(term) is Constant and term.kind:
             rows = self.visit(pending, rows)
             return (float(term.value), to_rows(rows)) if rows else None
+        if not term.volatile and (ceiling := term.ceiling()):
+            return self._best_below(ceiling, rank, term, rows, pending)
         planes = term.planes_for(rows, work)
         if not planes:
             return self._best_by_visit(rank, term, self.visit(pending, rows))
@@ -129,6 +131,20 @@ class Search:
         if odd or not rows:
             return self._best_by_visit(rank, term, rows | odd)
         return float(value), to_rows(rows)
+
+    def _best_below(
+        self, ceiling: Planes, rank: Expr, term: Term, rows: int, pending: Pending
+    ) -> tuple[float, list[int]] | None:
+        """Find a rank among the highest ceilings, then visit only the rows that could reach it."""
+        for leaders in ceiling.leaders(rows):
+            rows ^= leaders
+            if found := self._best_by_visit(rank, term, self.visit(pending, leaders)):
+                rivals = self.visit(pending, rows & ceiling.at_least(ceil(found[0])))
+                if not rivals:
+                    return found
+                tied = from_rows(found[1], self._work.size)
+                return self._best_by_visit(rank, term, tied | rivals)
+        return None
 
     def _first_passing(self, order: Planes | None, pending: Pending, rows: int) -> int:
         """Some of the rows that pass, among them all those that are highest in an order."""

@@ -199,6 +199,13 @@ class Term:
             self.visits += _BATCH_OVERHEAD + cost
         return planes
 
+    def ceiling(self, *, summed: bool = False) -> Planes | None:
+        """An integer for each row that neither the value nor an item of it exceeds, if known.
+
+        With `summed`, it is not below zero, nor below a sum of such items.
+        """
+        return None
+
     def tabulated(self, work: WorkLimits) -> Column | None:
         """This term's column, which is made once row-by-row visits have cost as much."""
         if self.column is None and self.visits:
@@ -283,10 +290,10 @@ class Opaque(Term):
 class Members(Opaque):
     """Ads that the CEs list. Out of their place, only some things can be asked of them.
 
-    `ads` is the term for those. `field` gives the function that selects a name, if there is one.
+    `ads` is the term for those. `field` gives the term for one of their names, if there is one.
     """
 
-    def __init__(self, ads: Term, field: Callable[[str], Callable[[Value], Value] | None]) -> None:
+    def __init__(self, ads: Term, field: Callable[[Term, str], Term | None]) -> None:
         super().__init__()
         self.ads = ads
         self.field = field

@@ -1,5 +1,7 @@
 """InputData against a replica catalogue, OutputSE, and gang matching on close storage."""
 
+import itertools
+import math
 import random
 from pathlib import Path
 
@@ -195,3 +197,40 @@ def test_gang_matching_equals_the_plain_evaluators(seed):
             found = [search.values(expr, 1 << row)[0] for row in range(len(ces))]
             assert repr(found) == repr([evaluate(expr, job, ce) for ce in ces]), (use, test)
     assert (quick >= 18 and quick_lists >= 36) or seed >= 2
+
+
+@pytest.mark.parametrize(
+    "unusual", ["0", "true", '"a"', "2.5", "-0.5", "{70, 80}", "4611686018427387904", 'real("NaN")']
+)
+def test_the_best_rank_of_listed_ads_equals_the_plain_evaluators(unusual):
+    rng = random.Random(unusual)
+
+    def se():
+        value = rng.choice([rng.randint(-30, 30)] * 6 + [unusual, "undefined"])
+        return f"[X = {value}; K = {rng.randrange(20)}]"
+
+    lists = (", ".join(se() for _ in range(rng.randrange(4))) for _ in range(60))
+    ces = [parse_ad(f'GlueCEUniqueID = "{n}"; N = {n}; L = {{{x}}}') for n, x in enumerate(lists)]
+    search = Search(Resources.from_ads(ces))
+    uses = ["max(@.X)", "min(@.X)", "sum(@.X)", "avg(@.X)", "@[0].X", "max(@[0].X)"]
+    tests = ["true", "false", "target.X < 0", "target.X > 20", "target.K < 2", "target.K > 9"]
+    tests += ["isUndefined(target.X)"]
+    for use, test, size in itertools.product(uses, tests, (3, 20, 60)):
+        rank = parse_expression(use.replace("@", f"whichMatch(other.L, {test})"))
+        clause = parse_expression(f"other.N * other.N % 7 != {rng.randrange(4)}")
+        job, rows = parse_ad("[]"), sorted(rng.sample(range(60), size))
+        values = {row: evaluate(rank, job, ces[row]) for row in rows}
+        ranks = {
+            row: float(value)
+            for row, value in values.items()
+            if type(value) in (bool, int, float) and math.isfinite(value)
+            if evaluate(clause, job, ces[row])
+        }
+        top = max(ranks.values(), default=None)
+        expected = (top, [row for row in ranks if ranks[row] == top]) if ranks else None
+        search.start_job(job)
+        pending, left = search.narrow([clause], sum(1 << row for row in rows))
+        term = search.plan(rank)
+        assert search.best(rank, term, left, pending) == expected, (use, test)
+        if unusual in ("0", "true", '"a"', "2.5", "-0.5"):
+            assert term.ceiling()
