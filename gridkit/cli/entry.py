@@ -11,10 +11,11 @@ import sys
 from gridkit.base.command import check_owner, command
 from gridkit.base.errors import (
     EXIT_BAD_INPUT,
-    EXIT_TRY_LATER,
     NO_ROOM,
+    BadInput,
     GridError,
     SourceError,
+    TryLater,
 )
 
 TYPE_CHECKING = False
@@ -39,6 +40,12 @@ at_exit: list[Callable[[int], None]] = []
 def say(message: str) -> None:
     """Print a message on standard error, under the command's name."""
     print(f"{os.path.basename(sys.argv[0])}: {message}", file=sys.stderr)
+
+
+def as_failure(error: OSError) -> GridError:
+    kind = TryLater if error.errno in _PASSING_FAULTS else BadInput
+    cause = str(error.strerror or error)
+    return kind(f"{error.filename}: {cause}" if error.filename else cause)
 
 
 def _restart_in_utf8_mode() -> NoReturn:
@@ -99,12 +106,9 @@ def run(main: Callable[[list[str]], int]) -> NoReturn:
     except BrokenPipeError:
         status = EXIT_CLOSED_PIPE
     except OSError as error:
-        say(
-            f"{error.filename}: {error.strerror}"
-            if error.filename
-            else str(error.strerror or error)
-        )
-        status = EXIT_TRY_LATER if error.errno in _PASSING_FAULTS else EXIT_BAD_INPUT
+        failure = as_failure(error)
+        say(str(failure))
+        status = failure.exit_status
     except UnicodeEncodeError as error:
         say(f"{error.object[:200]!a} cannot be written in {error.encoding}; use a UTF-8 locale")
         status = EXIT_BAD_INPUT

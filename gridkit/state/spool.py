@@ -39,6 +39,7 @@ class Arrival(Record):
     id: str
     write: Callable[[BinaryIO, str], None]  # gets the archive, and the path for a folder of clones
     check: Callable[[], None]  # may refuse it, lastly when no other submission can slip in
+    check_id: Callable[[], None]  # may refuse it even if its id is there already
 
 
 class Spool:
@@ -90,6 +91,7 @@ class Spool:
                 draft.release()
 
     def _write(self, arrival: Arrival, name: str) -> None:
+        arrival.check_id()
         if not self.path_of(arrival.id):
             arrival.check()
         with open(f"{self._partial}/{name}", "r+b") as file:
@@ -97,7 +99,9 @@ class Spool:
             os.fchmod(file.fileno(), 0o400)
 
     def _enter(self, arrival: Arrival, name: str) -> None:
-        if not self.path_of(arrival.id):
+        is_there = self.path_of(arrival.id)  # first, since an erasure begins in the store
+        arrival.check_id()
+        if not is_there:
             if os.path.exists(f"{self._withdrawn}/{arrival.id}"):
                 raise BadInput("this submission has been withdrawn")
             arrival.check()

@@ -22,10 +22,12 @@ from sites import (
 from support import command_line, run_command
 
 from gridkit.cli.stream.reading import read_jobs
+from gridkit.flow.admin.control import end_job
 from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.intake import submit as intake
 from gridkit.flow.site import Site
 from gridkit.state import spool
+from gridkit.state.tables.jobs import ERASED
 
 
 def echo(words, program="/bin/echo"):
@@ -159,3 +161,28 @@ def test_a_token_of_an_erased_job_runs_the_new_one():
             dispatcher.drain(lambda: True)
             assert stdout_of(job) == f"{word}\n"
             run_command("gk-erase", job)
+
+
+def test_a_job_with_a_file_that_cannot_be_read_stops_no_other():
+    os.mkdir("folder")
+    os.symlink("nowhere", "folder/link")
+    bad = '{"Executable": "/bin/true", "InputSandbox": "folder"}\n'
+    lines, errors = stream(echo(1) + bad + echo(3), status=2)
+    assert (lines[1], lines[::2]) == ("-", taken())
+    assert "job 2 is refused: folder/link: No such file" in errors
+
+
+@pytest.mark.parametrize("has_archive", [True, False])
+def test_a_token_is_refused_while_its_last_job_is_half_erased(has_archive):
+    (job,), _ = stream(echo("old"), "--token", "same")
+    site = Site()
+    site.admit()
+    end_job(site, job, ERASED, "")
+    if not has_archive:
+        site.spool.remove(job)
+    lines, errors = stream(echo("new"), "--token", "same", status=75)
+    assert (lines, "is still being erased" in errors) == ([], True)
+    run_command("gk-admin", "check")
+    assert stream(echo("new"), "--token", "same")[0] == [job]
+    drain()
+    assert stdout_of(job) == "new\n"

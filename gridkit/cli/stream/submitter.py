@@ -6,7 +6,7 @@ import time
 
 from gridkit.base.errors import EXIT_OK, GridError, SourceError, TryLater
 from gridkit.base.text import display_name
-from gridkit.cli.entry import say
+from gridkit.cli.entry import as_failure, say
 from gridkit.cli.stream.reading import read_jobs
 from gridkit.cli.submitting import Submitter, print_id
 
@@ -68,14 +68,19 @@ class StreamSubmitter:
                 self._brokers, options, job.jdl(self._name), **self._chosen
             )
             submitter.place = f"{self._name}:{job.line}: job {job.number}: "
-            if options.check:
-                submitter.check()
-                self._answered += 1
-            elif self._brokers.is_local:
-                self._add(job, submitter.checked_here(token))
-            else:
-                self._flush()
-                submitter.submit(self._answer, token)
+            try:
+                if options.check:
+                    submitter.check()
+                    self._answered += 1
+                    return
+                if self._brokers.is_local:
+                    self._add(job, submitter.checked_here(token))
+                    return
+                _ = submitter.upload
+            except OSError as error:  # with one of its files
+                raise as_failure(error) from None
+            self._flush()
+            submitter.submit(self._answer, token)
         except TryLater:
             raise
         except GridError as error:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from gridkit.base.errors import BadInput, NotAllowed, printable
+from gridkit.base.errors import BadInput, NotAllowed, TryLater, printable
+from gridkit.base.unix.locks import Lock
 from gridkit.flow.intake.caps import check_room
 from gridkit.flow.intake.checks import vet
 from gridkit.flow.site import Site, local_user
-from gridkit.jobs.job import Job, new_job
+from gridkit.jobs.job import Job, has_random_id, new_job
 from gridkit.jobs.reading.input_files import InputFiles
 from gridkit.jobs.reading.reader import Installed, JobReader, Submission
 from gridkit.state import archive
 from gridkit.state.spool import Arrival
-from gridkit.state.tables import registry
+from gridkit.state.tables import jobs, registry
 from gridkit.state.tables.registry import Subproject
 
 TYPE_CHECKING = False
@@ -96,12 +97,16 @@ def accept(site: Site, submission: Submission) -> None:
 
 def accept_all(site: Site, submissions: Sequence[Submission]) -> list[GridError | OSError | None]:
     """Likewise many, for the price of one. Returns what `Spool.accept` does."""
+    if any(_is_being_erased(site, each.job) for each in submissions):
+        with Lock(site.layout.removal_lock):
+            pass  # a removal that was under way has ended
     faults = site.spool.accept(
         [
             Arrival(
                 id=each.job.id,
                 write=partial(archive.write, each),
                 check=partial(check_room, site, each.job.owner, each.job.bytes),
+                check_id=partial(_refuse_if_being_erased, site, each.job),
             )
             for each in submissions
         ]
@@ -110,3 +115,17 @@ def accept_all(site: Site, submissions: Sequence[Submission]) -> list[GridError 
     site.admit([e.job.id for e, fault in zip(submissions, faults) if e.job.after and not fault])
     site.wake_all()
     return faults
+
+
+def _is_being_erased(site: Site, job: Job) -> bool:
+    """Whether the last job with this one's token has not quite gone."""
+    earlier = not has_random_id(job.id, job.submitted) and jobs.by_id(site.store, job.id)
+    return bool(earlier and earlier.stop == jobs.ERASED)
+
+
+def _refuse_if_being_erased(site: Site, job: Job) -> None:
+    if _is_being_erased(site, job):
+        raise TryLater(
+            f"{job.id}, the last job with this token, is still being erased; if that was "
+            "interrupted, gk-admin check finishes it"
+        )

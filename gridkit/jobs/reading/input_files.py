@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 MAX_FILES = 1_000_000
 
+_USER = os.geteuid()
+
 
 class InputFiles:
     """The files of a submission. `sources` maps each stored path to the original file."""
@@ -260,4 +262,7 @@ def _readable(path: str) -> os.stat_result:
     found = os.stat(path)
     if not stat.S_ISREG(found.st_mode) and not stat.S_ISDIR(found.st_mode):
         raise BadInput(f"{printable(path)} is neither a plain file nor a folder")
+    is_own = found.st_uid == _USER and found.st_mode & 0o400  # which saves a call for most
+    if not (is_own or os.access(path, os.R_OK)):
+        raise BadInput(f"{printable(path)}: Permission denied")
     return found
