@@ -44,6 +44,14 @@ class Advice(TypedDict):
     words: str  # JDL, or options for a job that was given as a command
 
 
+class Owed(TypedDict):
+    """The calls of the site's programs that are still to be made for a job."""
+
+    assimilator: Count
+    notifications: Count
+    due: Count  # of both, those that a dispatcher would make now
+
+
 class _OptionalCause(TypedDict, total=False):
     values: list[str]  # of the rows of its first workunits
 
@@ -81,6 +89,7 @@ class _OptionalStatus(TypedDict, total=False):
     nodes: list[WorkunitStatus]  # on request
     apps: list[str]  # on request
     advice: Advice  # for a job that has ended, and is asked about by its id
+    owed: Owed  # likewise
 
 
 class JobStatus(_OptionalStatus):

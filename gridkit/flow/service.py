@@ -131,6 +131,7 @@ class Service:
             status.add_row_values(self.site, job, record)
             if ids is not None:
                 status.add_advice(self.site, job, record)
+                status.add_owed(store, job, record)
             if nodes:
                 record["nodes"] = list(
                     islice(status.workunit_statuses(self.site, job), _MOST_NODES)

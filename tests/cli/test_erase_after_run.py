@@ -87,3 +87,10 @@ def test_erasing_prunes_the_records_that_are_of_no_more_use(gk, home):
         os.utime(path, (1e9, 1e9))
     gk("gk-erase", gk("gk-submit", "job.jdl").stdout.strip())
     assert kept() == []
+
+
+def test_a_closed_pipe_keeps_the_job_and_says_so():
+    with Background("gk-run", "--erase", "--", "seq", "100000") as run:
+        run.process.stdout.close()
+        assert run.process.wait(30) == 141
+        assert f"{jobs()[0]} is not erased" in run.process.stderr.read()

@@ -42,6 +42,8 @@ from gridkit.cli.run.folder import (
     rearrange,
     refuse_in_the_way,
 )
+from gridkit.cli.run.hooks import await_hooks
+from gridkit.cli.run.index import add_indexes
 from gridkit.jobs.job import has_stopped
 from gridkit.jobs.results.names import MOST_ROWS
 
@@ -87,6 +89,7 @@ class Run:
         self.early: EarlyDelivery | None = None
         self._made_folder = False
         self._may_run = False
+        self.unerased = ""  # its job's id, from its acceptance until it is erased
 
     @property
     def _path(self) -> str:
@@ -146,6 +149,13 @@ class Run:
         """With --erase, its job, and those of the runs with --erase that it resumes."""
         return list(dict.fromkeys([*self._to_erase, job_id])) if self._options.erase else []
 
+    def tell_if_unerased(self) -> None:
+        """Call it however the run ends. It speaks once."""
+        job_id, self.unerased = self.unerased, ""
+        if job_id and self._options.erase:
+            with suppress(OSError):  # the closed pipe may be standard error too
+                say(f"{job_id} is not erased, since not all of it is done and delivered")
+
     def _choose(self, submission: Submission, entries: list[Entry]) -> Choice:
         from gridkit.cli.resume.choice import Choice
 
@@ -186,9 +196,12 @@ class Run:
             job = status_of(brokers, last.job)
             if job and not (job["ended"] and has_stopped(job)):
                 raise TryLater(f"{last.job} has been told to stop, and has not done so yet")
+        if job and "owed" in job and job["owed"]["assimilator"]:
+            job = await_hooks(brokers, job)
         if job and not (last.is_settled and last.ended == job["ended"]):
             settlement = Settlement(brokers, self._path, last, self.folder)
-            if self.folder and settlement.deliver()[1] == EXIT_TRY_LATER:
+            waiting = settlement.unassimilated(job)
+            if self.folder and settlement.deliver(waiting)[1] == EXIT_TRY_LATER:
                 raise TryLater(f"the results of {last.job} must be fetched first")
             settlement.note(job, self._marker(), is_late=True)
         elif self.folder and not last.is_settled:
@@ -312,8 +325,13 @@ class Run:
                 remove_tree(aside_of(self.folder, job["id"]))
             return was_there, status
         settlement = Settlement(self._brokers, self._path, header, self.folder)
-        was_there, status = settlement.deliver(had) if self.folder else (True, 0)
-        if was_there and not status and (self.folder or header.in_place):
+        waiting = settlement.unassimilated(job)
+        was_there, status = settlement.deliver(had | waiting) if self.folder else (True, 0)
+        if waiting:  # the record stays unsettled, so that a resume delivers those
+            if was_there and self.folder:
+                add_indexes(self._brokers, {job["id"]: self.folder})
+                say(f"{len(waiting):,} of its results wait for the assimilator; use --resume")
+        elif was_there and not status and (self.folder or header.in_place):
             settlement.note(job, self._marker(), is_late=False)
         return was_there, status
 
@@ -331,6 +349,7 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         """Leave no folder behind for a job that never ran."""
+        self.tell_if_unerased()
         if self.early:
             self.early.finish()
         self._await_record()

@@ -23,10 +23,11 @@ from gridkit.cli.resume.record import (
 from gridkit.cli.run.folder import aside_of, deliver, rearrange
 from gridkit.cli.run.index import row_pages, write_index
 from gridkit.jobs.delivery import paths_in
+from gridkit.jobs.results.names import ASSIMILATING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Set
 
     from gridkit.base.answers import JobStatus, Row
     from gridkit.cli.brokers import Brokers
@@ -48,18 +49,26 @@ class Settlement:
         self._ran: dict[int, Span] = {}
         self._host = os.uname().nodename
 
-    def deliver(self, had: Collection[int] = ()) -> tuple[bool, int]:
-        """Deliver all but `had`. Returns whether the job was there, and the exit status."""
+    def unassimilated(self, job: JobStatus) -> set[int]:
+        """The workunits that are done, and whose results the assimilator has yet to see."""
+        now = job if job["ended"] else status_of(self._brokers, job["id"])
+        if not (now and "owed" in now and now["owed"]["assimilator"]):
+            return set()
+        rows = (row for page in row_pages(self._brokers, job["id"]) for row in page["rows"])
+        return {row["index"] for row in rows if row["state"] == ASSIMILATING}
+
+    def deliver(self, without: Set[int]) -> tuple[bool, int]:
+        """Deliver all but these. Returns whether the job was there, and the exit status."""
         header, folder = self._header, self._folder
         if header.is_settled and not header.is_dag:  # and gk-retry has run more
             results = (entry[RESULT] for entry in read_entries(self._path, header))
-            had = {at for at, result in enumerate(results) if result and result[IS_DONE]}
+            without = without | {at for at, each in enumerate(results) if each and each[IS_DONE]}
         elif not header.is_settled:
             rearrange(folder, header.job, header.moves)
         status = 1
         try:
             was_there, status = deliver(
-                self._brokers, header.job, folder, only_new=header.reuses, without=had
+                self._brokers, header.job, folder, only_new=header.reuses, without=without
             )
         finally:
             if status and os.path.isdir(aside_of(folder, header.job)):

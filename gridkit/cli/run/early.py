@@ -24,7 +24,7 @@ _FEWEST, _MOST = 50, 5000  # results in a batch that goes sooner, and in any
 class EarlyDelivery:
     """It copies in a thread, so that the slots need not wait for the folder's disk.
 
-    It takes only what is done, since that can no longer change, and gives up at the first fault.
+    It takes only what can no longer change, and gives up at the first fault.
     The delivery at the end does the rest, and names any fault.
     """
 

@@ -7,6 +7,8 @@ from gridkit.base.home import home_folder
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers
 from gridkit.cli.resume.pruning import prune_records
+from gridkit.cli.resume.settling import status_of
+from gridkit.cli.run.hooks import await_hooks
 from gridkit.client.address import split_id
 
 TYPE_CHECKING = False
@@ -51,10 +53,12 @@ def erase_or_tell(brokers: Brokers, run: Run, job: JobStatus, status: int) -> in
     """The last step of a run that has this exit status so far. Returns the final one."""
     to_erase = run.to_erase(job["id"])
     if to_erase and status == EXIT_OK:
+        statuses = (job if each == job["id"] else status_of(brokers, each) for each in to_erase)
+        finished = [each["id"] for each in statuses if each and _is_owed_nothing(brokers, each)]
+        run.unerased = ""
         # A resume that waits for the record must not find a job that is about to go.
-        return erase(brokers, to_erase, may_be_gone=True, before_pruning=run.unlock)
-    if to_erase:
-        say(f"{job['id']} is not erased, since not all of it is done and delivered")
+        return erase(brokers, finished, may_be_gone=True, before_pruning=run.unlock)
+    run.tell_if_unerased()
     if job["bytes"] >= _WORTH_TELLING:
         where = split_id(job["id"])[0] or home_folder()
         advice = "" if to_erase else ", and gk-run --erase would have"
@@ -63,6 +67,15 @@ def erase_or_tell(brokers: Brokers, run: Run, job: JobStatus, status: int) -> in
             f"gk-erase {job['id']} frees them{advice}"
         )
     return status
+
+
+def _is_owed_nothing(brokers: Brokers, job: JobStatus) -> bool:
+    """Erasing a job drops the calls that are still to be made for it."""
+    now = await_hooks(brokers, job)
+    if owed := now and now.get("owed"):
+        what = "the assimilator" if owed["assimilator"] else "a notification"
+        say(f"{job['id']} is not erased, since it still waits for {what}; gk-log tells more")
+    return not owed
 
 
 def _is_unknown(record: object) -> bool:

@@ -30,7 +30,7 @@ class Reuser:
     """Use it in the transaction that makes the workunits ready.
 
     Files are linked, so either job can be erased. A workunit whose earlier results are not whole,
-    or are another scientist's, simply runs.
+    are not assimilated, or are another scientist's, simply runs.
     """
 
     def __init__(self, site: Site, job: JobRow) -> None:
@@ -91,6 +91,9 @@ class Reuser:
         old = earlier and self._counterpart(unit, earlier, theirs + place - first)
         if not (earlier and old):
             return False
+        store = self._site.store
+        if earlier.unassimilated and history.awaiting_assimilator(store, earlier, old.idx, old.idx):
+            return False
         source = self._site.layout.job(earlier.id)
         if old.state == DONE and not are_whole(old, source):
             return False
@@ -102,7 +105,7 @@ class Reuser:
             self._link(source.output(old.idx), self._folder.output(unit.idx))
         if self._job.waves and os.path.isdir(last := source.checkpoint(old.wave, old.idx)):
             self._link(last, self._folder.checkpoint(old.wave, unit.idx))
-        history.copy_last_attempt(self._site.store, earlier, old.idx, self._job, unit.idx)
+        history.copy_last_attempt(store, earlier, old.idx, self._job, unit.idx)
         unit.state, unit.wave, unit.entries, unit.attempts = DONE, old.wave, old.entries, 1
         unit.bundle = REUSED if how == reuse.SAME else workunits.REUSED_ANEW
         return True

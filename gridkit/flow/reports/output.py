@@ -34,15 +34,13 @@ def results(
 ) -> Iterator[Result]:
     """The result of each workunit from `start` on that has ended.
 
-    With `to_gap` they stop before the first that is neither done nor failed. `only_new` leaves
-    out those that a resumed job has reused. A DAG's come node by node, or from just one `node`.
+    With `to_gap` they stop before the first that may yet change. `only_new` leaves out those that
+    a resumed job has reused. A DAG's come node by node, or from just one `node`.
     """
     store, folder = site.store, site.layout.job(job.id)
     losses, first, elsewhere = 0, 0, 0
     name_of = _namer(site, job)
-    for unit in _workunits_from(store, job, start, node):
-        if to_gap and unit.state not in (workunits.DONE, workunits.FAILED):
-            break
+    for unit in _workunits_from(store, job, start, node, to_gap=to_gap):
         if only_new and unit.bundle in (workunits.REUSED, workunits.NOT_HELD):
             continue
         if unit.bundle == workunits.NOT_HELD:
@@ -89,14 +87,21 @@ def _namer(site: Site, job: JobRow) -> Callable[[int, str], str]:
 
 
 def _workunits_from(
-    store: Store, job: JobRow, start: int, node: int | None
+    store: Store, job: JobRow, start: int, node: int | None, *, to_gap: bool
 ) -> Iterator[workunits.Workunit]:
     """In pages that start small, since the caller may want only the next one."""
     size = 1
     for stretch in sweeps.in_order(store, job, node):
         left = range(max(start, stretch.start), stretch.stop)
         while left:
-            yield from workunits.by_index(store, job, left[:size]).values()
+            page = left[:size]
+            units = workunits.by_index(store, job, page).values()
+            waiting = history.awaiting_assimilator(store, job, page[0], page[-1]) if to_gap else ()
+            for unit in units:
+                has_ended = unit.state in (workunits.DONE, workunits.FAILED)
+                if to_gap and (not has_ended or unit.idx in waiting):
+                    return
+                yield unit
             left, size = left[size:], min(4 * size, _LARGEST_PAGE)
 
 

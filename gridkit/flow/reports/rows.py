@@ -7,7 +7,7 @@ from itertools import islice
 from gridkit.base.errors import BadInput
 from gridkit.jobs.job import NODES, RANGE, ROWS, Job
 from gridkit.jobs.plan import Plan
-from gridkit.jobs.results.names import MOST_ROWS
+from gridkit.jobs.results.names import ASSIMILATING, MOST_ROWS
 from gridkit.state import archive
 from gridkit.state.tables import history, jobs, sweeps, workunits
 
@@ -41,11 +41,15 @@ def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
 def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
     stretches = sweeps.in_order(site.store, job)  # as the results come
     for page in (each[at : at + _PAGE] for each in stretches for at in range(0, len(each), _PAGE)):
-        for found in history.with_last_attempts(site.store, job, page[0], page[-1]):
+        ends = page[0], page[-1]
+        made = history.with_last_attempts(site.store, job, *ends)
+        waiting = history.awaiting_assimilator(site.store, job, *ends)  # last, to miss none
+        for found in made:
             index, line, state, wave, bundle, entries, status, began, seconds, cpu, peak, node = (
                 found
             )
-            row = _unmade(plan, index, line, workunits.STATE_NAMES[state])
+            name = ASSIMILATING if index in waiting else workunits.STATE_NAMES[state]
+            row = _unmade(plan, index, line, name)
             row["wave"], row["has_output"] = wave, entries > 0 or bundle == workunits.NOT_HELD
             if began is not None:
                 row["exit"], row["started"], row["seconds"] = status, began, seconds

@@ -11,7 +11,7 @@ from contextlib import suppress
 from gridkit.base.errors import GridError
 from gridkit.bundle.waves import wave_id
 from gridkit.flow.reports.reasons import Backends
-from gridkit.state.tables import bundles, history, workunits
+from gridkit.state.tables import bundles, history, notices, workunits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,6 +115,16 @@ def add_advice(site: Site, job: JobRow, record: JobStatus) -> None:
         with suppress(GridError):  # results outlive a damaged archive
             if advice := advice_for(site, job):
                 record["advice"] = advice
+
+
+def add_owed(store: Store, job: JobRow, record: JobStatus) -> None:
+    times = notices.owed(store, job.key) if job.ended and job.notify else []
+    if times or (job.ended and job.unassimilated):
+        from gridkit.flow.hooks.assimilator import ASSIMILATOR_TRIES
+
+        due = sum(each <= time.time() for each in times)
+        due += job.unassimilated if job.hook_faults < ASSIMILATOR_TRIES else 0
+        record["owed"] = {"assimilator": job.unassimilated, "notifications": len(times), "due": due}
 
 
 def wave_statuses(store: Store, job: JobRow, running: int) -> Iterator[JobStatus]:

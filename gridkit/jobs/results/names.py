@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.plan import Plan
 
 INDEX_FILE = "index.csv"
+ASSIMILATING = "assimilating"  # a row's state, in place of done, until the assimilator has seen it
 MOST_ROWS = 1_000_000  # that are gone through one by one, before they are made
 
 _NAME = "OutputName"

@@ -183,6 +183,11 @@ def to_assimilate(store: Store, job: JobRow, limit: int) -> list[int]:
     return store.column("SELECT idx FROM to_assimilate WHERE job = ? LIMIT ?", job.key, limit)
 
 
+def awaiting_assimilator(store: Store, job: JobRow, first: int, last: int) -> set[int]:
+    sql = "SELECT idx FROM to_assimilate WHERE job = ? AND idx BETWEEN ? AND ?"
+    return set(store.column(sql, job.key, first, last))
+
+
 def mark_assimilated(store: Store, job: JobRow, indexes: list[int]) -> int:
     sql = f"DELETE FROM to_assimilate WHERE job = {job.key:d} AND idx = ?"
     count = store.execute_many(sql, zip(indexes))

@@ -33,6 +33,11 @@ def due(store: Store, job: int | None, limit: int) -> list[Notice]:
     return store.all(Notice, sql, time.time(), job, limit)
 
 
+def owed(store: Store, job: int) -> list[float]:
+    """When each of a job's is due."""
+    return store.column("SELECT due FROM notices WHERE due IS NOT NULL AND job = ?", job)
+
+
 def is_unchanged(store: Store, notice: Notice) -> bool:
     return bool(store.value("SELECT tries FROM notices WHERE key = ?", notice.key) == notice.tries)
 

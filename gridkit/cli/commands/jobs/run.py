@@ -75,6 +75,7 @@ def main(argv: list[str]) -> int:
         run.reserve()
 
         def begin(job_id: str) -> None:
+            run.unerased = job_id
             run.begin(job_id)
             on_accepted(job_id)
 
@@ -84,6 +85,7 @@ def main(argv: list[str]) -> int:
     started: list[Hooks] = []
 
     def go_on(job_id: str) -> None:
+        run.unerased = job_id
         on_accepted(job_id)
         run.complete_record()
 
@@ -124,16 +126,17 @@ def _repeat(
     brokers: Brokers, options: Namespace, run: Run, printer: Printer | None, job: JobStatus
 ) -> int:
     """Print what a run would, for a resume that finds all done."""
-    status = EXIT_OK
-    if printer:
-        status = _print_rest(brokers, printer, job["id"], was_interrupted=False)
-    else:
-        if options.erase and not run.folder:  # a detached command, whose results may have none
-            status = deliver_with_index(brokers, job["id"], default_folder(job["id"]))[1]
-        print(job["id"] if options.detach else run.folder)
-    if options.detach and options.erase and not status:
-        note_erasure(job["id"])
-    return erase_or_tell(brokers, run, job, status)
+    status, run.unerased = EXIT_OK, job["id"]
+    with run:
+        if printer:
+            status = _print_rest(brokers, printer, job["id"], was_interrupted=False)
+        else:
+            if options.erase and not run.folder:  # a detached command, whose results may have none
+                status = deliver_with_index(brokers, job["id"], default_folder(job["id"]))[1]
+            print(job["id"] if options.detach else run.folder)
+        if options.detach and options.erase and not status:
+            note_erasure(job["id"])
+        return erase_or_tell(brokers, run, job, status)
 
 
 def _conclude(
@@ -147,6 +150,7 @@ def _conclude(
     if record is None:  # interrupted before the broker's first word on the job
         return interrupted
     if is_error(record):  # it has been erased
+        run.unerased = ""
         raise BadInput(record["error"])
     job_id, has_run = record["id"], record["started"] or record["counts"]["running"]
     was_fetched, delivered = False, EXIT_OK
