@@ -1,4 +1,4 @@
-"""The agent's dealings with the batch system: looking, submitting arrays and cancelling.
+"""Following each bundle's batch job in the batch system's listings, and cancelling it.
 
 The number in a job's name, plus an element's index, is the number of its bundle.
 So one listing tells which bundles the system has, whoever died just after submitting them.
@@ -7,18 +7,16 @@ So one listing tells which bundles the system has, whoever died just after submi
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import time
 
 from gridkit.backends.batch import scheduler
 from gridkit.backends.batch.agent import listing
-from gridkit.backends.batch.agent.job_request import request_for
 from gridkit.backends.batch.agent.lowering import lower_guesses
+from gridkit.backends.batch.agent.submitter import Submitter
 from gridkit.backends.batch.agent.worker import Worker
 from gridkit.backends.batch.agent_folder import (
     FORGOTTEN,
-    REFUSED,
     SUBMITTED,
     BatchJob,
     has_waited,
@@ -26,16 +24,16 @@ from gridkit.backends.batch.agent_folder import (
     touch,
 )
 from gridkit.backends.batch.place import LinkCut
-from gridkit.backends.batch.scheduler import ACTIVE, ENDED, JobRefused
+from gridkit.backends.batch.scheduler import ACTIVE, ENDED
 from gridkit.backends.interface import GONE, RUNNING
 from gridkit.base.errors import printable
 from gridkit.base.files import remove_file
-from gridkit.base.unix.programs import ProgramFailed, TimedOut
+from gridkit.base.unix.programs import ProgramFailed
 from gridkit.base.unix.wakeup import wake_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
 
     from gridkit.backends.batch.agent.listing import Listing
     from gridkit.backends.batch.agent.worker import Followed
@@ -44,9 +42,7 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.scheduler import BatchQueue, ListedJob, Scheduler
     from gridkit.backends.interface import BackendPaths
 
-_SHARE_OF_JOB_COUNT = 0.9  # at the limit nobody can submit
 _MISSES = 3  # listings in a row without a job, before it counts as forgotten
-_SUBMITS = 2  # that fail while the system answers, before that counts as a refusal
 _CALLS_A_LOOK = 15  # bundles that come between two calls share the second
 _BURST = 3  # calls that may follow one at once, after a quiet time
 _ORDER_SECONDS = 1.0  # a runner that sees its order before the signal ends more tidily
@@ -71,6 +67,7 @@ class Tracker(Worker):
         self._place = place
         self._bundles = bundles
         self._tell = tell
+        self._submitter = Submitter(self, folder, system, self._prefix)
         self._next_call = 0.0
         self._told = ""  # the state, when others were last woken
         self.state = folder.state()
@@ -102,14 +99,16 @@ class Tracker(Worker):
             ):
                 self._look(bundles, doubtful)
             may_call = not state.fault and time.monotonic() >= self._next_call
-            if may_call and self._cancel(bundles) | self._recall(bundles) | self._submit(bundles):
+            if may_call and (
+                self._cancel(bundles) | self._recall(bundles) | self._submitter.submit(bundles)
+            ):
                 gap = poll / _CALLS_A_LOOK
                 self._next_call = max(self._next_call, time.monotonic() - _BURST * gap) + gap
         except LinkCut:  # no fault: the next call logs in again
             touch(self._folder.look_now)
         except (ProgramFailed, OSError) as error:
             state.fault, state.looked = str(error), time.time()
-            self._save()
+            self.save()
             remove_file(self._folder.look_now)
         pause = self._next_call - time.monotonic()
         return min(pause, 1.0) if pause > 0 else min(poll / 4, 1.0)
@@ -118,7 +117,7 @@ class Tracker(Worker):
         state = self.state
         queues, listed = self._system.queues(), self._system.jobs()
         ours = listing.by_bundle(listed, self._prefix)
-        self._recognise(bundles, ours)
+        self.recognise(bundles, ours)
         self._settle(doubtful)
         ours = {**self._on_record(ours), **ours}
         state.own, state.held = self._follow(ours, queues)
@@ -127,18 +126,18 @@ class Tracker(Worker):
         state.queues = {name: vars(queue) for name, queue in queues.items()}
         state.looked, state.fault, state.full = time.time(), "", ()
         self._folder.lift_bars()
-        self._save()
+        self.save()
         self._remove_leftovers(ours)
         remove_file(self._folder.look_now)
 
-    def _recognise(self, bundles: list[Followed], ours: Listing) -> None:
+    def recognise(self, bundles: list[Followed], ours: Listing) -> None:
         """Enter the jobs that were not known, or had been given up."""
         for bundle in bundles:
             if bundle.number in ours:
                 found, index = ours[bundle.number]
                 if not bundle.job or found.state != ENDED:
                     bundle.folder.claim(SUBMITTED)
-                    self._enter(bundle, found.id, index if found.indexes else None)
+                    self.enter(bundle, found.id, index if found.indexes else None)
 
     def _settle(self, doubtful: list[Followed]) -> None:
         """For bundles that may have been submitted, and are not listed."""
@@ -148,7 +147,7 @@ class Tracker(Worker):
             if bundle.number in released:
                 bundle.job = self.jobs[bundle.number] = BatchJob(**released[bundle.number])
             elif bundle.misses >= _MISSES:
-                self._end(bundle, FORGOTTEN, "")
+                self.end(bundle, FORGOTTEN, "")
 
     def _on_record(self, ours: Listing) -> Listing:
         """What the system's history has about unfinished jobs that it has not listed."""
@@ -242,7 +241,7 @@ class Tracker(Worker):
             self._folder.bar(asked.work, why)
         bundle.folder.recall()
 
-    def _enter(self, bundle: Followed, array: str, index: int | None) -> None:
+    def enter(self, bundle: Followed, array: str, index: int | None) -> None:
         job_id = array if index is None else self._system.element_id(array, index)
         if not bundle.job or bundle.job.id != job_id or bundle.job.ended:
             element = "0" if index is None else f"{self._system.LOG_INFIX}{index}"
@@ -250,12 +249,12 @@ class Tracker(Worker):
             job = BatchJob(ce=bundle.submission.ce, id=job_id, log=log)
             bundle.job = self.jobs[bundle.number] = job
 
-    def _end(self, bundle: Followed, status: str, detail: str) -> None:
+    def end(self, bundle: Followed, status: str, detail: str) -> None:
         """For a bundle whose batch job was refused, or cannot be found."""
         job = BatchJob(ce=bundle.submission.ce, state=status, detail=detail, ended=time.time())
         bundle.job = self.jobs[bundle.number] = job
 
-    def _save(self) -> None:
+    def save(self) -> None:
         self.state.batch_jobs = {number: vars(job) for number, job in self.jobs.items()}
         with contextlib.suppress(OSError):  # jobs can be cancelled on a full disk too
             self._folder.save(self.state)
@@ -277,7 +276,7 @@ class Tracker(Worker):
             self._system.jobs()  # If the system answers, some of them had only ended.
         for job in jobs.values():
             job.is_cancelled = True
-        self._save()
+        self.save()
         return True
 
     def _sure_ids(self, jobs: dict[str, BatchJob]) -> list[str]:
@@ -306,7 +305,7 @@ class Tracker(Worker):
         for job in jobs.values():
             job.is_recalled = True
         touch(self._folder.look_now)
-        self._save()
+        self.save()
         return True
 
     def _is_to_cancel(self, bundle: Followed) -> bool:
@@ -315,106 +314,6 @@ class Tracker(Worker):
         bundle.cancel_at = bundle.cancel_at or time.monotonic() + _ORDER_SECONDS
         return bundle.is_unwanted or time.monotonic() > bundle.cancel_at
 
-    def _submit(self, bundles: list[Followed]) -> bool:
-        alike: dict[str, list[Followed]] = {}
-        for bundle in sorted(bundles, key=lambda each: int(each.number)):
-            asked = bundle.submission
-            if bundle.is_staged and not bundle.job and asked.ce not in self.state.full:
-                same = (asked.ce, asked.job_id, asked.options, asked.runner)
-                size = (asked.cpus, asked.megabytes, asked.gpus, asked.seconds)
-                alike.setdefault(json.dumps([same, size]), []).append(bundle)
-        for group in alike.values():
-            for array in _arrays(group):
-                self._submit_array(array)
-        return bool(alike)
-
-    def _submit_array(self, array: list[Followed]) -> None:
-        state, asked = self.state, array[0].submission
-        allowed = max(0, int(asked.options["job_count"] * _SHARE_OF_JOB_COUNT) - state.jobs)
-        if asked.ce in state.full:
-            return
-        if len(array) > allowed:
-            if allowed:
-                self._submit_array(array[:allowed])
-            self._stop_for_now(asked.ce)
-            return
-        for bundle in array:
-            # The claim fails if the back end has taken the bundle back.
-            bundle.is_submitted = bundle.is_staged = bundle.folder.claim(SUBMITTED)
-        if claimed := [each for each in array if each.is_staged]:
-            for part in _arrays(claimed):
-                self._submit_claimed(part)
-
-    def _submit_claimed(self, array: list[Followed]) -> None:
-        request = request_for(array, self._system, self._prefix)
-        try:
-            job_id = self._system.submit(request)
-        except JobRefused as refusal:
-            self._after_refusal(array, refusal)
-            return
-        except ProgramFailed as error:
-            self._after_failure(array, error)
-            return
-        for at, bundle in enumerate(array):
-            self._enter(bundle, job_id, request.indexes[at] if request.indexes else None)
-        self.state.jobs += len(array)
-        self._save()
-
-    def _after_failure(self, array: list[Followed], error: ProgramFailed) -> None:
-        """A listing tells whether the job exists. A system that gives one is not down.
-
-        Submitting again is safe, since only one runner can claim a bundle.
-        """
-        self._recognise(array, listing.by_bundle(self._system.jobs(), self._prefix))
-        if any(each.job for each in array):
-            self._save()
-        elif isinstance(error, TimedOut):
-            raise error
-        elif array[0].failed_submits + 1 < _SUBMITS:
-            array[0].failed_submits += 1
-            self._submit_claimed(array)
-        else:
-            self._after_refusal(array, JobRefused(scheduler.INVALID, str(error)))
-
-    def _after_refusal(self, array: list[Followed], refusal: JobRefused) -> None:
-        """An account's limit on submitted jobs is found by halving, since no listing shows it."""
-        kind = refusal.kind
-        if kind == scheduler.TOO_MANY or (kind == scheduler.TOO_LARGE and len(array) > 1):
-            for bundle in array:
-                bundle.is_submitted = False
-                bundle.folder.release()
-            if len(array) == 1:
-                self._stop_for_now(array[0].submission.ce)
-            else:
-                self._submit_array(array[: len(array) // 2])
-                self._submit_array(array[len(array) // 2 :])
-            return
-        is_free = kind == scheduler.NOT_NOW or lower_guesses(
-            self._folder, self._system, array[0].submission, str(refusal)
-        )
-        for bundle in array:
-            if is_free:
-                bundle.folder.recall()  # so that it costs no retry
-            self._end(bundle, REFUSED, str(refusal))
-        self._save()
-
-    def _stop_for_now(self, ce: str) -> None:
-        """Only this CE stops: another may have another account, with room left."""
-        if ce not in self.state.full:
-            self.state.full = [*self.state.full, ce]
-            self._save()
-
 
 def _has_run(bundle: Followed | None) -> bool:
     return bool(bundle and bundle.is_finished)
-
-
-def _arrays(group: list[Followed]) -> Iterator[list[Followed]]:
-    """Runs of bundles with consecutive numbers, since most systems take no list of indexes."""
-    array, size = group[:1], group[0].submission.options["array_size"]
-    for bundle in group[1:]:
-        if len(array) >= size or int(bundle.number) != int(array[-1].number) + 1:
-            yield array
-            array = []
-        array.append(bundle)
-    yield array
