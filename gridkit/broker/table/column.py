@@ -60,6 +60,8 @@ def renumbered(codes: bytes, new_codes: list[int], count: int) -> bytes:
     """Packed codes with each replaced by its new one, which is below `count`."""
     if _format(count) == "B":
         return codes.translate(bytes(new_codes).ljust(256))
+    if _format(count) == _format(len(new_codes)) and new_codes == list(range(len(new_codes))):
+        return codes
     return pack(picker(memoryview(codes).cast(_format(len(new_codes))))(new_codes), count)
 
 
