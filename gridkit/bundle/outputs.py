@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gridkit.bundle.folder import as_detail
 from gridkit.bundle.records import DONE, FAILED, STREAMS
 from gridkit.bundle.waves import HANDOVER, goes_on
 
@@ -56,6 +55,8 @@ def judge_outputs(
         grave = [entry for at, entry in missing.items() if at in task.named_outputs]
         cause, slight = OUTPUT_MISSING, [entry for entry in missing.values() if entry != "*"]
     if grave or slight:
+        from gridkit.bundle.folder import as_detail
+
         outcome.cause, outcome.detail = cause, as_detail(", ".join(grave or slight))
     if grave and task.requires_outputs:
         outcome.verdict, outcome.status = FAILED, None

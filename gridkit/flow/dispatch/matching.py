@@ -5,7 +5,6 @@ What is found is stored as bars on the job and its workunits, so that no pass ha
 
 from __future__ import annotations
 
-import random
 import time
 from collections import Counter
 
@@ -178,7 +177,10 @@ class Matching:
         self._match(job, plan)
         # When there is no time for all, each has the same chance of a look.
         parked = workunits.in_state(store, job, PARKED) if job.parked and not job.stop else []
-        random.shuffle(parked)
+        if parked:
+            from random import shuffle
+
+            shuffle(parked)
         for unit in parked:
             if self._fitting.candidates(job, plan, unit):
                 workunits.move_all(store, job, PARKED, DUE)

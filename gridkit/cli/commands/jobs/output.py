@@ -103,9 +103,9 @@ def main(argv: list[str]) -> int:
 
 def _make_way(folder: str, job_id: str, *, force: bool) -> None:
     """gk-run --resume must not take this job's results for those of the job that it recorded."""
-    from gridkit.cli.resume.record import RECORD_FOLDER, read_header
-
     if force:
+        from gridkit.cli.resume.record import RECORD_FOLDER, read_header
+
         with suppress(BadInput):
             if (header := read_header(f"{folder}/{RECORD_FOLDER}/run")) and header.job != job_id:
                 remove_tree(f"{folder}/{RECORD_FOLDER}")
