@@ -166,12 +166,19 @@ class Follower:
         if not data:
             return
         self._withdraw()
-        if answer := parse_answer(data):
+        if not self._is_runner_ahead() and (answer := parse_answer(data)):
             if self._attempt not in (0, answer.attempt):
                 yield self._start_again()
             self._attempt = answer.attempt
             for at in range(len(records.STREAMS)):
                 yield from self._show(at, answer.offsets[at], answer.chunks[at])
+
+    def _is_runner_ahead(self) -> bool:
+        """Whether an answer may be about a later wave than the store has. That one's turn comes."""
+        bundle = self._bundle
+        return bool(
+            bundle and bundle.has_followers and bundle.folder.started() > bundle.attempted + 1
+        )
 
     def _start_again(self) -> TailRecord:
         self._offsets = [0, 0]

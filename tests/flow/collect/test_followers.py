@@ -7,6 +7,7 @@ import signal
 
 import pytest
 from sites import (
+    Background,
     admin,
     assert_nothing_left,
     dispatch_and_kill,
@@ -205,3 +206,18 @@ def test_chains_side_by_side_keep_to_the_daily_cap(long_bundles):
         chain("waves", 9, body, "", "--owner", "ana")
     long_bundles()
     assert len(starts()) == 8
+
+
+def test_gk_tail_shows_no_wave_before_those_that_are_not_collected_yet(home, long_bundles):
+    body = "echo wave $n; until [ -e $here/go$n ]; do sleep 0.01; done"
+    job = chain("waves", 3, body)
+    write("go1", "")
+    long_bundles(until=lambda: 2 in starts())
+    write("go2", "")
+    wait_until(lambda: 3 in starts())
+    with Background("gk-tail", "--all", job) as tail:
+        asked = set()  # it asks anew only when it has had an answer
+        wait_until(lambda: asked.update(home.glob("bundles/*/questions/*[0-9]")) or len(asked) > 1)
+        write("go3", "")
+        long_bundles()
+        assert tail.process.stdout.read() == "wave 2\nwave 3\n"
