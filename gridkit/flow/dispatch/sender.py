@@ -293,7 +293,8 @@ class Sender:
         return is_short()
 
     def _make(self, job: JobRow, room: list[Element], *, untried_too: bool) -> str:
-        if job.total > 1 and self._only_saves_passes(room):
+        # One with nothing out must have its turn, since no slot of a brisk CE ever comes free.
+        if job.sent and self._only_saves_passes(room):
             return pool.NOT_THIS_JOB  # near MAX, its script would be called for a few at a time
         if job.ready and not self._fills_slots:
             return pool.NOT_THIS_JOB  # only an idle slot is worth looking further into a job

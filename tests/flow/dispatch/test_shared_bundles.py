@@ -228,3 +228,18 @@ def test_a_script_is_not_called_for_a_few_workunits_to_queue_ahead(dispatch):
     dispatch()
     *batches, _ = map(int, lines_in("asked"))
     assert min(batches) > 20 - 5
+
+
+def test_a_job_with_a_higher_priority_does_not_wait_for_a_slot_to_come_free(dispatch):
+    admin("subproject set default --min 1")
+    stream(2, f"[ $1 != 0 ] || {{ {STAYS}; }}")
+    dispatch(until=starts)
+    urgent = f'Executable = "{os.path.abspath("work")}"; Arguments = "9"; Parameters = 2;'
+    job, site = submit("--priority", "5", write("job.jdl", urgent)), Site()
+    with Dispatcher(site) as dispatcher:
+        for _ in range(3):
+            dispatcher.step(refill=False)
+    sent = site.look_up(job).sent
+    write("go", "")
+    dispatch()
+    assert sent
