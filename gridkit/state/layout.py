@@ -64,6 +64,7 @@ class JobFolder:
         self.rows = f"{self.unpacked}/{ROWS}"
         self.sendings = f"{path}/sendings"  # only a job that uploads files has it
         self.waves = f"{path}/waves"
+        self.undelivered = f"{path}/undelivered"  # there until the job's gk-run has ended well
 
     def output(self, index: int) -> str:
         return f"{self.path}/output/{_spread(index)}"

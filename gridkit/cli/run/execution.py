@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from gridkit.base.errors import TryLater, is_error
+import os
+
+from gridkit.base.errors import EXIT_OK, TryLater, is_error
 from gridkit.base.files import remove_file
 from gridkit.base.unix.locks import Lock
 from gridkit.cli.background import is_suspended
-from gridkit.cli.entry import EXIT_INTERRUPTED, say
+from gridkit.cli.entry import EXIT_INTERRUPTED, at_exit, say
 from gridkit.cli.interruption import Interruption
 from gridkit.cli.job_commands import Answers
 from gridkit.render.progress import ProgressLine
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from gridkit.cli.submitting import Submitter
     from gridkit.flow.hooks.running import Hooks
     from gridkit.flow.service import Service
+    from gridkit.flow.site import Site
     from gridkit.jobs.reading.reader import Submission
 
 
@@ -48,6 +51,7 @@ def run_here(
             with Interruption() as interruption:
                 try:
                     service.site.admitted(job_id)  # or its folder would be taken for a stray
+                    _hold_back_later_jobs(service.site, job_id, prints=bool(printer))
                     on_accepted(job_id)
                     _dispatch(service, job_id, slots, interruption, started, printer, early)
                     return next(service.status([job_id])), interruption.exit_status
@@ -58,6 +62,20 @@ def run_here(
                         _verify_the_last(service, job_id, started[0])
         finally:
             remove_file(alone.path)
+
+
+def _hold_back_later_jobs(site: Site, job_id: str, *, prints: bool) -> None:
+    """A job that comes --after this one may read its results, so it must wait for the delivery."""
+    folder = site.layout.job(job_id)
+    os.makedirs(folder.path, exist_ok=True)
+    open(folder.undelivered, "wb").close()
+
+    def let_go(status: int) -> None:
+        if status == EXIT_OK or prints:  # a folder would lack what a retry makes
+            remove_file(folder.undelivered)
+            site.wake_all()
+
+    at_exit.append(let_go)
 
 
 def _verify_the_last(service: Service, job_id: str, hooks: Hooks) -> None:

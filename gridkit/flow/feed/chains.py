@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
 
 _ENDINGS = {"failed": "has failed", "cancelled": "was cancelled"}
+_UNDELIVERED = "it waits for the results of {} to be delivered, by its gk-run or else by gk-output"
 
 
 def follow(site: Site) -> bool:
@@ -27,21 +28,28 @@ def follow(site: Site) -> bool:
 
 
 def _decide(site: Site, job: JobRow) -> bool:
-    left = []
+    left, undelivered = [], []
     for other in job.after.split():
         try:
-            state = site.look_up(other).state
+            row = site.look_up(other)
         except UnknownJob:
             state = "erased"
+        else:
+            if jobs.lets_others_start(site.store, row):
+                continue
+            state = row.state
         if state in (*_ENDINGS, "erased"):
             reason = f"it was to run after {other}, which {_ENDINGS.get(state, 'was erased')}"
             if state != "erased":
                 reason += "; once that is retried, gk-retry takes this one up"
             jobs.stop(site.store, job, jobs.EXPIRED, reason)
             return True
-        left += [] if state == "done" else [other]
-    if left and left == job.after.split():
-        return False  # that one is in the spool alone
+        left.append(other)
+        undelivered += [other] * (state == "done")
+    if left and left == job.after.split():  # the first is undelivered, or in the spool alone
+        if undelivered and job.reason != (reason := _UNDELIVERED.format(undelivered[0])):
+            jobs.change(site.store, job, reason=reason)
+        return False
     jobs.change(site.store, job, after="".join(f"{other} " for other in left))
     if not left:
         log(site.store, job.key, "released", "the jobs before it are done")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import contextmanager
 
@@ -265,6 +266,7 @@ def update_state(store: Store, job: JobRow) -> None:
     state = _state_of(job)
     if state != job.state:
         ended = time.time() if state in FINAL_STATES else None
+        is_erased_when_done = job.state == "done" and job.stop == ERASED
         if job.state == "waiting" and not job.stop:
             change(store, job, reason="")
         elif state == "done" and job.stop == HELD:  # its last workunits were running by then
@@ -272,10 +274,18 @@ def update_state(store: Store, job: JobRow) -> None:
         with store:
             change(store, job, state=state, ended=ended)
             log(store, job.key, state, job.reason)
-            if state == "done":  # noted at once, since it may be erased before a dispatcher looks
+            # Noted at once, since it may be gone before a dispatcher looks.
+            if is_erased_when_done or lets_others_start(store, job):
                 _strike_out(store, job)
             if (ended or state == "held") and job.stop != ERASED:
                 notices.queue(store, job.key, job.notify.splitlines(), job.state, job.reason)
+
+
+def lets_others_start(store: Store, job: JobRow) -> bool:
+    """Whether it is done and, if a gk-run began it, has its results where its user expects them."""
+    return job.state == "done" and (
+        bool(job.fetched) or not os.path.exists(store.layout.job(job.id).undelivered)
+    )
 
 
 def _strike_out(store: Store, done: JobRow) -> None:

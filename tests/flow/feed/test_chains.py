@@ -1,7 +1,13 @@
 """Jobs that are submitted with --after."""
 
+import os
+
 import pytest
 from sites import Background, drain, lines_in, shell_job, status, submit
+from support import wait_until
+
+from gridkit.flow.feed import chains
+from gridkit.flow.site import Site
 
 
 def step(name, tmp_path, *options):
@@ -61,3 +67,30 @@ def test_gk_run_says_what_it_waits_for(tmp_path):
         drain()
         assert run.process.stdout.read() == "a\n"
         assert run.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("erases", [False, True])
+def test_it_starts_only_once_gk_run_has_delivered(gk, tmp_path, erases):
+    body = f"until [ -e {tmp_path}/go ]; do sleep 0.01; done; echo whole"
+    a = gk("gk-run", "--detach", "--output", "out", *["--erase"] * erases, shell_job(body))
+    b = submit("--after", a.stdout.strip(), "--", "cat", "out/index.csv")
+    (tmp_path / "go").touch()
+    site = Site()
+    wait_until(lambda: chains.follow(site) or not site.look_up(b).stop)
+    assert (site.look_up(b).stop, os.path.exists("out/index.csv")) == (None, True)
+    gk("gk-wait", a.stdout.strip())
+
+
+@pytest.mark.slow
+def test_it_waits_for_gk_output_if_gk_run_did_not_deliver_all(gk, tmp_path):
+    (tmp_path / "a.breaks").touch()
+    body = f"[ ! -e {tmp_path}/a.breaks ] && echo whole"
+    gk("gk-run", "--name", "a", "--output", "out", shell_job(body), status=1)
+    (tmp_path / "a.breaks").unlink()
+    gk("gk-retry", "a")
+    b = submit("--after", "a", "--", "sh", "-c", "cat $(find again -name stdout)")
+    drain(status=None)
+    assert "to be delivered, by its gk-run or else by gk-output" in status(b)["reason"]
+    gk("gk-output", "--dir", "again", "a")
+    drain()
+    assert gk("gk-output", "--stdout", b).stdout == "whole\n"
