@@ -22,7 +22,7 @@ from sites import (
 from support import command_line, run_command
 
 from gridkit.cli.stream.reading import read_jobs
-from gridkit.flow.admin.control import end_job
+from gridkit.flow.admin.control import end_job, finish_erasing
 from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.intake import submit as intake
 from gridkit.flow.site import Site
@@ -185,4 +185,14 @@ def test_a_token_is_refused_while_its_last_job_is_half_erased(has_archive):
     run_command("gk-admin", "check")
     assert stream(echo("new"), "--token", "same")[0] == [job]
     drain()
+    assert stdout_of(job) == "new\n"
+
+
+def test_a_slow_eraser_spares_the_next_job_of_the_token():
+    (job,), _ = stream(echo("old"), "--token", "same")
+    old = Site().admitted(job)
+    run_command("gk-erase", job)
+    stream(echo("new"), "--token", "same")
+    drain()
+    finish_erasing(Site(), old)
     assert stdout_of(job) == "new\n"

@@ -278,6 +278,8 @@ def finish_erasing(site: Site, job: JobRow) -> None:
 
 def _remove(site: Site, job: JobRow) -> None:
     with Lock(site.layout.removal_lock):
+        if not jobs.by_key(site.store, job.key):
+            return  # another process has done it, and a token may have given its id to a new job
         site.spool.remove(job.id)
         remove_pack(site.layout.job(job.id).files)
         remove_tree(site.layout.job(job.id).path)
