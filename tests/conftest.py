@@ -1,14 +1,12 @@
-import contextlib
 import gc
 import os
-import signal
 
 import pytest
 
 pytest.register_assert_rewrite("sites", "support")
 
 from sites import processes_of  # noqa: E402
-from support import run_command  # noqa: E402
+from support import kill_all, run_command  # noqa: E402
 
 # Or every command would compile its modules anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -37,9 +35,7 @@ def home(tmp_path_factory, tmp_path, monkeypatch):
     yield folder
     gc.collect(1)  # the commands collect rarely, which would leave every test's store open
     if (folder / "ces").exists():  # a test that failed may have left workunits running
-        for pid in processes_of(folder):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        kill_all(processes_of(folder))
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Helpers that tests share."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -37,3 +39,12 @@ def wait_until(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def kill_all(pids):
+    """Kill processes so that none sees another die. Some may have ended since they were listed."""
+    pids = list(pids)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)

@@ -2,7 +2,6 @@
 
 import os
 import random
-import signal
 import uuid
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from sites import (
     submit,
     write,
 )
-from support import wait_until
+from support import kill_all, wait_until
 
 from gridkit.backends.gpus.devices import (
     CUDA,
@@ -206,9 +205,7 @@ def test_another_site_keeps_off_a_gpu_whose_workunit_has_outlived_its_holders(
     with Background("gk-dispatch"):
         wait_until(lambda: lines_in("given"))
     holders = [pid for pid, line in processes_of(home).items() if "local.starter" in line]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in holders:
-            os.kill(pid, number)
+    kill_all(holders)
     monkeypatch.setenv("GRIDKIT_HOME", str(tmp_path / "other"))
     job = submit(shell_job("echo $CUDA_VISIBLE_DEVICES", "RequestGPUs = 1;"))
     drain()

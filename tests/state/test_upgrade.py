@@ -1,6 +1,5 @@
 """Jobs that the released version stored still finish, with the results that it would have given."""
 
-import contextlib
 import json
 import os
 import signal
@@ -12,7 +11,7 @@ from released import Installation
 from servers.batch_standins import CANCELLED, RUNNING, WAITING
 from servers.slurm_standins import StandIns
 from sites import processes_of, script, shell_job, tree, write
-from support import wait_until
+from support import kill_all, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -75,9 +74,7 @@ class OldSite:
 
         def none_is_left():
             left = processes_of(self.home)
-            for pid in left:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            kill_all(left)
             return not left
 
         wait_until(none_is_left)

@@ -1,13 +1,12 @@
 """A workstation's queue, through its scheduler but without ssh."""
 
 import os
-import signal
 import uuid
 from pathlib import Path
 
 import pytest
 from sites import lines_in, processes_of, script, write
-from support import wait_until
+from support import kill_all, wait_until
 
 from gridkit.backends.batch.scheduler import ENDED, JobRefused, JobRequest
 from gridkit.backends.batch.workstation import commands, queue
@@ -79,10 +78,7 @@ def test_a_job_whose_supervisor_is_killed_has_ended_and_the_queue_goes_on(host):
     host.submit("gk-s-1", f"echo $$ > pid; {HOLD}")
     host.submit("gk-s-2", "true")
     (pid,) = wait_until(lambda: lines_in("pid"))
-    doomed = host.processes()
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for each in doomed:
-            os.kill(each, number)
+    kill_all(host.processes())
     wait_until(lambda: host.statuses() == {"gk-s-1": "killed", "gk-s-2": "completed"})
     wait_until(lambda: not is_alive(pid))
 

@@ -1,7 +1,6 @@
 """The BOINC agent as a process: while the project hangs, when it is killed, and on an upgrade."""
 
 import os
-import signal
 import threading
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from released import Installation
 from servers.boinc import make_standin_project
 from sites import Background, admin, processes_of, script, status, stdout_of, submit, write
-from support import run_command, wait_until
+from support import kill_all, run_command, wait_until
 
 from gridkit.backends.activity import longest_hang
 
@@ -126,8 +125,7 @@ def test_max_counts_what_the_agent_has_yet_to_create_and_a_kill_duplicates_nothi
     (app.root / "hang-create_work").touch()
     job = submit(jdl("Parameters = 15;"))
     passes_until((app.root / "hung-create_work").exists)
-    for pid in agents(home):
-        os.kill(pid, signal.SIGKILL)
+    kill_all(agents(home))
     passes_until(lambda: "still running" in run_command("gk-admin", "ce", "list").stderr)
     (app.root / "hang-create_work").unlink()
     passes_until(lambda: not run_command("gk-admin", "ce", "list").stderr)

@@ -3,7 +3,6 @@
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 from backends.bed_ssh import RealBed, StandInBed
 from minishell import ask, packed
 from sites import admin, lines_in, processes_of, write
-from support import ROOT, wait_until
+from support import ROOT, kill_all, wait_until
 
 from gridkit.backends.ssh import start
 
@@ -120,9 +119,7 @@ def test_an_upgraded_gridkit_collects_what_the_one_before_sent(stand_in):
     while not bed.slurm.jobs():
         for name in ("gk-feed", "gk-dispatch"):
             subprocess.run([sys.executable, f"before/bin/{name}", "--once"], check=True)
-    for pid, command in processes_of(bed.home).items():
-        if "ssh.agent" in command:
-            os.kill(pid, signal.SIGKILL)
+    kill_all(pid for pid, command in processes_of(bed.home).items() if "ssh.agent" in command)
     Path("go").touch()
     bed.drain()
     assert list(bed.output(job).values()) == ["made\n"] and len(bed.slurm.jobs()) == 1

@@ -1,10 +1,8 @@
 """A power cut loses nothing that was reported. The site and the user's folders are on one image."""
 
-import contextlib
 import os
 import random
 import shlex
-import signal
 import subprocess
 import sys
 import time
@@ -25,7 +23,7 @@ from sites import (
     tree,
     write,
 )
-from support import command_line, run_command, wait_until
+from support import command_line, kill_all, run_command, wait_until
 
 pytestmark = pytest.mark.powercut
 
@@ -53,9 +51,7 @@ class Machine:
     def end_processes(self):
         def none_is_left():
             left = processes_of(self.home)
-            for pid in left:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            kill_all(left)
             return not left
 
         wait_until(none_is_left)

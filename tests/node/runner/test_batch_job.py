@@ -9,7 +9,7 @@ import time
 import pytest
 from node.nodes import features
 from sites import script, tree
-from support import ROOT, wait_until
+from support import ROOT, kill_all, wait_until
 
 from gridkit.bundle import records
 from gridkit.bundle.folder import decode_report, encode_report, read_report
@@ -66,10 +66,7 @@ class Job:
         return self.reported()
 
     def kill(self):
-        everything = list(process_tree(self.process.pid))
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in everything:
-                os.kill(pid, number)
+        kill_all(everything := list(process_tree(self.process.pid)))
         self.process.wait()
         wait_until(lambda: not any(os.path.exists(f"/proc/{pid}/fd/0") for pid in everything), 30)
 
