@@ -37,7 +37,7 @@ def check_complete(source: Source, filename: str) -> bool:
 
     awaited, began, ended, more_pages = "", 0, False, False
     for offset, kind, text in _marks(source):
-        if kind == "error" or (kind == "result" and text.split()[:1] != ["0"]):
+        if _is_failure(kind, text):
             raise refusal(offset, f"the search failed: {text or 'no result'}")
         if kind == "cookie":
             more_pages = bool(text)
@@ -52,11 +52,20 @@ def check_complete(source: Source, filename: str) -> bool:
     return ended
 
 
+def failures(source: Source) -> list[str]:
+    """What ldapsearch has said about each search that failed."""
+    return [text for _, kind, text in _marks(source) if _is_failure(kind, text)]
+
+
+def _is_failure(kind: str, text: str) -> bool:
+    return kind == "error" or (kind == "result" and text.split()[:1] != ["0"])
+
+
 def _marks(source: Source) -> Iterator[tuple[int, str, str]]:
     """Each one's offset, kind and text."""
     offset = 0
     for piece in pieces(blocks_of(source), b"\ndn:"):
         for mark in _MARKS.finditer(b"\n" + piece):
             kind = mark.lastgroup or ""
-            yield offset + mark.start(), kind, mark[kind].decode()
+            yield offset + mark.start(), kind, mark[kind].decode(errors="replace")
         offset += len(piece)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import signal
 
 from gridkit.base.errors import BadInput, TryLater, printable
@@ -21,7 +20,7 @@ from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.processes import describe_exit
 from gridkit.base.unix.programs import TimedOut, TooMuchOutput, run
 from gridkit.base.unix.wakeup import wake_all
-from gridkit.broker.glue.searches import check_complete
+from gridkit.broker.glue.searches import check_complete, failures
 from gridkit.broker.table.parsing import is_ldif, parse_source
 from gridkit.broker.table.snapshot import save_snapshot
 from gridkit.broker.table.source import (
@@ -30,7 +29,6 @@ from gridkit.broker.table.source import (
     copy_text,
     last_bytes,
     new_source,
-    pieces,
 )
 from gridkit.flow.ces.information import published_path
 from gridkit.flow.configuration import configuration_path, read_configuration
@@ -119,19 +117,12 @@ def _run_command(command: str, seconds: int, source: Source) -> None:
             raise BadInput(f"{_COMMAND}: more than {most:,} bytes") from None
         if finished.status:
             # ldapsearch gives the cause on one stream or the other, depending on its options.
-            causes = finished.errors.strip().splitlines()[-2:] or _first_failure(output)
+            causes = finished.errors.strip().splitlines()[-2:] or failures(output)[:1]
             parts = [_COMMAND, describe_exit(finished.status), *map(printable, causes)]
             raise TryLater(": ".join(parts))
         # In a list, the shell hides the exit status of an ldapsearch that failed.
         check_complete(io.BytesIO(finished.errors.encode()), f"{_COMMAND}, standard error")
         copy_text(blocks_of(output), _COMMAND, source)
-
-
-def _first_failure(output: Source) -> list[str]:
-    for piece in pieces(blocks_of(output), b"\n"):
-        if found := re.search(rb"(?m)^result: [1-9][0-9]* (.*)", piece):
-            return [found[1].decode(errors="replace")]
-    return []
 
 
 def _check_ending(end: bytes, name: str, *, ran_to_its_end: bool) -> None:
