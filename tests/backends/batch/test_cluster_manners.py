@@ -202,7 +202,10 @@ def test_status_has_the_reason_and_then_the_batch_job_and_node(stepped):
 
 
 @slow
-def test_a_job_that_is_left_out_is_not_lost_and_costs_nothing_if_it_never_started(stepped):
+@pytest.mark.parametrize(("still_hidden", "state"), [([], "cancelled"), (["2_1"], "waiting")])
+def test_a_job_that_is_left_out_is_not_lost_and_costs_nothing_if_it_never_started(
+    stepped, still_hidden, state
+):
     bed = stepped("--shared-delay", 0)
     job = send(bed, "Parameters = 2; ShallowRetryCount = 0;")
     bed.shared_copies()[0].claim(RUNNER)
@@ -213,11 +216,12 @@ def test_a_job_that_is_left_out_is_not_lost_and_costs_nothing_if_it_never_starte
     bed.slurm.set(hidden=["2_1"])
     bed.agent(look=True)
     bed.dispatch()
+    bed.slurm.set(hidden=still_hidden)  # an id that is not listed may be another's by now
     bed.agent()
     assert bed.states() == [RUNNING, QUEUED] and len(bed.sent()) == 2
     record = bed.record(job)
     assert (record["failures"], record["warnings"]) == ([], [])
-    assert bed.slurm.jobs()["2_1"]["state"] == "cancelled"
+    assert bed.slurm.jobs()["2_1"]["state"] == state
 
 
 @slow
