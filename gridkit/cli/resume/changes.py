@@ -55,6 +55,7 @@ class Changes:
                 self._now[path] = mark
             if has_changed:
                 self._changed.add(path)
+        self._first_start = min((span[0] for span in ran.values()), default=0)
         self._last_end = max((span[1] for span in ran.values()), default=0)
         self._written = {*header.written, *filter(self._is_shared_output, self._changed)}
         self._changed = {path for path in self._changed if not self._is_no_input(path)}
@@ -77,7 +78,8 @@ class Changes:
                 continue
             if index in self._ran:
                 new = (path for path in paths if path in self._now and path not in self._before)
-                result[MADE] = [path for path in new if self._users[path] == 1]
+                own = (path for path in new if self._users[path] == 1)
+                result[MADE] = [path for path in own if not self._has_seen(index, path)]
             for at, path in enumerate(paths):
                 is_lost = at in filled and index in self._ran and path not in self._now
                 if is_lost or (path in changed and not self._holds(index, path)):
@@ -85,6 +87,11 @@ class Changes:
                     self.example = self.example or path.rstrip(GROUP)
                     break
         self._header.marks, self._header.written = self._now, sorted(self._written)
+
+    def _has_seen(self, index: int, path: str) -> bool:
+        """Whether a path's last change came before a workunit began, as while its job waited."""
+        now, span = self._now.get(path), self._ran.get(index)
+        return bool(now and span and now[2] <= span[0])
 
     def _is_no_input(self, path: str) -> bool:
         """A file that only a script names counts if it is still there, and no workunit's own."""
@@ -105,6 +112,8 @@ class Changes:
 
     def _is_shared_output(self, path: str) -> bool:
         before, now = self._before.get(path), self._now.get(path)
+        if now and now[2] <= self._first_start:
+            return False
         if path.endswith(INDIRECT):
             return bool(now and self._ran and (now[2] <= self._last_end or not self._is_late))
         if self._users[path] == 1 or not now or not self._ran or self._header.is_dag:
@@ -116,7 +125,7 @@ class Changes:
         """Whether a workunit's result is good, though this path has changed."""
         now, span = self._now.get(path), self._ran.get(index)
         if path.endswith(INDIRECT):
-            return False
+            return self._has_seen(index, path)
         is_own = self._users[path] == 1 or self._header.is_dag
         if is_own and span:
             return not now or now[2] <= span[1]
@@ -137,7 +146,7 @@ class Changes:
             has_own = not is_own and any(each.startswith(inside) for each in own)
             if has_own and not self._have_others_changed(path):
                 return True
-        return span is not None and now[2] <= span[0]
+        return self._has_seen(index, path)
 
 
 def _is_among(path: str, paths: set[str]) -> bool:

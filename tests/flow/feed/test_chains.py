@@ -94,3 +94,15 @@ def test_it_waits_for_gk_output_if_gk_run_did_not_deliver_all(gk, tmp_path):
     gk("gk-output", "--dir", "again", "a")
     drain()
     assert gk("gk-output", "--stdout", b).stdout == "whole\n"
+
+
+@pytest.mark.parametrize("values", [["x"], ["x", "y"]])
+def test_a_resume_knows_a_file_of_the_earlier_job_for_an_input(gk, tmp_path, values):
+    a = submit("--", "sh", "-c", "echo old > data; sleep 0.05")
+    command = ["--each", *values, "--", "sh", "-c", "cat data; : {}"]
+    with Background("gk-run", "--after", a, *command) as run:
+        assert f"it waits for {a}" in run.process.stderr.readline()
+        drain(status=None)
+        assert run.process.wait(30) == 0
+    (tmp_path / "data").write_text("newer\n")
+    assert gk("gk-run", "--resume", *command).stdout == "newer\n" * len(values)
