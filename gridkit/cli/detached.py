@@ -16,6 +16,7 @@ from gridkit.base.files import list_folder, read_file, remove_file, remove_tree,
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.cli.entry import say
+from gridkit.jobs.results.erased_runs import kept_runs
 
 _LOG = "detached.log"
 _OUTCOME = "detached.status"  # locked while the run goes on; then it holds the exit status
@@ -25,15 +26,10 @@ _KEPT_SECONDS = 30 * 86400  # for those in the state folder
 _TAIL_LINES = 10
 
 
-def _kept_runs() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return f"{state}/gridkit/detached"
-
-
 def _folder(job_id: str) -> str:
     bare, _, address = job_id.partition("@")
-    if address or os.path.exists(f"{_kept_runs()}/{bare}/{_ERASES}"):
-        return f"{_kept_runs()}/{bare}"
+    if address or os.path.exists(f"{kept_runs()}/{bare}/{_ERASES}"):
+        return f"{kept_runs()}/{bare}"
     from gridkit.state.layout import Layout
 
     return Layout(home_folder()).job(bare).path
@@ -68,7 +64,7 @@ class Detachment:
 
     def prepare_to_outlive_job(self) -> None:
         """Fail now if the run could keep no log, and remove the logs of old ones."""
-        os.makedirs(runs := _kept_runs(), 0o700, exist_ok=True)
+        os.makedirs(runs := kept_runs(), 0o700, exist_ok=True)
         for folder in (f"{runs}/{name}" for name in list_folder(runs)):
             with suppress(FileNotFoundError):
                 is_old = os.path.getmtime(f"{folder}/{_OUTCOME}") < time.time() - _KEPT_SECONDS
@@ -122,7 +118,7 @@ def _leave_login(argv: list[str]) -> None:
 
 
 def _mark_erasing(job_id: str) -> str:
-    os.makedirs(folder := f"{_kept_runs()}/{job_id.partition('@')[0]}", 0o700, exist_ok=True)
+    os.makedirs(folder := f"{kept_runs()}/{job_id.partition('@')[0]}", 0o700, exist_ok=True)
     write_atomically(f"{folder}/{_ERASES}", b"", durable=False)
     return folder
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from gridkit.base.command import command
@@ -111,8 +111,17 @@ class Submitter:
 
     def _come_after(self, ids: Sequence[str]) -> None:
         """The job goes to the broker that has those."""
-        brokers = self._brokers
-        (address, bare), *others = brokers.grouped(list(map(brokers.id_of, ids))).items()
+        from gridkit.jobs.naming import ErasedByItsRun
+        from gridkit.jobs.results.erased_runs import is_noted
+
+        brokers, awaited = self._brokers, []
+        for word in ids:
+            with suppress(ErasedByItsRun):  # so it has ended well
+                if not is_noted(job_id := brokers.id_of(word)):
+                    awaited.append(job_id)
+        if not awaited:
+            return
+        (address, bare), *others = brokers.grouped(awaited).items()
         if others or address not in brokers.addresses:
             raise BadInput("--after takes jobs of the one broker that this job is sent to")
         brokers.addresses, self._chosen["after"] = [address], bare

@@ -114,6 +114,8 @@ class Remote:
 
     def candidates(self) -> list[Candidate]:
         """They come from the list of all statuses, which every broker gives."""
+        from gridkit.jobs.results.erased_runs import with_erased
+
         found = []
         for job in self.status(None):
             if is_error(job):
@@ -128,7 +130,7 @@ class Remote:
                     is_own=True,
                 )
             )
-        return found
+        return with_erased(found, self.address)
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return self._about(Union[WorkunitStatus, ErrorRecord], "status", ids, workunits=True)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 LAST = "last"
+ERASED = "erased"  # the state of a candidate that its own detached run has erased
 DESTROYING = ("cancel", "erase", "retry", "resume")  # the actions that end work or remove results
 
 _SHORTEST_PREFIX = 4  # for a command that destroys
@@ -25,6 +26,14 @@ _MOST_LISTED = 10
 class UnknownJob(BadInput):
     def __init__(self, job_id: str) -> None:
         super().__init__(f"there is no job {printable(job_id[:80])}")
+
+
+class ErasedByItsRun(BadInput):
+    def __init__(self, word: str, job_id: str) -> None:
+        super().__init__(
+            f"{printable(word[:200])} is {job_id}, which its gk-run has delivered and erased"
+        )
+        self.job_id = job_id
 
 
 class Candidate(Record):
@@ -45,10 +54,10 @@ def is_word(text: str) -> bool:
 
 def id_for(word: str, visible: Sequence[Candidate], *, destroys: bool) -> str:
     """The id of the one job that the word means. Raises BadInput if there is none, or a doubt."""
-    named = [job for job in visible if word and job.name == word]
+    named = _still_meant([job for job in visible if word and job.name == word])
     if word == LAST:
-        return _last(visible, named, destroys).id
-    begun = [job for job in visible if word and job.id.startswith(word)]
+        return _id_of(word, _last(visible, named, destroys))
+    begun = _still_meant([job for job in visible if word and job.id.startswith(word)])
     found = list(dict.fromkeys(named + begun)) if destroys else named or begun
     if not found:
         stem, _, wave = word.rpartition(".")
@@ -66,7 +75,19 @@ def id_for(word: str, visible: Sequence[Candidate], *, destroys: bool) -> str:
         raise _doubt(word, "is too little of an id for this command", found)
     if destroys and named and not found[0].is_own:
         raise _doubt(word, "is the name of somebody else's job", found)
-    return found[0].id
+    return _id_of(word, found[0])
+
+
+def _still_meant(fitting: list[Candidate]) -> list[Candidate]:
+    """An erased job keeps its claim to a word only until a newer job has one."""
+    newest = max(fitting, key=lambda job: job.submitted, default=None)
+    return [job for job in fitting if job.state != ERASED or job is newest]
+
+
+def _id_of(word: str, job: Candidate) -> str:
+    if job.state == ERASED:
+        raise ErasedByItsRun(word, job.id)
+    return job.id
 
 
 def _last(visible: Sequence[Candidate], named: list[Candidate], destroys: bool) -> Candidate:
@@ -74,7 +95,7 @@ def _last(visible: Sequence[Candidate], named: list[Candidate], destroys: bool) 
     if not own:
         raise BadInput(f"there is no job {LAST}: you have none")
     # Brokers' clocks differ, so it is not sure which of their newest jobs came last.
-    newest = {job.id.partition("@")[2]: job for job in own}
+    newest = {job.id.partition("@")[2]: job for job in _still_meant(own)}
     rivals = list(dict.fromkeys([*newest.values(), *named]))
     if destroys and len(rivals) > 1:
         raise _doubt(LAST, f"fits {len(rivals):,} jobs", rivals)

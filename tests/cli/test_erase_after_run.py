@@ -59,6 +59,19 @@ def test_gk_wait_knows_that_a_detached_run_has_erased_its_job(gk, tmp_path, monk
         assert (lines_in("out/0/stdout"), jobs()) == (["made"], [])
 
 
+def test_no_word_passes_to_an_older_job_when_a_detached_run_erases_its_own(gk, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.path.abspath("state"))
+    older = gk("gk-submit", "--name", "sim", "--", "false").stdout.strip()
+    job = gk(*RUN, "--detach", "--name", "sim", "--", "true").stdout.strip()
+    gk("gk-wait", job)
+    assert gk("gk-wait", "--timeout", "0", "last").stderr == ""
+    assert f"last is {job}, which" in gk("gk-erase", "last", status=2).stderr
+    assert "fits 2 jobs" in gk("gk-erase", "sim", status=2).stderr
+    later = gk("gk-submit", "--after", "last", "--after", job, "--", "true").stdout.strip()
+    (status,) = records("gk-status", "last")
+    assert (status["id"], older in status["reason"], jobs()) == (later, False, [older, later])
+
+
 def test_a_detached_resume_with_nothing_to_run_delivers_before_it_erases(gk, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", os.path.abspath("state"))
     gk("gk-run", "--", "echo", "made")

@@ -70,6 +70,7 @@ class Run:
 
     def __init__(self, brokers: Brokers, options: Namespace, *, prints: bool) -> None:
         self.folder: str = options.output or ""
+        self.is_detached: bool = options.detach
         self._brokers = brokers
         self._options = options
         self._prints = prints

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 
-from gridkit.base.errors import TryLater, is_error
+from gridkit.base.errors import GridError, TryLater, is_error
 from gridkit.base.units import parse_duration
 from gridkit.cli import detached
 from gridkit.cli.arguments import Parser
@@ -12,6 +13,7 @@ from gridkit.cli.brokers import Brokers
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import add_ids, read_ids, report_outcomes, statuses
 from gridkit.jobs.job import has_stopped, is_job_id
+from gridkit.jobs.naming import ErasedByItsRun
 from gridkit.render.jobs import DispatcherWatch, still_going
 from gridkit.render.progress import ProgressLine
 
@@ -25,7 +27,8 @@ def main(argv: list[str]) -> int:
     )
     add_ids(parser)
     options = parser.parse_args(argv)
-    ids, brokers, watch = read_ids(options.ids), Brokers(options.broker), DispatcherWatch()
+    brokers, watch = Brokers(options.broker), DispatcherWatch()
+    ids = [_id_if_erased(brokers, word) for word in read_ids(options.ids)]
     deadline = time.monotonic() + (float("inf") if options.timeout is None else options.timeout)
     records = []
     with ProgressLine() as line:
@@ -57,3 +60,12 @@ def main(argv: list[str]) -> int:
     if going:
         raise TryLater(f"the results of {going[0]} are still being delivered")
     return status
+
+
+def _id_if_erased(brokers: Brokers, word: str) -> str:
+    with suppress(GridError):  # the wait reports it
+        try:
+            brokers.id_of(word)
+        except ErasedByItsRun as erased:
+            return erased.job_id
+    return word
