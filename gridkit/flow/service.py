@@ -253,7 +253,7 @@ class Service:
         def of_id(job_id: str) -> Iterator[FetchedJob | ErrorRecord | Result]:
             job = self.job(job_id)
             place = None if node is None else self.site.plan(job.id).dag.place_of(node)
-            if job.ended and not job.sent and not job.fetched and node is None:
+            if _has_all_results(job) and not job.fetched and node is None:
                 self.receipts[job.id] = _receipt(job)
             for record in self.status([job_id]):
                 if is_error(record):
@@ -284,7 +284,7 @@ class Service:
         for receipt in receipts:
             with suppress(UnknownJob):  # erased meanwhile
                 job = self._whole(receipt.partition(":")[0])
-                is_current = job.ended and not job.sent and receipt == _receipt(job)
+                is_current = _has_all_results(job) and receipt == _receipt(job)
                 if is_current and not (only_stdout and self._has_files(job)):
                     arrived.append(job)
         if arrived:
@@ -361,6 +361,10 @@ class Service:
 
     def _holds(self, subproject: str) -> bool:
         return self._owner is None or subproject in registry.granted(self._store, self._owner)
+
+
+def _has_all_results(job: JobRow) -> bool:
+    return bool(job.ended and not job.sent and not job.unassimilated)
 
 
 def _receipt(job: JobRow) -> str:

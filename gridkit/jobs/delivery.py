@@ -49,9 +49,16 @@ def shortfall(status: Mapping[str, Any], *, as_stream: bool) -> tuple[str, int]:
         return "", EXIT_OK
     done = f"{status['counts']['done']:,} of its {status['total']:,} workunits are done"
     message = f"{status['id']} is {status['state']}: {done}"
+    if waiting := unassimilated(status):
+        return f"{message}, and {waiting:,} of those wait for the assimilator", EXIT_TRY_LATER
     if not (status["ended"] and has_stopped(status)):
         return message, EXIT_TRY_LATER
     return message, EXIT_NO if as_stream else EXIT_OK
+
+
+def unassimilated(status: Mapping[str, Any]) -> int:
+    """How many results of a job that has ended are held back for the assimilator."""
+    return int(status["owed"]["assimilator"]) if "owed" in status else 0
 
 
 class Delivery:

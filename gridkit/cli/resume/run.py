@@ -331,6 +331,7 @@ class Run:
         if waiting:  # the record stays unsettled, so that a resume delivers those
             if was_there and self.folder:
                 add_indexes(self._brokers, {job["id"]: self.folder})
+            if was_there:
                 say(f"{len(waiting):,} of its results wait for the assimilator; use --resume")
         elif was_there and not status and (self.folder or header.in_place):
             settlement.note(job, self._marker(), is_late=False)

@@ -61,10 +61,11 @@ class Printer:
         from gridkit.flow.reports.output import results
 
         site, give_up_at = service.site, time.monotonic() + 1
-        rest = results(site, site.look_up(job_id), self._next)
+        job = site.look_up(job_id)
+        rest = results(site, job, self._next)
         self._print(rest, lambda: was_interrupted and time.monotonic() > give_up_at)
         sync_stream(sys.stdout.buffer)
-        if not (self.has_files or self._is_cut_short):
+        if not (self.has_files or self._is_cut_short or job.unassimilated):
             service.note_printed(job_id)
 
     def print_folder(self, folder: str, names: Iterable[str]) -> None:

@@ -32,7 +32,7 @@ def results(
     only_new: bool = False,
     node: int | None = None,
 ) -> Iterator[Result]:
-    """The result of each workunit from `start` on that has ended.
+    """The result of each workunit from `start` on that has ended, and is past the assimilator.
 
     With `to_gap` they stop before the first that may yet change. `only_new` leaves out those that
     a resumed job has reused. A DAG's come node by node, or from just one `node`.
@@ -96,12 +96,13 @@ def _workunits_from(
         while left:
             page = left[:size]
             units = workunits.by_index(store, job, page).values()
-            waiting = history.awaiting_assimilator(store, job, page[0], page[-1]) if to_gap else ()
+            waiting = history.awaiting_assimilator(store, job, page[0], page[-1])
             for unit in units:
                 has_ended = unit.state in (workunits.DONE, workunits.FAILED)
                 if to_gap and (not has_ended or unit.idx in waiting):
                     return
-                yield unit
+                if unit.idx not in waiting:
+                    yield unit
             left, size = left[size:], min(4 * size, _LARGEST_PAGE)
 
 

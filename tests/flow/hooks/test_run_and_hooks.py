@@ -36,6 +36,29 @@ def test_a_result_is_not_final_before_it_is_assimilated():
         assert list(results(site, site.look_up(job), to_gap=True)) == []
 
 
+def test_gk_output_gives_a_result_only_as_the_assimilator_leaves_it(gk):
+    assimilate_with(f"until [ -e {os.getcwd()}/go ]; do sleep 0.02; done; echo cooked > stdout")
+    job, site = submit(shell_job("echo raw")), Site()
+    with Background("gk-dispatch"):
+        try:
+            wait_until(lambda: site.look_up(job).done)
+            running = gk("gk-output", "--stdout", job, status=75)
+            gk("gk-cancel", job)
+            cancelled = gk("gk-output", "--dir", "out", job, status=75)
+            gk("edg-job-get-output", job, status=75)
+        finally:
+            Path("go").touch()
+        wait_until(lambda: not site.look_up(job).unassimilated)
+    assert "1 of those wait for the assimilator" in cancelled.stderr
+    assert (running.stdout, os.listdir("out"), site.look_up(job).fetched) == (
+        "",
+        ["index.csv"],
+        None,
+    )
+    gk("gk-output", "--dir", "out", job)
+    assert lines_in("out/0/stdout") == ["cooked"]
+
+
 def test_a_command_prints_and_delivers_what_the_assimilator_leaves(gk):
     assimilate_with("sleep 0.1; echo cooked > stdout; touch receipt")
     assert gk("gk-run", "--erase", *THREE).stdout == "cooked\n" * 3

@@ -20,7 +20,7 @@ from gridkit.cli.commands.jobs.output import fetch
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers, statuses
 from gridkit.client.address import edg_id, split_id
-from gridkit.jobs.delivery import sync_with_parents
+from gridkit.jobs.delivery import sync_with_parents, unassimilated
 from gridkit.render.edg import banner, node_name, state_of
 
 TYPE_CHECKING = False
@@ -50,6 +50,9 @@ def main(argv: list[str]) -> int:
         url = edg_id(record["id"])
         if not record["ended"]:
             say(f"{url} is {state_of(record)}: its output is not ready")
+            lacking = EXIT_TRY_LATER
+        elif unassimilated(record):
+            say(f"{url} waits for the assimilator: its output is not ready")
             lacking = EXIT_TRY_LATER
         elif record["state"] == "cancelled" and not record["started"]:
             say(f"{url} was cancelled before it ran: it has no output")
