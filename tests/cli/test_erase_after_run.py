@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sites import Background, lines_in, records, shell_job, write
+from sites import Background, drain, lines_in, records, shell_job, write
 from support import wait_until
 
 from gridkit.base.unix.locks import Lock, is_locked
@@ -107,3 +107,14 @@ def test_a_closed_pipe_keeps_the_job_and_says_so():
         run.process.stdout.close()
         assert run.process.wait(30) == 141
         assert f"{jobs()[0]} is not erased" in run.process.stderr.read()
+
+
+def test_a_job_submitted_after_one_that_is_done_still_waits_for_its_delivery(gk):
+    command = "mkdir out/0; echo mine > out/0/stdout; echo made"
+    gk(*RUN, "--name", "first", "--", "sh", "-c", command, status=2)
+    gk("gk-submit", "--after", "first", "--", "cat", "out/0/stdout")
+    drain(status=None)
+    assert "to be delivered" in records("gk-status", "last")[0]["reason"]
+    gk("gk-output", "--force", "--dir", "out", "first")
+    drain()
+    assert gk("gk-output", "--stdout", "last").stdout == "made\n"

@@ -79,14 +79,15 @@ def check(
 
 
 def _still_awaited(site: Site, job: Job) -> list[str]:
-    """Those of `after` that are not done. To a scientist, another's job is as unknown as none."""
+    """Those of `after` that hold it back. To a scientist, another's job is as unknown as none."""
     from gridkit.flow.service import Service
 
     if len(job.after) > MOST_AWAITED:
         raise BadInput(f"a job can come after at most {MOST_AWAITED:,} others")
     service = Service(site, job.owner if job.remote or job.owner != local_user() else None)
     others = {other.id: other for other in map(service.job, service.resolve(job.after))}
-    return [other.id for other in others.values() if other.state != "done" and other.id != job.id]
+    others.pop(job.id, None)
+    return [other.id for other in others.values() if not jobs.lets_others_start(site.store, other)]
 
 
 def accept(site: Site, submission: Submission) -> None:
