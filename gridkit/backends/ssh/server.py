@@ -93,7 +93,7 @@ class _Lane:
         """Name the site's folder that the lane's other calls are about."""
         self._host = _hosts.setdefault(agent, ThisHost(agent))
         self._paths = SharedPaths(shared, site)
-        self._store = Store(self._paths.store, self._progress)
+        self._store = Store(self._paths.store, self._progress, agent)
 
     def prepare(self, create: bool, keep_inputs: float) -> str:
         trouble = self._host.prepare(self._paths, create=create)

@@ -3,6 +3,9 @@
 A large file's name starts with a hint, made of its size and first bytes and ending in a dash.
 A job's staged files are hard links to these, so a file with one link is in use by no job, and its
 change time says since when. Nothing here is trusted: a file is read and checked before each reuse.
+
+Several senders may bring the same file at once, also from hosts that share the disk. So each writes
+a part of its own, KEY.SENDER.RANDOM.part, and resumes an earlier one by renaming it.
 """
 
 from __future__ import annotations
@@ -12,6 +15,8 @@ import errno
 import hashlib
 import os
 import time
+import zlib
+from functools import cached_property
 
 from gridkit.base.files import has_less_room, list_folder, remove_file, start_flushing
 
@@ -77,9 +82,15 @@ def digest_of(path: str, size: int, progress: Callable[[], None]) -> str:
 
 
 class Store:
-    def __init__(self, folder: str, progress: Callable[[], None] = lambda: None) -> None:
+    """For one copy. `sender` names its agent, which sends a large file only once at a time."""
+
+    def __init__(
+        self, folder: str, progress: Callable[[], None] = lambda: None, sender: str = ""
+    ) -> None:
         self.folder = folder
         self._progress = progress
+        self._sender = f"{zlib.crc32(os.fsencode(sender)):08x}"
+        self._random = os.urandom(6).hex()
         self._hashes: dict[str, Digest] = {}  # of the files that are arriving
 
     def make(self) -> None:
@@ -95,15 +106,28 @@ class Store:
         """How many of a file's bytes are here; -1 if it is whole. The rest is to be added.
 
         `key` stands for one version of the file, whose name may be unknown until its last bytes.
+        A small file's key is its name, and it always starts afresh.
         """
         if name and self._has(name, size):
             return -1
+        if key == name or not (earlier := self._earlier_parts.get(f"{key}.{self._sender}")):
+            return 0
         try:
-            have = min(os.path.getsize(part := f"{self.folder}/{key}.part"), size)
+            os.rename(f"{self.folder}/{earlier}", part := self._part(key))
+            have = min(os.path.getsize(part), size)
             self._hashes[key] = Digest().read(part, have, self._progress)
         except FileNotFoundError:
             return 0
         return have
+
+    def _part(self, key: str) -> str:
+        return f"{self.folder}/{key}.{self._sender}.{self._random}.part"
+
+    @cached_property
+    def _earlier_parts(self) -> dict[str, str]:
+        """Their names, by KEY.SENDER."""
+        parts = (name for name in list_folder(self.folder) if name.endswith(".part"))
+        return {name.rsplit(".", 2)[0]: name for name in parts}
 
     def _has(self, name: str, size: int) -> bool:
         with contextlib.suppress(FileNotFoundError):
@@ -116,12 +140,18 @@ class Store:
 
     def add(self, key: str, name: str, size: int, offset: int, data: bytes | memoryview) -> None:
         """A file gets its name when its last bytes have come, if it is what the name says."""
-        part = f"{self.folder}/{key}.part"
+        try:
+            self._add(key, name, size, offset, data)
+        except FileNotFoundError:
+            raise OSError(errno.EAGAIN, "part of a file has gone, and is sent again") from None
+
+    def _add(self, key: str, name: str, size: int, offset: int, data: bytes | memoryview) -> None:
+        part = self._part(key)
         found = self._hashes.pop(key) if offset else Digest()
         found.update(data)
         is_whole = offset + len(data) >= size
-        # Two that send the same file write the same bytes at the same offsets.
-        descriptor = os.open(part, os.O_WRONLY | os.O_CREAT, 0o600)
+        # A part that was made anew would lack the bytes that the digest has already seen.
+        descriptor = os.open(part, os.O_WRONLY | (0 if offset else os.O_CREAT), 0o600)
         try:
             unwritten = memoryview(data)
             while unwritten:
@@ -135,8 +165,7 @@ class Store:
         if not is_whole:
             self._hashes[key] = found
         elif is_sound:
-            with contextlib.suppress(FileNotFoundError):  # the other was quicker
-                os.rename(part, f"{self.folder}/{name}")
+            os.rename(part, f"{self.folder}/{name}")
         else:
             remove_file(part)
             raise OSError(errno.EAGAIN, "a file has changed on its way, and is sent again")

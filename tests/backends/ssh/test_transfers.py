@@ -120,11 +120,39 @@ def test_a_damaged_part_is_not_built_on(far):
     stored = max(Path(host.paths.store).iterdir(), key=os.path.getsize)
     stored.unlink()
     large = max(Path("tree").resolve().rglob("*"), key=os.path.getsize)
-    stored.with_name(f"{_File(str(large), SIZE, no_progress).key}.part").write_bytes(bytes(1000))
+    Store(host.paths.store).add(_File(str(large), SIZE, no_progress).key, "", SIZE, 0, bytes(1000))
     with pytest.raises(BlockingIOError):
         host.place.put(host.paths, target, no_progress)
     host.place.put(host.paths, target, no_progress)
     assert described(f"{host.paths.inputs}/0") == described("tree")
+
+
+@pytest.mark.parametrize("key", ["", "6.hint-version"], ids=["small", "large"])
+def test_two_senders_of_one_file_leave_it_whole(key):
+    Path("file").write_bytes(b"abcdef")
+    name = digest_of("file", 6, no_progress)
+    key = key or name
+    first, second = Store("store", sender="one"), Store("store", sender="two")
+    first.make()
+    for store in (first, second):
+        assert store.begin(key, name, 6) == 0
+        store.add(key, name, 6, 0, b"abc")
+    for store in (first, second):
+        store.add(key, name, 6, 3, b"def")
+        assert Path("store", name).read_bytes() == b"abcdef"
+    assert os.listdir("store") == [name]
+
+
+def test_a_copy_whose_part_was_taken_over_adds_no_more():
+    Path("file").write_bytes(b"abcdef")
+    name, old, new = digest_of("file", 6, no_progress), Store("store"), Store("store")
+    old.make()
+    old.add("key", name, 6, 0, b"abc")
+    assert new.begin("key", name, 6) == 3
+    new.add("key", name, 6, 3, b"def")
+    with pytest.raises(BlockingIOError):
+        old.add("key", name, 6, 3, b"def")
+    assert {each.name: each.read_bytes() for each in Path("store").iterdir()} == {name: b"abcdef"}
 
 
 def test_a_digest_is_the_same_however_a_file_is_read_and_depends_on_every_byte(monkeypatch):
