@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from gridkit.base.errors import printable
+from gridkit.base.errors import TryLater, printable
 from gridkit.cli.resume.matching import pair
 from gridkit.cli.resume.record import (
     FILES,
@@ -68,6 +68,12 @@ class Choice:
         self._fates = [self._fate(at, self._pairs.get(at)) for at in range(len(entries))]
         if job.nodes:
             self._rerun_descendants()
+        if changes and job.after and any(fate in reuse.WAYS for fate in self._fates):
+            others = " ".join(job.after)
+            raise TryLater(
+                f"the files that this job reads may yet be changed by {others}, so --resume "
+                f"cannot tell what to reuse; run gk-wait {others} first"
+            )
         self.own: list[str] = []  # the folders that earlier runs have delivered
         self.finished_job: JobStatus | None = None
         made = changes.made if changes else {}

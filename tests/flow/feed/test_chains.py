@@ -106,3 +106,14 @@ def test_a_resume_knows_a_file_of_the_earlier_job_for_an_input(gk, tmp_path, val
         assert run.process.wait(30) == 0
     (tmp_path / "data").write_text("newer\n")
     assert gk("gk-run", "--resume", *command).stdout == "newer\n" * len(values)
+
+
+def test_a_resume_reuses_nothing_that_the_earlier_job_may_yet_outdate(gk, tmp_path):
+    (tmp_path / "data").write_text("old\n")
+    gk("gk-run", "--", "cat", "data")
+    a = submit("--", "sh", "-c", "echo newer > data")
+    resume = ["gk-run", "--resume", "--after", a, "--", "cat", "data"]
+    refused = gk(*resume, status=75)
+    assert (refused.stdout, f"run gk-wait {a} first" in refused.stderr) == ("", True)
+    drain()
+    assert gk(*resume).stdout == "newer\n"
