@@ -35,14 +35,18 @@ class Dependencies:
         workunits.move(self._store, self._job, free, BLOCKED, DUE)
 
     def _is_done(self, node: int) -> bool:
+        """Also past the assimilator, which may change the files that later nodes read."""
         store, job = self._store, self._job
         if workunits.by_index(store, job, [node])[node].state != DONE:
             return False
         sweep = "sweep" in self._plan.job.nodes[node] and sweeps.of_node(store, job, node)
-        return not sweep or sweeps.is_rest_done(store, job, sweep)
+        if sweep and not sweeps.is_rest_done(store, job, sweep):
+            return False
+        ranges = sweep.ranges() if sweep else [range(node, node + 1)]
+        return not any(history.awaits_assimilator(store, job, each) for each in ranges)
 
     def after_success(self, nodes: Iterable[int]) -> None:
-        """A workunit of each of these nodes is done."""
+        """A workunit of each of these nodes is done, or has been assimilated."""
         self.release({child for node in set(nodes) for child in self._plan.dag.children[node]})
 
     def after_failure(self, index: int) -> None:

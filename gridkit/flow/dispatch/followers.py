@@ -47,6 +47,8 @@ def followers_of(
     needs = needs_of(site, job, plan, first.idx, first.line)
     if subproject.verifier or not element.backend.has_own_runner(needs):
         return []
+    if record.nodes and (subproject.assimilator or job.unassimilated):
+        return []  # a node gets its parents' files as the assimilator leaves them
     if allowance(store, job.owner)[1]:
         return []  # a daily cap counts followers only once they have run
     in_time = int(element.backend.pace().seconds / job.mean_seconds)

@@ -105,7 +105,22 @@ class Assimilator:
             log(store, job.key, "assimilator failed", reason)
             if faults >= ASSIMILATOR_TRIES and job.stop not in jobs.FOR_GOOD:
                 jobs.stop(store, job, jobs.HELD, reason)
+        if job.blocked and call.entries:
+            self._release_nodes(job, list(call.entries))
         jobs.update_state(store, job)
+
+    def _release_nodes(self, job: JobRow, assimilated: list[int]) -> None:
+        from gridkit.flow.collect.dependencies import Dependencies
+        from gridkit.flow.faults import reason_to_hold
+
+        try:
+            plan = self._site.plan(job.id)
+        except Exception as error:
+            jobs.stop(self._store, job, jobs.HELD, reason_to_hold(error))
+            return
+        units = workunits.by_index(self._store, job, assimilated).values()
+        nodes = (plan.node_of(unit.idx, unit.line) for unit in units)
+        Dependencies(self._store, job, plan).after_success(nodes)
 
 
 def _is_wanted(job: JobRow) -> bool:

@@ -188,6 +188,11 @@ def awaiting_assimilator(store: Store, job: JobRow, first: int, last: int) -> se
     return set(store.column(sql, job.key, first, last))
 
 
+def awaits_assimilator(store: Store, job: JobRow, indexes: range) -> bool:
+    sql = "SELECT 1 FROM to_assimilate WHERE job = ? AND idx >= ? AND idx < ? LIMIT 1"
+    return bool(store.value(sql, job.key, indexes.start, indexes.stop))
+
+
 def mark_assimilated(store: Store, job: JobRow, indexes: list[int]) -> int:
     sql = f"DELETE FROM to_assimilate WHERE job = {job.key:d} AND idx = ?"
     count = store.execute_many(sql, zip(indexes))

@@ -65,6 +65,18 @@ def test_a_command_prints_and_delivers_what_the_assimilator_leaves(gk):
     assert len(list(Path().glob("output-*/*/receipt"))) == 3
 
 
+@pytest.mark.parametrize("middle", ["ForEach", "InputSandbox"])
+def test_a_node_reads_its_parents_files_as_the_assimilator_leaves_them(gk, middle):
+    assimilate_with("[ ! -e f ] || { sleep 0.05; printf + >> f; }")
+    dag = f"""Type = "dag"; Nodes = [
+        a = [Command = {{"sh", "-c", "printf a > f"}}];
+        b = [{middle} = "node:a/f"; Command = {{"sh", "-c", "printf b >> f"}}; OutputSandbox = "f"];
+        c = [InputSandbox = "node:b/f"; Command = {{"sh", "-c", "find . -name f | xargs cat"}}];
+    ];"""
+    gk("gk-run", write("dag.jdl", dag))
+    assert gk("gk-output", "--stdout", "last").stdout == "a+b+"
+
+
 def test_a_resume_assimilates_once_what_an_interrupted_run_has_left(gk):
     here = os.getcwd()
     assimilate_with(
