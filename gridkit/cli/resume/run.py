@@ -42,7 +42,7 @@ from gridkit.cli.run.folder import (
     rearrange,
     refuse_in_the_way,
 )
-from gridkit.cli.run.hooks import await_hooks
+from gridkit.cli.run.hooks import await_hooks, verify_rest
 from gridkit.cli.run.index import add_indexes
 from gridkit.jobs.job import has_stopped
 from gridkit.jobs.results.names import MOST_ROWS
@@ -193,7 +193,8 @@ class Run:
                     pass
         if job and not (job["ended"] and has_stopped(job)):
             answers = Answers(brokers.about([last.job], lambda to, ids: to.act("cancel", ids)))
-            list(answers)
+            if list(answers) and "@" not in last.job:
+                verify_rest(brokers.site(), last.job)
             job = status_of(brokers, last.job)
             if job and not (job["ended"] and has_stopped(job)):
                 raise TryLater(f"{last.job} has been told to stop, and has not done so yet")

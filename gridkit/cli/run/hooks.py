@@ -1,4 +1,4 @@
-"""Waiting for the assimilator and the notifications that a job which has ended is still owed."""
+"""Waiting for the calls of the site's programs that a job which has ended is still owed."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from gridkit.cli.resume.settling import status_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from gridkit.base.answers import JobStatus
     from gridkit.cli.brokers import Brokers
     from gridkit.flow.site import Site
@@ -28,7 +30,7 @@ def await_hooks(brokers: Brokers, job: JobStatus) -> JobStatus | None:
         elif time.monotonic() > give_up_at:
             break
         if "@" not in job_id:
-            _call_hooks(brokers.site(), job_id)
+            _call_hooks(brokers.site(), job_id, lambda: True)
         time.sleep(pause)
         if pause < _LONGEST_PAUSE <= 2 * pause:
             say_waiting(f"the assimilator or a notification of {job_id}")
@@ -37,13 +39,27 @@ def await_hooks(brokers: Brokers, job: JobStatus) -> JobStatus | None:
     return now
 
 
-def _call_hooks(site: Site, job_id: str) -> None:
+def verify_rest(site: Site, job_id: str) -> None:
+    """Judge the results that a cancelled job has left, since there may be no other dispatcher."""
+    from gridkit.state.tables import bundles
+
+    key = site.admitted(job_id).key
+
+    def some_wait() -> bool:
+        return any(each.unverified for each in bundles.out(site.store, key))
+
+    if some_wait():
+        say_waiting(f"the verifier of {job_id}")
+        _call_hooks(site, job_id, some_wait)
+
+
+def _call_hooks(site: Site, job_id: str, goes_on: Callable[[], bool]) -> None:
     from gridkit.flow.dispatch.dispatcher import Dispatcher
     from gridkit.flow.scope import OneJob
 
     dispatcher = Dispatcher(site, OneJob(site, site.admitted(job_id)))
     try:
         with dispatcher:
-            dispatcher.drain(lambda: True)
+            dispatcher.drain(goes_on)
     finally:
         dispatcher.hooks.finish(say_waiting, lambda: False)

@@ -94,6 +94,20 @@ def test_a_resume_assimilates_once_what_an_interrupted_run_has_left(gk):
 
 
 @pytest.mark.slow
+def test_a_resume_verifies_what_a_killed_run_has_left(gk):
+    here = os.getcwd()
+    judge = script("judge", f"touch {here}/up; until [ -e {here}/go ]; do sleep 0.02; done")
+    admin("subproject set default --verifier", judge)
+    command = ("--sandbox", "--", "echo", "a")
+    with Background(*RUN, *command) as run:
+        wait_until(lambda: os.path.exists("up"))
+        run.stop(signal.SIGKILL)
+    Path("go").touch()
+    assert "reused 1 of 1" in gk(*RUN, "--resume", *command).stderr
+    assert lines_in("out/0/stdout") == ["a"]
+
+
+@pytest.mark.slow
 def test_results_that_the_assimilator_has_failed_on_are_made_again(gk):
     assimilate_with(f"[ -e {os.getcwd()}/go ] && touch receipt")
     assert "3 of its results wait for the assimilator" in gk(*RUN, *THREE, status=1).stderr
