@@ -151,7 +151,8 @@ class Place(ABC):
     def put(self, paths: SharedPaths, copies: Mapping[str, str], progress: Progress) -> None:
         """Make each target that does not exist appear whole and synced. None may lie in another.
 
-        `copies` has the source of each: a file or folder on the site's own disk.
+        `copies` has the source of each: a file or folder on the site's own disk. A target that
+        is a file is replaced if its size or time differs.
         """
 
     @abstractmethod

@@ -109,7 +109,10 @@ class ThisHost(Place):
             for folder in set(map(os.path.dirname, moves.values())):
                 os.makedirs(folder, exist_ok=True)
             for source, target in moves.items():
-                _rename_unless_there(source, target)
+                if _is_other_version(source, target):
+                    os.rename(source, target)
+                else:
+                    _rename_unless_there(source, target)
                 progress()
 
     def create_bundles(
@@ -203,6 +206,16 @@ class ThisHost(Place):
         for path in doomed:
             with contextlib.suppress(OSError):  # a node may still hold a file open in it
                 remove_tree(path)
+
+
+def _is_other_version(source: str, target: str) -> bool:
+    """The same version must stay, since over NFS a node cannot read on in a replaced file."""
+    try:
+        old, new = os.lstat(target), os.lstat(source)
+    except FileNotFoundError:
+        return False
+    are_files = stat.S_ISREG(old.st_mode) and stat.S_ISREG(new.st_mode)
+    return are_files and (old.st_size, old.st_mtime_ns) != (new.st_size, new.st_mtime_ns)
 
 
 def _rename_unless_there(source: str, target: str) -> None:

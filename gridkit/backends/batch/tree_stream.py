@@ -1,7 +1,8 @@
 """Files and folders as a stream of headers and blocks, to be copied between hosts.
 
-Only plain files and folders travel, and links are never followed. The reading end trusts no file,
-and the writing end trusts no header.
+Only plain files and folders travel. A link among inputs travels as what it points to, which is what
+a workunit gets on the site too. Among results, the reading end follows no link and trusts no file.
+The writing end trusts no header.
 """
 
 from __future__ import annotations
@@ -51,13 +52,15 @@ def read_trees(
     A file of more than `largest` bytes has only its header.
     Results are made readable first, and left out where they lie too deep to be delivered.
     """
-    pending = list(sources.items())
+    pending: list[tuple[str, str, tuple[tuple[int, int], ...]]]  # with the folders above each
+    pending = [(name, path, ()) for name, path in sources.items()]
+    flags = os.O_RDONLY | os.O_NONBLOCK | (os.O_NOFOLLOW if are_results else 0)
     while pending:
-        name, path = pending.pop()
+        name, path, above = pending.pop()
         if are_results and not is_shallow(name.partition("/")[2]):
             continue
         try:
-            found = os.lstat(path)
+            found = os.stat(path, follow_symlinks=not are_results)
             needed = {stat.S_IFDIR: 0o700, stat.S_IFREG: 0o400}.get(stat.S_IFMT(found.st_mode))
             if not needed:
                 continue
@@ -67,13 +70,16 @@ def read_trees(
                 name=name, mode=found.st_mode, modified=found.st_mtime_ns, size=found.st_size
             )
             if stat.S_ISDIR(found.st_mode):
+                if (identity := (found.st_dev, found.st_ino)) in above and os.path.islink(path):
+                    raise OSError(errno.ELOOP, "a link leads to a folder that holds it", path)
                 yield header
-                pending += [(f"{name}/{each}", f"{path}/{each}") for each in list_folder(path)]
+                above += (identity,)
+                pending += [(f"{name}/{e}", f"{path}/{e}", above) for e in list_folder(path)]
                 continue
             if not 0 < header.size <= largest:
                 yield header
                 continue
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(path, flags)
         except (FileNotFoundError, NotADirectoryError):
             continue
         try:

@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.backends.batch.agent.staging import Sent
     from gridkit.backends.batch.agent.tracker import Tracker
     from gridkit.backends.batch.agent.watched_folder import WatchedFolder
     from gridkit.backends.batch.agent.worker import Followed
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.scheduler import Scheduler
 
 _RUNNER_SECONDS = 5.0  # for which a staged runner is believed to be still there
+_MOST_SENT = 200_000  # files whose versions are remembered; one that is not is copied again
 
 
 class _Unwanted(Exception):
@@ -44,6 +46,7 @@ class Sender:
         self._runner_lock = threading.Lock()
         self._enrolled: set[str] = set()  # the CEs of a scientist's login, which has no set-up
         self._has_runner: dict[str, float] = {}  # when each was last seen there
+        self._sent: Sent = {}
 
     def set_up_runner(self, runner: str, progress: Progress) -> None:
         self._has_runner.clear()
@@ -84,7 +87,9 @@ class Sender:
 
     def _copy(self, bundles: list[Followed], progress: Progress) -> None:
         place, paths = self._shared.place, self._shared.paths
-        staging = Staging(place, paths, progress)
+        if len(self._sent) > _MOST_SENT:
+            self._sent = {}
+        staging = Staging(place, paths, progress, self._sent)
         for asked in (each.submission for each in bundles):
             if asked.options.get("is_scientists") and asked.ce not in self._enrolled:
                 place.enrol(paths, asked.ce, is_workstation=not self._system.COMMANDS)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
 import zlib
 from contextlib import closing
 
+from gridkit.backends.batch.tree_stream import Header, read_trees
 from gridkit.base.copying import write_new_file
 from gridkit.base.file_pack import FilePack, spread
 from gridkit.base.files import remove_tree
@@ -19,11 +21,21 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.place import Place, Progress, SharedPaths
     from gridkit.bundle.records import Manifest
 
+    Sent = dict[str, tuple[int, int]]  # the size and time of each source, by its copy
+
 
 class Staging:
-    """One run of copies, in one thread. They are planned first, since each call may take long."""
+    """One run of copies, in one thread. They are planned first, since each call may take long.
 
-    def __init__(self, place: Place, paths: SharedPaths, progress: Progress) -> None:
+    `sent` is what earlier runs have copied of the files that a script may rewrite.
+    """
+
+    def __init__(
+        self, place: Place, paths: SharedPaths, progress: Progress, sent: Sent | None = None
+    ) -> None:
+        self._sent = {} if sent is None else sent
+        self._sending: Sent = {}
+        self._is_changed: dict[str, bool] = {}  # by target
         self._place = place
         self._paths = paths
         self._progress = progress
@@ -51,6 +63,7 @@ class Staging:
         outermost = [each for each in self._copies if not self._is_planned(os.path.dirname(each))]
         if copies := {target: self._copies[target] for target in outermost}:
             self._place.put(self._paths, copies, self._progress)
+        self._sent.update(self._sending)
         for folder in self._unpacked:
             remove_tree(folder)
         self._place.create_bundles(self._paths, self._manifests, self._progress)
@@ -96,10 +109,15 @@ class Staging:
         if not named:
             return self._own_inputs(bundle, manifest, f"{job}/parts")
         spread(files, self._progress)  # a program that is shown the folder may use all of it
-        self._copy_once(files, copy := f"{job}/files")
+        # Each CE has its own, or one's slow copy could replace another's newer version.
+        copy = f"{job}/files-{zlib.crc32(os.fsencode(bundle.submission.ce)):08x}"
+        if self._copy_once(files, copy):
+            self._renew(files, copy)
         awaited = [copy]
+        named.update(name for fields in all_fields for name in fields.get("inputs", ()))
         for path in (os.path.normpath(f"/{each.lstrip('/')}").rstrip("/") for each in named):
-            awaited += self._top_up(files + path, copy + path)
+            if self._renew(files + path, copy + path):
+                awaited += self._top_up(files + path, copy + path)
         manifest.input_folder, manifest.site_input_folder = copy, files
         return awaited
 
@@ -153,9 +171,26 @@ class Staging:
         return [
             path
             for each in os.scandir(source)
-            if each.name not in present or each.is_dir(follow_symlinks=False)
+            if each.name not in present or each.is_dir()
             for path in self._top_up(each.path, f"{target}/{each.name}")
         ]
+
+    def _renew(self, source: str, target: str) -> bool:
+        """Copy again the files that a script has changed, or was still writing at the last copy.
+
+        Returns whether any file or folder there has changed.
+        """
+        if target not in self._is_changed:
+            self._is_changed[target] = False
+            for header in read_trees({"": source}, largest=-1):
+                assert isinstance(header, Header)
+                self._progress()
+                copy, version = target + header.name, (header.size, header.modified)
+                if self._sent.get(copy) != version:
+                    self._sending[copy], self._is_changed[target] = version, True
+                    if stat.S_ISREG(header.mode):
+                        self._copies[copy] = source + header.name
+        return self._is_changed[target]
 
     def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:

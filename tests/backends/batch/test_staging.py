@@ -1,0 +1,68 @@
+"""The copy of a job's folder in a shared folder, while a script goes on writing there."""
+
+import errno
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from sites import write
+
+from gridkit.backends.batch.agent.staging import Staging
+from gridkit.backends.batch.agent_folder import BatchSubmission
+from gridkit.backends.batch.place import SharedPaths, no_progress
+from gridkit.backends.batch.this_host import ThisHost
+from gridkit.bundle.records import Manifest
+
+
+@pytest.fixture
+def stage():
+    """Stages a bundle of one task, and returns the copy of the folder `files` that it gets."""
+    paths, host, sent = SharedPaths(os.path.abspath("shared"), "site"), ThisHost(), {}
+    host.prepare(paths, create=True)
+
+    def stage(*named, **task):
+        files, number = os.path.abspath("files"), len(os.listdir(paths.bundles))
+        task.update(index=0, command=["app", *(f"{files}/{each}" for each in named)])
+        manifest = Manifest(shared={}, tasks=[task], input_folder=files, variables={}, patience=1)
+        asked = BatchSubmission(ce="ce", options={}, job_id="job")
+        staging = Staging(host, paths, no_progress, sent)
+        staging.bundle(
+            SimpleNamespace(submission=asked, shared_path=f"{paths.bundles}/{number}"), manifest
+        )
+        staging.finish()
+        return Path(manifest.input_folder)
+
+    return stage
+
+
+@pytest.mark.parametrize(
+    ("named", "inputs"), [("sub/table", []), ("sub", []), ("", []), ("kept", ["sub/table"])]
+)
+def test_a_file_that_has_changed_since_the_first_copy_is_copied_again(stage, named, inputs):
+    write("files/kept", "kept")
+    write("files/sub/table", "half")
+    kept = (stage("kept") / "kept").stat().st_ino
+    write("files/sub/table", "half and the rest")
+    copy = stage(named, inputs=inputs)
+    assert (copy / "sub/table").read_text() == "half and the rest"
+    assert (copy / "kept").stat().st_ino == kept
+
+
+def test_links_are_staged_as_what_they_point_to(stage):
+    write("files/sub/own", "own")
+    os.symlink("own", "files/sub/near")
+    os.symlink(write("elsewhere/far", "far").parent.resolve(), "files/sub/folder")
+    os.symlink("absent", "files/sub/nowhere")
+    copy = stage("sub") / "sub"
+    assert sorted(os.listdir(copy)) == ["folder", "near", "own"]
+    assert [(copy / name).read_text() for name in ("near", "folder/far")] == ["own", "far"]
+    assert not any(each.is_symlink() for each in copy.rglob("*"))
+
+
+def test_a_link_to_a_folder_above_it_is_refused(stage):
+    os.makedirs("files/sub")
+    os.symlink("..", "files/sub/up")
+    with pytest.raises(OSError, match="a link leads to a folder that holds it") as caught:
+        stage("sub")
+    assert caught.value.errno == errno.ELOOP
