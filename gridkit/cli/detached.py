@@ -16,7 +16,7 @@ from gridkit.base.files import list_folder, read_file, remove_file, remove_tree,
 from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.cli.entry import say
-from gridkit.jobs.results.erased_runs import kept_runs
+from gridkit.jobs.results.run_notes import kept_runs
 
 _LOG = "detached.log"
 _OUTCOME = "detached.status"  # locked while the run goes on; then it holds the exit status
@@ -160,6 +160,6 @@ def report(job_id: str, state: str) -> int:
 
 
 def forget(job_id: str) -> None:
-    """After a retry, the way in which an earlier run ended no longer speaks for the job."""
+    """After a retry or a resume, how an earlier run ended no longer speaks for the job."""
     if not is_going(job_id):
         remove_file(f"{_folder(job_id)}/{_OUTCOME}")

@@ -112,12 +112,12 @@ class Submitter:
     def _come_after(self, ids: Sequence[str]) -> None:
         """The job goes to the broker that has those."""
         from gridkit.jobs.naming import ErasedByItsRun
-        from gridkit.jobs.results.erased_runs import is_noted
+        from gridkit.jobs.results.run_notes import was_erased
 
         brokers, awaited = self._brokers, []
         for word in ids:
             with suppress(ErasedByItsRun):  # so it has ended well
-                if not is_noted(job_id := brokers.id_of(word)):
+                if not was_erased(job_id := brokers.id_of(word)):
                     awaited.append(job_id)
         if not awaited:
             return

@@ -114,7 +114,7 @@ class Remote:
 
     def candidates(self) -> list[Candidate]:
         """They come from the list of all statuses, which every broker gives."""
-        from gridkit.jobs.results.erased_runs import with_erased
+        from gridkit.jobs.results.run_notes import with_notes
 
         found = []
         for job in self.status(None):
@@ -130,7 +130,7 @@ class Remote:
                     is_own=True,
                 )
             )
-        return with_erased(found, self.address)
+        return with_notes(found, self.address)
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
         return self._about(Union[WorkunitStatus, ErrorRecord], "status", ids, workunits=True)

@@ -70,7 +70,7 @@ class Service:
 
     def candidates(self) -> list[Candidate]:
         """The jobs that a word in the place of an id may mean."""
-        from gridkit.jobs.results.erased_runs import with_erased
+        from gridkit.jobs.results.run_notes import with_notes
 
         caller = self._owner or local_user()
         listed = [
@@ -84,7 +84,7 @@ class Service:
             )
             for job in self._visible_jobs()
         ]
-        return listed if self._owner else with_erased(listed)
+        return listed if self._owner else with_notes(listed)
 
     def resolve(self, words: Sequence[str], *, destroys: bool = False) -> list[str]:
         """The ids that the words mean. Any other word stays, and is answered with its error."""

@@ -72,6 +72,30 @@ def test_no_word_passes_to_an_older_job_when_a_detached_run_erases_its_own(gk, m
     assert (status["id"], older in status["reason"], jobs()) == (later, False, [older, later])
 
 
+def test_last_is_the_job_of_a_resume_that_had_nothing_to_run(gk):
+    gk("gk-run", "--", "echo", "mine")
+    gk("gk-submit", "--", "true")
+    gk("gk-run", "--resume", "--", "echo", "mine")
+    assert gk("gk-output", "--stdout", "last").stdout == "mine\n"
+    newer = gk("gk-submit", "--", "true").stdout.strip()
+    assert records("gk-status", "last")[0]["id"] == newer
+
+
+def test_gk_wait_forgets_a_failed_delivery_that_a_resume_has_made_good(gk):
+    body = f"cd {os.getcwd()}; mkdir out/0; echo mine > out/0/stdout; echo made"
+    command = ("--detach", "--sandbox", "--output", "out", "--", "sh", "-c", body)
+    gk("gk-wait", gk("gk-run", *command).stdout.strip(), status=2)
+    shutil.rmtree("out/0")
+    gk("gk-wait", gk("gk-run", "--resume", *command).stdout.strip())
+    assert lines_in("out/0/stdout") == ["made"]
+
+
+def test_a_detached_resume_with_nothing_to_run_still_makes_a_folder(gk):
+    gk("gk-run", "--", "echo", "made")
+    job = gk("gk-run", "--detach", "--resume", "--", "echo", "made").stdout.strip()
+    assert lines_in(f"output-{job}/0/stdout") == ["made"]
+
+
 def test_a_detached_resume_with_nothing_to_run_delivers_before_it_erases(gk, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", os.path.abspath("state"))
     gk("gk-run", "--", "echo", "made")

@@ -10,7 +10,7 @@ from gridkit.cli.resume.pruning import prune_records
 from gridkit.cli.resume.settling import status_of
 from gridkit.cli.run.hooks import await_hooks
 from gridkit.client.address import split_id
-from gridkit.jobs.results import erased_runs
+from gridkit.jobs.results import run_notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def erase_or_tell(brokers: Brokers, run: Run, job: JobStatus, status: int) -> in
         finished = [each["id"] for each in statuses if each and _is_owed_nothing(brokers, each)]
         run.unerased = ""
         if run.is_detached and job["id"] in finished:
-            erased_runs.note(job)
+            run_notes.note_erased(job)
         # A resume that waits for the record must not find a job that is about to go.
         return erase(brokers, finished, may_be_gone=True, before_pruning=run.unlock)
     run.tell_if_unerased()

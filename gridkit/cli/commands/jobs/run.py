@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from gridkit.base.errors import EXIT_OK, BadInput, GridError, is_error
 from gridkit.base.files import remove_tree
 from gridkit.base.units import whole_number
@@ -9,7 +11,7 @@ from gridkit.base.unix.locks import say_waiting
 from gridkit.cli.arguments import Parser
 from gridkit.cli.background import continue_in_child, detach
 from gridkit.cli.brokers import Brokers
-from gridkit.cli.detached import Detachment, note_erasure
+from gridkit.cli.detached import Detachment, forget, note_erasure
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import report_outcomes
 from gridkit.cli.one_line.options import USAGE, parse_job_arguments
@@ -21,6 +23,8 @@ from gridkit.cli.run.index import add_indexes
 from gridkit.cli.run.printing import Printer
 from gridkit.cli.submitting import Submitter, add_job_arguments, jdl_of
 from gridkit.jobs.results import reuse
+from gridkit.jobs.results.names import INDEX_FILE
+from gridkit.jobs.results.run_notes import note_repeated
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,14 +132,18 @@ def _repeat(
     """Print what a run would, for a resume that finds all done."""
     status, run.unerased = EXIT_OK, job["id"]
     with run:
+        note_repeated(job["id"], brokers.candidates(brokers.addresses))
         if printer:
             status = _print_rest(brokers, printer, job["id"], was_interrupted=False)
         else:
-            if options.erase and not run.folder:  # a detached command, whose results may have none
-                status = deliver_with_index(brokers, job["id"], default_folder(job["id"]))[1]
+            folder = default_folder(job["id"])  # for a detached command, which may have none yet
+            if not run.folder and (options.erase or not os.path.isfile(f"{folder}/{INDEX_FILE}")):
+                status = deliver_with_index(brokers, job["id"], folder)[1]
             print(job["id"] if options.detach else run.folder)
-        if options.detach and options.erase and not status:
-            note_erasure(job["id"])
+        if not status:
+            forget(job["id"])
+            if options.detach and options.erase:
+                note_erasure(job["id"])
         return erase_or_tell(brokers, run, job, status)
 
 

@@ -1,6 +1,6 @@
-"""The jobs that a gk-run --detach --erase has erased, as the user's state folder remembers them.
+"""What a word such as `last` must know of gk-run's doings, and no broker's list of jobs shows.
 
-Their user cannot know when that happens, so a word such as `last` must not pass to an older job.
+A user cannot know when a detached run erases its job, or whether a resume will make a new one.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from gridkit.base.files import list_folder, read_file, write_atomically
+from gridkit.base.files import list_folder, make_folder, read_file, write_atomically
 from gridkit.base.home import home_folder
 from gridkit.jobs.naming import ERASED, Candidate
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gridkit.base.answers import JobStatus
 
 _NOTE = "erased.json"
+_MOMENT = 1e-6
 
 
 def kept_runs() -> str:
@@ -29,7 +30,7 @@ def _note_of(job_id: str) -> str:
     return f"{kept_runs()}/{job_id.partition('@')[0]}/{_NOTE}"
 
 
-def note(job: JobStatus) -> None:
+def note_erased(job: JobStatus) -> None:
     """Call it before the job goes, once all of it is done and delivered."""
     import json
 
@@ -38,12 +39,29 @@ def note(job: JobStatus) -> None:
     write_atomically(_note_of(job["id"]), json.dumps(fields).encode())
 
 
-def is_noted(job_id: str) -> bool:
+def was_erased(job_id: str) -> bool:
     return os.path.exists(_note_of(job_id))
 
 
-def with_erased(listed: list[Candidate], address: str = "") -> list[Candidate]:
-    """A broker's jobs, and those that are noted for it. No address means the local site."""
+def _repeat_note() -> str:
+    return f"{home_folder()}/runs/last.json"
+
+
+def note_repeated(job_id: str, visible: list[Candidate]) -> None:
+    """Make a job the user's newest, for a resume that has given it again."""
+    import json
+
+    newest = max((job for job in visible if job.is_own), key=lambda j: j.submitted, default=None)
+    if newest and newest.id != job_id:
+        fields = [job_id, newest.submitted + _MOMENT]
+        with suppress(OSError):  # a user needs no state folder
+            for folder in (home_folder(), os.path.dirname(_repeat_note())):
+                make_folder(folder, 0o700)
+            write_atomically(_repeat_note(), json.dumps(fields).encode())
+
+
+def with_notes(listed: list[Candidate], address: str = "") -> list[Candidate]:
+    """A broker's jobs, as the notes amend them. No address means the local site."""
     import json
 
     here, found = address or os.path.realpath(home_folder()), {job.id: job for job in listed}
@@ -55,4 +73,7 @@ def with_erased(listed: list[Candidate], address: str = "") -> list[Candidate]:
                     found[job_id] = Candidate(
                         id=job_id, name=name, owner=owner, state=ERASED, submitted=when, is_own=True
                     )
+    with suppress(OSError, ValueError, KeyError):
+        job_id, when = json.loads(read_file(_repeat_note()))
+        found[job_id].submitted = when
     return list(found.values())
