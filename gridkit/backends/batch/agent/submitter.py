@@ -15,11 +15,20 @@ from gridkit.base.unix.programs import ProgramFailed, TimedOut
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Protocol
 
-    from gridkit.backends.batch.agent.tracker import Tracker
     from gridkit.backends.batch.agent.worker import Followed
-    from gridkit.backends.batch.agent_folder import ClusterAgentFolder
+    from gridkit.backends.batch.agent_folder import ClusterAgentFolder, ClusterState
     from gridkit.backends.batch.scheduler import Scheduler
+
+    class Tracker(Protocol):
+        state: ClusterState
+
+        def recognise(self, bundles: list[Followed], ours: listing.Listing) -> None: ...
+        def enter(self, bundle: Followed, array: str, index: int | None) -> None: ...
+        def end(self, bundle: Followed, status: str, detail: str) -> None: ...
+        def save(self) -> None: ...
+
 
 _SHARE_OF_JOB_COUNT = 0.9  # at the limit nobody can submit
 _SUBMITS = 2  # that fail while the system answers, before that counts as a refusal
