@@ -144,7 +144,7 @@ class MirrorFolder:
     """The part of an agent's folder that is about one shared folder."""
 
     def __init__(self, agent_folder: str, shared: str) -> None:
-        self.shared = shared
+        self.shared, self._agent_folder = shared, agent_folder
         self.path = f"{agent_folder}/mirrors/{zlib.crc32(os.fsencode(shared)):08x}"
         self.activity = f"{self.path}/activity"
         self.trouble = f"{self.path}/trouble"  # written at each check, and empty if all is well
@@ -159,11 +159,32 @@ class MirrorFolder:
                 os.makedirs(folder, exist_ok=True)
             write_atomically(f"{self.path}/path", os.fsencode(self.shared), durable=False)
 
+    def note_staged(self, job_id: str) -> None:
+        """A job that has been started again keeps its inputs under every agent of the site.
+
+        Another may reach the same folder, and not have been able to remove them yet.
+        """
+        if not os.path.exists(f"{self.staged}/{job_id}"):
+            from glob import escape, glob
+
+            kinds = os.path.dirname(os.path.dirname(self._agent_folder))
+            for mirror in glob(f"{escape(kinds)}/*/*/mirrors/*"):
+                _keep_staged(mirror, job_id)
+            touch(f"{self.staged}/{job_id}")
+
+    def keep_staged(self, job_id: str) -> None:
+        _keep_staged(self.path, job_id)
+
     def checked(self) -> float:
         try:
             return os.path.getmtime(self.trouble)
         except FileNotFoundError:
             return 0
+
+
+def _keep_staged(mirror: str, job_id: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(f"{mirror}/to-unstage/{job_id}", f"{mirror}/staged/{job_id}")
 
 
 class ClusterAgentFolder:

@@ -17,7 +17,6 @@ from gridkit.backends.batch.agent_folder import (
     SiteBundle,
     confining,
     has_waited,
-    touch,
 )
 from gridkit.backends.batch.agent_link import AgentLink
 from gridkit.backends.batch.scheduler import OPEN, QUEUEING, BatchQueue
@@ -237,7 +236,7 @@ class BatchBackend(Backend):
             if account := launch.needs.spare_account:
                 manifest.node_launcher = launcher_for(self.options.get("launcher", ()), account)
             launch.folder.create(manifest)
-        touch(f"{self._mirror.staged}/{launches[0].needs.job_id}")
+        self._mirror.note_staged(launches[0].needs.job_id)
         for launch, size, (_, most) in zip(launches, sizes, times):
             submission = self._submission(launch.needs, size, wall, most)
             submission.runner, manifest = runner, launch.manifest

@@ -1,4 +1,4 @@
-"""The copy of a job's folder in a shared folder, while a script goes on writing there."""
+"""The copy of a job's files in a shared folder: what it holds, and for how long."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ import pytest
 from sites import write
 
 from gridkit.backends.batch.agent.staging import Staging
-from gridkit.backends.batch.agent_folder import BatchSubmission
+from gridkit.backends.batch.agent_folder import BatchSubmission, MirrorFolder
 from gridkit.backends.batch.place import SharedPaths, no_progress
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.bundle.records import Manifest
@@ -66,3 +66,14 @@ def test_a_link_to_a_folder_above_it_is_refused(stage):
     with pytest.raises(OSError, match="a link leads to a folder that holds it") as caught:
         stage("sub")
     assert caught.value.errno == errno.ELOOP
+
+
+def test_a_job_that_starts_again_on_one_ce_is_not_unstaged_late_by_another():
+    late, other = (MirrorFolder(f"ces/{kind}/agent", "shared") for kind in ("slurm", "pbs"))
+    late.make()
+    other.make()
+    for job in ("again", "stopped"):
+        Path(late.to_unstage, job).touch()
+    other.note_staged("again")
+    assert os.listdir(late.to_unstage) == ["stopped"]
+    assert os.listdir(late.staged) == os.listdir(other.staged) == ["again"]

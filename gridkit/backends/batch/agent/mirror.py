@@ -202,7 +202,7 @@ class Mirror(Worker):
             elif not is_staging and (job_id, bundle.number) not in self.tasks:
                 discarded.append(bundle)
         for job_id in in_use.intersection(stopped):  # it has been started again
-            os.rename(f"{self._folder.to_unstage}/{job_id}", f"{self._folder.staged}/{job_id}")
+            self._folder.keep_staged(job_id)
         stopped = [
             each for each in stopped if each not in in_use and (each, _STAGING) not in self.tasks
         ]
