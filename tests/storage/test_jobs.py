@@ -1,6 +1,7 @@
 """Jobs that name storage elements, from submission to the catalogue."""
 
 import base64
+import json
 import os
 import signal
 import subprocess
@@ -124,7 +125,7 @@ def test_after_a_runner_is_killed_the_stored_file_is_the_winners(home, web):
     web.interfere = kill_once_it_is_there
     job = submit(shell_job("echo $$ | tee out", f'{OUT} OutputSandboxDestURI = "{web.url("out")}"'))
     drain()
-    assert [method for method, _ in web.requests].count("MOVE") == 2
+    assert [method for method, path in web.requests if path.endswith(".part")].count("MOVE") == 2
     assert web.files == {"/out": stdout_of(job).encode()}
     assert len((home / "uploaded-replicas").read_text().splitlines()) == 1
 
@@ -145,6 +146,23 @@ def test_a_sweep_fetches_a_large_input_once_and_a_node_gets_its_parents_upload(h
     assert stdout_of(job) == f"made\n{2 << 20}\n" * 4
     assert web.requests.count(("GET", "/big")) == 1
     assert_nothing_left(home)
+
+
+@pytest.mark.slow
+def test_an_input_stays_deleted_in_later_waves_wherever_it_came_from(home, web):
+    web.files.update({"/start": b"fetched ", "/tool": b""})
+    text = "test -e start && cat start >> log && rm start && chmod 700 tool; cat log"
+    urls = ", ".join(f'"{web.url(name)}"' for name in ("start", "tool"))
+    more = f'Waves = 3; InputSandbox = {{"job.sh", {urls}}}'
+    fetching = submit(shell_job(f"{text}; stat -c %a tool", more))
+    line = json.dumps({"args": ["-c", text], "inputs": ["start", "tool"]})
+    write("script", f"#!/bin/sh\nprintf made > start; : > tool; echo '{line}'").chmod(0o755)
+    admin("subproject add lab")
+    admin("app add lab sh /bin/sh")
+    admin("script add lab script script")
+    scripted = submit(write("job.txt", "subproject=lab\nscript=script\nnwus=1\nwaves=3\n"))
+    drain()
+    assert (stdout_of(fetching), stdout_of(scripted)) == ("fetched 700\n", "made")
 
 
 @pytest.mark.slow

@@ -39,7 +39,8 @@ class WaveFiles:
         at_top = carried.keys() - handover.paths.keys()
         parts = {name: carried[name] for name in at_top.intersection(handover.parts)}
         for name in carried.keys() - parts.keys():
-            self._checkpoint[handover.paths.get(name, name)] = carried[name]
+            if (path := handover.paths.get(name, name)) not in handover.deleted:
+                self._checkpoint[path] = carried[name]
         replaced = {*self._checkpoint, *handover.deleted}
         return {name: source for name, source in sent.items() if name not in replaced} | parts
 
@@ -104,7 +105,12 @@ class WaveFiles:
 
         The last wave gives `is_finished`, and always writes one, since a resume may add waves.
         """
-        names, sent = outputs.names, {os.path.basename(path) for path in self._task.inputs}
+        names, task = outputs.names, self._task
+        fetched = [each["name"] for each in task.transfers.get("fetches", ())]
+        # What a script has made for the workunit is carried to each wave, like the checkpoint.
+        carried = set(map(os.path.basename, task.carried)) - self._handover.paths.keys()
+        sent = {*map(os.path.basename, task.inputs), *carried, *fetched}
+        with_modes = [*changes.disturbed, *filter(_is_plain_file, fetched)]
         gone = {*changes.deleted, *(name for name in sent if not os.path.lexists(name))}
         part_names = {names[path] for path in (*parts, *self._parts) if path in names}
         targets = {path: _lasting_target(path, outputs) for path in outputs.links}
@@ -112,7 +118,7 @@ class WaveFiles:
             paths={name: path for path, name in names.items() if name != path},
             parts=sorted(part_names),
             deleted=sorted(path for path in gone if path.partition("/")[0] in sent),
-            modes={path: os.lstat(path).st_mode & 0o777 for path in changes.disturbed},
+            modes={path: os.lstat(path).st_mode & 0o777 for path in with_modes},
             links={path: target for path, target in targets.items() if target},
             taken=sorted(part_names.union(self._handover.taken)),
         )
@@ -134,6 +140,10 @@ def _lasting_target(link: str, outputs: Outputs) -> str:
     if os.path.isabs(text) or not outputs.reaches_next_wave(step):  # its folder has another name
         return os.path.relpath(real, os.path.dirname(link) or ".")
     return text
+
+
+def _is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _files_in(paths: Iterable[str]) -> dict[str, Stamp]:

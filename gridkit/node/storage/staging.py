@@ -17,6 +17,7 @@ from gridkit.bundle.folder import as_detail
 from gridkit.bundle.outputs import OUTPUT_MISSING, has_next_wave, uploads_file
 from gridkit.bundle.records import Task
 from gridkit.bundle.transfers import Fetch, StorageRules, Transfers
+from gridkit.bundle.waves import Handover
 from gridkit.node.runner.children import TICK
 from gridkit.node.runner.supervisor import AttemptEnded
 from gridkit.node.storage.credentials import choose_access, has_expired_from_ce, has_own_from_ce
@@ -75,13 +76,17 @@ class Staging:
 
     def _fetch_all(self) -> None:
         room = self._runner.manifest.disk_cap or math.inf
+        handover = Handover(**self._task.wave)
         for fetch in (Fetch(**fields) for fields in self._transfers.fetches):
             if os.path.lexists(fetch.name) and self._task.in_waves:
                 continue  # the checkpoint has a newer one
+            if fetch.name in handover.deleted:
+                continue
             urls, work = list(map(Url, fetch.urls)), partial(self._download, fetch, room)
             adler32 = self._mover.persist(urls, work, self._rules.retry_for)
             room -= os.path.getsize(self._spare)
-            os.chmod(self._spare, 0o755 if fetch.is_program else 0o644)
+            mode = 0o755 if fetch.is_program else 0o644
+            os.chmod(self._spare, handover.modes.get(fetch.name, mode))
             os.utime(self._spare, (time.time() - _SET_BACK,) * 2)
             os.makedirs(os.path.dirname(fetch.name) or ".", exist_ok=True)
             os.rename(self._spare, fetch.name)
