@@ -205,6 +205,12 @@ class BundleFolder:
     def report_path(self, number: int) -> str:
         return f"{self.path}/report.{number:07}"
 
+    def report_apart(self, number: int, report: Report) -> str:
+        """Give a part of the runner's reports a file of its own, once. Returns its path."""
+        if not os.path.exists(path := f"{self.path}/part.{number:07}"):
+            write_atomically(path, encode_report(report), durable=False)
+        return path
+
     def report_paths(self) -> list[str]:
         names = sorted(name for name in list_folder(self.path) if name.startswith("report."))
         return [f"{self.path}/{name}" for name in names]

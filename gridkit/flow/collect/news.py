@@ -49,7 +49,7 @@ class News:
         self.job: JobRow | None = None  # as the collector's transaction has left it
         self.stopped = state in (ENDING, GONE)
         self.gone = state == GONE
-        self.frees_folder = True  # once it is gone; not while other jobs need the folder
+        self.sharers: list[News] | None = [self]  # of its folder; None if some have no news
         self.reports = [] if bundle.shared else bundle.folder.report_paths()
         self._own_part = own_part
         self.outcomes: list[Outcome] = []
@@ -68,6 +68,12 @@ class News:
     def unverified_count(self) -> int:
         return sum(len(each.reported) for each in self.unverified)
 
+    @property
+    def frees_folder(self) -> bool:
+        """Whether it is the last to need the bundle's folder."""
+        sharers = self.sharers
+        return bool(sharers and sharers[-1] is self and all(each.gone for each in sharers))
+
     def is_new(self) -> bool:
         is_recounted = self.unverified_count != self.bundle.unverified
         return bool(self.gone or self.reports or self.outcomes or self.returned or is_recounted)
@@ -84,11 +90,11 @@ class News:
         elif bundle.has_followers and self.stopped:
             reports = self._with_logged_steps(list(reports))
         if subproject and subproject.verifier and bundle.stop != jobs.ERASED:
-            self.has_verifier, reports = True, self._verified(subproject, pending, known)
-            if bundle.has_followers or bundle.shared:
-                # It was sent before there was a verifier, which could not find its results.
+            self.has_verifier, paths = True, iter(list(self.reports))
+            if bundle.has_followers or bundle.shared:  # sent before there was a verifier
                 bundle.folder.recall()
-                reports = iter([Report(outcomes=[], returned=list(pending))] * self.stopped)
+                paths, self.reports = self._one_by_one(list(reports) if self.stopped else []), []
+            reports = self._verified(paths, subproject, pending, known)
         followers = bundles.followers(store, bundle) if bundle.has_followers else []
         for report in reports:
             self.reported += [each for each in report.outcomes if 0 <= each.index < 2**62]
@@ -128,14 +134,36 @@ class News:
                     self.joined.append(followers[step])
                     pending[followers[step]] = True
 
+    def _one_by_one(self, reports: list[Report]) -> Iterator[str]:
+        """The path of a report for each new outcome, as far as the verifier has got.
+
+        Waves run again, as does a node that has read results which the verifier may yet change.
+        """
+        bundle, folder = self.bundle, self.bundle.folder
+        if self._own_part:
+            yield folder.report_apart(bundle.place, self._own_part)
+            return
+        steps = {each.step: each for report in reports for each in report.outcomes}
+        followers, step = folder.manifest().followers if steps else (), bundle.attempted
+        while step in steps and not self.unverified:
+            outcome = steps[step]
+            part = Report(outcomes=[outcome], returned=[])
+            if outcome.ended_wave:
+                part, steps = Report(outcomes=[], returned=[outcome.index]), {}
+            elif outcome.is_followed and followers[step]["from_previous"]:
+                outcome.is_followed, steps = False, {}
+            yield folder.report_apart(step, part)
+            step += 1
+
     def _verified(
         self,
+        paths: Iterator[str],
         subproject: registry.Subproject,
         pending: Container[int],
         known: Mapping[str, Unverified],
     ) -> Iterator[Report]:
         """The reports as the verifier has judged them. One that waits for it only hands back."""
-        for path in list(self.reports):
+        for path in paths:
             verdicts, waiting = read_verdicts(path), known.get(path)
             if not waiting or waiting.fault or verdicts.keys() >= set(waiting.indexes):
                 report = read_report(path)
@@ -161,7 +189,8 @@ class News:
                 )
             waiting.subproject = subproject
             self.unverified.append(waiting)
-            self.reports.remove(path)
+            if path in self.reports:
+                self.reports.remove(path)
 
     def _why_ended(self) -> tuple[str, str]:
         cause, detail = self.element.backend.why_ended(self.bundle.folder)
@@ -229,5 +258,5 @@ def news_of_members(members: list[BundleRow], element: Element, state: str) -> l
         if state == GONE or each.place in parts
     ]
     for each in news:
-        each.frees_folder = len(news) == len(members) and each is news[-1]
+        each.sharers = news if len(news) == len(members) else None
     return news

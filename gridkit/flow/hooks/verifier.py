@@ -143,14 +143,14 @@ class _Verification(BackgroundCall):
         from gridkit.flow.hooks.programs import Abandoned
 
         report, unsaved = self.unverified.report, self.unverified.unsaved
-        results = self.unverified.bundle.folder.results
+        bundle = self.unverified.bundle.folder
         judged = read_verdicts(report)  # with the lock held: another may have come first
         for index in self.unverified.indexes:
             if self.stopping or self._is_unwanted():
                 return
             if index in judged:
                 continue
-            folder, paths = f"{results}/{index}", [results]
+            folder, paths = bundle.result_path(index), [bundle.results]
             if index not in unsaved:
                 try:
                     unsaved[index] = self._judge(index, folder)

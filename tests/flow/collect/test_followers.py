@@ -221,3 +221,28 @@ def test_gk_tail_shows_no_wave_before_those_that_are_not_collected_yet(home, lon
         write("go3", "")
         long_bundles()
         assert tail.process.stdout.read() == "wave 2\nwave 3\n"
+
+
+@pytest.mark.parametrize("rejected", [0, 4])
+def test_a_verifier_that_is_set_meanwhile_has_no_good_step_in_place_run_again(
+    rejected, home, long_bundles
+):
+    body = "echo $1 | tee -a starts; [ $1 != 2 ] || until [ -e go ]; do sleep 0.01; done"
+    script("work", body)
+    nodes = ";".join(f'n{at} = [Executable = "work"; Arguments = "{at}"]' for at in range(1, 6))
+    order = ",".join(f"{{n{at}, n{at + 1}}}" for at in range(1, 5))
+    text = f'Type = "dag"; WorkingDirectory = "."; Nodes = [{nodes}]; Dependencies = {{{order}}};'
+    job = submit(write("job.jdl", f"{text} DefaultNodeRetryCount = 0;"))
+    long_bundles(until=lambda: 2 in starts())
+    write("go", "")
+    wait_until(lambda: 5 in starts())
+    body = f"cat stdout >> {os.getcwd()}/verified; [ $(cat stdout) != {rejected} ]"
+    admin("subproject set default --verifier", os.path.abspath(script("verifier", body)))
+    long_bundles()
+    states = [each["state"] for each in records("gk-status", "--workunits", job)]
+    assert states == ["done"] * 3 + (["failed", "cancelled"] if rejected else ["done"] * 2)
+    assert (starts(), lines_in("verified")) == (
+        [1, 2, 3, 4, 5],
+        list("234" if rejected else "2345"),
+    )
+    assert_nothing_left(home)

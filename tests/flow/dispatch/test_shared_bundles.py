@@ -23,7 +23,7 @@ from sites import (
     tree,
     write,
 )
-from support import run_command
+from support import run_command, wait_until
 
 from gridkit.flow.collect import results
 from gridkit.flow.dispatch import outbox, turnover
@@ -243,3 +243,16 @@ def test_a_job_with_a_higher_priority_does_not_wait_for_a_slot_to_come_free(disp
     write("go", "")
     dispatch()
     assert sent
+
+
+def test_a_verifier_that_is_set_meanwhile_judges_each_and_has_none_run_again(home, dispatch):
+    ids = stream(5, f"[ $1 != 1 ] || {{ {STAYS}; }}", more="RetryCount = 0;")
+    dispatch(until=lambda: 1 in starts() and Site().look_up(ids[0]).done)
+    write("go", "")
+    wait_until(lambda: 4 in starts())
+    body = f"cut -d ' ' -f 5 out >> {os.getcwd()}/verified; ! grep -q 'in 3' out"
+    admin("subproject set default --verifier", os.path.abspath(script("verifier", body)))
+    dispatch()
+    assert (starts(), sorted(lines_in("verified"))) == ([0, 1, 2, 3, 4], list("1234"))
+    assert status(ids[3])["failures"][0]["cause"].startswith("rejected by the verifier")
+    assert_done(ids, home, but=[3])
