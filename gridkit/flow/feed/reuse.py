@@ -14,7 +14,7 @@ from gridkit.flow.collect.checkpoints import count_files, read_checkpoint
 from gridkit.flow.collect.dependencies import Dependencies
 from gridkit.flow.collect.results import are_whole, vet
 from gridkit.jobs.results import reuse
-from gridkit.state.tables import history, jobs, sweeps, workunits
+from gridkit.state.tables import history, jobs, registry, sweeps, workunits
 from gridkit.state.tables.workunits import DONE, NOT_HELD, READY, REUSED
 
 TYPE_CHECKING = False
@@ -40,6 +40,8 @@ class Reuser:
         self._folder = site.layout.job(job.id)
         self._firsts = [stretch[0] for stretch in self._plan.job.reused]
         self._earlier = cache(self._find_job)
+        subproject = registry.find(site.store, registry.Subproject, job.subproject)
+        self._has_assimilator = bool(subproject and subproject.assimilator)
         self._written: list[str] = []
         self._bytes = 0
 
@@ -138,9 +140,14 @@ class Reuser:
         source = self._site.layout.job(earlier.id)
         wave = old.wave if old.state == DONE else old.wave - 1
         last, target = source.checkpoint(wave, old.idx), self._folder.checkpoint(wave, unit.idx)
-        if not wave or (old.state == DONE and not os.path.isfile(f"{last}/{HANDOVER}")):
+        if not wave:
             return False
         if old.state == DONE:
+            # The next wave would start from whatever the assimilator has made of the result.
+            if earlier.assimilated or self._has_assimilator:
+                return False
+            if not os.path.isfile(f"{last}/{HANDOVER}"):
+                return False
             self._link(source.output(old.idx), target)
             self._link(f"{last}/{HANDOVER}", f"{target}/{HANDOVER}")
             self._set_older_parts_apart(target, self._folder.checkpoint(wave - 1, unit.idx))

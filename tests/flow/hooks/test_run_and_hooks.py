@@ -136,3 +136,15 @@ def test_a_remote_job_is_erased_only_after_its_notifications(gk, home, tmp_path,
         gk(*RUN, "--broker", "ana@one", write("job.jdl", 'Executable = "echo"; Notify = "tell";'))
     drain()
     assert (len(lines_in("told")), records("gk-status")) == (1, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_unset_meanwhile", [False, True])
+def test_added_waves_do_not_start_from_what_the_assimilator_has_left(gk, is_unset_meanwhile):
+    assimilate_with("echo assimilated >> state")
+    body, more = "echo $GRIDKIT_WAVE >> state", 'OutputSandbox = "state"; Waves = %d;'
+    gk("gk-run", "--output", "out", shell_job(body, more % 2))
+    if is_unset_meanwhile:
+        admin("subproject set default --assimilator none")
+    gk("gk-run", "--resume", "--output", "out", shell_job(body, more % 3))
+    assert lines_in("out/0/state") == ["1", "2", "3"] + ["assimilated"] * (not is_unset_meanwhile)
