@@ -17,6 +17,7 @@ _SHORTEST_PAUSE = 0.02
 _REST = 50  # times as long as a look took, before the next
 _REST_NEAR_LIMIT = 10
 _HEAVY = 1 / 8  # of the limit; from there the next look may come too late
+_LOADED = 64 << 10  # bytes; the C library alone needs more
 
 
 class MemoryWatch:
@@ -54,9 +55,9 @@ class MemoryWatch:
         self._used[self.lane] = 0
 
     def take_peak(self) -> int:
-        """End an attempt's watch."""
+        """End an attempt's watch. Returns 0 if no look has found its program loaded."""
         peak, self.peak = self.peak, 0
-        return peak
+        return peak if peak >= _LOADED else 0
 
     def is_over(self) -> bool:
         """Look. Returns whether the limit is passed, with this lane's workunit the largest."""
