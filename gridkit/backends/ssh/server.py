@@ -38,6 +38,7 @@ _PROGRESS_SECONDS = 0.25
 _LAST_CALLS_SECONDS = 65  # a command that is under way is ended by its own deadline before this
 _HEADER_BYTES = 100
 _SWEEP_SECONDS = 60
+_LAST_TIME = (1 << 63) - 1  # nanoseconds, in 2262; the near end takes a later one for garbled
 
 _hosts: dict[str, ThisHost] = {}  # by agent
 _sweeps: dict[str, Throttle] = {}  # by store
@@ -180,7 +181,8 @@ class _Lane:
         while size > 0 and (not items or items[-1] is not None):
             piece = next(self._pieces, None)
             if isinstance(piece, Header):
-                items.append([piece.name, piece.mode, piece.modified, piece.size])
+                modified = max(-_LAST_TIME, min(piece.modified, _LAST_TIME))
+                items.append([piece.name, piece.mode, modified, piece.size])
                 size -= _HEADER_BYTES + len(piece.name)
             elif isinstance(piece, bytes):
                 items.append(len(piece))

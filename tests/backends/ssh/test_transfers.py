@@ -196,3 +196,12 @@ def test_a_large_input_that_is_rewritten_on_its_way_is_sent_again(far, monkeypat
         host.place.put(host.paths, copies, rewrite)
     host.place.put(host.paths, copies, no_progress)
     assert Path(target).read_bytes() == source.read_bytes()
+
+
+def test_a_result_that_is_dated_centuries_ahead_comes_back(far):
+    os.makedirs("there/0")
+    os.mkdir("back")
+    Path("there/0/file").write_bytes(b"data")
+    os.utime("there/0/file", (10**10,) * 2)  # in 2286
+    write_trees("back", far().place.get(os.path.abspath("there"), ["0"], "partial", no_progress))
+    assert Path("back/0/file").read_bytes() == b"data"
