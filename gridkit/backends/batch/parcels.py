@@ -12,6 +12,7 @@ import os
 import re
 import stat
 
+from gridkit.backends.named_files import NamedFiles
 from gridkit.base.files import (
     list_folder,
     read_file,
@@ -60,7 +61,7 @@ def pack_bundle(path: str, runner: str) -> None:
 def _needed(manifest: Manifest) -> set[str]:
     """The staged files that the bundle's own workunits use."""
     files, site = manifest.input_folder, manifest.site_input_folder
-    paths = {*manifest.awaited} - {files}
+    paths, finder = {*manifest.awaited} - {files}, NamedFiles(files)
     for fields in (manifest.shared, *manifest.tasks):
         paths.update(f"{files}/{name}" for name in fields.get("inputs", ()))
         for word in fields.get("command", ()) if site else ():
@@ -68,7 +69,7 @@ def _needed(manifest: Manifest) -> set[str]:
                 named = files + os.path.normpath(f"/{rest.lstrip('/')}")
                 while len(named) > len(files) and not os.path.exists(named):
                     named = os.path.dirname(named)  # a pattern, or more text after the name
-                paths.add(named)
+                paths.update([named, *(files + path for path in finder.meant_by(rest))])
     return paths
 
 

@@ -135,3 +135,16 @@ def test_a_bundle_that_was_withdrawn_delivers_nothing(bundle, tmp_path):
     assert bundle.withdraw()
     receive(bundle.path)
     assert (bundle.report_paths(), bundle.started()) == ([], 0)
+
+
+def test_a_named_file_travels_with_those_whose_names_extend_its_own(tmp_path):
+    for name in ("a.bam", "a.bam.bai", "b.bam"):
+        write(tmp_path / "root/files" / name, name)
+    for name in ("bundles", "runner/gridkit"):
+        (tmp_path / "root" / name).mkdir(parents=True)
+    folder, files = SharedFolder(f"{tmp_path}/root/bundles/1"), f"{tmp_path}/root/files"
+    task = {"index": 0, "command": ["app", "/site/a.bam"]}
+    folder.create(Manifest(shared={}, tasks=[task], input_folder=files, site_input_folder="/site"))
+    pack_bundle(folder.path, f"{tmp_path}/root/runner")
+    unpacked(f"{folder.path}/{travel.OUTWARD}/{travel.PARCEL}", tmp_path / "node")
+    assert sorted(os.listdir(tmp_path / "node/files")) == ["a.bam", "a.bam.bai"]

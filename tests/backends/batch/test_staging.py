@@ -49,6 +49,31 @@ def test_a_file_that_has_changed_since_the_first_copy_is_copied_again(stage, nam
     assert (copy / "kept").stat().st_ino == kept
 
 
+@pytest.mark.parametrize(
+    "named",
+    ["sub/p2", "sub/p2.*", "sub/p?.idx", "s*/p2.idx", "sub/p", "sub/p2.idx 2>/dev/null", "*/*"],
+)
+def test_what_a_script_made_later_is_staged_however_an_argument_names_it(stage, named):
+    write("files/sub/p1", "first")
+    stage("sub/p1")
+    write("files/sub/p2", "second")
+    write("files/sub/p2.idx", "its index")
+    assert (stage(named) / "sub/p2.idx").read_text() == "its index"
+
+
+def test_a_later_file_is_staged_without_the_other_workunits_own(stage):
+    write("files/p1", "first")
+    stage("p1")
+    for name in ("p2", "p20", "p3"):
+        write(f"files/{name}", name)
+    assert sorted(os.listdir(stage("p2"))) == ["p1", "p2"]
+
+
+def test_a_long_shell_command_after_a_path_is_not_taken_for_a_name(stage):
+    write("files/p1", "first")
+    assert os.listdir(stage(f"p1; echo {'x' * 300}")) == ["p1"]
+
+
 def test_links_are_staged_as_what_they_point_to(stage):
     write("files/sub/own", "own")
     os.symlink("own", "files/sub/near")

@@ -8,6 +8,7 @@ import zlib
 from contextlib import closing
 
 from gridkit.backends.batch.tree_stream import Header, read_trees
+from gridkit.backends.named_files import NamedFiles
 from gridkit.base.copying import write_new_file
 from gridkit.base.file_pack import FilePack, spread
 from gridkit.base.files import remove_tree
@@ -40,6 +41,7 @@ class Staging:
         self._paths = paths
         self._progress = progress
         self._listings: dict[str, set[str]] = {}
+        self._named: dict[str, NamedFiles] = {}  # by the job's folder of files
         self._copies: dict[str, str] = {}  # the source of each target
         self._manifests: dict[str, Manifest] = {}
         self._carried: dict[str, str] = {}
@@ -105,7 +107,7 @@ class Staging:
         """Point the manifest at a copy of the job's files that it uses. Returns their paths."""
         all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
         words = {word for fields in all_fields for word in fields.get("command", ())}
-        named = {path.rstrip(",:; ") for word in words for path in word.split(files)[1:]}
+        named = {text for word in words for text in word.split(files)[1:]}
         if not named:
             return self._own_inputs(bundle, manifest, f"{job}/parts")
         spread(files, self._progress)  # a program that is shown the folder may use all of it
@@ -114,8 +116,10 @@ class Staging:
         if self._copy_once(files, copy):
             self._renew(files, copy)
         awaited = [copy]
-        named.update(name for fields in all_fields for name in fields.get("inputs", ()))
-        for path in (os.path.normpath(f"/{each.lstrip('/')}").rstrip("/") for each in named):
+        finder = self._named.setdefault(files, NamedFiles(files))
+        paths = {path for text in named for path in finder.meant_by(text)}
+        paths.update(f"/{name}" for fields in all_fields for name in fields.get("inputs", ()))
+        for path in paths:
             if self._renew(files + path, copy + path):
                 awaited += self._top_up(files + path, copy + path)
         manifest.input_folder, manifest.site_input_folder = copy, files
