@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 import time
 import zlib
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 _KEEP_INPUTS = 2 * 24 * 3600  # seconds
 
 _WORKSTATION = "gridkit-workstation"
-_MOST_MANIFESTS = 16  # in a message
+_MOST_MANIFESTS = 16  # in a call
+_PIECE_BYTES = 1 << 20  # of manifests, since even one may be too large for a message
 _COUNT = range(10**9)
 _SIGHTING = {
     "exists": bool,
@@ -145,7 +147,10 @@ class FarHost(Place):
         fields = [(path, vars(each)) for path, each in manifests.items()]
         with self._lane(paths, progress) as lane:
             for first in range(0, len(fields), _MOST_MANIFESTS):
-                lane.ask("create_bundles", dict(fields[first : first + _MOST_MANIFESTS]))
+                text = json.dumps(dict(fields[first : first + _MOST_MANIFESTS])).encode()
+                for at in range(0, len(text), _PIECE_BYTES):
+                    lane.ask("add_manifests", data=text[at : at + _PIECE_BYTES])
+                lane.ask("create_bundles")
             while lane.unanswered:
                 lane.answer()
 

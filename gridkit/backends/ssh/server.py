@@ -6,6 +6,7 @@ It runs from memory, and leaves as soon as the broker has gone or fallen silent.
 from __future__ import annotations
 
 import errno
+import json
 import os
 import queue
 import stat
@@ -53,6 +54,7 @@ class _Lane:
         self._channel, self._number, self._sources = channel, number, sources
         self._throttle = Throttle(_PROGRESS_SECONDS)
         self._reply = b""
+        self._manifests = bytearray()
         self._entries: list[list[Any]] = []
         self._targets: list[str] = []
         self._pieces: Iterator[Piece] = iter(())
@@ -103,7 +105,12 @@ class _Lane:
             self._store.sweep(keep_inputs)
         return trouble
 
-    def create_bundles(self, manifests: dict[str, Any]) -> None:
+    def add_manifests(self) -> None:
+        """More of the JSON for `create_bundles`, which has each manifest by its bundle's path."""
+        self._manifests += self.data
+
+    def create_bundles(self) -> None:
+        manifests, self._manifests = json.loads(self._manifests), bytearray()
         records = {path: Manifest(**fields) for path, fields in manifests.items()}
         self._host.create_bundles(self._paths, records, self._progress)
 

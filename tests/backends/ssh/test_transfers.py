@@ -11,7 +11,10 @@ from gridkit.backends.batch.tree_stream import write_trees
 from gridkit.backends.ssh import start
 from gridkit.backends.ssh.store import Digest, Store, digest_of
 from gridkit.backends.ssh.transfers import _File
+from gridkit.backends.ssh.wire import MOST_BYTES
 from gridkit.base.files import remove_tree
+from gridkit.bundle.records import Manifest
+from gridkit.bundle.shared import SharedFolder
 
 SIZE = 3 << 20
 
@@ -205,3 +208,13 @@ def test_a_result_that_is_dated_centuries_ahead_comes_back(far):
     os.utime("there/0/file", (10**10,) * 2)  # in 2286
     write_trees("back", far().place.get(os.path.abspath("there"), ["0"], "partial", no_progress))
     assert Path("back/0/file").read_bytes() == b"data"
+
+
+@pytest.mark.slow
+def test_a_manifest_may_be_larger_than_a_message(far):
+    host = far()
+    host.place.prepare(host.paths, create=True)
+    tasks = [{"index": 0, "inputs": ["n" * MOST_BYTES]}]
+    manifests = {f"{host.paths.bundles}/1": Manifest(shared={}, tasks=tasks)}
+    host.place.create_bundles(host.paths, manifests, no_progress)
+    assert [SharedFolder(path).manifest().tasks == tasks for path in manifests] == [True]
