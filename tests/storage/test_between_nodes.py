@@ -57,3 +57,16 @@ def test_for_each_and_a_named_folder_get_the_uploaded_files(home, web):
         "top ./c:3",
         "top ./d/a:1 ./d/b:2",
     ]
+
+
+def test_an_uploaded_program_can_still_be_run_by_later_nodes(home, web):
+    made = "mkdir d; touch d/tool d/data; chmod +x d/tool"
+    show = "find . -type f -perm -100"
+    job = run(
+        node("p", made, f'OutputSandboxBaseDestURI = "{web.url("p")}"'),
+        node("s", made, f'Parameters = 1; OutputSandboxBaseDestURI = "{web.url("_PARAM_")}"'),
+        node("named", show, 'InputSandbox = "node:p/d"'),
+        node("each", show, 'ForEach = "node:p/d/*"'),
+        node("gathered", show, 'InputSandbox = "node:s/d"'),
+    )
+    assert sorted(stdout_of(job).split()) == ["./d/tool", "./s/0/d/tool", "./tool"]

@@ -55,6 +55,7 @@ class NodeInputs:
         self._abandoned = abandoned
         self._made: list[str] = []
         self._remote: dict[str, str] = {}  # the URLs of gathered files that were uploaded
+        self._executables: list[str] = []  # among those
 
     def prepare(self) -> int | None:
         """Returns how many files its ForEach has found, if it has one. All is on disk by then."""
@@ -117,7 +118,9 @@ class NodeInputs:
                     urls = uploaded.at(name) if uploaded else {}
                     for file, url in urls.items():
                         if not os.path.lexists(f"{results}/{file}"):
-                            self._remote[f"{self._name(parent)}/{number}/{file}"] = url
+                            self._remote[path := f"{self._name(parent)}/{number}/{file}"] = url
+                            if uploaded and file in uploaded.executables:
+                                self._executables.append(path)
                     if (results and os.path.exists(source)) or not (urls or name in STREAMS):
                         self._link(source, copy)
                     elif not urls:  # an empty stream is not stored
@@ -149,7 +152,8 @@ class NodeInputs:
         from gridkit.storage.listing import format_listing
 
         with open(f"{self._folder}/{uploads_file(self._job.id)}", "x", encoding="utf-8") as file:
-            file.write(format_listing((path, "", url) for path, url in self._remote.items()))
+            rows = ((path, "", url) for path, url in self._remote.items())
+            file.write(format_listing(rows, self._executables))
         self._made.append(file.name)
 
     def _link(self, source: str, target: str) -> None:

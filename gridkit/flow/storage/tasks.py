@@ -160,13 +160,14 @@ class _Planner:
             if not (results := self._results_above(path)):
                 continue
             above = os.path.dirname(path)
-            urls = self._uploaded(results).at(path.removeprefix(f"{results}/"))
+            uploaded = self._uploaded(results)
+            urls = uploaded.at(path.removeprefix(f"{results}/"))
             if urls and not os.path.lexists(path):
                 task["carried"].remove(path)
             for file, url in urls.items():
                 if not os.path.lexists(source := f"{results}/{file}"):
                     name = source.removeprefix(f"{above}/")
-                    is_program = task["command"][0] == f"./{name}"
+                    is_program = file in uploaded.executables or task["command"][0] == f"./{name}"
                     fetches.append(Fetch(name=name, urls=[url], is_program=is_program))
         return fetches
 

@@ -6,7 +6,7 @@ from gridkit.base.errors import BadInput, printable
 from gridkit.base.files import read_plain_file
 from gridkit.bundle.outputs import uploads_file
 from gridkit.jobs.inputs import would_match
-from gridkit.storage.listing import MOST_BYTES, parse_listing
+from gridkit.storage.listing import MOST_BYTES, executables_in, parse_listing
 from gridkit.storage.urls import is_usable
 
 
@@ -22,6 +22,7 @@ class Uploaded:
             raise BadInput(f"a list of uploads cannot be read: {error.strerror}") from None
         if len(data) == MOST_BYTES:
             raise BadInput(f"a list of uploads is longer than {MOST_BYTES:,} bytes")
+        self.executables = executables_in(data)
         self._urls: dict[str, dict[str, str]] = {}  # by each file and folder: those it stands for
         for file, _, url in parse_listing(data):
             if {"", ".", ".."} & set(file.split("/")) or not (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import math
 import os
+import stat
 import threading
 import time
 from contextlib import suppress
@@ -149,10 +150,10 @@ class Staging:
             listing = outputs.path_for(uploads_file(self._rules.job_id))
             remove_file(listing)
             with open(listing, "x", encoding="utf-8") as file:
-                rows = outputs.outgoing.values()
-                file.write(
-                    format_listing((e.result, e.name or guid_for(e.url), e.url) for e in rows)
-                )
+                sent = outputs.outgoing.values()
+                rows = ((e.result, e.name or guid_for(e.url), e.url) for e in sent)
+                executables = (e.result for e in sent if os.stat(e.path).st_mode & stat.S_IXUSR)
+                file.write(format_listing(rows, executables))
 
     def _upload_all(self, outputs: DivertedOutputs) -> None:
         mover, seconds = self._mover, _UPLOAD_PATIENCE * self._rules.retry_for
