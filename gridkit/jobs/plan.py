@@ -23,6 +23,7 @@ from gridkit.jobs.placeholders import (
     is_written_out,
     text_of,
 )
+from gridkit.jobs.script_files import was_made_by_script
 from gridkit.jobs.script_lines import read_line
 from gridkit.jobs.template import PROGRAMS, TEXT_ATTRIBUTES, Template, leaves_folder
 
@@ -226,6 +227,12 @@ class Plan:
         escaped = [escape_wildcards(each) if has_wildcards(each) else each for each in values]
         return [(fill(entry, values), fill(entry, escaped)) for entry in template.inputs]
 
+    def sent_inputs(self, folder: str) -> list[str]:
+        """What a script's workunit gets if its line names no inputs."""
+        task: dict[str, Any] = {}
+        self._add_inputs(task, self.input_entries(self.template(0, ""), ()), folder)
+        return list(task["inputs"])
+
     def own_file(self, line: str) -> list[tuple[str, str]]:
         """As `input_entries`, the file that ForEach has sent for this workunit."""
         row = _cells_of(line) if self.job.for_each else []
@@ -396,27 +403,20 @@ class Plan:
             # A script may pass on what it reads in the scientist's files.
             screening.check_arguments(word.replace(f"{folder}/", "./") for word in said.args)
         task["command"] += said.args
+        paths = task["inputs"]
         if said.inputs is not None:
             # The job's own executable stays; the other files are the line's to choose.
-            own = [
-                path
-                for path in task["inputs"]
-                if f"./{os.path.basename(path)}" == task["command"][0]
-            ]
-            task["inputs"], task["carried"] = own, []
-            for path in dict.fromkeys(said.inputs).keys() - own:
-                if was_made_by_script(f"{folder}/{path}"):
-                    task["carried"].append(f"{folder}/{path}")
-                else:
-                    own.append(path)
+            own = [path for path in paths if f"./{os.path.basename(path)}" == task["command"][0]]
+            paths = list(dict.fromkeys((*own, *said.inputs)))
+        task["inputs"] = []
+        for path in paths:
+            if was_made_by_script(f"{folder}/{path}"):
+                task.setdefault("carried", []).append(f"{folder}/{path}")
+            else:
+                task["inputs"].append(path)
 
 
 @lru_cache(maxsize=1)
 def _cells_of(line: str) -> Sequence[str]:
     """A stored row, which is asked for several times in turn."""
     return _decode(line)[0]  # type: ignore[no-any-return]
-
-
-def was_made_by_script(path: str) -> bool:
-    """Whether the script made this file. Files sent with the job are read-only."""
-    return bool(os.stat(path).st_mode & 0o200)

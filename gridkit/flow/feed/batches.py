@@ -73,7 +73,7 @@ class Batch:
         if self.calls_script:
             from gridkit.flow.hooks.scripts import ScriptCall
 
-            self._call = ScriptCall(site, job)
+            self._call, self._plan = ScriptCall(site, job), site.plan(job.id)
             self._apps = registry.programs(site.store, registry.APP, job.subproject)
             name = self._record.script
             self._script = versions.programs_of(site.store, job, registry.SCRIPT).get(name, "")
@@ -142,7 +142,7 @@ class Batch:
 
     def _from_script(self, mark: str, abandoned: Callable[[], bool]) -> list[str]:
         from gridkit.flow.hooks import programs
-        from gridkit.jobs.plan import was_made_by_script
+        from gridkit.jobs.script_files import mark_if_changed, was_made_by_script
         from gridkit.jobs.script_lines import check_output
 
         job, folder = self.job, self._folder.files
@@ -160,8 +160,12 @@ class Batch:
             lines, named = check_output(output, self._new, self._apps, folder)
         except BadInput as error:
             raise programs.ProgramFailed(str(error), errors) from None
+        called = time.time() - (time.monotonic() - began)
+        if job.cursor:  # or nothing has been copied yet
+            sent = self._plan.sent_inputs(folder)
+            named.update(name for name in sent if mark_if_changed(f"{folder}/{name}", called))
         made = [path for name in named if was_made_by_script(path := f"{folder}/{name}")]
-        since = time.time() - (time.monotonic() - began) - 1  # an earlier call's are counted
+        since = called - 1  # an earlier call's are counted
         self._bytes = sum(each.st_size for each in map(os.stat, made) if each.st_mtime > since)
         sync_all([*made, *set(map(os.path.dirname, made))])
         return lines
