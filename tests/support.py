@@ -17,14 +17,14 @@ def command_line(name, *args):
     return [sys.executable, str(ROOT / "bin" / name), *map(str, args)]
 
 
-def run_command(name, *args, stdin="", status=0, **options):
+def run_command(name, *args, stdin="", status=0, timeout=60, **options):
     """Run a command as its user would, and check its exit status (any, if `status` is None)."""
     done = subprocess.run(
         command_line(name, *args),
         input=stdin,
         capture_output=True,
         encoding="utf-8",
-        timeout=60,
+        timeout=timeout,
         check=False,
         **options,
     )

@@ -24,7 +24,7 @@ class Bed:
         self.folder = Path.cwd()
 
     def run(self, name, *args, status=0):
-        return run_command(name, *args, status=status)
+        return run_command(name, *args, status=status, timeout=300)  # only a hang takes so long
 
     def install_app(self, path):
         """Make the script at `path` the app `app` of the subproject `lab`."""
