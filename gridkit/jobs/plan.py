@@ -23,8 +23,8 @@ from gridkit.jobs.placeholders import (
     is_written_out,
     text_of,
 )
-from gridkit.jobs.script_files import was_made_by_script
-from gridkit.jobs.script_lines import read_line
+from gridkit.jobs.scripts.files import was_made_by_script
+from gridkit.jobs.scripts.lines import read_line
 from gridkit.jobs.template import PROGRAMS, TEXT_ATTRIBUTES, Template, leaves_folder
 
 TYPE_CHECKING = False

@@ -70,7 +70,7 @@ class _Removal(BackgroundCall):
     freed: dict[jobs.JobRow, int]  # the bytes of the files that each one's script had made
 
     def work(self) -> None:
-        from gridkit.jobs.script_files import was_made_by_script
+        from gridkit.jobs.scripts.files import was_made_by_script
 
         self.freed = {}
         for job, folder in self.finished.items():

@@ -142,8 +142,8 @@ class Batch:
 
     def _from_script(self, mark: str, abandoned: Callable[[], bool]) -> list[str]:
         from gridkit.flow.hooks import programs
-        from gridkit.jobs.script_files import mark_if_changed, was_made_by_script
-        from gridkit.jobs.script_lines import check_output
+        from gridkit.jobs.scripts.files import mark_if_changed, was_made_by_script
+        from gridkit.jobs.scripts.lines import check_output
 
         job, folder = self.job, self._folder.files
         if not self._script:

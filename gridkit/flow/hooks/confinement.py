@@ -91,7 +91,7 @@ def add_confinement(
 ) -> None:
     """Say in a remote workunit's needs what must be confined."""
     from gridkit.base.unix.landlock import abi
-    from gridkit.jobs.script_lines import read_line
+    from gridkit.jobs.scripts.lines import read_line
 
     app = (needs.scripted and line.lstrip().startswith("{") and read_line(line).app) or needs.app
     if grants_for(site, plan.job, registry.APP, app) is not None:

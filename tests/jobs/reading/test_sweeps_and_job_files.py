@@ -7,7 +7,7 @@ from sites import drain, install, stdout_of, submit, write
 
 from gridkit.base.errors import BadInput
 from gridkit.classad import parse_ad
-from gridkit.jobs.script_lines import check_output, read_line
+from gridkit.jobs.scripts.lines import check_output, read_line
 
 TABLE_JOB = (
     'Executable = "/bin/echo"; Arguments = "{{ Año }} {{site name}}"; ParameterTable = "t.csv";'

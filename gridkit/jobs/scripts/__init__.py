@@ -1,0 +1,1 @@
+"""What a workunit script prints, and the files that it makes."""
