@@ -32,17 +32,18 @@ class ArcJob(Record):
 
 
 class Ledger:
-    """Any thread may use it."""
+    """Make it with the agent's lock held. Any thread may use it."""
 
     def __init__(self, folder: str) -> None:
         make_folder(folder)
         self._folder = folder
         self._lock = threading.Lock()
-        self._jobs = {
-            key: ArcJob(**json.loads(read_file(f"{folder}/{key}")))
-            for key in list_folder(folder)
-            if key.isalnum()
-        }
+        self._jobs: dict[str, ArcJob] = {}
+        for key in list_folder(folder):
+            if key.isalnum():
+                self._jobs[key] = ArcJob(**json.loads(read_file(f"{folder}/{key}")))
+            else:  # the last agent was killed while it wrote
+                remove_file(f"{folder}/{key}")
         self._keys = {id(job): key for key, job in self._jobs.items()}
 
     def jobs(self) -> list[ArcJob]:
