@@ -174,10 +174,13 @@ class Follower:
                 yield from self._show(at, answer.offsets[at], answer.chunks[at])
 
     def _is_runner_ahead(self) -> bool:
-        """Whether an answer may be about a later wave than the store has. That one's turn comes."""
+        """Whether an answer may be about a later wave than the store has. That one's turn comes.
+
+        A folder that is being removed no longer tells.
+        """
         bundle = self._bundle
         return bool(
-            bundle and bundle.has_followers and bundle.folder.started() > bundle.attempted + 1
+            bundle and bundle.has_followers and bundle.folder.started() != bundle.attempted + 1
         )
 
     def _start_again(self) -> TailRecord:
