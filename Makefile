@@ -28,19 +28,17 @@ TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS))
 
 .PHONY: test test-slow $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
 
-test: $(VENV)/bin/pytest
+test-slow: export PYTEST_MARKS = -m "slow$(SERVER_TESTS:test-%= and not %)"
+test test-slow: $(VENV)/bin/pytest
 ifdef PYTEST_FLAGS
-	$(PYTEST) $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_MARKS) $(PYTEST_FLAGS)
 else
 	@$(MAKE) --no-print-directory --keep-going --output-sync --jobs $(TEST_JOBS) $(TEST_PARTS)
 	@echo "Every part has passed."
 endif
 
 $(TEST_PARTS): part-%:
-	$(PYTEST) --quiet $* $(addprefix --ignore=,$(filter $*/%,$(TEST_FOLDERS)))
-
-test-slow: $(VENV)/bin/pytest
-	$(PYTEST) -m "slow$(SERVER_TESTS:test-%= and not %)" $(PYTEST_FLAGS)
+	$(PYTEST) --quiet $(PYTEST_MARKS) $* $(addprefix --ignore=,$(filter $*/%,$(TEST_FOLDERS)))
 
 # Each needs root or a real server, and fails without it. test-boinc needs BOINC_PROJECT=DIR.
 $(SERVER_TESTS): test-%: $(VENV)/bin/pytest

@@ -57,4 +57,7 @@ def boinc_project(request):
     yield from _bed(real_project())
 
 
-BEDS = [boinc_standins, pytest.param(boinc_project, marks=pytest.mark.boinc)]
+BEDS = [
+    pytest.param(boinc_standins, marks=pytest.mark.slow),
+    pytest.param(boinc_project, marks=pytest.mark.boinc),
+]

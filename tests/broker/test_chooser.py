@@ -58,6 +58,7 @@ def test_the_mean_wait_is_at_most_half_of_the_stale_ranks(load):
     assert ours <= stale / 2
 
 
+@pytest.mark.slow
 def test_the_dispatcher_queues_ahead_in_proportion_to_size(gk):
     admin("ce set local --slots 1")
     admin("ce add large --slots 3")

@@ -89,6 +89,7 @@ def test_submitting_twice_with_one_token_makes_one_job(gk):
     assert [each["state"] for each in records("gk-status")] == ["done", "queued"]
 
 
+@pytest.mark.slow
 def test_higher_priority_goes_first_and_can_be_changed(gk, tmp_path):
     admin("ce set local --slots 1")
     ids = {
@@ -106,6 +107,7 @@ def test_higher_priority_goes_first_and_can_be_changed(gk, tmp_path):
     assert lines_in("order") == expected
 
 
+@pytest.mark.slow
 def test_an_unmatched_job_waits_says_why_and_runs_when_a_ce_appears(gk):
     job = submit(write("job.jdl", ECHO % 3 + "Requirements = other.HasGpu;"))
     assert "other.HasGpu" in drain(status=1).stderr
@@ -117,6 +119,7 @@ def test_an_unmatched_job_waits_says_why_and_runs_when_a_ce_appears(gk):
     assert (stdout_of(job), status(job)["reason"]) == ("0\n1\n2\n", "")
 
 
+@pytest.mark.slow
 def test_workunits_that_match_nothing_do_not_hold_back_those_that_do(gk):
     job = submit(write("job.jdl", ECHO % 6 + "Requirements = _PARAM_ % 2 == 0 || other.Odd;"))
     drain(status=1)
@@ -126,6 +129,7 @@ def test_workunits_that_match_nothing_do_not_hold_back_those_that_do(gk):
     assert stdout_of(job) == "0\n1\n2\n3\n4\n5\n"
 
 
+@pytest.mark.slow
 def test_a_costly_expression_holds_that_job_alone(gk):
     chain = "".join(f"a{n} = a{n + 1} + a{n + 1};" for n in range(60))
     costly = submit(
@@ -139,6 +143,7 @@ def test_a_costly_expression_holds_that_job_alone(gk):
     assert (status(costly)["state"], status(fine)["state"]) == ("held", "done")
 
 
+@pytest.mark.slow
 def test_a_job_expires(gk):
     expiry = int(time.time()) + 2
     job = submit(write("job.jdl", ECHO % 3 + f"Requirements = false; ExpiryTime = {expiry};"))
@@ -182,6 +187,7 @@ def test_closing_the_last_ce_makes_a_started_job_wait_and_say_why(gk):
     assert status(job)["state"] == "waiting"
 
 
+@pytest.mark.slow
 def test_several_jobs_keep_their_order_when_they_are_placed(gk):
     ids = [submit(write("job.jdl", ECHO % 1)) for _ in range(3)]
     gk("gk-priority", "--place", 1, *ids[1:])
@@ -210,6 +216,7 @@ def test_cancel_ends_a_process_group_that_ignores_sigterm(gk, home, tmp_path):
     assert stdout_of(unstarted) == "0\n1\n"
 
 
+@pytest.mark.slow
 def test_cron_alone_keeps_the_slots_full_and_is_silent(gk, home, tmp_path):
     job = submit(shell_job(f"echo x >> {tmp_path}/ran", "Parameters = 300;"))
     passes = [gk("gk-feed", "--once"), gk("gk-dispatch", "--once")]
@@ -231,6 +238,7 @@ def test_a_daemon_takes_up_a_new_job_and_stops_cleanly(gk, home):
     assert_nothing_left(home)
 
 
+@pytest.mark.slow
 def test_a_lost_runner_costs_one_attempt_and_leaves_no_process(gk, home, tmp_path):
     job = submit(
         shell_job(f"echo up >> {tmp_path}/up; [ $(wc -l < {tmp_path}/up) = 2 ] || sleep 100")
@@ -245,6 +253,7 @@ def test_a_lost_runner_costs_one_attempt_and_leaves_no_process(gk, home, tmp_pat
     assert_nothing_left(home)
 
 
+@pytest.mark.slow
 def test_retry_runs_only_what_failed(gk, tmp_path):
     body = f"echo $1 >> {tmp_path}/runs; [ $(($1 % 3)) != 0 -o -e {tmp_path}/fixed ] || {{ echo bad $1 >&2; exit $(($1 / 6 + 1)); }}"
     job = submit(shell_job(body, 'Parameters = 8; Arguments = "_PARAM_";'))

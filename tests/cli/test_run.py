@@ -22,6 +22,7 @@ from sites import (
 from support import ROOT, command_line, wait_until
 
 
+@pytest.mark.slow
 def test_the_readme_example_counts_the_primes(gk, home):
     folder = gk("gk-run", ROOT / "conf/examples/primes/primes.jdl").stdout.strip()
     counts = [int(Path(f"{folder}/{index}/stdout").read_text()) for index in range(100)]

@@ -198,6 +198,7 @@ def test_list_match_and_submit_follow_the_configuration(gk, monkeypatch):
     assert gk("gk-output", "--stdout", *urls).stdout.split() == ["fast", "old", "slow"]
 
 
+@pytest.mark.slow
 def test_a_remote_broker_comes_from_ns_addresses(brokers, gk, monkeypatch):
     monkeypatch.delenv("GRIDKIT_BROKER")
     config = write(

@@ -2,6 +2,7 @@
 
 import io
 
+import pytest
 from sites import script, submit, write
 
 from gridkit.base.command import command
@@ -13,6 +14,7 @@ def purged(broker):
     return {f"{each}@{broker.address}" for each in ids}
 
 
+@pytest.mark.slow
 def test_only_results_that_arrived_are_purged(brokers, gk):
     one = brokers[0]
     one.run("gk-admin", "app", "add", "default", "make", script("apps/make", "echo 1 > f"))
@@ -31,6 +33,7 @@ def test_only_results_that_arrived_are_purged(brokers, gk):
     assert purged(one) == {whole, printed}
 
 
+@pytest.mark.slow
 def test_a_job_that_ended_after_the_fetch_began_is_spared(brokers, gk, monkeypatch):
     one = brokers[0]
     monkeypatch.setattr(command, "after_success", [])

@@ -32,6 +32,7 @@ def test_a_wildcard_gives_what_it_matched_and_modes_are_kept(brokers, gk, broker
     assert os.stat("out/0/key").st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_the_commands_work_as_they_do_locally(brokers, gk, home):
     one, _ = brokers
     ids = [submit("--priority", 2, write("first.jdl", ECHO)) for _ in range(3)]
@@ -68,6 +69,7 @@ def test_the_commands_work_as_they_do_locally(brokers, gk, home):
     assert not (home / "store.db").exists()
 
 
+@pytest.mark.slow
 def test_every_kind_of_job_takes_its_files_along(brokers, gk, monkeypatch, tmp_path):
     monkeypatch.setenv("DATA", str(tmp_path / "far"))
     for name in (

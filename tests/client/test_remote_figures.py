@@ -1,3 +1,4 @@
+import pytest
 from sites import records, submit, write
 
 
@@ -15,6 +16,7 @@ def test_the_figures_of_a_remote_broker(gk, brokers):
     assert old.read_text() == "old"
 
 
+@pytest.mark.slow
 def test_the_figures_of_several_brokers_are_added_up(gk, brokers, monkeypatch):
     write("job.jdl", 'Executable = "cat"; Arguments = "missing"; RetryCount = 0;')
     ids = [submit("--broker", each.address, "job.jdl") for each in (*brokers, brokers[1])]
@@ -36,6 +38,7 @@ def test_the_figures_of_several_brokers_are_added_up(gk, brokers, monkeypatch):
     assert old.read_text() == "old"
 
 
+@pytest.mark.slow
 def test_the_usage_at_several_brokers_is_added_up(gk, brokers, monkeypatch):
     write("job.jdl", 'Executable = "cat";')
     for each in brokers:

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 
+import pytest
 from minishell import ask
 from sites import Background, submit, write
 from support import ROOT, wait_until
@@ -55,6 +56,7 @@ def test_the_client_waits_for_a_place(brokers):
     assert not [request for request in one.requests() if request.startswith("settle")]
 
 
+@pytest.mark.slow
 def test_a_wait_beyond_the_cap_polls(brokers, gk):
     one = brokers[0]
     job = submit(write("job.jdl", 'Executable = "echo";'))

@@ -28,6 +28,7 @@ def ids(request, brokers, monkeypatch):
     return {name: job[:22] for name, job in ids.items()}
 
 
+@pytest.mark.slow
 def test_selecting_and_acting(ids, gk):
     def done(command, *options, **more):
         return gk(command, "--owner", "ana", *options, **more).stdout.splitlines()
@@ -66,6 +67,7 @@ def test_the_administrators_hold_replaces_the_owners(brokers, gk):
     gk("gk-release", "--state", "held", status=77)
 
 
+@pytest.mark.slow
 def test_a_scripts_job_is_selected_by_the_apps_that_it_chose(gk):
     for app in ("first", "chosen", "alias"):
         admin(f"app add default {app} /bin/echo")

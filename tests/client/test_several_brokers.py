@@ -37,6 +37,7 @@ def test_a_job_goes_to_the_broker_that_can_run_it(pair, gk):
     assert (len(one.job_ids()), len(two.job_ids())) == (0, 6)
 
 
+@pytest.mark.slow
 def test_a_job_avoids_a_broker_whose_back_end_would_refuse_it(pair, gk):
     one, two = pair
     one.run("gk-admin", "ce", "set", "local", "--total-memory", "1G", "--slots", "2")
@@ -67,6 +68,7 @@ def test_when_no_broker_can_run_it_or_the_one_that_can_is_down(pair, gk):
     assert one.job_ids() + two.job_ids() == done.stdout.split()
 
 
+@pytest.mark.slow
 def test_a_token_gives_one_job_whatever_has_changed(pair, gk):
     one, two = pair
     job = submit("--token", "t", write("job.jdl", TAGGED))
@@ -77,6 +79,7 @@ def test_a_token_gives_one_job_whatever_has_changed(pair, gk):
     assert (one.job_ids(), two.job_ids()) == ([], [job])
 
 
+@pytest.mark.slow
 def test_matching_and_listing_cover_all(pair, gk):
     assert sorted(gk("gk-match", write("any.jdl", ECHO)).stdout.split()) == ["far", "local"]
     assert " far\n" in gk("edg-job-list-match", write("job.jdl", TAGGED)).stdout
@@ -103,6 +106,7 @@ def test_the_option_overrides_the_address_in_an_id(brokers, gk):
     gk("gk-status", "--broker", "ana@two", "--broker", "ana@one", job)
 
 
+@pytest.mark.slow
 def test_the_jobs_vo_selects_its_configuration(brokers, gk, monkeypatch, tmp_path):
     monkeypatch.delenv("GRIDKIT_BROKER")
     monkeypatch.setenv("GLITE_LOCATION", str(tmp_path))

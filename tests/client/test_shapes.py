@@ -70,6 +70,7 @@ def damaged(record, chance):
     return record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["released", "today's"])
 def test_answers_fit_their_shapes_and_damaged_ones_are_refused_or_printed(
     gk, tmp_path_factory, version

@@ -80,6 +80,7 @@ def test_a_bug_that_one_job_meets_holds_that_job_alone(site, monkeypatch, module
     assert status(bad)["counts"]["done"] == 1
 
 
+@pytest.mark.slow
 def test_a_small_job_file_cannot_take_much_memory(site, home):
     sweep = 'Executable = "echo"; ParameterFile = "p"; Arguments = "%s";'
     assert "larger than the limit" in send_job(sweep % ("_PARAM_" * 999), status=2, p="x" * 9999)

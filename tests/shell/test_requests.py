@@ -21,6 +21,7 @@ def send(nick, files=ECHO, options=""):
     return ask(nick, f"submit {options}", packed(files)).stdout.strip()
 
 
+@pytest.mark.slow
 def test_the_life_of_a_job(site, home):
     assert ask("ana", "check", packed(ECHO)).stdout == ask("ana", "status").stdout == ""
     first, second = send("ana"), send("ana", options="--priority 3 --name urgent")
@@ -48,6 +49,7 @@ def test_a_login_with_no_command_lists_every_verb(site):
     assert [name for name in VERBS if f"\n  {name}" not in shown] == []
 
 
+@pytest.mark.slow
 def test_anothers_job_looks_like_none_at_all(site):
     theirs, none = send("ben"), "20270101-0000000000000"
     for verb in (
@@ -161,6 +163,7 @@ def test_a_wait_ends_when_its_client_has_gone(site, home):
     assert "cut" in lines_in(home / "audit.log")[-1]
 
 
+@pytest.mark.slow
 def test_sql_sees_only_ones_own_rows(site):
     mine, _ = send("ana"), send("ben", options="--name secret")
     drain()
@@ -211,6 +214,7 @@ sqlite3.connect = functools.partial(sqlite3.connect, factory=Old)""",
     ask("ana", query % 20e6, env=old)
 
 
+@pytest.mark.slow
 def test_the_names_of_ibercivis(site):
     mine, others = send("ana"), send("ben")
     for verb in ("listarcola", "sig_job ana", "status_job", f"status_job_dos ana {mine}", "msql ro select id from jobs"):  # fmt: skip

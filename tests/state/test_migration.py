@@ -62,6 +62,7 @@ def test_a_migrated_store_is_the_same_as_a_new_one(tmp_path_factory, home, tmp_p
     assert described(home) == described(tmp_path / "new")
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_statement_leaves_the_old_store_or_the_new(old, home, tmp_path):
     submit(old)
     old("gk-dispatch", "--drain")

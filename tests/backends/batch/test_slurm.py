@@ -208,6 +208,7 @@ def test_slots_bound_what_cron_sends_and_the_lower_time_limit_is_published(stepp
     assert len(bed.out()) == 1
 
 
+@pytest.mark.slow
 def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, monkeypatch):
     bed = stepped()
     bed.job("")
@@ -233,6 +234,7 @@ def test_a_restored_site_never_takes_the_lost_ones_bundles_for_its_own(stepped, 
     }
 
 
+@pytest.mark.slow
 def test_paths_among_the_jobs_files_are_staged_for_nodes_that_lack_them(stepped):
     bed = stepped()
     maker = """mkdir -p gen; echo gen$1 > gen/$1; echo made$1 > made$1
@@ -299,6 +301,7 @@ def test_the_log_names_the_cause_when_slurm_has_forgotten_the_job(stepped):
     assert "was preempted" in bed.record(job)["warnings"][0]["cause"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asks", ["", "RetryCount = 1;"])
 def test_a_memory_kill_under_a_shell_is_named_and_retried_only_if_asked(gk, asks):
     bed = StandInBed()
@@ -313,6 +316,7 @@ def test_a_memory_kill_under_a_shell_is_named_and_retried_only_if_asked(gk, asks
     assert bed.output(job).get("0/stdout") == (None if asks else "so far\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", ["", 'StdOutput = "log";'])
 def test_what_was_printed_outlives_a_memory_kill_of_the_whole_batch_job(gk, stream):
     bed = StandInBed()
@@ -414,6 +418,7 @@ def test_a_job_that_never_started_is_gone_at_once(stepped):
     assert "cancelled from outside" in bed.record(job)["warnings"][0]["cause"]
 
 
+@pytest.mark.slow
 def test_a_slurm_that_hangs_holds_up_nothing(gk):
     bed = StandInBed()
     bed.add("ce", "--poll", "1h")

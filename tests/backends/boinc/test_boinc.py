@@ -138,6 +138,7 @@ def unreachable(_):
     return query
 
 
+@pytest.mark.slow
 def test_a_job_runs_from_the_command_line_under_a_daemon(app):
     script("app", 'cat shared.txt "own $1" > sum; echo "$@"; echo note >&2')
     for name, text in {"shared.txt": "all", "own 0": "zero", "own 1": "one"}.items():
@@ -599,6 +600,7 @@ def test_the_hook_refuses_other_forms(words):
         call("boinc-hook", *words.split())
 
 
+@pytest.mark.slow
 def test_copies_may_differ_in_standard_output_unless_it_is_a_result(app):
     ce("--quorum", 2)
     script("app", "echo $$; echo 42 > sum")
@@ -627,6 +629,7 @@ def test_an_apps_own_validator_gets_only_the_files_that_it_expects(app):
     assert app.column("id", f"name LIKE '%{job}%'")
 
 
+@pytest.mark.slow
 def test_the_disk_bound_has_room_for_inputs_and_what_was_used_is_kept(app):
     app.templates("<rsc_disk_bound>1e3</rsc_disk_bound>")
     ce("--max-output", 1000)

@@ -29,6 +29,7 @@ def purged():
     return set(admin("purge --older-than 0s --dry-run").stdout.split())
 
 
+@pytest.mark.slow
 def test_purge_spares_and_names_what_nobody_has_fetched(gk):
     unfetched, fetched, blocked, only_stdout, edg = (
         submit(shell_job(*WITH_A_FILE)) for _ in range(5)

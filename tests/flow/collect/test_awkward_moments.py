@@ -3,6 +3,7 @@
 import os
 import threading
 
+import pytest
 from sites import (
     Background,
     admin,
@@ -113,6 +114,7 @@ def test_erasing_waits_for_the_assimilator(gk, home, tmp_path):
     assert_nothing_left(home)
 
 
+@pytest.mark.slow
 def test_a_backup_keeps_the_files_of_jobs_that_end_or_are_erased_meanwhile(gk, monkeypatch):
     erased = submit(shell_job("echo kept", name="first"))
     drain()

@@ -212,6 +212,7 @@ def test_a_collector_that_dies_after_its_commit_loses_nothing(gk, home, monkeypa
     assert stdout_of(job) == "kept\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_books_stay_right_under_any_order_of_commands(gk, home, seed):
     rng = random.Random(seed)

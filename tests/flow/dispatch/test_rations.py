@@ -111,6 +111,7 @@ def start_and_pause(gk, tmp_path):
     return job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replace", [replace_in_place, replace_by_rename])
 def test_a_job_is_held_when_its_version_is_gone_and_its_release_is_logged(gk, tmp_path, replace):
     job = start_and_pause(gk, tmp_path)
@@ -124,6 +125,7 @@ def test_a_job_is_held_when_its_version_is_gone_and_its_release_is_logged(gk, tm
     assert [each["event"] for each in records("gk-log", job)].count("version changed") == 1
 
 
+@pytest.mark.slow
 def test_a_job_keeps_its_app_when_the_setting_changes_or_the_same_file_is_installed(gk, tmp_path):
     job = start_and_pause(gk, tmp_path)
     admin("app set default solver", script("v2", "echo v2"))
@@ -134,6 +136,7 @@ def test_a_job_keeps_its_app_when_the_setting_changes_or_the_same_file_is_instal
     assert (stdout_of(job), stdout_of(later)) == ("v1\n" * 6, "v2\n" * 6)
 
 
+@pytest.mark.slow
 def test_another_hold_does_not_accept_a_new_script(gk):
     install(maker="yes v1 | head -n $2", least=1, most=2)
     job = campaign(6)

@@ -108,6 +108,7 @@ def test_a_resume_knows_a_file_of_the_earlier_job_for_an_input(gk, tmp_path, val
     assert gk("gk-run", "--resume", *command).stdout == "newer\n" * len(values)
 
 
+@pytest.mark.slow
 def test_a_resume_reuses_nothing_that_the_earlier_job_may_yet_outdate(gk, tmp_path):
     (tmp_path / "data").write_text("old\n")
     gk("gk-run", "--", "cat", "data")

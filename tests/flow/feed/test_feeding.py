@@ -38,6 +38,7 @@ def scientist(nick, options=""):
     admin(f"grant {nick} lab")
 
 
+@pytest.mark.slow
 def test_the_feeder_fills_to_max_only_below_min_and_then_takes_the_next_job(gk, tmp_path):
     install(maker=f'echo "$1 $2" >> {tmp_path}/calls; seq "$1" $(($1 + $2 - 1))')
     small, huge = campaign(30), campaign(10**9)
@@ -77,6 +78,7 @@ def test_a_dispatcher_refills_on_demand_and_never_past_max(gk, home, tmp_path):
     assert_nothing_left(home)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("maker", "cause"),
     [
@@ -178,6 +180,7 @@ def test_scientists_share_by_weight(gk, tmp_path):
     assert 2 < runs[ana] / runs[ben] < 4.5
 
 
+@pytest.mark.slow
 def test_a_huge_job_does_not_starve_a_newcomer(gk):
     install("/bin/sleep", "yes 0.05 | head -n $2", least=1000, most=10000)
     scientist("ana")
@@ -193,6 +196,7 @@ def test_a_huge_job_does_not_starve_a_newcomer(gk):
     assert seen["seconds_left"] > 10**6
 
 
+@pytest.mark.slow
 def test_grants_and_caps(gk):
     install()
     job = write("job.txt", "proyecto=lab\nscript=make\nnwus=30\n")
@@ -225,6 +229,7 @@ def test_the_brake_holds_a_job_when_most_of_it_fails(gk):
     assert 50 <= status(job)["counts"]["failed"] < 200
 
 
+@pytest.mark.slow
 def test_a_ce_that_fails_everything_quickly_is_rested_and_retries_avoid_it(gk):
     admin("ce set local --slots 1")
     admin("ce add hole --slots 1")
@@ -235,6 +240,7 @@ def test_a_ce_that_fails_everything_quickly_is_rested_and_retries_avoid_it(gk):
     assert "CE rested" in gk("gk-log", "--no-attempts", job).stdout
 
 
+@pytest.mark.slow
 def test_a_verifier_rejects_and_an_assimilator_takes_each_good_result(gk, tmp_path):
     install(
         script(

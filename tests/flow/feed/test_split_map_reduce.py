@@ -51,6 +51,7 @@ def squares(count):
     return " ".join(["squares", *(str(n * n) for n in range(1, count + 1))])
 
 
+@pytest.mark.slow
 def test_a_map_has_a_workunit_for_each_file_and_the_next_node_gathers_all(gk, home):
     admin("subproject set default --min 2 --max 5")
     job = submit(dag(12))

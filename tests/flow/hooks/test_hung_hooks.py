@@ -15,6 +15,7 @@ from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.flow.site import Site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", ["verifier", "assimilator"])
 def test_a_hung_hook_is_named_while_other_jobs_run_and_cancel_answers(gk, tmp_path, hook):
     hung = script("hook", f"cd {tmp_path}; touch hangs; while [ -e hangs ]; do sleep 0.05; done")
@@ -43,6 +44,7 @@ def test_a_suspended_gk_run_holds_up_nobody(gk):
             assert Path(f"out{number}/0/stdout").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 def test_a_command_that_has_to_wait_says_for_what(gk):
     job = submit(shell_job("true"))
     with Lock(Site().layout.dispatch_lock):
@@ -53,6 +55,7 @@ def test_a_command_that_has_to_wait_says_for_what(gk):
     assert status(job)["state"] == "done"
 
 
+@pytest.mark.slow
 def test_the_daemon_names_a_fault_and_goes_on_when_it_has_passed(gk, home):
     submit(shell_job("true"))
     gk("gk-dispatch", "--drain")

@@ -31,6 +31,7 @@ def events(job_id):
     return [f"{each['event']}: {each['detail']}" for each in logged if "notif" in each["event"]]
 
 
+@pytest.mark.slow
 def test_it_runs_when_a_job_is_held_ends_or_is_cancelled(gk, configure):
     configure('echo "$* [$GRIDKIT_REASON] $(cat "$GRIDKIT_HOME"/jobs/$2/output/*/*/0/*)" >> told')
     ends, cancelled = job(more='Notify = {"tell"}; Arguments = "hello";'), job()

@@ -74,6 +74,7 @@ class Page(HTMLParser):
         self.texts.append(data.strip())
 
 
+@pytest.mark.slow
 def test_the_figures_are_what_happened(site):
     (figures,) = records("gk-stats")
     assert totals(figures, "jobs", "workunits", "done", "failed", "good_runs", "bad_runs") == {

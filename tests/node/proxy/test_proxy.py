@@ -95,6 +95,7 @@ def test_a_running_job_keeps_its_proxy_through_an_outage(logons, monkeypatch):
     assert [after(14), after(14), after(20)] == [(False, 3), (False, 3), (True, 4)]
 
 
+@pytest.mark.slow
 def test_what_a_job_with_myproxyserver_gets(gk, home, logons):
     job = shell_job(
         'cat "${X509_USER_PROXY:-/dev/null}"', 'MyProxyServer = "good"; ShallowRetryCount = 0;'

@@ -151,6 +151,7 @@ def test_an_app_beside_the_sites_home_cannot_look_into_it(account, home):
     assert printed(send('Executable = "app";')) == ["beside"]
 
 
+@pytest.mark.slow
 def test_an_app_reads_no_backup_and_a_backups_app_not_the_original(account, home, monkeypatch):
     app = script("tool/run", f"cat {home}/secret; cd $(dirname $0); cat table */secret; true")
     write("tool/table", "beside")
@@ -177,6 +178,7 @@ print(*(name for _, folders, files in os.walk("{folder}") for name in folders + 
     return write(folder / "sim.py", code, executable=True)
 
 
+@pytest.mark.slow
 @needs_mounts
 @pytest.mark.parametrize("in_account", [True, False])
 def test_python_imports_from_a_folder_that_holds_private_ones(account, home, in_account):
@@ -188,12 +190,14 @@ def test_python_imports_from_a_folder_that_holds_private_ones(account, home, in_
     assert not {"secret", "store.db", "jobs", ".ssh", "id", "notes", "work"} & set(names)
 
 
+@pytest.mark.slow
 def test_the_administrator_is_told_of_modules_that_cannot_be_imported(account, home):
     assert "cannot import" in admin("app add default app", python_app(home)).stderr
     assert "cannot import" in admin("check").stdout
     assert admin("app set default app --trusted").stderr == ""
 
 
+@pytest.mark.slow
 @needs_mounts
 def test_a_closed_module_is_imported_once_it_is_readable(account):
     app, module = python_app(account), account / "helper.py"
@@ -299,6 +303,7 @@ def logging_launcher(folder):
     return f"{launcher} {{account}}"
 
 
+@pytest.mark.slow
 def test_without_landlock_scripts_and_apps_go_through_the_launcher(account, tmp_path):
     admin("ce set local --launcher", logging_launcher(tmp_path))
     job = scripted(MAKER)
@@ -333,6 +338,7 @@ def old_kernels():
     admin("ce set ce --python", write("python", body.replace("\n        ", "\n"), executable=True))
 
 
+@pytest.mark.slow
 def test_a_node_confines_an_app(cluster, home):
     body = f"cat {home}/secret {cluster.shared}/*/bundles/*/manifest.json; ls ../..; echo end"
     assert printed(shell_app(body)) == ["end"]
@@ -350,6 +356,7 @@ def test_a_node_that_cannot_confine_hands_back_at_no_cost(cluster, tmp_path):
     assert printed(job) == ["ran"]
 
 
+@pytest.mark.slow
 def test_a_node_without_landlock_uses_the_launcher(cluster, tmp_path):
     old_kernels()
     admin("ce set ce --launcher", logging_launcher(tmp_path))

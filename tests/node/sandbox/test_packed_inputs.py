@@ -24,6 +24,7 @@ def inputs():
         write(f"in/{name}", f"{name}\n")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("inputs")
 def test_they_are_real_files_as_they_were_at_submission(gk, home):
     write("in/x[1]*", "odd\n", executable=True)
