@@ -118,7 +118,8 @@ class NodeInputs:
                     urls = uploaded.at(name) if uploaded else {}
                     for file, url in urls.items():
                         if not os.path.lexists(f"{results}/{file}"):
-                            self._remote[path := f"{self._name(parent)}/{number}/{file}"] = url
+                            path = f"{self._name(parent)}/{number}/{file}"
+                            self._remote[path] = url
                             if uploaded and file in uploaded.executables:
                                 self._executables.append(path)
                     if (results and os.path.exists(source)) or not (urls or name in STREAMS):
