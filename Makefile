@@ -22,8 +22,10 @@ unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine htcondor far arc storage \
     fulldisk powercut packages boinc)
 # One pytest for each folder, the longest first. Each leaves out those within it.
-TEST_FOLDERS = tests $(addprefix tests/,flow backends backends/boinc node cli client \
-    flow/dispatch flow/collect backends/batch shell)
+# The idioms are all slow, and take as long as a folder.
+TEST_FOLDERS = $(if $(PYTEST_MARKS),tests/backends/test_idioms.py) tests \
+    $(addprefix tests/,flow backends backends/boinc node cli client flow/dispatch flow/collect \
+    backends/batch shell)
 TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS))
 
 .PHONY: test test-slow $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean

@@ -9,7 +9,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from support import command_line, run_command, wait_until
+from support import HANG_SECONDS, command_line, run_command, wait_until
 
 
 def write(path, text, *, executable=False):
@@ -50,7 +50,7 @@ def status(job_id):
 
 
 def drain(status=0):
-    return run_command("gk-dispatch", "--drain", status=status)
+    return run_command("gk-dispatch", "--drain", status=status, timeout=HANG_SECONDS)
 
 
 def stdout_of(job_id, status=0):

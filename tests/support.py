@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Public corpora and recorded answers. The tests that read them are skipped where they are absent.
 REFERENCE = Path(os.environ.get("GRIDKIT_REFERENCE") or ROOT.parent / "shared")
+HANG_SECONDS = 300  # no drain takes so long, even on a slow and busy machine
 
 
 def command_line(name, *args):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sites import script, write
-from support import ROOT, run_command, wait_until
+from support import HANG_SECONDS, ROOT, run_command, wait_until
 
 _SUBMIT_ALL = """
 import sys
@@ -24,7 +24,7 @@ class Bed:
         self.folder = Path.cwd()
 
     def run(self, name, *args, status=0):
-        return run_command(name, *args, status=status, timeout=300)  # only a hang takes so long
+        return run_command(name, *args, status=status, timeout=HANG_SECONDS)
 
     def install_app(self, path):
         """Make the script at `path` the app `app` of the subproject `lab`."""

@@ -198,7 +198,7 @@ def test_several_jobs_keep_their_order_when_they_are_placed(gk):
 def test_cancel_ends_a_process_group_that_ignores_sigterm(gk, home, tmp_path):
     admin("ce set local --slots 2")
     job = submit(
-        shell_job(f"trap '' TERM; sleep 100 & echo up >> {tmp_path}/up; wait", "Parameters = 5;")
+        shell_job(f"trap '' TERM; sleep 600 & echo up >> {tmp_path}/up; wait", "Parameters = 5;")
     )
     unstarted = submit(write("job.jdl", ECHO % 2))
     gk("gk-cancel", unstarted)
@@ -241,7 +241,7 @@ def test_a_daemon_takes_up_a_new_job_and_stops_cleanly(gk, home):
 @pytest.mark.slow
 def test_a_lost_runner_costs_one_attempt_and_leaves_no_process(gk, home, tmp_path):
     job = submit(
-        shell_job(f"echo up >> {tmp_path}/up; [ $(wc -l < {tmp_path}/up) = 2 ] || sleep 100")
+        shell_job(f"echo up >> {tmp_path}/up; [ $(wc -l < {tmp_path}/up) = 2 ] || sleep 600")
     )
     gk("gk-feed", "--once")
     gk("gk-dispatch", "--once")

@@ -163,7 +163,7 @@ def test_the_broker_chooses_between_configured_ces(gk):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_every_process_of_the_job(gk, home, tmp_path, number):
-    body = f"sleep 100 & setsid sleep 100 & echo partial | tee half; echo up >> {tmp_path}/up; wait"
+    body = f"sleep 600 & setsid sleep 600 & echo partial | tee half; echo up >> {tmp_path}/up; wait"
     job = shell_job(body, 'Parameters = 9; OutputSandbox = "half";')
     with Background("gk-run", "--slots", 2, "--output", "out", job) as run:
         wait_until(lambda: len(lines_in("up")) == 2)
@@ -176,7 +176,7 @@ def test_an_interrupt_ends_every_process_of_the_job(gk, home, tmp_path, number):
 
 
 def test_a_job_that_is_erased_under_gk_run_ends_it(gk, tmp_path):
-    with Background("gk-run", shell_job(f"touch {tmp_path}/up; sleep 100")) as run:
+    with Background("gk-run", shell_job(f"touch {tmp_path}/up; sleep 600")) as run:
         wait_until(Path("up").exists)
         gk("gk-erase", records("gk-status")[0]["id"])
         run.process.wait(20)

@@ -108,7 +108,7 @@ def test_a_script_that_hangs_is_ended_and_stalls_nobody(gk, home, monkeypatch):
     monkeypatch.setattr(batches, "SCRIPT_TRIES", 1)
     install()
     admin("subproject set lab --timeout 1")
-    admin("script add lab hang", script("hang.sh", "echo stuck >&2; sleep 100"))
+    admin("script add lab hang", script("hang.sh", "echo stuck >&2; sleep 600"))
     stuck = submit(write("stuck.txt", "proyecto=lab\nscript=hang\nnwus=20\n"))
     good = campaign(5)
     site = Site()

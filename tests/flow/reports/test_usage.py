@@ -110,7 +110,7 @@ def test_every_attempt_is_charged_and_outlives_its_job(gk, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("command", ["gk-cancel", "gk-erase"])
 def test_work_that_is_stopped_is_charged(gk, tmp_path, command):
-    job = submit(shell_job(f"sleep .1; touch {tmp_path}/began; sleep 60"))
+    job = submit(shell_job(f"sleep .1; touch {tmp_path}/began; sleep 600"))
     with Background("gk-dispatch"):
         wait_until((tmp_path / "began").exists)
         gk(command, job)
