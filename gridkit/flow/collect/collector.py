@@ -216,7 +216,7 @@ class Collector:
             self._drop_old_checkpoints(job, news.reported)
         if job and job.stop:
             bundle.folder.recall()
-        if news.gone and news.frees_folder:
+        if news.frees_folder:
             news.element.backend.discard(bundle.folder)
         elif not news.gone:
             for path in news.reports:

@@ -49,7 +49,8 @@ class News:
         self.job: JobRow | None = None  # as the collector's transaction has left it
         self.stopped = state in (ENDING, GONE)
         self.gone = state == GONE
-        self.sharers: list[News] | None = [self]  # of its folder; None if some have no news
+        # The other jobs in its folder. None if the folder is not this one's to free.
+        self.sharers: list[News] | None = []
         self.reports = [] if bundle.shared else bundle.folder.report_paths()
         self._own_part = own_part
         self.outcomes: list[Outcome] = []
@@ -71,8 +72,7 @@ class News:
     @property
     def frees_folder(self) -> bool:
         """Whether it is the last to need the bundle's folder."""
-        sharers = self.sharers
-        return bool(sharers and sharers[-1] is self and all(each.gone for each in sharers))
+        return self.gone and self.sharers is not None and all(each.gone for each in self.sharers)
 
     def is_new(self) -> bool:
         is_recounted = self.unverified_count != self.bundle.unverified
@@ -258,5 +258,5 @@ def news_of_members(members: list[BundleRow], element: Element, state: str) -> l
         if state == GONE or each.place in parts
     ]
     for each in news:
-        each.sharers = news if len(news) == len(members) else None
+        each.sharers = news[:-1] if len(news) == len(members) and each is news[-1] else None
     return news
