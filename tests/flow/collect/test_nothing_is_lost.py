@@ -189,7 +189,9 @@ def test_files_are_synced_before_the_store_or_the_user_hears_of_them(gk, home, m
 
     def check_then_commit(store, *failure):
         row = jobs.by_id(store, job_id)
-        claimed = [home / f"jobs/{job_id}/unpacked"] if row and row.unpacked else []
+        # Once the job is done, another thread is removing its inputs.
+        needs_inputs = row and row.unpacked and row.state != "done"
+        claimed = [home / f"jobs/{job_id}/unpacked"] if needs_inputs else []
         for unit in workunits.every(store, row) if row else ():
             claimed += home.glob(f"bundles/{unit.bundle}/results/{unit.idx}")
         for path in (each for top in claimed if top.exists() for each in (top, *top.rglob("*"))):
