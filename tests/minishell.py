@@ -43,7 +43,7 @@ def ask(nick, request, data=b"", status=0, env=None):
         env={**os.environ, "SSH_ORIGINAL_COMMAND": request, **(env or {})},
         input=data,
         capture_output=True,
-        timeout=60,
+        timeout=120,
         check=False,
     )
     done.raw, done.stderr = done.stdout, done.stderr.decode()

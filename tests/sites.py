@@ -9,7 +9,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from support import HANG_SECONDS, command_line, run_command, wait_until
+from support import HANG_SECONDS, PATIENCE, command_line, run_command, wait_until
 
 
 def write(path, text, *, executable=False):
@@ -97,10 +97,15 @@ def processes_of(home):
 def runners_of(home):
     """Runners are the children of the starter that hold a bundle's lock."""
 
+    def is_a_counter(link):
+        try:
+            return str(link.readlink()).endswith("/started")
+        except OSError:  # closed since it was listed
+            return False
+
     def holds_a_bundle(pid):
         try:
-            folder = Path(f"/proc/{pid}/fd")
-            return any(str(link.readlink()).endswith("/started") for link in folder.iterdir())
+            return any(map(is_a_counter, Path(f"/proc/{pid}/fd").iterdir()))
         except OSError:
             return False
 
@@ -109,8 +114,13 @@ def runners_of(home):
     ]
 
 
+def await_last_bundle(home):
+    """Before a daemon is stopped. A job is done at its runner's last report, before that ends."""
+    wait_until(lambda: not os.listdir(home / "bundles"))
+
+
 def assert_nothing_left(home):
-    wait_until(lambda: not processes_of(home), 10)
+    wait_until(lambda: not processes_of(home))
     for folder in ("bundles", "spool/partial", "spool/new", "alone"):
         assert os.listdir(home / folder) == []
     findings = admin("check").stdout.splitlines()
@@ -137,7 +147,7 @@ class Background:
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
-        self.stdout, self.stderr = self.process.communicate(timeout=30)
+        self.stdout, self.stderr = self.process.communicate(timeout=PATIENCE)
         assert "Traceback" not in (self.stderr or ""), self.stderr
         return self.process.returncode
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from parsers import COMMANDS, options_of, parsers
 from sites import script
-from support import ROOT
+from support import HANG_SECONDS, ROOT, without_delay_notices
 
 from gridkit.backends.batch.backend import BatchBackend
 from gridkit.backends.registry import KINDS, VARIANTS, backend_class, public_kind
@@ -144,10 +144,11 @@ def transcript(page, folder, programs):
         start_new_session=True,
     ) as shell:
         try:
-            return shell.communicate(timeout=60)[0].split(NEXT_COMMAND)
+            printed = shell.communicate(timeout=HANG_SECONDS)[0]
         except subprocess.TimeoutExpired:
             os.killpg(shell.pid, signal.SIGKILL)
             raise
+    return list(map(without_delay_notices, printed.split(NEXT_COMMAND)))
 
 
 @pytest.fixture(scope="module")

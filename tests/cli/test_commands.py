@@ -15,8 +15,10 @@ from sites import (
     Background,
     admin,
     assert_nothing_left,
+    await_last_bundle,
     drain,
     lines_in,
+    processes_of,
     records,
     runners_of,
     shell_job,
@@ -26,7 +28,7 @@ from sites import (
     tree,
     write,
 )
-from support import command_line, wait_until
+from support import command_line, wait_until, without_delay_notices
 
 from gridkit.flow.site import Site
 from gridkit.state.tables import bundles, jobs
@@ -145,10 +147,12 @@ def test_a_costly_expression_holds_that_job_alone(gk):
 
 @pytest.mark.slow
 def test_a_job_expires(gk):
-    expiry = int(time.time()) + 2
+    expiry = int(time.time()) + 3600
     job = submit(write("job.jdl", ECHO % 3 + f"Requirements = false; ExpiryTime = {expiry};"))
     drain(status=1)
-    wait_until(lambda: time.time() > expiry)
+    site = Site()
+    assert (site.look_up(job).state, site.look_up(job).expires) == ("waiting", expiry)
+    jobs.change(site.store, site.look_up(job), expires=expiry - 3600)  # an hour passes
     gk("gk-dispatch", "--once")
     assert (status(job)["state"], status(job)["reason"]) == ("failed", "request expired")
 
@@ -220,7 +224,7 @@ def test_cancel_ends_a_process_group_that_ignores_sigterm(gk, home, tmp_path):
 def test_cron_alone_keeps_the_slots_full_and_is_silent(gk, home, tmp_path):
     job = submit(shell_job(f"echo x >> {tmp_path}/ran", "Parameters = 300;"))
     passes = [gk("gk-feed", "--once"), gk("gk-dispatch", "--once")]
-    wait_until(lambda: len(lines_in("ran")) == 300 and not runners_of(home))
+    wait_until(lambda: len(lines_in("ran")) == 300 and not processes_of(home))
     passes.append(gk("gk-dispatch", "--once"))
     assert {each.stdout + each.stderr for each in passes} == {""}
     assert status(job)["state"] == "done"
@@ -232,9 +236,10 @@ def test_a_daemon_takes_up_a_new_job_and_stops_cleanly(gk, home):
         wait_until(lambda: list(home.glob("bells/*")))
         job = submit(write("job.jdl", ECHO % 3))
         gk("gk-wait", job)
-        wait_until(lambda: not os.listdir(home / "bundles"))  # a runner ends after its last report
+        await_last_bundle(home)
         assert daemon.stop() == 0
-        assert [line.split()[2] for line in daemon.stderr.splitlines()] == ["started:", "stopped"]
+        logged = without_delay_notices(daemon.stderr).splitlines()
+        assert [line.split()[2] for line in logged] == ["started:", "stopped"]
     assert_nothing_left(home)
 
 

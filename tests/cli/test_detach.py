@@ -21,10 +21,7 @@ def detach(gk, *words):
 
 
 def runs_of(home):
-    def is_a_run(pid):
-        return b"gk-run\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
-
-    return list(filter(is_a_run, processes_of(home)))
+    return [pid for pid, line in processes_of(home).items() if "/gk-run " in line]
 
 
 @pytest.mark.slow

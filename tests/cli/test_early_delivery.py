@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from sites import Background, lines_in, shell_job, status, submit, tree, write
-from support import wait_until
+from support import PATIENCE, wait_until
 
 from gridkit.cli.resume.content import _read_file
 from gridkit.cli.resume.record import Header, write_record
@@ -29,12 +29,13 @@ def gated_job(more=""):
 
 @pytest.mark.slow
 def test_results_come_before_the_end_and_again_if_they_were_removed():
-    with Background(*RUN, gated_job()):
+    with Background(*RUN, gated_job()) as run:
         wait_until(Path("out/1").exists)
         assert lines_in("out/0/stdout") == ["0"]
         shutil.rmtree("out/0")
         Path("go").touch()
-        wait_until(Path("out/index.csv").exists)
+        assert run.process.wait(PATIENCE) == 0
+    assert Path("out/index.csv").exists()
     assert tree("out") == ALL
 
 

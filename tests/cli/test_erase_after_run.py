@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from sites import Background, drain, lines_in, records, shell_job, write
-from support import wait_until
+from support import PATIENCE, wait_until
 
 from gridkit.base.unix.locks import Lock, is_locked
 
@@ -41,7 +41,7 @@ def test_a_resume_has_to_wait_until_the_job_is_gone(home):
         wait_until(lambda: os.path.exists("out/index.csv") and not jobs())
         is_held = is_locked("out/.gridkit/run.lock")
         removal.release()
-        assert (is_held, run.process.wait(30)) == (True, 0)
+        assert (is_held, run.process.wait(PATIENCE)) == (True, 0)
 
 
 def test_a_job_whose_results_cannot_be_delivered_stays(gk):
@@ -129,7 +129,7 @@ def test_erasing_prunes_the_records_that_are_of_no_more_use(gk, home):
 def test_a_closed_pipe_keeps_the_job_and_says_so():
     with Background("gk-run", "--erase", "--", "seq", "100000") as run:
         run.process.stdout.close()
-        assert run.process.wait(30) == 141
+        assert run.process.wait(PATIENCE) == 141
         assert f"{jobs()[0]} is not erased" in run.process.stderr.read()
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,8 @@ def test_a_search_that_is_killed_between_entries_inside_a_pipeline_is_refused(co
 
 def test_the_published_file_is_read_again_once_it_is_edited(grid, home):
     refresh(grid, None)
+    # A file's times move on only with the kernel's tick.
+    wait_until(lambda: time.time() > (home / "information").stat().st_ctime + 0.02)
     write(home / "information", GRID.replace("FreeCPUs: 10", "FreeCPUs: 11"))
     free = load_resources(str(home / "information")).attribute("gluecestatefreecpus").values
     assert 11 in free
@@ -227,6 +230,7 @@ def test_a_running_dispatcher_follows_both_files(gk, grid, configure, home):
         wait_until(lambda: "did you mean deny?" in Path("log").read_text())
         assert status(job)["state"] == "waiting"
         configure("")
+        wake_all(f"{home}/bells")
         wait_until(lambda: status(job)["state"] == "done")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from backends import bed_slurm, bed_ssh
 from sites import Background, assert_nothing_left, drain, records, script, status, tree, write
-from support import ROOT, wait_until
+from support import PATIENCE, ROOT, wait_until, without_delay_notices
 
 from gridkit.bundle.in_place import NOT_ITS_FOLDER
 
@@ -33,8 +33,8 @@ def test_output_comes_before_the_end_and_a_closed_pipe_stops_the_job(home):
     with Background("gk-run", "--each", 0, 600, "--", "sh", "-c", "sleep {}; echo {}") as run:
         assert run.process.stdout.readline() == "0\n"
         run.process.stdout.close()
-        assert run.process.wait(30) == 141
-        run.stderr = run.process.stderr.read()
+        assert run.process.wait(PATIENCE) == 141
+        run.stderr = without_delay_notices(run.process.stderr.read())
         run.process.stderr.close()
     assert (run.stderr, records("gk-status")[0]["state"]) == ("", "cancelled")
     assert_nothing_left(home)
@@ -45,7 +45,7 @@ def test_ctrl_c_does_not_wait_for_a_reader():
     with Background("gk-run", "--", "head", "-c", 10**7, "/dev/zero") as run:
         assert run.process.stdout.read(1) == "\0"
         run.process.send_signal(signal.SIGINT)
-        assert run.process.wait(30) == 130
+        assert run.process.wait(PATIENCE) == 130
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import os
 import pty
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,12 +18,13 @@ from sites import (
     tree,
     write,
 )
-from support import ROOT, command_line, wait_until
+from support import HANG_SECONDS, PATIENCE, ROOT, read_terminal, wait_until
 
 
 @pytest.mark.slow
 def test_the_readme_example_counts_the_primes(gk, home):
-    folder = gk("gk-run", ROOT / "conf/examples/primes/primes.jdl").stdout.strip()
+    example = ROOT / "conf/examples/primes/primes.jdl"
+    folder = gk("gk-run", example, timeout=HANG_SECONDS).stdout.strip()
     counts = [int(Path(f"{folder}/{index}/stdout").read_text()) for index in range(100)]
     assert (counts[0], sum(counts)) == (78498, 5761455)
     assert Path(f"{folder}/0/widest-gap.txt").read_text() == "492113 492227\n"
@@ -137,7 +137,10 @@ def test_the_local_ce_publishes_this_machine(gk):
 
 @pytest.mark.parametrize(("slots", "cpus", "most"), [(3, 1, 3), (4, 2, 2)])
 def test_slots_and_cpu_number_bound_what_runs_at_once(gk, tmp_path, slots, cpus, most):
-    body = f"echo 1 >> {tmp_path}/log; sleep 0.2; echo -1 >> {tmp_path}/log; echo $GRIDKIT_CPUS"
+    # The first stay until all that may run have come, and then give one more the time to show up.
+    body = f"""cd {tmp_path}; echo 1 >> log
+        until [ $(grep -cx 1 log) -ge {most} ]; do sleep 0.01; done
+        sleep 0.2; echo -1 >> log; echo $GRIDKIT_CPUS"""
     gk(
         "gk-run",
         "--slots",
@@ -179,19 +182,17 @@ def test_a_job_that_is_erased_under_gk_run_ends_it(gk, tmp_path):
     with Background("gk-run", shell_job(f"touch {tmp_path}/up; sleep 600")) as run:
         wait_until(Path("up").exists)
         gk("gk-erase", records("gk-status")[0]["id"])
-        run.process.wait(20)
+        run.process.wait(PATIENCE)
     assert (run.process.returncode, "there is no job" in run.stderr) == (2, True)
 
 
 def test_progress_is_shown_on_a_terminal(gk):
     ours, theirs = pty.openpty()
     job = write("job.jdl", 'Executable = "/bin/true"; Parameters = 7;')
-    subprocess.run(
-        command_line("gk-run", job), stderr=theirs, stdout=subprocess.DEVNULL, check=True
-    )
-    assert "[####################] 7/7 done" in os.read(ours, 1 << 16).decode()
-    os.close(ours)
-    os.close(theirs)
+    with Background("gk-run", job, stderr=theirs) as run:
+        os.close(theirs)
+        assert "[####################] 7/7 done" in read_terminal(ours).decode()
+        assert run.process.wait() == 0
 
 
 def test_earlier_results_are_neither_mixed_in_nor_lost(gk):

@@ -10,7 +10,7 @@ from pathlib import Path
 import minishell
 import pytest
 from sites import Background, admin, drain, shell_job, submit, write
-from support import command_line, wait_until
+from support import PATIENCE, command_line, read_terminal, wait_until
 
 from gridkit.bundle import questions
 from gridkit.bundle.questions import Question, Questions, parse_answer, parse_question
@@ -74,7 +74,8 @@ def test_a_workunit_that_is_over_shows_its_end(gk):
     assert "its last is 2" in gk("gk-tail", job, "3", status=2).stderr
     ours, theirs = pty.openpty()
     subprocess.run(command_line("gk-tail", "-n", "2", job, "0"), stdout=theirs, check=True)
-    assert os.read(ours, 100).decode() == "?[2J0\r\n\ufffd\r\n"
+    os.close(theirs)
+    assert read_terminal(ours).decode() == "?[2J0\r\n\ufffd\r\n"
 
 
 @pytest.mark.slow
@@ -108,10 +109,10 @@ def test_a_closed_pipe_ends_it_and_leaves_no_question(home):
         assert tail.stdout.readline() == b"first\n"
         wait_until(lambda: list(home.glob("bundles/*/questions/*")))
         tail.stdout.close()
-        tail.wait(30)
+        tail.wait(PATIENCE)
         assert not list(home.glob("bundles/*/questions/*"))
         Path("seen").touch()
-        assert dispatcher.process.wait(30) == 0
+        assert dispatcher.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.slow

@@ -1,4 +1,3 @@
-import contextlib
 import fcntl
 import os
 import pty
@@ -6,6 +5,7 @@ import struct
 import termios
 
 from sites import Background, drain, submit, write
+from support import read_terminal
 
 
 def test_a_terminal_gets_a_view_that_fits_and_then_its_screen_back(gk, monkeypatch):
@@ -19,11 +19,8 @@ def test_a_terminal_gets_a_view_that_fits_and_then_its_screen_back(gk, monkeypat
         while b"\x1b[J" not in shown:
             shown += os.read(screen, 4096)
         drain()
-        with contextlib.suppress(OSError):  # which is how a terminal ends
-            while more := os.read(screen, 4096):
-                shown += more
+        shown += read_terminal(screen)
         assert watch.process.wait() == 2
-    os.close(screen)
     live, _, after = shown.decode().partition("\x1b[?1049l")
     error, _, row, *_ = live.partition("\x1b[J")[0].split("\x1b[K\r\n")
     assert error == "\x1b[?1049h\x1b[Hthere is no job unknown"

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from minishell import ask
-from sites import Background, submit, write
+from sites import Background, lines_in, submit, write
 from support import ROOT, wait_until
 
 from gridkit.shell.request_cap import MOST_REQUESTS
@@ -31,7 +31,7 @@ def requests_going(broker, count):
 
 
 def refusals(broker):
-    return (broker.home / "audit.log").read_text().count("too many requests")
+    return sum("too many requests" in line for line in lines_in(broker.home / "audit.log"))
 
 
 def test_the_cap_is_for_each_key_and_a_killed_request_frees_its_place(brokers):

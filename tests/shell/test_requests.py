@@ -178,8 +178,9 @@ def test_sql_sees_only_ones_own_rows(site):
         "select 1 from jobs where abs(case when name = 'secret' then -9223372036854775807 - 1 end)"
     )
     assert ask("ana", f"sql {oracle}").stdout == "1\n"
-    write(site.layout.home + "/gridkit.conf", "[shell]\nsql_time = 1\nsql_rows = 3")
+    write(site.layout.home + "/gridkit.conf", "[shell]\nsql_rows = 3")
     assert "3 rows" in ask("ana", "sql select * from events", status=2).stderr
+    write(site.layout.home + "/gridkit.conf", "[shell]\nsql_time = 1")
     forever = (
         "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n"
     )

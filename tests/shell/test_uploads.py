@@ -111,6 +111,7 @@ def test_an_upload_that_is_cut_off_stalls_or_is_killed_leaves_nothing(site, home
     options = {"env": environment, "stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command_line("gk-shell", "ana"), **options) as stalled:
         assert b"limit of 1 s" in stalled.stderr.read()
+    (home / "gridkit.conf").unlink()  # or the next could give up before it is killed
     with subprocess.Popen(command_line("gk-shell", "ana"), **options) as killed:
         wait_until(lambda: list(home.glob("spool/partial/*/files")))
         killed.kill()

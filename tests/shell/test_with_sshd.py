@@ -9,6 +9,7 @@ from servers.namespace import PYTHON
 from servers.sshd import ADDRESS, BROKERS, PORT, SCIENTISTS, Sshd
 from sites import lines_in, tree, write
 
+from gridkit.base.unix.locks import is_locked
 from gridkit.shell.request_cap import MOST_REQUESTS
 
 pytestmark = pytest.mark.ssh
@@ -241,6 +242,8 @@ def test_own_executables_run_under_an_account_that_can_read_nothing_of_the_site(
         "waves": "1\n2\n",
         "main.py": "import helper; print(helper.ANSWER)##",  # its own copy, changed in each wave
     }
+    # The starter outlives the drain, to remove the job's copied inputs.
+    grid.wait_for(lambda: not any(map(is_locked, site.glob("ces/*/lock"))))
     assert {path.lstat().st_uid for path in site.rglob("*")} == {grid.users["grid1"]}
     assert grid.run("ls", "-A", "/var/tmp").stdout == ""
     grid.sh("grid1", "sudo -n -u root true", status=1)
@@ -260,8 +263,8 @@ def test_cancelling_reaches_the_other_account_even_if_the_job_stops_its_runner(g
         grid.wait_for(lambda: processes().count("sleep") == 2)
         assert "denied" in grid.sh("gk-bob", "ls /var/tmp/gridkit-*/", status=2).stderr
         grid.sh("alice", f"gk-cancel {job}")
-        grid.wait_for(lambda: not processes(), 10)
-        assert grid.run("ls", "-A", "/var/tmp").stdout == ""
+        # The clean-up is that account's process too, and may be yet to start.
+        grid.wait_for(lambda: not processes() and not grid.run("ls", "-A", "/var/tmp").stdout)
 
 
 def test_without_landlock_an_app_and_a_script_in_the_sites_home_run_under_another_account(

@@ -94,11 +94,14 @@ def test_a_change_that_is_cut_short_leaves_no_part_of_itself(monkeypatch):
 
 @pytest.mark.slow
 def test_only_what_failed_or_matched_nothing_runs_with_the_new_request(gk, tmp_path):
-    body = f"echo $1 >> {tmp_path}/ran; [ $1 != 1 ] || sleep 1.5; echo $1"
+    # Both times it outlasts the first deadline, and the first time it never ends.
+    slow = f"if [ -e {tmp_path}/again ]; then sleep 1.5; else sleep 600; fi"
+    body = f"echo $1 >> {tmp_path}/ran; [ $1 != 1 ] || {slow}; echo $1"
     more = 'Arguments = "_PARAM_"; Parameters = 3; Requirements = "_PARAM_" != "2";'
     job = submit(shell_job(body, f'{more} Deadline = "_PARAM_" == "1" ? 1 : 50;'))
     drain(1)
     assert [status(job)["counts"][each] for each in ("done", "failed", "unsent")] == [1, 1, 1]
+    write("again", "")
     gk("gk-retry", "--set", "Deadline=1m", "--set", "Requirements=true", "last")
     drain()
     assert stdout_of(job).split() == ["0", "1", "2"]

@@ -20,7 +20,7 @@ from sites import (
     submit,
     write,
 )
-from support import wait_until
+from support import PATIENCE, wait_until
 
 from gridkit.flow.admin import backup, control
 from gridkit.flow.reports import status as statuses
@@ -95,7 +95,7 @@ def test_a_job_that_waits_for_a_busy_ce_does_not_shut_others_out(gk, tmp_path):
     gk("gk-feed", "--once")
     urgent = campaign(3, "--priority", "1", more="requirements=other.HasGPU isnt true")
     with Background("gk-dispatch"):
-        gk("gk-wait", "--timeout", "20", urgent)
+        gk("gk-wait", "--timeout", PATIENCE, urgent)
         assert status(large)["counts"]["done"] == 0
         write("go", "")
         gk("gk-wait", large)

@@ -68,6 +68,8 @@ def long_bundles(monkeypatch):
     from gridkit.backends.local.backend import LocalBackend
 
     monkeypatch.setattr(LocalBackend, "pace", lambda _: Pace(seconds=600))
+    # One collection of pytest's garbage can use up a job's turn.
+    monkeypatch.setattr("gridkit.flow.dispatch.matching._TURN_SECONDS", 600)
 
     def run(until=lambda: False):
         with Dispatcher(Site()) as dispatcher:

@@ -15,7 +15,6 @@ from sites import (
     assert_nothing_left,
     drain,
     install,
-    lines_in,
     processes_of,
     records,
     runners_of,
@@ -27,7 +26,7 @@ from sites import (
     tree,
     write,
 )
-from support import command_line, run_command
+from support import HANG_SECONDS, command_line, run_command, without_delay_notices
 
 from gridkit.base import files
 from gridkit.flow.admin import control
@@ -95,7 +94,7 @@ def test_everything_is_killed_at_random_moments(gk, home):
     acknowledged = [submit(kind) for kind in kinds]
     submitters = []
     killed = dict.fromkeys(["submitter", "daemon", "runner", "starter"], 0)
-    while sum(killed.values()) < KILLS:
+    while sum(killed.values()) < KILLS or not all(killed.values()):
         time.sleep(rng.uniform(0, 0.06))
         victim = rng.choices(list(killed), [2, 8, 8, 1])[0]
         if victim == "daemon":
@@ -129,8 +128,8 @@ def test_everything_is_killed_at_random_moments(gk, home):
         daemon.communicate()
     drain()
     errors.close()
-    assert [line for line in lines_in("errors") if " started: " not in line] == []
-    assert min(killed.values()) > 0
+    said = without_delay_notices(Path("errors").read_text())
+    assert [line for line in said.splitlines() if " started: " not in line] == []
     assert_all_delivered_once(home, acknowledged)
 
 
@@ -161,7 +160,7 @@ def test_the_disk_fills_at_random_moments(gk, home):
                 acknowledged += tried.stdout.split()
                 refusals += tried.returncode == 75
                 (home / "filler").unlink()
-            gk("gk-wait", *acknowledged)
+            gk("gk-wait", *acknowledged, timeout=HANG_SECONDS)
         drain()
         assert refusals > 0
         assert_all_delivered_once(home, acknowledged)

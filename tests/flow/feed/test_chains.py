@@ -4,7 +4,7 @@ import os
 
 import pytest
 from sites import Background, drain, lines_in, shell_job, status, submit
-from support import wait_until
+from support import PATIENCE, wait_until
 
 from gridkit.flow.feed import chains
 from gridkit.flow.site import Site
@@ -66,7 +66,7 @@ def test_gk_run_says_what_it_waits_for(tmp_path):
         assert f"it waits for {a} to end well" in run.process.stderr.readline()
         drain()
         assert run.process.stdout.read() == "a\n"
-        assert run.process.wait(30) == 0
+        assert run.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize("erases", [False, True])
@@ -103,7 +103,7 @@ def test_a_resume_knows_a_file_of_the_earlier_job_for_an_input(gk, tmp_path, val
     with Background("gk-run", "--after", a, *command) as run:
         assert f"it waits for {a}" in run.process.stderr.readline()
         drain(status=None)
-        assert run.process.wait(30) == 0
+        assert run.process.wait(PATIENCE) == 0
     (tmp_path / "data").write_text("newer\n")
     assert gk("gk-run", "--resume", *command).stdout == "newer\n" * len(values)
 

@@ -8,6 +8,7 @@ from sites import (
     Background,
     admin,
     assert_nothing_left,
+    await_last_bundle,
     campaign,
     drain,
     install,
@@ -22,8 +23,11 @@ from sites import (
     tree,
     write,
 )
-from support import run_command, wait_until
+from support import PATIENCE, run_command, wait_until
 
+from gridkit.bundle import folder
+from gridkit.flow.collect.retry_policy import STRIKES
+from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.feed import batches
 from gridkit.flow.feed.feeder import Feeder
 from gridkit.flow.site import Site
@@ -63,18 +67,20 @@ def test_a_billion_workunits_cost_no_more_than_max(gk, home):
 
 
 @pytest.mark.slow
-def test_a_dispatcher_refills_on_demand_and_never_past_max(gk, home, tmp_path):
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_dispatcher_refills_on_demand_and_never_past_max(gk, home, tmp_path, slots):
     app = script("app.sh", f"echo $1 >> {tmp_path}/started; echo $1")
     # Each call notes how many were made, this batch included, and how many have started.
     maker = f'echo $(($1 + $2)) $(cat {tmp_path}/started | wc -l) >> {tmp_path}/calls; seq "$1" $(($1 + $2 - 1))'
     install(app, maker, least=5, most=20)
-    admin("ce set local --slots 2")
+    admin("ce set local --slots", slots)
     job = campaign(300)
     drain()
     assert stdout_of(job) == "".join(f"{at}\n" for at in range(300))
     calls = [tuple(map(int, line.split())) for line in lines_in("calls")]
-    assert max(made - started for made, started in calls) <= 20 + 2  # two may be just starting
-    assert len(calls) <= 300 / 15 + 1
+    assert max(made - started for made, started in calls) <= 20 + slots  # some are just starting
+    if slots == 1:  # A slot that is idle while another lags is rightly given a smaller batch.
+        assert len(calls) <= 300 / 15 + 1
     assert_nothing_left(home)
 
 
@@ -107,14 +113,18 @@ def test_a_script_that_hangs_is_ended_and_stalls_nobody(gk, home, monkeypatch):
     monkeypatch.setattr("gridkit.flow.feed.pool._SLOW", 0.1)
     monkeypatch.setattr(batches, "SCRIPT_TRIES", 1)
     install()
-    admin("subproject set lab --timeout 1")
+    admin("subproject set lab --timeout 600")
     admin("script add lab hang", script("hang.sh", "echo stuck >&2; sleep 600"))
     stuck = submit(write("stuck.txt", "proyecto=lab\nscript=hang\nnwus=20\n"))
     good = campaign(5)
     site = Site()
     feeder = Feeder(site, lambda: None)
     wait_until(lambda: [feeder.step(), site.look_up(good).ready][1])
-    assert site.look_up(stuck).state == "queued"
+    assert (site.look_up(stuck).state, feeder.is_making()) == ("queued", True)
+    feeder.close()
+
+    admin("subproject set lab --timeout 1")  # only now, so that the good script has no hurry
+    feeder = Feeder(site, lambda: None)
     wait_until(lambda: [feeder.step(), site.look_up(stuck).state == "held"][1])
     feeder.close()
     assert site.look_up(stuck).reason.endswith("it did not finish in 1 s\nstuck")
@@ -160,10 +170,11 @@ def test_held_and_unmatched_jobs_count_toward_neither_limit(gk):
 
 
 @pytest.mark.slow
-def test_scientists_share_by_weight(gk, tmp_path):
-    install(
-        script("app.sh", f"echo $GRIDKIT_JOB_ID >> {tmp_path}/order; sleep 0.01"), least=4, most=8
-    )
+def test_scientists_share_by_weight(gk, tmp_path, monkeypatch):
+    # Shares are of time, so each run must count alike, whichever the machine has delayed.
+    read = folder._read_outcome
+    monkeypatch.setattr(folder, "_read_outcome", lambda fields: read({**fields, "seconds": 0.01}))
+    install(script("app.sh", f"echo $GRIDKIT_JOB_ID >> {tmp_path}/order"), least=4, most=8)
     admin("ce set local --slots 1")
     scientist("ana", "--weight 3")
     scientist("ben")
@@ -173,8 +184,8 @@ def test_scientists_share_by_weight(gk, tmp_path):
     )
     gk("gk-feed", "--once")
     assert unsent(ana, ben) == [6, 2]
-    with Background("gk-dispatch"):
-        wait_until(lambda: len(lines_in("order")) >= 100)
+    with Dispatcher(Site()) as dispatcher:
+        dispatcher.drain(lambda: len(lines_in("order")) < 200)
     gk("gk-cancel", ana, ben)
     runs = Counter(lines_in("order"))
     assert 2 < runs[ana] / runs[ben] < 4.5
@@ -188,7 +199,7 @@ def test_a_huge_job_does_not_starve_a_newcomer(gk):
     huge = campaign(10**9, "--owner", "ana")
     with Background("gk-dispatch"):
         wait_until(lambda: status(huge)["counts"]["done"])
-        gk("gk-wait", "--timeout", "20", campaign(4, "--owner", "ben"))
+        gk("gk-wait", "--timeout", PATIENCE, campaign(4, "--owner", "ben"))
         seen = status(huge)
     gk("gk-cancel", huge)
     assert seen["counts"]["done"] < 1000 < seen["counts"]["unsent"] <= 10000
@@ -230,10 +241,12 @@ def test_the_brake_holds_a_job_when_most_of_it_fails(gk):
 
 
 @pytest.mark.slow
-def test_a_ce_that_fails_everything_quickly_is_rested_and_retries_avoid_it(gk):
+def test_a_ce_that_fails_everything_quickly_is_rested_and_retries_avoid_it(gk, tmp_path):
     admin("ce set local --slots 1")
     admin("ce add hole --slots 1")
-    body = "[ $GRIDKIT_CE != hole ] && sleep 0.01"
+    # The good CE waits, or it might do all the work before the other has begun.
+    body = f"""cd {tmp_path}; touch failed; [ $GRIDKIT_CE != hole ] || {{ echo >> failed; exit 1; }}
+        until [ $(wc -l < failed) -ge {STRIKES} ]; do sleep 0.01; done"""
     job = submit(shell_job(body, "Parameters = 60; RetryOnFailure = true; RetryCount = 1;"))
     drain()
     assert [each["state"] for each in records("gk-admin", "ce", "list")] == ["rested", "open"]
@@ -272,6 +285,7 @@ def test_a_slow_workunit_does_not_keep_the_rest_of_its_bundle(gk, home, tmp_path
         wait_until(lambda: status(job)["counts"]["done"] == 199)
         Path("go").touch()
         gk("gk-wait", job)
+        await_last_bundle(home)
     assert_nothing_left(home)
 
 

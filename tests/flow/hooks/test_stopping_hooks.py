@@ -1,5 +1,6 @@
 """A stop leaves no hook half done, and neither a kill nor a faulty verifier costs others."""
 
+import glob
 import os
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from support import ROOT, wait_until
 
 from gridkit.flow.hooks import verifier
 from gridkit.flow.site import Site
+from gridkit.state.tables import workunits
 
 pytestmark = pytest.mark.slow
 
@@ -133,10 +135,10 @@ def test_cancelling_answers_when_a_lost_runners_results_wait_for_the_verifier(gk
 
 def test_verdicts_outlast_a_kill(gk, gated):
     gated("verifier", waits="[ $2 = 29 ]")
-    job = submit(shell_job("true", "Parameters = 30;"))
+    job, site = submit(shell_job("true", "Parameters = 30;")), Site()
     with Background("gk-dispatch") as daemon:
         wait_until(lambda: "begin 29" in lines_in("calls") and len(lines_in("calls")) == 59)
-        wait_until(lambda: status(job)["counts"]["done"] + judged() >= 29)
+        wait_until(lambda: judged(site, job) >= {*range(29)})
         daemon.stop(signal.SIGKILL)
     Path("go").touch()
     drain()
@@ -144,9 +146,12 @@ def test_verdicts_outlast_a_kill(gk, gated):
     assert sorted(begun) == [*range(30), 29]
 
 
-def judged():
-    paths = Path(os.environ["GRIDKIT_HOME"]).glob("bundles/*/verdicts.*")
-    return sum(len(verifier.read_verdicts(str(path))) for path in paths)
+def judged(site, job):
+    """The workunits that have a verdict or are done. For a moment, one is both."""
+    paths = glob.glob(f"{site.layout.bundles}/*/verdicts.*")  # Path.glob fails if a folder goes
+    units = workunits.every(site.store, site.look_up(job))
+    done = {unit.idx for unit in units if unit.state == workunits.DONE}
+    return done.union(*map(verifier.read_verdicts, paths))
 
 
 def test_half_a_line_is_no_verdict_and_spoils_no_other(tmp_path):

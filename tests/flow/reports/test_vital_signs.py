@@ -10,7 +10,7 @@ import pytest
 from backends.batch_beds import QUICK
 from servers.slurm_standins import StandIns
 from sites import Background, admin, records, submit, write
-from support import run_command, wait_until
+from support import PATIENCE, run_command, wait_until
 
 from gridkit.flow import heartbeat
 from gridkit.flow.reports.statistics import gather
@@ -70,10 +70,10 @@ def test_the_daemon_logs_its_life_and_a_ce_that_goes_down_and_up(gk, home):
         admin("ce add farm --backend slurm --shared", shared, "--commands", cluster.folder, *QUICK)
         wait_until(lambda: "farm: is up" in log.read_text())
         cluster.set(fault="unreachable")
-        wait_until(lambda: metric('ce_up{ce="farm"}') == 0, 30)
+        wait_until(lambda: metric('ce_up{ce="farm"}') == 0)
         assert attention()["down"] in log.read_text()
         cluster.set(fault="")
-        wait_until(lambda: metric('ce_up{ce="farm"}') == 1, 30)
+        wait_until(lambda: metric('ce_up{ce="farm"}') == 1)
         admin("ce remove farm")
         wait_until(lambda: "farm: was removed" in log.read_text())
     lines = [line.split(" ", 2)[2] for line in log.read_text().splitlines()]
@@ -83,4 +83,4 @@ def test_the_daemon_logs_its_life_and_a_ce_that_goes_down_and_up(gk, home):
 
 def test_a_log_that_cannot_be_written_stops_nothing(gk):
     with open("/dev/full", "w") as full, Background("gk-dispatch", stderr=full):
-        gk("gk-wait", "--timeout", "30", submit(write("job.jdl", 'Executable = "/bin/true";')))
+        gk("gk-wait", "--timeout", PATIENCE, submit(write("job.jdl", 'Executable = "/bin/true";')))
