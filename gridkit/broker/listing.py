@@ -8,12 +8,11 @@ from gridkit.broker.table.resources import ID
 from gridkit.broker.table.rowsets import picker, to_rows
 from gridkit.classad import ClassAd, evaluate, walk
 from gridkit.classad.evaluator import SCOPE_NAMES
-from gridkit.classad.fqan import vo_of
 from gridkit.classad.tree import NestedAd, Reference, Select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable, Iterator
+    from collections.abc import Collection, Iterable, Iterator, Sequence
 
     from gridkit.broker.table.resources import Resources
     from gridkit.classad import Expr
@@ -35,6 +34,7 @@ class Listing:
         rows = resources.everything ^ resources.view_rows
         if who is not None:
             from gridkit.broker.access import Access
+            from gridkit.classad.fqan import vo_of
 
             vo = vo_of(who)
             self.job["VirtualOrganisation"] = vo
@@ -48,16 +48,23 @@ class Listing:
             search.start_job(self.job)
             rows = search.passing(conditions, rows)
         self._rows = to_rows(rows)
+        self._pick = picker(self._rows)
         self.ids: list[str] = self.values(Reference(ID))
 
-    def values(self, expr: Expr, show: Callable[[list[Value]], list[Value]] = list) -> list[Value]:
-        """An expression's value for each CE, or what `show` makes of such values."""
+    def values(self, expr: Expr) -> list[Value]:
+        """An expression's value for each CE."""
+        values, places = self.shared_values(expr)
+        return list(picker(places)(values))
+
+    def shared_values(self, expr: Expr) -> tuple[list[Value], Sequence[int]]:
+        """Some values, and for each CE the place among them of the expression's value."""
         resources = self._resources
         if type(expr) is Reference and expr.key not in self.job and expr.key not in SCOPE_NAMES:
             column = resources.attribute(expr.key)
             if not column.formula_rows:
-                return list(picker(picker(self._rows)(column.codes))(show(column.values)))
-        return show([evaluate(expr, self.job, resources.ad(row)) for row in self._rows])
+                return column.values, self._pick(column.codes)
+        values = [evaluate(expr, self.job, resources.ad(row)) for row in self._rows]
+        return values, range(len(values))
 
     def ads(self) -> Iterator[ClassAd]:
         """The CEs, with the VO's view applied or else with all their views; then the SEs."""

@@ -85,10 +85,10 @@ class Matcher:
             if request.fuzziness is not None:
                 if ranks := search.ranks(request.rank, term, search.visit(pending, tier)):
                     row, rank = _draw_fuzzily(ranks, request.fuzziness, rng)
-                    return self._ids[row], rank
+                    return self.resources.id(row), rank
             elif best := search.best(request.rank, term, tier, pending):
                 rank, tied = best
-                return self._ids[rng.choice(tied) if len(tied) > 1 else tied[0]], rank
+                return self.resources.id(rng.choice(tied) if len(tied) > 1 else tied[0]), rank
         return None
 
     def clauses(self, job: ClassAd, vo: str | None = None) -> list[Clause]:
@@ -134,10 +134,6 @@ class Matcher:
         from gridkit.broker.data.locality import Locality
 
         return Locality(request.data, self._catalogue and self._catalogue(), self.storage)
-
-    @cached_property
-    def _ids(self) -> list[str]:
-        return self.resources.attribute(ID).per_row
 
     @cached_property
     def storage(self) -> Storage:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import isfinite
 
 from gridkit.classad import UNDEFINED
-from gridkit.classad.fqan import vo_of
 from gridkit.classad.tree import Binary, Call, Literal, Logical, Reference, Select, Unary
 from gridkit.classad.values import fold_case
 
@@ -78,6 +77,8 @@ class MatchRequest:
 
     def _split_fqan(self) -> ClassAd:
         """Split a VirtualOrganisation that names a group or role into the VO and the FQAN."""
+        from gridkit.classad.fqan import vo_of
+
         path = self.vo.strip().strip("/")
         self.vo, self.job = vo_of(path), self.job.copy()
         self.job["VirtualOrganisation"] = self.vo

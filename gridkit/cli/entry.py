@@ -35,6 +35,8 @@ _FREE_SPACE = ("cancel", "erase", "erase_job", "shell")
 
 # Called with the exit status, when all has been printed.
 at_exit: list[Callable[[int], None]] = []
+# Large things that a command has finished with. Ending the process is quicker than freeing them.
+left_to_exit: list[object] = []
 
 
 def say(message: str) -> None:

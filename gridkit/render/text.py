@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from itertools import chain, islice, repeat
+from operator import itemgetter
 
 from gridkit.base.errors import printable
 
@@ -10,14 +12,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
+    # A column: some texts, and for each row the place of its own among them.
+    SharedCells = tuple[Sequence[str], Sequence[int]]
+
 _WIDTH_SAMPLE = 2000  # rows, so that a long table can stream
 _WIDEST = 60
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Lines in columns. A heading that starts with `>` is over a column set flush right."""
-    from itertools import chain, islice
-
     cells = (["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows)
     first = [[heading.lstrip(">") for heading in headings], *islice(cells, _WIDTH_SAMPLE)]
     layout = _layout(headings, zip(*first))
@@ -25,26 +28,31 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator
         yield (layout % tuple(row)).rstrip()
 
 
-def table_of_columns(headings: Sequence[str], columns: Iterable[list[str]]) -> Iterator[str]:
-    """The same as `table`, and quicker, for texts that are at hand column by column."""
-    shown = []
-    for heading, column in zip(headings, columns):
-        if not "".join(column).isprintable():
-            column = list(map(printable, column))
-        if "" in column:
-            column = [text or "-" for text in column]
-        shown.append([heading.lstrip(">"), *column])
-    layout = _layout(headings, (column[: 1 + _WIDTH_SAMPLE] for column in shown))
-    if headings[-1][0] != ">":
-        layout = layout.rpartition("%")[0] + "%s"
-    return map(str.rstrip, map(layout.__mod__, zip(*shown)))
+def table_of_columns(headings: Sequence[str], columns: Sequence[SharedCells]) -> Iterator[str]:
+    """The same as `table`, and quicker, since a text that many rows share is laid out once."""
+    laid_out = []
+    for at, (heading, (texts, places)) in enumerate(zip(headings, columns), 1):
+        if not "".join(texts).isprintable():
+            texts = list(map(printable, texts))
+        texts = [text or "-" for text in texts] if "" in texts else list(texts)
+        texts.append(heading.lstrip(">"))
+        pick = itemgetter(-1, *places)
+        if heading[0] == ">" or at < len(headings):
+            width = _width(map(texts.__getitem__, {-1, *places[:_WIDTH_SAMPLE]}))
+            texts = list(map(str.rjust if heading[0] == ">" else str.ljust, texts, repeat(width)))
+        laid_out.append(pick(texts) if places else texts[-1:])
+    return map(str.rstrip, map("  ".join, zip(*laid_out)))
 
 
 def _layout(headings: Sequence[str], columns: Iterable[Sequence[str]]) -> str:
     return "  ".join(
-        f"%{'' if heading[0] == '>' else '-'}{min(_WIDEST, max(map(len, column)))}s"
+        f"%{'' if heading[0] == '>' else '-'}{_width(column)}s"
         for heading, column in zip(headings, columns)
     )
+
+
+def _width(texts: Iterable[str]) -> int:
+    return min(_WIDEST, max(map(len, texts)))
 
 
 def indented(text: str, prefix: str) -> list[str]:

@@ -19,6 +19,7 @@ from gridkit.classad import parse_expression
 from gridkit.cli.resources import open_resources
 from gridkit.flow.ces.refresh import refresh
 from gridkit.flow.configuration import read_configuration
+from gridkit.render.text import table, table_of_columns
 
 GRID = searched(GLUE1) + searched(GLUE2)
 
@@ -76,8 +77,8 @@ def test_a_snapshot_gives_back_nested_ads_and_storage(grid):
 def test_listing(gk, grid):
     done = gk("gk-info", "--refresh", grid)
     assert done.stdout + done.stderr == ""
-    table = [line.split() for line in gk("gk-info").stdout.splitlines()]
-    assert [row[-2:] for row in table[:3]] == [
+    lines = [line.split() for line in gk("gk-info").stdout.splitlines()]
+    assert [row[-2:] for row in lines[:3]] == [
         ["CONFIGURED", "CE"],
         ["yes", "local"],
         ["no", NORTH],
@@ -241,3 +242,12 @@ def test_the_dispatcher_heeds_the_lists(gk, configure):
     )
     gk("gk-dispatch", "--drain", status=1)
     assert [status(job)["state"] for job in (barred, free)] == ["waiting", "done"]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2500])
+def test_a_table_of_shared_texts_is_laid_out_like_any_other(rows):
+    texts = ["", "a\tb", "wide" * 20, "12", "that no row has", "only after the sample"]
+    places = [row % 4 if row < 2400 else 5 for row in range(rows)]
+    for headings in (["LEFT", ">RIGHT", "LAST"], ["A", ">B"]):
+        plain = table(headings, ([texts[place]] * len(headings) for place in places))
+        assert list(table_of_columns(headings, [(texts, places)] * len(headings))) == list(plain)

@@ -341,7 +341,10 @@ class Published(Term):
 
     def values(self, batch: RowBatch) -> Sequence[Value]:
         self.visits += _BATCH_OVERHEAD + len(batch.rows)
-        return batch.pick(self.column.per_row)
+        column = self.column
+        if self.visits > column.size:  # by now a pass over all the rows repays itself
+            return batch.pick(column.per_row)
+        return picker(batch.pick(column.codes))(column.values)
 
     def planes(self, work: WorkLimits) -> Planes | None:
         # Making them takes a few passes over the rows, which one job would not repay.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
+    from gridkit.broker.table.column import Postings
     from gridkit.classad import Expr
     from gridkit.classad.values import Value
 
@@ -150,7 +151,7 @@ class StoredAttribute(Attribute):
     def __init__(
         self,
         stored: Stored,
-        load_postings: Callable[[], dict[str, bytes]],
+        load_postings: Callable[[], Postings],
         load_block: Callable[[int], bytes],
     ) -> None:
         name, values, codes, ends, texts, nested = stored
@@ -162,7 +163,7 @@ class StoredAttribute(Attribute):
         self._load_postings = load_postings
 
     @cached_property
-    def postings(self) -> dict[str, bytes]:
+    def postings(self) -> Postings:
         return self._load_postings()
 
 

@@ -7,6 +7,7 @@ operations on one row set for each bit of the code find its rows.
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_left, bisect_right
 from functools import cached_property
 from itertools import count
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
     # The rows where a condition is true, false and undefined. In all others it is an error.
     Verdict = tuple[int, int, int]
+    # Many rows are a row set, and a few are packed like the codes.
+    Postings = dict[str, int | bytes]
 
 # Below this size, Python's numbers and the language's 64-bit ones compare and divide alike.
 EXACT = 2**52
@@ -34,6 +37,8 @@ OUTCOMES = {
 }
 
 _MOST_REMEMBERED_CUTS = 64
+_BITS_PER_PACKED_ROW = 16
+_SEARCHES_BEFORE_PLANES = 2
 
 
 def is_exact_number(value: Value) -> bool:
@@ -106,6 +111,7 @@ class Column:
         self.size = len(self.codes)
         self._everything = (1 << self.size) - 1
         self._cuts = {0: self._everything, len(values): 0}
+        self._searches_left = _SEARCHES_BEFORE_PLANES if self.codes.itemsize > 1 else 0
         self._passing: dict[tuple[str, int, bool], int] = {}
 
     @staticmethod
@@ -144,7 +150,19 @@ class Column:
         return rows
 
     def between(self, start: int, end: int) -> int:
+        if self._searches_left and end == start + 1:
+            self._searches_left -= 1
+            return self._search(start)
         return self.from_code(start) ^ self.from_code(end) if start < end else 0
+
+    def _search(self, code: int) -> int:
+        """The rows of one code, in a pass for each of its bytes. The planes take one a bit."""
+        packed, width, rows = self.codes.tobytes(), self.codes.itemsize, self._everything
+        for place, byte in enumerate(code.to_bytes(width, sys.byteorder)):
+            rows &= from_digits(
+                packed[place::width].translate((b"0" * byte + b"1").ljust(256, b"0"))
+            )
+        return rows
 
     @cached_property
     def _code_planes(self) -> Planes:
@@ -245,8 +263,8 @@ class Column:
         return value, top
 
     @cached_property
-    def postings(self) -> dict[str, bytes]:
-        """For each string in any list, the rows whose list has it, packed like the codes."""
+    def postings(self) -> Postings:
+        """For each string in any list, the rows whose list has it, in the smaller form."""
         rows_of: dict[str, list[int]] = {}
         if self.ends[1] < self.ends[2]:
             for row, items in enumerate(self.per_row):
@@ -254,7 +272,11 @@ class Column:
                     for item in items:
                         if type(item) is str:
                             rows_of.setdefault(item, []).append(row)
-        return {item: pack(rows, self.size) for item, rows in rows_of.items()}
+        size, few = self.size, self.size // _BITS_PER_PACKED_ROW
+        return {
+            item: from_rows(rows, size) if len(rows) > few else pack(rows, size)
+            for item, rows in rows_of.items()
+        }
 
     @property
     def words(self) -> Iterable[str]:
@@ -263,8 +285,16 @@ class Column:
 
     def listing(self, items: Collection[str]) -> int:
         """The rows whose list has one of these strings, exactly as spelt."""
-        packed = b"".join([self.postings.get(item, b"") for item in items])
-        return from_rows(memoryview(packed).cast(_format(self.size)), self.size) if packed else 0
+        rows, packed = 0, bytearray()
+        for item in items:
+            posting = self.postings.get(item, 0)
+            if isinstance(posting, int):
+                rows |= posting
+            else:
+                packed += posting
+        if packed:
+            rows |= from_rows(memoryview(packed).cast(_format(self.size)), self.size)
+        return rows
 
     def member(self, item: str) -> Verdict:
         """`member(item, value)`."""

@@ -113,9 +113,13 @@ class Resources:
         return ClassAd.from_entries(entries)
 
     def id(self, row: int) -> str:
-        ids = self.attribute(ID)
+        ids = self._ids
         found: str = ids.values[ids.codes[row]]
         return found
+
+    @cached_property
+    def _ids(self) -> Attribute:
+        return self.attribute(ID)
 
     def ids(self, rows: int) -> list[str]:
         return list(map(self.id, to_rows(rows)))

@@ -24,7 +24,6 @@ from gridkit.base.home import home_folder
 from gridkit.base.text import display_name, read_blocks
 from gridkit.broker.table.attribute import Attribute, StoredAttribute
 from gridkit.broker.table.resources import Resources
-from gridkit.broker.table.source import MAX_RESOURCES_SIZE, blocks_of, copy_text, new_source
 from gridkit.classad import ClassAd
 
 TYPE_CHECKING = False
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 MOST_SNAPSHOTS = 8
 
 # Raise the format whenever the same text would give other columns, or they are stored otherwise.
-_STAMP = f"gridkit {__version__} snapshot 6, {sys.byteorder}, Python {sys.version}\n".encode()
+_STAMP = f"gridkit {__version__} snapshot 7, {sys.byteorder}, Python {sys.version}\n".encode()
 _SUFFIX = ".snapshot"
 _CHUNK = 1 << 16
 _STORAGE = "SEs"  # in capitals, which no column's key has
@@ -61,6 +60,8 @@ def load_resources(path: str) -> Resources:
         snapshot = None
     if snapshot and snapshot.is_of_file(path):
         return snapshot.resources()
+    from gridkit.broker.table.source import MAX_RESOURCES_SIZE, blocks_of, copy_text, new_source
+
     with new_source() as source:
         copy_text(read_blocks(path, MAX_RESOURCES_SIZE), display_name(path), source)
         # Pipes, and files whose line ends had to be changed, can only be compared after reading.
@@ -118,6 +119,8 @@ def _parts(resources: Resources) -> Iterator[tuple[PartName, bytes]]:
 
 
 def _content(resources: Resources, source: Source, stamp: Any) -> Iterator[bytes]:
+    from gridkit.broker.table.source import blocks_of
+
     yield _STAMP
     places, offset = {}, len(_STAMP)
     for name, part in _parts(resources):

@@ -8,8 +8,10 @@ from grids import GLUE1, GLUE2, parse_resources, searched
 from gridkit.base.errors import SourceError
 from gridkit.broker.glue import ldif
 from gridkit.broker.table import nested, resources, source
+from gridkit.broker.table.column import Column
 from gridkit.broker.table.combining import combine
 from gridkit.broker.table.resources import Resources
+from gridkit.broker.table.rowsets import to_rows
 from gridkit.broker.table.snapshot import load_resources
 from gridkit.classad import parse_ad
 
@@ -88,3 +90,16 @@ def test_a_wrong_byte_in_a_later_block_has_its_line():
     with source.new_source() as copy, pytest.raises(SourceError) as raised:
         source.copy_text([b"a\r", b"\nb\n\xc3", b"\xa9\n", b"\xff\n"], "f", copy)
     assert raised.value.line == 4
+
+
+@pytest.mark.parametrize("distinct", [3, 700, 70_000])
+def test_a_value_has_the_same_rows_at_the_first_search_and_at_later_ones(distinct):
+    values = [*range(distinct)] * 2
+    column = Column.of_values(values)
+    for value in (distinct - 1, 0, 1, distinct - 1):
+        assert to_rows(column.equal_to(value)) == [value, distinct + value]
+
+
+def test_common_and_rare_members_are_found_together():
+    lists = [["all", *["A"] * (row % 2), *["a"] * (row == 8)] for row in range(100)]
+    assert to_rows(Column.of_values(lists).member("a")[0]) == sorted([8, *range(1, 100, 2)])

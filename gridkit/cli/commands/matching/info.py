@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from functools import reduce
 from itertools import islice
 
 from gridkit.base.errors import (
@@ -23,7 +24,7 @@ from gridkit.broker.table.resources import EXCLUDED, ID, SE_ID, Resources
 from gridkit.broker.table.snapshot import load_resources
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers, add_broker_option
-from gridkit.cli.entry import say
+from gridkit.cli.entry import left_to_exit, say
 from gridkit.cli.resources import open_resources, problem_lines, warn_of_problems
 
 TYPE_CHECKING = False
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from gridkit.classad import Expr
     from gridkit.classad.values import Value
     from gridkit.client.remote import Remote
+    from gridkit.render.text import SharedCells
 
     Row = tuple[str, str, bool, list[Value]]  # the broker, the CE, whether configured, and values
 
@@ -62,7 +64,6 @@ def main(argv: list[str]) -> int:
             status = _list(args)
     except ModuleNotFoundError:  # only the client's package is installed
         raise NoBroker from None
-    gc.freeze()
     return status
 
 
@@ -160,6 +161,7 @@ def _list(args: Namespace) -> int:
     conditions = [parse_expression(text, "--where") for text in args.where]
     chosen = {text: parse_expression(text, "--attribute") for text in args.attribute or ()}
     sites, status = _sites(args)
+    left_to_exit.append(sites)
     for ce in args.ces:
         if not any(resources.rows_of([ce]) for resources, _ in sites.values()):
             raise error_for(status or EXIT_BAD_INPUT, f"there is no CE {printable(ce)}")
@@ -251,23 +253,30 @@ def _table(
     from gridkit.classad import UNDEFINED
     from gridkit.render.text import table_of_columns
 
-    def cells(values: list[Value]) -> list[str]:
-        return [
+    def cells(expr: Expr, listing: Listing) -> SharedCells:
+        values, places = listing.shared_values(expr)
+        texts = [
             f"{each}" if type(each) in (int, str) else "" if each is UNDEFINED else _text(each)
             for each in values
         ]
+        return texts, places
 
     has_brokers = "" not in listings
     headings = [*_SUMMARY, "CONFIGURED", *["BROKER"] * has_brokers, "CE"]
-    columns: list[list[str]] = [[] for _ in headings]
-    for address, listing in listings.items():
-        own = configured[address]
-        parts = [listing.values(expr, cells) for expr in shown]
-        parts.append(["yes" if ce in own else "no" for ce in listing.ids])
-        parts += [[address] * len(listing.ids)] * has_brokers
-        for column, part in zip(columns, [*parts, listing.ids]):
-            column += part
-    return table_of_columns(headings, columns)
+    tables = [
+        [
+            *(cells(expr, listing) for expr in shown),
+            (("no", "yes"), list(map(configured[address].__contains__, listing.ids))),
+            *[([address], [0] * len(listing.ids))] * has_brokers,
+            (listing.ids, range(len(listing.ids))),
+        ]
+        for address, listing in listings.items()
+    ]
+    return table_of_columns(headings, [reduce(_stacked, parts) for parts in zip(*tables)])
+
+
+def _stacked(top: SharedCells, bottom: SharedCells) -> SharedCells:
+    return [*top[0], *bottom[0]], [*top[1], *(len(top[0]) + place for place in bottom[1])]
 
 
 def _text(value: Value) -> str:

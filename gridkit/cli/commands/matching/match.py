@@ -13,7 +13,7 @@ from gridkit.broker.match import Matcher
 from gridkit.broker.request import refuse_unlistable
 from gridkit.classad import MAX_AD_SIZE, LimitExceeded
 from gridkit.cli.arguments import Parser
-from gridkit.cli.entry import say
+from gridkit.cli.entry import left_to_exit, say
 from gridkit.cli.resources import open_resources, open_site
 from gridkit.render.matches import note_on_unrunnable, rank_text, unrunnable_in
 
@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
     for path in args.jdl:
         for batch in _from_stdin() if path == "-" else [[files[path]]]:
             report.add(batch, path)
-    gc.freeze()  # spares the interpreter a last collection
+    left_to_exit.append(report)
     if report.jobs and not report.unmatched:
         return EXIT_OK
     return (brokers and brokers.exit_status) or EXIT_NO
