@@ -2,12 +2,15 @@
 
 import ast
 import graphlib
+import os
 import subprocess
 import sys
 from collections import Counter
 
 import pytest
-from support import ROOT
+from grids import GLUE1, searched
+from sites import admin, submit, write
+from support import ROOT, run_command
 
 # A package may also import whatever its imports may.
 MAY_IMPORT = {
@@ -102,3 +105,49 @@ def test_listing_the_kinds_of_ce_leaves_the_parts_of_boinc_unread():
         "gridkit.backends.boinc",
         "gridkit.backends.boinc.backend",
     ]
+
+
+JOB = 'Executable = "/bin/echo"; Arguments = "run _PARAM_"; Parameters = 2;'
+# No everyday command loads these for a plain job.
+NEVER = "subprocess tempfile logging socket .jobs.dag"
+if sys.version_info < (3, 12):  # later, the standard modules themselves import some of these
+    NEVER += " dataclasses typing inspect pathlib"
+NO_JOBS = ".flow.site .state.tables.jobs .jobs.naming .jobs.plan .base.unix.ssh gzip"
+WARM = ".broker.table.source .broker.table.parsing .broker.glue .broker.explain"
+NO_PACKING = ".flow.dispatch.packing .flow.dispatch.outbox"
+PLAIN = "shlex .jobs.screening .jobs.scripts .bundle.variables .broker.table"
+UNREAD = {
+    "gk-info": f"{NO_JOBS} {WARM} .broker.engine",
+    "gk-match job.jdl": f"{NO_JOBS} {WARM} random",
+    "edg-job-list-match job.jdl": f"{NO_JOBS} {WARM} .cli.job_commands .render.jobs",
+    "gk-submit job.jdl": f"{PLAIN} .base.copying .jobs.naming",
+    "edg-job-submit job.jdl": f"{PLAIN} .cli.job_commands .render.jobs",
+    "gk-retry --set RequestMemory=1G {new}": f"{PLAIN} .flow.reports tarfile",
+    "gk-output --dir out {done}": ".classad .jobs.plan .render.jobs tarfile",
+    "edg-job-get-output --dir out {done}": ".classad .jobs.plan .render.jobs tarfile",
+    "gk-dispatch --once": f"{NO_PACKING} .classad .flow.admin.control .flow.feed.batches",
+    "gk-shell ana": f"{NO_PACKING} .flow.service .broker.data",  # asked to list-match
+}
+
+
+@pytest.mark.parametrize("line", UNREAD)
+def test_an_everyday_command_loads_only_what_it_needs(line):
+    write("job.jdl", JOB)
+    ids = {}
+    if "{new}" in line:
+        ids["new"] = submit("job.jdl")
+    elif "{done}" in line:
+        ids["done"] = submit("job.jdl")
+        run_command("gk-dispatch", "--drain")
+    elif "shell" in line:
+        for words in ("scientist add ana", "grant ana default", "app add default echo /bin/echo"):
+            admin(words)
+    elif WARM in UNREAD[line]:
+        run_command("gk-info", "--refresh", write("grid.ldif", searched(GLUE1)))
+    timing = {"PYTHONPROFILEIMPORTTIME": "1", "SSH_ORIGINAL_COMMAND": "list-match"}
+    stdin = JOB.replace("/bin/", "")
+    done = run_command(*line.format(**ids).split(), stdin=stdin, env=os.environ | timing)
+    names = [each.rpartition("|")[2].strip() for each in done.stderr.splitlines()]
+    # What comes before is the interpreter's own, and differs between installations.
+    loaded = {name.removeprefix("gridkit") for name in names[names.index("gridkit") :]}
+    assert loaded.intersection(f"{NEVER} {UNREAD[line]}".split()) == set()

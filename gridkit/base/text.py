@@ -11,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+MAX_AD_SIZE = 8 << 20  # here, so that knowing it does not load the ClassAd language
 STDIN_NAME = "<stdin>"
 
 

@@ -19,7 +19,7 @@ MAX_VARIABLE = (128 << 10) - 1  # bytes of NAME=value; Linux starts no program w
 MAX_ENVIRONMENT = 2 << 20
 LITERAL_BRACE = "${}}"
 
-_TOKEN = re.compile(r"\$\$|\$\{\}\}|\}|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(\??\}|:?[-+])", re.ASCII)
+_TOKEN = r"(?a)\$\$|\$\{\}\}|\}|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(\??\}|:?[-+])"
 
 
 class BadVariable(Exception):
@@ -57,7 +57,7 @@ def expand(text: str, variables: Mapping[str, str], what: str = "an output's nam
     parts: list[str] = []
     kept = [True]  # for the whole text, and for the text of each ${NAME:- that is open
     size = at = 0
-    for found in _TOKEN.finditer(text):
+    for found in re.finditer(_TOKEN, text):
         token, name, operator = found[0], found[1] or found[2], found[3] or "}"
         is_kept, value = kept[-1], variables.get(name) if name else None
         if token == "}" and len(kept) > 1:
@@ -86,17 +86,17 @@ def insisting(text: str) -> str:
         name = found[1] or (found[3] == "}" and found[2])
         return f"${{{name}?}}" if name else found[0]
 
-    return _TOKEN.sub(required, text) if "$" in text else text
+    return re.sub(_TOKEN, required, text) if "$" in text else text
 
 
 def names_in(text: str) -> list[str]:
     """The variables that a text uses. Raises ValueError if it has any other ${."""
     names: list[str] = []
     depth = 0
-    for found in _TOKEN.finditer(text):
+    for found in re.finditer(_TOKEN, text):
         names += filter(None, found.group(1, 2))
         depth = max(0, depth + found[0].endswith(("-", "+")) - (found[0] == "}"))
-    if depth or "${" in _TOKEN.sub(" ", text):
+    if depth or "${" in re.sub(_TOKEN, " ", text):
         raise ValueError
     return names
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from gridkit.base import text
 from gridkit.base.errors import BadInput
 
-MAX_AD_SIZE = 8 << 20
+MAX_AD_SIZE = text.MAX_AD_SIZE
 MAX_NESTING = 150
 MAX_EVALUATION_DEPTH = 250
 MAX_STEPS = 500_000

@@ -10,7 +10,6 @@ from gridkit.cli.arguments import Parser
 from gridkit.cli.entry import say
 from gridkit.client import places
 from gridkit.client.address import LOCAL, full_id, normal_address, split_id
-from gridkit.jobs.naming import id_for, is_word
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -164,6 +163,8 @@ class Brokers:
 
     def id_of(self, word: str) -> str:
         """The whole id that a word means, with its broker. A whole id costs no request."""
+        from gridkit.jobs.naming import id_for, is_word
+
         address, bare = split_id(word)
         if not is_word(bare):
             return word

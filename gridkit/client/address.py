@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from gridkit.base.errors import BadInput, printable
-from gridkit.base.unix.ssh import ADDRESS
 
 LOCAL = "local"
 
@@ -15,6 +14,8 @@ _OLD_PORTS = ("7772", "7443", "9000")
 
 def normal_address(text: str) -> str:
     """`[user@]host[:port]`, from that or from a URL."""
+    from gridkit.base.unix.ssh import ADDRESS
+
     found = re.fullmatch(ADDRESS, text.strip().rpartition("://")[2].partition("/")[0])
     if not found or not 0 < int(found["port"] or 22) < 65536:
         raise BadInput(f"{printable(text[:100])!r} is not a broker's address, [user@]host[:port]")

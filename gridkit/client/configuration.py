@@ -57,6 +57,8 @@ class Configuration:
 
     def _load_vo(self, vo: str) -> None:
         """Load the machine's file for a VO, and the user's over it."""
+        if not vo:
+            return
         from gridkit.classad.fqan import vo_of
 
         folder = vo_of(vo).lower()

@@ -21,8 +21,6 @@ from gridkit.base.errors import (
     printable,
 )
 from gridkit.base.files import list_folder
-from gridkit.flow.reports import status
-from gridkit.flow.reports.reasons import Reasons
 from gridkit.flow.site import Site, local_user
 from gridkit.jobs.job import has_stopped
 from gridkit.jobs.naming import Candidate, UnknownJob, id_for, is_word
@@ -123,6 +121,9 @@ class Service:
     def _status(
         self, ids: Sequence[str] | None, waves: bool, nodes: bool
     ) -> Iterator[StatusOrError]:
+        from gridkit.flow.reports import status
+        from gridkit.flow.reports.reasons import Reasons
+
         store = self._store
         running, reasons = (
             status.running_counts(store),
@@ -163,6 +164,8 @@ class Service:
         return [job for job in self.site.every_job(self._owner) if holds(job.subproject)]
 
     def workunits(self, ids: Sequence[str]) -> Iterator[WorkunitStatus | ErrorRecord]:
+        from gridkit.flow.reports import status
+
         return _each(ids, lambda job_id: status.workunit_statuses(self.site, self.job(job_id)))
 
     def rows(self, ids: Sequence[str]) -> Iterator[RowPage | ErrorRecord]:
@@ -228,7 +231,7 @@ class Service:
     def list_matches(self, ad: ClassAd, *, explain: bool = False, ce: str | None = None) -> Matches:
         from gridkit.flow.ces.list_match import list_matches
 
-        return list_matches(ad, explain=explain, ce=ce)
+        return list_matches(ad, explain=explain, ce=ce, site=self.site)
 
     def fetch(
         self,

@@ -8,31 +8,29 @@ from functools import lru_cache
 
 from gridkit.base.errors import BadInput
 from gridkit.base.files import list_folder, remove_file, sync_all
-from gridkit.base.home import home_folder
 from gridkit.base.unix.locks import is_locked
 from gridkit.jobs.job import Job, is_job_id
-from gridkit.jobs.naming import UnknownJob
-from gridkit.state.spool import Spool
-from gridkit.state.store import Store, log
-from gridkit.state.tables import jobs, nicks, registry
+from gridkit.state.site_state import SiteState
+from gridkit.state.store import log
+from gridkit.state.tables import jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from gridkit.jobs.labels import Labels
     from gridkit.jobs.plan import Plan
     from gridkit.state.tables.jobs import JobRow
 
 _ADMITTED_AT_ONCE = 500
 
 
-class Site:
+class Site(SiteState):
     def __init__(self) -> None:
-        self.store = Store(home_folder())
-        self.layout = self.store.layout
-        self.spool = Spool(self.layout.spool, create=self.store.exists)
+        super().__init__()
         self._plan = lru_cache(maxsize=64)(self._make_plan)
         self._small_plan = lru_cache(maxsize=1000)(self._make_plan)
+        self._labels = lru_cache(maxsize=64)(self._make_labels)
 
     def record(self, job_id: str) -> Job:
         from gridkit.state import archive
@@ -61,6 +59,16 @@ class Site:
             record = changed_job(record, parse_ad(requests, job_id))
         return Plan(record)
 
+    def labels(self, job: JobRow) -> Labels:
+        """Where it can, this spares reading the job's ad."""
+        return self._labels(job.id, job.key) or self.plan(job.id)
+
+    def _make_labels(self, job_id: str, _key: int) -> Labels | None:
+        from gridkit.jobs.labels import Labels
+
+        record = self.record(job_id)
+        return None if record.nodes or record.has_output_name else Labels(record)
+
     def unpack(self, job_id: str, flush: Callable[[list[str]], None] = sync_all) -> None:
         """`flush` gets the paths to sync."""
         from gridkit.state import archive
@@ -88,6 +96,8 @@ class Site:
         if is_job_id(job_id):
             row = jobs.by_id(self.store, job_id) or self._spooled(job_id)
         if row is None or row.stop == jobs.ERASED:
+            from gridkit.jobs.naming import UnknownJob
+
             raise UnknownJob(job_id)
         return row
 
@@ -142,6 +152,8 @@ class Site:
 
     def _first_row(self, job: Job) -> JobRow:
         """A new job's row. It is held if its owner has lost their nick or grant meanwhile."""
+        from gridkit.state.tables import nicks
+
         row = jobs.row_for(job)
         if job.remote or job.owner != local_user():
             row.owner = nicks.holder_at(self.store, job.owner, job.submitted)

@@ -18,7 +18,7 @@ FROM_NODE = "node:"  # node:NAME/FILE is an output of another node of the DAG
 
 DESTINATIONS = ("OutputSandboxDestURI", "OutputSandboxBaseDestURI", "OutputData")
 
-_NUMBER = re.compile(r"0*([0-9]+)")
+_NUMBER = r"0*([0-9]+)"
 
 
 def stored_path(path: str) -> str:
@@ -47,7 +47,7 @@ def node_output(entry: str) -> tuple[str, str]:
 def natural_order(path: str) -> str:
     """A key by which chunk2 comes before chunk10, in any locale."""
     # A name's end sorts first, then a number, by its length, and then any other character.
-    return _NUMBER.sub(_sortable_number, path).replace("/", "\0") + "\0\0" + path
+    return re.sub(_NUMBER, _sortable_number, path).replace("/", "\0") + "\0\0" + path
 
 
 def _sortable_number(found: re.Match[str]) -> str:

@@ -42,6 +42,16 @@ PATH_PLACEHOLDERS = (*PATH_PARTS, SEQUENCE)
 COLUMN = r"\{\{([^{}]+)\}\}"
 
 
+def with_parts(row: Sequence[str], index: int, path_tokens: Sequence[str]) -> Sequence[str]:
+    """A workunit's row, and then its value for each of these PATH_PLACEHOLDERS."""
+    if not path_tokens:
+        return row
+    parts = (
+        str(index + 1) if each == SEQUENCE else PATH_PARTS[each](row[0]) for each in path_tokens
+    )
+    return [*row, *parts]
+
+
 class Placeholders:
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = tokens

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 from functools import cache, cached_property, lru_cache
 
 from gridkit.base.errors import BadInput, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
-from gridkit.bundle.variables import LITERAL_BRACE, insisting
-from gridkit.classad import MAX_AD_SIZE, ClassAd, parse_ad
-from gridkit.jobs import inputs, screening
+from gridkit.classad import ClassAd, parse_ad
+from gridkit.jobs import inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.command import command_words, has_command, use_command
-from gridkit.jobs.job import NODES, RANGE, ROWS, SCRIPT, Job
+from gridkit.jobs.job import NODES, SCRIPT, Job
+from gridkit.jobs.labels import Labels, cells_of
 from gridkit.jobs.placeholders import (
-    PATH_PARTS,
-    SEQUENCE,
     VALUE,
     Placeholders,
     is_plain,
     is_written_out,
     text_of,
+    with_parts,
 )
-from gridkit.jobs.scripts.files import was_made_by_script
-from gridkit.jobs.scripts.lines import read_line
 from gridkit.jobs.template import PROGRAMS, TEXT_ATTRIBUTES, Template, leaves_folder
 
 TYPE_CHECKING = False
@@ -35,11 +31,10 @@ if TYPE_CHECKING:
     from gridkit.jobs.attributes import Locate
     from gridkit.jobs.dag import Dag
 
-_decode = json.JSONDecoder().raw_decode  # loads takes twice as long, to skip blanks
 _SHELL_TEXT = frozenset(("environment", *(pair[1].lower() for pair in PROGRAMS.values())))
 
 
-class Plan:
+class Plan(Labels):
     """Makes each workunit's ad and task.
 
     A workunit is known by its index and its line, which is what the job's source gave.
@@ -49,12 +44,11 @@ class Plan:
     is_node = False
 
     def __init__(self, job: Job, ad: ClassAd | None = None, locate: Locate | None = None) -> None:
-        self.job = job
+        super().__init__(job)
         self.placeholders = Placeholders([*job.placeholders, *job.path_placeholders])
         self._ad = parse_ad(job.ad, job.id) if ad is None else ad
         self.written_ad = self._ad  # with its placeholders
         self._locate = locate
-        self._uses = sum(map(job.ad.count, self.placeholders.tokens))
         self._common_weight = len(job.ad) + sum(map(len, job.files))
         self._dependents = self.placeholders.dependents(self._ad)
         self._computed = {
@@ -83,7 +77,6 @@ class Plan:
         return plan
 
     def node_of(self, index: int, line: str) -> int:
-        """The place of a workunit's node; 0 if the job has none."""
         return self.dag.locate(index, line)[0] if self.job.nodes else 0
 
     def part(self, index: int, line: str) -> tuple[Plan, int, str]:
@@ -108,45 +101,9 @@ class Plan:
 
     def values(self, index: int, line: str) -> Sequence[str]:
         """The value of each placeholder."""
-        return self._with_parts(self.row(index, line), index)
-
-    def _with_parts(self, row: Sequence[str], index: int) -> Sequence[str]:
-        if not self.job.path_placeholders:
-            return row
-        parts = (
-            str(index + 1) if token == SEQUENCE else PATH_PARTS[token](row[0])
-            for token in self.job.path_placeholders
-        )
-        return [*row, *parts]
-
-    def row(self, index: int, line: str) -> Sequence[str]:
-        """The values that the job's source gave."""
-        job = self.job
-        if job.grid:
-            row: list[str] = []
-            for axis in reversed(job.grid):
-                index, at = divmod(index, len(axis))
-                row.append(axis[at])
-            return row[::-1]
-        if job.source == RANGE and job.placeholders:
-            return (str(job.start + index * job.step),)
-        if job.source != ROWS:
-            return ()
-        if self._uses * len(line) > MAX_AD_SIZE:
-            raise BadInput(
-                f"the values of workunit {index} make it larger than the limit of "
-                f"{MAX_AD_SIZE:,} characters"
-            )
-        return _cells_of(line)[: len(job.placeholders)]
-
-    def cells(self, index: int, line: str) -> Sequence[str]:
-        """The value of each of the table's columns, used or not; with no table, the row."""
-        if self.job.columns and self.job.source == ROWS:
-            return _cells_of(line)[-len(self.job.columns) :]
-        return () if self.job.nodes else self.row(index, line)
+        return with_parts(self.row(index, line), index, self.job.path_placeholders)
 
     def output_name(self, index: int, line: str) -> str:
-        """The folder for a workunit's results; empty if that is its index."""
         if self.job.has_sweeps:
             at, number, _ = self.dag.locate(index, line)
             name = self.job.nodes[at]["name"]
@@ -168,17 +125,16 @@ class Plan:
             if not line or "sweep" not in node:
                 return str(node["name"])
             return " ".join((f"{node['name']}/{number}", *self.of_node(at).row(number, row)))
-        if self.job.source == SCRIPT:
-            return read_line(line).name if line.lstrip().startswith("{") else ""
-        values = self.row(index, line)
-        return f"Node_{values[0]}" if self.job.parametric else " ".join(values)
+        return super().name(index, line)
 
     def app(self, index: int, line: str) -> str:
         """The name under which a workunit's runs are counted."""
         if self.job.nodes:
             return Plan.app(*self.part(index, line))
-        if self.job.source == SCRIPT and '"app"' in line and (named := read_line(line).app):
-            return named
+        if self.job.source == SCRIPT and '"app"' in line:
+            from gridkit.jobs.scripts.lines import read_line
+
+            return read_line(line).app or self._program_name()
         return self._program_name()
 
     def _read_program_name(self) -> str:
@@ -235,7 +191,7 @@ class Plan:
 
     def own_file(self, line: str) -> list[tuple[str, str]]:
         """As `input_entries`, the file that ForEach has sent for this workunit."""
-        row = _cells_of(line) if self.job.for_each else []
+        row = cells_of(line) if self.job.for_each else []
         return [(row[1], escape_wildcards(row[1]))] if len(row) == 2 else []
 
     def task(
@@ -260,6 +216,8 @@ class Plan:
         if directory := self.working_directory(0):
             task["working_directory"] = directory
         if not job.own_executables:
+            from gridkit.jobs import screening
+
             screening.check(template, self.placeholders, values, apps, split_values=job.parametric)
         fill = self.placeholders.fill
         for role, (program, command_line) in template.programs.items():
@@ -311,7 +269,7 @@ class Plan:
             inputs.landing_name(value) if value and (token in template.inputs or is_sent) else value
             for token, value in zip(self.job.placeholders, values)
         ]
-        return self._with_parts(row, index)
+        return with_parts(row, index, self.job.path_placeholders)
 
     def _read(self, ad: ClassAd) -> Template:
         may_use_shell = self.job.own_executables and self.job.source != SCRIPT
@@ -332,6 +290,8 @@ class Plan:
 
     def _expandable(self, texts: list[str], values: Sequence[str]) -> list[str]:
         """Fill in texts whose $NAME the runner expands, so that it expands no value."""
+        from gridkit.bundle.variables import LITERAL_BRACE, insisting
+
         values = [value.replace("$", "$$") for value in values]
         placeholders = self.placeholders
         texts = [placeholders.set_apart(text, "$$") for text in texts]
@@ -396,6 +356,10 @@ class Plan:
     def _apply_script_line(
         self, task: dict[str, Any], line: str, folder: str, apps: Mapping[str, str]
     ) -> None:
+        from gridkit.jobs import screening
+        from gridkit.jobs.scripts.files import was_made_by_script
+        from gridkit.jobs.scripts.lines import read_line
+
         said = read_line(line)
         if said.app:
             task["app"], task["command"][0] = said.app, self._app_path(said.app, apps)
@@ -414,9 +378,3 @@ class Plan:
                 task.setdefault("carried", []).append(f"{folder}/{path}")
             else:
                 task["inputs"].append(path)
-
-
-@lru_cache(maxsize=1)
-def _cells_of(line: str) -> Sequence[str]:
-    """A stored row, which is asked for several times in turn."""
-    return _decode(line)[0]  # type: ignore[no-any-return]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 
-from gridkit.bundle import variables
 from gridkit.jobs.arguments import read_arguments
 from gridkit.jobs.arguments.command_line import CommandLine, unquoted
 from gridkit.jobs.placeholders import Placeholders
@@ -69,7 +68,7 @@ class Template:
             if entry
         ]
         self._check_output_names()
-        if self._is_strict:
+        if self._is_strict and (self.environment or self.outputs):
             self._check_expansions()
         self.keeps_changes = "OutputSandbox" not in attributes
         self.cpus = attributes.integer(
@@ -155,6 +154,8 @@ class Template:
         return self._placeholders.fill(text, [value] * len(self._placeholders.tokens))
 
     def _check_expansions(self) -> None:
+        from gridkit.bundle import variables
+
         used: list[str] = []
         for name, texts in (("Environment", self.environment), ("OutputSandbox", self.outputs)):
             for text in texts:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import time
 
 from gridkit.base.errors import printable
-from gridkit.render.jobs import is_attempt
-from gridkit.render.matches import rank_text, unrunnable_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +45,8 @@ def banner(title: str, body: Iterable[str]) -> list[str]:
 
 
 def match_banner(record: Matches, *, ranks: bool) -> list[str]:
+    from gridkit.render.matches import rank_text, unrunnable_in
+
     if not record["matches"]:
         return banner(
             "edg-job-list-match failure",
@@ -156,6 +156,8 @@ def node_name(node: WorkunitStatus) -> str:
 
 def event_blocks(records: Iterable[Event]) -> Iterator[tuple[str, list[tuple[str, object]]]]:
     """Each event's name and fields."""
+    from gridkit.render.jobs import is_attempt
+
     for each in records:
         if is_attempt(each):
             where = [("destination", each["ce"]), ("node", each["index"])]

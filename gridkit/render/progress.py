@@ -7,8 +7,6 @@ import sys
 import time
 
 from gridkit.base.errors import is_error
-from gridkit.render.jobs import progress
-from gridkit.render.text import duration, rate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,6 +49,9 @@ class ProgressLine:
             self._shown_at = 0
 
     def show_jobs(self, answers: Sequence[StatusOrError]) -> None:
+        from gridkit.render.jobs import progress
+        from gridkit.render.text import duration, rate
+
         records = [record for record in answers if not is_error(record)]
         if not records:
             return

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import zlib
 
-from gridkit.base.copying import copy_file
 from gridkit.base.files import make_folder, remove_file, sync_all
 
 TYPE_CHECKING = False
@@ -32,6 +31,8 @@ class Clones:
         """Clone a file. False if it is small, or the file system cannot."""
         if size < SMALLEST_CLONE:
             return False
+        from gridkit.base.copying import copy_file
+
         make_folder(self._folder)
         clone = f"{self._folder}/{len(self._files)}"
         made = copy_file(source, clone, mode=0o400, clone_only=True)
@@ -52,6 +53,8 @@ class Clones:
 
 def restore(listing: Mapping[str, Any], clones: str, folder: str) -> Iterator[str]:
     """Copy the listed files into a folder, and yield their paths. Raises ValueError."""
+    from gridkit.base.copying import copy_file
+
     for at, (stored, mode, checksum) in enumerate(listing["files"]):
         clone, path = f"{clones}/{listing['folder']}/{at}", f"{folder}/{stored}"
         if not os.path.isfile(clone):

@@ -6,10 +6,8 @@ import time
 from contextlib import suppress
 
 from gridkit.base.errors import BadInput, GridError, NotAllowed, TryLater
-from gridkit.base.file_pack import remove_pack
 from gridkit.base.files import read_file, remove_tree
 from gridkit.base.unix.locks import Lock, say_waiting
-from gridkit.flow.versions import accept_changes
 from gridkit.state import reserve
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, usage, workunits
@@ -277,6 +275,8 @@ def finish_erasing(site: Site, job: JobRow) -> None:
 
 
 def _remove(site: Site, job: JobRow) -> None:
+    from gridkit.base.file_pack import remove_pack
+
     with Lock(site.layout.removal_lock):
         if not jobs.by_key(site.store, job.key):
             return  # another process has done it, and a token may have given its id to a new job
@@ -328,6 +328,8 @@ def _restore_inputs(site: Site, job: JobRow) -> None:
 
 
 def _resume(site: Site, job: JobRow) -> None:
+    from gridkit.flow.versions import accept_changes
+
     accept_changes(site.store, job)
     jobs.change(
         site.store,

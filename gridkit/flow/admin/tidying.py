@@ -6,7 +6,6 @@ import os
 import time
 
 from gridkit.base.errors import BadInput
-from gridkit.base.file_pack import remove_pack
 from gridkit.base.files import remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.flow.hooks.calls import BackgroundCall
@@ -70,6 +69,7 @@ class _Removal(BackgroundCall):
     freed: dict[jobs.JobRow, int]  # the bytes of the files that each one's script had made
 
     def work(self) -> None:
+        from gridkit.base.file_pack import remove_pack
         from gridkit.jobs.scripts.files import was_made_by_script
 
         self.freed = {}

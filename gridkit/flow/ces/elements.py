@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gridkit.backends.on_demand import Capacity, OnDemand
     from gridkit.classad import ClassAd
     from gridkit.flow.ces.published import Wanted
-    from gridkit.flow.site import Site
+    from gridkit.state.site_state import SiteState
     from gridkit.state.tables.bundles import BundleRow
 
 ANY_VO = "VO:*"
@@ -45,7 +45,7 @@ _FOLLOW_SECONDS = 5.0
 
 class Element:
     def __init__(
-        self, site: Site, row: registry.CE, slots: int | None, information: Information
+        self, site: SiteState, row: registry.CE, slots: int | None, information: Information
     ) -> None:
         self.information = information
         self.row = row
@@ -175,7 +175,7 @@ class Element:
 class Elements:
     """`slots`, if given, replaces the number of slots of each local CE."""
 
-    def __init__(self, site: Site, slots: int | None = None) -> None:
+    def __init__(self, site: SiteState, slots: int | None = None) -> None:
         self.by_key: dict[int, Element] = {}
         self.information = Information()
         self.settings = 0  # changes whenever a CE is added, changed or removed, or the information
@@ -260,11 +260,11 @@ class Elements:
             element.backend.close()
 
 
-def backend_for(site: Site, ce: registry.CE) -> Backend:
+def backend_for(site: SiteState, ce: registry.CE) -> Backend:
     return Element(site, ce, None, Information()).backend
 
 
-def backend_paths(site: Site, kind: str, name: str, key: int) -> BackendPaths:
+def backend_paths(site: SiteState, kind: str, name: str, key: int) -> BackendPaths:
     layout = site.layout
     return BackendPaths(
         name=name,

@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from gridkit.base.answers import Match, Matches
     from gridkit.broker.data.catalogue import Catalogue
     from gridkit.classad import ClassAd
+    from gridkit.state.site_state import SiteState
 
 
-def list_matches(ad: ClassAd, *, explain: bool, ce: str | None) -> Matches:
+def list_matches(
+    ad: ClassAd, *, explain: bool, ce: str | None, site: SiteState | None = None
+) -> Matches:
     refuse_unlistable(ad)
-    resources, elements = site_resources()
+    resources, elements = site_resources(site)
     matcher = Matcher(resources, _catalogue)
     matches: list[Match] = [{"ce": ce, "rank": rank} for ce, rank in matcher.ranked(ad)]
     vo = ad.evaluate("VirtualOrganisation")

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from gridkit.classad import ClassAd
     from gridkit.flow.ces.information import Information
-    from gridkit.flow.site import Site
+    from gridkit.state.site_state import SiteState
 
     Wanted = dict[str, tuple[str, dict[str, Any]]]  # kind and options, by name
 
@@ -37,7 +37,7 @@ _MOST_SLOTS = 100
 _WAIT_SECONDS = 60  # guessed for each waiting job, where no response time is published
 
 
-def wanted_ces(site: Site, information: Information) -> Wanted:
+def wanted_ces(site: SiteState, information: Information) -> Wanted:
     """The published CEs that admit one of the site's VOs, and whose text is sound."""
     settings = read_configuration().get("grid", {})
     if not (settings.get("vo") and (resources := information.published)):
@@ -67,7 +67,7 @@ def wanted_ces(site: Site, information: Information) -> Wanted:
     return found
 
 
-def _credential(site: Site, settings: dict[str, Any]) -> dict[str, Any]:
+def _credential(site: SiteState, settings: dict[str, Any]) -> dict[str, Any]:
     """From gridkit.conf, or else the environment, or else as last time: cron has no environment."""
     chosen = {
         name: os.path.join(home_folder(), os.path.expanduser(settings[key]))
@@ -91,7 +91,7 @@ def _credential(site: Site, settings: dict[str, Any]) -> dict[str, Any]:
     return {"trusted_cas": arc.USUAL_CAS, **chosen}
 
 
-def bring_up_to_date(site: Site, wanted: Wanted, keeps_inputs: Callable[[CE], bool]) -> bool:
+def bring_up_to_date(site: SiteState, wanted: Wanted, keeps_inputs: Callable[[CE], bool]) -> bool:
     """Add, change and remove them. Returns False if some must wait for their work to come back."""
     store, is_whole, removed = site.store, True, []
     with store:

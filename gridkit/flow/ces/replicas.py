@@ -7,8 +7,11 @@ import os
 from gridkit.base.errors import BadInput
 from gridkit.base.files import change_stamp, read_file, sync
 from gridkit.base.home import home_folder
-from gridkit.broker.data.catalogue import Catalogue, read_catalogue
 from gridkit.flow.configuration import read_configuration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gridkit.broker.data.catalogue import Catalogue
 
 NONE_CONFIGURED = "the site has no replica catalogue; gridkit.conf may name one under [data]"
 
@@ -24,6 +27,8 @@ def _own_path() -> str:
 
 
 def site_catalogue() -> Catalogue:
+    from gridkit.broker.data.catalogue import Catalogue, read_catalogue
+
     paths = [*filter(None, [catalogue_path()]), *filter(os.path.exists, [_own_path()])]
     if not paths:
         return Catalogue(fault=NONE_CONFIGURED)
@@ -61,6 +66,8 @@ class WatchedCatalogue:
         self._state: object = None
 
     def __call__(self) -> Catalogue:
+        from gridkit.broker.data.catalogue import Catalogue
+
         if self._catalogue is None:
             self._state = _state_of_file()
             try:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from gridkit.broker.table.combining import combine
 from gridkit.broker.table.resources import Resources
 from gridkit.flow.ces.elements import Element, Elements
-from gridkit.flow.site import Site
+from gridkit.state.site_state import SiteState
 from gridkit.state.tables import bundles
 
 
-def site_resources() -> tuple[Resources, dict[str, Element]]:
+def site_resources(site: SiteState | None = None) -> tuple[Resources, dict[str, Element]]:
     """The configured CEs as they are now, then the other published ones; and the former by id."""
-    site = Site()
+    site = site or SiteState()
     elements = Elements(site)
     elements.refresh()
     elements.observe()

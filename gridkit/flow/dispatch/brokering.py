@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 
 from gridkit.broker.chooser import Chooser
-from gridkit.broker.data.brokerinfo import broker_info
 from gridkit.broker.match import Matcher
 from gridkit.broker.request import MatchRequest
 from gridkit.broker.table.resources import Resources
@@ -56,6 +55,8 @@ class Brokering:
         return self._idle.why_not(ad) if self._elements.all else "the site has no CE"
 
     def broker_info(self, ad: ClassAd, element: Element) -> str:
+        from gridkit.broker.data.brokerinfo import broker_info
+
         request = MatchRequest(ad, None)
         # Most jobs get the text that all of their VO get.
         about = ad if request.data or request.submit_to else _ANY_JOB

@@ -10,7 +10,6 @@ import time
 
 from gridkit.base.unix.locks import Lock
 from gridkit.base.unix.wakeup import Wakeup
-from gridkit.flow.admin.control import end_job
 from gridkit.flow.admin.tidying import Tidier
 from gridkit.flow.ces.changes import StateChanges
 from gridkit.flow.ces.elements import Elements
@@ -207,6 +206,8 @@ class Dispatcher:
     def _expire(self) -> bool:
         overdue = jobs.overdue(self._store, time.time())
         for job in overdue:
+            from gridkit.flow.admin.control import end_job
+
             end_job(self._site, job.id, jobs.EXPIRED, "request expired")
         return bool(overdue)
 

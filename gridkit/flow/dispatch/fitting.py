@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 
+from gridkit.backends.interface import Needs
+from gridkit.base.errors import NotAllowed
+from gridkit.flow import versions
 from gridkit.flow.dispatch.in_place import InPlace
-from gridkit.flow.dispatch.packing import needs_of
+from gridkit.jobs.job import SCRIPT
 from gridkit.state.tables import history, registry, waiting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from gridkit.backends.interface import Needs
     from gridkit.classad import ClassAd
     from gridkit.flow.ces.elements import Element, Elements
     from gridkit.flow.dispatch.brokering import Brokering
@@ -128,6 +130,46 @@ class Fitting:
         if not unit or unit.attempts < unit.wave or len(self._elements.by_key) == 1:
             return frozenset()
         return history.ces_that_failed(self._site.store, job, unit)
+
+
+def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
+    template = plan.template(index, line)
+    program = template.programs["command"][0]
+    own, number, row = plan.part(index, line)
+    if own.placeholders.are_in(program):
+        program = own.placeholders.fill(program, own.values(number, row))
+    is_app = program in plan.job.apps or not plan.job.own_executables
+    needs = Needs(
+        job_id=job.staging_id,
+        subproject=job.subproject,
+        scientist=job.owner,
+        apps=versions.programs_of(site.store, job, registry.APP),
+        app=program if is_app else "",
+        scripted=plan.job.source == SCRIPT,
+        account=_account(site, job) if plan.job.needs_own_account else "",
+        prologue="prologue" in template.programs,
+        epilogue="epilogue" in template.programs,
+        environment=bool(template.environment),
+        cpus=template.cpus,
+        memory=template.memory,
+        gpus=template.gpus,
+        uses_storage=plan.job.uses_storage,
+        reuses_inputs=(plan.job.has_files or plan.job.uses_storage)
+        and (job.total > 1 or job.waves > 0),
+        seconds=job.mean_seconds,
+    )
+    if plan.job.remote:
+        from gridkit.flow.hooks.confinement import add_confinement
+
+        add_confinement(needs, site, job, plan, index, line)
+    return needs
+
+
+def _account(site: Site, job: JobRow) -> str:
+    scientist = registry.find(site.store, registry.Scientist, job.owner)
+    if not scientist or not scientist.account:
+        raise NotAllowed(f"{job.owner} may no longer run executables of their own")
+    return scientist.account
 
 
 def are_alike(plan: Plan) -> bool:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from itertools import islice, takewhile
 
-from gridkit.flow.dispatch.packing import needs_of, within_weight
+from gridkit.flow.dispatch.fitting import needs_of
+from gridkit.flow.dispatch.packing import within_weight
 from gridkit.flow.intake.caps import allowance
 from gridkit.state.tables import registry, workunits
 from gridkit.state.tables.workunits import BLOCKED, DONE

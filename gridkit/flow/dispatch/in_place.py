@@ -9,9 +9,6 @@ import time
 
 from gridkit.backends.registry import is_cluster
 from gridkit.base.errors import printable
-from gridkit.bundle.in_place import NOT_ITS_FOLDER
-from gridkit.bundle.records import DONE
-from gridkit.state.tables import history
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,6 +46,10 @@ class InPlace:
         return ""
 
     def _barred_until(self, job: JobRow, ce: str) -> float:
+        from gridkit.bundle.in_place import NOT_ITS_FOLDER
+        from gridkit.bundle.records import DONE
+        from gridkit.state.tables import history
+
         causes = history.causes(self._store, job)
         misses = sum(each.count for each in causes if each.cause.startswith(NOT_ITS_FOLDER))
         if not misses:

@@ -10,8 +10,9 @@ from gridkit.backends.interface import Launch
 from gridkit.base.errors import GridError
 from gridkit.bundle.folder import BundleFolder
 from gridkit.bundle.records import LOST, OUT_OF_MEMORY
+from gridkit.flow.dispatch.fitting import needs_of
 from gridkit.flow.dispatch.followers import followers_of
-from gridkit.flow.dispatch.packing import bundle_size, needs_of, pack, within_weight
+from gridkit.flow.dispatch.packing import bundle_size, pack, within_weight
 from gridkit.flow.dispatch.turnover import WINDOW
 from gridkit.state.store import log
 from gridkit.state.tables import bundles, history, jobs, registry, workunits

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from functools import cache, partial
 
-from gridkit.backends.interface import Needs
-from gridkit.base.errors import NotAllowed
 from gridkit.bundle.outputs import CHECKPOINT_LOST
 from gridkit.bundle.records import ROLES, Manifest
 from gridkit.bundle.versions import describe
 from gridkit.bundle.waves import checkpoint_names, wave_variables
 from gridkit.flow import versions
 from gridkit.flow.collect.checkpoints import read_checkpoint
-from gridkit.flow.hooks.confinement import add_confinement, confine_tasks
-from gridkit.jobs.job import SCRIPT
+from gridkit.flow.hooks.confinement import confine_tasks
 from gridkit.state.tables import registry
 
 TYPE_CHECKING = False
@@ -63,44 +60,6 @@ def within_weight(plan: Plan, units: list[Workunit]) -> list[Workunit]:
         if at and weight > _HEAVIEST_BUNDLE:
             return units[:at]
     return units
-
-
-def needs_of(site: Site, job: JobRow, plan: Plan, index: int, line: str) -> Needs:
-    template = plan.template(index, line)
-    program = template.programs["command"][0]
-    own, number, row = plan.part(index, line)
-    if own.placeholders.are_in(program):
-        program = own.placeholders.fill(program, own.values(number, row))
-    is_app = program in plan.job.apps or not plan.job.own_executables
-    needs = Needs(
-        job_id=job.staging_id,
-        subproject=job.subproject,
-        scientist=job.owner,
-        apps=versions.programs_of(site.store, job, registry.APP),
-        app=program if is_app else "",
-        scripted=plan.job.source == SCRIPT,
-        account=_account(site, job) if plan.job.needs_own_account else "",
-        prologue="prologue" in template.programs,
-        epilogue="epilogue" in template.programs,
-        environment=bool(template.environment),
-        cpus=template.cpus,
-        memory=template.memory,
-        gpus=template.gpus,
-        uses_storage=plan.job.uses_storage,
-        reuses_inputs=(plan.job.has_files or plan.job.uses_storage)
-        and (job.total > 1 or job.waves > 0),
-        seconds=job.mean_seconds,
-    )
-    if plan.job.remote:
-        add_confinement(needs, site, job, plan, index, line)
-    return needs
-
-
-def _account(site: Site, job: JobRow) -> str:
-    scientist = registry.find(site.store, registry.Scientist, job.owner)
-    if not scientist or not scientist.account:
-        raise NotAllowed(f"{job.owner} may no longer run executables of their own")
-    return scientist.account
 
 
 def pack(

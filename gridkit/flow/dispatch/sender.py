@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from functools import cached_property
 
 from gridkit.base.files import spare_room
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.dispatch.fitting import Fitting
 from gridkit.flow.dispatch.matching import Matching
 from gridkit.flow.dispatch.moving import Mover, starts_at_once
-from gridkit.flow.dispatch.outbox import Outbox
-from gridkit.flow.dispatch.packing import bundle_size
 from gridkit.flow.dispatch.rations import Ration, ration_for
 from gridkit.flow.dispatch.turnover import WINDOW
 from gridkit.flow.feed import pool
@@ -20,6 +19,7 @@ from gridkit.state.tables import jobs, waiting, workunits
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gridkit.flow.ces.elements import Element, Elements
+    from gridkit.flow.dispatch.outbox import Outbox
     from gridkit.flow.dispatch.turnover import Turnover
     from gridkit.flow.feed.feeder import Feeder
     from gridkit.flow.scope import WholeSite
@@ -58,7 +58,6 @@ class Sender:
         self._turnover = turnover
         self._horizon = horizon
         self._fitting = Fitting(site, elements)
-        self._outbox = Outbox(site, self._fitting, horizon, urgent=bool(scope.only_job))
         self.matching = Matching(site, scope, self._fitting)
         self._mover = Mover(site.store, elements, self._fitting, self.matching)
         self._lanes_of: Counter[int] = Counter()  # each job's workunits that may run at once
@@ -69,6 +68,13 @@ class Sender:
         self._barring_seconds = 0.0
         self._passed_over = 0
         self._fills_slots = self._ends_pass = False
+
+    @cached_property
+    def _outbox(self) -> Outbox:
+        """A pass with nothing to send does without the code that makes bundles."""
+        from gridkit.flow.dispatch.outbox import Outbox
+
+        return Outbox(self._site, self._fitting, self._horizon, urgent=bool(self._scope.only_job))
 
     def send(self) -> bool:
         """One pass. Returns whether anything changed."""
@@ -280,6 +286,8 @@ class Sender:
 
     def _is_too_little_to_queue(self, job: JobRow, element: Element, most: int, lanes: int) -> bool:
         """A pool near MAX frees a few workunits at each pass, which are not worth a batch job."""
+        from gridkit.flow.dispatch.packing import bundle_size
+
         if self._fills_slots or self._horizon or element.backend.pace().replans:
             return False
 

@@ -8,7 +8,6 @@ import time
 from gridkit.base.unix.locks import Lock
 from gridkit.flow.dispatch.fair_share import Shares
 from gridkit.flow.faults import reason_to_hold
-from gridkit.flow.feed.batches import MARK, Batch, Round
 from gridkit.flow.intake.caps import allowance
 from gridkit.state.tables import jobs, registry, usage, workunits
 from gridkit.state.tables.registry import Subproject
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from collections import Counter
     from collections.abc import Callable, Iterable, Iterator
 
+    from gridkit.flow.feed.batches import Batch, Round
     from gridkit.flow.scope import WholeSite
     from gridkit.flow.site import Site
     from gridkit.state.tables.bundles import BundleRow
@@ -96,6 +96,8 @@ class Pool:
         Other jobs give back unsent ones to make room. If all of MAX wait in other CEs' queues and
         these CEs are `idle`, one more is made, since it starts at once.
         """
+        from gridkit.flow.feed.batches import Batch
+
         store, subproject = self._store, registry.get(self._store, Subproject, self.name)
         has_new = job.cursor < job.total and job.due + job.parked < jobs.MOST_SET_ASIDE
         has_new &= not wanted.retries_only
@@ -161,6 +163,8 @@ class Pool:
         self, subproject: Subproject, portions: Iterable[tuple[list[JobRow], int]]
     ) -> list[Batch]:
         """As many as can be made together. A script's batch goes alone."""
+        from gridkit.flow.feed.batches import Batch
+
         batches: list[Batch] = []
         for queue, count in portions:
             count = min(count, _LARGEST_BATCH)
@@ -180,6 +184,8 @@ class Pool:
 
     def _start(self, batches: list[Batch], limit: int) -> bool:
         """False if they must be made in the background, and another feeder is doing such work."""
+        from gridkit.flow.feed.batches import Round
+
         if not any(batch.is_slow for batch in batches):
             for batch in batches:
                 batch.make("", lambda: False)
@@ -252,6 +258,8 @@ class Pool:
         return allowed
 
     def _take_lock(self) -> Lock | None:
+        from gridkit.flow.feed.batches import MARK
+
         if not self._lock:
             lock = Lock(self._scope.feeding_lock(self.name))
             if not lock.acquire(wait=False):

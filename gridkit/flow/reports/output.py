@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 from gridkit.base.errors import BadInput, GridError
 from gridkit.base.unix.locks import Lock
@@ -81,7 +80,7 @@ def results(
 
 def _namer(site: Site, job: JobRow) -> Callable[[int, str], str]:
     try:
-        return site.plan(job.id).output_name
+        return site.labels(job).output_name
     except BadInput:
         return lambda *_: ""  # results outlive a damaged archive
 
@@ -113,7 +112,11 @@ def named_streams(site: Site, job: JobRow) -> list[str]:
     except BadInput:
         return list(STREAMS)  # results outlive a damaged archive
     texts = [record.ad, *(node["ad"] for node in record.nodes)]
-    return [name for name in STREAMS if any(re.search(f'["/]{name}"', text) for text in texts)]
+    return [
+        name
+        for name in STREAMS
+        if any(f'"{name}"' in each or f'/{name}"' in each for each in texts)
+    ]
 
 
 def _finish_moves(site: Site) -> None:

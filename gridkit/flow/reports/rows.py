@@ -6,7 +6,7 @@ from itertools import islice
 
 from gridkit.base.errors import BadInput
 from gridkit.jobs.job import NODES, RANGE, ROWS, Job
-from gridkit.jobs.plan import Plan
+from gridkit.jobs.labels import Labels
 from gridkit.jobs.results.names import ASSIMILATING, MOST_ROWS
 from gridkit.state import archive
 from gridkit.state.tables import history, jobs, sweeps, workunits
@@ -25,11 +25,11 @@ _PAGE = 1000
 def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
     """At least one. Workunits that were never made are there too, if their values are known."""
     try:
-        plan = site.plan(job.id)
+        labels = site.labels(job)
     except BadInput:  # results outlive a damaged archive, though their values do not
-        plan = Plan(Job(id=job.id, submitted=job.submitted, ad="[]"))
-    rows, columns = _rows(site, job, plan), list(plan.job.columns)
-    if not columns and plan.job.has_output_name and len(plan.job.placeholders) == 1:
+        labels = Labels(Job(id=job.id, submitted=job.submitted, ad="[]"))
+    rows, columns = _rows(site, job, labels), list(labels.job.columns)
+    if not columns and labels.job.has_output_name and len(labels.job.placeholders) == 1:
         columns = ["value"]  # which the name would otherwise show
     while True:
         page = list(islice(rows, _PAGE))
@@ -38,7 +38,7 @@ def pages(site: Site, job: JobRow) -> Iterator[RowPage]:
             return
 
 
-def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
+def _rows(site: Site, job: JobRow, labels: Labels) -> Iterator[Row]:
     stretches = sweeps.in_order(site.store, job)  # as the results come
     for page in (each[at : at + _PAGE] for each in stretches for at in range(0, len(each), _PAGE)):
         ends = page[0], page[-1]
@@ -49,7 +49,7 @@ def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
                 found
             )
             name = ASSIMILATING if index in waiting else workunits.STATE_NAMES[state]
-            row = _unmade(plan, index, line, name)
+            row = _unmade(labels, index, line, name)
             row["wave"], row["has_output"] = wave, entries > 0 or bundle == workunits.NOT_HELD
             if began is not None:
                 row["exit"], row["started"], row["seconds"] = status, began, seconds
@@ -60,11 +60,11 @@ def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
             yield row
     state = "cancelled" if job.stop in jobs.FOR_GOOD else "unsent"
     if job.cursor < job.total <= MOST_ROWS:
-        for index, line in enumerate(_lines_to_come(site, job, plan), job.cursor):
-            yield _unmade(plan, index, line, state)
-    for sweep in sweeps.every(site.store, job) if plan.job.has_sweeps else ():
+        for index, line in enumerate(_lines_to_come(site, job, labels), job.cursor):
+            yield _unmade(labels, index, line, state)
+    for sweep in sweeps.every(site.store, job) if labels.job.has_sweeps else ():
         for index in range(max(sweep.rest, job.cursor), sweep.end)[:MOST_ROWS]:
-            name = f"{plan.job.nodes[sweep.node]['name']}/{index - sweep.rest + 1}"
+            name = f"{labels.job.nodes[sweep.node]['name']}/{index - sweep.rest + 1}"
             yield {
                 "index": index,
                 "name": name,
@@ -75,8 +75,8 @@ def _rows(site: Site, job: JobRow, plan: Plan) -> Iterator[Row]:
             }
 
 
-def _lines_to_come(site: Site, job: JobRow, plan: Plan) -> Iterator[str]:
-    source = plan.job.source
+def _lines_to_come(site: Site, job: JobRow, labels: Labels) -> Iterator[str]:
+    source = labels.job.source
     if source == ROWS:
         with site.spool.open(job.id) as file:
             yield from islice(archive.read_rows(file, 0), job.cursor, None)
@@ -84,15 +84,15 @@ def _lines_to_come(site: Site, job: JobRow, plan: Plan) -> Iterator[str]:
         yield from ("" for _ in range(job.cursor, job.total))
 
 
-def _unmade(plan: Plan, index: int, line: str, state: str) -> Row:
-    folder = plan.output_name(index, line)
+def _unmade(labels: Labels, index: int, line: str, state: str) -> Row:
+    folder = labels.output_name(index, line)
     row: Row = {
         "index": index,
-        "name": folder or plan.name(index, line),
+        "name": folder or labels.name(index, line),
         "folder": folder,
-        "values": list(plan.cells(index, line)),
+        "values": list(labels.cells(index, line)),
         "state": state,
     }
-    if plan.job.nodes:
-        row["place"] = plan.node_of(index, line)
+    if labels.job.nodes:
+        row["place"] = labels.node_of(index, line)
     return row

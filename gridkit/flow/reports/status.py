@@ -171,7 +171,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
     """One record for each workunit made so far, with its last attempt."""
     if not job.cursor:
         return
-    store, plan = site.store, site.plan(job.id)
+    store, labels = site.store, site.labels(job)
     started, backends = started_workunits(store, job), Backends(site)
     attempts = history.attempts(store, job, 0, job.cursor - 1)
     upcoming = next(attempts, None)
@@ -183,7 +183,7 @@ def workunit_statuses(site: Site, job: JobRow) -> Iterator[WorkunitStatus]:
         record: WorkunitStatus = {
             "id": job.id,
             "index": unit.idx,
-            "name": plan.name(unit.idx, unit.line),
+            "name": labels.name(unit.idx, unit.line),
             "state": "running" if running else workunits.STATE_NAMES[unit.state],
             "wave": unit.wave if job.waves else None,
             "attempts": unit.attempts,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 
 from gridkit.jobs.placeholders import Placeholders, is_plain
 
@@ -19,7 +18,11 @@ _ONLY_WORDS = re.compile(r"[ !#-&(-\[\]-~]*").fullmatch
 
 def split_words(text: str) -> list[str]:
     """Split a text as a shell would. Raises ValueError for a quote that is not closed."""
-    return text.split() if _ONLY_WORDS(text) else shlex.split(text)
+    if _ONLY_WORDS(text):
+        return text.split()
+    import shlex
+
+    return shlex.split(text)
 
 
 def unquoted(text: str) -> str:
@@ -75,6 +78,10 @@ class CommandLine:
         """
         fill = self._placeholders.fill
         plain = all(map(is_plain, values))
+        if not self._needs_shell and (plain or not split_values):
+            return [program, *(fill(word, values) for word in self._words)]
+        import shlex
+
         if self._needs_shell:
             if plain:
                 text = fill("".join(self._pieces), values)
@@ -86,8 +93,6 @@ class CommandLine:
                 names if split_values else quoted, [f"'{name}'" for name in quoted], names
             )
             return ["/bin/sh", "-c", f"{shlex.quote(program)} {text}", "sh", *values]
-        if plain or not split_values:
-            return [program, *(fill(word, values) for word in self._words)]
         text = self._filled(
             [shlex.join(value.split()) for value in values],
             [f"'{shlex.quote(value)}'" for value in values],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _WITH_OPTION = dict.fromkeys(("csh", "tcsh", "fish", "su", "runuser", "flock", "
     "sudo": "is",
 }
 _LONG_OPTIONS = ("--command", "--split-string", "--shell", "--login")
-_TAKES_A_WORD = re.compile(r"[-+]\w*[oO]\w*|--(rc|init-)file").fullmatch
+_TAKES_A_WORD = partial(re.fullmatch, r"[-+]\w*[oO]\w*|--(rc|init-)file")
 _is_shell = re.compile(SHELL).fullmatch
 
 

@@ -9,13 +9,12 @@ from functools import cached_property
 
 from gridkit.base.errors import BadInput, SourceError, did_you_mean, printable
 from gridkit.base.wildcards import escape_wildcards, has_wildcards
-from gridkit.jobs import inputs, screening
+from gridkit.jobs import inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.command import has_command
 from gridkit.jobs.job import ROWS
 from gridkit.jobs.placeholders import is_written_out
 from gridkit.jobs.reading.input_files import MAX_FILES
-from gridkit.jobs.reading.script_check import script_fault
 from gridkit.jobs.reading.working_directory import refuse_shared_streams
 from gridkit.jobs.template import PROGRAMS
 
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from gridkit.jobs.reading.sources import Rows
     from gridkit.jobs.template import Template
 
-_URI = re.compile(r"[A-Za-z][\w+.-]*://")
+_URI = r"[A-Za-z][\w+.-]*://"
 
 
 def make_entries_local(attributes: Attributes, sandbox: InputFiles) -> None:
@@ -62,12 +61,12 @@ def _without_uri(entry: str, base: str) -> str:
     if (
         base
         and entry
-        and not _URI.match(entry)
+        and not re.match(_URI, entry)
         and not inputs.is_on_storage(entry)
         and not entry.startswith((*"/$~", inputs.FROM_NODE))
     ):
         entry = f"{base.rstrip('/')}/{entry}"
-        entry = entry if _URI.match(entry) else inputs.as_path(entry)
+        entry = entry if re.match(_URI, entry) else inputs.as_path(entry)
     if entry.startswith("file://"):
         return inputs.as_path(entry.removeprefix("file://").removeprefix("localhost"))
     return entry
@@ -306,6 +305,8 @@ class InputGatherer:
         if "command" not in template.programs:
             raise error("Executable", "the job has no Executable")
         if not job.own_executables:
+            from gridkit.jobs import screening
+
             screening.check(template, placeholders, values, self._apps, split_values=job.parametric)
         for role, (written, words) in template.programs.items():
             program = placeholders.fill(written, values)
@@ -366,6 +367,8 @@ class InputGatherer:
 
     def _check_script(self, role: str, program: str, source: str | None) -> None:
         if source and source not in self._checked_programs:
+            from gridkit.jobs.reading.script_check import script_fault
+
             self._checked_programs.add(source)
             if fault := script_fault(source):
                 name = PROGRAMS[role][0]

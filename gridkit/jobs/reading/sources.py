@@ -15,6 +15,7 @@ from gridkit.jobs import inputs
 from gridkit.jobs.attributes import Attributes
 from gridkit.jobs.command import has_command
 from gridkit.jobs.job import MAX_WORKUNITS, ROWS, SCRIPT, Job, new_job
+from gridkit.jobs.labels import Labels
 from gridkit.jobs.placeholders import (
     COLUMN,
     PARAM,
@@ -24,6 +25,7 @@ from gridkit.jobs.placeholders import (
     Placeholders,
     rename,
     text_of,
+    with_parts,
 )
 
 TYPE_CHECKING = False
@@ -77,8 +79,6 @@ def first_workunit(attributes: Attributes, folder: str | None) -> ClassAd:
 
     `folder` is that of the job's file, or None if its submitter's files are out of reach.
     """
-    from gridkit.jobs.plan import Plan
-
     job, ad = new_job(), attributes.ad.copy()
     attributes = Attributes(ad, attributes.error)
     name = next((name for name in SOURCES if name in attributes), "Script")
@@ -93,9 +93,10 @@ def first_workunit(attributes: Attributes, folder: str | None) -> ClassAd:
 
         rows = choose_source(job, attributes, InputFiles(["", folder or ""]), ())
         ad.pop(name, None)
-    plan = Plan(job, ClassAd())
-    values = plan.values(0, json.dumps(next((values for _, values in rows), [])))
-    return plan.placeholders.fill_ad(ad, values, plan.placeholders.dependents(ad))
+    placeholders = Placeholders([*job.placeholders, *job.path_placeholders])
+    row = Labels(job).row(0, json.dumps(next((values for _, values in rows), [])))
+    values = with_parts(row, 0, job.path_placeholders)
+    return placeholders.fill_ad(ad, values, placeholders.dependents(ad))
 
 
 def _parametric(job: Job, attributes: Attributes) -> Rows:

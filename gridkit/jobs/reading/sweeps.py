@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from gridkit.base.errors import BadInput, did_you_mean, printable
@@ -22,16 +22,18 @@ _DELIMITERS = ",;\t"
 _TOTALS = ("total", "totals", "totales", "grand total")
 _HEADER_WITHIN = 50  # rows
 _ROWS_UNDER_UNITS = 10  # so many are looked at to tell that a column holds numbers
-_NUMBER = re.compile(PLAIN_NUMBER).fullmatch
-_COMMA_NUMBER = re.compile(
-    r"[-+]?([\d.]*\d,\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(\s\d{3})+,\d+)"
-).fullmatch
-_TYPESET_NUMBER = re.compile(r"[-+\u2212\u2013]?\d[\d.\xa0\u202f]*([eE][-+\u2212]?\d+)?").fullmatch
+_NUMBER = partial(re.fullmatch, PLAIN_NUMBER)
+_COMMA_NUMBER = partial(
+    re.fullmatch,
+    r"[-+]?([\d.]*\d,\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(\s\d{3})+,\d+)",
+)
+_TYPESET_NUMBER = partial(re.fullmatch, r"[-+\u2212\u2013]?\d[\d.\xa0\u202f]*([eE][-+\u2212]?\d+)?")
 # What stands in a column of numbers for one that is missing or left to the program.
-_NO_NUMBER = re.compile(
-    r"(?i)|[-.?*]+|#?n[/.]?[ad]\.?|<na>|nan|null|nil|none|missing|[-+]?inf(inity)?|auto|default|off"
-).fullmatch
-_BEFORE_HASH = re.compile(r"[\s\u200b-\u200f\u2060\ufeff]*(?=#)").match
+_NO_NUMBER = partial(
+    re.fullmatch,
+    r"(?i)|[-.?*]+|#?n[/.]?[ad]\.?|<na>|nan|null|nil|none|missing|[-+]?inf(inity)?|auto|default|off",
+)
+_BEFORE_HASH = partial(re.match, r"[\s\u200b-\u200f\u2060\ufeff]*(?=#)")
 _COMMENT = re.compile(r"#+( |\s*$)").match
 
 

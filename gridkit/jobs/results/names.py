@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from gridkit.base.errors import printable
-from gridkit.classad.tree import Literal
 from gridkit.jobs.job import RANGE, SCRIPT
 
 TYPE_CHECKING = False
@@ -51,6 +50,8 @@ class NameCheck:
     """Refuses a job whose names are unfit or clash, with their rows."""
 
     def __init__(self, attributes: Attributes, plan: Plan) -> None:
+        from gridkit.classad.tree import Literal
+
         self._attributes = attributes
         self._plan = plan
         self._places: dict[str, str] = {}  # by name, as a file system that ignores case sees it

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 
 from gridkit.base.errors import EXIT_NO
+from gridkit.flow.ces.list_match import list_matches
 from gridkit.flow.ces.refusals import why_refused
 from gridkit.flow.configuration import shell_limits
 from gridkit.flow.intake.vo_claims import assign_vo
@@ -30,10 +31,11 @@ def list_match(session: Session) -> None:
         attributes.ad["VirtualOrganisation"] = session.options["vo"]
     assign_vo(attributes, session.scientist)
     ad = first_workunit(attributes, None)
-    record = session.service.list_matches(
+    record = list_matches(
         ad,
         explain="explain" in session.options,
         ce=session.options.get("ce"),
+        site=session.site,
     )
     record["runnable"] = any(match.get("runnable", True) for match in record["matches"])
     if record["runnable"] and (refusal := why_refused(session.site, session.scientist, ad)):

@@ -8,11 +8,9 @@ import sys
 import time
 
 from gridkit.base.errors import BadInput, GridError
-from gridkit.base.unix.waiting import readable
 from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers, add_broker_option
 from gridkit.cli.entry import say
-from gridkit.cli.job_commands import ids_in_file, read_ids
 from gridkit.client.configuration import Configuration
 
 TYPE_CHECKING = False
@@ -87,6 +85,8 @@ def wants_all(options: Namespace) -> bool:
 
 
 def job_ids(options: Namespace) -> list[str]:
+    from gridkit.cli.job_commands import ids_in_file, read_ids
+
     if bool(options.input) == bool(options.ids):
         raise BadInput("give either job ids or -i FILE")
     if options.ids:
@@ -117,6 +117,8 @@ def choose(items: list[str], options: Namespace) -> list[str]:
 
 def ask(question: str, options: Namespace) -> str:
     """The answer in lower case, or "" for the default when nobody is there to give one."""
+    from gridkit.base.unix.waiting import readable
+
     if options.noint or not (sys.stdin.isatty() or readable([sys.stdin.fileno()], 0)):
         return ""
     if sys.stdin.isatty():

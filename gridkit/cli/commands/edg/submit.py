@@ -15,7 +15,6 @@ from gridkit.cli.commands.edg.common import (
     edg_parser,
     note_brokers,
 )
-from gridkit.cli.job_commands import ids_in_file
 from gridkit.cli.submitting import Submitter
 from gridkit.client.address import edg_id
 from gridkit.render.edg import banner
@@ -78,6 +77,7 @@ def _add_id(descriptor: int, url: str) -> None:
 def _ces_in(path: str) -> list[str]:
     """The CE ids in a file: a plain list, or the output of edg-job-list-match."""
     from gridkit.base.text import read_text
+    from gridkit.cli.job_commands import ids_in_file
 
     listing = read_text(path, 64 << 20).partition("*CEId*")[2].splitlines()[1:]
     words = [line.split()[0] for line in listing if line.strip(" *")] or ids_in_file(path)

@@ -12,7 +12,6 @@ from gridkit.cli.arguments import Parser
 from gridkit.cli.brokers import Brokers
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers, add_ids, read_ids
-from gridkit.cli.run.index import add_indexes, refuse_other_index
 from gridkit.cli.upload_notice import UploadNotice
 from gridkit.client.address import split_id
 from gridkit.jobs.delivery import Delivery, Result, shortfall, sync_stream, sync_with_parents
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
 
 
 def main(argv: list[str]) -> int:
+    from gridkit.cli.run.index import add_indexes
+
     parser = Parser("gk-output", "Fetch the results of jobs.")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--dir", help="for DIR/INDEX or DIR/NAME; by default, a folder output-ID")
@@ -103,6 +104,8 @@ def main(argv: list[str]) -> int:
 
 def _make_way(folder: str, job_id: str, *, force: bool) -> None:
     """gk-run --resume must not take this job's results for those of the job that it recorded."""
+    from gridkit.cli.run.index import refuse_other_index
+
     if force:
         from gridkit.cli.resume.record import RECORD_FOLDER, read_header
 
