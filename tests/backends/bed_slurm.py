@@ -13,7 +13,6 @@ from sites import script
 
 _SETTINGS = """
 MaxArraySize=4
-MessageTimeout=2
 KillWait=2
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
@@ -54,7 +53,7 @@ class RealBed(batch_beds.RealBed):
     def empty_cluster(self):
         for user in USERS:
             self.slurm.run("scancel", f"--user={user}")
-        self.slurm.wait_for(lambda: not self.slurm.run("squeue", "-h").stdout, 20)
+        self.slurm.wait_for(lambda: not self.slurm.run("squeue", "-h").stdout)
 
 
 def slurm_stand_ins(request):

@@ -9,10 +9,11 @@ from backends.bed_htcondor import PoolBed
 from servers.htcondor import ADDRESS
 from servers.namespace import PYTHON
 from sites import lines_in, write
-from support import ROOT
+from support import ROOT, wait_until
 
 from gridkit.backends.batch.systems.htcondor import HTCondor
 from gridkit.base.unix.programs import ProgramFailed
+from gridkit.bundle.shared import SharedFolder
 
 pytestmark = pytest.mark.htcondor
 
@@ -29,6 +30,13 @@ def site():
 def causes(site, job):
     record = site.status(job)
     return {each["cause"]: each["workunits"] for each in record["warnings"] + record["failures"]}
+
+
+def is_known_to_run(site, index):
+    """Whether that news has come from the node."""
+    return any(
+        SharedFolder(str(each)).current() == index for each in site.shared.glob("*/bundles/*")
+    )
 
 
 def test_files_travel_whole_both_ways_from_a_folder_with_an_odd_name(site):
@@ -108,13 +116,18 @@ def test_a_blow_costs_only_the_workunit_that_was_running(site, blow, cause):
     body = f"""
         cd {site.folder}; echo "$1" >> ran; echo "$1"
         [ "$1" = 20 ] && mkdir once 2>&- || exit 0
-        sleep 2; touch ready
-        exec {PYTHON} -c 'import time; b = b"x" * ({0 if blow else 600} << 20); time.sleep(90)'"""
+        until [ -e greedy ]; do sleep 0.1; done
+        exec {PYTHON} -c 'import time; b = b"x" * (600 << 20); time.sleep(600)'"""
     job = site.submit(body, f'{EACH}24; RequestMemory = "256M"; RetryCount = 1;')
-    site.passes_until((site.folder / "ready").exists)
+    site.passes_until(
+        lambda: is_known_to_run(site, 20) and site.status(job)["counts"]["done"] == 20
+    )
+    wait_until((site.folder / "once").exists)
     if blow:
         (batch_job,) = (each for each, status in site.pool.jobs("JobStatus") if status == "2")
         site.pool.run(*blow, batch_job, user="alice")
+    else:
+        (site.folder / "greedy").touch()
     site.drain()
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(24)}
     assert sorted(map(int, lines_in(site.folder / "ran"))) == sorted([*range(24), 20])
@@ -162,9 +175,9 @@ def test_large_results_that_an_eviction_loses_cost_their_workunits_no_retry(site
     body = f"""
         head -c 300000 /dev/zero; cd {site.folder}
         [ "$1" = 20 ] && mkdir once 2>&- || exit 0
-        sleep 2; touch ready; exec sleep 90"""
+        sleep 2; touch ready; exec sleep 600"""
     job = site.submit(body, f"{EACH}24; RetryCount = 1;")
-    site.passes_until((site.folder / "ready").exists)
+    site.passes_until(lambda: (site.folder / "ready").exists() and is_known_to_run(site, 20))
     site.pool.run("condor_vacate_job", "alice", user="alice")
     site.drain()
     assert list(map(len, site.output(job).values())) == [300000] * 24
@@ -214,7 +227,7 @@ def test_only_the_named_jobs_that_have_not_started_are_taken_back(site):
             raise ProgramFailed(done.stderr)
         return done.stdout
 
-    lines = "executable = /bin/sleep\narguments = 90\nrequirements = ProcId == 0\nqueue 3\n"
+    lines = "executable = /bin/sleep\narguments = 600\nrequirements = ProcId == 0\nqueue 3\n"
     run("condor_submit", "-", stdin=f"initialdir = {site.folder}\n{lines}")
     site.pool.namespace.wait_for(lambda: site.pool.jobs("JobStatus")[0][1] == "2")
     running, idle, other = (each for each, _ in site.pool.jobs("JobStatus"))

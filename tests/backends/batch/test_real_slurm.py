@@ -59,7 +59,7 @@ def test_requests_and_limits_go_both_ways(site):
     site.add("one", "--account", "physics", "--sbatch", "comment=it's $HOME")
     site.add("two")
     for _ in range(3):
-        site.slurm.submit("sleep 60", "-p", "two", "-c", "4", user="bob")
+        site.slurm.submit("sleep 600", "-p", "two", "-c", "4", user="bob")
     site.slurm.wait_for(lambda: "RUNNING" in squeue(site, "%T"))
     site.run("gk-admin", "ce", "set", "two", "--poll", 1)
     one, two = site.run("gk-admin", "ce", "list", "--ads").stdout.replace(" ", "").split("]\n")[:2]
@@ -212,6 +212,10 @@ def test_a_blow_costs_only_the_unfinished_workunits_and_is_named(site, blow, cau
     assert site.output(job) == {f"{at}/stdout": f"{at}\n" for at in range(8)}
 
 
+def replace(path, text):
+    write(f"{path}.new", text).replace(path)
+
+
 def test_an_unreachable_controller_loses_nothing(site):
     site.add("one")
     body = f'cd {site.folder}; echo "$1" >> ran; until [ -e go ]; do sleep 0.1; done'
@@ -220,12 +224,16 @@ def test_an_unreachable_controller_loses_nothing(site):
     site.slurm.run("scontrol", "shutdown", "slurmctld")
     site.slurm.daemons["slurmctld"].wait(30)
     site.slurm.kill_daemon("slurmctld")
+    settings = site.slurm.folder / "slurm.conf"
+    usual = settings.read_text()
     try:
+        replace(settings, f"{usual}MessageTimeout=2\n")  # too short for a controller that is up
         said = site.slurm.wait_for(lambda: site.run("gk-dispatch", "--once", status=None).stderr)
         assert "Unable to contact slurm controller" in said
         site.run("gk-dispatch", "--once", status=75)
         assert site.status(job)["counts"]["running"] == 2
     finally:
+        replace(settings, usual)
         site.slurm.start_daemon("slurmctld")
     (site.folder / "go").touch()
     site.drain()

@@ -482,10 +482,13 @@ def test_what_the_time_left_would_cut_off_is_handed_back(gk):
 
 
 def test_a_program_that_is_signalled_before_its_runner_is_not_blamed(gk):
-    node = Node([str(script("app", f"touch {os.getcwd()}/ran; kill $$"))], ["/bin/true"])
+    node = Node([str(script("app", f"echo $$ > {os.getcwd()}/pid; kill $$"))], ["/bin/true"])
+    with open(f"{node.runner}/gridkit/node/runner/state.py", "a") as file:
+        file.write("_SIGNAL_LAG = 600\n")  # however late this test's signal comes
     runner = node.start()
-    wait_until(Path("ran").exists)
-    time.sleep(0.05)
+    (pid,) = wait_until(lambda: lines_in("pid"))
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+    time.sleep(0.05)  # in which a runner that did not wait would have blamed it
     runner.send_signal(signal.SIGTERM)
     assert runner.wait(20) == 0
     assert node.report() == (["lost"], [1]) and not node.bundle.is_finished()

@@ -552,6 +552,7 @@ def test_one_script_line_that_boinc_cannot_take_leaves_the_others_free(app):
 
 def test_a_job_spreads_and_an_idle_project_does_not_starve_the_other_ce(app):
     call("admin", "ce", "add", "local", "--slots", 1)
+    cron()  # until its agent's first look the project has no room, and `local` could do it all
     job = job_of('Parameters = 60; Rank = other.GlueCEInfoLRMSType == "boinc" ? 1 : 0;')
     with Background("gk-dispatch"):
         wait_until(lambda: counts(job) == {"done": 56, "unsent": 4})

@@ -89,10 +89,19 @@ def test_a_hung_launcher_holds_up_neither_unstaging_nor_other_runners(home, tmp_
 
 def test_a_runner_takes_the_next_bundle_with_nothing_left_of_the_last(home, tmp_path):
     admin("ce set local --slots 1")
-    body = f"echo $PPID $(ls /proc/$PPID/fd | wc -l) $(umask) $(ls -A $TMPDIR) >> {tmp_path}/seen"
+    # Whenever the runner is awake it may have a file open, so they are counted within one sleep.
+    body = f"""
+        until [ -e {tmp_path}/go ]; do sleep 0.02; done
+        turns() {{ grep -e ^State -e ctxt_switches /proc/$PPID/status; }}
+        until before=$(turns); set -- /proc/$PPID/fd/*
+            [ -z "${{before##*sleeping*}}" ] && [ "$before" = "$(turns)" ]
+        do :; done
+        echo $PPID $# $(umask) $(ls -A $TMPDIR) >> {tmp_path}/seen; touch $TMPDIR/left"""
     for at in range(3):
-        submit(shell_job(f"sleep 0.05; {body}; touch $TMPDIR/left", name=f"job{at}"))
+        submit(shell_job(body, name=f"job{at}"))
     run_command("gk-feed", "--once")
     run_command("gk-dispatch", "--once")  # which queues them all, so that the runner is never idle
+    Path("go").touch()
     wait_until(lambda: not processes_of(home))
-    assert lines_in("seen") == lines_in("seen")[:1] * 3
+    first, *others = lines_in("seen")
+    assert others == [first] * 2

@@ -77,14 +77,25 @@ def test_a_refusal_is_remembered_by_other_processes_and_ever_longer(far, monkeyp
 
 @pytest.mark.slow
 def test_both_ends_give_up_on_a_silent_link(far, monkeypatch):
+    class OnceStarted(link.Channel):
+        """The far end says nothing while it compiles its code, which takes as long as it takes."""
+
+        def receive(self):
+            self._poller.poll()
+            self.receive = super().receive
+            return self.receive()
+
+    monkeypatch.setattr(link, "Channel", OnceStarted)
     monkeypatch.setattr(link, "SILENCE", 2)
     host = far(cuts=[["down", 10_000]], stalls=True)
     process = int(host.place.run(["/bin/sh", "-c", "sleep 2.5; echo $PPID"], {}, 60))
     with pytest.raises(LinkDown):
         host.place.run(["/usr/bin/seq", "10000"], {}, 60)
     wait_until(lambda: not is_running(process) and not host.place.link.login.pause()[0])
+    host.place.run(["/bin/true"], {}, 60)  # the new far end has started
     with pytest.raises(LinkDown, match="silent") as raised:
-        host.place.run(["/bin/sh", "-c", "kill -STOP $PPID"], {}, 60)
+        # It stays, since one thread of the far end could answer before another takes the signal.
+        host.place.run(["/bin/sh", "-c", "kill -STOP $PPID; exec sleep 20"], {}, 60)
     assert not isinstance(raised.value, LinkCut)  # which would not count as the CE's trouble
 
 

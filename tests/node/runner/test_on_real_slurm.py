@@ -19,16 +19,17 @@ def site():
 def test_a_suspension_and_a_changed_limit_are_followed(site):
     site.add("one")
     left, stamp = f"{PYTHON} {site.bin}/gk-timeleft", "cat $JOBFEATURES/wall_limit"
-    body = f"""first=$({stamp}); echo $SLURM_JOB_ID > {site.folder}/id
+    body = f"""first=$({stamp}); echo $SLURM_JOB_ID $PPID > {site.folder}/id
         while [ $({stamp}) -lt $((first + 1000)) ]; do sleep 0.1; done
         scontrol update job=$SLURM_JOB_ID TimeLimit=2; {left}"""
     job = site.submit(body)
     noted = site.folder / "id"
     site.passes_until(lambda: noted.exists() and noted.read_text())
-    batch_job = noted.read_text().strip()
+    batch_job, runner = noted.read_text().split()
     site.slurm.run("scontrol", "suspend", batch_job)
     site.slurm.run("scontrol", "update", f"job={batch_job}", "TimeLimit=5-00:00:00")
-    site.slurm.run("sleep", 4)  # Slurm takes two seconds to stop a job
+    site.slurm.wait_for(lambda: site.slurm.run("ps", "-ostat=", runner).stdout.startswith("T"))
+    site.slurm.run("sleep", 1.1)  # a shorter stop is not taken for a suspension
     site.slurm.run("scontrol", "resume", batch_job)
     site.drain()
     assert 0 < int(site.output(job)["0/stdout"]) <= 120

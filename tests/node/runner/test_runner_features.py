@@ -20,18 +20,17 @@ def no_outer_features(monkeypatch, tmp_path):
     monkeypatch.setenv("MACHINEFEATURES", features(tmp_path / "machine", hs06=80, total_cpu=8))
 
 
-def start_runner(tmp_path, *scripts, expected=0, **shared):
+def start_runner(tmp_path, *scripts, expected=0, setting="", **shared):
     bundle = BundleFolder(str(tmp_path / "bundle"))
     tasks = [{"index": at, "command": ["/bin/sh", "-c", text]} for at, text in enumerate(scripts)]
     manifest = Manifest(shared=shared, tasks=tasks, variables={"GRIDKIT_JOB_ID": "j"}, patience=60)
     manifest.input_folder, manifest.expected_seconds = "/", expected
     bundle.create(manifest)
-    command = [
-        sys.executable,
-        "-m",
-        "gridkit.node.runner.runner",
-        os.path.relpath(bundle.path, ROOT),
-    ]
+    command = [sys.executable, "-m", "gridkit.node.runner.runner"]
+    if setting:
+        run = "from gridkit.node.runner.runner import main; sys.exit(main(sys.argv[1:]))"
+        command[1:] = "-c", f"import os, sys\n{setting}\n{run}"
+    command.append(os.path.relpath(bundle.path, ROOT))
     return bundle, subprocess.Popen(command, cwd=ROOT)
 
 
@@ -72,8 +71,15 @@ def test_features_reflect_the_batch_job(tmp_path, monkeypatch):
 
 
 def test_a_warning_comes_before_the_end_and_harms_nobody(tmp_path):
-    script = "trap 'echo warned' URG; trap 'echo ended; exit' TERM; sleep 60 & wait; wait"
-    (outcome,), _ = finished(*start_runner(tmp_path, script, deadline=1))
+    # The workunit moves its own clock: into the last quarter, and once warned past the end.
+    clock = f"""
+from gridkit.node.runner import children, limits
+children.GRACE = 60
+limits.Limits.elapsed = lambda _: 0.8 * len(os.listdir("{tmp_path}/clock"))"""
+    os.mkdir("clock")
+    script = f"""trap 'echo warned; : > {tmp_path}/clock/2' URG; trap 'echo ended; exit' TERM
+        sleep 60 & : > {tmp_path}/clock/1; wait; wait"""
+    (outcome,), _ = finished(*start_runner(tmp_path, script, setting=clock, deadline=1))
     assert outcome.cause == "ran past its deadline of 1 s"
     assert tree(tmp_path / "bundle/results/0") == {"stdout": "warned\nended\n"}
 
