@@ -1,12 +1,11 @@
 """An installation of the released version, which a test can upgrade in place to today's code."""
 
 import compileall
-import shutil
 import subprocess
 from functools import cache
 
 import pytest
-from support import ROOT, run_command
+from support import ROOT, copy_code, run_command
 
 COMMIT = "ab7378e"
 _PARTS = ("bin", "gridkit")
@@ -42,7 +41,7 @@ class Installation:
 
     def _install(self, source):
         for part in _PARTS:
-            shutil.copytree(source / part, self.folder / "new")
+            copy_code(source / part, self.folder / "new")
             if (self.folder / part).exists():
                 (self.folder / part).rename(self.folder / f"{part}.old")
             (self.folder / "new").rename(self.folder / part)

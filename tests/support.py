@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -68,3 +69,8 @@ def kill_all(pids):
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
+
+
+def copy_code(source, target):
+    """Another pytest's commands may be writing bytecode there, under names that soon go."""
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.pyc.*"))

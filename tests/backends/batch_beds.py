@@ -14,9 +14,7 @@ from backends.beds import Bed
 from servers.batch_standins import CANCELLED
 from servers.namespace import PYTHON, USERS
 from sites import processes_of
-from support import wait_until
-
-from gridkit.base.unix.locks import is_locked
+from support import HANG_SECONDS
 
 QUICK = ("--poll", 1, "--shared-delay", 1)
 
@@ -27,7 +25,7 @@ class BatchBed(Bed):
 
     def leftovers(self):
         """The agent removes what is in the shared folder, and then leaves."""
-        wait_until(lambda: not any(map(is_locked, self.home.glob(f"ces/{self.kind}/*/lock"))), 60)
+        self.await_agents()
         kept = (path for name in ("bundles", "inputs") for path in self.shared.glob(f"*/{name}/*"))
         return [*kept, *(self.home / "bundles").iterdir()]
 
@@ -53,7 +51,7 @@ class StandInBed(BatchBed):
     def __init__(self, stand_ins, **settings):
         super().__init__()
         self.kind = stand_ins.KIND
-        self.home, self.shared = Path(os.environ["GRIDKIT_HOME"]), self.folder / "shared"
+        self.shared = self.folder / "shared"
         self.cluster = stand_ins(self.folder / self.kind)
         self.cluster.install(bells=str(self.home / "bells"), **settings)
         self.ce_options = ("--commands", self.cluster.folder, *stand_ins.CE_OPTIONS)
@@ -70,8 +68,6 @@ class RealBed(BatchBed):
 
     `cluster` is a Namespace, and `programs` is what its `install_gridkit` gave.
     """
-
-    seconds = 90  # for one command
 
     def __init__(self, cluster, programs):
         self.cluster, self.bin = cluster, programs
@@ -94,7 +90,7 @@ class RealBed(BatchBed):
             cwd=self.folder,
             env=self.environment,
             status=status,
-            timeout=self.seconds,
+            timeout=HANG_SECONDS,
         )
         assert "Traceback" not in done.stderr, done.stderr
         return done

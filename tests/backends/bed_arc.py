@@ -11,7 +11,7 @@ import pytest
 from backends.batch_beds import BatchBed, RealBed, with_a_ce
 from servers.arc import URL, Arc
 from servers.arc_standin import ArcStandIn, authority
-from support import wait_until
+from support import HANG_SECONDS, wait_until
 
 
 class _ArcBed(BatchBed):
@@ -24,7 +24,7 @@ class _ArcBed(BatchBed):
     def leftovers(self):
         """The site's too."""
         kept = super().leftovers()
-        wait_until(lambda: not self.arc_jobs(), 90)
+        wait_until(lambda: not self.arc_jobs(), HANG_SECONDS)
         return [*kept, *self.home.glob("ces/arc/*/jobs/*")]
 
     def passes_until_shown(self, job, trouble):
@@ -33,7 +33,7 @@ class _ArcBed(BatchBed):
             self.run("gk-dispatch", "--once", status=None)
             return trouble in self.run("gk-status", job).stdout
 
-        wait_until(after_a_pass, 90)
+        wait_until(after_a_pass, HANG_SECONDS)
 
     def close_local(self):
         self.run("gk-admin", "ce", "remove", "local")
@@ -43,7 +43,6 @@ class _ArcBed(BatchBed):
 class StandInArcBed(_ArcBed):
     def __init__(self, **settings):
         super().__init__()
-        self.home = Path(os.environ["GRIDKIT_HOME"])
         self.shared = self.home / "ces/arc/files"
         self.arc = ArcStandIn(self.folder / "sessions", **settings)
         self.proxy = authority().proxy("alice", self.folder / "proxy")
@@ -69,7 +68,6 @@ def _server():
 class RealArcBed(_ArcBed, RealBed):
     """The site is alice's, and so are its jobs."""
 
-    seconds = 300
     ce_options = ("--url", URL, "--queue", "grid")
 
     def __init__(self):

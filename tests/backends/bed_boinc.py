@@ -3,12 +3,10 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from backends.beds import Bed
 from servers.boinc import make_standin_project, real_project
-from support import wait_until
 
 
 class BoincBed(Bed):
@@ -19,9 +17,7 @@ class BoincBed(Bed):
         self._app = app
 
     def leftovers(self):
-        # Inputs are removed in the background.
-        requests = Path(os.environ["GRIDKIT_HOME"]).glob
-        wait_until(lambda: not any(requests("ces/*/to-unstage/*")))
+        self.await_agents()  # inputs are removed in the background
         app = self._app
         return [
             *os.listdir(f"{os.environ['GRIDKIT_HOME']}/bundles"),

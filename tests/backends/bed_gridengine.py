@@ -41,7 +41,7 @@ class GridEngineBed(RealBed):
 
     def empty_cluster(self):
         self.cluster.run("qdel", "-u", "*", status=None)
-        self.cluster.wait_for(lambda: not self.listing(), 30)
+        self.cluster.wait_for(lambda: not self.listing())
 
 
 def real_gridengine(request):

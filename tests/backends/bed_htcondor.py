@@ -10,6 +10,7 @@ from backends.batch_beds import BatchBed, StandInBed, with_a_ce
 from servers.htcondor import Pool
 from servers.htcondor_standins import CondorStandIns
 from servers.namespace import PYTHON, Namespace
+from support import HANG_SECONDS
 
 _SETTINGS = """
 MAX_JOBS_PER_SUBMISSION = 4
@@ -61,7 +62,12 @@ class PoolBed(BatchBed):
     def run(self, name, *args, status=0):
         words, environment = (PYTHON, self.bin / name, *args), {"GRIDKIT_HOME": str(self.home)}
         done = self.pool.run(
-            *words, user="alice", cwd=self.folder, env=environment, status=status, timeout=120
+            *words,
+            user="alice",
+            cwd=self.folder,
+            env=environment,
+            status=status,
+            timeout=HANG_SECONDS,
         )
         assert "Traceback" not in done.stderr, done.stderr
         return done

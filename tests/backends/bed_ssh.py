@@ -13,15 +13,10 @@ from servers.namespace import PYTHON, USERS
 from servers.slurm_standins import StandIns
 from servers.ssh_host import SshHost
 from servers.ssh_standin import StandInSsh
-from support import wait_until
-
-from gridkit.base.unix.locks import is_locked
+from support import HANG_SECONDS
 
 
 class FarBed(Bed):
-    def await_agents(self):
-        wait_until(lambda: not any(map(is_locked, self.home.glob("ces/*/*/lock"))), 60)
-
     def leftovers(self):
         self.await_agents()
         kept = (path for name in ("bundles", "inputs") for path in self.shared.glob(f"*/{name}/*"))
@@ -37,7 +32,6 @@ class StandInBed(FarBed):
 
     def __init__(self, monkeypatch, **settings):
         super().__init__()
-        self.home = Path(os.environ["GRIDKIT_HOME"])
         self.slurm = StandIns(self.folder / "slurm").install(bells=str(self.home / "bells"))
         path = f"{self.slurm.folder}:/usr/bin:/bin"
         self.ssh = StandInSsh(self.folder / "ssh").install(**{"path": path, **settings})
@@ -76,7 +70,12 @@ class RealBed(FarBed):
     def run(self, name, *args, status=0):
         words, variables = (PYTHON, self.bin / name, *args), {"GRIDKIT_HOME": str(self.home)}
         done = self.host.run(
-            *words, user="alice", cwd=self.folder, env=variables, status=status, timeout=90
+            *words,
+            user="alice",
+            cwd=self.folder,
+            env=variables,
+            status=status,
+            timeout=HANG_SECONDS,
         )
         assert "Traceback" not in done.stderr, done.stderr
         return done

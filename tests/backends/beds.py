@@ -1,11 +1,14 @@
 """What the conformance suite needs of a CE under test."""
 
 import json
+import os
+import re
 from pathlib import Path
 
-from sites import script, write
+from sites import processes_of, script, write
 from support import HANG_SECONDS, ROOT, run_command, wait_until
 
+_AGENT = re.compile(r" gridkit\.backends\.\w+\.agent\b")
 _SUBMIT_ALL = """
 import sys
 sys.path.insert(0, sys.argv[1])
@@ -21,7 +24,7 @@ class Bed:
     runs_only_apps = False
 
     def __init__(self):
-        self.folder = Path.cwd()
+        self.folder, self.home = Path.cwd(), Path(os.environ["GRIDKIT_HOME"])
 
     def run(self, name, *args, status=0):
         return run_command(name, *args, status=status, timeout=HANG_SECONDS)
@@ -33,6 +36,15 @@ class Bed:
     def leftovers(self):
         """Whatever the CE still keeps of jobs that have ended."""
         raise NotImplementedError
+
+    def await_agents(self, named=""):
+        """Until they have left. Their locks would not show one that has only just been started."""
+
+        def any_left():
+            lines = processes_of(self.home).values()
+            return any(_AGENT.search(line) and named in line for line in lines)
+
+        wait_until(lambda: not any_left(), HANG_SECONDS)
 
     def submit(self, body, more=""):
         """A job whose app is this shell script."""
@@ -49,6 +61,12 @@ class Bed:
     def drain(self, status=0):
         return self.run("gk-dispatch", "--drain", status=status)
 
+    def cancel(self, job):
+        """gk-cancel leaves the rest to a dispatcher once any call to the CE has been slow."""
+        said = self.run("gk-cancel", job)
+        if "stop when it answers" in said.stdout + said.stderr:
+            self.drain(status=None)
+
     def status(self, job):
         return json.loads(self.run("gk-status", "--json", job).stdout)
 
@@ -60,7 +78,7 @@ class Bed:
             self.run("gk-dispatch", "--once")
             return condition()
 
-        wait_until(after_a_pass, 60)
+        wait_until(after_a_pass, HANG_SECONDS)
 
     def output(self, job, status=0):
         """The text of each result file, by its path."""

@@ -1,10 +1,12 @@
 """What every back end does, seen through the commands. conftest.py says how to add one."""
 
 import json
+import os
+from functools import partial
 
 import pytest
 from sites import lines_in, write
-from support import wait_until
+from support import HANG_SECONDS, wait_until
 
 from gridkit.jobs.reading.reader import FEWEST_PACKED
 
@@ -57,7 +59,7 @@ def test_waves_hand_on_their_files_between_passes_from_cron(bed):
 def test_a_cancel_ends_what_runs_and_what_is_queued(bed):
     job = bed.submit("exec sleep 600", f"{EACH}12;")
     bed.passes_until(lambda: bed.status(job)["counts"]["running"])
-    bed.run("gk-cancel", job)
+    bed.cancel(job)
     record = bed.status(job)
     assert (record["state"], record["counts"]["cancelled"]) == ("cancelled", 12)
     assert bed.leftovers() == []
@@ -70,10 +72,11 @@ def test_a_job_with_the_token_of_an_erased_one_gets_its_own_inputs(bed):
     bed.run("gk-erase", bed.submit(f"head -n 1 in.txt > out.txt; touch {bed.folder}/ran", more))
     with_token = ("gk-submit", "--token", "same", bed.folder / "job.jdl")
     job = bed.run(*with_token).stdout.strip()
-    bed.passes_until(lambda: True)
-    wait_until((bed.folder / "ran").exists, 60)
+    bundles = partial(os.listdir, bed.home / "bundles")
+    bed.passes_until(bundles)
+    wait_until((bed.folder / "ran").exists, HANG_SECONDS)
     # That collects the first wave and sends no more, so the job's inputs stay where they are.
-    wait_until(lambda: bed.run("gk-retry", job) and not bed.status(job)["counts"]["running"], 60)
+    wait_until(lambda: bed.run("gk-retry", job) and not bundles(), HANG_SECONDS)
     bed.run("gk-erase", job)
     write(bed.folder / "in.txt", "new\n")
     assert bed.run(*with_token).stdout.strip() == job

@@ -11,7 +11,7 @@ from servers.htcondor import ADDRESS, Pool
 from servers.namespace import HOST as NODE
 from servers.namespace import Namespace
 from sites import write
-from support import wait_until
+from support import HANG_SECONDS, wait_until
 
 pytestmark = pytest.mark.htcondor
 
@@ -75,11 +75,11 @@ def test_jobs_are_spooled_fetched_and_removed(site):
     job = site.submit(body, 'Arguments = "_PARAM_"; Parameters = 3; OutputSandbox = "out.txt";')
     site.drain()
     assert site.output(job) == {f"{at}/out.txt": f"{at} bob\n" for at in range(3)}
-    wait_until(lambda: not site.pool.jobs("JobStatus"), 60)
+    wait_until(lambda: not site.pool.jobs("JobStatus"), HANG_SECONDS)
     jdl = write(site.folder / "long.jdl", 'Executable = "/bin/sleep"; Arguments = "1000";')
     endless = site.run("gk-submit", jdl).stdout.strip()
     site.passes_until(lambda: ["2"] in [each[1:] for each in site.pool.jobs("JobStatus")])
     site.run("gk-cancel", endless)
     site.drain()
-    wait_until(lambda: not site.pool.jobs("JobStatus"), 60)
+    wait_until(lambda: not site.pool.jobs("JobStatus"), HANG_SECONDS)
     assert site.leftovers() == []

@@ -61,7 +61,7 @@ def output_of(host, started):
     """The job must have needed only one attempt."""
     job, folder = started
     (folder / "go").touch()
-    host.sh(f"{AS_SITE} gk-wait --timeout 50 {job}")
+    host.sh(f"{AS_SITE} gk-wait --timeout 250 {job}")
     assert host.sh(f"{AS_SITE} gk-log --json {job}").count('"event": "attempt"') == 1
     return host.sh(f"{AS_SITE} gk-output --stdout {job}")
 
@@ -163,5 +163,5 @@ def test_the_user_unit_keeps_work_through_a_restart(host):
     write(home / "job.jdl", f'Executable = "{program}";')
     job = alice("systemctl --user enable --now gridkit-dispatch; gk-submit job.jdl").strip()
     host.space.wait_for((home / "began").exists)
-    alice(f"systemctl --user restart gridkit-dispatch; touch go; gk-wait --timeout 50 {job}")
+    alice(f"systemctl --user restart gridkit-dispatch; touch go; gk-wait --timeout 250 {job}")
     assert (home / "began").read_text() == "\n"

@@ -100,7 +100,7 @@ class Arc(Namespace):
         for script in _DAEMONS:
             settings = f"ARC_CONFIG={self.folder}/arc.conf"
             self.start(script, "env", settings, PYTHON, "-c", _REAPER, f"/usr/share/arc/{script}")
-        self.wait_for(lambda: "ComputingShare" in self.ask("info"), 180)
+        self.wait_for(lambda: "ComputingShare" in self.ask("info"))
 
     def kill_server(self):
         """Its jobs go on."""

@@ -83,7 +83,7 @@ class BatchStandIns:
     def calls(self, name):
         """The arguments and the environment of each call."""
         with open(f"{self.folder}/calls") as file:
-            calls = map(json.loads, file)
+            calls = (json.loads(line) for line in file if line.endswith("\n"))  # or is half written
             return [(words[1:], environment) for words, environment in calls if words[0] == name]
 
     def jobs(self):
@@ -163,16 +163,19 @@ class BatchStandIns:
         `log` gives the path of an element's log from its index. `fields` are kept in each job.
         """
         self.admit(indexes)
-        settings = self.settings
         with self._lock():
+            settings, jobs = self.settings, []
             array = 1 + sum(each.startswith("script.") for each in os.listdir(self.folder))
             with open(path := f"{self.folder}/script.{array}", "w") as file:
                 file.write(script)
-        for index in indexes or [None]:
-            job = {"id": self.job_id(array, index), "array": array, "index": index, "name": name}
-            job.update(state=WAITING, reason=settings["waits"], held=held, pid=0, status=None)
-            job.update(at=int(time.time()), script=path, log=log(index), **fields)
-            self._write(f"jobs/{job['id']}", job)
+            for index in indexes or [None]:
+                job = {"id": self.job_id(array, index), "array": array, "index": index}
+                job.update(name=name, state=WAITING, reason=settings["waits"])
+                job.update(held=held, pid=0, status=None)
+                job.update(at=int(time.time()), script=path, log=log(index), **fields)
+                self._write(f"jobs/{job['id']}", job)
+                jobs.append(job)
+        for job in jobs:
             if not settings["waits"] and not held and not os.fork():
                 self._run(job)
         if settings["fault"] == "loses-answer":

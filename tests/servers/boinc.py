@@ -16,7 +16,7 @@ from xml.sax.saxutils import escape
 from servers import boinc_standins as standins
 from servers.boinc_standins import inside
 from sites import script, write
-from support import ROOT, command_line, wait_until
+from support import HANG_SECONDS, ROOT, command_line, wait_until
 
 from gridkit.backends.boinc.project import Project
 from gridkit.flow.site import Site
@@ -179,7 +179,7 @@ class App:
                 done = subprocess.Popen(
                     command, cwd=slot, stdin=subprocess.DEVNULL, stdout=out, stderr=err
                 )
-            wait_until(lambda: done.poll() is not None or not goes_on())
+            wait_until(lambda: done.poll() is not None or not goes_on(), HANG_SECONDS)
             done.kill()
             status, stderr = done.wait(), Path(slot, "stderr.txt").read_bytes()
             if status and self.is_wrapped:

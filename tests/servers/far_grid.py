@@ -63,7 +63,7 @@ class FarGrid(Slurm):
 
     def gk(self, name, *words, **options):
         """Run one of gridkit's commands on the laptop."""
-        done = self.run(*self.gk_words(name, *words), user=LAPTOP, timeout=300, **options)
+        done = self.run(*self.gk_words(name, *words), user=LAPTOP, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -10,11 +10,10 @@ namespace's files it has only `homes` and `shared`, at the same paths. Its jobs 
 """
 
 import os
-import shutil
 from pathlib import Path
 
 from servers.namespace import HOST
-from support import ROOT
+from support import ROOT, copy_code
 
 TRIXIE = Path(os.environ.get("GRIDKIT_TOOLS") or ROOT / ".tools", "trixie")
 ADDRESS = "127.0.0.2"
@@ -123,7 +122,7 @@ class Pool:
         """Returns its bin folder, which jobs see too."""
         product = self.shared / "product"
         for name in ("bin", "gridkit"):
-            shutil.copytree(ROOT / name, product / name)
+            copy_code(ROOT / name, product / name)
         self.run("python3", "-m", "compileall", "-q", product / "gridkit")
         self.run("chmod", "-R", "a+rX", product)
         return product / "bin"

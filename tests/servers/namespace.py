@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support import ROOT, wait_until
+from support import HANG_SECONDS, ROOT, copy_code, wait_until
 
 HOST = "wn1"
 ADDRESS = "127.0.0.1"
@@ -69,7 +69,7 @@ class Namespace:
     def install_gridkit(self):
         """Copy the product to where every user can run it with PYTHON. Returns its bin folder."""
         for name in ("bin", "gridkit"):
-            shutil.copytree(ROOT / name, self.folder / "product" / name)
+            copy_code(ROOT / name, self.folder / "product" / name)
         self.run(PYTHON, "-m", "compileall", "-q", "product/gridkit")
         self.run("chmod", "-R", "a+rX", "product")
         return self.folder / "product" / "bin"
@@ -85,7 +85,7 @@ class Namespace:
         folder = cwd or (self.home(user) if user else self.folder)
         return [*line, "env", "-C", *map(str, (folder, *words))]
 
-    def run(self, *words, user=None, cwd=None, env=None, stdin="", status=0, timeout=60):
+    def run(self, *words, user=None, cwd=None, env=None, stdin="", status=0, timeout=HANG_SECONDS):
         """Run a command inside, and check its exit status (any, if `status` is None)."""
         done = subprocess.run(
             self.command(*words, user=user, cwd=cwd),
@@ -120,7 +120,7 @@ class Namespace:
         daemon.wait(30)
         self._daemons.remove(daemon)
 
-    def wait_for(self, condition, seconds=60):
+    def wait_for(self, condition, seconds=HANG_SECONDS):
         """A failure shows what the daemons said."""
         try:
             return wait_until(condition, seconds)

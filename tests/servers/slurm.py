@@ -97,8 +97,8 @@ class Slurm(Namespace):
         """One for each element of an array."""
         return self.run("squeue", "-h", "-r", "-t", "all", "-j", job, "-o", "%T").stdout.split()
 
-    def wait(self, job, seconds=60):
-        self.wait_for(lambda: all(state in ENDED for state in self.states(job)), seconds)
+    def wait(self, job):
+        self.wait_for(lambda: all(state in ENDED for state in self.states(job)))
         return self.states(job)
 
     def output(self, job, user="alice"):

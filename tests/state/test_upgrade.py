@@ -11,7 +11,7 @@ from released import Installation
 from servers.batch_standins import CANCELLED, RUNNING, WAITING
 from servers.slurm_standins import StandIns
 from sites import processes_of, script, shell_job, tree, write
-from support import kill_all, wait_until
+from support import HANG_SECONDS, kill_all, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -21,9 +21,10 @@ TWO = 'Parameters = 2; Arguments = "_PARAM_";'
 class Cluster(StandIns):
     def start_waiting(self):
         """Start the batch jobs that were submitted under the setting `waits`."""
-        self.set(waits=False)
+        with self._lock():  # an agent may be submitting one just now
+            self.set(waits=False)
         for job in self.jobs().values():
-            if job["state"] == WAITING and not os.fork():
+            if job["state"] == WAITING and job["reason"] and not os.fork():
                 try:
                     self._run(job)
                 finally:
@@ -52,7 +53,7 @@ class OldSite:
         return job
 
     def passes_until(self, condition):
-        wait_until(lambda: self.one_pass() or condition(), 30)
+        wait_until(lambda: self.one_pass() or condition(), HANG_SECONDS)
 
     def one_pass(self):
         self.run("gk-feed", "--once")

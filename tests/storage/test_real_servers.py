@@ -44,7 +44,7 @@ class Alice:
 
     def run(self, name, *words, status=0):
         command = (PYTHON, self.servers.bin / name, *words)
-        options = {"user": "alice", "cwd": self.folder, "env": self.variables, "timeout": 150}
+        options = {"user": "alice", "cwd": self.folder, "env": self.variables}
         return self.namespace.run(*command, status=status, **options).stdout
 
     def submit(self, body, more):

@@ -1,5 +1,6 @@
 """What only a real ARC CE shows. It also goes through the conformance suite."""
 
+import json
 import random
 import time
 
@@ -8,7 +9,7 @@ from backends.bed_arc import RealArcBed
 from servers.arc import NAME
 from servers.namespace import PYTHON
 from sites import lines_in, write
-from support import wait_until
+from support import HANG_SECONDS, wait_until
 
 pytestmark = pytest.mark.arc
 
@@ -37,6 +38,18 @@ def test_a_queue_is_described_by_the_site(site):
     assert "does not accept the proxy" in site.add("other", "--proxy", stranger, status=2).stderr
 
 
+def end_the_search_for_uncreated_jobs(site):
+    """If an agent was killed just before it asked for them, that would go on for 15 minutes."""
+    site.await_agents()
+    records = {
+        path: json.loads(path.read_text()) for path in site.home.glob("ces/arc/*/jobs/[!.]*")
+    }
+    sought = [path for path, record in records.items() if "id" not in record]
+    for path in sought:
+        path.write_text(json.dumps({**records[path], "asked": 1}))
+    site.passes_until(lambda: not any(path.exists() for path in sought))
+
+
 def test_kills_and_a_restart_of_the_server_lose_nothing(site):
     site.add("ce")
     body = f'until [ -e {site.folder}/go ]; do sleep 0.2; done; echo "$1" >> {site.folder}/ran\n'
@@ -54,11 +67,12 @@ def test_kills_and_a_restart_of_the_server_lose_nothing(site):
     site.passes_until(lambda: site.status(job)["counts"]["running"])
     site.arc.kill_server()
     (site.folder / "go").touch()
-    wait_until(lambda: NAME in site.run("gk-admin", "ce", "list").stderr, 60)
+    wait_until(lambda: NAME in site.run("gk-admin", "ce", "list").stderr, HANG_SECONDS)
     site.arc.start_server()
     site.drain()
     assert site.output(job) == {f"{at}/out.txt": str(at) * 300000 for at in range(6)}
     assert sorted(lines_in(site.folder / "ran")) == list("012345")
+    end_the_search_for_uncreated_jobs(site)
     assert site.leftovers() == []
 
 

@@ -8,7 +8,7 @@ import pytest
 from released import Installation
 from servers.boinc import make_standin_project
 from sites import Background, admin, processes_of, script, status, stdout_of, submit, write
-from support import kill_all, run_command, wait_until
+from support import HANG_SECONDS, kill_all, run_command, wait_until
 
 from gridkit.backends.activity import longest_hang
 
@@ -40,7 +40,7 @@ def passes_until(condition):
         run_command("gk-dispatch", "--once", status=None)
         return condition()
 
-    wait_until(after_a_pass, 60)
+    wait_until(after_a_pass, HANG_SECONDS)
 
 
 def hang(home):

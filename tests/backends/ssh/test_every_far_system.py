@@ -1,7 +1,6 @@
 """Every batch system's scheduler, with its stand-ins behind the stand-in ssh."""
 
 import os
-from pathlib import Path
 
 import pytest
 from backends.batch_beds import QUICK
@@ -20,7 +19,6 @@ from sites import write
 )
 def test_a_sweep_goes_out_and_comes_back(stand_ins, monkeypatch):
     bed = FarBed()
-    bed.home = Path(os.environ["GRIDKIT_HOME"])
     cluster = stand_ins(bed.folder / "cluster").install(bells=str(bed.home / "bells"))
     ssh = StandInSsh(bed.folder / "ssh").install(path=f"{cluster.folder}:/usr/bin:/bin")
     monkeypatch.setenv("GRIDKIT_SSH", ssh.command)

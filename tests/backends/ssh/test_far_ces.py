@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 from backends.bed_ssh import RealBed, StandInBed
 from minishell import ask, packed
 from sites import admin, lines_in, processes_of, write
-from support import ROOT, kill_all, wait_until
+from support import ROOT, copy_code, kill_all, wait_until
 
 from gridkit.backends.ssh import start
 
@@ -59,6 +58,7 @@ def test_ces_share_a_connection_and_the_last_one_cleans_up(stand_in, monkeypatch
     bed.drain()
     assert bed.status(job)["counts"]["done"] == 12 and len(bed.ssh.logins()) == before + 1
     assert bed.slurm.jobs()
+    bed.await_agents()  # a removal gives them only a few seconds
     bed.run("gk-admin", "ce", "remove", "ce")
     assert list(bed.shared.glob("*/store/*"))
     bed.run("gk-admin", "ce", "remove", "cores")
@@ -102,6 +102,7 @@ def test_a_scientists_executable_goes_over_a_login_of_their_own(stand_in):
     stored = Path(bed.ssh.home("nobody@far")).glob("gridkit-shared/*/store/*")
     assert body.encode() in [each.read_bytes() for each in stored]
     assert body.encode() not in [each.read_bytes() for each in bed.shared.glob("*/store/*")]
+    bed.await_agents("nobody@far")  # the other still tries to log in
     bed.run("gk-admin", "ce", "remove", "ce")
     assert os.listdir(bed.ssh.home("nobody@far")) == []
 
@@ -110,7 +111,7 @@ def test_a_scientists_executable_goes_over_a_login_of_their_own(stand_in):
 def test_an_upgraded_gridkit_collects_what_the_one_before_sent(stand_in):
     bed = stand_in
     for name in ("bin", "gridkit"):
-        shutil.copytree(ROOT / name, f"before/{name}")
+        copy_code(ROOT / name, f"before/{name}")
     with open("before/gridkit/bundle/records.py", "a") as file:
         file.write("# another version\n")
     bed.add("ce")
@@ -133,7 +134,8 @@ def test_nothing_stays_on_a_real_host_that_cannot_read_the_site():
     job = bed.submit(f"id -un; cat in.txt; ! ls {bed.home} 2>&-", 'InputSandbox = "in.txt";')
     bed.drain()
     assert list(bed.output(job).values()) == ["bob\nsent\n"]
-    wait_until(lambda: not bed.host.processes_of("bob"), 60)
+    bed.await_agents()
+    bed.host.wait_for(lambda: not bed.host.processes_of("bob"))
     bed.run("gk-admin", "ce", "remove", "ce")
     assert list(Path(bed.shared).iterdir()) == []
     bed.close()

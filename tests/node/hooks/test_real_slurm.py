@@ -101,7 +101,7 @@ def test_a_requeued_job_starts_afresh(slurm):
     requeued = int(time.time())
     slurm.wait_for(lambda: time.time() > requeued + 1.1)  # slurmd refuses it within that second
     slurm.run("scontrol", "update", f"jobid={job}", "StartTime=now")
-    assert slurm.wait(job, 200) == ["COMPLETED"], said.read_text()
+    assert slurm.wait(job) == ["COMPLETED"], said.read_text()
     first, second = (int(line) for line in said.read_text().splitlines() if line.isdigit())
     assert second > first
 
