@@ -67,7 +67,8 @@ class Task(Record):
     stdout: str = ""
     stderr: str = ""
     inputs: Sequence[str] = ()  # paths in the manifest's input folder
-    carried: Sequence[str] = ()  # earlier results, by absolute path; they replace inputs
+    # Earlier results and what a script has written, by absolute path. They replace inputs.
+    carried: Sequence[str] = ()
     outputs: Sequence[str] = ()  # patterns, with $NAME expanded
     named_outputs: Sequence[int] = ()  # the places of those that are one name, and no pattern
     requires_outputs: bool = False  # one of those that is missing fails it
@@ -87,7 +88,7 @@ class Task(Record):
 class Manifest(Record):
     """Workunits, to be started in order."""
 
-    shared: Mapping[str, Any]  # the fields that all tasks have in common
+    shared: Mapping[str, Any] = {}  # the fields that all tasks have in common
     tasks: Sequence[Mapping[str, Any]]  # each one's own fields
     # For one task, what may follow it in turn: the fields of a node, with the names that it takes
     # `from_previous`, or none for a next wave.
@@ -97,6 +98,7 @@ class Manifest(Record):
     members: Sequence[Mapping[str, Any]] = ()
     variables: Mapping[str, str]
     input_folder: str
+    made: int = 0  # how many workunits the job's script had made when this was packed
     lanes: int = 1  # the most workunits that a batch job runs at once; 0 for as many as fit
     memory: int = 0  # the MiB that each workunit is expected to need; 0 if unknown
     cache: str = ""  # the node's folder for copies of the job's inputs that outlive one runner

@@ -357,7 +357,7 @@ class Plan(Labels):
         self, task: dict[str, Any], line: str, folder: str, apps: Mapping[str, str]
     ) -> None:
         from gridkit.jobs import screening
-        from gridkit.jobs.scripts.files import was_made_by_script
+        from gridkit.jobs.scripts.files import as_sent
         from gridkit.jobs.scripts.lines import read_line
 
         said = read_line(line)
@@ -372,9 +372,7 @@ class Plan(Labels):
             # The job's own executable stays; the other files are the line's to choose.
             own = [path for path in paths if f"./{os.path.basename(path)}" == task["command"][0]]
             paths = list(dict.fromkeys((*own, *said.inputs)))
-        task["inputs"] = []
-        for path in paths:
-            if was_made_by_script(f"{folder}/{path}"):
-                task.setdefault("carried", []).append(f"{folder}/{path}")
-            else:
-                task["inputs"].append(path)
+        unchanged = as_sent(folder) if paths else ()
+        task["inputs"] = [path for path in paths if path in unchanged]
+        if carried := [f"{folder}/{path}" for path in paths if path not in unchanged]:
+            task["carried"] = carried

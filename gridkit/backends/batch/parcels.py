@@ -12,7 +12,6 @@ import os
 import re
 import stat
 
-from gridkit.backends.named_files import NamedFiles
 from gridkit.base.files import (
     list_folder,
     read_file,
@@ -52,7 +51,8 @@ def pack_bundle(path: str, runner: str) -> None:
     names = {each.removeprefix(f"{root}/") for each in needed if each.startswith(f"{root}/")}
     entries = parcel.contents(root, names)
     os.mkdir(draft)
-    parcel.save(root, entries, f"{draft}/{travel.PARCEL}", os.symlink)
+    # A symbolic link would lead to a later version of a script's file, of another size.
+    parcel.save(root, entries, f"{draft}/{travel.PARCEL}", parcel.link_or_copy)
     os.symlink(_zipped(runner), f"{draft}/{_CODE}")
     write_atomically(f"{draft}/__main__.py", _MAIN.encode(), durable=False)
     os.rename(draft, f"{path}/{travel.OUTWARD}")
@@ -60,16 +60,11 @@ def pack_bundle(path: str, runner: str) -> None:
 
 def _needed(manifest: Manifest) -> set[str]:
     """The staged files that the bundle's own workunits use."""
-    files, site = manifest.input_folder, manifest.site_input_folder
-    paths, finder = {*manifest.awaited} - {files}, NamedFiles(files)
+    files, paths = manifest.input_folder, {*manifest.awaited}
+    if not manifest.site_input_folder:  # or its workunits may open any of the job's files
+        paths.discard(files)
     for fields in (manifest.shared, *manifest.tasks):
         paths.update(f"{files}/{name}" for name in fields.get("inputs", ()))
-        for word in fields.get("command", ()) if site else ():
-            for rest in word.split(site)[1:]:
-                named = files + os.path.normpath(f"/{rest.lstrip('/')}")
-                while len(named) > len(files) and not os.path.exists(named):
-                    named = os.path.dirname(named)  # a pattern, or more text after the name
-                paths.update([named, *(files + path for path in finder.meant_by(rest))])
     return paths
 
 

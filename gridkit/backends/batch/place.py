@@ -152,7 +152,8 @@ class Place(ABC):
         """Make each target that does not exist appear whole and synced. None may lie in another.
 
         `copies` has the source of each: a file or folder on the site's own disk. A target that
-        is a file is replaced if its size or time differs.
+        is a file is replaced if it differs. Where both end in a slash, the target is a folder that
+        gets only its source's mode and time; other targets may lie in it, and come before it.
         """
 
     @abstractmethod

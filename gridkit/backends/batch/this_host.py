@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import pwd
+import shutil
 import stat
 import sys
 
 from gridkit.backends.batch import parcels
 from gridkit.backends.batch.place import Place, Sighting, bundle_of_log
 from gridkit.backends.batch.tree_stream import numbered, read_trees, write_trees
+from gridkit.base.copying import same_contents
 from gridkit.base.files import (
     has_less_room,
     list_folder,
@@ -109,11 +111,14 @@ class ThisHost(Place):
             for folder in set(map(os.path.dirname, moves.values())):
                 os.makedirs(folder, exist_ok=True)
             for source, target in moves.items():
-                if _is_other_version(source, target):
+                if target.endswith("/"):
+                    shutil.copystat(source, target)
+                elif _is_other_version(source, target):
                     os.rename(source, target)
                 else:
                     _rename_unless_there(source, target)
                 progress()
+            sync_all([target for target in moves.values() if target.endswith("/")])
 
     def create_bundles(
         self, paths: SharedPaths, manifests: Mapping[str, Manifest], progress: Progress
@@ -214,8 +219,10 @@ def _is_other_version(source: str, target: str) -> bool:
         old, new = os.lstat(target), os.lstat(source)
     except FileNotFoundError:
         return False
-    are_files = stat.S_ISREG(old.st_mode) and stat.S_ISREG(new.st_mode)
-    return are_files and (old.st_size, old.st_mtime_ns) != (new.st_size, new.st_mtime_ns)
+    if not (stat.S_ISREG(old.st_mode) and stat.S_ISREG(new.st_mode)):
+        return False
+    looks = {(each.st_size, each.st_mtime_ns, each.st_mode) for each in (old, new)}
+    return len(looks) > 1 or not same_contents(source, target)
 
 
 def _rename_unless_there(source: str, target: str) -> None:

@@ -41,7 +41,8 @@ class Whole(Record):
 
 def numbered(sources: Iterable[str]) -> dict[str, str]:
     """For `read_trees`: the real path of each, named by its position."""
-    return {str(at): os.path.realpath(source) for at, source in enumerate(sources)}
+    paths = (os.path.realpath(each) + "/" * each.endswith("/") for each in sources)
+    return {str(at): path for at, path in enumerate(paths)}
 
 
 def read_trees(
@@ -49,7 +50,7 @@ def read_trees(
 ) -> Iterator[Piece]:
     """Stream each path under its name. What has vanished is left out.
 
-    A file of more than `largest` bytes has only its header.
+    A file of more than `largest` bytes has only its header, as has a path that ends in a slash.
     Results are made readable first, and left out where they lie too deep to be delivered.
     """
     pending: list[tuple[str, str, tuple[tuple[int, int], ...]]]  # with the folders above each
@@ -74,7 +75,8 @@ def read_trees(
                     raise OSError(errno.ELOOP, "a link leads to a folder that holds it", path)
                 yield header
                 above += (identity,)
-                pending += [(f"{name}/{e}", f"{path}/{e}", above) for e in list_folder(path)]
+                inside = () if path.endswith("/") else list_folder(path)
+                pending += [(f"{name}/{e}", f"{path}/{e}", above) for e in inside]
                 continue
             if not 0 < header.size <= largest:
                 yield header

@@ -78,6 +78,10 @@ class WorkunitSpec:
             if asked:
                 raise Unfit(f"BOINC cannot give a workunit {what}")
         for word in task.command[1:]:
+            if input_folder and input_folder in word:
+                raise Unfit(
+                    "BOINC cannot show a workunit the job's folder; name its inputs instead"
+                )
             if not _WORD.fullmatch(word):
                 raise Unfit(f"BOINC cannot pass the argument {printable(word[:100])!r} as it is")
         self.arguments = " ".join(task.command[1:])

@@ -70,16 +70,16 @@ class _Removal(BackgroundCall):
 
     def work(self) -> None:
         from gridkit.base.file_pack import remove_pack
-        from gridkit.jobs.scripts.files import was_made_by_script
+        from gridkit.jobs.scripts.files import as_sent
 
         self.freed = {}
         for job, folder in self.finished.items():
-            # Another job's writable files are its workunits' own inputs, which stay in the spool.
-            listings = os.walk(f"{folder}/files") if self._has_script(job) else ()
+            files = f"{folder}/files"
+            listings, sent = os.walk(files) if self._has_script(job) else (), as_sent(files)
             paths = (f"{top}/{name}" for top, _, names in listings for name in names)
-            made = (path for path in paths if os.path.isfile(path) and was_made_by_script(path))
-            self.freed[job] = sum(map(os.path.getsize, made))
-            remove_pack(f"{folder}/files")
+            made = (path for path in paths if path[len(files) + 1 :] not in sent)
+            self.freed[job] = sum(map(os.path.getsize, filter(os.path.isfile, made)))
+            remove_pack(files)
             remove_tree(folder)
 
     def _has_script(self, job: jobs.JobRow) -> bool:

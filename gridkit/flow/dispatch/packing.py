@@ -113,6 +113,8 @@ def pack(
         private=private,
         bells=site.layout.wakeup_folder,
     )
+    if plan.job.script:
+        manifest.made = job.cursor
     if followers:
         manifest.followers = own[sent:] or [{}] * len(followers)
     return manifest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 
@@ -141,8 +142,9 @@ class Batch:
         return len(due) + len(lines)
 
     def _from_script(self, mark: str, abandoned: Callable[[], bool]) -> list[str]:
+        from gridkit.base.file_pack import spread
         from gridkit.flow.hooks import programs
-        from gridkit.jobs.scripts.files import mark_if_changed, was_made_by_script
+        from gridkit.jobs.scripts.files import as_sent, forget_changed, note_sent
         from gridkit.jobs.scripts.lines import check_output
 
         job, folder = self.job, self._folder.files
@@ -150,24 +152,29 @@ class Batch:
             raise programs.ProgramFailed("it is no longer installed")
         command = [self._script, str(job.cursor), str(self._new)]
         variables = {**programs.job_variables(self._site.layout, job), MARK: mark}
+        if not job.cursor:
+            spread(folder)
+            note_sent(folder)
         began = time.monotonic()
         output, errors = self._call.run(command, variables, self._timeout, abandoned)
         if version_of(self._script) != self._version:
             return []  # the next batch holds the job
         used = max((time.monotonic() - began) / self._timeout, len(output) / programs.MAX_OUTPUT)
         self._came_easily = used < 0.25
+        output = _with_one_name(folder, output)
         try:
             lines, named = check_output(output, self._new, self._apps, folder)
         except BadInput as error:
             raise programs.ProgramFailed(str(error), errors) from None
-        called = time.time() - (time.monotonic() - began)
-        if job.cursor:  # or nothing has been copied yet
-            sent = self._plan.sent_inputs(folder)
-            named.update(name for name in sent if mark_if_changed(f"{folder}/{name}", called))
-        made = [path for name in named if was_made_by_script(path := f"{folder}/{name}")]
-        since = called - 1  # an earlier call's are counted
+        since = time.time() - (time.monotonic() - began) - 1  # an earlier call's are counted
+        forget_changed(folder)
+        named = named.union(self._plan.sent_inputs(folder)) - as_sent(folder)
+        made = list(filter(os.path.exists, (f"{folder}/{name}" for name in named)))
         self._bytes = sum(each.st_size for each in map(os.stat, made) if each.st_mtime > since)
-        sync_all([*made, *set(map(os.path.dirname, made))])
+        if os.fsencode(folder) in output or any(map(os.path.isdir, made)):
+            _sync_file_system(folder)  # the workunits may read any file there
+        else:
+            sync_all([*made, *set(map(os.path.dirname, made))])
         return lines
 
     def _note_failure(self, job: JobRow, error: Exception) -> None:
@@ -198,6 +205,21 @@ class Batch:
         log(store, job.key, "script failed", reason)
         if job.script_faults >= SCRIPT_TRIES:
             jobs.stop(store, job, jobs.HELD, reason)
+
+
+def _with_one_name(folder: str, output: bytes) -> bytes:
+    """Where a link leads to the site's home, a script's $PWD is another path to its folder."""
+    own, real = os.fsencode(folder), os.fsencode(os.path.realpath(folder))
+    if own == real:
+        return output
+    return re.sub(re.escape(own) + b"|" + re.escape(real), lambda _: own, output)
+
+
+def _sync_file_system(path: str) -> None:
+    from gridkit.base.unix.libc import sync_file_system
+
+    if not sync_file_system(path):
+        os.sync()
 
 
 def _within_disk_cap(site: Site, job: JobRow) -> int:

@@ -1,37 +1,51 @@
-"""Telling the files that a script has made or changed from those that were sent with its job.
+"""The record of the files in a job's folder that its script has left as they were sent.
 
-Those that were sent are read-only, and a CE copies them once. The others go with each bundle.
+A CE may copy those once. All others go with each bundle, as do all of a job that has no record.
 """
 
 from __future__ import annotations
 
+import json
 import os
-import stat
-import time
+from functools import lru_cache
 
-_TICK = 0.02  # seconds by which the times of files may lag behind the clock
+from gridkit.base.files import read_file, write_atomically
+from gridkit.base.unix.tree_stamps import stamp_text, stamp_tree
+
+_RECORD = ".as-sent"  # after the folder's path
 
 
-def was_made_by_script(path: str) -> bool:
+def note_sent(folder: str) -> None:
+    """Start the record, before the script's first call."""
+    if os.listdir(folder):
+        write_atomically(folder + _RECORD, json.dumps(stamp_tree(folder)).encode())
+
+
+def forget_changed(folder: str) -> None:
+    """Take out of the record what has changed since it was started, with the folders above."""
+    stamps: dict[str, str] = json.loads(read_file(folder + _RECORD) or "{}")
+    changed = [path for path, stamp in stamps.items() if _stamp(f"{folder}/{path}") != stamp]
+    for path in changed:
+        stamps.pop(path, None)
+        while path:
+            path = path[: path.rfind("/", 0, -1) + 1]
+            stamps.pop(path, None)
+    if changed:
+        write_atomically(folder + _RECORD, json.dumps(stamps).encode())
+
+
+def as_sent(folder: str) -> frozenset[str]:
+    """The paths in the record."""
+    return _paths_in(folder + _RECORD, _stamp(folder + _RECORD))
+
+
+@lru_cache(maxsize=64)
+def _paths_in(record: str, stamp: str | None) -> frozenset[str]:
+    return frozenset(path.rstrip("/") for path in json.loads(read_file(record) or "{}"))
+
+
+def _stamp(path: str) -> str | None:
     try:
-        return bool(os.stat(path).st_mode & stat.S_IWUSR)
-    except FileNotFoundError:  # the runner says which input is missing
-        return False
-
-
-def mark_if_changed(top: str, since: float) -> bool:
-    """Make a sent file or folder writable if a script has changed it. Returns whether it did.
-
-    Root needs no permission to write, and `sed -i` leaves a read-only file.
-    """
-    if not os.path.exists(top) or was_made_by_script(top):
-        return False
-    paths = [top]
-    for path in paths:
-        found = os.lstat(path)
-        if found.st_mode & stat.S_IWUSR or since - _TICK < found.st_mtime <= time.time():
-            os.chmod(top, os.stat(top).st_mode | stat.S_IWUSR)
-            return True
-        if stat.S_ISDIR(found.st_mode):
-            paths += [f"{path}/{name}" for name in os.listdir(path)]
-    return False
+        return stamp_text(os.stat(path))
+    except OSError:
+        return None

@@ -201,9 +201,10 @@ class InputCopies:
         left = {"stale": list(self._stale), "redated": list(self._redated)}
         return {"sources": sources, "stamps": self._stamps, **left}
 
-    def load(self, saved: Mapping[str, Any], input_folder: str) -> None:
+    def load(self, saved: Mapping[str, Any], input_folder: str, outdated: Collection[str]) -> None:
         sources = saved["sources"].items()
         self._sources = {name: path and f"{input_folder}/{path}" for name, path in sources}
+        self._sources.update({name: "" for name, path in self._sources.items() if path in outdated})
         self._stale, self._redated = set(saved["stale"]), set(saved["redated"])
         self._stamps = {
             folder: {name: tuple(stamp) for name, stamp in stamps.items()}

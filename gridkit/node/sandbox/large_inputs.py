@@ -16,6 +16,10 @@ from gridkit.base.files import list_folder, read_file, remove_file, remove_tree
 from gridkit.base.unix.locks import Lock
 from gridkit.node.system import boot_id
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
 LARGE = 256 << 20
 
 
@@ -92,9 +96,10 @@ class _NodeCopy:
 class LargeInputs:
     """One runner's use of the node's copies. Without a `cache`, nothing is shared."""
 
-    def __init__(self, cache: str, input_folder: str) -> None:
+    def __init__(self, cache: str, input_folder: str, carried: Collection[str] = ()) -> None:
         self._folder = cache and f"{cache}/large"
         self._input_folder = input_folder
+        self._carried = carried
         self._copies: dict[str, _NodeCopy] = {}  # by source
         self.changed: set[str] = set()
         self._unshared: set[str] = set()
@@ -102,6 +107,7 @@ class LargeInputs:
     def may_share(self, source: str, found: os.stat_result) -> bool:
         """Whether an input may be linked: it is read-only if several workunits use it."""
         is_common = not found.st_mode & 0o200 and source.startswith(f"{self._input_folder}/")
+        is_common = is_common and source not in self._carried
         return found.st_size > LARGE and is_common and bool(self._folder)
 
     def link(self, source: str, target: str) -> bool:

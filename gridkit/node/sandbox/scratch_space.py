@@ -48,7 +48,10 @@ class ScratchSpace:
         self.path = path
         self.folder = ""  # the workunit's, once there is one
         self.temporary = f"{path}/tmp"
-        self.large = LargeInputs(manifest.cache, manifest.input_folder)
+        # A script may have written these again since another runner copied them.
+        all_fields = (manifest.shared, *manifest.tasks)
+        self._carried = {path for fields in all_fields for path in fields.get("carried", ())}
+        self.large = LargeInputs(manifest.cache, manifest.input_folder, self._carried)
         own_inputs = (path for task in manifest.tasks for path in task.get("inputs", ()))
         self._pack = FilePack(manifest.input_folder, own_inputs)
         self._manifest = manifest
@@ -244,7 +247,7 @@ class ScratchSpace:
                 os.chdir(self.folder)
                 saved = json.loads(read_file(f"{cache}/{name}"))
                 os.unlink(f"{cache}/{name}")
-                self.inputs.load(saved, self._manifest.input_folder)
+                self.inputs.load(saved, self._manifest.input_folder, self._carried)
                 _remove_changes(self._survey(math.inf))
                 return True
         return False

@@ -17,7 +17,6 @@ from support import wait_until
 from gridkit.backends.batch.agent import staging
 from gridkit.backends.batch.agent.main import ClusterAgent
 from gridkit.backends.batch.agent.retrieval import Retrieval
-from gridkit.backends.batch.place import SharedPaths, no_progress
 from gridkit.backends.batch.this_host import ThisHost
 from gridkit.backends.batch.tree_stream import Header, read_trees, write_trees
 from gridkit.backends.interface import GONE, QUEUED, RUNNING
@@ -350,19 +349,6 @@ def test_a_folder_is_staged_whole_after_a_file_in_it(gk):
     job = bed.submit("cat in/* 2>&- || cat a", more)
     bed.drain()
     assert [bed.output(job)[f"{index}/stdout"] for index in (0, 1)] == ["a", "ab"]
-
-
-def test_a_new_folder_is_staged_whole_if_a_file_in_it_is_named_first():
-    for name in "bc":
-        write(f"files/new/{name}", name)
-    paths, host = SharedPaths(os.path.abspath("shared"), "site"), ThisHost()
-    host.prepare(paths, create=True)
-    os.makedirs(copy := f"{paths.inputs}/job/files")
-    run = staging.Staging(host, paths, no_progress)
-    for path in ("new/b", "new"):
-        run._top_up(f"files/{path}", f"{copy}/{path}")
-    run.finish()
-    assert sorted(os.listdir(f"{copy}/new")) == ["b", "c"]
 
 
 def test_a_bundle_that_is_discarded_while_it_is_staged_costs_the_others_nothing(

@@ -83,15 +83,15 @@ def test_a_bad_index_makes_nothing(tmp_path, index):
 @pytest.fixture
 def bundle(tmp_path):
     root = tmp_path / "root"
-    for name in ("used", "unused", "named/x", "dir/used", "dir/unused"):
+    for name in ("used", "unused", "dir/used", "dir/unused"):
         (root / "files" / name).parent.mkdir(parents=True, exist_ok=True)
         write(root / "files" / name, name)
     for name in ("bundles", "runner/gridkit"):
         (root / name).mkdir(parents=True)
     folder = SharedFolder(f"{root}/bundles/1")
-    task = {"index": 0, "inputs": ["dir/used"], "command": ["sh", "-c", "cat /site/named/*"]}
+    task = {"index": 0, "inputs": ["dir/used"], "command": ["app"]}
     manifest = Manifest(shared={"inputs": ["used"]}, tasks=[task], input_folder=f"{root}/files")
-    manifest.awaited, manifest.site_input_folder = [manifest.input_folder], "/site"
+    manifest.awaited = [manifest.input_folder]
     folder.create(manifest)
     pack_bundle(folder.path, f"{root}/runner")
     return folder
@@ -100,7 +100,7 @@ def bundle(tmp_path):
 def test_only_the_inputs_that_a_bundle_uses_travel(bundle, tmp_path):
     sent = unpacked(f"{bundle.path}/outward/parcel", tmp_path / "node")
     inputs = {name for name, (*_, data) in sent.items() if data and name.startswith("files")}
-    assert inputs == {"files/used", "files/dir/used", "files/named/x"}
+    assert inputs == {"files/used", "files/dir/used"}
 
 
 def line_of_news(folder, number, run="first"):
@@ -137,14 +137,17 @@ def test_a_bundle_that_was_withdrawn_delivers_nothing(bundle, tmp_path):
     assert (bundle.report_paths(), bundle.started()) == ([], 0)
 
 
-def test_a_named_file_travels_with_those_whose_names_extend_its_own(tmp_path):
-    for name in ("a.bam", "a.bam.bai", "b.bam"):
-        write(tmp_path / "root/files" / name, name)
+def test_a_jobs_folder_travels_whole_and_as_it_was_if_an_argument_leads_into_it(tmp_path):
+    for name in ("a.bam", "index"):
+        write(tmp_path / "root/files" / name, "x" * parcel.LARGE)
     for name in ("bundles", "runner/gridkit"):
         (tmp_path / "root" / name).mkdir(parents=True)
     folder, files = SharedFolder(f"{tmp_path}/root/bundles/1"), f"{tmp_path}/root/files"
     task = {"index": 0, "command": ["app", "/site/a.bam"]}
-    folder.create(Manifest(shared={}, tasks=[task], input_folder=files, site_input_folder="/site"))
+    manifest = Manifest(tasks=[task], input_folder=files, site_input_folder="/site")
+    manifest.awaited = [files]
+    folder.create(manifest)
     pack_bundle(folder.path, f"{tmp_path}/root/runner")
+    write(tmp_path / "later", "of another size").rename(f"{files}/index")
     unpacked(f"{folder.path}/{travel.OUTWARD}/{travel.PARCEL}", tmp_path / "node")
-    assert sorted(os.listdir(tmp_path / "node/files")) == ["a.bam", "a.bam.bai"]
+    assert sorted(os.listdir(tmp_path / "node/files")) == ["a.bam", "index"]

@@ -1,8 +1,9 @@
 """The files of a job whose script goes on changing them, on a CE that has its own copy."""
 
 import pytest
+from backends.bed_arc import StandInArcBed
 from backends.bed_workstation import workstation
-from sites import script, write
+from sites import admin, campaign, install, script, write
 
 
 @pytest.fixture
@@ -26,3 +27,41 @@ def test_what_a_script_changes_in_the_sent_files_reaches_its_workunits(far):
     job = far.run("gk-submit", write(far.folder / "job.txt", text)).stdout.strip()
     far.drain()
     assert far.output(job) == {"0/out.txt": "part 0\ncalls 0\n", "1/out.txt": "part 1\ncalls 0 1\n"}
+
+
+@pytest.fixture
+def arc(gk):
+    bed = StandInArcBed()
+    bed.close_local().add("ce")
+    yield bed
+    bed.close()
+
+
+def submit_in_turns(bed, maker, body):
+    """Two calls of a script. The second waits until the first workunit has run."""
+    wait = f"[ $1 = 0 ] || until [ -e {bed.folder}/ran ]; do sleep 0.02; done"
+    install(script("app.sh", f"{body}; : > {bed.folder}/ran"), f"{wait}; {maker}", 1, 1)
+    admin("subproject set lab --timeout 600")
+    return campaign(2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["far", "arc"])
+def test_a_later_call_changes_the_copy_although_no_argument_names_those_files(request, kind):
+    bed = request.getfixturevalue(kind)
+    maker = "rm -f part*; echo $1 > part$1; : > list; echo $GRIDKIT_JOB_FILES/list $1"
+    # This node sees the site's own folder and is given that, so the app looks for the copy.
+    if kind == "far":
+        parts = f"{bed.far}/*/*/inputs/*/files-*/part*"
+    else:
+        parts = f"{bed.folder}/sessions/*/gridkit-files/inputs/*/files-*/part$2"
+    job = submit_in_turns(bed, maker, f"cat {parts}")
+    bed.drain()
+    assert bed.output(job) == {"0/stdout": "0\n", "1/stdout": "1\n"}
+
+
+@pytest.mark.slow
+def test_a_job_waits_with_a_reason_if_each_batch_job_would_carry_too_much(arc):
+    install(maker="seq 1100 | xargs touch; echo $GRIDKIT_JOB_FILES/1")
+    arc.passes_until_shown(campaign(1), "each batch job would carry all")
+    assert not arc.arc_jobs()

@@ -8,13 +8,13 @@ import time
 
 from gridkit.backends.batch.agent.staging import Staging
 from gridkit.backends.batch.agent_folder import is_due
+from gridkit.backends.batch.job_folder.arguments import TooMuchToCarry, check_weight
 from gridkit.backends.batch.place import LinkDown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gridkit.backends.batch.agent.staging import Sent
     from gridkit.backends.batch.agent.tracker import Tracker
     from gridkit.backends.batch.agent.watched_folder import WatchedFolder
     from gridkit.backends.batch.agent.worker import Followed
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.scheduler import Scheduler
 
 _RUNNER_SECONDS = 5.0  # for which a staged runner is believed to be still there
-_MOST_SENT = 200_000  # files whose versions are remembered; one that is not is copied again
 
 
 class _Unwanted(Exception):
@@ -46,7 +45,6 @@ class Sender:
         self._runner_lock = threading.Lock()
         self._enrolled: set[str] = set()  # the CEs of a scientist's login, which has no set-up
         self._has_runner: dict[str, float] = {}  # when each was last seen there
-        self._sent: Sent = {}
 
     def set_up_runner(self, runner: str, progress: Progress) -> None:
         self._has_runner.clear()
@@ -87,9 +85,7 @@ class Sender:
 
     def _copy(self, bundles: list[Followed], progress: Progress) -> None:
         place, paths = self._shared.place, self._shared.paths
-        if len(self._sent) > _MOST_SENT:
-            self._sent = {}
-        staging = Staging(place, paths, progress, self._sent)
+        staging = Staging(place, paths, progress)
         for asked in (each.submission for each in bundles):
             if asked.options.get("is_scientists") and asked.ce not in self._enrolled:
                 place.enrol(paths, asked.ce, is_workstation=not self._system.COMMANDS)
@@ -102,6 +98,8 @@ class Sender:
             except (FileNotFoundError, ValueError):  # discarded, or lost in a power cut
                 bundle.folder.take_back()
                 continue
+            if self._system.carries_files(bundle.submission.options):
+                check_weight(manifest)
             staging.bundle(bundle, manifest)
         staging.finish()
         for bundle in filter(is_wanted, bundles):
@@ -114,6 +112,8 @@ class Sender:
         """A failed copy is the job's fault, unless the whole folder is in trouble."""
         self._shared.check_again()
         why = f"the job's files cannot be copied to its shared folder: {error.strerror}"
+        if isinstance(error, TooMuchToCarry):
+            why = str(error)
         for bundle in filter(is_wanted, bundles):
             if not self._shared.trouble:
                 self._agent_folder.bar(bundle.submission.work, why)

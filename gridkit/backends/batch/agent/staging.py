@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import stat
 import zlib
 from contextlib import closing
 
-from gridkit.backends.batch.tree_stream import Header, read_trees
-from gridkit.backends.named_files import NamedFiles
+from gridkit.backends.batch.job_folder.arguments import paths_in_arguments
+from gridkit.backends.batch.job_folder.copy import FolderCopy
 from gridkit.base.copying import write_new_file
 from gridkit.base.file_pack import FilePack, spread
 from gridkit.base.files import remove_tree
@@ -22,26 +21,16 @@ if TYPE_CHECKING:
     from gridkit.backends.batch.place import Place, Progress, SharedPaths
     from gridkit.bundle.records import Manifest
 
-    Sent = dict[str, tuple[int, int]]  # the size and time of each source, by its copy
-
 
 class Staging:
-    """One run of copies, in one thread. They are planned first, since each call may take long.
+    """One run of copies, in one thread. They are planned first, since each call may take long."""
 
-    `sent` is what earlier runs have copied of the files that a script may rewrite.
-    """
-
-    def __init__(
-        self, place: Place, paths: SharedPaths, progress: Progress, sent: Sent | None = None
-    ) -> None:
-        self._sent = {} if sent is None else sent
-        self._sending: Sent = {}
-        self._is_changed: dict[str, bool] = {}  # by target
+    def __init__(self, place: Place, paths: SharedPaths, progress: Progress) -> None:
         self._place = place
         self._paths = paths
         self._progress = progress
         self._listings: dict[str, set[str]] = {}
-        self._named: dict[str, NamedFiles] = {}  # by the job's folder of files
+        self._folders: dict[str, FolderCopy] = {}  # by the job's folder of files
         self._copies: dict[str, str] = {}  # the source of each target
         self._manifests: dict[str, Manifest] = {}
         self._carried: dict[str, str] = {}
@@ -61,11 +50,8 @@ class Staging:
 
     def finish(self) -> None:
         """Carry out what `bundle` has planned."""
-        # A file that came ahead of its folder would make that folder look whole.
-        outermost = [each for each in self._copies if not self._is_planned(os.path.dirname(each))]
-        if copies := {target: self._copies[target] for target in outermost}:
-            self._place.put(self._paths, copies, self._progress)
-        self._sent.update(self._sending)
+        if self._copies:
+            self._place.put(self._paths, self._copies, self._progress)
         for folder in self._unpacked:
             remove_tree(folder)
         self._place.create_bundles(self._paths, self._manifests, self._progress)
@@ -105,25 +91,19 @@ class Staging:
 
     def _inputs(self, bundle: Followed, manifest: Manifest, job: str) -> list[str]:
         """Point the manifest at a copy of the job's files that it uses. Returns their paths."""
-        all_fields, files = (manifest.shared, *manifest.tasks), manifest.input_folder
-        words = {word for fields in all_fields for word in fields.get("command", ())}
-        named = {text for word in words for text in word.split(files)[1:]}
-        if not named:
+        if not (named := paths_in_arguments(manifest)):
             return self._own_inputs(bundle, manifest, f"{job}/parts")
-        spread(files, self._progress)  # a program that is shown the folder may use all of it
-        # Each CE has its own, or one's slow copy could replace another's newer version.
-        copy = f"{job}/files-{zlib.crc32(os.fsencode(bundle.submission.ce)):08x}"
-        if self._copy_once(files, copy):
-            self._renew(files, copy)
-        awaited = [copy]
-        finder = self._named.setdefault(files, NamedFiles(files))
-        paths = {path for text in named for path in finder.meant_by(text)}
-        paths.update(f"/{name}" for fields in all_fields for name in fields.get("inputs", ()))
-        for path in paths:
-            if self._renew(files + path, copy + path):
-                awaited += self._top_up(files + path, copy + path)
-        manifest.input_folder, manifest.site_input_folder = copy, files
-        return awaited
+        files, ce = manifest.input_folder, bundle.submission.ce
+        spread(files, self._progress)
+        if files not in self._folders:
+            self._folders[files] = FolderCopy(self._place, self._paths, files, job, ce)
+        copy = self._folders[files]
+        copy.update(manifest, self._progress)
+        manifest.input_folder, manifest.site_input_folder = copy.path, files
+        all_fields = (manifest.shared, *manifest.tasks)
+        named.update(f"/{name}" for fields in all_fields for name in fields.get("inputs", ()))
+        present = (path for path in named if path[:1] == "/" and os.path.isfile(files + path))
+        return [copy.path, *(copy.path + path for path in present)]
 
     def _own_inputs(self, bundle: Followed, manifest: Manifest, copy: str) -> list[str]:
         """Only those of its own workunits, so that a sweep starts before the rest have crossed.
@@ -165,37 +145,6 @@ class Staging:
         self._copy_once(app, copy := f"{job}/{version:08x}/{os.path.basename(app)}")
         return copy
 
-    def _top_up(self, source: str, target: str) -> list[str]:
-        """Copy what a script has made since the first copy. Returns the new paths."""
-        if self._is_planned(target) or self._copy_once(source, target):
-            return [target] if os.path.exists(source) else []
-        if not os.path.isdir(source):
-            return []
-        present = self._listing(target)
-        return [
-            path
-            for each in os.scandir(source)
-            if each.name not in present or each.is_dir()
-            for path in self._top_up(each.path, f"{target}/{each.name}")
-        ]
-
-    def _renew(self, source: str, target: str) -> bool:
-        """Copy again the files that a script has changed, or was still writing at the last copy.
-
-        Returns whether any file or folder there has changed.
-        """
-        if target not in self._is_changed:
-            self._is_changed[target] = False
-            for header in read_trees({"": source}, largest=-1):
-                assert isinstance(header, Header)
-                self._progress()
-                copy, version = target + header.name, (header.size, header.modified)
-                if self._sent.get(copy) != version:
-                    self._sending[copy], self._is_changed[target] = version, True
-                    if stat.S_ISREG(header.mode):
-                        self._copies[copy] = source + header.name
-        return self._is_changed[target]
-
     def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:
             self._progress()
@@ -206,16 +155,8 @@ class Staging:
             self._listings[folder] = set(self._place.listing(folder) if may_exist else ())
         return self._listings[folder]
 
-    def _copy_once(self, source: str, target: str) -> bool:
+    def _copy_once(self, source: str, target: str) -> None:
         folder, name = os.path.split(target)
-        if not os.path.exists(source) or name in self._listing(folder):
-            return False
-        self._copies[target] = source
-        self._listing(folder).add(name)
-        return True
-
-    def _is_planned(self, target: str) -> bool:
-        """Whether this run copies it, or a folder that it is in."""
-        while target not in self._copies and target != "/":
-            target = os.path.dirname(target)
-        return target in self._copies
+        if os.path.exists(source) and name not in self._listing(folder):
+            self._copies[target] = source
+            self._listing(folder).add(name)

@@ -1,0 +1,110 @@
+"""What a script does to its job's files, as the workunits of each call are told of it."""
+
+import os
+from pathlib import Path
+
+import pytest
+from sites import install, submit, write
+
+from gridkit.backends.boinc.spec import AppRules, Unfit, WorkunitSpec
+from gridkit.bundle.records import Manifest, Task
+from gridkit.flow.feed.batches import Batch
+from gridkit.flow.site import Site
+from gridkit.node.sandbox import large_inputs
+from gridkit.node.sandbox.scratch_space import ScratchSpace
+from gridkit.state.tables import registry
+
+
+class Calls:
+    """A job that was sent with two files and a folder, and whose script runs the file `do`."""
+
+    def __init__(self):
+        install(maker=f". {os.getcwd()}/do; echo $line")
+        sent = [write(name, name) for name in ("note", "kept", "data/deep/sent")]
+        text = "subproject=lab\nscript=make\nnwus=9\n"
+        self.site = Site()
+        self.id = self.site.admitted(submit(write("job.txt", text), *sent[:2], "data")).id
+        self.files = self.site.layout.job(self.id).files
+
+    def call(self, commands, *, dies=False):
+        """Returns the new workunit's task. If the feeder `dies`, only the script has run."""
+        write("do", commands)
+        site, job = self.site, self.site.look_up(self.id)
+        batch = Batch(site, registry.find(site.store, registry.Subproject, "lab"), job, 1)
+        if dies:
+            return batch._call.run([batch._script], {}, 600, lambda: False)
+        batch.make("", lambda: False)
+        with site.store:
+            assert batch.commit(1) == 1
+        return site.plan(self.id).task(job.cursor, *batch._lines, self.files, {"app": "app"}, str)
+
+    def carried(self, commands):
+        return sorted(map(os.path.basename, self.call(commands).get("carried", ())))
+
+
+@pytest.fixture
+def calls(gk):
+    return Calls()
+
+
+REPLACE = "echo NOT > new; touch -r note new; chmod 444 new; mv -f new note"
+
+
+@pytest.mark.parametrize(
+    ("commands", "changed"),
+    [
+        (REPLACE, ["note"]),
+        ("cp -p note was; chmod u+w note; echo NOT > note; chmod 444 note; touch -r was note", ["note"]),
+        ("chmod u+w data/deep; rm -f data/deep/sent; chmod u-w data/deep", ["data"]),
+        ("cat note data/deep/sent > more", []),
+    ],
+)  # fmt: skip
+def test_just_what_a_script_has_changed_goes_with_each_bundle(calls, commands, changed):
+    assert [calls.carried(each) for each in ("", commands, "")] == [[], changed, changed]
+
+
+def test_a_change_is_noticed_although_its_feeder_died_and_the_next_call_makes_none(calls):
+    assert calls.carried("") == []
+    calls.call(REPLACE, dies=True)
+    assert calls.carried("") == ["note"]
+
+
+def test_a_new_file_goes_with_each_bundle_even_if_it_is_read_only(calls):
+    line = """line='{"inputs": ["new", "kept"]}'"""
+    assert calls.carried(f"echo > new; chmod 444 new; {line}") == ["new"]
+
+
+def test_a_scripts_pwd_is_its_jobs_folder_where_a_link_leads_to_the_home(gk, monkeypatch):
+    os.mkdir("real")
+    os.symlink("real", "link")
+    monkeypatch.setenv("GRIDKIT_HOME", os.path.abspath("link/home"))
+    calls = Calls()
+    assert calls.call("line=$PWD/note")["command"][1:] == [f"{calls.files}/note"]
+
+
+def test_boinc_takes_no_workunit_with_a_path_in_the_jobs_folder():
+    rules = AppRules(name="app", own_files=[], outputs=[], lists_outputs=False, most_outputs=9)
+    with pytest.raises(Unfit, match="the job's folder"):
+        WorkunitSpec(Task(index=0, command=["app", "--in=/job/files/a"]), "/job/files", rules)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_node_keeps_no_copy_of_a_carried_file_for_a_later_runner(tmp_path, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(large_inputs, "LARGE", 1 << 20)
+    source = tmp_path / "files/table"
+    manifest = Manifest(tasks=[{"carried": [str(source)]}], input_folder=str(source.parent))
+    manifest.cache, seen = f"{tmp_path}/cache", []
+    source.parent.mkdir()
+    for letter in "ab":
+        os.utime(new := write(tmp_path / "new", letter * (5 << 20)), (1e9, 1e9))
+        new.chmod(0o444)
+        new.rename(source)
+        space = ScratchSpace(f"{tmp_path}/{letter}", manifest, "")
+        space.make()
+        space.enter(f"{space.path}/0", {"table": str(source)})
+        seen.append(Path("table").read_text()[0])
+        assert not space.inputs.linked_sources()
+        space.leave()
+        space.close(keep_copies=True)
+    assert seen == ["a", "b"]
