@@ -10,6 +10,7 @@ import json
 import os
 import zlib
 from contextlib import closing
+from functools import partial
 from itertools import chain
 
 from gridkit.base.errors import BadInput
@@ -91,7 +92,7 @@ def read_rows(file: BinaryIO, offset: int) -> Iterator[str]:
 
 
 def unpack(file: BinaryIO, folder: str, clones: str) -> list[str]:
-    """Write out the archive over anything there, and return the paths to sync.
+    """Write out the archive over all but its script's changes, and return the paths to sync.
 
     `clones` is the spool's folder for those.
     """
@@ -115,6 +116,7 @@ def _unpack_all_but_small(
     tar: Reader, folder: str, clones: str, written: list[str]
 ) -> Iterator[tuple[bytes, int, int, bytes]]:
     """Yields the small inputs, as they come."""
+    from gridkit.jobs.scripts.files import is_the_scripts
     from gridkit.state.clones import restore
     from gridkit.state.small_inputs import SMALL, files_in
 
@@ -122,20 +124,23 @@ def _unpack_all_but_small(
     above = os.path.dirname(folder)
     folders = {above}
     _open_up(f"{folder}/{FILES}", folders)
-    finish_later = []
+    finish_later, is_spared = [], partial(is_the_scripts, f"{folder}/{FILES}")
     for member in tar:
         if member.name.startswith(SMALL):
             yield from files_in(b"".join(tar.chunks()))
             continue
-        path = f"{folder}/{member.name}"
+        path, (top, _, inside) = f"{folder}/{member.name}", member.name.partition("/")
+        if top == FILES and is_spared(inside):
+            continue
         _open_up(path if member.is_folder else os.path.dirname(path), folders)
         if member.is_folder:
             finish_later.append((path, member))
         elif member.name == CLONES:
             listing = json.loads(b"".join(tar.chunks()))
             for stored, *_ in listing["files"]:
-                _open_up(os.path.dirname(f"{folder}/{FILES}/{stored}"), folders)
-            written += restore(listing, clones, f"{folder}/{FILES}")
+                if not is_spared(stored):
+                    _open_up(os.path.dirname(f"{folder}/{FILES}/{stored}"), folders)
+            written += restore(listing, clones, f"{folder}/{FILES}", is_spared)
         else:
             remove_file(path)
             written.append(tar.extract(member, folder, member.mode))

@@ -12,7 +12,7 @@ from gridkit.base.files import make_folder, remove_file, sync_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
 SMALLEST_CLONE = 1 << 20
@@ -51,11 +51,15 @@ class Clones:
         return {"folder": os.path.basename(self._folder), "files": self._files}
 
 
-def restore(listing: Mapping[str, Any], clones: str, folder: str) -> Iterator[str]:
+def restore(
+    listing: Mapping[str, Any], clones: str, folder: str, is_spared: Callable[[str], bool]
+) -> Iterator[str]:
     """Copy the listed files into a folder, and yield their paths. Raises ValueError."""
     from gridkit.base.copying import copy_file
 
     for at, (stored, mode, checksum) in enumerate(listing["files"]):
+        if is_spared(stored):
+            continue
         clone, path = f"{clones}/{listing['folder']}/{at}", f"{folder}/{stored}"
         if not os.path.isfile(clone):
             raise ValueError(f"{clone} is gone")

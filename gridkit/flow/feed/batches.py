@@ -87,6 +87,10 @@ class Batch:
         record = self._record
         try:
             if record.needs_unpacking and not self.job.unpacked:
+                if record.script and not self.job.cursor:  # an earlier try synced nothing
+                    from gridkit.jobs.scripts.files import remove_record
+
+                    remove_record(self._folder.files)
                 self._site.unpack(self.job.id, self.unpacked.extend)
             if self.calls_script:
                 self._lines = self._from_script(mark, abandoned)

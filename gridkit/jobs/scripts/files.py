@@ -9,7 +9,7 @@ import json
 import os
 from functools import lru_cache
 
-from gridkit.base.files import read_file, write_atomically
+from gridkit.base.files import read_file, remove_file, write_atomically
 from gridkit.base.unix.tree_stamps import stamp_text, stamp_tree
 
 _RECORD = ".as-sent"  # after the folder's path
@@ -19,6 +19,10 @@ def note_sent(folder: str) -> None:
     """Start the record, before the script's first call."""
     if os.listdir(folder):
         write_atomically(folder + _RECORD, json.dumps(stamp_tree(folder)).encode())
+
+
+def remove_record(folder: str) -> None:
+    remove_file(folder + _RECORD)
 
 
 def forget_changed(folder: str) -> None:
@@ -37,6 +41,11 @@ def forget_changed(folder: str) -> None:
 def as_sent(folder: str) -> frozenset[str]:
     """The paths in the record."""
     return _paths_in(folder + _RECORD, _stamp(folder + _RECORD))
+
+
+def is_the_scripts(folder: str, path: str) -> bool:
+    """Whether the script has changed or removed a path that was sent."""
+    return os.path.exists(folder + _RECORD) and path not in as_sent(folder)
 
 
 @lru_cache(maxsize=64)

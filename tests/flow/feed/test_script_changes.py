@@ -26,11 +26,14 @@ class Calls:
         self.id = self.site.admitted(submit(write("job.txt", text), *sent[:2], "data")).id
         self.files = self.site.layout.job(self.id).files
 
+    def batch(self):
+        subproject = registry.find(self.site.store, registry.Subproject, "lab")
+        return Batch(self.site, subproject, self.site.look_up(self.id), 1)
+
     def call(self, commands, *, dies=False):
         """Returns the new workunit's task. If the feeder `dies`, only the script has run."""
         write("do", commands)
-        site, job = self.site, self.site.look_up(self.id)
-        batch = Batch(site, registry.find(site.store, registry.Subproject, "lab"), job, 1)
+        site, job, batch = self.site, self.site.look_up(self.id), self.batch()
         if dies:
             return batch._call.run([batch._script], {}, 600, lambda: False)
         batch.make("", lambda: False)
@@ -72,6 +75,21 @@ def test_a_change_is_noticed_although_its_feeder_died_and_the_next_call_makes_no
 def test_a_new_file_goes_with_each_bundle_even_if_it_is_read_only(calls):
     line = """line='{"inputs": ["new", "kept"]}'"""
     assert calls.carried(f"echo > new; chmod 444 new; {line}") == ["new"]
+
+
+def test_unpacking_again_mends_what_was_sent_and_spares_what_the_script_has_done(calls):
+    calls.call(f"{REPLACE}; chmod u+w data/deep; rm -f data/deep/sent")
+    os.remove(f"{calls.files}/kept")
+    calls.site.unpack(calls.id)
+    files = (path for path in Path(calls.files).rglob("*") if path.is_file())
+    assert {path.name: path.read_text() for path in files} == {"note": "NOT\n", "kept": "kept"}
+
+
+def test_a_first_batch_that_was_never_committed_starts_afresh(calls):
+    write("do", REPLACE)
+    calls.batch().make("", lambda: False)
+    assert calls.carried("") == []
+    assert Path(calls.files, "note").read_text() == "note"
 
 
 def test_a_scripts_pwd_is_its_jobs_folder_where_a_link_leads_to_the_home(gk, monkeypatch):
