@@ -134,6 +134,7 @@ class _OptionalRow(TypedDict, total=False):
     # Once it has been made.
     wave: Positive
     has_output: bool
+    is_assimilated: bool  # only if true
     # Of its last attempt.
     exit: Optional[int]
     started: Time

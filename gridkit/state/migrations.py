@@ -99,5 +99,6 @@ FROM days JOIN cores USING (job, ce) JOIN jobs ON key = job GROUP BY day, owner,
         "ALTER TABLE bundles ADD COLUMN shared INTEGER",
         "ALTER TABLE bundles ADD COLUMN place INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE jobs ADD COLUMN requests TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE workunits ADD COLUMN assimilated INTEGER NOT NULL DEFAULT 0",
     ],
 }

@@ -151,6 +151,7 @@ CREATE TABLE workunits (
     entries INTEGER NOT NULL DEFAULT 0,
     checkpoint INTEGER NOT NULL DEFAULT 0,
     barred TEXT NOT NULL DEFAULT '',
+    assimilated INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (job, idx)
 ) WITHOUT ROWID;
 CREATE INDEX workunits_undone ON workunits (job, state, idx) WHERE state != 0;

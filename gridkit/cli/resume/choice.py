@@ -20,6 +20,7 @@ from gridkit.cli.resume.record import (
     WAVE,
 )
 from gridkit.cli.resume.settling import status_of
+from gridkit.cli.run.index import row_pages
 from gridkit.client.address import LOCAL, split_id
 from gridkit.jobs.results import reuse
 from gridkit.jobs.results.names import INDEX_FILE
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _NEW, _UNFINISHED, _GONE = "new or changed", "failed or unfinished", "whose results are gone"
 _STALE, _ONWARD, _AFTER = "whose files have changed", "to continue", "after a node that runs"
 _ON_STORAGE = "whose files on storage elements cannot be checked"
+_ANEW = "from the first wave, since the assimilator has had their files"
 _KEPT = (reuse.SAME, reuse.EMPTY, reuse.DELIVERED)
 
 
@@ -74,6 +76,7 @@ class Choice:
                 f"the files that this job reads may yet be changed by {others}, so --resume "
                 f"cannot tell what to reuse; run gk-wait {others} first"
             )
+        self._anew = self._count_assimilated()
         self.own: list[str] = []  # the folders that earlier runs have delivered
         self.finished_job: JobStatus | None = None
         made = changes.made if changes else {}
@@ -169,6 +172,20 @@ class Choice:
             if entry[RESULT]
         )
 
+    def _count_assimilated(self) -> int:
+        """Of the workunits that are to have more waves, those that the broker will start anew."""
+        wanted: dict[str, set[int]] = {}
+        for at, theirs in self._pairs.items() if self._job.waves else ():
+            if self._fates[at] == reuse.ONWARD:
+                result = self._old[theirs][RESULT]
+                wanted.setdefault(result[JOB], set()).add(result[INDEX])
+        return sum(
+            "is_assimilated" in row and row["index"] in indexes
+            for job_id, indexes in wanted.items()
+            for page in row_pages(self._brokers, job_id)
+            for row in page["rows"]
+        )
+
     def summary(self) -> str:
         noun = "node" if self._job.nodes else "workunit"
         total = counted(len(self._fates), noun)
@@ -180,6 +197,8 @@ class Choice:
             names[_STALE] = f"{_STALE} (such as {example})"
         reasons = (_UNFINISHED, _NEW, _STALE, _GONE, _AFTER, _ON_STORAGE, reuse.ONWARD)
         counts = {names.get(each, each): self._fates.count(each) for each in reasons}
+        counts[_ANEW] = self._anew
+        counts[_ONWARD] -= self._anew
         running = sum(counts.values())
         why = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
         rest = f"running {running:,}: {why}" if running else "nothing to run"

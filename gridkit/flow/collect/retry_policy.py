@@ -114,6 +114,7 @@ class Judge:
             unit.attempts += 1
             if outcome.verdict == records.DONE:
                 self._succeed(unit, outcome)
+                unit.assimilated = assimilate and unit.state == DONE
             else:
                 self._fail(unit, outcome)
             if unit.state != READY:

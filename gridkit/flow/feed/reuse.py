@@ -14,7 +14,7 @@ from gridkit.flow.collect.checkpoints import count_files, read_checkpoint
 from gridkit.flow.collect.dependencies import Dependencies
 from gridkit.flow.collect.results import are_whole, vet
 from gridkit.jobs.results import reuse
-from gridkit.state.tables import history, jobs, registry, sweeps, workunits
+from gridkit.state.tables import history, jobs, sweeps, workunits
 from gridkit.state.tables.workunits import DONE, NOT_HELD, READY, REUSED
 
 TYPE_CHECKING = False
@@ -40,8 +40,6 @@ class Reuser:
         self._folder = site.layout.job(job.id)
         self._firsts = [stretch[0] for stretch in self._plan.job.reused]
         self._earlier = cache(self._find_job)
-        subproject = registry.find(site.store, registry.Subproject, job.subproject)
-        self._has_assimilator = bool(subproject and subproject.assimilator)
         self._written: list[str] = []
         self._bytes = 0
 
@@ -109,6 +107,7 @@ class Reuser:
             self._link(last, self._folder.checkpoint(old.wave, unit.idx))
         history.copy_last_attempt(store, earlier, old.idx, self._job, unit.idx)
         unit.state, unit.wave, unit.entries, unit.attempts = DONE, old.wave, old.entries, 1
+        unit.assimilated = old.assimilated
         unit.bundle = REUSED if how == reuse.SAME else workunits.REUSED_ANEW
         return True
 
@@ -144,7 +143,7 @@ class Reuser:
             return False
         if old.state == DONE:
             # The next wave would start from whatever the assimilator has made of the result.
-            if earlier.assimilated or self._has_assimilator:
+            if old.assimilated:
                 return False
             if not os.path.isfile(f"{last}/{HANDOVER}"):
                 return False

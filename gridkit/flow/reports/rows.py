@@ -44,13 +44,13 @@ def _rows(site: Site, job: JobRow, labels: Labels) -> Iterator[Row]:
         ends = page[0], page[-1]
         made = history.with_last_attempts(site.store, job, *ends)
         waiting = history.awaiting_assimilator(site.store, job, *ends)  # last, to miss none
-        for found in made:
-            index, line, state, wave, bundle, entries, status, began, seconds, cpu, peak, node = (
-                found
-            )
+        for index, line, state, wave, bundle, entries, assimilated, *attempt in made:
+            status, began, seconds, cpu, peak, node = attempt
             name = ASSIMILATING if index in waiting else workunits.STATE_NAMES[state]
             row = _unmade(labels, index, line, name)
             row["wave"], row["has_output"] = wave, entries > 0 or bundle == workunits.NOT_HELD
+            if assimilated:
+                row["is_assimilated"] = True
             if began is not None:
                 row["exit"], row["started"], row["seconds"] = status, began, seconds
                 row["cpu_seconds"], row["peak_memory"] = cpu or None, peak or None

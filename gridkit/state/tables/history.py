@@ -92,7 +92,7 @@ def last_attempt(store: Store, job: JobRow, index: int) -> AttemptRow | None:
 
 def with_last_attempts(store: Store, job: JobRow, first: int, last: int) -> list[tuple[Any, ...]]:
     """Some workunits, each with the exit status, times, memory and node of its last attempt."""
-    sql = """SELECT w.idx, line, state, w.wave, bundle, entries,
+    sql = """SELECT w.idx, line, state, w.wave, bundle, entries, assimilated,
                     status, started, seconds, cpu_seconds, peak_memory, node
              FROM workunits AS w LEFT JOIN attempts AS a
                  ON a.job = w.job AND a.idx = w.idx AND number = w.attempts

@@ -45,6 +45,7 @@ _CHANGED_BY_ATTEMPTS = (
     "bundle",
     "entries",
     "checkpoint",
+    "assimilated",
 )
 _CHANGING = attrgetter(*_CHANGED_BY_ATTEMPTS)
 
@@ -61,6 +62,7 @@ class Workunit(Record):
     entries: int  # the files and folders that it left, at the top of its results
     barred: str  # the CEs that are known not to take it; see waiting.py
     checkpoint: int  # the files and folders, at any depth, that its last good wave left
+    assimilated: int  # whether an assimilator is given its results, and so may change them
 
 
 def add(store: Store, job: JobRow, lines: Sequence[str], state: int = READY) -> None:

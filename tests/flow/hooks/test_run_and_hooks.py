@@ -148,3 +148,30 @@ def test_added_waves_do_not_start_from_what_the_assimilator_has_left(gk, is_unse
         admin("subproject set default --assimilator none")
     gk("gk-run", "--resume", "--output", "out", shell_job(body, more % 3))
     assert lines_in("out/0/state") == ["1", "2", "3"] + ["assimilated"] * (not is_unset_meanwhile)
+
+
+def in_waves(gk, waves):
+    body = f"echo $GRIDKIT_WAVE | tee -a {os.getcwd()}/ran >> state"
+    job = shell_job(body, f'OutputSandbox = "state"; Waves = {waves};')
+    write("ran", "")
+    return gk("gk-run", "--resume", "--output", "out", job).stderr
+
+
+@pytest.mark.slow
+def test_a_reused_result_is_still_known_to_be_the_assimilators(gk):
+    assimilate_with("echo assimilated >> state")
+    in_waves(gk, 2)
+    admin("subproject set default --assimilator none")
+    os.remove("out/index.csv")  # so that a new job takes the result over
+    in_waves(gk, 2)
+    said = in_waves(gk, 3)
+    assert lines_in("out/0/state") == lines_in("ran") == ["1", "2", "3"]
+    assert "1 from the first wave, since the assimilator has had their files" in said
+
+
+@pytest.mark.slow
+def test_waves_go_on_from_a_result_that_no_assimilator_has_had(gk):
+    in_waves(gk, 2)
+    assimilate_with("echo assimilated >> state")
+    assert "1 to continue" in in_waves(gk, 3)
+    assert (lines_in("ran"), lines_in("out/0/state")) == (["3"], ["1", "2", "3", "assimilated"])
