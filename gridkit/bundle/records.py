@@ -121,6 +121,11 @@ class Manifest(Record):
     workspace: str = ""  # that runner's folder
     batch_job: Mapping[str, Any] = {}  # for that runner, the fields of the job's Allocation
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether one of its tasks has a working directory, and no sandbox."""
+        return any("working_directory" in each for each in (self.shared, *self.tasks))
+
 
 class Outcome(Record):
     """How one attempt ended."""

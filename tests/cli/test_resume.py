@@ -348,3 +348,13 @@ def test_data_outside_a_sandbox_counts(gk, ran):
         write("data", data)
         gk("gk-run", "--resume", "--output", "out", job)
         assert (ran(), printed()) == (expected, [f"x\n{data}"])
+
+
+@slow
+def test_a_variable_that_only_the_program_reads_counts_once_it_is_named(gk, monkeypatch):
+    words = "--resume", "--env", "BLASTDB", "--", "sh", "-c", "env | grep ^BLAST"
+    for value, summary in (("one", "no earlier run"), ("one", "nothing to"), ("two", "changed")):
+        monkeypatch.setenv("BLASTDB", value)
+        done = gk("gk-run", *words)
+        assert done.stdout == f"BLASTDB={value}\n"
+        assert summary in done.stderr

@@ -240,7 +240,7 @@ class BatchBackend(Backend):
         for launch, size, (_, most) in zip(launches, sizes, times):
             submission = self._submission(launch.needs, size, wall, most)
             submission.runner, manifest = runner, launch.manifest
-            if any("working_directory" in each for each in (manifest.shared, *manifest.tasks)):
+            if manifest.is_in_place:
                 submission.options = {**self.options, "in_place": True}
             self._folder.add(os.path.basename(launch.folder.path), submission)
         self.agent.wake()

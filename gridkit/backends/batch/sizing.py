@@ -136,7 +136,7 @@ class Sizing:
             most = min(most, bound)
             if max(each) != self._options.get("wall_limit"):  # the job's own Deadline
                 guess, least = bound, least and bound
-        if not self._guesses:
+        if not self._guesses or manifest.is_in_place:  # which cannot start again with more
             return 60 * math.ceil(most / 60) if most < math.inf else 0, most
         if needs.seconds:
             before_last = min(2 * needs.seconds * ((len(each) - 1) // lanes), manifest.patience)

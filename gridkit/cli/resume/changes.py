@@ -59,7 +59,7 @@ class Changes:
         self._last_end = max((span[1] for span in ran.values()), default=0)
         self._written = {*header.written, *filter(self._is_shared_output, self._changed)}
         self._changed = {path for path in self._changed if not self._is_no_input(path)}
-        self.made: dict[int, list[str]] = {}  # by each workunit whose result is now stale
+        self.made: dict[int, list[str]] = {}  # by each workunit that has no result, or a stale one
         self.example = ""  # of a path that has made a result stale
 
     def apply(self) -> None:
@@ -72,21 +72,38 @@ class Changes:
             for at, path in enumerate(entries[index][PATHS])
             if path in changed and path in self._now and self._users[path] == 1
         }
+        leftovers = set(self._header.leftovers) - changed
         for index, entry in enumerate(entries):
             result, paths = entry[RESULT], entry[PATHS]
+            if not result and index in self._ran:
+                ended = self._ran[index][1]
+                leftovers.update(each for each in self._made_by(index) if self._at(each) <= ended)
+            if not result and not leftovers.isdisjoint(paths):
+                self.made[index] = [path for path in paths if path in leftovers]
             if not result or (not filled and changed.isdisjoint(paths)):
                 continue
             if index in self._ran:
-                new = (path for path in paths if path in self._now and path not in self._before)
-                own = (path for path in new if self._users[path] == 1)
-                result[MADE] = [path for path in own if not self._has_seen(index, path)]
+                result[MADE] = self._made_by(index)
             for at, path in enumerate(paths):
                 is_lost = at in filled and index in self._ran and path not in self._now
                 if is_lost or (path in changed and not self._holds(index, path)):
                     self.made[index], entry[RESULT] = result[MADE], STALE
+                    leftovers.update(path for path in result[MADE] if path in self._now)
                     self.example = self.example or path.rstrip(GROUP)
                     break
         self._header.marks, self._header.written = self._now, sorted(self._written)
+        self._header.leftovers = sorted(leftovers)
+
+    def _made_by(self, index: int) -> list[str]:
+        """The paths that only this workunit names, and that have appeared since it began."""
+        paths = self._entries[index][PATHS]
+        new = (path for path in paths if path in self._now and path not in self._before)
+        return [path for path in new if self._users[path] == 1 and not self._has_seen(index, path)]
+
+    def _at(self, path: str) -> float:
+        """When a path that exists last changed."""
+        now = self._now[path]
+        return float(now[2]) if now else 0
 
     def _has_seen(self, index: int, path: str) -> bool:
         """Whether a path's last change came before a workunit began, as while its job waited."""

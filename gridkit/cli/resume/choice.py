@@ -80,6 +80,8 @@ class Choice:
         self.own: list[str] = []  # the folders that earlier runs have delivered
         self.finished_job: JobStatus | None = None
         made = changes.made if changes else {}
+        cut_off = set(last.cut_off if last and job.directories else ())
+        self.cut_off = len(cut_off.intersection(self._pairs.values()))
         self.stale_outputs = [path for at in self._pairs.values() for path in made.get(at, ())]
 
     def _find_holder(self, job_id: str) -> JobStatus | None:

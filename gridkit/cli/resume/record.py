@@ -47,6 +47,8 @@ class Header(Record):
     marks: Mapping[str, Mark] = {}
     written: Sequence[str] = ()
     logs: Sequence[str] = ()
+    leftovers: Sequence[str] = ()  # the paths that workunits with no good result have made
+    cut_off: Sequence[int] = ()  # the workunits that were ended from outside as they ran
     in_place: bool = False  # or it names files outside its sandbox
 
 

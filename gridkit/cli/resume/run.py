@@ -255,6 +255,11 @@ class Run:
         if self._choice:
             say(self._choice.summary())
             self._set_outputs_aside(self._choice.stale_outputs, job_id)
+            if count := self._choice.cut_off:
+                say(
+                    f"{count:,} of them had been cut off, and may have changed files "
+                    "that gridkit cannot put back, such as one that they append to"
+                )
         if header.in_place:
             header.marks = self._marks(header)
         is_local = self._brokers.is_local
@@ -302,7 +307,7 @@ class Run:
         self._header.marks = marks = dict(self._header.marks)
         for path in paths:
             relative = os.path.relpath(path.removesuffix(GROUP))
-            if os.path.isfile(relative) and not relative.startswith("../"):
+            if os.path.exists(relative) and not relative.startswith("../"):
                 os.makedirs(os.path.dirname(f"{aside}/{relative}"), exist_ok=True)
                 with suppress(OSError):  # on another file system, where the rerun replaces it
                     os.rename(relative, f"{aside}/{relative}~")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from contextlib import suppress
 
 from gridkit.base.errors import BadInput, TryLater, is_error, printable
@@ -47,6 +48,8 @@ class Settlement:
         self._header = header
         self._folder = folder
         self._ran: dict[int, Span] = {}
+        self._cut_off: set[int] = set()
+        self._job_ended = 0.0
         self._host = os.uname().nodename
 
     def unassimilated(self, job: JobStatus) -> set[int]:
@@ -78,6 +81,7 @@ class Settlement:
     def note(self, job: JobStatus, marker: Marker, *, is_late: bool) -> None:
         """Write the index and the record, once the results are delivered."""
         header, folder = self._header, self._folder
+        self._job_ended = job["ended"] or time.time()
         pages = row_pages(self._brokers, header.job)
         rows = write_index(folder, pages) if folder else (r for page in pages for r in page["rows"])
         entries: Iterable[Entry] = read_entries(self._path, header)
@@ -85,6 +89,7 @@ class Settlement:
         if header.in_place:
             entries = list(entries)
             Changes(header, entries, marker, self._ran, is_late=is_late).apply()
+            header.cut_off = sorted(self._cut_off)
         header.is_settled, header.ended, header.moves = True, job["ended"], ()
         header.is_whole = job["state"] == "done"
         write_record(self._path, header, entries)
@@ -152,6 +157,11 @@ class Settlement:
         if self._header.in_place and "started" in row:
             slack = _TICK if row["node"] in ("", self._host) else _CLOCK_SLACK
             began, ended = row["started"] - slack, row["started"] + row["seconds"] + slack
+            status = row["exit"]
+            if row["state"] != "done" and (status is None or status < 0):
+                self._cut_off.add(at)
+                if not row["seconds"]:  # its runner was lost, and its end is not known
+                    ended = self._job_ended
             first, last = self._ran.get(at, (1e30, 0))
             self._ran[at] = min(first, began * 1e9), max(last, ended * 1e9)
 

@@ -9,6 +9,7 @@ import os
 from functools import lru_cache
 
 from gridkit.backends.interface import QUEUED
+from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_file, sync_all
 from gridkit.bundle import records
 from gridkit.flow.collect import checkpoints, results, retry_policy
@@ -64,7 +65,7 @@ class Collector:
         news = [each for each in self._poll(out, withdraw) if each.stopped or each.reports]
         with self._store.settings_fixed():
             for each in news:
-                each.read(self._store, known)
+                each.read(self._store, known, self._is_in_place)
                 self.unverified += each.unverified
         news = [each for each in news if each.is_new()]
         if not news:
@@ -98,6 +99,13 @@ class Collector:
                 job = jobs.by_staging_id(self._store, job_id)
                 if not job or ((job.ended or job.stop) and not bundles.out(self._store, job.key)):
                     element.backend.unstage(job_id)
+
+    def _is_in_place(self, key: int) -> bool:
+        job = jobs.by_key(self._store, key)
+        try:
+            return bool(job and self._site.record(job.id).directories)
+        except (BadInput, OSError):  # its archive is damaged, so it will be held
+            return False
 
     def _poll(self, out: list[BundleRow], withdraw: bool) -> list[News]:
         news = []

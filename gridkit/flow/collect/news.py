@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from gridkit.backends.interface import ENDING, GONE
+from gridkit.backends.registry import is_cluster
 from gridkit.base.errors import BadInput
 from gridkit.base.files import remove_tree
 from gridkit.bundle import records
@@ -16,7 +17,7 @@ from gridkit.state.tables import bundles, jobs, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Iterator, Mapping
+    from collections.abc import Callable, Container, Iterator, Mapping
 
     from gridkit.bundle.folder import BundleFolder
     from gridkit.flow.ces.elements import Element
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from gridkit.state.tables.jobs import JobRow
 
 ENDS_ITS_WORK = (jobs.CANCELLED, jobs.ERASED)
+
+_MAY_HAVE_RUN = "its runner was lost before it had said whether it ran"
 
 
 def _has_one_lane(folder: BundleFolder) -> bool:
@@ -78,8 +81,13 @@ class News:
         is_recounted = self.unverified_count != self.bundle.unverified
         return bool(self.gone or self.reports or self.outcomes or self.returned or is_recounted)
 
-    def read(self, store: Store, known: Mapping[str, Unverified]) -> None:
-        """`known` has the reports that waited for the verifier last time, by their paths."""
+    def read(
+        self, store: Store, known: Mapping[str, Unverified], is_in_place: Callable[[int], bool]
+    ) -> None:
+        """`known` has the reports that waited for the verifier last time, by their paths.
+
+        `is_in_place` is given a job's key.
+        """
         bundle = self.bundle
         pending = dict.fromkeys(bundles.pending(store, bundle), True)
         self._first = None if bundle.attempted else next(iter(pending), None)
@@ -109,7 +117,10 @@ class News:
             if bundle.folder.started():
                 self.element.backend.clean_up(bundle.folder)
             self.pending = [index for index in pending if index not in waiting]
-            self._account_for_loss()
+            if not self._is_from_before_boot() or not is_in_place(bundle.job):
+                self._account_for_loss()
+            if (doubtful := self._may_have_run()) and is_in_place(bundle.job):
+                self._account_for_doubt(doubtful)
             self.returned += self.pending
             self.pending = [index for index in pending if index in waiting]
         self.gone = (self.gone and not self.unverified) or (self.stopped and not pending)
@@ -208,14 +219,40 @@ class News:
             if outcome.status == records.CHILD_KILLED:
                 outcome.status = records.KILLED
 
+    def _count_unreported(self) -> int:
+        """The workunits that the runner is known to have started, and that have no outcome."""
+        known = self.bundle.attempted + len(self.outcomes) + self.unverified_count
+        return self.bundle.folder.started() - known
+
+    def _is_from_before_boot(self) -> bool:
+        """If so, a power cut may have taken the count of a runner on this host."""
+        from gridkit.node.system import boot_time
+
+        return not is_cluster(self.element.row.backend) and self.bundle.created < boot_time()
+
+    def _may_have_run(self) -> list[int]:
+        """Of those that are pending. A count from a cluster lags behind."""
+        lags = is_cluster(self.element.row.backend) and self.bundle.folder.started()
+        is_unsure = lags or self._is_from_before_boot()
+        return self.pending[: None if is_unsure else max(0, self._count_unreported())]
+
+    def _account_for_doubt(self, indexes: list[int]) -> None:
+        """In place, these cannot simply be handed back. Their attempts cost no retry."""
+        cause = "cancelled" if self.bundle.stop in ENDS_ITS_WORK else _MAY_HAVE_RUN
+        for index in indexes:
+            remove_tree(self.bundle.folder.result_path(index))
+            doubt = Outcome(index=index, started=time.time(), seconds=0, status=None)
+            doubt.verdict, doubt.cause = records.CANCELLED, cause
+            self.outcomes.append(doubt)
+        self.pending = self.pending[len(indexes) :]
+
     def _account_for_loss(self) -> None:
         """Add a lost attempt for the workunit that was running. The others pay no retry."""
         folder = self.bundle.folder
         if isinstance(folder, MemberFolder) and not folder.is_in_hand():
             return
         current, is_certain = folder.current(), self.bundle.size == 1
-        unreported = folder.started() - self.bundle.attempted - len(self.outcomes)
-        unreported -= self.unverified_count
+        unreported = self._count_unreported()
         if unreported <= 0 and folder.started() and self._why_ended()[0]:
             unreported = 1  # a count from afar lags behind
         verdict, cause = records.LOST, records.RUNNER_LOST

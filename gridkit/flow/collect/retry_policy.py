@@ -38,6 +38,8 @@ STRIKES = 10
 QUICK_SECONDS = 10
 REST_SECONDS = 300
 
+_NOT_AGAIN = "not run again, since it may have left files; --retries or RetryCount allows that"
+
 _MEMORY = 1000  # results; older ones fade from the mean and from the brake's count
 
 
@@ -65,27 +67,12 @@ def excuse(outcomes: Sequence[Outcome], lacked: Mapping[int, str]) -> None:
             outcome.cause, outcome.detail = f"gridkit had asked for too little {what}", ""
 
 
-def _retried_faults(
-    store: Store, job: JobRow, pairs: list[tuple[Workunit, Outcome]]
-) -> list[Outcome]:
-    """What a cluster did to workunits is worth a warning, once for each workunit and cause."""
-
-    def is_first(unit: Workunit, cause: str) -> bool:
-        earlier = history.attempts(store, job, unit.idx, unit.idx)
-        return not any(each.cause == cause and each.number < unit.attempts for each in earlier)
-
-    return [
-        Outcome(index=unit.idx, cause=f"{outcome.cause}; tried again", detail=outcome.detail)
-        for unit, outcome in pairs
-        if unit.state == READY
-        and outcome.verdict != records.CANCELLED
-        and (
-            outcome.verdict in (records.LOST, records.SHALLOW)
-            or outcome.was_ended_from_outside
-            or outcome.cause.endswith(records.OUT_OF_MEMORY)
-        )
-        and is_first(unit, outcome.cause)
-    ]
+def _is_clusters_doing(outcome: Outcome) -> bool:
+    return outcome.verdict != records.CANCELLED and (
+        outcome.verdict in (records.LOST, records.SHALLOW)
+        or outcome.was_ended_from_outside
+        or outcome.cause.endswith(records.OUT_OF_MEMORY)
+    )
 
 
 class Judge:
@@ -107,6 +94,9 @@ class Judge:
         pairs = [(by_index[each.index], each) for each in outcomes]
         if job.waves:
             self._refuse_waves_past_the_cap(pairs)
+        for outcome in outcomes if self._plan.job.directories else ():
+            if not outcome.seconds:  # its times are lost, and a resume asks which files it made
+                outcome.started = min(outcome.started, self._bundle.created)
         history.add_attempts(store, job, self._ce.name, pairs)
         tally_runs(store, job, self._plan, self._bundle, pairs)
         size = job.bytes
@@ -129,8 +119,7 @@ class Judge:
         history.count_causes(store, job, failed, failure=True)
         warned = [each for each in outcomes if each.verdict == records.DONE and each.cause]
         history.count_causes(store, job, warned, failure=False)
-        if is_cluster(self._ce.backend):
-            history.count_causes(store, job, _retried_faults(store, job, pairs), failure=False)
+        history.count_causes(store, job, self._retried_faults(pairs), failure=False)
         if assimilate and done:
             queued = history.queue_for_assimilation(store, job, [each.index for each in done])
             jobs.change(store, job, unassimilated=job.unassimilated + queued)
@@ -144,7 +133,37 @@ class Judge:
                 dependencies.after_failure(node)
         self._measure(outcomes)
         self._count_strikes(outcomes)
-        self._brake(sum(each.verdict == records.DONE for each in outcomes), failed)
+        bad = [each for each in failed if each.verdict != records.CANCELLED]
+        self._brake(sum(each.verdict == records.DONE for each in outcomes), bad)
+
+    def _retried_faults(self, pairs: list[tuple[Workunit, Outcome]]) -> list[Outcome]:
+        """Warnings of what a cluster did, and of reruns in place: one for a workunit and cause."""
+
+        def is_first(unit: Workunit, cause: str) -> bool:
+            earlier = history.attempts(self._store, self._job, unit.idx, unit.idx)
+            return not any(each.cause == cause and each.number < unit.attempts for each in earlier)
+
+        on_cluster = is_cluster(self._ce.backend)
+        return [
+            Outcome(index=unit.idx, cause=f"{outcome.cause}; tried again", detail=outcome.detail)
+            for unit, outcome in pairs
+            if unit.state == READY
+            if (on_cluster and _is_clusters_doing(outcome)) or self._was_cut_off(unit, outcome)
+            if is_first(unit, outcome.cause)
+        ]
+
+    def _was_cut_off(self, unit: Workunit, outcome: Outcome) -> bool:
+        """Whether a fault has ended it in place, where no sandbox takes its files away."""
+        plan = self._plan
+        if not plan.job.directories or outcome.verdict in (records.SHALLOW, records.SPOILED):
+            return False
+        if outcome.cause == "cancelled" or outcome.cause.startswith(records.NO_CLIENT):
+            return False
+        is_own_failure = outcome.verdict == records.FAILED and not (
+            outcome.exhausted or outcome.was_ended_from_outside
+        )
+        node = plan.node_of(unit.idx, unit.line) if plan.job.nodes else 0
+        return not is_own_failure and bool(plan.working_directory(node))
 
     def _refuse_waves_past_the_cap(self, pairs: list[tuple[Workunit, Outcome]]) -> None:
         cap = self._plan.job.max_waves
@@ -180,16 +199,25 @@ class Judge:
         elif outcome.verdict == records.SPOILED and not job.stop:
             jobs.change(store, job, unpacked=0)
             jobs.stop(store, job, jobs.HELD, f"{outcome.cause}; gk-release unpacks it again")
-        if (outcome.verdict, outcome.cause) == (records.LOST, records.DISK_FULL):
+        if unit.state == READY and self._must_not_rerun(unit, outcome):
+            outcome.cause += f"; {_NOT_AGAIN}"
+        elif (outcome.verdict, outcome.cause) == (records.LOST, records.DISK_FULL):
             self._hold_if_it_keeps_filling_the_disk(unit)
             return
-        if outcome.verdict in (records.SPOILED, records.CANCELLED) or self._spend_retry(
+        elif outcome.verdict in (records.SPOILED, records.CANCELLED) or self._spend_retry(
             unit, outcome
         ):
             return
         unit.state = FAILED
         if job.waves:
             history.count_in_wave(store, job, unit.wave, "failed")
+
+    def _must_not_rerun(self, unit: Workunit, outcome: Outcome) -> bool:
+        """Only its author knows whether a program can start over on what it has left."""
+        if outcome.exhausted or not self._was_cut_off(unit, outcome):
+            return False
+        template = self._plan.template(unit.idx, unit.line)
+        return not (template.asks_for_retries and template.retries)
 
     def _hold_if_it_keeps_filling_the_disk(self, unit: Workunit) -> None:
         """A full disk spends no retry. But a workunit that cannot fit must not run for ever."""
@@ -209,7 +237,8 @@ class Judge:
             return True
         template = self._plan.template(unit.idx, unit.line)
         if outcome.exhausted and not template.asks_for_retries:
-            return self._has_more_time_elsewhere(unit, outcome, template.deadline)
+            has_more = self._has_more_time_elsewhere(unit, outcome, template.deadline)
+            return has_more and not self._was_cut_off(unit, outcome)
         # SIGKILL comes from outside.
         is_killed = outcome.exhausted or outcome.status == records.KILLED
         own_failure = outcome.verdict == records.FAILED and not is_killed

@@ -302,3 +302,17 @@ def test_a_bundle_that_cannot_be_taken_back_claims_no_idle_ce(stepped, monkeypat
     Path(backend._mirror.trouble).write_text("ssh far: no route to host")
     backend.poll([bundle])
     assert not backend.whereabouts(bundle).is_stuck
+
+
+@slow
+def test_in_place_no_time_is_guessed_and_a_lost_bundle_is_not_run_again(stepped, tmp_path):
+    bed = stepped("--shared-delay", 0)
+    job = send(
+        bed, f'Parameters = 200; MaxRunning = 1; WorkingDirectory = "{tmp_path}";', mean_seconds=1
+    )
+    size = len(bed.out()[-1].manifest().tasks)
+    assert size > 1 and {each["time"] for each in bed.slurm.jobs().values()} == {"2880"}
+    kill_newest(bed, "NODE_FAIL")
+    record = bed.record(job)
+    assert record["counts"]["failed"] == size
+    assert all("not run again" in each["cause"] for each in record["failures"])

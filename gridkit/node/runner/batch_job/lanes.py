@@ -57,6 +57,10 @@ class Lanes:
         self._lanes: dict[int, tuple[int, int]] = {}  # the lane and its process, by its pipe
         self._unread: dict[int, bytes] = {}
         manifest.most_bytes = -(-manifest.most_bytes // count)
+        # What starts in place must not pass for never started, though the job dies at once.
+        self._least_started = int(manifest.is_in_place)
+        if self._least_started:
+            folder.count_start(self._least_started)
         for lane in range(count):
             try:
                 self._fork(MemoryWatch(memory, self._board.used, lane))
@@ -157,7 +161,7 @@ class Lanes:
     def _publish(self) -> None:
         if self._board.flags[NO_LANDLOCK]:
             self._folder.note_no_landlock()
-        self._folder.count_start(sum(self._board.started))
+        self._folder.count_start(max(self._least_started, sum(self._board.started)))
         self._folder.flush_count()
         if self._report.outcomes or self._report.returned:
             self._folder.publish(self._reports, self._report)
