@@ -70,6 +70,7 @@ class BatchJob(Record):
     ended: float = 0  # when that was first seen
     detail: str = ""
     is_cancelled: bool = False
+    is_unfound: bool = False  # no listing had it then, so the system is yet to be told
     is_recalled: bool = False  # the system was told to cancel it unless it had started
     misses: int = 0  # listings in a row that have left it out
     waits_since: float = 0  # 0 unless it was waiting at the last look

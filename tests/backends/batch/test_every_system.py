@@ -110,3 +110,20 @@ def test_a_forgotten_jobs_id_is_not_cancelled_once_it_is_anothers(site):
         site.dispatch()
         site.agent(look=True)
     assert site.out() == [] and is_alive(site.cluster.jobs()[sent])
+
+
+@pytest.mark.slow
+def test_a_job_that_was_given_up_is_cancelled_when_it_turns_up(site):
+    job = send(site)
+    (sent,), (bundle,) = start(site), site.shared_copies()
+    name = site.cluster.jobs()[sent]["name"]
+    site.cluster.change(sent, name="unlisted")
+    site.agent(look=True)
+    control.cancel(site.site, job)
+    for _ in range(4):
+        site.dispatch()
+        site.agent(look=True)
+    assert site.out() == [] and bundle.is_cancelled()  # which its runner obeys
+    site.cluster.change(sent, name=name)
+    site.agent(look=True)
+    assert not is_alive(site.cluster.jobs()[sent])

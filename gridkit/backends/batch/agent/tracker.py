@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 _MISSES = 3  # listings in a row without a job, before it counts as forgotten
 _CALLS_A_LOOK = 15  # bundles that come between two calls share the second
 _BURST = 3  # calls that may follow one at once, after a quiet time
+_UNFOUND_SECONDS = 7 * 86400  # for which a job that could not be cancelled is watched for
 _ORDER_SECONDS = 1.0  # a runner that sees its order before the signal ends more tidily
 
 
@@ -178,7 +179,8 @@ class Tracker(Worker):
                 is_over = latest or is_missed or not self._is_awaited(number)
                 if is_over and not job.ended:
                     self._note_end(job, latest)
-                if not bundle:
+                is_watched = job.is_unfound and now < job.ended + _UNFOUND_SECONDS
+                if not bundle and not (is_watched and (not latest or latest.state != ENDED)):
                     del self.jobs[number]
                 continue
             waits, counts = latest.state != ACTIVE, own.setdefault(job.ce, [0, 0, 0])
@@ -210,12 +212,13 @@ class Tracker(Worker):
         listing.add_crowd(queues, self.state, own)
 
     def _remove_leftovers(self, ours: Listing) -> None:
-        """Jobs that have ended but linger, and those that wait although they were cancelled."""
+        """Jobs that have ended but linger, and cancelled ones that wait or have turned up."""
         ids = [
             listing.id_of(self._system, listed, index)
             for number, (listed, index) in ours.items()
             if listed.lingers
             or ((job := self.jobs.get(number)) and job.is_cancelled and job.waits_since)
+            or (job and job.is_unfound and listed.state != ENDED)
         ]
         if ids:
             with contextlib.suppress(ProgramFailed):  # the next look tries again
@@ -271,20 +274,20 @@ class Tracker(Worker):
         ids = self._sure_ids(jobs)
         try:
             if ids:
-                self._system.cancel(ids)
+                self._system.cancel([*ids.values()])
         except ProgramFailed:
             self._system.jobs()  # If the system answers, some of them had only ended.
-        for job in jobs.values():
-            job.is_cancelled = True
+        for number, job in jobs.items():
+            job.is_cancelled, job.is_unfound = True, number not in ids
         self.save()
         return True
 
-    def _sure_ids(self, jobs: dict[str, BatchJob]) -> list[str]:
+    def _sure_ids(self, jobs: dict[str, BatchJob]) -> dict[str, str]:
         """Ids are used again, so a job that the last listing left out is looked for by its name."""
         missed = {number for number, job in jobs.items() if job.misses or job.ended}
         ours = listing.by_bundle(self._system.jobs(), self._prefix) if missed else {}
-        found = [listing.id_of(self._system, *ours[number]) for number in missed & ours.keys()]
-        return [*(job.id for number, job in jobs.items() if number not in missed), *found]
+        found = {each: listing.id_of(self._system, *ours[each]) for each in missed & ours.keys()}
+        return {number: job.id for number, job in jobs.items() if number not in missed} | found
 
     def must_end_first(self, bundle: Followed) -> bool:
         """Whether its batch job must end before it is withdrawn, since no runner sees a claim."""
@@ -301,7 +304,7 @@ class Tracker(Worker):
         }
         if not jobs:
             return False
-        self._system.cancel_unstarted(self._sure_ids(jobs))
+        self._system.cancel_unstarted([*self._sure_ids(jobs).values()])
         for job in jobs.values():
             job.is_recalled = True
         touch(self._folder.look_now)
