@@ -7,7 +7,7 @@ import pytest
 from backends.bed_arc import StandInArcBed
 from servers.arc_standin import authority
 from servers.myproxy import MyProxy
-from sites import write
+from sites import lines_in, write
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +81,24 @@ def test_a_ce_that_refuses_every_job_is_rested(site):
     job = site.submit("true", "Parameters = 12;")
     site.drain(status=None)
     assert "CE rested: ce failed" in site.run("gk-log", "--no-attempts", job).stdout
+
+
+def test_a_bundle_that_runs_behind_a_stale_state_and_is_moved_counts_once(site):
+    start = site.arc.start_if_whole
+
+    def start_unseen(job):
+        start(job)
+        job.state = job.state.replace("RUNNING", "QUEUING")
+
+    site.arc.start_if_whole = start_unseen
+    site.add("ce")
+    job = site.submit(f"echo $GRIDKIT_CE | tee -a {site.folder}/ran", NO_RETRY)
+    site.passes_until(lambda: lines_in(site.folder / "ran"))
+    site.arc.created[0].process.wait()
+    site.run("gk-admin", "ce", "add", "other")
+    site.run("gk-admin", "ce", "set", "ce", "--closed", "yes")
+    site.drain()
+    assert lines_in(site.folder / "ran") == ["ce", "other"]
+    assert (site.status(job)["counts"]["done"], site.status(job)["total"]) == (1, 1)
+    assert site.run("gk-output", "--stdout", job).stdout == "other\n"
+    assert site.leftovers() == []
