@@ -196,3 +196,20 @@ def test_a_slow_eraser_spares_the_next_job_of_the_token():
     drain()
     finish_erasing(Site(), old)
     assert stdout_of(job) == "new\n"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("at_a_time", [1, 1000])
+def test_any_line_end_will_do_wherever_a_read_stops(monkeypatch, end, at_a_time):
+    lines = ["# a note", '{"Executable": "a"}', "", "[ // b", 'Executable = "b"]', '{"c": 1}', ""]
+    with open("jobs", "wb") as file:
+        file.write(end.join(lines).encode())
+    read = os.read
+    with open("jobs", "rb") as file, monkeypatch.context() as patch:
+        patch.setattr(os, "read", lambda descriptor, _: read(descriptor, at_a_time))
+        found = [(job.line, job.data) for job in read_jobs(file.fileno(), "jobs") if job]
+    assert found == [
+        (2, b'{"Executable": "a"}\n'),
+        (4, b'[ // b\nExecutable = "b"]'),
+        (6, b'{"c": 1}\n'),
+    ]

@@ -56,6 +56,7 @@ def _checked(value: Any) -> Any:
 def read_jobs(descriptor: int, filename: str) -> Iterator[StreamedJob | None]:
     """Each job, and None before each wait for input. Raises BadInput if a job's end is unsure."""
     text, at, line, number, has_ended = "", 0, 1, 0, False
+    before = b""
     while True:
         start = skip_gap(text, at)
         if end := _end_of_job(text, start, has_ended=has_ended):
@@ -71,9 +72,17 @@ def read_jobs(descriptor: int, filename: str) -> Iterator[StreamedJob | None]:
             if not readable([descriptor], 0):
                 yield None
             more = os.read(descriptor, max(_CHUNK, len(text) - at))
-            text, at, has_ended = text[at:] + more.decode(_BYTES), 0, not more
+            has_ended = not more
+            text, at = text[at:] + _with_newlines(more, before).decode(_BYTES), 0
+            before = more[-1:]
             if not number:
                 text = text.removeprefix(BOM_UTF8.decode(_BYTES))
+
+
+def _with_newlines(data: bytes, before: bytes) -> bytes:
+    """A CR ends its line at once, since a pipe's writer may await the answer to it."""
+    data = data.removeprefix(b"\n") if before == b"\r" else data
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _end_of_job(text: str, start: int, *, has_ended: bool) -> int:

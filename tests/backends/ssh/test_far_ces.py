@@ -139,3 +139,12 @@ def test_nothing_stays_on_a_real_host_that_cannot_read_the_site():
     bed.run("gk-admin", "ce", "remove", "ce")
     assert list(Path(bed.shared).iterdir()) == []
     bed.close()
+
+
+@pytest.mark.slow
+def test_the_list_shows_each_ces_host(stand_in):
+    stand_in.add("ce")
+    stand_in.run("gk-admin", "ce", "add", "here")
+    heading, *lines = stand_in.run("gk-admin", "ce", "list").stdout.splitlines()
+    hosts = {line.split()[0]: line[heading.index("SSH") :].strip("- ") for line in lines}
+    assert (hosts["ce"], hosts["here"]) == ("far", "")

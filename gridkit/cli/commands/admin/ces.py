@@ -201,6 +201,7 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
 
         print("".join(f"{unparse(each.ad())}\n" for each in elements.all), end="")
         return
+    has_column = not as_json and any("ssh" in each.options for each in elements.all)
     records = [
         {
             "name": each.name,
@@ -211,7 +212,7 @@ def _list(site: Site, *, as_json: bool, as_ads: bool) -> None:
             "vos": each.options.get("vos", []),
             "tags": each.options.get("tags", []),
             **({"launcher": each.options.get("launcher", [])} if as_json else {}),
-            **({"ssh": each.options["ssh"]} if as_json and "ssh" in each.options else {}),
+            **({"ssh": each.options.get("ssh", "")} if has_column or "ssh" in each.options else {}),
         }
         for each in elements.all
     ]
