@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+_DRAFT_DIGITS = 12
 _MOST_SEPARATE_SYNCS = 32
 _LONGEST_DESCENT = 500  # bytes of a path, below the top of a tree that is being removed
 
@@ -17,8 +18,7 @@ def write_atomically(
     path: str, data: bytes | Iterable[bytes], *, durable: bool = True, mode: int = 0o666
 ) -> None:
     """Replace `path` by rename. Unless `durable` is false, it also survives a power cut."""
-    folder, name = os.path.split(path)
-    temporary = os.path.join(folder, f".{name}.{os.urandom(6).hex()}.tmp")
+    temporary = draft_of(path)
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         with open(descriptor, "wb") as file:
@@ -31,7 +31,32 @@ def write_atomically(
         remove_file(temporary)
         raise
     if durable:
-        sync(folder or ".")
+        sync(os.path.dirname(path) or ".")
+
+
+def draft_of(path: str) -> str:
+    """A new name beside a file, under which to write what will replace it."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.{os.urandom(_DRAFT_DIGITS // 2).hex()}.tmp")
+
+
+def remove_drafts(folder: str, name: str = "", *, before: float | None = None) -> list[str]:
+    """Remove what killed writers have left of one file, or of any. Returns the paths.
+
+    Either hold the writers' lock, or give a time `before` which none that lives has written.
+    """
+    removed = []
+    for each in list_folder(folder):
+        final, _, digits = each.removesuffix(".tmp").rpartition(".")
+        is_draft = each.endswith(".tmp") and final[:1] == "." and name in ("", final[1:])
+        if is_draft and len(digits) == _DRAFT_DIGITS and not digits.strip("0123456789abcdef"):
+            try:
+                if before is None or os.lstat(f"{folder}/{each}").st_mtime < before:
+                    os.unlink(f"{folder}/{each}")
+                    removed.append(f"{folder}/{each}")
+            except FileNotFoundError:
+                pass
+    return removed
 
 
 def sync(path: str) -> None:
@@ -89,6 +114,11 @@ def read_file(path: str) -> bytes:
             return file.read()
     except FileNotFoundError:
         return b""
+
+
+def is_plain_file(path: str) -> bool:
+    """Whether it is a file, and no link to one."""
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def read_plain_file(path: str, limit: int) -> bytes:

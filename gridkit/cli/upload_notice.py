@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
 from gridkit.base.errors import printable
-from gridkit.base.files import read_plain_file
+from gridkit.base.files import is_plain_file, read_plain_file
 from gridkit.bundle.outputs import uploads_file
 from gridkit.client.address import split_id
 
@@ -23,7 +21,7 @@ class UploadNotice:
 
     def add(self, job_id: str, result: Result) -> None:
         path = result.folder and f"{result.folder}/{uploads_file(split_id(job_id)[1])}"
-        if path and os.path.isfile(path) and not os.path.islink(path):
+        if path and is_plain_file(path):
             from gridkit.storage.listing import MOST_BYTES, parse_listing
 
             rows = parse_listing(read_plain_file(path, MOST_BYTES))

@@ -6,7 +6,14 @@ import json
 import os
 import threading
 
-from gridkit.base.files import list_folder, make_folder, read_file, remove_file, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    make_folder,
+    read_file,
+    remove_drafts,
+    remove_file,
+    write_atomically,
+)
 from gridkit.base.record import Record
 
 TYPE_CHECKING = False
@@ -39,11 +46,9 @@ class Ledger:
         self._folder = folder
         self._lock = threading.Lock()
         self._jobs: dict[str, ArcJob] = {}
-        for key in list_folder(folder):
-            if key.isalnum():
-                self._jobs[key] = ArcJob(**json.loads(read_file(f"{folder}/{key}")))
-            else:  # the last agent was killed while it wrote
-                remove_file(f"{folder}/{key}")
+        remove_drafts(folder)
+        for key in filter(str.isalnum, list_folder(folder)):
+            self._jobs[key] = ArcJob(**json.loads(read_file(f"{folder}/{key}")))
         self._keys = {id(job): key for key, job in self._jobs.items()}
 
     def jobs(self) -> list[ArcJob]:

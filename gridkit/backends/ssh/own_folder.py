@@ -14,7 +14,14 @@ import zlib
 
 import gridkit
 from gridkit.backends.batch.runner_code import keep_code
-from gridkit.base.files import list_folder, read_file, remove_file, remove_tree, write_atomically
+from gridkit.base.files import (
+    list_folder,
+    read_file,
+    remove_drafts,
+    remove_file,
+    remove_tree,
+    write_atomically,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,6 +79,7 @@ def enrol(root: str, user: str, is_workstation: bool) -> None:
 
 def leave(paths: SharedPaths, user: str, keeps_shared: bool) -> None:
     for folder in (paths.root, own_folder()):
+        remove_drafts(f"{folder}/users", user)
         users = list_folder(f"{folder}/users")
         remove_file(f"{folder}/users/{user}")
         if users == [user] and not (keeps_shared and folder == paths.root):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import time
 
-from gridkit.base.files import list_folder, remove_tree
+from gridkit.base.files import list_folder, remove_drafts, remove_tree
 from gridkit.base.unix.locks import Lock, is_locked
 from gridkit.bundle.folder import BundleFolder
 from gridkit.flow.admin import control
@@ -28,6 +29,9 @@ REPAIRED = "repaired"
 WARNING = "warning"
 FAULT = "fault"
 
+_LONGEST_WRITE = 3600  # seconds
+_WITH_USERS_FILES = {"bundles", "files", "inputs", "partial"}
+
 
 def check(site: Site) -> Iterator[Finding]:
     """Compare spool, store and folders. Nothing that may be somebody's result is removed."""
@@ -40,6 +44,8 @@ def check(site: Site) -> Iterator[Finding]:
         return
     for path in spool.sweep():
         yield REPAIRED, f"{path} was left by a submission that did not finish"
+    for path in _remove_old_drafts(layout.home):
+        yield REPAIRED, f"{path} was left by a process that was killed as it wrote"
     for job_id in spool.admitted_ids():
         if not jobs.by_id(store, job_id) and spool.path_of(job_id):
             spool.mark_new(job_id)
@@ -65,6 +71,13 @@ def check(site: Site) -> Iterator[Finding]:
             yield FAULT if os.path.exists(path) else REPAIRED, f"{path} belongs to no job"
     site.running_alone()
     site.wake_all()
+
+
+def _remove_old_drafts(home: str) -> Iterator[str]:
+    for folder, inside, _ in os.walk(home):
+        is_top = folder == home  # elsewhere, "jobs" is a back end's ledger
+        inside[:] = set(inside) - _WITH_USERS_FILES - ({"jobs"} if is_top else set())
+        yield from remove_drafts(folder, before=time.time() - _LONGEST_WRITE)
 
 
 def _stray_bundles(site: Site) -> Iterator[Finding]:

@@ -8,10 +8,9 @@ import signal
 
 from gridkit.base.errors import BadInput, TryLater, printable
 from gridkit.base.files import (
-    list_folder,
     make_folder,
     read_end_of,
-    remove_file,
+    remove_drafts,
     write_atomically,
 )
 from gridkit.base.home import home_folder
@@ -63,7 +62,7 @@ def refresh(path: str | None, timeout: int | None) -> tuple[Resources, str]:
         resources = parse_source(source, name)
         if is_ldif(source) and not check_complete(source, name):
             _check_ending(last_bytes(source, 2), name, ran_to_its_end=not path)
-        _remove_leftovers()
+        remove_drafts(*os.path.split(published_path()))
         write_atomically(published_path(), blocks_of(source))
         save_snapshot(resources, source, published_path())
     if "grid" in read_configuration():  # while the environment names the credential
@@ -134,11 +133,3 @@ def _check_ending(end: bytes, name: str, *, ran_to_its_end: bool) -> None:
             f"{name}: seems cut off, since the last refresh ended on an empty line and this does"
             " not; if it is whole, add one"
         )
-
-
-def _remove_leftovers() -> None:
-    """Remove the temporary files of a refresh that was killed while it wrote."""
-    folder, name = os.path.split(published_path())
-    for each in list_folder(folder):
-        if each.startswith(f".{name}.") and each.endswith(".tmp"):
-            remove_file(f"{folder}/{each}")

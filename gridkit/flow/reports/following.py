@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 
 from gridkit.base.errors import BadInput, printable
+from gridkit.base.files import is_plain_file
 from gridkit.base.unix.locks import Lock
 from gridkit.bundle import records
 from gridkit.bundle.questions import THE_END, Question, parse_answer, read_chunk
@@ -227,7 +228,7 @@ class Follower:
         _await_moves(self._site)
         for at, stream in enumerate(records.STREAMS):
             path = f"{folder}/{stream}"
-            if os.path.islink(path) or not os.path.isfile(path):
+            if not is_plain_file(path):
                 continue
             with open(path, "rb") as file:
                 while (found := read_chunk(file.fileno(), self._offsets[at]))[1]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import time
 
 from gridkit.base.errors import GridError
-from gridkit.base.files import remove_file, sync
+from gridkit.base.files import draft_of, remove_drafts, remove_file, sync
 from gridkit.base.record import Record
 from gridkit.base.text import read_text
 from gridkit.base.unix.programs import SYSTEM_PATH, ProgramFailed, output_of
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 LONGEST_LIFETIME = 24 * 3600
 ADVICE = "store a new credential with myproxy-init, for longer"
 
+_LONGEST_RENEWAL = 3600  # seconds
 _CLOCK_SKEW = 600
 _CHECK_SECONDS = 10
 _MAX_SECRET_BYTES = 500
@@ -58,7 +60,8 @@ def seconds_valid(path: str, request: RenewalRequest) -> int:
 def renew(path: str, request: RenewalRequest, to_outlast: int = 0) -> int:
     """Try the servers until one gives a proxy that lasts long enough. Returns its seconds."""
     folder, name = os.path.split(os.path.abspath(path))
-    fresh = f"{folder}/.{name}.{os.urandom(6).hex()}.tmp"
+    remove_drafts(folder, name, before=time.time() - _LONGEST_RENEWAL)  # each may hold a key
+    fresh = draft_of(f"{folder}/{name}")
     causes, best = [], 0
     for server in request.servers:
         os.close(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))

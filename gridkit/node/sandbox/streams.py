@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gridkit.base.files import read_end, remove_file
+from gridkit.base.files import is_plain_file, read_end, remove_file
 from gridkit.bundle.records import STREAMS, Task
 
 TYPE_CHECKING = False
@@ -110,7 +110,7 @@ class Streams:
         for stream, (path, descriptor) in self._files.items():
             if path in self._named:
                 # The program may have replaced the file, or removed it.
-                if os.path.isfile(path) and not os.path.islink(path) and os.path.getsize(path):
+                if is_plain_file(path) and os.path.getsize(path):
                     outputs.keep_file(path, stream)
             elif _size(descriptor):
                 outputs.keep_file(path, stream)

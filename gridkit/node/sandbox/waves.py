@@ -6,7 +6,7 @@ import os
 import re
 
 from gridkit.base.copying import copy_tree
-from gridkit.base.files import remove_tree, stamp_of
+from gridkit.base.files import is_plain_file, remove_tree, stamp_of
 from gridkit.bundle.waves import HANDOVER, Handover, write_handover
 from gridkit.node.sandbox.outputs import has_no_link_above, matches
 
@@ -110,7 +110,7 @@ class WaveFiles:
         # What a script has made for the workunit is carried to each wave, like the checkpoint.
         carried = set(map(os.path.basename, task.carried)) - self._handover.paths.keys()
         sent = {*map(os.path.basename, task.inputs), *carried, *fetched}
-        with_modes = [*changes.disturbed, *filter(_is_plain_file, fetched)]
+        with_modes = [*changes.disturbed, *filter(is_plain_file, fetched)]
         gone = {*changes.deleted, *(name for name in sent if not os.path.lexists(name))}
         part_names = {names[path] for path in (*parts, *self._parts) if path in names}
         targets = {path: _lasting_target(path, outputs) for path in outputs.links}
@@ -140,10 +140,6 @@ def _lasting_target(link: str, outputs: Outputs) -> str:
     if os.path.isabs(text) or not outputs.reaches_next_wave(step):  # its folder has another name
         return os.path.relpath(real, os.path.dirname(link) or ".")
     return text
-
-
-def _is_plain_file(path: str) -> bool:
-    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _files_in(paths: Iterable[str]) -> dict[str, Stamp]:
