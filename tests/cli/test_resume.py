@@ -358,3 +358,22 @@ def test_a_variable_that_only_the_program_reads_counts_once_it_is_named(gk, monk
         done = gk("gk-run", *words)
         assert done.stdout == f"BLASTDB={value}\n"
         assert summary in done.stderr
+
+
+@slow
+def test_waves_start_again_if_the_program_reads_how_many_there_are(gk):
+    body, more = "echo $((120 / GRIDKIT_WAVES)) >> steps", 'OutputSandbox = "steps"; Waves = %d;'
+    gk("gk-run", "--output", "out", shell_job(body, more % 2))
+    gk("gk-run", "--resume", "--output", "out", shell_job(body, more % 3))
+    assert lines_in("out/0/steps") == ["40"] * 3
+
+
+@slow
+def test_an_output_is_moved_away_when_a_variable_has_changed(gk, monkeypatch):
+    words = "--each", "a", "b", "--", "sh", "-c", "[ -e {}.out ] || echo {} $SEED > {}.out"
+    for seed in "12":
+        monkeypatch.setenv("SEED", seed)
+        gk("gk-run", "--resume", "--output", "out", *words)
+        assert lines_in("a.out") == [f"a {seed}"]
+    gk("gk-run", "--resume", "--output", "out", "--each", "a", "--", "cat", "{}.out")
+    assert printed() == ["a 2"]  # another command's input stays

@@ -13,7 +13,9 @@ from gridkit.cli.resume.record import (
     INDEX,
     IS_DONE,
     JOB,
+    MADE,
     NAME,
+    PATHS,
     REST,
     RESULT,
     STALE,
@@ -28,7 +30,7 @@ from gridkit.render.text import counted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from gridkit.base.answers import JobStatus
     from gridkit.cli.brokers import Brokers
@@ -83,6 +85,24 @@ class Choice:
         cut_off = set(last.cut_off if last and job.directories else ())
         self.cut_off = len(cut_off.intersection(self._pairs.values()))
         self.stale_outputs = [path for at in self._pairs.values() for path in made.get(at, ())]
+        self.stale_outputs += self._outputs_of_changed(made)
+
+    def _outputs_of_changed(self, made: Mapping[int, list[str]]) -> list[str]:
+        """What a workunit made before its options or variables changed, if its paths have not."""
+        paired = set(self._pairs.values())
+        makers = {
+            path: old
+            for at, old in enumerate(self._old)
+            if at not in paired
+            for path in (old[RESULT][MADE] if old[RESULT] else made.get(at, ()))
+        }
+        return [
+            path
+            for at, entry in enumerate(self._entries if makers else ())
+            if at not in self._pairs
+            for path in entry[PATHS]
+            if path in makers and set(entry[PATHS]).issuperset(makers[path][PATHS])
+        ]
 
     def _find_holder(self, job_id: str) -> JobStatus | None:
         """The job, if it is on the broker that the new one goes to."""

@@ -7,9 +7,10 @@ import re
 import stat
 from bisect import bisect_left
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from hashlib import sha256
 from itertools import islice, repeat
+from operator import or_
 
 from gridkit.base.wildcards import has_wildcards
 from gridkit.classad import parse_ad, unparse, walk
@@ -24,7 +25,7 @@ from gridkit.jobs.template import TEXT_ATTRIBUTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from typing import IO
 
     from gridkit.classad import ClassAd
@@ -39,7 +40,9 @@ _DEFINING = TEXT_ATTRIBUTES - {"jobname", "outputname", "inputsandbox"} | {
     *("command", "getenv", "inputdata", "datarequirements", "allowmissingoutputs")
 }
 _INDEX_VARIABLE = r"GRIDKIT_(?:NODE_)?INDEX"
-_READS_INDEX = re.compile(_INDEX_VARIABLE.encode()).search
+_WAVES_VARIABLE = "GRIDKIT_WAVES"
+_READS_INDEX, _READS_WAVES = 1, 2  # flags, for the variables that a text mentions
+_MENTIONS_INDEX = re.compile(_INDEX_VARIABLE.encode()).search
 _CHUNK = 1 << 20
 _LARGEST_HASHED = 256 << 20  # a larger file is known by its size and times, to spare the first run
 
@@ -128,30 +131,31 @@ class Contents:
             row = plan.row(index, line)
             if files_vary or not index:
                 files = self._files_of(plan, index, line)
-                reads_index = any(reads for _, (_, reads) in files)
+                reads = _any_of(each for _, (_, each) in files)
                 if job.directories and not index:
                     named = NamedPaths(plan, self.logs, line)
                     uses_index |= named.mentions(_INDEX_VARIABLE)
                     common += [named.folder, sorted(named.scripts.programs)]
                 if not index:
                     common += settings(job.variables, named.scripts.words if named else ())
-                base = digest(common, files)
+                reads_waves = job.waves and (reads & _READS_WAVES or _WAVES_VARIABLE in text)
+                base = digest(common, files, job.waves) if reads_waves else digest(common, files)
             values = "\0".join([base, *[row[at] for at in places]])
-            if uses_index or reads_index:
+            if uses_index or reads & _READS_INDEX:
                 values += f"\0{first + index}"
             key = sha256(values.encode(errors="surrogatepass")).hexdigest()[:32]
             rest = digest(plan.cells(index, line)) if len(job.columns) > len(places) else ""
             paths = named.of(index, line, row) if named else self.outside
             yield key, rest, "" if plan.is_node else plan.output_name(index, line), paths
 
-    def _files_of(self, plan: Plan, index: int, line: str) -> list[tuple[str, tuple[str, bool]]]:
-        """The name of each input and program, its hash, and whether it mentions the index."""
+    def _files_of(self, plan: Plan, index: int, line: str) -> list[tuple[str, tuple[str, int]]]:
+        """The name of each input and program, its hash, and the variables that it mentions."""
         job, template = plan.job, plan.template(index, line)
         values = plan.values(index, line)
         stored, from_nodes = list(job.files), []
         for path, pattern in (*plan.own_file(line), *plan.input_entries(template, values)):
             if plan.is_node and path.startswith(inputs.FROM_NODE):
-                from_nodes.append((path, ("", False)))
+                from_nodes.append((path, ("", 0)))
             elif has_wildcards(pattern) and inputs.stored_path(path) not in self._sources:
                 stored += inputs.would_match(pattern, self._paths)
             elif path:
@@ -168,33 +172,33 @@ class Contents:
             for name, version in self._versions() if apps or job.script or not programs else ():
                 subproject, _, app = name.partition("/")
                 if job.subproject in ("", subproject) and (app in apps or not apps or job.script):
-                    files.append((name, (version, False)))
+                    files.append((name, (version, 0)))
         return sorted({*files, *from_nodes})
 
-    def _find_program(self, name: str) -> list[tuple[str, tuple[str, bool]]]:
+    def _find_program(self, name: str) -> list[tuple[str, tuple[str, int]]]:
         from shutil import which
 
         path = (self._installed or {}).get(name) or (name if "/" in name else which(name) or "")
         return [(name, _read_file(path))] if path and os.path.isfile(path) else []
 
-    def _read_stored(self, stored: str) -> tuple[str, bool]:
+    def _read_stored(self, stored: str) -> tuple[str, int]:
         """As `_read_file`, for one of the job's files or folders."""
         if stored not in self._sources:  # the job's own file, which an upload sends apart
-            return digest(self._submission.text), False
+            return digest(self._submission.text), 0
         _, source, mode, _, changed_at = self._sources[stored]
         if not stat.S_ISDIR(mode):
             return _read_file(source, changed_at)
         start, end = (bisect_left(self._paths, stored + after) for after in "/0")
         inside = [
-            (path[len(stored) :], ("", False) if is_folder else self._stored(path))
+            (path[len(stored) :], ("", 0) if is_folder else self._stored(path))
             for path in self._paths[start:end]
             for is_folder in [stat.S_ISDIR(self._sources[path][2])]
         ]
-        return digest(inside), any(reads for _, (_, reads) in inside)
+        return digest(inside), _any_of(reads for _, (_, reads) in inside)
 
 
-def _read_file(path: str, changed_at: int | None = None) -> tuple[str, bool]:
-    """A file's hash, and whether it looks like a program that reads its workunit's index.
+def _read_file(path: str, changed_at: int | None = None) -> tuple[str, int]:
+    """A file's hash, and flags for whether it seems to read its index or the number of waves.
 
     `changed_at` is its ctime from before it was sent. If that is no longer so, the job may have
     other contents than these, and the hash is one that no file will have.
@@ -214,10 +218,15 @@ def _read_file(path: str, changed_at: int | None = None) -> tuple[str, bool]:
         if descriptor >= 0:
             os.close(descriptor)
     if not found or changed_at not in (None, found.st_ctime_ns):
-        return os.urandom(32).hex(), False
+        return os.urandom(32).hex(), 0
     if not hashed:
-        return digest(found.st_size, found.st_mtime_ns, found.st_ctime_ns), False
-    return hashed.hexdigest(), bool(_READS_INDEX(head))
+        return digest(found.st_size, found.st_mtime_ns, found.st_ctime_ns), 0
+    reads = _READS_INDEX if _MENTIONS_INDEX(head) else 0
+    return hashed.hexdigest(), reads | _READS_WAVES * (_WAVES_VARIABLE.encode() in head)
+
+
+def _any_of(flags: Iterable[int]) -> int:
+    return reduce(or_, flags, 0)
 
 
 def _text_of(ad: ClassAd, names: set[str] | frozenset[str]) -> str:
