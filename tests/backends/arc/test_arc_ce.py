@@ -90,7 +90,7 @@ def test_a_bundle_that_runs_behind_a_stale_state_and_is_moved_counts_once(site):
         start(job)
         job.state = job.state.replace("RUNNING", "QUEUING")
 
-    site.arc.start_if_whole = start_unseen
+    site.arc.start_if_whole, site.arc.shares_folder = start_unseen, False
     site.add("ce")
     job = site.submit(f"echo $GRIDKIT_CE | tee -a {site.folder}/ran", NO_RETRY)
     site.passes_until(lambda: lines_in(site.folder / "ran"))
