@@ -22,10 +22,10 @@ unexport PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED
 SERVER_TESTS = $(addprefix test-,ldap ssh slurm myproxy gridengine htcondor far arc storage \
     fulldisk powercut packages boinc)
 # One pytest for each folder, the longest first. Each leaves out those within it.
-# The idioms are all slow, and take as long as a folder.
-TEST_FOLDERS = $(if $(PYTEST_MARKS),tests/backends/test_idioms.py) tests \
-    $(addprefix tests/,flow backends backends/boinc node cli client flow/dispatch flow/collect \
-    backends/batch shell)
+# Among the slow tests, two files each take as long as a folder.
+TEST_FOLDERS = $(if $(PYTEST_MARKS),$(patsubst %,tests/backends/test_%.py,conformance idioms)) \
+    tests $(addprefix tests/,flow backends node cli client flow/dispatch backends/batch \
+    backends/boinc flow/collect shell)
 TEST_PARTS = $(addprefix part-,$(TEST_FOLDERS))
 
 .PHONY: test test-slow $(TEST_PARTS) $(SERVER_TESTS) lint bench install rpm clean
