@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 
 import pytest
 from grids import GLUE1, searched
@@ -37,8 +38,13 @@ def below(package):
     return {package}.union(*map(below, MAY_IMPORT[package]))
 
 
+@cache
 def imports(path, *, for_types=True):
     """Every dotted name that a file imports, wherever it does so."""
+    return tuple(_imports(path, for_types))
+
+
+def _imports(path, for_types):
     pending = [ast.parse(path.read_bytes())]
     for node in pending:
         if isinstance(node, ast.Import):
