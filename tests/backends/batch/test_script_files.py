@@ -65,3 +65,12 @@ def test_a_job_waits_with_a_reason_if_each_batch_job_would_carry_too_much(arc):
     install(maker="seq 1100 | xargs touch; echo $GRIDKIT_JOB_FILES/1")
     arc.passes_until_shown(campaign(1), "each batch job would carry all")
     assert not arc.arc_jobs()
+
+
+@pytest.mark.slow
+def test_a_file_that_a_purge_took_from_the_copy_is_sent_again(far):
+    purge = f"[ $1 = 0 ] && echo kept > table || rm {far.far}/*/*/inputs/*/files-*/table"
+    maker = f"{purge}; echo $GRIDKIT_JOB_FILES/table"
+    job = submit_in_turns(far, maker, f"cat {far.far}/*/*/inputs/*/files-*/table")
+    far.drain()
+    assert far.output(job) == {"0/stdout": "kept\n", "1/stdout": "kept\n"}

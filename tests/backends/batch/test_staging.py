@@ -144,6 +144,26 @@ def test_a_copy_that_has_been_removed_is_made_again(stage):
     assert described(stage("table")) == described("files")
 
 
+@pytest.mark.parametrize("made", [0, 9])
+def test_a_copy_of_which_a_purge_has_left_part_is_mended(stage, made):
+    for name in ("sub/table", "index", "kept"):
+        write(f"files/{name}", name)
+    copy = stage("sub/table", made=made)
+    kept = (copy / "kept").stat().st_ino
+    for name in ("sub", "index"):
+        remove_tree(f"{copy}/{name}")
+    assert described(stage("sub/table")) == described("files")
+    assert (copy / "kept").stat().st_ino == kept
+
+
+def test_a_named_file_that_came_after_the_look_is_sent_since_the_node_waits_for_it(stage, sent):
+    write("files/p0", "")
+    stage("p0", made=3)
+    write("files/p1", "")
+    assert (stage("p1") / "p1").exists()
+    assert sent == ["p0", "p1"]
+
+
 def test_a_file_that_changes_in_the_tick_of_the_look_is_not_trusted(stage, sent, monkeypatch):
     began = write("files/table", "").stat().st_ctime_ns
     monkeypatch.setattr(tree_stamps, "_next_tick", lambda _: began)

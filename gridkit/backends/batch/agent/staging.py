@@ -31,6 +31,7 @@ class Staging:
         self._progress = progress
         self._listings: dict[str, set[str]] = {}
         self._folders: dict[str, FolderCopy] = {}  # by the job's folder of files
+        self._wanted: dict[FolderCopy, set[str]] = {}  # the files in each that nodes will await
         self._copies: dict[str, str] = {}  # the source of each target
         self._manifests: dict[str, Manifest] = {}
         self._carried: dict[str, str] = {}
@@ -50,6 +51,8 @@ class Staging:
 
     def finish(self) -> None:
         """Carry out what `bundle` has planned."""
+        for copy, wanted in self._wanted.items():
+            copy.mend(wanted, self._progress)
         if self._copies:
             self._place.put(self._paths, self._copies, self._progress)
         for folder in self._unpacked:
@@ -102,8 +105,12 @@ class Staging:
         manifest.input_folder, manifest.site_input_folder = copy.path, files
         all_fields = (manifest.shared, *manifest.tasks)
         named.update(f"/{name}" for fields in all_fields for name in fields.get("inputs", ()))
-        present = (path for path in named if path[:1] == "/" and os.path.isfile(files + path))
-        return [copy.path, *(copy.path + path for path in present)]
+        inside = (os.path.normpath(path.lstrip("/")) for path in named if path[:1] == "/")
+        present = {
+            path for path in inside if path[:3] != "../" and os.path.isfile(f"{files}/{path}")
+        }
+        self._wanted.setdefault(copy, set()).update(present)
+        return [copy.path, *(f"{copy.path}/{path}" for path in present)]
 
     def _own_inputs(self, bundle: Followed, manifest: Manifest, copy: str) -> list[str]:
         """Only those of its own workunits, so that a sweep starts before the rest have crossed.

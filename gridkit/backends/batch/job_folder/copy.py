@@ -6,6 +6,7 @@ import errno
 import json
 import os
 import zlib
+from functools import cache
 from itertools import islice
 
 from gridkit.base.files import write_atomically
@@ -13,6 +14,7 @@ from gridkit.base.unix.tree_stamps import UNKNOWN, stamp_tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any
 
     from gridkit.backends.batch.place import Place, Progress, SharedPaths
@@ -31,6 +33,7 @@ class FolderCopy:
         # Each CE has its own, or one's slow copy could replace another's newer version.
         self._record = f"{folder}.copy-{zlib.crc32(os.fsencode(f'{ce} {parent}')):08x}"
         self._name, self._made = "", 0
+        self._just_sent: set[str] = set()
         if os.path.exists(self._record):
             self._name, self._made = self._read(0)
         if self._name not in place.listing(parent):
@@ -41,9 +44,30 @@ class FolderCopy:
     def update(self, manifest: Manifest, progress: Progress) -> None:
         """Make it at least as new as the call that made the last of these workunits."""
         needed = 1 + max(task["index"] for task in manifest.tasks)
-        if needed <= self._made:
-            return
-        old, new = self._read(1), stamp_tree(self._folder, progress)
+        if needed > self._made:
+            self._follow(self._read(1), max(needed, manifest.made), progress)
+
+    def mend(self, wanted: Collection[str], progress: Progress) -> None:
+        """Bring any of these files that the copy lacks. A node would wait for them in vain."""
+        listing = cache(self._listing)
+        parts = (path.rpartition("/") for path in wanted if path not in self._just_sent)
+        lacking = []
+        for above, slash, name in parts:
+            progress()
+            lacking += [above + slash + name] * (name not in listing(above))
+        if lacking:
+            old = self._read(1)
+            is_purged = not old.keys().isdisjoint(lacking)  # and then any other may be gone too
+            self._follow(dict.fromkeys(old, UNKNOWN) if is_purged else old, self._made, progress)
+
+    def _listing(self, inside: str) -> set[str]:
+        try:
+            return set(self._place.listing(f"{self.path}/{inside}"))
+        except NotADirectoryError:
+            return set()
+
+    def _follow(self, old: dict[str, str], made: int, progress: Progress) -> None:
+        new = stamp_tree(self._folder, progress)
         gone = old.keys() - new.keys()
         changed = {path for path, now in new.items() if now == UNKNOWN or now != old.get(path)}
         if gone or changed:
@@ -52,7 +76,8 @@ class FolderCopy:
             if doomed := sorted({f"{self.path}/{path}".rstrip("/") for path in gone}):
                 self._place.discard(self._paths, doomed, progress)
             self._put(sorted(changed, reverse=True), progress)
-        self._made = max(needed, manifest.made)
+        self._made = made
+        self._just_sent |= changed
         self._save(new)
 
     def _put(self, paths: list[str], progress: Progress) -> None:
