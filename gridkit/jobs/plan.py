@@ -372,7 +372,7 @@ class Plan(Labels):
             # The job's own executable stays; the other files are the line's to choose.
             own = [path for path in paths if f"./{os.path.basename(path)}" == task["command"][0]]
             paths = list(dict.fromkeys((*own, *said.inputs)))
-        unchanged = as_sent(folder) if paths else ()
-        task["inputs"] = [path for path in paths if path in unchanged]
+        task["inputs"] = list(filter(as_sent(folder), paths)) if paths else []
+        unchanged = set(task["inputs"])
         if carried := [f"{folder}/{path}" for path in paths if path not in unchanged]:
             task["carried"] = carried

@@ -10,7 +10,6 @@ import json
 import os
 import zlib
 from contextlib import closing
-from functools import partial
 from itertools import chain
 
 from gridkit.base.errors import BadInput
@@ -92,7 +91,7 @@ def read_rows(file: BinaryIO, offset: int) -> Iterator[str]:
 
 
 def unpack(file: BinaryIO, folder: str, clones: str) -> list[str]:
-    """Write out the archive over all but its script's changes, and return the paths to sync.
+    """Write out the archive, except for what `spared_in` says, and return the paths to sync.
 
     `clones` is the spool's folder for those.
     """
@@ -116,7 +115,7 @@ def _unpack_all_but_small(
     tar: Reader, folder: str, clones: str, written: list[str]
 ) -> Iterator[tuple[bytes, int, int, bytes]]:
     """Yields the small inputs, as they come."""
-    from gridkit.jobs.scripts.files import is_the_scripts
+    from gridkit.jobs.scripts.files import spared_in
     from gridkit.state.clones import restore
     from gridkit.state.small_inputs import SMALL, files_in
 
@@ -124,7 +123,7 @@ def _unpack_all_but_small(
     above = os.path.dirname(folder)
     folders = {above}
     _open_up(f"{folder}/{FILES}", folders)
-    finish_later, is_spared = [], partial(is_the_scripts, f"{folder}/{FILES}")
+    finish_later, is_spared = [], spared_in(f"{folder}/{FILES}")
     for member in tar:
         if member.name.startswith(SMALL):
             yield from files_in(b"".join(tar.chunks()))

@@ -20,6 +20,14 @@ def stamp_text(found: os.stat_result) -> str:
     return str(stamp_of(found))
 
 
+def is_copy(path: str, stamp: str, original: str | None) -> bool:
+    """Whether a path's two stamps agree in all that a copy keeps: its time, and a file's size."""
+    if not (stamp and original):
+        return False
+    kept = slice(2 if path.endswith("/") else 1, 3)
+    return stamp.split()[kept] == original.split()[kept]
+
+
 def stamp_tree(folder: str, progress: Callable[[], None] = lambda: None) -> dict[str, str]:
     """The stamp of each file and folder, by its path there. Links are followed.
 

@@ -75,9 +75,9 @@ class _Removal(BackgroundCall):
         self.freed = {}
         for job, folder in self.finished.items():
             files = f"{folder}/files"
-            listings, sent = os.walk(files) if self._has_script(job) else (), as_sent(files)
+            listings, is_sent = os.walk(files) if self._has_script(job) else (), as_sent(files)
             paths = (f"{top}/{name}" for top, _, names in listings for name in names)
-            made = (path for path in paths if path[len(files) + 1 :] not in sent)
+            made = (path for path in paths if not is_sent(path[len(files) + 1 :]))
             self.freed[job] = sum(map(os.path.getsize, filter(os.path.isfile, made)))
             remove_pack(files)
             remove_tree(folder)

@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+from itertools import filterfalse
 
 from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
 from gridkit.base.files import has_less_room, remove_tree, sync_all
@@ -156,9 +157,8 @@ class Batch:
             raise programs.ProgramFailed("it is no longer installed")
         command = [self._script, str(job.cursor), str(self._new)]
         variables = {**programs.job_variables(self._site.layout, job), MARK: mark}
-        if not job.cursor:
-            spread(folder)
-            note_sent(folder)
+        spread(folder)
+        note_sent(folder, is_first=not job.cursor)
         began = time.monotonic()
         output, errors = self._call.run(command, variables, self._timeout, abandoned)
         if version_of(self._script) != self._version:
@@ -172,8 +172,8 @@ class Batch:
             raise programs.ProgramFailed(str(error), errors) from None
         since = time.time() - (time.monotonic() - began) - 1  # an earlier call's are counted
         forget_changed(folder)
-        named = named.union(self._plan.sent_inputs(folder)) - as_sent(folder)
-        made = list(filter(os.path.exists, (f"{folder}/{name}" for name in named)))
+        new = filterfalse(as_sent(folder), named.union(self._plan.sent_inputs(folder)))
+        made = list(filter(os.path.exists, (f"{folder}/{name}" for name in new)))
         self._bytes = sum(each.st_size for each in map(os.stat, made) if each.st_mtime > since)
         if os.fsencode(folder) in output or any(map(os.path.isdir, made)):
             _sync_file_system(folder)  # the workunits may read any file there

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
-from sites import install, submit, write
+from sites import admin, drain, install, status, stdout_of, submit, write
 
 from gridkit.backends.boinc.spec import AppRules, Unfit, WorkunitSpec
+from gridkit.base.files import remove_tree
 from gridkit.bundle.records import Manifest, Task
 from gridkit.flow.feed.batches import Batch
 from gridkit.flow.site import Site
@@ -83,6 +84,63 @@ def test_unpacking_again_mends_what_was_sent_and_spares_what_the_script_has_done
     calls.site.unpack(calls.id)
     files = (path for path in Path(calls.files).rglob("*") if path.is_file())
     assert {path.name: path.read_text() for path in files} == {"note": "NOT\n", "kept": "kept"}
+
+
+@pytest.mark.slow
+def test_a_release_brings_back_a_lost_input_although_the_script_was_called_since(gk):
+    install("/bin/cat", "yes note | head -$2", 1, 1)
+    text = "subproject=lab\nscript=make\nnwus=2\n"
+    job = submit(write("job.txt", text), write("note", "sent\n"))
+    gk("gk-feed", "--once")
+    os.remove(f"{Site().layout.job(job).files}/note")
+    admin("subproject set lab --min 2 --max 2")
+    gk("gk-feed", "--once")
+    drain(status=None)
+    assert "note is gone" in status(job)["reason"]
+    gk("gk-release", job)
+    drain()
+    assert stdout_of(job) == "sent\n" * 2
+
+
+def test_unpacking_again_brings_back_a_lost_folder_but_no_first_version_of_a_changed_file(calls):
+    calls.call(REPLACE)
+    for name in ("note", "data"):
+        remove_tree(f"{calls.files}/{name}")
+    calls.call("")
+    calls.site.unpack(calls.id)
+    files = (path for path in Path(calls.files).rglob("*") if path.is_file())
+    assert sorted(path.name for path in files) == ["kept", "sent"]
+
+
+def test_what_is_intact_is_still_copied_only_once_after_unpacking_again(calls):
+    calls.call("")
+    calls.site.unpack(calls.id)
+    assert calls.carried("") == []
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_in_a_restored_home_only_the_scripts_changes_go_with_each_bundle(calls, monkeypatch, dies):
+    calls.call(REPLACE)
+    if dies:
+        calls.call("chmod u+w data/deep/sent; echo more >> data/deep/sent", dies=True)
+    admin("backup restored")
+    monkeypatch.setenv("GRIDKIT_HOME", os.path.abspath("restored"))
+    calls.site = Site()
+    calls.files = calls.site.layout.job(calls.id).files
+    changed = ["data"] * dies + ["note"]
+    assert calls.carried("") == changed
+    assert calls.carried(REPLACE.replace("note", "kept")) == sorted([*changed, "kept"])
+
+
+def test_a_job_that_the_first_release_began_shares_its_inputs_and_follows_changes(calls):
+    calls.call("echo > new")
+    for record in Path(calls.files).parent.glob("files.*"):
+        record.unlink()
+    line = '{"inputs": ["new", "note", "data"]}'
+    task = calls.site.plan(calls.id).task(0, line, calls.files, {"app": "app"}, str)
+    assert task["inputs"] == ["note", "data"]
+    assert calls.carried(f"line='{line}'") == ["new"]
+    assert calls.carried(REPLACE) == ["note"]
 
 
 def test_a_first_batch_that_was_never_committed_starts_afresh(calls):
