@@ -12,7 +12,7 @@ from gridkit.flow.collect import retry_policy
 from gridkit.flow.dispatch import outbox
 from gridkit.flow.dispatch.dispatcher import Dispatcher
 from gridkit.flow.dispatch.packing import within_weight
-from gridkit.flow.feed import pool
+from gridkit.flow.feed import batches
 from gridkit.state.tables.workunits import Workunit
 
 DAG = """Type = "dag"; Nodes = {
@@ -58,7 +58,7 @@ def test_paths_too_long_for_the_system_stop_nothing(site):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"), [(pool, "Batch"), (outbox, "pack"), (retry_policy, "tally_runs")]
+    ("module", "name"), [(batches, "Batch"), (outbox, "pack"), (retry_policy, "tally_runs")]
 )
 def test_a_bug_that_one_job_meets_holds_that_job_alone(site, monkeypatch, module, name):
     bad, good = (send_job('Executable = "echo";', nick) for nick in ("ana", "ben"))
