@@ -54,8 +54,8 @@ def remove_drafts(folder: str, name: str = "", *, before: float | None = None) -
                 if before is None or os.lstat(f"{folder}/{each}").st_mtime < before:
                     os.unlink(f"{folder}/{each}")
                     removed.append(f"{folder}/{each}")
-            except FileNotFoundError:
-                pass
+            except (FileNotFoundError, PermissionError, IsADirectoryError):
+                pass  # gone, or not ours, as in /tmp
     return removed
 
 

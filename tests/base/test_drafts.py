@@ -27,3 +27,9 @@ def test_check_removes_the_sites_old_drafts_and_no_result(home):
     write(fresh := draft_of(f"{home}/state"), "")
     admin("check")
     assert list(filter(os.path.exists, [*own, result, fresh])) == [result, fresh]
+
+
+def test_one_that_cannot_be_removed_is_passed_over():
+    os.makedirs(draft_of("f/a"))
+    write(draft := draft_of("f/a"), "")
+    assert remove_drafts("f") == [draft]
