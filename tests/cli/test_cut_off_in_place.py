@@ -2,12 +2,16 @@
 
 import os
 import signal
+import sqlite3
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from sites import Background, lines_in, records, write
+from sites import Background, lines_in, processes_of, records, write
 from support import wait_until
+
+from gridkit.node.system import boot_time
 
 pytestmark = pytest.mark.slow
 
@@ -100,3 +104,92 @@ def test_an_output_that_went_stale_during_the_run_is_moved_too(gk):
     write("1.go", "")
     gk("gk-run", "--resume", *words)
     assert lines_in("a.out") == ["new"]
+
+
+def past_a_tick():
+    now = time.time()
+    wait_until(lambda: time.time() > now + 0.1)
+
+
+def test_a_folder_keeps_the_results_that_another_workunit_has_in_it(gk):
+    write("x.in", "old\n")
+    body = (
+        "mkdir -p out/{}; cd out/{}; [ -e ./$((1)) ] || cat ../../{}.in > $((1)) || echo y > $((1))"
+    )
+    words = "--slots", "1", "--each", "x", "x/y", "--", "sh", "-c", f": ./{{}}.in; {body}"
+    gk("gk-run", *words)
+    past_a_tick()
+    write("x.in", "new\n")
+    assert "reused 1 of 2" in gk("gk-run", "--resume", *words).stderr
+    assert (lines_in("out/x/1"), lines_in("out/x/y/1")) == (["new"], ["y"])
+
+
+def test_a_folder_keeps_what_was_put_in_it_later(gk):
+    words = "--", "sh", "-c", "mkdir -p res; echo made >> res/$((1))"
+    gk("gk-run", *words)
+    past_a_tick()
+    write("res/notes", "mine\n")
+    gk("gk-run", "--resume", *words)
+    assert (lines_in("res/1"), lines_in("res/notes")) == (["made"], ["mine"])
+
+
+def test_a_file_that_went_with_its_folder_is_moved_the_next_time_too(gk):
+    body = "mkdir -p {}.d; echo made >> {}.d/out; test -e $((1)).ok"
+    words = "--resume", "--each", "a", "--", "sh", "-c", body
+    gk("gk-run", *words, status=1)
+    gk("gk-run", *words, status=1)
+    past_a_tick()
+    write("a.d/notes", "mine\n")
+    write("1.ok", "")
+    gk("gk-run", *words)
+    assert (lines_in("a.d/out"), lines_in("a.d/notes")) == (["made"], ["mine"])
+
+
+@pytest.mark.parametrize(
+    ("take", "taken"),
+    [
+        ("mv {}.in {}.work", "{}.work"),
+        ("gzip {}.in", "{}.in.gz"),
+        ("mkdir {}.d; mv {}.in {}.d", "{}.d"),
+    ],
+)
+def test_the_only_copy_of_an_input_stays(gk, take, taken):
+    write("a.in", "data\n")
+    os.utime("a.in", (1e9, 1e9))
+    body = f"[ -e {taken} ] || {{ {take}; }}; echo made >> {{}}.out; test -e $((1)).ok"
+    words = "--each", "a", "--", "sh", "-c", body
+    gk("gk-run", *words, status=1)
+    write("1.ok", "")
+    gk("gk-run", "--resume", *words)
+    assert [each.name for each in Path().glob(".replaced-by-*/*")] == ["a.out~"]
+    assert lines_in("a.out") == ["made"]
+
+
+def test_nothing_is_taken_from_behind_a_link_that_it_made(gk):
+    os.mkdir("store")
+    write("store/ref", "mine\n")
+    write("store/more", "mine\n")
+    past_a_tick()
+    body = "ln -sfn st$()ore {}.d; cat {}.d/ref >> {}.d/out; test -e $((1)).ok"
+    words = "--each", "a", "--", "sh", "-c", body
+    gk("gk-run", *words, status=1)
+    write("1.ok", "")
+    gk("gk-run", "--resume", *words)
+    assert [lines_in(f"store/{each}") for each in ("ref", "more", "out")] == [["mine"]] * 3
+
+
+def test_what_was_supplied_after_a_reboot_stays(gk, home):
+    body = "cat {}.in && exit; [ ! -e $((1)).started ] && { touch $((1)).started; exec sleep 600; }"
+    words = "--each", "a", "--", "sh", "-c", body
+    with Background("gk-run", *words):
+        wait_until(lambda: os.path.exists("1.started"))
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, as by a power cut
+            for pid in processes_of(home):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        wait_until(lambda: not processes_of(home))
+    with closing(sqlite3.connect(f"{home}/store.db")) as store, store:
+        store.execute("UPDATE bundles SET created = ?", [boot_time() - 60])
+    past_a_tick()
+    write("a.in", "supplied\n")
+    assert gk("gk-run", "--resume", *words).stdout == "supplied\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 
+from gridkit.base.files import list_folder
 from gridkit.cli.resume.named_files import GROUP, INDIRECT, Marker, is_several
 from gridkit.cli.resume.record import HAS_OUTPUT, MADE, PATHS, RESULT, STALE
 
@@ -60,6 +61,7 @@ class Changes:
         self._written = {*header.written, *filter(self._is_shared_output, self._changed)}
         self._changed = {path for path in self._changed if not self._is_no_input(path)}
         self.made: dict[int, list[str]] = {}  # by each workunit that has no result, or a stale one
+        self._foreign = set(header.foreign)
         self.example = ""  # of a path that has made a result stale
 
     def apply(self) -> None:
@@ -89,16 +91,55 @@ class Changes:
                 if is_lost or (path in changed and not self._holds(index, path)):
                     self.made[index], entry[RESULT] = result[MADE], STALE
                     leftovers.update(path for path in result[MADE] if path in self._now)
+                    self._note_foreign(index, result[MADE])
                     self.example = self.example or path.rstrip(GROUP)
                     break
         self._header.marks, self._header.written = self._now, sorted(self._written)
-        self._header.leftovers = sorted(leftovers)
+        self._header.leftovers, self._header.foreign = sorted(leftovers), sorted(self._foreign)
+
+    def without_others_files(self, outputs: Sequence[str]) -> list[str]:
+        """These paths; but of a folder that also has what is another's, only the rest."""
+        if not outputs:
+            return []
+        others = {*map(_plain, self._now), *self._foreign}.difference(map(_plain, outputs))
+        mixed = set()
+        for path in others:
+            while (path := os.path.dirname(path)) not in mixed:
+                mixed.add(path)
+        found, pending = [], list(outputs)
+        for path in pending:
+            if (folder := _plain(path)) not in mixed or not os.path.isdir(folder):
+                found.append(path)
+            elif not os.path.islink(folder):  # what a link leads to may be older than the link
+                inside = (f"{folder}/{name}" for name in list_folder(folder))
+                pending += (each for each in inside if each not in others)
+        return found
+
+    def _note_foreign(self, index: int, made: Sequence[str]) -> None:
+        """What has been written into a workunit's folders since it ended is not its own."""
+        for path in made:
+            before, span = self._before.get(path), self._ran.get(index)
+            if is_several(self._now.get(path)):
+                since = span[1] if span else before[2] if before else 0
+                files = self._marker.times_inside(path).items()
+                self._foreign.update(_plain(each) for each, at in files if at > since)
 
     def _made_by(self, index: int) -> list[str]:
         """The paths that only this workunit names, and that have appeared since it began."""
         paths = self._entries[index][PATHS]
         new = (path for path in paths if path in self._now and path not in self._before)
-        return [path for path in new if self._users[path] == 1 and not self._has_seen(index, path)]
+        made = [path for path in new if self._users[path] == 1 and not self._has_seen(index, path)]
+        gone = [
+            mark for path in paths if path not in self._now and (mark := self._before.get(path))
+        ]
+        return [path for path in made if not (gone and self._may_be_one_of(gone, path))]
+
+    def _may_be_one_of(self, gone: Sequence[Mark], path: str) -> bool:
+        """Whether it has an input's only copy. mv and gzip keep the mtime, bzip2 its second."""
+        times = {at for mark in gone if mark for at in (mark[1], mark[1] - mark[1] % 10**9)}
+        if is_several(self._now[path]) and any(map(is_several, gone)):
+            return True
+        return not times.isdisjoint(self._marker.times_inside(path).values())
 
     def _at(self, path: str) -> float:
         """When a path that exists last changed."""
@@ -124,7 +165,7 @@ class Changes:
             own = {os.path.normpath(each) for each in named if not each.endswith(GROUP)}
             before = self._before.get(path)
             changed = self._marker.changed_inside(path, before[2] if before else 0)
-            self._others_changed[path] = not all(_is_among(each, own) for each in changed)
+            self._others_changed[path] = not all(is_among(each, own) for each in changed)
         return self._others_changed[path]
 
     def _is_shared_output(self, path: str) -> bool:
@@ -166,7 +207,11 @@ class Changes:
         return self._has_seen(index, path)
 
 
-def _is_among(path: str, paths: set[str]) -> bool:
+def _plain(path: str) -> str:
+    return os.path.normpath(path.rstrip(GROUP))
+
+
+def is_among(path: str, paths: set[str]) -> bool:
     """Whether it is one of these, or is in one of them."""
     path = os.path.normpath(path)
     while path not in paths and path != (above := os.path.dirname(path)):

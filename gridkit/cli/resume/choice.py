@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from gridkit.base.errors import TryLater, printable
+from gridkit.base.errors import GridError, TryLater, printable
 from gridkit.cli.resume.matching import pair
 from gridkit.cli.resume.record import (
     FILES,
@@ -42,6 +42,10 @@ _NEW, _UNFINISHED, _GONE = "new or changed", "failed or unfinished", "whose resu
 _STALE, _ONWARD, _AFTER = "whose files have changed", "to continue", "after a node that runs"
 _ON_STORAGE = "whose files on storage elements cannot be checked"
 _ANEW = "from the first wave, since the assimilator has had their files"
+_WAY_ON = {
+    "failed": ("has failed", "gk-retry"),
+    "cancelled": ("was cancelled", "gk-retry --cancelled"),
+}
 _KEPT = (reuse.SAME, reuse.EMPTY, reuse.DELIVERED)
 
 
@@ -73,19 +77,37 @@ class Choice:
         if job.nodes:
             self._rerun_descendants()
         if changes and job.after and any(fate in reuse.WAYS for fate in self._fates):
-            others = " ".join(job.after)
-            raise TryLater(
-                f"the files that this job reads may yet be changed by {others}, so --resume "
-                f"cannot tell what to reuse; run gk-wait {others} first"
-            )
+            raise self._why_not_yet()
         self._anew = self._count_assimilated()
         self.own: list[str] = []  # the folders that earlier runs have delivered
         self.finished_job: JobStatus | None = None
         made = changes.made if changes else {}
         cut_off = set(last.cut_off if last and job.directories else ())
         self.cut_off = len(cut_off.intersection(self._pairs.values()))
-        self.stale_outputs = [path for at in self._pairs.values() for path in made.get(at, ())]
-        self.stale_outputs += self._outputs_of_changed(made)
+        stale = [path for at in self._pairs.values() for path in made.get(at, ())]
+        stale += self._outputs_of_changed(made)
+        self.stale_outputs = changes.without_others_files(stale) if changes else stale
+
+    def _why_not_yet(self) -> GridError:
+        """Waiting helps only if the jobs before this one are still going."""
+        statuses = [each for each in map(self._holder, self._job.after) if each]
+        for other in statuses:
+            if other["state"] in _WAY_ON:
+                ending, command = _WAY_ON[other["state"]]
+                return GridError(
+                    f"this job is to run after {other['id']}, which {ending}; "
+                    f"run {command} {other['id']} and let it end well, or leave out --after"
+                )
+        if statuses and all(each["state"] == "done" for each in statuses):
+            others = " ".join(each["id"] for each in statuses)
+            advice = "let its gk-run deliver the results first, or fetch them with gk-output"
+        else:
+            others = " ".join(self._job.after)
+            advice = f"run gk-wait {others} first"
+        return TryLater(
+            f"the files that this job reads may yet be changed by {others}, so --resume "
+            f"cannot tell what to reuse; {advice}"
+        )
 
     def _outputs_of_changed(self, made: Mapping[int, list[str]]) -> list[str]:
         """What a workunit made before its options or variables changed, if its paths have not."""

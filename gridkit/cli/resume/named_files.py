@@ -194,6 +194,11 @@ class Marker:
         files = [each for each, status in later if not stat.S_ISDIR(status.st_mode)]
         return [path] if len(pending) > _MOST_IN_A_FOLDER else files
 
+    def times_inside(self, path: str) -> dict[str, int]:
+        """The mtime of a file, or of each file of a folder."""
+        found = self._walk([path.rstrip(GROUP)])
+        return {each: its.st_mtime_ns for each, its in found if not stat.S_ISDIR(its.st_mode)}
+
     def _group(self, path: str) -> list[str]:
         """What a wildcard matches, or the files of a database that is named by their prefix."""
         folder, name = os.path.split(path)

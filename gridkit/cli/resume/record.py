@@ -48,6 +48,7 @@ class Header(Record):
     written: Sequence[str] = ()
     logs: Sequence[str] = ()
     leftovers: Sequence[str] = ()  # the paths that workunits with no good result have made
+    foreign: Sequence[str] = ()  # the files that others have since written into such folders
     cut_off: Sequence[int] = ()  # the workunits that were ended from outside as they ran
     in_place: bool = False  # or it names files outside its sandbox
 

@@ -15,7 +15,7 @@ from gridkit.base.unix.locks import Lock
 from gridkit.cli.background import start_helper
 from gridkit.cli.entry import say
 from gridkit.cli.job_commands import Answers
-from gridkit.cli.resume.changes import Changes
+from gridkit.cli.resume.changes import Changes, is_among
 from gridkit.cli.resume.content import Contents, digest
 from gridkit.cli.resume.named_files import GROUP, Marker
 from gridkit.cli.resume.pruning import FOLDER_NOTE, runs_folder
@@ -311,9 +311,13 @@ class Run:
                 os.makedirs(os.path.dirname(f"{aside}/{relative}"), exist_ok=True)
                 with suppress(OSError):  # on another file system, where the rerun replaces it
                     os.rename(relative, f"{aside}/{relative}~")
-                    marks.pop(path, None)
                     count += 1
         if count:
+            # What has gone with its folder must count as made, too, when it is there again.
+            moved = {os.path.normpath(path.removesuffix(GROUP)) for path in paths}
+            for path in [each for each in marks if is_among(each.removesuffix(GROUP), moved)]:
+                if GROUP not in (plain := path.removesuffix(GROUP)) and not os.path.exists(plain):
+                    del marks[path]
             say(f"earlier outputs that no longer count: {count:,}, moved to {aside}")
 
     def finish(self, job: JobStatus) -> tuple[bool, int]:

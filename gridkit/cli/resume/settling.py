@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from contextlib import suppress
@@ -161,9 +162,16 @@ class Settlement:
             if row["state"] != "done" and (status is None or status < 0):
                 self._cut_off.add(at)
                 if not row["seconds"]:  # its runner was lost, and its end is not known
-                    ended = self._job_ended
+                    ended = min(self._job_ended, self._boot_after(row))
             first, last = self._ran.get(at, (1e30, 0))
             self._ran[at] = min(first, began * 1e9), max(last, ended * 1e9)
+
+    def _boot_after(self, row: Row) -> float:
+        """When this host started again, if it has done so since the workunit began on it."""
+        from gridkit.node.system import boot_time
+
+        booted = boot_time()
+        return booted if row["node"] == self._host and row["started"] < booted else math.inf
 
 
 def status_of(brokers: Brokers, job_id: str) -> JobStatus | None:

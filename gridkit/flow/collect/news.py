@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from gridkit.backends.interface import ENDING, GONE
@@ -239,10 +240,12 @@ class News:
     def _account_for_doubt(self, indexes: list[int]) -> None:
         """In place, these cannot simply be handed back. Their attempts cost no retry."""
         cause = "cancelled" if self.bundle.stop in ENDS_ITS_WORK else _MAY_HAVE_RUN
+        # From this, a resume knows that the boot has ended them.
+        node = os.uname().nodename if self._is_from_before_boot() else ""
         for index in indexes:
             remove_tree(self.bundle.folder.result_path(index))
             doubt = Outcome(index=index, started=time.time(), seconds=0, status=None)
-            doubt.verdict, doubt.cause = records.CANCELLED, cause
+            doubt.verdict, doubt.cause, doubt.node = records.CANCELLED, cause, node
             self.outcomes.append(doubt)
         self.pending = self.pending[len(indexes) :]
 

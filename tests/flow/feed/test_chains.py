@@ -118,3 +118,22 @@ def test_a_resume_reuses_nothing_that_the_earlier_job_may_yet_outdate(gk, tmp_pa
     assert (refused.stdout, f"run gk-wait {a} first" in refused.stderr) == ("", True)
     drain()
     assert gk(*resume).stdout == "newer\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("retry", ["gk-retry", "gk-retry --cancelled"])
+def test_a_resume_after_a_job_that_ended_badly_says_to_retry_that(gk, tmp_path, retry):
+    (tmp_path / "data").write_text("old\n")
+    gk("gk-run", "--", "cat", "data")
+    a = submit("--", "sh", "-c", "test -e mended && echo newer > data")
+    if retry == "gk-retry":
+        drain(status=1)
+    else:
+        gk("gk-cancel", a)
+    resume = ["gk-run", "--resume", "--after", a, "--", "cat", "data"]
+    said = gk(*resume, status=1).stderr
+    assert f"run {retry} {a} " in said and "gk-wait" not in said
+    (tmp_path / "mended").touch()
+    gk(*retry.split(), a)
+    drain()
+    assert gk(*resume).stdout == "newer\n"
