@@ -316,3 +316,22 @@ def test_in_place_no_time_is_guessed_and_a_lost_bundle_is_not_run_again(stepped,
     record = bed.record(job)
     assert record["counts"]["failed"] == size
     assert all("not run again" in each["cause"] for each in record["failures"])
+
+
+@slow
+@pytest.mark.parametrize("how", ["NODE_FAIL", "CANCELLED", "recalled"])
+def test_in_place_a_batch_job_that_never_started_fails_nothing(stepped, tmp_path, how):
+    bed = stepped("--shared-delay", 0)
+    job = send(
+        bed, f'Parameters = 200; MaxRunning = 1; WorkingDirectory = "{tmp_path}";', mean_seconds=1
+    )
+    (first,) = bed.out()
+    if how == "recalled":
+        first.recall()
+    else:
+        bed.slurm.end(newest(bed)[0], how)
+    for _ in range(3):
+        bed.agent(look=True)
+        bed.dispatch()
+    assert first.path not in [each.path for each in bed.out()]
+    assert bed.record(job)["counts"]["failed"] == 0
