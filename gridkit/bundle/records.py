@@ -77,6 +77,7 @@ class Task(Record):
     cpu_limit: float = 0  # seconds, summed over its processes; 0 for none
     proxy: Mapping[str, Any] | None = None  # a renewal request; empty if the site renews none
     in_waves: bool = False
+    from_script: int = 0  # in waves, how many of `carried` come first and are no checkpoint
     wave: Mapping[str, Any] = {}  # the fields of a bundle.waves.Wave
     fault: str = ""  # why it fails without being started
     fault_detail: str = ""

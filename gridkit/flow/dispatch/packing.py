@@ -176,5 +176,8 @@ def _add_wave(task: dict[str, Any], job: JobRow, plan: Plan, unit: Workunit, fol
     only_parts = {"parts": handover.parts, "taken": handover.taken}
     task["wave"] = vars(handover) if plan.job.rules > 1 else only_parts
     names = checkpoint_names(folder)
-    earlier = [path for path in task.get("carried", ()) if path.rpartition("/")[2] not in names]
+    replaced = set(names).difference(task["wave"].get("paths", ()))
+    earlier = [path for path in task.get("carried", ()) if path.rpartition("/")[2] not in replaced]
+    if plan.job.script:
+        task["from_script"] = len(earlier)
     task["carried"] = earlier + [f"{folder}/{name}" for name in names]

@@ -147,12 +147,8 @@ class Attempt:
         """The source of each, by its name in the workunit's folder."""
         task, folder = self._task, self._runner.manifest.input_folder
         sent = {path.rpartition("/")[2]: f"{folder}/{path}" for path in task.inputs}
-        carried = {os.path.basename(path): path for path in task.carried}
-        for name, source in carried.items():
-            if not os.path.lexists(source):
-                if name not in STREAMS:
-                    raise AttemptEnded(records.SHALLOW, f"the workunit before it left no {name}")
-                carried[name] = os.devnull  # an empty stream is not stored
+        sent |= _by_name(task.carried[: task.from_script])
+        carried = _by_name(task.carried[task.from_script :])
         if not task.in_waves:
             return sent | carried
         last = int(task.variables["GRIDKIT_WAVE"]) - 1
@@ -298,3 +294,13 @@ class Attempt:
         outcome.verdict, outcome.cause = ended.verdict, as_detail(ended.cause)
         outcome.detail = as_detail(ended.detail)
         outcome.status, outcome.exhausted = outcome.status or None, ended.exhausted
+
+
+def _by_name(paths: Sequence[str]) -> dict[str, str]:
+    carried = {os.path.basename(path): path for path in paths}
+    for name, source in carried.items():
+        if not os.path.lexists(source):
+            if name not in STREAMS:
+                raise AttemptEnded(records.SHALLOW, f"the workunit before it left no {name}")
+            carried[name] = os.devnull  # an empty stream is not stored
+    return carried

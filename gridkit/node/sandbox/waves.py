@@ -107,9 +107,9 @@ class WaveFiles:
         """
         names, task = outputs.names, self._task
         fetched = [each["name"] for each in task.transfers.get("fetches", ())]
-        # What a script has made for the workunit is carried to each wave, like the checkpoint.
         carried = set(map(os.path.basename, task.carried)) - self._handover.paths.keys()
-        sent = {*map(os.path.basename, task.inputs), *carried, *fetched}
+        given = (*task.inputs, *task.carried[: task.from_script])
+        sent = {*map(os.path.basename, given), *carried, *fetched}
         with_modes = [*changes.disturbed, *filter(is_plain_file, fetched)]
         gone = {*changes.deleted, *(name for name in sent if not os.path.lexists(name))}
         part_names = {names[path] for path in (*parts, *self._parts) if path in names}

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from sites import admin, drain, install, status, stdout_of, submit, write
+from sites import admin, drain, install, script, status, stdout_of, submit, write
 
 from gridkit.backends.boinc.spec import AppRules, Unfit, WorkunitSpec
 from gridkit.base.files import remove_tree
@@ -184,3 +184,31 @@ def test_a_node_keeps_no_copy_of_a_carried_file_for_a_later_runner(tmp_path, mon
         space.leave()
         space.close(keep_copies=True)
     assert seen == ["a", "b"]
+
+
+def results_of_waves(gk, body, more=""):
+    """Of three waves of a workunit whose script has made `par`."""
+    app = script("app.sh", body)
+    install(app, """echo made > par; echo '{"inputs": ["par"]}'""")
+    text = f"subproject=lab\nscript=make\nnwus=1\nwaves=3\n{more}"
+    gk("gk-run", "--output", "out", write("job.txt", text))
+    return {path.name: path.read_text() for path in Path("out/0").iterdir() if path.stat().st_size}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "results"),
+    [
+        ("cat par >> state", {"state": "made\n" * 3}),
+        ("echo more >> par", {"par": "made\n" + "more\n" * 3}),
+        ("cat par >> state 2>&-; rm -f par", {"state": "made\n"}),
+    ],
+)
+def test_in_waves_a_scripts_file_is_an_input_like_any_other(gk, body, results):
+    assert results_of_waves(gk, body) == results
+
+
+@pytest.mark.slow
+def test_a_scripts_file_outlasts_a_checkpoint_with_its_base_name(gk):
+    results = results_of_waves(gk, "mkdir -p sub; cat par >> sub/par", "outputs=sub/par\n")
+    assert results == {"par": "made\n" * 3}
