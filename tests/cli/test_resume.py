@@ -377,3 +377,36 @@ def test_an_output_is_moved_away_when_a_variable_has_changed(gk, monkeypatch):
         assert lines_in("a.out") == [f"a {seed}"]
     gk("gk-run", "--resume", "--output", "out", "--each", "a", "--", "cat", "{}.out")
     assert printed() == ["a 2"]  # another command's input stays
+
+
+@slow
+def test_another_command_keeps_its_input_although_it_names_all_the_old_paths(gk):
+    write("a.txt", "2\n1\n")
+    words = "gk-run", "--resume", "--output", "out", "--each", "a", "--", "sort"
+    gk(*words, "{}.txt", "-o", "{}.sorted")
+    gk(*words, "{}.txt", "{}.sorted", "-o", "{}.both")
+    assert lines_in("a.both") == ["1", "1", "2", "2"]
+
+
+@slow
+def test_a_row_keeps_its_input_although_it_names_the_old_paths_the_other_way(gk):
+    write("a", "data\n")
+    for row in ("a,b", "b,a"):
+        table = write("rows.csv", f"from,to\n{row}\n")
+        gk("gk-run", "--resume", "--table", table, "--", "cp", "{{from}}", "{{to}}")
+    assert lines_in("a") == lines_in("b") == ["data"]
+
+
+@slow
+def test_an_output_is_moved_away_when_a_value_of_its_row_has_changed(gk):
+    body = "[ -e {{name}}.out ] || echo {{k}} > {{name}}.out"
+    for value in "23":
+        table = write("rows.csv", f"name,k\nu,1\nv,{value}\n")
+        gk("gk-run", "--resume", "--table", table, "--", "sh", "-c", body)
+        assert lines_in("u.out") + lines_in("v.out") == ["1", value]
+
+
+@slow
+def test_a_file_that_the_command_names_for_any_row_stays_for_the_next_row(gk):
+    for step in ("touch", "cat"):
+        gk("gk-run", "--resume", "--each", step, "--", "env", "{}", "db")

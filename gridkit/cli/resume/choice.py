@@ -7,6 +7,7 @@ from functools import cache
 
 from gridkit.base.errors import GridError, TryLater, printable
 from gridkit.cli.resume.matching import pair
+from gridkit.cli.resume.named_files import GROUP
 from gridkit.cli.resume.record import (
     FILES,
     HAS_OUTPUT,
@@ -58,6 +59,7 @@ class Choice:
         folder: str,
         job: Job,
         entries: Sequence[Entry],
+        commands: Sequence[str],
         last: Header | None,
         old: Sequence[Entry],
         changes: Changes | None,
@@ -85,7 +87,7 @@ class Choice:
         cut_off = set(last.cut_off if last and job.directories else ())
         self.cut_off = len(cut_off.intersection(self._pairs.values()))
         stale = [path for at in self._pairs.values() for path in made.get(at, ())]
-        stale += self._outputs_of_changed(made)
+        stale += self._outputs_of_changed(made, commands)
         self.stale_outputs = changes.without_others_files(stale) if changes else stale
 
     def _why_not_yet(self) -> GridError:
@@ -109,21 +111,30 @@ class Choice:
             f"cannot tell what to reuse; {advice}"
         )
 
-    def _outputs_of_changed(self, made: Mapping[int, list[str]]) -> list[str]:
-        """What a workunit made before its options or variables changed, if its paths have not."""
+    def _outputs_of_changed(
+        self, made: Mapping[int, list[str]], commands: Sequence[str]
+    ) -> list[str]:
+        """What the same word of the same command made, before a variable or a value changed.
+
+        Another command or word may name it as an input. So may another row, if all rows name it.
+        """
+        if not (self._last and self._last.commands and commands):
+            return []
         paired = set(self._pairs.values())
         makers = {
-            path: old
+            (path, place, self._last.commands[at if self._last.is_dag else 0]): old
             for at, old in enumerate(self._old)
             if at not in paired
-            for path in (old[RESULT][MADE] if old[RESULT] else made.get(at, ()))
+            for place, path in enumerate(old[PATHS])
+            if path in (old[RESULT][MADE] if old[RESULT] else made.get(at, ()))
         }
         return [
             path
             for at, entry in enumerate(self._entries if makers else ())
             if at not in self._pairs
-            for path in entry[PATHS]
-            if path in makers and set(entry[PATHS]).issuperset(makers[path][PATHS])
+            for place, path in enumerate(entry[PATHS])
+            if (maker := makers.get((path, place, commands[at if self._job.nodes else 0])))
+            and (not path.endswith(GROUP) or set(entry[PATHS]).issuperset(maker[PATHS]))
         ]
 
     def _find_holder(self, job_id: str) -> JobStatus | None:

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _DEFINING = TEXT_ATTRIBUTES - {"jobname", "outputname", "inputsandbox"} | {
     *("command", "getenv", "inputdata", "datarequirements", "allowmissingoutputs")
 }
+_COMMAND = {"command", "executable", "arguments", "stdinput", "stdoutput", "stderror"}
 _INDEX_VARIABLE = r"GRIDKIT_(?:NODE_)?INDEX"
 _WAVES_VARIABLE = "GRIDKIT_WAVES"
 _READS_INDEX, _READS_WAVES = 1, 2  # flags, for the variables that a text mentions
@@ -82,6 +83,11 @@ class Contents:
     @cached_property
     def _paths(self) -> list[str]:
         return sorted(self._sources)
+
+    def commands(self) -> list[str]:
+        """A hash of the job's command, or of each node's, without its values and variables."""
+        ads = [node["ad"] for node in self.job.nodes] or [self.job.ad]
+        return [digest(_text_of(parse_ad(ad), _COMMAND)) for ad in ads]
 
     def identities(self) -> Iterator[Identity]:
         plan = Plan(self.job)

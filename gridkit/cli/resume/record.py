@@ -47,6 +47,7 @@ class Header(Record):
     marks: Mapping[str, Mark] = {}
     written: Sequence[str] = ()
     logs: Sequence[str] = ()
+    commands: Sequence[str] = ()  # a hash of its words, or of each node's
     leftovers: Sequence[str] = ()  # the paths that workunits with no good result have made
     foreign: Sequence[str] = ()  # the files that others have since written into such folders
     cut_off: Sequence[int] = ()  # the workunits that were ended from outside as they ran

@@ -118,6 +118,7 @@ class Run:
         if options.resume or header.in_place or _listing(self.folder):
             self._entries = entries = list(self._entries)
             header.logs = sorted(contents.logs)
+            header.commands = contents.commands() if job.directories else ()
             if options.resume:
                 self._choice = self._choose(submission, entries)
                 earlier = self._choice.own
@@ -173,7 +174,8 @@ class Run:
             if last.in_place:
                 changes = Changes(last, old, self._marker(), {}, is_late=True, coming=entries)
                 changes.apply()
-        choice = Choice(self._brokers, self.folder, submission.job, entries, last, old, changes)
+        job, commands = submission.job, self._header.commands
+        choice = Choice(self._brokers, self.folder, job, entries, commands, last, old, changes)
         choice.fill(self._header, earlier_results(self.folder, _names(old)) if self.folder else [])
         return choice
 
