@@ -11,6 +11,7 @@ import io
 import os
 import re
 import stat
+import threading
 
 from gridkit.base.files import (
     list_folder,
@@ -40,6 +41,8 @@ sys.exit(main(sys.argv[1:]))
 _UNCHECKED = b"\1" + bytes(11)  # the rest of the header of a .pyc that needs no check (PEP 552)
 _MOST_STARTED = 10**9 - 1
 
+_zipping = threading.Lock()  # or each of the first bundles would compile the runner
+
 
 def pack_bundle(path: str, runner: str) -> None:
     """Make the OUTWARD folder of a staged bundle appear whole, unless it exists."""
@@ -51,9 +54,10 @@ def pack_bundle(path: str, runner: str) -> None:
     names = {each.removeprefix(f"{root}/") for each in needed if each.startswith(f"{root}/")}
     entries = parcel.contents(root, names)
     os.mkdir(draft)
-    # A symbolic link would lead to a later version of a script's file, of another size.
+    # A symbolic link could lead to a later version of a file, while ARC awaits the first's size.
     parcel.save(root, entries, f"{draft}/{travel.PARCEL}", parcel.link_or_copy)
-    os.symlink(_zipped(runner), f"{draft}/{_CODE}")
+    with _zipping:
+        parcel.link_or_copy(_zipped(runner), f"{draft}/{_CODE}")
     write_atomically(f"{draft}/__main__.py", _MAIN.encode(), durable=False)
     os.rename(draft, f"{path}/{travel.OUTWARD}")
 

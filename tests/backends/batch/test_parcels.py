@@ -103,6 +103,13 @@ def test_only_the_inputs_that_a_bundle_uses_travel(bundle, tmp_path):
     assert inputs == {"files/used", "files/dir/used"}
 
 
+def test_a_bundle_keeps_its_runner_when_another_agent_zips_that_too(bundle, tmp_path):
+    sent = Path(bundle.path, "outward/runner.zip")
+    before = sent.read_bytes()
+    write(tmp_path / "later", "of another size").rename(tmp_path / "root/runner/runner.zip")
+    assert sent.read_bytes() == before
+
+
 def line_of_news(folder, number, run="first"):
     (folder / f"results/{number}").mkdir(parents=True, exist_ok=True)
     names = [f"results/{number}/out", f"report.{number}", "may-run", "finished"]
