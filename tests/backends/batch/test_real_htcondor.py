@@ -153,6 +153,7 @@ def test_a_job_that_never_runs_its_bundle_has_a_cause_and_is_removed(site, wrapp
     else:
         (runner,) = site.shared.glob("*/runners/*")
         write(runner / "runner.zip", "").chmod(0)
+        os.chown(runner / "runner.zip", runner.stat().st_uid, -1)  # so that the agent can link it
     try:
         job = site.submit("true", "ShallowRetryCount = 0;")
         site.drain(status=1)
