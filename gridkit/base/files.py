@@ -85,6 +85,14 @@ def sync_all(paths: list[str]) -> None:
         sync(path)
 
 
+def sync_whole_disk(path: str) -> None:
+    """Flush the file system that holds `path`, or all of them where the system cannot pick one."""
+    from gridkit.base.unix.libc import sync_file_system
+
+    if not sync_file_system(path):
+        os.sync()
+
+
 def make_folder(path: str, mode: int = 0o777) -> None:
     """Create a folder and its parents, durably, unless it exists."""
     if os.path.isdir(path):

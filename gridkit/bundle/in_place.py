@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from gridkit.base.files import sync_whole_disk
 from gridkit.bundle.records import DONE, LOST
 
 TYPE_CHECKING = False
@@ -42,13 +43,10 @@ class WorkingDirectories:
         done = [each for each in outcomes if each.verdict == DONE and each.index in self._paths]
         if not done:
             return
-        from gridkit.base.unix.libc import sync_file_system
-
         began = time.monotonic()
         try:
             for path in {self._paths[each.index] for each in done}:
-                if not sync_file_system(path):
-                    os.sync()
+                sync_whole_disk(path)
         except (FileNotFoundError, PermissionError):  # the command has moved or closed its folder
             os.sync()
         except OSError as error:

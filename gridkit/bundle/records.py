@@ -127,6 +127,10 @@ class Manifest(Record):
         """Whether one of its tasks has a working directory, and no sandbox."""
         return any("working_directory" in each for each in (self.shared, *self.tasks))
 
+    def listed(self, field: str) -> list[str]:
+        """The items of a field that is a list, from all of its tasks."""
+        return [item for each in (self.shared, *self.tasks) for item in each.get(field, ())]
+
 
 class Outcome(Record):
     """How one attempt ended."""

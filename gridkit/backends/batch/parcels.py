@@ -67,8 +67,7 @@ def _needed(manifest: Manifest) -> set[str]:
     files, paths = manifest.input_folder, {*manifest.awaited}
     if not manifest.site_input_folder:  # or its workunits may open any of the job's files
         paths.discard(files)
-    for fields in (manifest.shared, *manifest.tasks):
-        paths.update(f"{files}/{name}" for name in fields.get("inputs", ()))
+    paths.update(f"{files}/{name}" for name in manifest.listed("inputs"))
     return paths
 
 

@@ -9,7 +9,7 @@ import time
 from itertools import filterfalse
 
 from gridkit.base.errors import NO_ROOM, BadInput, GridError, TryLater
-from gridkit.base.files import has_less_room, remove_tree, sync_all
+from gridkit.base.files import has_less_room, remove_tree, sync_all, sync_whole_disk
 from gridkit.bundle.versions import version_of
 from gridkit.flow import versions
 from gridkit.flow.faults import reason_to_hold
@@ -176,7 +176,7 @@ class Batch:
         made = list(filter(os.path.exists, (f"{folder}/{name}" for name in new)))
         self._bytes = sum(each.st_size for each in map(os.stat, made) if each.st_mtime > since)
         if os.fsencode(folder) in output or any(map(os.path.isdir, made)):
-            _sync_file_system(folder)  # the workunits may read any file there
+            sync_whole_disk(folder)  # the workunits may read any file there
         else:
             sync_all([*made, *set(map(os.path.dirname, made))])
         return lines
@@ -217,13 +217,6 @@ def _with_one_name(folder: str, output: bytes) -> bytes:
     if own == real:
         return output
     return re.sub(re.escape(own) + b"|" + re.escape(real), lambda _: own, output)
-
-
-def _sync_file_system(path: str) -> None:
-    from gridkit.base.unix.libc import sync_file_system
-
-    if not sync_file_system(path):
-        os.sync()
 
 
 def _within_disk_cap(site: Site, job: JobRow) -> int:

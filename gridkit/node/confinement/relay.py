@@ -89,11 +89,8 @@ def _opened_job_folder(manifest: Manifest) -> int:
     root = manifest.job_folder
     os.chmod(os.path.dirname(root), 0o700)
     os.makedirs(root, exist_ok=True)
-    carried = (
-        path for each in (manifest.shared, *manifest.tasks) for path in each.get("carried", ())
-    )
     folders = {root}
-    for path in carried:
+    for path in manifest.listed("carried"):
         while (path := os.path.dirname(path)).startswith(root):
             folders.add(path)
     for path in filter(os.path.isdir, folders):

@@ -49,8 +49,7 @@ class ScratchSpace:
         self.folder = ""  # the workunit's, once there is one
         self.temporary = f"{path}/tmp"
         # A script may have written these again since another runner copied them.
-        all_fields = (manifest.shared, *manifest.tasks)
-        self._carried = {path for fields in all_fields for path in fields.get("carried", ())}
+        self._carried = set(manifest.listed("carried"))
         self.large = LargeInputs(manifest.cache, manifest.input_folder, self._carried)
         own_inputs = (path for task in manifest.tasks for path in task.get("inputs", ()))
         self._pack = FilePack(manifest.input_folder, own_inputs)

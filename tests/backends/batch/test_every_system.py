@@ -99,16 +99,20 @@ def test_a_limit_on_submitted_jobs_costs_no_attempt_and_a_refusal_is_quoted(site
     assert site.cluster.REFUSED.splitlines()[0] in failure["detail"]
 
 
-@pytest.mark.slow
-def test_a_forgotten_jobs_id_is_not_cancelled_once_it_is_anothers(site):
-    job = send(site)
-    (sent,) = start(site)
-    site.cluster.change(sent, name="anothers")
+def cancel_once_renamed(site, job, sent, name):
+    site.cluster.change(sent, name=name)
     site.agent(look=True)
     control.cancel(site.site, job)
     for _ in range(4):
         site.dispatch()
         site.agent(look=True)
+
+
+@pytest.mark.slow
+def test_a_forgotten_jobs_id_is_not_cancelled_once_it_is_anothers(site):
+    job = send(site)
+    (sent,) = start(site)
+    cancel_once_renamed(site, job, sent, "anothers")
     assert site.out() == [] and is_alive(site.cluster.jobs()[sent])
 
 
@@ -117,12 +121,7 @@ def test_a_job_that_was_given_up_is_cancelled_when_it_turns_up(site):
     job = send(site)
     (sent,), (bundle,) = start(site), site.shared_copies()
     name = site.cluster.jobs()[sent]["name"]
-    site.cluster.change(sent, name="unlisted")
-    site.agent(look=True)
-    control.cancel(site.site, job)
-    for _ in range(4):
-        site.dispatch()
-        site.agent(look=True)
+    cancel_once_renamed(site, job, sent, "unlisted")
     assert site.out() == [] and bundle.is_cancelled()  # which its runner obeys
     site.cluster.change(sent, name=name)
     site.agent(look=True)

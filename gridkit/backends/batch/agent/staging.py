@@ -103,8 +103,7 @@ class Staging:
         copy = self._folders[files]
         copy.update(manifest, self._progress)
         manifest.input_folder, manifest.site_input_folder = copy.path, files
-        all_fields = (manifest.shared, *manifest.tasks)
-        named.update(f"/{name}" for fields in all_fields for name in fields.get("inputs", ()))
+        named.update(f"/{name}" for name in manifest.listed("inputs"))
         inside = (os.path.normpath(path.lstrip("/")) for path in named if path[:1] == "/")
         present = {
             path for path in inside if path[:3] != "../" and os.path.isfile(f"{files}/{path}")

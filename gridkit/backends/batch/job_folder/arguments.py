@@ -21,8 +21,7 @@ class TooMuchToCarry(OSError):
 
 def paths_in_arguments(manifest: Manifest) -> set[str]:
     """What follows the job's folder in each argument that has it. It may be any text."""
-    all_fields = (manifest.shared, *manifest.tasks)
-    words = {word for fields in all_fields for word in fields.get("command", ())}
+    words = set(manifest.listed("command"))
     return {text for word in words for text in word.split(manifest.input_folder)[1:]}
 
 
@@ -32,8 +31,7 @@ def check_weight(manifest: Manifest) -> None:
         return
     folder = manifest.input_folder
     own = {os.path.normpath(folder + each) for each in named if os.path.isfile(folder + each)}
-    for fields in (manifest.shared, *manifest.tasks):
-        own.update(fields.get("carried", ()), (f"{folder}/{e}" for e in fields.get("inputs", ())))
+    own.update(manifest.listed("carried"), (f"{folder}/{e}" for e in manifest.listed("inputs")))
     pending, count, size = [folder], 0, 0
     for above in pending:
         for path in {f"{above}/{name}" for name in list_folder(above)} - own:
